@@ -1,0 +1,1 @@
+"""The rules of conversation, and the service that applies them."""

@@ -1,0 +1,16 @@
+"""An authenticated participant, as every front door presents it to the services."""
+
+from dataclasses import dataclass
+
+from station_protocol.grants import Grants
+from station_protocol.participants import Author
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    author: Author
+    key_id: str
+    """The access key that admitted it. Never the secret, and never used for another key."""
+    grants: Grants
+    trusted: bool = False
+    owner: bool = False

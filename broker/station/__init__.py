@@ -1,0 +1,1 @@
+"""The station: sessions, routing, inboxes and access."""

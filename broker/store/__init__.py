@@ -1,0 +1,1 @@
+"""All that is durable, behind one small interface."""

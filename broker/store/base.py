@@ -1,0 +1,58 @@
+"""The interface that SQLite and PostgreSQL share.
+
+A *job* is a plain function of a `Transaction`. It runs off the event loop, and may be run again
+if its transaction is rolled back, so it changes nothing but the database.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+
+class Transaction(Protocol):
+    """Runs SQL that both databases understand, with `?` for each parameter."""
+
+    memo: dict[Any, Any]
+    """Lives as long as the transaction, so the jobs of one group commit can share look-ups."""
+
+    def one(self, sql: str, *params: Any) -> Row | None: ...
+
+    def all(self, sql: str, *params: Any) -> list[Row]: ...
+
+    def change(self, sql: str, *params: Any) -> int:
+        """Insert, update or delete, and return the number of rows touched."""
+
+    def before_commit(self, step: Callable[[], None]) -> None:
+        """Run `step` once, after the last job of this transaction: for writes that they share."""
+
+    def announce(self, channel: str, subject: str, local: object = None) -> None:
+        """Once committed, tell the channel's listeners on every station, in commit order.
+
+        `subject` is short. Listeners in this process also get `local`; the others get None.
+        """
+
+
+class Store(Protocol):
+    epoch: str
+    """Names this history. A restored backup has a new one."""
+
+    def read(self, job: Callable[[Transaction], T]) -> Awaitable[T]:
+        """Run `job` on one snapshot that holds every write acknowledged so far."""
+
+    def write(self, scope: str, job: Callable[[Transaction], T]) -> Awaitable[T]:
+        """Queue `job` now; its result comes once its changes are on disk.
+
+        Jobs of one `scope` run one at a time across all stations, in this station's order. A job
+        that raises changes nothing, and is cheapest if it raises before its first change. A failed
+        database raises `Unavailable`. Cancelling the result may or may not stop the job.
+        """
+
+    def listen(self, channel: str, listener: Callable[[str | None, object], None]) -> None:
+        """Call `listener(subject, local)` on the loop for each announcement.
+
+        A subject of None means that announcements may have been missed: look at everything again.
+        """
+
+    async def close(self) -> None: ...

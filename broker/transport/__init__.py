@@ -1,0 +1,1 @@
+"""QUIC links over our own UDP socket driver, on either engine."""
