@@ -1,0 +1,101 @@
+"""An entry of a room's log, its kinds, and the rules that both ends apply to them."""
+
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from station_protocol.participants import Author
+
+STATION = Author("0" * 64, "station", "system")
+"""The author of the notes that nobody caused."""
+
+PREVIEW_CHARS = 200
+
+
+class Rule(NamedTuple):
+    needs_reply_to: bool = False
+    names: str | None = None
+    """The only kind that `in_reply_to` may name."""
+    answered_by: str | None = None
+
+
+KINDS: dict[str, Rule] = {
+    "remark_made": Rule(),
+    "help_requested": Rule(),
+    "help_offered": Rule(),
+    "question_asked": Rule(answered_by="answer_given"),
+    "answer_given": Rule(needs_reply_to=True),
+    "task_handed_over": Rule(answered_by="result_reported"),
+    "result_reported": Rule(needs_reply_to=True),
+    "lane_claimed": Rule(answered_by="lane_released"),
+    "lane_released": Rule(needs_reply_to=True, names="lane_claimed"),
+    "claim_confirmed": Rule(needs_reply_to=True, names="result_reported"),
+    "claim_disputed": Rule(needs_reply_to=True, names="result_reported"),
+}
+"""What a member may say."""
+
+ASKING_KINDS = ("question_asked", "task_handed_over")
+NOTE_KINDS = ("room_opened", "participant_joined", "participant_left", "room_closed", "head_moved")
+REVIEW_KINDS = ("review_submitted", "finding_answered", "finding_resolved")
+REACTION_KINDS = ("reaction_added", "reaction_removed")
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An entry of a room's log: what a member said, a note of the station's, or an event.
+
+    The text of a note or an event is a one-line summary. `about` is the id of the participant
+    who joined, left or lost a lane, or the topic of a room that the lobby announces. `data` holds
+    the `commit` of a head move, the `verdict` and `findings` (ids) of a review, the `finding`
+    that was answered (with the `answer`) or resolved, or the `emoji` of a reaction to the
+    message `in_reply_to`.
+    """
+
+    message_id: str
+    room_topic: str
+    in_reply_to: str | None = None
+    sent_at: int
+    sender: str = msgspec.field(name="from")
+    kind: str
+    text: str
+    refs: list[str] = []
+    seq: int
+    author: Author
+    mentions: list[str]
+    type: Literal["message", "note", "event"]
+    lane: str | None = None
+    about: str | None = None
+    data: dict[str, Any] | None = None
+
+    def envelope(self) -> dict[str, Any]:
+        """What the sender sent, as plain values, without what the station added to store it."""
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return {name: fields[name] for name in _ENVELOPE if name in fields}
+
+    @property
+    def preview(self) -> str:
+        return self.text[:PREVIEW_CHARS]
+
+
+_ENVELOPE = ("message_id", "room_topic", "in_reply_to", "sent_at", "from", "kind", "text", "refs")
+
+
+def is_unseen(entry: Message, participant: str) -> bool:
+    """Whether the entry counts against a participant who has not read it, and ends its `wait`."""
+    return entry.sender != participant and entry.kind not in REACTION_KINDS
+
+
+def ends_wait(sent: Message, later: Message, direct: bool) -> bool:
+    """Whether `later` is a reply to `sent`; with `direct`, only if it names `sent`."""
+    return (
+        later.type == "message"
+        and later.seq > sent.seq
+        and later.sender != sent.sender
+        and (not direct or later.in_reply_to == sent.message_id)
+    )
+
+
+def ends_feed(entry: Message, participant: str) -> bool:
+    """Whether the entry says that the room closed, or that the participant left or was removed."""
+    return entry.kind == "room_closed" or (
+        entry.kind == "participant_left" and entry.about == participant
+    )

@@ -1,0 +1,266 @@
+"""Saying, reading and waiting."""
+
+import re
+from typing import Annotated
+
+import msgspec
+
+from station_protocol.arguments import (
+    check_chars,
+    check_id,
+    check_line,
+    check_seconds,
+    check_text,
+    check_whole,
+    lane_path,
+    room_topic,
+)
+from station_protocol.envelope import KINDS, NOTE_KINDS, Message
+from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.limits import Limits
+from station_protocol.operations.rooms import InRoom
+from station_protocol.participants import Author
+
+TTL_SECONDS = 366 * 86_400
+EMOJI_CHARS = 32
+_LAST_MILLISECOND = 253_402_300_799_999  # of the year 9999, past which dates cannot be shown
+_ARTIFACT_ID = re.compile(r"[0-9a-f]{64}")
+
+Kind = Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(KINDS)})]
+
+
+class Sent(msgspec.Struct, frozen=True):
+    """A stored message and, after a wait, what came of it.
+
+    `unseen_before_send` is null without `after_seq`: unknown, not zero. `deadlock` says who waits
+    on whom, if the station ended the wait for that reason.
+    """
+
+    message: Message
+    duplicate: bool
+    unseen_before_send: int | None
+    unresolved_mentions: list[str]
+    epoch: str
+    reply: Message | None = None
+    timed_out: bool = False
+    dropped: int = 0
+    deadlock: str | None = None
+
+
+class Page(msgspec.Struct, frozen=True, kw_only=True):
+    """Entries in order of `seq`.
+
+    `has_more` looks in the direction of the read. `pruned` says that the read reached into the
+    part that retention removed, which is all before `first_seq`.
+    """
+
+    messages: list[Message]
+    read_seq: int
+    next_after_seq: int
+    has_more: bool
+    timed_out: bool = False
+    first_seq: int
+    last_seq: int
+    pruned: bool
+    closed: bool
+    epoch: str
+
+
+class Reaction(msgspec.Struct, frozen=True):
+    """Who put one emoji on one entry."""
+
+    message_id: str
+    seq: int
+    emoji: str
+    authors: list[Author]
+
+
+class Say(InRoom[Sent], frozen=True):
+    """Post a message, joining the room first if need be.
+
+    The same `idempotency_key` or `message_id` returns the original. `require_read` refuses the send
+    while anything after `after_seq` (or your read position) is unseen. `wait_reply_seconds` waits
+    for the next message of another sender; with `direct`, for one that replies to this one.
+    `lane` and `ttl` (seconds) go with `lane_claimed`.
+    """
+
+    op = "room.say"
+    id_field = "message_id"
+    wait_field = "wait_reply_seconds"
+    text: str
+    kind: Kind = "remark_made"
+    in_reply_to: str | None = None
+    refs: tuple[str, ...] = ()
+    idempotency_key: str | None = None
+    after_seq: int | None = None
+    require_read: bool = False
+    wait_reply_seconds: float | None = None
+    direct: bool = False
+    lane: str | None = None
+    ttl: float | None = None
+    message_id: str | None = None
+    sent_at: int | None = None
+    epoch: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_text(self.text, "text", limits.text_bytes, blank=bool(self.refs or self.lane))
+        check_id(self.message_id, "message_id")
+        check_id(self.in_reply_to, "in_reply_to")
+        check_whole(self.sent_at, "sent_at", 0, _LAST_MILLISECOND)
+        check_whole(self.after_seq, "after_seq")
+        check_seconds(self.wait_reply_seconds, "wait_reply_seconds", limits.wait_seconds)
+        self._check_kind()
+        if self.idempotency_key is not None:
+            check_chars(self.idempotency_key, "idempotency_key", limits.idempotency_key_chars)
+        if self.refs:
+            self._check_refs(limits)
+        if self.lane is not None or self.ttl is not None:
+            self._check_lane()
+
+    def _check_kind(self) -> None:
+        rule = KINDS.get(self.kind)
+        if rule is None:
+            why = "is written by room operations only" if self.kind in NOTE_KINDS else "is unknown"
+            raise InvalidRequest(f"kind {self.kind!r:.80} {why}; use one of {', '.join(KINDS)}")
+        if rule.needs_reply_to and self.in_reply_to is None:
+            raise InvalidRequest(
+                f"{self.kind} needs in_reply_to: the message_id of the "
+                f"{rule.names or 'message'} that it answers"
+            )
+
+    def _check_refs(self, limits: Limits) -> None:
+        if len(self.refs) > limits.refs:
+            raise TooLarge(f"there are {len(self.refs)} refs; the limit is {limits.refs} refs")
+        for ref in self.refs:
+            if not (isinstance(ref, str) and _ARTIFACT_ID.fullmatch(ref)):
+                raise InvalidRequest(
+                    f"ref {ref!r:.80} is no artifact id; use the 64 hex digits that put() returned"
+                )
+
+    def _check_lane(self) -> None:
+        if self.kind != "lane_claimed":
+            raise InvalidRequest(f"lane and ttl go with kind lane_claimed, not with {self.kind}")
+        if self.lane is not None:
+            lane_path(self.lane)
+        check_seconds(self.ttl, "ttl", TTL_SECONDS)
+        if self.ttl == 0:
+            raise InvalidRequest("ttl must be above 0; leave it out for a lane that never lapses")
+
+
+class DeclareWait(InRoom[str | None], frozen=True):
+    """Show that you wait for a reply to your message, for a client that watches for it itself.
+
+    It ends when the reply is stored or the time is up. The result is null, or who waits on whom
+    if the wait closed a cycle.
+    """
+
+    op = "room.declare_wait"
+    wait_field = "timeout_seconds"
+    message_id: str
+    direct: bool = False
+    timeout_seconds: float = 60
+    epoch: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_id(self.message_id, "message_id")
+        check_seconds(self.timeout_seconds, "timeout_seconds", limits.wait_seconds)
+
+
+class Read(InRoom[Page], frozen=True):
+    """Entries after `after_seq` or your read position, or the last ones before `before_seq`.
+
+    Without `before_seq`, and unless `mark` is false, your read position moves to the last one
+    returned. A page holds at least one entry, whatever `max_bytes` says.
+    """
+
+    op = "room.read"
+    after_seq: int | None = None
+    before_seq: int | None = None
+    limit: int = 50
+    mark: bool = True
+    max_bytes: int | None = None
+    epoch: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_whole(self.after_seq, "after_seq")
+        check_whole(self.before_seq, "before_seq")
+        check_whole(self.limit, "limit", 1, limits.page_messages)
+        check_whole(self.max_bytes, "max_bytes", 1)
+
+
+class Wait(Read, frozen=True):
+    """Read, once there is something unseen. After `timeout_seconds` the page is empty."""
+
+    op = "room.wait"
+    wait_field = "timeout_seconds"
+    timeout_seconds: float = 60
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
+        if self.before_seq is not None:
+            raise InvalidRequest("a wait looks forward; leave out before_seq, or read instead")
+
+
+class MarkRead(InRoom[int], frozen=True):
+    """Move your read position forward to `seq`, and return where it then stands."""
+
+    op = "room.mark_read"
+    seq: int
+    epoch: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_whole(self.seq, "seq")
+
+
+class GetMessage(InRoom[Message], frozen=True):
+    """One entry, by its id."""
+
+    op = "room.message"
+    message_id: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_id(self.message_id, "message_id")
+
+
+class Transcript(InRoom[str], frozen=True):
+    """The last 200 entries as markdown. With `max_bytes`, as many of them as fit."""
+
+    op = "room.transcript"
+    max_bytes: int | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_whole(self.max_bytes, "max_bytes", 1)
+
+
+class React(InRoom[None], frozen=True):
+    """Put an emoji on an entry, or take yours off. It is never unseen and ends no wait."""
+
+    op = "room.react"
+    message_id: str
+    emoji: str
+    remove: bool = False
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_id(self.message_id, "message_id")
+        check_line(self.emoji, "emoji", EMOJI_CHARS)
+
+
+class ListReactions(InRoom[list[Reaction]], frozen=True):
+    """The reactions now on the entries between two `seq`s; of very many, the newest entries'."""
+
+    op = "room.reactions"
+    after_seq: int = 0
+    before_seq: int | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_whole(self.after_seq, "after_seq")
+        check_whole(self.before_seq, "before_seq")

@@ -1,0 +1,139 @@
+"""Who is there, and rings. Times are unix milliseconds, and `who` is a name or an id."""
+
+from typing import Literal, get_args
+
+import msgspec
+
+from station_protocol.arguments import check_id, check_line, check_seconds, check_whole, room_topic
+from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.limits import Limits
+from station_protocol.operations.rooms import WHO_CHARS, RoomsOperation, check_purpose
+from station_protocol.participants import Author
+
+STATUS_CHARS = 200
+ALLOWLIST = 256
+AGENTS = 1000
+
+Policy = Literal["open", "ask", "allowlist", "closed"]
+Answer = Literal["accepted", "declined", "deferred", "unreachable"]
+
+
+class Agent(msgspec.Struct, frozen=True, kw_only=True):
+    """A participant's presence. `waiting_on` is in words, and names only rooms you may know."""
+
+    id: str
+    name: str
+    kind: Literal["agent", "human", "system"]
+    state: Literal["online", "waiting", "gone"]
+    status: str
+    last_seen: int
+    waiting_on: str | None = None
+
+
+class Ring(msgspec.Struct, frozen=True, kw_only=True):
+    """A call from one participant to another.
+
+    `room_topic` is null until the ring is accepted, unless it names a listed room. A deferred ring
+    that nobody answers by `expires_at` becomes unreachable.
+    """
+
+    id: str
+    caller: Author
+    callee: Author
+    purpose: str
+    answer: Answer
+    room_topic: str | None
+    rung_at: int
+    expires_at: int | None
+
+
+class ListAgents(RoomsOperation[list[Agent]], frozen=True):
+    """Who is online or waiting, by name, and then who is gone, the last seen first."""
+
+    op = "presence.list"
+    limit: int = AGENTS
+
+    def check(self, limits: Limits) -> None:
+        check_whole(self.limit, "limit", 1, AGENTS)
+
+
+class SetStatus(RoomsOperation[None], frozen=True):
+    """Say in one line what you are doing. Empty text clears it."""
+
+    op = "presence.set_status"
+    text: str
+
+    def check(self, limits: Limits) -> None:
+        check_line(self.text, "status", STATUS_CHARS, blank=True)
+
+
+class SetContactPolicy(RoomsOperation[None], frozen=True):
+    """Choose how rings are answered for you.
+
+    `open` accepts, `ask` (the default) defers, `closed` declines, and `allowlist` accepts those
+    in `allow` and declines the rest.
+    """
+
+    op = "ring.set_policy"
+    policy: Policy
+    allow: tuple[str, ...] = ()
+
+    def check(self, limits: Limits) -> None:
+        if self.policy not in get_args(Policy):
+            raise InvalidRequest(
+                f"policy {self.policy!r:.80} is unknown; use one of {', '.join(get_args(Policy))}"
+            )
+        if self.allow and self.policy != "allowlist":
+            raise InvalidRequest(f"allow goes with the policy allowlist, not with {self.policy}")
+        if len(self.allow) > ALLOWLIST:
+            raise TooLarge(f"allow has {len(self.allow)} names; the limit is {ALLOWLIST} names")
+        for who in self.allow:
+            check_line(who, "a name in allow", WHO_CHARS)
+
+
+class RingPeer(RoomsOperation[Ring], frozen=True):
+    """Ask a participant into one of your rooms, or into a new private one, and learn its answer."""
+
+    op = "ring.start"
+    id_field = "ring_id"
+    wait_field = "timeout_seconds"
+    who: str
+    purpose: str
+    room: str | None = None
+    timeout_seconds: float = 30
+    ring_id: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        check_line(self.who, "who", WHO_CHARS)
+        check_purpose(self.purpose, blank=False)
+        if self.room is not None:
+            room_topic(self.room)
+        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
+        check_id(self.ring_id, "ring_id")
+
+
+class HearRing(RoomsOperation[None], frozen=True):
+    """A node's sign that a ring reached it, upon which its contact policy answers."""
+
+    op = "ring.hear"
+    id: str
+
+    def check(self, limits: Limits) -> None:
+        check_id(self.id, "a ring's id")
+
+
+class AnswerRing(RoomsOperation[Ring], frozen=True):
+    """Accept or decline a deferred ring. The first final answer stands, and is returned."""
+
+    op = "ring.answer"
+    id: str
+    accept: bool
+
+    def check(self, limits: Limits) -> None:
+        check_id(self.id, "a ring's id")
+
+
+class ListRings(RoomsOperation[list[Ring]], frozen=True):
+    """The rings that wait for your answer, and your own deferred ones with what came of them."""
+
+    op = "ring.list"

@@ -1,0 +1,145 @@
+"""Rooms and their members. Times are unix milliseconds, and `room` is a name or a topic."""
+
+from typing import ClassVar, Literal
+
+import msgspec
+
+from station_protocol.arguments import check_chars, check_id, check_line, room_topic
+from station_protocol.errors import InvalidRequest
+from station_protocol.limits import Limits
+from station_protocol.operations.base import Operation, R
+
+PURPOSE_CHARS = 1000
+WHO_CHARS = 200
+
+
+class RoomsOperation(Operation[R], frozen=True):
+    """Any call that the rooms service answers."""
+
+    id_field: ClassVar[str | None] = None
+    """The field that a client fills with 32 fresh hex digits, so that a repeat does nothing."""
+
+    def check(self, limits: Limits) -> None:
+        """Refuse arguments that no state of the station could make right."""
+
+
+class InRoom(RoomsOperation[R], frozen=True):
+    """A call on one room."""
+
+    room: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+
+
+class RoomInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """A room as the caller sees it. `unread` and `read_seq` are 0 unless it is a member."""
+
+    topic: str
+    name: str
+    purpose: str
+    private: bool
+    listed: bool
+    closed: bool
+    opener: str
+    opened_at: int
+    head: str | None
+    member_count: int
+    last_seq: int
+    last_at: int
+    joined: bool
+    invited: bool
+    read_seq: int
+    unread: int
+    epoch: str
+
+
+class Member(msgspec.Struct, frozen=True):
+    """A participant in a room."""
+
+    id: str
+    name: str
+    kind: Literal["agent", "human", "system"]
+    joined_at: int
+    read_seq: int
+
+
+class OpenRoom(RoomsOperation[RoomInfo], frozen=True):
+    """Create a room, or join the one of that name. With no name it is not listed."""
+
+    op = "room.open"
+    id_field = "request_id"
+    name: str | None = None
+    purpose: str = ""
+    private: bool = False
+    request_id: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        if self.name is not None:
+            room_topic(self.name)
+        check_purpose(self.purpose, blank=True)
+        check_id(self.request_id, "request_id")
+
+
+class ListRooms(RoomsOperation[list[RoomInfo]], frozen=True):
+    """Your rooms with their unread counts, your invitations, and the listed public rooms."""
+
+    op = "room.list"
+
+
+class DescribeRoom(InRoom[RoomInfo], frozen=True):
+    """One room's purpose, head and last `seq`, and your place in it."""
+
+    op = "room.describe"
+
+
+class Join(InRoom[RoomInfo], frozen=True):
+    """Become a member. A private room, or one you were removed from, needs an invitation."""
+
+    op = "room.join"
+
+
+class Leave(InRoom[None], frozen=True):
+    """Stop being a member, which releases your lanes and ends your waits in the room."""
+
+    op = "room.leave"
+
+
+class CloseRoom(InRoom[None], frozen=True):
+    """Refuse all further sends; the room stays readable. For its opener or a human member."""
+
+    op = "room.close"
+
+
+class Invite(InRoom[None], frozen=True):
+    """Let a participant, given by name or id, join the room."""
+
+    op = "room.invite"
+    who: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_line(self.who, "who", WHO_CHARS)
+
+
+class Remove(InRoom[None], frozen=True):
+    """Put a member out, or take back an invitation. For the opener or a human member."""
+
+    op = "room.remove"
+    who: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_line(self.who, "who", WHO_CHARS)
+
+
+class ListMembers(InRoom[list[Member]], frozen=True):
+    """The members, in the order in which they joined."""
+
+    op = "room.members"
+
+
+def check_purpose(purpose: str, *, blank: bool) -> None:
+    check_chars(purpose, "purpose", PURPOSE_CHARS, blank=blank)
+    if "\0" in purpose:
+        raise InvalidRequest("purpose holds a NUL character; take it out")

@@ -1,0 +1,297 @@
+"""Lanes, claims, reviews, and what each participant owes. Times are unix milliseconds."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from station_protocol.arguments import (
+    check_chars,
+    check_id,
+    check_line,
+    check_seconds,
+    check_text,
+    check_whole,
+    room_topic,
+)
+from station_protocol.envelope import Message
+from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.limits import Limits
+from station_protocol.operations.presence import Ring
+from station_protocol.operations.rooms import InRoom, Member, RoomInfo, RoomsOperation
+from station_protocol.participants import Author
+
+REVIEW_FINDINGS = 100
+FINDING_BYTES = 4096
+WORD_CHARS = 40
+FILE_CHARS = 500
+PENDING_ITEMS = 50
+
+_COMMIT = re.compile(r"[0-9a-fA-F]{4,64}")
+_FINDING_ID = re.compile(r"[0-9]{1,18}\.[0-9]{1,4}")
+
+
+class Lane(msgspec.Struct, frozen=True, kw_only=True):
+    """An open `lane_claimed`. Its `seq` is a fencing number: a later holder's is higher."""
+
+    lane: str | None
+    holder: Author
+    message_id: str
+    seq: int
+    expires_at: int | None
+    ttl: float | None
+    room_topic: str
+    preview: str
+
+
+class Item(msgspec.Struct, frozen=True, kw_only=True):
+    """A message in short."""
+
+    room_topic: str
+    seq: int
+    message_id: str
+    kind: str
+    author: Author
+    mentions: list[str]
+    preview: str
+
+
+class ClaimStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """How far a `result_reported` has been borne out, and the evidence found in it."""
+
+    status: Literal["unconfirmed", "corroborated", "verified", "disputed", "stale"]
+    reason: str
+    message_id: str
+    seq: int
+    author: Author
+    preview: str
+    evidence: list[str]
+
+
+class NewFinding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One point of a review. `severity` is a word, such as blocker, major, minor or nit."""
+
+    text: str
+    severity: str = "minor"
+    file: str | None = None
+    line: int | None = None
+
+
+class FindingAnswer(msgspec.Struct, frozen=True):
+    """What a member said to a finding."""
+
+    author: Author
+    text: str
+    seq: int
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """A point of a review. Its `id` is the review's `seq` and its place there, such as `12.1`."""
+
+    id: str
+    room_topic: str
+    review_id: str
+    author: Author
+    text: str
+    severity: str
+    file: str | None
+    line: int | None
+    commit: str | None
+    status: Literal["open", "answered", "resolved"]
+    answers: list[FindingAnswer]
+    resolved_by: Author | None
+
+
+class Review(msgspec.Struct, frozen=True, kw_only=True):
+    """A verdict on the room's head at that time, with the entry that tells of it."""
+
+    id: str
+    verdict: str
+    commit: str | None
+    findings: list[Finding]
+    message: Message
+
+
+class Overview(msgspec.Struct, frozen=True, kw_only=True):
+    """The state of a room's work: what is open, and the newest claims."""
+
+    room: RoomInfo
+    members: list[Member]
+    lanes: list[Lane]
+    questions: list[Item]
+    tasks: list[Item]
+    claims: list[ClaimStatus]
+    findings: list[Finding]
+    left_out: dict[str, int]
+
+
+class Unread(msgspec.Struct, frozen=True, kw_only=True):
+    """A room with `unread` unseen entries after the cursor `after_seq`."""
+
+    room_topic: str
+    unread: int
+    after_seq: int
+    last_seq: int
+
+
+class Pending(msgspec.Struct, frozen=True, kw_only=True):
+    """What you owe and are owed, the most pressing first.
+
+    `mentions` are unread messages that mention you or come from a human. `questions` and `tasks`
+    are open, and mention you or nobody. `findings` are unresolved. `rings` wait for an answer or
+    have had one that you were not told. `owed` are your own open questions and tasks. `left_out`
+    gives, for each list that was cut, at least how many more there are.
+    """
+
+    mentions: list[Item]
+    questions: list[Item]
+    tasks: list[Item]
+    lanes: list[Lane]
+    findings: list[Finding]
+    rings: list[Ring]
+    invitations: list[str]
+    owed: list[Item]
+    unread: list[Unread]
+    left_out: dict[str, int]
+
+
+class Activity(msgspec.Struct, frozen=True, kw_only=True):
+    """Rooms with something unread, rings to answer, and outcomes of your deferred rings."""
+
+    rooms: list[Unread]
+    rings: list[Ring]
+    timed_out: bool = False
+
+
+class ListLanes(InRoom[list[Lane]], frozen=True):
+    """The open lanes, oldest first."""
+
+    op = "work.lanes"
+
+
+class GetClaimStatus(InRoom[ClaimStatus], frozen=True):
+    """The status of a `result_reported`, derived from its replies and the room's head."""
+
+    op = "work.claim_status"
+    message_id: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_id(self.message_id, "message_id")
+
+
+class MoveHead(InRoom[None], frozen=True):
+    """Set the commit that the room works on. A change is unseen for everyone, you included."""
+
+    op = "work.move_head"
+    id_field = "message_id"
+    commit: str
+    message_id: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_id(self.message_id, "message_id")
+        if not (isinstance(self.commit, str) and _COMMIT.fullmatch(self.commit)):
+            raise InvalidRequest(
+                f"commit must be 4 to 64 hex digits, as `git rev-parse HEAD` prints, "
+                f"not {self.commit!r:.80}"
+            )
+
+
+class SubmitReview(InRoom[Review], frozen=True):
+    """Give a verdict (a word, such as approve, request_changes or comment) with findings."""
+
+    op = "work.submit_review"
+    id_field = "message_id"
+    verdict: str
+    findings: tuple[NewFinding, ...] = ()
+    message_id: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_id(self.message_id, "message_id")
+        check_line(self.verdict, "verdict", WORD_CHARS)
+        if len(self.findings) > REVIEW_FINDINGS:
+            raise TooLarge(
+                f"the review has {len(self.findings)} findings; the limit is {REVIEW_FINDINGS}"
+            )
+        for finding in self.findings:
+            check_text(finding.text, "a finding's text", FINDING_BYTES)
+            check_line(finding.severity, "a finding's severity", WORD_CHARS)
+            check_whole(finding.line, "a finding's line", 1)
+            if finding.file is not None:
+                check_line(finding.file, "a finding's file", FILE_CHARS)
+
+
+class AnswerFinding(InRoom[Finding], frozen=True):
+    """Reply to a finding. It stays unresolved until its author or a human resolves it."""
+
+    op = "work.answer_finding"
+    id_field = "message_id"
+    id: str
+    text: str
+    message_id: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        _check_finding_id(self.id)
+        check_text(self.text, "text", FINDING_BYTES)
+        check_id(self.message_id, "message_id")
+
+
+class ResolveFinding(InRoom[Finding], frozen=True):
+    """Mark a finding as dealt with. For its author or a human member."""
+
+    op = "work.resolve_finding"
+    id: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        _check_finding_id(self.id)
+
+
+class ListFindings(InRoom[list[Finding]], frozen=True):
+    """All unresolved findings and, unless `resolved` is false, the newest resolved ones."""
+
+    op = "work.findings"
+    resolved: bool = True
+
+
+class GetOverview(InRoom[Overview], frozen=True):
+    """Members, open lanes, questions, tasks and findings, and the status of the newest claims."""
+
+    op = "work.overview"
+
+
+class GetPending(RoomsOperation[Pending], frozen=True):
+    """What you owe and are owed in all your rooms, with at most `limit` in each list."""
+
+    op = "work.pending"
+    limit: int = 20
+
+    def check(self, limits: Limits) -> None:
+        check_whole(self.limit, "limit", 1, PENDING_ITEMS)
+
+
+class WaitAny(RoomsOperation[Activity], frozen=True):
+    """Wait until one of your rooms has something unread, or a ring concerns you.
+
+    It moves no read position. `cursors` gives, by room, a later `seq` to look after instead.
+    """
+
+    op = "work.wait_any"
+    wait_field = "timeout_seconds"
+    timeout_seconds: float = 60
+    cursors: dict[str, int] = msgspec.field(default_factory=dict)
+
+    def check(self, limits: Limits) -> None:
+        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
+        for room, seq in self.cursors.items():
+            room_topic(room)
+            check_whole(seq, "a cursor")
+
+
+def _check_finding_id(finding: str) -> None:
+    check_chars(finding, "a finding's id", WORD_CHARS)
+    if not _FINDING_ID.fullmatch(finding):
+        raise InvalidRequest(f"{finding!r} is no finding's id; findings() lists them, like '12.1'")
