@@ -5,6 +5,7 @@ if its transaction is rolled back, so it changes nothing but the database.
 """
 
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -31,12 +32,17 @@ class Transaction(Protocol):
         """Once committed, tell the channel's listeners on every station, in commit order.
 
         `subject` is short. Listeners in this process also get `local`; the others get None.
+        A station's own announcements may overtake those of another station.
         """
 
 
 class Store(Protocol):
     epoch: str
     """Names this history. A restored backup has a new one."""
+    shared: bool
+    """Whether other stations may be using the same database."""
+    on_commit: Callable[[float], None] | None
+    """Called on the loop with the seconds that each commit took."""
 
     def read(self, job: Callable[[Transaction], T]) -> Awaitable[T]:
         """Run `job` on one snapshot that holds every write acknowledged so far."""
@@ -55,4 +61,11 @@ class Store(Protocol):
         A subject of None means that announcements may have been missed: look at everything again.
         """
 
-    async def close(self) -> None: ...
+    async def healthy(self) -> bool:
+        """Whether the database answers and takes writes, within seconds. Safe to cancel."""
+
+    async def backup(self, to: Path) -> None:
+        """Write one snapshot to a new SQLite file. If cancelled, the file is still completed."""
+
+    async def close(self) -> None:
+        """Finish the queued jobs and let go of the database, even if cancelled."""

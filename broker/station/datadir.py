@@ -1,0 +1,194 @@
+"""The files of one station."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from broker.station.tokens import KEY_PREFIX, is_token, new_token
+from broker.store.base import Store
+from broker.store.sqlite import FILE_NAME
+from broker.transport.certificates import Certificate, load_certificate, make_certificate, renewed
+from station_protocol.errors import Conflict, InvalidRequest, NotFound, Unavailable
+
+# A certificate shares a file with its key, so that one rename replaces both.
+_CERTIFICATE = "certificate.pem"
+_NEXT_CERTIFICATE = "next-certificate.pem"
+_BACKED_UP = (_CERTIFICATE, _NEXT_CERTIFICATE, "local.key", "owner.key")
+_UNFINISHED = "unfinished-backup"
+
+
+class DataDir:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._lock: BinaryIO | None = None
+
+    def lock(self) -> None:
+        """Claim the directory. The system ends the claim with the process, however that ends."""
+        if (self.path / _UNFINISHED).exists():
+            raise Conflict(f"{self.path} is a backup that was not finished; use another one")
+        with _writing(self.path):
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = (self.path / "lock").open("ab")
+        try:
+            _set_lock(file, held=True)
+        except OSError:
+            file.close()
+            raise Conflict(
+                f"another station is already using {self.path}; "
+                "stop it, or choose another directory with --data"
+            ) from None
+        self._lock = file
+
+    def unlock(self) -> None:
+        file, self._lock = self._lock, None
+        if file is not None:
+            with file:
+                # Closing is not enough if a forked child still has the file open.
+                _set_lock(file, held=False)
+
+    def secret(self, key: Literal["local", "owner"]) -> str:
+        """The secret of one of the first two keys, made if its file is missing."""
+        name = f"{key}.key"
+        secret = self._read_or_make(name, new_token(KEY_PREFIX))
+        if not is_token(secret, KEY_PREFIX):
+            raise InvalidRequest(f"{self.path / name} holds no key; delete it to get a new one")
+        return secret
+
+    def home(self) -> str:
+        """Tells this directory from those of other stations on the same database."""
+        return self._read_or_make("id", secrets.token_hex(16))
+
+    def write_address(self, public_url: str) -> None:
+        self._write("address", f"{public_url}\n".encode())
+
+    def certificate(self, hosts: Sequence[str] = ()) -> Certificate:
+        """The certificate, made or renewed for `hosts` if need be. Renewal keeps its pin."""
+        stored = self._load(_CERTIFICATE)
+        current = make_certificate(hosts) if stored is None else renewed(stored, hosts)
+        if current is not stored:
+            self._save(_CERTIFICATE, current)
+        return current
+
+    def replace_certificate(self, certificate: Certificate) -> None:
+        """Serve this from the next start, which shuts out clients that have only the old pin."""
+        self._save(_CERTIFICATE, certificate)
+
+    def stage_certificate(self, hosts: Sequence[str] = ()) -> Certificate:
+        """Make the next certificate. One that is staged stays: its pin may be handed out."""
+        staged = self._load(_NEXT_CERTIFICATE)
+        if staged is None:
+            staged = make_certificate([*self.certificate().hosts, *hosts])
+            self._save(_NEXT_CERTIFICATE, staged)
+        return staged
+
+    def next_pin(self) -> str | None:
+        staged = self._load(_NEXT_CERTIFICATE)
+        return None if staged is None else staged.pin
+
+    def promote_certificate(self) -> Certificate:
+        """Serve the staged certificate from the next start."""
+        staged = self._load(_NEXT_CERTIFICATE)
+        if staged is None:
+            raise NotFound("no next certificate is staged; run `station certs rotate` first")
+        with _writing(self.path):
+            (self.path / _NEXT_CERTIFICATE).replace(self.path / _CERTIFICATE)
+            _sync(self.path)
+        return staged
+
+    async def backup(self, store: Store, to: Path | str) -> None:
+        """Make `to` a data directory, ready to serve. Cancelling removes what was written."""
+        if "\0" in str(to):
+            raise InvalidRequest("the backup's path holds a NUL character")
+        target = DataDir(to)
+        with _writing(target.path), target._unfinished():
+            await store.backup(target.path / FILE_NAME)
+            for name in _BACKED_UP:
+                if (self.path / name).exists():
+                    target._write(name, (self.path / name).read_bytes())
+
+    @contextlib.contextmanager
+    def _unfinished(self) -> Iterator[None]:
+        """Fill an empty directory wholly or not at all. After a crash, a mark says which."""
+        existed = self.path.exists()
+        if existed and (not self.path.is_dir() or any(self.path.iterdir())):
+            raise Conflict(f"{self.path} is not an empty directory; back up to a new one")
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.path / _UNFINISHED).touch(exist_ok=False)
+        try:
+            yield
+            (self.path / _UNFINISHED).unlink()
+            _sync(self.path)
+        except BaseException:
+            if existed:
+                for file in self.path.iterdir():
+                    file.unlink()
+            else:
+                shutil.rmtree(self.path)
+            raise
+
+    def _load(self, name: str) -> Certificate | None:
+        return load_certificate(self.path / name) if (self.path / name).exists() else None
+
+    def _save(self, name: str, certificate: Certificate) -> None:
+        self._write(name, certificate.chain_pem + certificate.key_pem)
+
+    def _read_or_make(self, name: str, fresh: str) -> str:
+        with _writing(self.path):
+            if not (self.path / name).exists():
+                self._write(name, f"{fresh}\n".encode())
+            return (self.path / name).read_text("utf-8-sig", errors="replace").strip()
+
+    def _write(self, name: str, content: bytes) -> None:
+        """Replace a file in one step, durably, readable by this account alone."""
+        with _writing(self.path):
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            descriptor, draft = tempfile.mkstemp(dir=self.path, prefix=f".{name}.")
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(descriptor)
+                Path(draft).replace(self.path / name)
+            finally:
+                Path(draft).unlink(missing_ok=True)
+            _sync(self.path)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(
+            f"cannot use {path}: {error.strerror}; it must be a directory that this account "
+            "may write to, with free space"
+        ) from None
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _set_lock(file: BinaryIO, *, held: bool) -> None:
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+
+    def _sync(directory: Path) -> None:
+        """Windows cannot open a directory to flush it."""
+
+else:
+    import fcntl
+
+    def _set_lock(file: BinaryIO, *, held: bool) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
+
+    def _sync(directory: Path) -> None:
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

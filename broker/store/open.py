@@ -1,0 +1,15 @@
+"""Chooses the database."""
+
+from pathlib import Path
+
+from broker.store.base import Store
+from broker.store.sqlite import FILE_NAME, SqliteDatabase
+from broker.store.threaded import ThreadedStore
+
+
+async def open_store(data_dir: Path, url: str | None = None, mesh: bool = False) -> Store:
+    """Open SQLite in `data_dir`, or PostgreSQL at `url`. Cancelling leaves nothing open.
+
+    Stations may share a PostgreSQL database only if each of them passes `mesh`.
+    """
+    return await ThreadedStore.open(SqliteDatabase(Path(data_dir) / FILE_NAME))

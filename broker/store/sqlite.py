@@ -1,0 +1,162 @@
+"""SQLite: one file in the data directory, in WAL mode, with an fsync for each commit."""
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from broker.store import schema
+from broker.store.base import Row, Transaction
+from broker.store.database import Announcement, DatabaseFailed, unfit_value
+from broker.store.transaction import OpenTransaction
+from station_protocol.errors import Conflict
+
+FILE_NAME = "station.db"
+
+_WRITER = (
+    "PRAGMA journal_mode = WAL",
+    "PRAGMA synchronous = FULL",
+    "PRAGMA fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
+    "PRAGMA journal_size_limit = 16777216",
+    "PRAGMA cache_size = -8192",
+)
+_DAMAGED = "the store is damaged; restore a backup"
+_CURES = {
+    sqlite3.SQLITE_FULL: "free some space on the station's disk and try again",
+    sqlite3.SQLITE_IOERR: "check the station's disk and its free space, and try again",
+    sqlite3.SQLITE_CANTOPEN: "check the data directory's permissions and free space",
+    sqlite3.SQLITE_READONLY: "check the data directory's permissions",
+    sqlite3.SQLITE_PERM: "check the data directory's permissions",
+    sqlite3.SQLITE_BUSY: "close any other program that has the store open",
+    sqlite3.SQLITE_PROTOCOL: "try again",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+}
+
+
+class SqliteConnection:
+    def __init__(self, path: Path, options: str, setup: Sequence[str] = ()) -> None:
+        self._uri = f"{path.absolute().as_uri()}?{options}"
+        self._setup = setup
+        self._cursor: sqlite3.Cursor | None = None
+
+    def begin_read(self) -> None:
+        self.change("BEGIN", ())
+
+    def begin_write(self, scopes: set[str]) -> None:
+        self.change("BEGIN IMMEDIATE", ())
+
+    def query(self, sql: str, params: Sequence[Any]) -> list[Row]:
+        try:
+            return (self._cursor or self._connect()).execute(sql, params).fetchall()
+        except (sqlite3.Error, OverflowError, UnicodeError) as error:
+            raise _explained(error) from None
+
+    def change(self, sql: str, params: Sequence[Any]) -> int:
+        try:
+            return (self._cursor or self._connect()).execute(sql, params).rowcount
+        except (sqlite3.Error, OverflowError, UnicodeError) as error:
+            raise _explained(error) from None
+
+    def undo(self) -> None:
+        self.rollback()
+        self.begin_write(set())
+
+    def commit(self, announcements: Sequence[Announcement] = ()) -> None:
+        self.change("COMMIT", ())
+
+    def rollback(self) -> None:
+        if self._cursor is not None and self._cursor.connection.in_transaction:
+            try:
+                self._cursor.execute("ROLLBACK")
+            except sqlite3.Error:
+                self.close()
+
+    def copy_to(self, target: "SqliteConnection") -> None:
+        try:
+            self._connect().connection.backup(target._connect().connection)
+        except sqlite3.Error as error:
+            raise _explained(error) from None
+
+    def close(self) -> None:
+        cursor, self._cursor = self._cursor, None
+        if cursor is not None:
+            cursor.connection.close()
+
+    def _connect(self) -> sqlite3.Cursor:
+        connection = sqlite3.connect(
+            self._uri, uri=True, isolation_level=None, cached_statements=512
+        )
+        try:
+            for sql in self._setup:
+                connection.execute(sql)
+        except sqlite3.Error:
+            connection.close()
+            raise
+        self._cursor = connection.cursor()
+        return self._cursor
+
+
+class SqliteDatabase:
+    shared = False
+    readers = 2
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def open(self, heard: Callable[[str | None, str | None], None]) -> str:
+        if self._path.exists():
+            # Either way of looking writes nothing; without a log, this way makes no file either.
+            logged = any(Path(f"{self._path}-{end}").exists() for end in ("wal", "journal"))
+            with closing(SqliteConnection(self._path, "mode=ro" if logged else "immutable=1")) as c:
+                self._version(OpenTransaction(c))
+        else:
+            _create_private(self._path)
+        with closing(self.connection(writes=True)) as connection:
+            connection.begin_write(set())
+            tx = OpenTransaction(connection)
+            schema.upgrade(tx, self._version(tx))
+            epoch = schema.ensure_epoch(tx)
+            connection.commit()
+        return epoch
+
+    def connection(self, *, writes: bool) -> SqliteConnection:
+        if writes:
+            return SqliteConnection(self._path, "mode=rw", _WRITER)
+        return SqliteConnection(self._path, "mode=ro")
+
+    def backup(self, to: Path) -> None:
+        with closing(self.connection(writes=False)) as source, closing(new_file(to)) as target:
+            source.copy_to(target)
+            schema.forget_epoch(OpenTransaction(target))
+
+    def close(self) -> None:
+        """The connections hold all that there is to let go of."""
+
+    def _version(self, tx: Transaction) -> int:
+        tables = tx.all("SELECT name FROM sqlite_master WHERE type = 'table'")
+        if tables and ("meta",) not in tables:
+            raise Conflict(f"{self._path} is not a station's store; choose another data directory")
+        return schema.check_version(tx) if tables else 0
+
+
+def new_file(path: Path) -> SqliteConnection:
+    """A connection to a database that is created for it."""
+    _create_private(path)
+    return SqliteConnection(path, "mode=rw")
+
+
+def _create_private(path: Path) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600, exist_ok=False)
+    except OSError as error:
+        raise DatabaseFailed(f"cannot create {path}: {error.strerror}") from None
+
+
+def _explained(error: Exception) -> Exception:
+    if not isinstance(error, sqlite3.Error):
+        return unfit_value(error)
+    cure = _CURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+    return error if cure is None else DatabaseFailed(f"the store failed ({error}): {cure}")

@@ -1,0 +1,146 @@
+"""Runs jobs in transactions. All of this happens off the event loop."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from broker.store.base import Row, Transaction
+from broker.store.database import Announcement, Collided, Connection, DatabaseFailed
+from station_protocol.errors import StationError, Unavailable
+
+Job = Callable[[Transaction], Any]
+Outcome = tuple[Any, Exception | None]
+"""A job's result, or its error."""
+
+_COLLISION_RETRIES = 3
+
+
+class OpenTransaction:
+    """The `Transaction` that jobs are given."""
+
+    __slots__ = ("_connection", "announcements", "dirty", "memo", "steps")
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.memo: dict[Any, Any] = {}
+        self.steps: list[Callable[[], None]] = []
+        self.announcements: list[Announcement] = []
+        self.dirty = False
+
+    def one(self, sql: str, *params: Any) -> Row | None:
+        rows = self.all(sql, *params)
+        return rows[0] if rows else None
+
+    def all(self, sql: str, *params: Any) -> list[Row]:
+        try:
+            return self._connection.query(sql, params)
+        except Exception:
+            # PostgreSQL takes no further statement after one that failed.
+            self.dirty = True
+            raise
+
+    def change(self, sql: str, *params: Any) -> int:
+        self.dirty = True
+        return self._connection.change(sql, params)
+
+    def before_commit(self, step: Callable[[], None]) -> None:
+        self.dirty = True
+        self.steps.append(step)
+
+    def announce(self, channel: str, subject: str, local: object = None) -> None:
+        self.dirty = True
+        self.announcements.append((channel, subject, local))
+
+
+@dataclass(slots=True)
+class Report:
+    """What became of a group of writes."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    announcements: list[Announcement] = field(default_factory=list)
+    commit_seconds: list[float] = field(default_factory=list)
+    failure: str | None = None
+    in_doubt: bool = False
+    """A commit got no answer, so changes may exist that were never announced here."""
+
+
+def run_read(connection: Connection, job: Job) -> Outcome:
+    try:
+        connection.begin_read()
+        return job(OpenTransaction(connection)), None
+    except DatabaseFailed as failure:
+        return None, Unavailable(str(failure))
+    except Exception as error:
+        return None, error
+    finally:
+        connection.rollback()
+
+
+def run_writes(connection: Connection, writes: Sequence[tuple[str, Job]], report: Report) -> None:
+    """Commit the jobs together, and add one outcome for each to `report`."""
+    try:
+        for retries_left in reversed(range(_COLLISION_RETRIES + 1)):
+            try:
+                return _commit(connection, writes, report)
+            except Collided:
+                if not retries_left:
+                    raise
+            finally:
+                connection.rollback()
+    except DatabaseFailed as failure:
+        report.failure = str(failure)
+        report.outcomes += [(None, Unavailable(report.failure)) for _ in writes]
+    except Exception as error:
+        if len(writes) == 1:
+            report.outcomes.append((None, error))
+            return None
+        # A shared step failed, and only running the jobs apart shows whose fault that was.
+        for write in writes:
+            run_writes(connection, [write], report)
+    return None
+
+
+def _commit(connection: Connection, writes: Sequence[tuple[str, Job]], report: Report) -> None:
+    started = time.perf_counter()
+    connection.begin_write({scope for scope, _ in writes})
+    left_out: dict[int, Exception] = {}
+    while True:
+        tx = OpenTransaction(connection)
+        outcomes = _run_jobs(tx, writes, left_out)
+        if outcomes is not None:
+            break
+        connection.undo()
+    for step in tx.steps:
+        step()
+    try:
+        connection.commit(tx.announcements)
+    except DatabaseFailed:
+        report.in_doubt = True
+        raise
+    report.outcomes += outcomes
+    report.announcements += tx.announcements
+    report.commit_seconds.append(time.perf_counter() - started)
+
+
+def _run_jobs(
+    tx: OpenTransaction, writes: Sequence[tuple[str, Job]], left_out: dict[int, Exception]
+) -> list[Outcome] | None:
+    """None if a job failed half done: that is rare, and far cheaper than a savepoint for each."""
+    outcomes: list[Outcome] = []
+    for index, (_, job) in enumerate(writes):
+        if index in left_out:
+            outcomes.append((None, left_out[index]))
+            continue
+        tx.dirty = False
+        try:
+            outcomes.append((job(tx), None))
+        except DatabaseFailed:
+            raise
+        except Exception as error:
+            # An error that nobody planned may have left `memo` half changed.
+            if tx.dirty or not isinstance(error, StationError):
+                left_out[index] = error
+                return None
+            outcomes.append((None, error))
+    return outcomes
