@@ -19,7 +19,7 @@ TABLES: tuple[str, ...] = (
         tally BIGINT NOT NULL
     )""",
     "CREATE UNIQUE INDEX rooms_by_id ON rooms (id)",
-    "CREATE INDEX rooms_by_opener ON rooms (opener)",
+    "CREATE INDEX rooms_by_opener ON rooms (opener) WHERE closed = 0",
     """CREATE TABLE members (
         room BIGINT NOT NULL,
         participant TEXT NOT NULL,
@@ -41,7 +41,7 @@ TABLES: tuple[str, ...] = (
         kind TEXT NOT NULL,
         in_reply_to TEXT,
         stored_at BIGINT NOT NULL,
-        cause TEXT,
+        voice BIGINT,
         tally BIGINT NOT NULL,
         own_tally BIGINT NOT NULL,
         retry_key TEXT,
@@ -49,7 +49,7 @@ TABLES: tuple[str, ...] = (
         PRIMARY KEY (room, seq)
     )""",
     "CREATE UNIQUE INDEX entries_by_id ON entries (message_id, room)",
-    "CREATE INDEX entries_by_cause ON entries (room, cause, seq) WHERE cause IS NOT NULL",
+    "CREATE INDEX entries_by_voice ON entries (voice, seq) WHERE voice IS NOT NULL",
     "CREATE UNIQUE INDEX entries_by_key ON entries (retry_key, room) WHERE retry_key IS NOT NULL",
     """CREATE TABLE mentions (
         room BIGINT NOT NULL,
@@ -64,9 +64,10 @@ TABLES: tuple[str, ...] = (
         seq BIGINT NOT NULL,
         audience TEXT NOT NULL,
         asker TEXT NOT NULL,
+        kind TEXT NOT NULL,
         PRIMARY KEY (room, seq, audience)
     ) WITHOUT ROWID""",
-    "CREATE INDEX asks_by_audience ON asks (room, audience, asker, seq)",
+    "CREATE INDEX asks_by_audience ON asks (room, kind, audience, asker, seq)",
     "CREATE INDEX asks_by_asker ON asks (room, asker, seq)",
     """CREATE TABLE lanes (
         room BIGINT NOT NULL,
@@ -126,11 +127,12 @@ TABLES: tuple[str, ...] = (
         id TEXT NOT NULL PRIMARY KEY,
         caller TEXT NOT NULL,
         callee TEXT NOT NULL,
-        topic TEXT NOT NULL,
+        state TEXT NOT NULL,
+        deferred BIGINT NOT NULL,
         due_at BIGINT NOT NULL,
         body TEXT NOT NULL
     )""",
-    "CREATE INDEX rings_by_caller ON rings (caller)",
-    "CREATE INDEX rings_by_callee ON rings (callee)",
+    "CREATE INDEX rings_by_caller ON rings (caller, deferred)",
+    "CREATE INDEX rings_by_callee ON rings (callee, state)",
     "CREATE INDEX rings_by_due ON rings (due_at)",
 )

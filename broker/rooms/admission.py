@@ -1,0 +1,85 @@
+"""Who gets into a room, and what the others are told."""
+
+from broker.rooms import bounds
+from broker.rooms.desk import Turn
+from broker.rooms.log import Log
+from broker.store.rooms import members, rooms
+from broker.store.rooms.members import INVITED, MEMBER, REMOVED, Seat
+from station_protocol.arguments import room_topic
+from station_protocol.errors import Forbidden, NotFound
+from station_protocol.participants import Author
+from station_protocol.topics import LOBBY
+
+
+def no_such_room(topic: str) -> NotFound:
+    """The one answer for a room that does not exist, and for a private one to an outsider."""
+    return NotFound(f"there is no room {topic}; check the name, open it, or ask for an invitation")
+
+
+def existing(turn: Turn, room: str) -> Log:
+    topic = room_topic(room)
+    log = Log.find(turn, topic)
+    if log is None:
+        raise no_such_room(topic)
+    return log
+
+
+def check_visible(room: rooms.Room, standing: str | None) -> None:
+    if room.private and standing not in (MEMBER, INVITED):
+        raise no_such_room(room.topic)
+
+
+def visit(turn: Turn, room: str) -> tuple[Log, Seat]:
+    """A room that the caller may know of, member or not."""
+    log = existing(turn, room)
+    seat = members.seat(turn.tx, log.room.id, turn.me.id)
+    check_visible(log.room, seat.standing)
+    return log, seat
+
+
+def enter(turn: Turn, room: str) -> tuple[Log, Seat]:
+    """A room that the caller is a member of."""
+    log, seat = visit(turn, room)
+    if seat.standing == REMOVED:
+        raise _removed(log)
+    if seat.standing != MEMBER:
+        raise Forbidden(f"you are not a member of {log.room.topic}; join first")
+    return log, seat
+
+
+def check_may_join(turn: Turn, log: Log, standing: str | None) -> None:
+    check_visible(log.room, standing)
+    if standing == REMOVED:
+        raise _removed(log)
+    check_has_space(turn, log, turn.me)
+
+
+def check_has_space(turn: Turn, log: Log | None, who: Author) -> None:
+    if log is not None:
+        most = bounds.MEMBERS_OF_LOBBY if log.room.topic == LOBBY else bounds.MEMBERS_PER_ROOM
+        bounds.check(log.room.member_count, most, "members in this room", "use another room")
+    joined = members.count_rooms(turn.tx, who.id, MEMBER)
+    bounds.check(
+        joined, bounds.ROOMS_PER_MEMBER, "rooms for one member", f"{who.name} must leave one"
+    )
+
+
+def let_in(turn: Turn, log: Log, who: Author) -> None:
+    log.seat(who, MEMBER, turn.now)
+    if keeps_notes(log):
+        log.record("note", "participant_joined", who, f"{who.name} joined", turn.now, about=who.id)
+
+
+def keeps_notes(log: Log) -> bool:
+    """The lobby would be all comings and goings, and a closed room's log has ended."""
+    return log.room.topic != LOBBY and not log.room.closed
+
+
+def may_name(turn: Turn, topic: str) -> bool:
+    """Whether the room may be named to the caller. An unlisted room's name is its key."""
+    log = Log.find(turn, topic)
+    return log is not None and bool(log.room.listed or turn.me.id in log.roster())
+
+
+def _removed(log: Log) -> Forbidden:
+    return Forbidden(f"you were removed from {log.room.topic}; ask a member for an invitation")

@@ -1,0 +1,109 @@
+"""Where the rules meet the store: each rule runs as one `Turn`, inside a transaction."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from broker.rooms.caller import Caller
+from broker.store.base import Store, Transaction
+from station_protocol.envelope import STATION
+from station_protocol.errors import Conflict, StationError
+from station_protocol.grants import Grants
+from station_protocol.limits import Limits
+from station_protocol.participants import Author
+
+log = logging.getLogger("broker.rooms")
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ENTRIES = "rooms.entries"
+"""The subject is the topic of a room whose log grew."""
+NUDGES = "rooms.nudges"
+"""The subject is a participant whose rooms or rings changed."""
+RINGS = "rooms.rings"
+"""The subject is a callee and a ring that it has yet to hear."""
+DEADLINES = "rooms.deadlines"
+"""The subject is a time at which something lapses."""
+
+THE_STATION = Caller(STATION, "", Grants())
+
+Rosters = dict[int, tuple[int, frozenset[str]]]
+"""By room id: a `Room.roster` number, and the members that it stands for."""
+
+
+@dataclass(slots=True)
+class Turn:
+    """All that a rule may know: who acts, when (unix ms), and in which transaction."""
+
+    tx: Transaction
+    caller: Caller
+    me: Author
+    now: int
+    limits: Limits
+    epoch: str
+    rosters: Rosters
+
+    def check_epoch(self, epoch: str | None) -> None:
+        if epoch is not None and epoch != self.epoch:
+            raise Conflict(
+                "the station's store was restored from a backup, so the seq numbers that you hold "
+                "may name other messages now; read the room again from the start",
+                reason="restored",
+                epoch=self.epoch,
+            )
+
+
+class Desk:
+    def __init__(self, store: Store, limits: Limits, clock: Callable[[], float]) -> None:
+        self.store = store
+        self.limits = limits
+        self._clock = clock
+        self._rosters: Rosters = {}
+        self._chores: set[asyncio.Future[Any]] = set()
+
+    def now(self) -> int:
+        return int(self._clock() * 1000)
+
+    def read(
+        self,
+        caller: Caller,
+        rule: Callable[Concatenate[Turn, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Awaitable[T]:
+        return self.store.read(lambda tx: rule(self._turn(tx, caller), *args, **kwargs))
+
+    def write(
+        self,
+        scope: str,
+        caller: Caller,
+        rule: Callable[Concatenate[Turn, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Awaitable[T]:
+        return self.store.write(scope, lambda tx: rule(self._turn(tx, caller), *args, **kwargs))
+
+    def leave_running(self, chore: Awaitable[object]) -> None:
+        """Own work that nobody waits for, and that may fail with the store without harm."""
+        future = asyncio.ensure_future(chore)
+        self._chores.add(future)
+        future.add_done_callback(self._finished)
+
+    async def settle(self) -> None:
+        """Wait for the work that is running now. Cancelling leaves it running."""
+        if self._chores:
+            await asyncio.wait(self._chores)
+
+    def _finished(self, chore: asyncio.Future[Any]) -> None:
+        self._chores.discard(chore)
+        error = None if chore.cancelled() else chore.exception()
+        if error is not None and not isinstance(error, StationError):
+            log.error("background work on rooms failed", exc_info=error)
+
+    def _turn(self, tx: Transaction, caller: Caller) -> Turn:
+        return Turn(
+            tx, caller, caller.author, self.now(), self.limits, self.store.epoch, self._rosters
+        )

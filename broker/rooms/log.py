@@ -1,0 +1,152 @@
+"""A room's log within one transaction, shared by all the jobs of a group commit."""
+
+import secrets
+from typing import Any, Literal
+
+from broker.rooms.desk import ENTRIES, NUDGES, Turn
+from broker.store.rooms import entries, members, rooms
+from station_protocol.envelope import REACTION_KINDS, Message
+from station_protocol.errors import Closed, Conflict, InvalidRequest, NotFound
+from station_protocol.participants import Author
+
+Run = tuple[list[Message], frozenset[str]]
+"""Entries in a row, and the ids of those who were members when they were written."""
+
+_CACHED_ROSTERS = 4096
+
+
+class Log:
+    __slots__ = ("_changed", "_rosters", "_runs", "_tx", "room")
+
+    def __init__(self, turn: Turn, room: rooms.Room) -> None:
+        self.room = room
+        self._tx = turn.tx
+        self._rosters = turn.rosters
+        self._runs: list[Run] = []
+        self._changed = False
+        turn.tx.memo[Log, room.topic] = self
+
+    @staticmethod
+    def find(turn: Turn, topic: str) -> "Log | None":
+        log: Log | None = turn.tx.memo.get((Log, topic))
+        if log is None and (room := rooms.get(turn.tx, topic)) is not None:
+            return Log(turn, room)
+        return log
+
+    def require_open(self) -> None:
+        if self.room.closed:
+            raise Closed(f"{self.room.topic} is closed and can only be read; open another room")
+
+    def check_cursor(self, seq: int, what: str = "after_seq") -> None:
+        if seq > self.room.last_seq:
+            raise InvalidRequest(
+                f"{what} {seq} is past the end of {self.room.topic}, whose last seq is "
+                f"{self.room.last_seq}; if the station was restored from a backup, read again "
+                "from the start",
+                last_seq=self.room.last_seq,
+            )
+
+    def message(self, message_id: str) -> Message:
+        found = entries.by_id(self._tx, self.room.id, message_id)
+        if found is None:
+            raise NotFound(f"{self.room.topic} has no message {message_id}; read the room for ids")
+        return found
+
+    def repeated(self, message_id: str | None, sender: Author, kind: str) -> Message | None:
+        """The entry that an earlier try of this call wrote."""
+        found = entries.by_id(self._tx, self.room.id, message_id) if message_id else None
+        if found is not None and (found.sender, found.kind) != (sender.id, kind):
+            raise id_taken(found)
+        return found
+
+    def unseen(self, participant: str, after_seq: int) -> int:
+        return entries.count_unseen(self._tx, self.room, participant, after_seq)
+
+    def roster(self) -> frozenset[str]:
+        version, ids = self._rosters.get(self.room.id, (None, frozenset()))
+        if version != self.room.roster:
+            ids = members.ids(self._tx, self.room.id)
+            self._remember(ids)
+        return ids
+
+    def seat(self, who: Author, standing: str, now: int) -> None:
+        """Give someone a standing, and with that a place among the receivers or none."""
+        before = self.roster()
+        members.set_standing(self._tx, self.room.id, who, standing, now)
+        if (standing == members.MEMBER) != (who.id in before):
+            after = before ^ {who.id}
+            self.room.roster = secrets.randbits(63)
+            self.room.member_count = len(after)
+            self._remember(after)
+            self.changed()
+            self._tx.announce(NUDGES, who.id)
+
+    def append(
+        self, message: Message, now: int, own_tally: int | None = None, key: str | None = None
+    ) -> None:
+        """Store the next entry. `own_tally` saves a look-up to who has the sender's at hand."""
+        room = self.room
+        counts = message.kind not in REACTION_KINDS
+        if counts and own_tally is None:
+            own_tally = entries.own_tally(self._tx, room.id, message.sender)
+        entries.add(self._tx, room, message, now, (own_tally or 0) + counts, key)
+        room.last_seq = message.seq
+        room.last_at = now
+        room.tally += counts
+        receivers = self.roster()
+        if not self._runs:
+            self.changed()
+            self._tx.announce(ENTRIES, room.topic, self._runs)
+        if self._runs and self._runs[-1][1] is receivers:
+            self._runs[-1][0].append(message)
+        else:
+            self._runs.append(([message], receivers))
+
+    def record(
+        self,
+        type_: Literal["note", "event"],
+        kind: str,
+        author: Author,
+        summary: str,
+        now: int,
+        message_id: str | None = None,
+        **more: Any,
+    ) -> Message:
+        """Append an entry in the station's words."""
+        message = Message(
+            message_id=message_id or secrets.token_hex(16),
+            room_topic=self.room.topic,
+            sent_at=now,
+            sender=author.id,
+            kind=kind,
+            text=summary,
+            seq=self.room.last_seq + 1,
+            author=author,
+            mentions=[],
+            type=type_,
+            **more,
+        )
+        self.append(message, now)
+        return message
+
+    def changed(self) -> None:
+        """Have the room's row saved, once for the whole group."""
+        if not self._changed:
+            self._changed = True
+            self._tx.before_commit(lambda: rooms.save(self._tx, self.room))
+
+    def _remember(self, ids: frozenset[str]) -> None:
+        # A number from a transaction that is rolled back is never seen again, so this is safe.
+        if len(self._rosters) >= _CACHED_ROSTERS:
+            self._rosters.clear()
+        self._rosters[self.room.id] = (self.room.roster, ids)
+
+
+def id_taken(holder: Message) -> Conflict:
+    return Conflict(f"message_id {holder.message_id} is taken in this room; send a fresh one")
+
+
+def one_line(text: str, most: int = 120) -> str:
+    """A member's text, cut to stand in a summary."""
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[: most - 1]}…"

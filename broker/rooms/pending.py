@@ -1,0 +1,138 @@
+"""Summaries of open work: one participant's in all its rooms, and everybody's in one room."""
+
+from collections import Counter, defaultdict
+from typing import TypeVar
+
+from broker.rooms import admission, bounds, membership, rings
+from broker.rooms.claims import status_of
+from broker.rooms.desk import Turn
+from broker.rooms.reviews import in_short
+from broker.store.rooms import asks, claims, entries, findings, lanes, members, mentions, rooms
+from broker.store.rooms.members import INVITED, MEMBER
+from station_protocol.arguments import room_topic
+from station_protocol.envelope import Message
+from station_protocol.operations import work as ops
+
+T = TypeVar("T")
+Place = tuple[int, int]
+"""A room's id and a `seq` in it."""
+
+_COUNTED = bounds.COUNTED_PER_ROOM
+
+
+class _Cut:
+    """Shortens lists, and keeps count of what it left out."""
+
+    def __init__(self, turn: Turn, limit: int) -> None:
+        self._tx = turn.tx
+        self._limit = limit
+        self.left_out: Counter[str] = Counter()
+
+    def __call__(self, name: str, found: list[T]) -> list[T]:
+        if len(found) > self._limit:
+            self.left_out[name] += len(found) - self._limit
+        return found[: self._limit]
+
+    def items(self, name: str, places: list[Place]) -> list[ops.Item]:
+        """The first of `places`, room by room and in the order of the log."""
+        by_room: dict[int, list[int]] = defaultdict(list)
+        for room, seq in self(name, places):
+            by_room[room].append(seq)
+        return [
+            _item(entry)
+            for room, seqs in by_room.items()
+            for entry in entries.at(self._tx, room, seqs)
+        ]
+
+
+def pending(turn: Turn, op: ops.GetPending) -> ops.Pending:
+    tx, me, cut = turn.tx, turn.me.id, _Cut(turn, op.limit)
+    mine = rooms.of_participant(tx, me, MEMBER)
+    live = [room.id for room, _ in mine if not room.closed]
+    calling = [
+        (room.id, seq)
+        for audience in (mentions.EVERYONE, me)
+        for room, read_seq in mine
+        if read_seq < room.last_seq
+        for seq in mentions.newest(tx, room.id, audience, me, read_seq, _COUNTED)
+    ]
+
+    def put_to_me(kind: str) -> list[Place]:
+        return [
+            (room, seq)
+            for audience in (me, asks.ANYONE)
+            for room in live
+            for seq in asks.put_to(tx, room, kind, audience, me, _COUNTED)
+        ]
+
+    unresolved = [f for room in live for f in findings.newest(tx, room, _COUNTED, resolved=False)]
+    # It is your move on another's open finding, and on your own once it is answered.
+    unresolved.sort(key=lambda f: (f.author.id == me) != (f.status == "answered"))
+    invited = [room.topic for room, _ in rooms.of_participant(tx, me, INVITED) if not room.closed]
+    owed = [(room, seq) for room in live for seq in asks.asked_by(tx, room, me, _COUNTED)]
+    return ops.Pending(
+        mentions=cut.items("mentions", calling),
+        questions=cut.items("questions", put_to_me("question_asked")),
+        tasks=cut.items("tasks", put_to_me("task_handed_over")),
+        lanes=cut("lanes", [lane for room in live for lane in lanes.held_by(tx, room, me)]),
+        findings=[in_short(finding) for finding in cut("findings", unresolved)],
+        rings=cut("rings", [rings.shown(ring) for ring in rings.concerning(turn) if not ring.told]),
+        invitations=cut("invitations", invited),
+        owed=cut.items("owed", owed),
+        unread=cut("unread", _unread(turn, mine)),
+        left_out=dict(cut.left_out),
+    )
+
+
+def overview(turn: Turn, op: ops.GetOverview) -> ops.Overview:
+    log, seat = admission.enter(turn, op.room)
+    tx, room, cut = turn.tx, log.room.id, _Cut(turn, bounds.SHOWN_IN_OVERVIEW)
+    asked: dict[str, list[Place]] = defaultdict(list)
+    for seq, kind in asks.newest(tx, room, 10 * _COUNTED):
+        asked[kind].append((room, seq))
+    reported = entries.at(tx, room, cut("claims", claims.newest(tx, room, _COUNTED)))
+    unresolved = findings.newest(tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
+    return ops.Overview(
+        room=membership.info(turn, log.room, seat),
+        members=members.listing(tx, room, bounds.MEMBERS_PER_ROOM),
+        lanes=lanes.of_room(tx, room),
+        questions=cut.items("questions", asked["question_asked"]),
+        tasks=cut.items("tasks", asked["task_handed_over"]),
+        claims=[status_of(turn, log, claim) for claim in reported],
+        findings=[in_short(finding) for finding in cut("findings", unresolved)],
+        left_out=dict(cut.left_out),
+    )
+
+
+def activity(turn: Turn, op: ops.WaitAny) -> tuple[ops.Activity, list[rings.Record]]:
+    """What `wait_any` would return now, and the rings whose outcome it would tell."""
+    cursors = {room_topic(room): seq for room, seq in op.cursors.items()}
+    mine = [
+        (room, max(read_seq, cursors.get(room.topic, 0)))
+        for room, read_seq in rooms.of_participant(turn.tx, turn.me.id, MEMBER)
+    ]
+    concerning = rings.concerning(turn)
+    outcomes = [ring for ring in concerning if ring.final and not ring.told]
+    incoming = [ring for ring in concerning if ring.callee.id == turn.me.id]
+    unread, shown = _unread(turn, mine), [rings.shown(ring) for ring in incoming + outcomes]
+    return ops.Activity(rooms=unread, rings=shown, timed_out=not (unread or shown)), outcomes
+
+
+def _unread(turn: Turn, cursors: list[tuple[rooms.Room, int]]) -> list[ops.Unread]:
+    return [
+        ops.Unread(room_topic=room.topic, unread=count, after_seq=seq, last_seq=room.last_seq)
+        for room, seq in cursors
+        if (count := entries.count_unseen(turn.tx, room, turn.me.id, seq))
+    ]
+
+
+def _item(entry: Message) -> ops.Item:
+    return ops.Item(
+        room_topic=entry.room_topic,
+        seq=entry.seq,
+        message_id=entry.message_id,
+        kind=entry.kind,
+        author=entry.author,
+        mentions=entry.mentions,
+        preview=entry.preview,
+    )

@@ -1,0 +1,133 @@
+"""Who is here now. The live part is in memory, and the stations of a mesh ask each other for it."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from broker.rooms import admission
+from broker.rooms.caller import Caller
+from broker.rooms.desk import Desk, Turn
+from broker.rooms.peers import Peers
+from broker.rooms.watches import Waiting, Watches
+from broker.store.rooms import profiles
+from station_protocol.operations.presence import AGENTS, Agent, ListAgents, SetStatus
+from station_protocol.participants import Author
+
+_EVERYONE = "rooms.present"
+_ONE = "rooms.attends"
+
+
+class Attendance:
+    """A participant's presence through one connection, long poll or stream."""
+
+    def __init__(
+        self,
+        caller: Caller,
+        on_ring: Callable[[str], None] | None,
+        on_close: Callable[["Attendance"], None],
+    ) -> None:
+        self.caller = caller
+        self.on_ring = on_ring
+        self._on_close = on_close
+
+    def close(self) -> None:
+        self._on_close(self)
+
+
+class _Present(msgspec.Struct):
+    online: list[Author]
+    waits: list[Waiting]
+
+
+_decode = msgspec.msgpack.Decoder(_Present).decode
+
+
+class Presence:
+    def __init__(self, desk: Desk, watches: Watches, peers: Peers) -> None:
+        self._desk = desk
+        self._watches = watches
+        self._peers = peers
+        self.attending: dict[str, list[Attendance]] = {}
+        peers.answer(_EVERYONE, lambda _: msgspec.msgpack.encode(self._here()))
+        peers.answer(_ONE, lambda who: b"yes" if who.decode() in self.attending else b"no")
+
+    def attend(self, caller: Caller, on_ring: Callable[[str], None] | None) -> Attendance:
+        attendance = Attendance(caller, on_ring, self._leave)
+        if caller.grants.rooms:
+            own = self.attending.setdefault(caller.author.id, [])
+            own.append(attendance)
+            if len(own) == 1:
+                self._note_seen(caller)
+        return attendance
+
+    def stop(self) -> None:
+        for own in list(self.attending.values()):
+            for attendance in list(own):
+                attendance.close()
+
+    async def is_online(self, participant: str) -> bool:
+        """At any station that can be reached. Safe to cancel."""
+        return participant in self.attending or (
+            b"yes" in await self._peers.ask(_ONE, participant.encode())
+        )
+
+    async def agents(self, caller: Caller, op: ListAgents) -> list[Agent]:
+        """Safe to cancel."""
+        elsewhere = [_decode(answer) for answer in await self._peers.ask(_EVERYONE, b"")]
+        await self._desk.settle()  # So that who has just gone is listed as gone.
+        return await self._desk.read(caller, _agents, [self._here(), *elsewhere], op.limit)
+
+    def _here(self) -> _Present:
+        online = [own[-1].caller.author for own in self.attending.values()]
+        return _Present(online, self._watches.shown())
+
+    def _leave(self, attendance: Attendance) -> None:
+        own = self.attending.get(attendance.caller.author.id, [])
+        if attendance in own:
+            own.remove(attendance)
+            if not own:
+                del self.attending[attendance.caller.author.id]
+                self._note_seen(attendance.caller)
+
+    def _note_seen(self, caller: Caller) -> None:
+        self._desk.leave_running(self._desk.write(caller.author.id, caller, _touch))
+
+
+def set_status(turn: Turn, op: SetStatus) -> None:
+    _touch(turn)
+    profiles.set_status(turn.tx, turn.me.id, op.text.strip())
+
+
+def _touch(turn: Turn) -> None:
+    profiles.touch(turn.tx, turn.me, turn.now)
+
+
+def _agents(turn: Turn, stations: list[_Present], limit: int) -> list[Agent]:
+    waits = sorted((wait for here in stations for wait in here.waits), key=lambda wait: wait.since)
+    newest_wait = {wait.who.id: wait for wait in waits}
+    present = {wait.who.id: wait.who for wait in waits}
+    present.update((who.id, who) for here in stations for who in here.online)
+    shown = sorted(present.values(), key=lambda who: who.name.casefold())[:limit]
+    statuses = profiles.statuses(turn.tx, [who.id for who in shown])
+    agents = [
+        Agent(
+            id=who.id,
+            name=who.name,
+            kind=who.kind,
+            state="waiting" if who.id in newest_wait else "online",
+            status=statuses.get(who.id, ""),
+            last_seen=turn.now,
+            waiting_on=_in_words(turn, newest_wait.get(who.id)),
+        )
+        for who in shown
+    ]
+    gone = [agent for agent in profiles.last_seen(turn.tx, AGENTS) if agent.id not in present]
+    return (agents + gone)[:limit]
+
+
+def _in_words(turn: Turn, wait: Waiting | None) -> str | None:
+    if wait is None:
+        return None
+    if wait.topic is not None and admission.may_name(turn, wait.topic):
+        return f"{wait.what} in {wait.topic}"
+    return wait.what

@@ -1,0 +1,35 @@
+"""Reactions: events in the log that never count as unseen."""
+
+from broker.rooms import admission, bounds
+from broker.rooms.desk import Turn
+from broker.store.rooms import reactions
+from station_protocol.arguments import MAX_SEQ
+from station_protocol.operations.messages import ListReactions, React, Reaction
+
+
+def react(turn: Turn, op: React) -> None:
+    log, _ = admission.enter(turn, op.room)
+    log.require_open()
+    tx, me, room = turn.tx, turn.me, log.room.id
+    seq = log.message(op.message_id).seq
+    own = reactions.emojis_of(tx, room, seq, me.id)
+    if (op.emoji in own) != op.remove:
+        return
+    if op.remove:
+        reactions.drop(tx, room, seq, op.emoji, me.id)
+        kind, summary = "reaction_removed", f"{me.name} took {op.emoji} off #{seq}"
+    else:
+        bounds.check(
+            len(own), bounds.REACTIONS_PER_MEMBER, "reactions of yours on an entry", "remove one"
+        )
+        reactions.add(tx, room, seq, op.emoji, me.id)
+        kind, summary = "reaction_added", f"{me.name} reacted {op.emoji} to #{seq}"
+    log.record(
+        "event", kind, me, summary, turn.now, in_reply_to=op.message_id, data={"emoji": op.emoji}
+    )
+
+
+def list_reactions(turn: Turn, op: ListReactions) -> list[Reaction]:
+    log, _ = admission.enter(turn, op.room)
+    before = MAX_SEQ if op.before_seq is None else op.before_seq
+    return reactions.between(turn.tx, log.room.id, op.after_seq, before, bounds.SHOWN_REACTIONS)

@@ -1,0 +1,84 @@
+"""Pages of a log, and read positions."""
+
+from broker.rooms import admission, bounds
+from broker.rooms.desk import Turn
+from broker.rooms.transcript import render
+from broker.store.rooms import entries, members
+from station_protocol.envelope import Message
+from station_protocol.errors import Closed
+from station_protocol.operations.messages import GetMessage, MarkRead, Page, Read, Transcript
+
+
+def read(turn: Turn, op: Read, *, only_news: bool = False) -> Page:
+    """With `only_news` the page is empty and `timed_out`, unless something is unseen."""
+    log, seat = admission.enter(turn, op.room)
+    turn.check_epoch(op.epoch)
+    room = log.room
+    max_bytes = min(op.max_bytes or turn.limits.page_bytes, turn.limits.page_bytes)
+    end = room.last_seq if op.before_seq is None else min(room.last_seq, op.before_seq - 1)
+    quiet = False
+    if op.after_seq is None and op.before_seq is not None:
+        start = max(end - op.limit + 1, 1)
+        found = entries.span(turn.tx, room.id, start, end, max_bytes, keep_last=True)
+        has_more = bool(found) and found[0].seq > room.first_seq
+        pruned = start < room.first_seq and end > 0 and not has_more
+        cursor = max(end, 0)
+    else:
+        after = seat.read_seq if op.after_seq is None else op.after_seq
+        log.check_cursor(after)
+        quiet = only_news and not log.unseen(turn.me.id, after)
+        if quiet and room.closed:
+            raise Closed(f"{room.topic} is closed, and nothing more will come; stop waiting on it")
+        start = max(after + 1, room.first_seq)
+        last = min(end, start + op.limit - 1)
+        found = [] if quiet else entries.span(turn.tx, room.id, start, last, max_bytes)
+        cursor = found[-1].seq if found else start - 1
+        has_more = not quiet and cursor < end
+        pruned = after + 1 < room.first_seq
+    return Page(
+        messages=found,
+        read_seq=seat.read_seq,
+        next_after_seq=cursor,
+        has_more=has_more,
+        timed_out=quiet,
+        first_seq=room.first_seq,
+        last_seq=room.last_seq,
+        pruned=pruned,
+        closed=bool(room.closed),
+        epoch=turn.epoch,
+    )
+
+
+def mark_read(turn: Turn, op: MarkRead) -> int:
+    log, seat = admission.enter(turn, op.room)
+    turn.check_epoch(op.epoch)
+    log.check_cursor(op.seq, "seq")
+    if op.seq > seat.read_seq:
+        members.set_read_seq(turn.tx, log.room.id, turn.me.id, op.seq)
+    return max(op.seq, seat.read_seq)
+
+
+def get_message(turn: Turn, op: GetMessage) -> Message:
+    return admission.enter(turn, op.room)[0].message(op.message_id)
+
+
+def first_reply(
+    turn: Turn, sent: Message, after_seq: int, *, direct: bool
+) -> tuple[Message | None, int]:
+    """The reply, if there is one after `after_seq`, and how far the log was searched."""
+    log, _ = admission.enter(turn, sent.room_topic)
+    named = sent.message_id if direct else None
+    reply = entries.first_reply(turn.tx, log.room.id, sent.sender, after_seq, named)
+    if reply is None and log.room.closed:
+        raise Closed(
+            f"{sent.room_topic} was closed before a reply came; your message is seq {sent.seq}"
+        )
+    return reply, log.room.last_seq
+
+
+def transcript(turn: Turn, op: Transcript) -> str:
+    room = admission.enter(turn, op.room)[0].room
+    max_bytes = min(op.max_bytes or turn.limits.page_bytes, turn.limits.page_bytes)
+    start = room.last_seq - bounds.SHOWN_IN_TRANSCRIPT + 1
+    found = entries.span(turn.tx, room.id, start, room.last_seq, 4 * max_bytes, keep_last=True)
+    return render(room.topic, room.purpose, found, max_bytes)

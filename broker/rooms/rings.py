@@ -1,0 +1,191 @@
+"""The states of a ring. Each change is made in the scope of the room that the ring leads to.
+
+ringing ──> accepted | declined | unreachable
+   └──> deferred ──> accepted | declined | unreachable
+"""
+
+from broker.rooms import admission, bounds, membership
+from broker.rooms.desk import DEADLINES, NUDGES, RINGS, Turn
+from broker.rooms.log import Log
+from broker.store.rooms import profiles, rings
+from broker.store.rooms.rings import Record, State
+from station_protocol.errors import Conflict, InvalidRequest, NotFound, StationError
+from station_protocol.operations.presence import ListRings, Ring, RingPeer, SetContactPolicy
+
+__all__ = ["Record"]
+
+
+def policy_answer(policy: str, allowed: list[str], caller: str) -> State:
+    if policy == "ask":
+        return "deferred"
+    welcome = policy == "open" or (policy == "allowlist" and caller in allowed)
+    return "accepted" if welcome else "declined"
+
+
+def shown(ring: Record) -> Ring:
+    return Ring(
+        id=ring.id,
+        caller=ring.caller,
+        callee=ring.callee,
+        purpose=ring.purpose,
+        answer="unreachable" if ring.state == "ringing" else ring.state,
+        room_topic=ring.topic if ring.listed or ring.state == "accepted" else None,
+        rung_at=ring.rung_at,
+        expires_at=None if ring.final else ring.due_at,
+    )
+
+
+def set_policy(turn: Turn, op: SetContactPolicy) -> None:
+    allowed = [membership.participant(turn, who).id for who in op.allow]
+    profiles.touch(turn.tx, turn.me, turn.now)
+    profiles.set_policy(turn.tx, turn.me.id, op.policy, allowed)
+
+
+def start(turn: Turn, op: RingPeer, ring_id: str, topic: str) -> Record:
+    ring = rings.get(turn.tx, ring_id) or _new(turn, op, ring_id, topic)
+    if (ring.caller.id, ring.topic) != (turn.me.id, topic):
+        raise Conflict(f"ring_id {ring_id} is taken; send a fresh one")
+    if ring.state == "ringing":
+        turn.tx.announce(RINGS, f"{ring.callee.id} {ring.id}")
+    return ring
+
+
+def get(turn: Turn, ring_id: str, *, as_callee: bool) -> Record:
+    ring = rings.get(turn.tx, ring_id)
+    if ring is None or (ring.callee if as_callee else ring.caller).id != turn.me.id:
+        raise NotFound(f"there is no ring {ring_id} for you; rings() lists those you can answer")
+    return ring
+
+
+def hear(turn: Turn, ring_id: str) -> None:
+    ring = _current(turn, ring_id)
+    if ring.state == "ringing":
+        state = policy_answer(*profiles.policy(turn.tx, turn.me.id), ring.caller.id)
+        if state == "accepted":
+            try:
+                _check_can_meet(turn, ring)
+            except StationError:
+                state = "declined"
+        _move(turn, ring, state)
+
+
+def answer(turn: Turn, ring_id: str, accept: bool) -> Ring:
+    ring = _current(turn, ring_id)
+    if not ring.final:
+        if accept:
+            _check_can_meet(turn, ring)
+        _move(turn, ring, "accepted" if accept else "declined")
+    return shown(ring)
+
+
+def give_up(turn: Turn, ring_id: str) -> Record:
+    ring = get(turn, ring_id, as_callee=False)
+    if ring.state == "ringing":
+        _move(turn, ring, "unreachable")
+    return ring
+
+
+def mark_told(turn: Turn, ring_id: str) -> None:
+    if (ring := rings.get(turn.tx, ring_id)) is not None:
+        ring.told = True
+        rings.put(turn.tx, ring)
+
+
+def expire(turn: Turn, ring_id: str) -> None:
+    ring = rings.get(turn.tx, ring_id)
+    if ring is not None and ring.due_at <= turn.now:
+        if ring.final:
+            rings.drop(turn.tx, ring.id)
+        else:
+            _move(turn, ring, "unreachable")
+
+
+def unheard(turn: Turn, callees: list[str]) -> list[Record]:
+    return [
+        ring
+        for callee in callees
+        for ring in rings.waiting_for(turn.tx, callee, "ringing", bounds.SHOWN_RINGS)
+    ]
+
+
+def concerning(turn: Turn) -> list[Record]:
+    """Those that wait for the caller's answer, and then its own that were deferred."""
+    return [
+        *rings.waiting_for(turn.tx, turn.me.id, "deferred", bounds.SHOWN_RINGS),
+        *rings.deferred_from(turn.tx, turn.me.id, bounds.SHOWN_RINGS),
+    ]
+
+
+def list_rings(turn: Turn, op: ListRings) -> list[Ring]:
+    return [shown(ring) for ring in concerning(turn)]
+
+
+def _new(turn: Turn, op: RingPeer, ring_id: str, topic: str) -> Record:
+    listed = False
+    if op.room is None:
+        membership.check_may_open(turn, turn.me)
+    else:
+        log, _ = admission.enter(turn, topic)
+        log.require_open()
+        listed = bool(log.room.listed)
+    callee = membership.participant(turn, op.who)
+    if callee.id == turn.me.id:
+        raise InvalidRequest("you cannot ring yourself; agents() lists the others")
+    counts = rings.count_from(turn.tx, turn.me.id)
+    waiting = counts.get("ringing", 0) + counts.get("deferred", 0)
+    bounds.check(waiting, bounds.PENDING_RINGS, "pending rings for a caller", "wait for answers")
+    bounds.check(sum(counts.values()), bounds.REMEMBERED_RINGS, "recent rings", "ring again later")
+    ring = Record(
+        id=ring_id,
+        caller=turn.me,
+        callee=callee,
+        purpose=op.purpose,
+        topic=topic,
+        new_room=op.room is None,
+        listed=listed,
+        rung_at=turn.now,
+        due_at=turn.now + round(op.timeout_seconds * 1000),
+    )
+    _save(turn, ring)
+    return ring
+
+
+def _current(turn: Turn, ring_id: str) -> Record:
+    """A ring to the caller, lapsed if its time is up, whether or not a sweep has come by."""
+    ring = get(turn, ring_id, as_callee=True)
+    if not ring.final and ring.due_at <= turn.now:
+        _move(turn, ring, "unreachable")
+    return ring
+
+
+def _check_can_meet(turn: Turn, ring: Record) -> None:
+    log = Log.find(turn, ring.topic)
+    if log is None:
+        membership.check_may_open(turn, ring.caller)
+    elif ring.new_room or log.room.closed or ring.caller.id not in log.roster():
+        raise Conflict(
+            f"{ring.caller.name} can no longer let you into that room; decline, or ring back"
+        )
+    if log is None or ring.callee.id not in log.roster():
+        admission.check_has_space(turn, log, ring.callee)
+
+
+def _move(turn: Turn, ring: Record, state: State) -> None:
+    if state == "accepted":
+        log = Log.find(turn, ring.topic) or membership.create(
+            turn, ring.topic, ring.caller, ring.purpose, private=True, listed=False
+        )
+        if ring.callee.id not in log.roster():
+            admission.let_in(turn, log, ring.callee)
+    ring.state = state
+    ring.was_deferred |= state == "deferred"
+    kept = bounds.DEFERRED_RING_MS if ring.was_deferred else bounds.ANSWERED_RING_MS
+    ring.due_at = turn.now + kept
+    _save(turn, ring)
+    turn.tx.announce(NUDGES, ring.caller.id)
+    turn.tx.announce(NUDGES, ring.callee.id)
+
+
+def _save(turn: Turn, ring: Record) -> None:
+    rings.put(turn.tx, ring)
+    turn.tx.announce(DEADLINES, str(ring.due_at))

@@ -1,0 +1,187 @@
+"""A send: every check first, and then the entry and the work that it opens or settles."""
+
+import hashlib
+
+from broker.rooms import admission, bounds, claims, lanes
+from broker.rooms.desk import Turn
+from broker.rooms.log import Log, id_taken
+from broker.rooms.mentions import handles, is_spelt_plainly
+from broker.store import artifacts
+from broker.store.rooms import asks, entries, members, mentions
+from broker.store.rooms.members import MEMBER
+from station_protocol.arguments import lane_path
+from station_protocol.envelope import ASKING_KINDS, KINDS, Message
+from station_protocol.errors import Conflict, InvalidRequest, Missed, NotFound, TooLarge
+from station_protocol.names import fold
+from station_protocol.operations.messages import Say, Sent
+
+
+def say(turn: Turn, op: Say, message_id: str) -> Sent:
+    tx, me = turn.tx, turn.me
+    log = admission.existing(turn, op.room)
+    room = log.room
+    seat, own_tally, original = entries.before_saying(tx, room.id, me.id, message_id)
+    if seat.standing is None:
+        admission.check_visible(room, None)
+    turn.check_epoch(op.epoch)
+
+    key = None if op.idempotency_key is None else _retry_key(me.id, op.idempotency_key)
+    if key is not None:
+        original = entries.by_retry_key(tx, room.id, key) or original
+    if original is not None and original.sender == me.id and original.type == "message":
+        return _again(turn, log, op, original, member=seat.standing == MEMBER)
+
+    if seat.standing != MEMBER:
+        admission.check_may_join(turn, log, seat.standing)
+    log.require_open()
+    if original is not None:
+        raise id_taken(original)
+    if op.after_seq is not None:
+        log.check_cursor(op.after_seq)
+    for ref in op.refs:
+        if not artifacts.exists(tx, ref):
+            raise NotFound(f"there is no artifact {ref}; put it before naming it in refs")
+
+    path = None if op.lane is None else lane_path(op.lane)
+    parent = released = None
+    if op.kind == "lane_released":
+        released = lanes.to_release(turn, log, op)
+    if op.in_reply_to is not None and released is None:
+        parent = _parent(turn, log, op, op.in_reply_to)
+    if op.kind == "lane_claimed" and (renewed := lanes.renew(turn, log, op, path)) is not None:
+        return _again(turn, log, op, renewed, member=True)
+    mentioned, unresolved = _resolve(turn, log, op.text)
+    unseen = _check_read(turn, log, op, seat.read_seq)
+    if op.kind == "lane_claimed":
+        lanes.check_free(turn, log, path)
+        lanes.lapse(turn, log)
+
+    if seat.standing != MEMBER:
+        admission.let_in(turn, log, me)
+        own_tally = entries.own_tally(tx, room.id, me.id)
+    message = Message(
+        message_id=message_id,
+        room_topic=room.topic,
+        in_reply_to=op.in_reply_to,
+        sent_at=turn.now if op.sent_at is None else op.sent_at,
+        sender=me.id,
+        kind=op.kind,
+        text=op.text,
+        refs=list(op.refs),
+        seq=room.last_seq + 1,
+        author=me,
+        mentions=mentioned,
+        type="message",
+        lane=path if released is None else released.lane,
+    )
+    log.append(message, turn.now, own_tally, key)
+    if mentioned or me.kind == "human":
+        _call_attention(turn, log, message)
+    if released is not None:
+        lanes.release(turn, log, released)
+    elif op.kind == "lane_claimed":
+        lanes.claim(turn, log, message, op.ttl)
+    elif op.kind != "remark_made":
+        _track(turn, log, message, parent)
+    return Sent(message, False, unseen, unresolved, turn.epoch)
+
+
+def _retry_key(sender: str, key: str) -> str:
+    return hashlib.sha256(f"{sender}{key}".encode()).hexdigest()[:32]
+
+
+def _again(turn: Turn, log: Log, op: Say, original: Message, *, member: bool) -> Sent:
+    """A repeat tells what the first answer told, which its sender may never have had."""
+    unseen = None
+    if op.after_seq is not None:
+        since = min(op.after_seq, original.seq)
+        unseen = log.unseen(turn.me.id, since) - log.unseen(turn.me.id, original.seq)
+    unresolved = _resolve(turn, log, original.text, original.mentions)[1] if member else []
+    return Sent(original, True, unseen, unresolved, turn.epoch)
+
+
+def _parent(turn: Turn, log: Log, op: Say, message_id: str) -> Message:
+    parent = entries.by_id(turn.tx, log.room.id, message_id)
+    if parent is None:
+        raise InvalidRequest(
+            f"in_reply_to {message_id} names no message of {log.room.topic}; "
+            "use a message_id that you read in this room"
+        )
+    needed = KINDS[op.kind].names
+    if needed is not None and parent.kind != needed:
+        raise InvalidRequest(
+            f"{op.kind} must reply to a {needed}, but in_reply_to names a {parent.kind}"
+        )
+    if op.kind == "lane_released":
+        raise Conflict(
+            f"the lane claimed at seq {parent.seq} was already released or has lapsed; "
+            "lanes() lists the open ones"
+        )
+    return parent
+
+
+def _resolve(
+    turn: Turn, log: Log, text: str, among: list[str] | None = None
+) -> tuple[list[str], list[str]]:
+    """The ids of the members that a text mentions, and the handles that match nobody."""
+    typed = handles(text) if "@" in text else None
+    if not typed:
+        return [], []
+    if len(typed) > bounds.HANDLES_PER_MESSAGE:
+        raise TooLarge(
+            f"the text has {len(typed)} @handles; the limit is {bounds.HANDLES_PER_MESSAGE}. "
+            "Put those that mean nobody in a code block"
+        )
+    names = {handle: fold(handle[1:]) for handle in typed if is_spelt_plainly(handle)}
+    known = [(fold(turn.me.name), turn.me)]  # The sender may be joining with this very message.
+    if names:
+        known += members.with_handles(turn.tx, log.room.id, list(names.values()))
+    mentioned: dict[str, None] = {}
+    unresolved = []
+    for handle in typed:
+        ids = [
+            member.id
+            for name, member in known
+            if name == names.get(handle) and (among is None or member.id in among)
+        ]
+        mentioned.update(dict.fromkeys(ids))
+        if not ids:
+            unresolved.append(handle)
+    return list(mentioned), unresolved
+
+
+def _check_read(turn: Turn, log: Log, op: Say, read_seq: int) -> int | None:
+    if op.after_seq is None and not op.require_read:
+        return None
+    since = read_seq if op.after_seq is None else op.after_seq
+    unseen = log.unseen(turn.me.id, since)
+    if unseen and op.require_read:
+        shown = min(unseen, bounds.SHOWN_MISSED)
+        missed = entries.newest_unseen(turn.tx, log.room.id, turn.me.id, shown)
+        raise Conflict(
+            f"not sent: you have not seen {unseen} {'entry' if unseen == 1 else 'entries'} of "
+            f"{log.room.topic} after seq {since}; read on from there, then send again",
+            missed=[Missed(entry.seq, entry.author, entry.preview) for entry in missed],
+            unseen=unseen,
+        )
+    return None if op.after_seq is None else unseen
+
+
+def _call_attention(turn: Turn, log: Log, message: Message) -> None:
+    for audience in [mentions.EVERYONE] if turn.me.kind == "human" else _others(message):
+        mentions.add(turn.tx, log.room.id, message.seq, message.sender, audience)
+
+
+def _track(turn: Turn, log: Log, message: Message, parent: Message | None) -> None:
+    room = log.room.id
+    if message.kind in ASKING_KINDS:
+        for audience in _others(message) or [asks.ANYONE]:
+            asks.add(turn.tx, room, message.seq, message.kind, message.sender, audience)
+    if parent is not None:
+        if parent.kind in ASKING_KINDS and KINDS[parent.kind].answered_by == message.kind:
+            asks.settle(turn.tx, room, parent.seq)
+        claims.track(turn, log, message, parent)
+
+
+def _others(message: Message) -> list[str]:
+    return [mentioned for mentioned in message.mentions if mentioned != message.sender]

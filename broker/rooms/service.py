@@ -1,0 +1,261 @@
+"""The one door to rooms, for QUIC, HTTP and MCP alike."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from broker.rooms import (
+    admission,
+    claims,
+    lanes,
+    membership,
+    pending,
+    presence,
+    reactions,
+    reading,
+    reviews,
+    rings,
+    saying,
+)
+from broker.rooms.caller import Caller
+from broker.rooms.deadlock import Deadlocks
+from broker.rooms.delivery import Deliver, Delivery
+from broker.rooms.desk import DEADLINES, NUDGES, RINGS, THE_STATION, Desk, Turn
+from broker.rooms.janitor import Janitor
+from broker.rooms.log import Log
+from broker.rooms.peers import Alone, Peers
+from broker.rooms.presence import Attendance, Presence
+from broker.rooms.ringing import Ringing
+from broker.rooms.waits import Waits, deadline_in
+from broker.rooms.watches import Watches
+from broker.store.base import Store
+from station_protocol.arguments import room_topic
+from station_protocol.envelope import Message
+from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.limits import Limits
+from station_protocol.operations import messages as message_ops
+from station_protocol.operations import presence as presence_ops
+from station_protocol.operations import rooms as room_ops
+from station_protocol.operations import work as work_ops
+from station_protocol.operations.base import Operation, R
+from station_protocol.operations.messages import MarkRead, Page, Read, Say, Sent, Wait
+from station_protocol.topics import LOBBY
+
+__all__ = ["Attendance", "Rooms"]
+
+_Rules = dict[type[Any], Callable[[Turn, Any], Any]]
+
+_READS: _Rules = {
+    room_ops.ListRooms: membership.list_rooms,
+    room_ops.DescribeRoom: membership.describe,
+    room_ops.ListMembers: membership.list_members,
+    message_ops.GetMessage: reading.get_message,
+    message_ops.Transcript: reading.transcript,
+    message_ops.ListReactions: reactions.list_reactions,
+    presence_ops.ListRings: rings.list_rings,
+    work_ops.ListLanes: lanes.list_lanes,
+    work_ops.GetClaimStatus: claims.claim_status,
+    work_ops.ListFindings: reviews.list_findings,
+    work_ops.GetOverview: pending.overview,
+    work_ops.GetPending: pending.pending,
+}
+# Each runs in the scope of its room or, if it has none, of its caller.
+_WRITES: _Rules = {
+    room_ops.Join: membership.join,
+    room_ops.Leave: membership.leave,
+    room_ops.Invite: membership.invite,
+    room_ops.Remove: membership.remove,
+    room_ops.CloseRoom: membership.close,
+    message_ops.MarkRead: reading.mark_read,
+    message_ops.React: reactions.react,
+    presence_ops.SetStatus: presence.set_status,
+    presence_ops.SetContactPolicy: rings.set_policy,
+    work_ops.MoveHead: claims.move_head,
+    work_ops.SubmitReview: reviews.submit,
+    work_ops.AnswerFinding: reviews.answer,
+    work_ops.ResolveFinding: reviews.resolve,
+}
+# Any other call on the lobby joins it first.
+_FROM_OUTSIDE = (
+    Say,
+    room_ops.Join,
+    room_ops.Leave,
+    room_ops.DescribeRoom,
+    room_ops.Remove,
+    room_ops.CloseRoom,
+)
+
+
+class Rooms:
+    """Applies the rules of conversation, at one station.
+
+    `deliver(topic, entries, member_ids)` is called after each commit and in order of `seq`, with
+    those who were members at that point of the log.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        limits: Limits,
+        *,
+        deliver: Deliver,
+        peers: Peers | None = None,
+        retention_seconds: float | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        peers = peers or Alone()
+        self._desk = desk = Desk(store, limits, clock)
+        self._watches = watches = Watches(desk.now)
+        self._delivery = Delivery(desk, watches, deliver)
+        self._janitor = Janitor(desk, retention_seconds)
+        self._presence = Presence(desk, watches, peers)
+        self._ringing = Ringing(desk, watches, self._presence)
+        self._waits = Waits(desk, watches, Deadlocks(desk, watches, peers))
+        self._tasks: list[asyncio.Task[None]] = []
+        self._flows: dict[type[Any], Callable[[Caller, Any], Awaitable[Any]]] = {
+            Say: self._say,
+            Read: self._read,
+            Wait: self._read,
+            room_ops.OpenRoom: self._open,
+            message_ops.DeclareWait: self._waits.declared,
+            work_ops.WaitAny: self._waits.for_anything,
+            presence_ops.ListAgents: self._presence.agents,
+            presence_ops.RingPeer: self._ringing.ring,
+            presence_ops.HearRing: self._ringing.hear,
+            presence_ops.AnswerRing: self._ringing.answer,
+        }
+
+    @property
+    def waiting(self) -> int:
+        """How many waits and streams are in place."""
+        return len(self._watches)
+
+    async def start(self) -> None:
+        """Cancelling leaves no task behind."""
+        desk = self._desk
+        # Looking first lets a station with a full disk start, and serve what it has.
+        if await desk.read(THE_STATION, Log.find, LOBBY) is None:
+            await desk.write(LOBBY, THE_STATION, membership.ensure_lobby)
+        await self._delivery.start()
+        desk.store.listen(NUDGES, self._watches.nudge)
+        desk.store.listen(RINGS, self._ringing.announced)
+        desk.store.listen(DEADLINES, self._janitor.expect)
+        self._tasks = [asyncio.create_task(part.run()) for part in (self._delivery, self._janitor)]
+
+    async def close(self) -> None:
+        """End every wait with `Unavailable`. Call it before closing the store; safe to cancel."""
+        self._watches.stop()
+        self._presence.stop()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._desk.settle()
+
+    async def sweep(self) -> None:
+        """Let lapse now what is due. A timer does so too, but not by a clock that is set."""
+        await self._janitor.sweep()
+
+    def call(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
+        """Refusals come out of the result, too.
+
+        A plain send is queued at once, so sends are stored in the order of these calls.
+        Cancelling frees a wait; a change may be made all the same.
+        """
+        try:
+            self._check(caller, op)
+        except StationError as refusal:
+            return _refuse(refusal)
+        if not isinstance(op, _FROM_OUTSIDE) and _topic_of(op) == LOBBY:
+            return self._in_lobby(caller, op)
+        return self._dispatch(caller, op)
+
+    def attend(self, caller: Caller, on_ring: Callable[[str], None] | None = None) -> Attendance:
+        """Count the caller as online until the result is closed.
+
+        `on_ring` gets the id of each ring, for the node to answer with `HearRing`. Without it,
+        being here is hearing.
+        """
+        return self._presence.attend(caller, on_ring)
+
+    async def follow(
+        self, caller: Caller, room: str, after_seq: int | None
+    ) -> AsyncGenerator[Message, None]:
+        """History and then live entries, until the caller leaves or the room closes.
+
+        It moves no read position, and with no `after_seq` starts from there. Close it to free it.
+        """
+        op = Read(room, after_seq, limit=self._desk.limits.page_messages)
+        self._check(caller, op)
+        if room_topic(room) == LOBBY:
+            await self._join_lobby(caller)
+        async with aclosing(self._waits.follow(caller, op)) as entries:
+            async for entry in entries:
+                yield entry
+
+    def _check(self, caller: Caller, op: Operation[Any]) -> None:
+        if not isinstance(op, room_ops.RoomsOperation):
+            raise InvalidRequest(f"{op.op} is not an operation on rooms")
+        caller.grants.check_rooms()
+        op.check(self._desk.limits)
+
+    def _dispatch(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
+        if flow := self._flows.get(type(op)):
+            return flow(caller, op)
+        if rule := _READS.get(type(op)):
+            return self._desk.read(caller, rule, op)
+        return self._desk.write(_topic_of(op) or caller.author.id, caller, _WRITES[type(op)], op)
+
+    async def _in_lobby(self, caller: Caller, op: Operation[R]) -> R:
+        await self._join_lobby(caller)
+        return await self._dispatch(caller, op)
+
+    async def _join_lobby(self, caller: Caller) -> None:
+        _, seat = await self._desk.read(caller, admission.visit, LOBBY)
+        if seat.standing != "member":
+            await self._desk.write(LOBBY, caller, membership.join, room_ops.Join(LOBBY))
+
+    async def _open(self, caller: Caller, op: room_ops.OpenRoom) -> room_ops.RoomInfo:
+        me, request = caller.author.id, op.request_id or secrets.token_hex(16)
+        topic = room_topic(op.name or membership.derived_id("room", me, request))
+        room = await self._desk.write(topic, caller, membership.open_room, topic, op)
+        if room.listed and room.opener == me:
+            await self._desk.write(LOBBY, caller, membership.announce, room)
+        return room
+
+    def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
+        message_id = op.message_id or secrets.token_hex(16)
+        if op.wait_reply_seconds:
+            return self._say_and_wait(caller, op, message_id, op.wait_reply_seconds)
+        return self._desk.write(room_topic(op.room), caller, saying.say, op, message_id)
+
+    async def _say_and_wait(self, caller: Caller, op: Say, message_id: str, wait: float) -> Sent:
+        deadline = deadline_in(wait)
+        sent = await self._desk.write(room_topic(op.room), caller, saying.say, op, message_id)
+        reply, deadlock = await self._waits.for_reply(caller, sent.message, op.direct, deadline)
+        return replace(sent, reply=reply, deadlock=deadlock, timed_out=not (reply or deadlock))
+
+    async def _read(self, caller: Caller, op: Read) -> Page:
+        if isinstance(op, Wait):
+            page = await self._waits.for_news(caller, op)
+        else:
+            page = await self._desk.read(caller, reading.read, op)
+        if op.mark and op.before_seq is None and page.messages:
+            last = page.next_after_seq
+            if last > page.read_seq:
+                read_seq = await self._dispatch(caller, MarkRead(op.room, last))
+                return replace(page, read_seq=read_seq)
+        return page
+
+
+def _topic_of(op: Operation[Any]) -> str | None:
+    room = getattr(op, "room", None)
+    return None if room is None else room_topic(room)
+
+
+async def _refuse(error: StationError) -> NoReturn:
+    raise error

@@ -1,0 +1,54 @@
+"""A log as markdown, in which no member's text can pose as another's entry."""
+
+import re
+from datetime import UTC, datetime
+
+from station_protocol.envelope import Message
+
+_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_MARKUP = re.compile(r"[\\`*<\[]|(?<![^\W_])_|_(?![^\W_])")
+_FRAME_BYTES = 100  # for the line that says what is left out
+
+
+def render(topic: str, purpose: str, entries: list[Message], max_bytes: int) -> str:
+    """As many of the last entries as fit, but at least one."""
+    top = [f"# {_plain(topic)}", *([_quoted(purpose)] if purpose.strip() else [])]
+    max_bytes -= len("\n\n".join(top).encode()) + _FRAME_BYTES
+    seqs = {entry.message_id: entry.seq for entry in entries}
+    blocks: list[str] = []
+    for entry in reversed(entries):
+        block = _block(entry, seqs)
+        max_bytes -= len(block.encode()) + 2
+        if max_bytes < 0 and blocks:
+            break
+        blocks.append(block)
+    if blocks and (first := entries[-len(blocks)].seq) > 1:
+        top.append(f"The entries before #{first} are left out.")
+    return "\n\n".join([*top, *reversed(blocks)]) + "\n"
+
+
+def _block(entry: Message, seqs: dict[str, int]) -> str:
+    if entry.type != "message":
+        return f"- #{entry.seq} {entry.kind}: {_plain(entry.text)}"
+    facts = [
+        f"#{entry.seq} {_plain(entry.author.name)} ({entry.author.kind})",
+        entry.kind,
+        f"{datetime.fromtimestamp(entry.sent_at // 1000, UTC):%Y-%m-%d %H:%M:%S} UTC",
+    ]
+    if entry.in_reply_to is not None:
+        parent = seqs.get(entry.in_reply_to)
+        facts.append(f"in reply to {f'#{parent}' if parent else entry.in_reply_to}")
+    if entry.lane is not None:
+        facts.append(f"lane {_plain(entry.lane)}")
+    refs = "".join(f"\n\nArtifact: {ref}" for ref in entry.refs)
+    return f"## {' · '.join(facts)}\n\n{_quoted(entry.text)}{refs}"
+
+
+def _quoted(text: str) -> str:
+    """Every line stays inside the quotation, and no raw HTML can close it."""
+    lines = (_UNSEEN.sub("\ufffd", line).replace("<", "&lt;") for line in text.splitlines())
+    return "\n".join(f"> {line}".rstrip() for line in lines)
+
+
+def _plain(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _UNSEEN.sub("\ufffd", " ".join(text.split())))

@@ -1,0 +1,86 @@
+"""One row for each room, with the counters of its log."""
+
+from dataclasses import dataclass, fields
+from operator import attrgetter
+
+from broker.store.base import Row, Transaction
+
+
+@dataclass(slots=True)
+class Room:
+    topic: str
+    id: int
+    purpose: str
+    private: int
+    listed: int
+    opener: str
+    opened_at: int
+    closed: int = 0
+    head: str | None = None
+    roster: int = 0
+    """A random number that changes with the members, so that a copy of them can be trusted."""
+    member_count: int = 0
+    first_seq: int = 1
+    last_seq: int = 0
+    last_at: int = 0
+    tally: int = 0
+    """How many entries, ever, count as unseen for somebody."""
+
+
+_NAMES = [field.name for field in fields(Room)]
+_CHANGING = _NAMES[_NAMES.index("closed") :]
+_COLUMNS = ", ".join(f"rooms.{name}" for name in _NAMES)
+
+
+def get(tx: Transaction, topic: str) -> Room | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM rooms WHERE topic = ?", topic)
+    return None if row is None else Room(*row)
+
+
+def add(tx: Transaction, room: Room) -> None:
+    marks = ", ".join("?" * len(_NAMES))
+    values = attrgetter(*_NAMES)(room)
+    tx.change(f"INSERT INTO rooms ({', '.join(_NAMES)}) VALUES ({marks})", *values)
+
+
+def save(tx: Transaction, room: Room) -> None:
+    settings = ", ".join(f"{name} = ?" for name in _CHANGING)
+    values = attrgetter(*_CHANGING)(room)
+    tx.change(f"UPDATE rooms SET {settings} WHERE topic = ?", *values, room.topic)
+
+
+def count_opened_by(tx: Transaction, opener: str) -> int:
+    return int(tx.all("SELECT COUNT(*) FROM rooms WHERE opener = ? AND closed = 0", opener)[0][0])
+
+
+def of_participant(tx: Transaction, participant: str, standing: str) -> list[tuple[Room, int]]:
+    """Each with the participant's read position, the most recently active first."""
+    rows = tx.all(
+        f"SELECT {_COLUMNS}, read_seq FROM members JOIN rooms ON rooms.id = members.room"
+        " WHERE participant = ? AND standing = ? ORDER BY last_at DESC, topic",
+        participant,
+        standing,
+    )
+    return [(Room(*row[:-1]), row[-1]) for row in rows]
+
+
+def listed(tx: Transaction, limit: int) -> list[Room]:
+    rows = tx.all(
+        f"SELECT {_COLUMNS} FROM rooms WHERE listed = 1 ORDER BY closed, last_at DESC LIMIT ?",
+        limit,
+    )
+    return [Room(*row) for row in rows]
+
+
+def last_seqs(tx: Transaction) -> dict[str, int]:
+    rows: list[Row] = tx.all("SELECT topic, last_seq FROM rooms")
+    return {row[0]: row[1] for row in rows}
+
+
+def with_entries_before(tx: Transaction, stored_at: int) -> list[str]:
+    rows = tx.all(
+        "SELECT topic FROM rooms WHERE ? >"
+        " (SELECT stored_at FROM entries WHERE room = rooms.id AND seq = rooms.first_seq)",
+        stored_at,
+    )
+    return [topic for (topic,) in rows]
