@@ -8,10 +8,11 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 from broker.station.tokens import KEY_PREFIX, is_token, new_token
 from broker.store.base import Store
+from broker.store.lock import DirectoryLock
 from broker.store.sqlite import FILE_NAME
 from broker.transport.certificates import Certificate, load_certificate, make_certificate, renewed
 from station_protocol.errors import Conflict, InvalidRequest, NotFound, Unavailable
@@ -26,7 +27,7 @@ _UNFINISHED = "unfinished-backup"
 class DataDir:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser().absolute()
-        self._lock: BinaryIO | None = None
+        self._lock: DirectoryLock | None = None
 
     def lock(self) -> None:
         """Claim the directory. The system ends the claim with the process, however that ends."""
@@ -34,23 +35,12 @@ class DataDir:
             raise Conflict(f"{self.path} is a backup that was not finished; use another one")
         with _writing(self.path):
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = (self.path / "lock").open("ab")
-        try:
-            _set_lock(file, held=True)
-        except OSError:
-            file.close()
-            raise Conflict(
-                f"another station is already using {self.path}; "
-                "stop it, or choose another directory with --data"
-            ) from None
-        self._lock = file
+            self._lock = DirectoryLock(self.path)
 
     def unlock(self) -> None:
-        file, self._lock = self._lock, None
-        if file is not None:
-            with file:
-                # Closing is not enough if a forked child still has the file open.
-                _set_lock(file, held=False)
+        lock, self._lock = self._lock, None
+        if lock is not None:
+            lock.close()
 
     def secret(self, key: Literal["local", "owner"]) -> str:
         """The secret of one of the first two keys, made if its file is missing."""
@@ -171,22 +161,8 @@ def _writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-if sys.platform == "win32":
-    import msvcrt
-
-    def _set_lock(file: BinaryIO, *, held: bool) -> None:
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
-
-    def _sync(directory: Path) -> None:
-        """Windows cannot open a directory to flush it."""
-
-else:
-    import fcntl
-
-    def _set_lock(file: BinaryIO, *, held: bool) -> None:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
-
-    def _sync(directory: Path) -> None:
+def _sync(directory: Path) -> None:
+    if sys.platform != "win32":  # Windows cannot open a directory to flush it.
         descriptor = os.open(directory, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -12,4 +12,8 @@ async def open_store(data_dir: Path, url: str | None = None, mesh: bool = False)
 
     Stations may share a PostgreSQL database only if each of them passes `mesh`.
     """
-    return await ThreadedStore.open(SqliteDatabase(Path(data_dir) / FILE_NAME))
+    if url is None:
+        return await ThreadedStore.open(SqliteDatabase(Path(data_dir) / FILE_NAME))
+    from broker.store.postgres.database import PostgresDatabase
+
+    return await ThreadedStore.open(PostgresDatabase(url, mesh=mesh))

@@ -1,7 +1,7 @@
 """SQLite: one file in the data directory, in WAL mode, with an fsync for each commit."""
 
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -72,6 +72,17 @@ class SqliteConnection:
                 self._cursor.execute("ROLLBACK")
             except sqlite3.Error:
                 self.close()
+
+    def scan(self, table: str) -> Iterator[Row]:
+        try:
+            connection = (self._cursor or self._connect()).connection
+            yield from connection.execute(f"SELECT * FROM {table}")
+        except sqlite3.Error as error:
+            raise _explained(error) from None
+
+    def load(self, table: str, rows: Iterable[Row]) -> None:
+        for row in rows:
+            self.change(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
 
     def copy_to(self, target: "SqliteConnection") -> None:
         try:
