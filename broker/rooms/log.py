@@ -4,8 +4,8 @@ import secrets
 from typing import Any, Literal
 
 from broker.rooms.desk import ENTRIES, NUDGES, Turn
-from broker.store.rooms import entries, members, rooms
-from station_protocol.envelope import REACTION_KINDS, Message
+from broker.store.rooms import entries, members, rooms, tallies
+from station_protocol.envelope import REACTION_KINDS, Message, fresh_id
 from station_protocol.errors import Closed, Conflict, InvalidRequest, NotFound
 from station_protocol.participants import Author
 
@@ -56,11 +56,11 @@ class Log:
         """The entry that an earlier try of this call wrote."""
         found = entries.by_id(self._tx, self.room.id, message_id) if message_id else None
         if found is not None and (found.sender, found.kind) != (sender.id, kind):
-            raise id_taken(found)
+            raise _id_taken(found)
         return found
 
     def unseen(self, participant: str, after_seq: int) -> int:
-        return entries.count_unseen(self._tx, self.room, participant, after_seq)
+        return tallies.count_unseen(self._tx, self.room, participant, after_seq)
 
     def roster(self) -> frozenset[str]:
         version, ids = self._rosters.get(self.room.id, (None, frozenset()))
@@ -81,15 +81,11 @@ class Log:
             self.changed()
             self._tx.announce(NUDGES, who.id)
 
-    def append(
-        self, message: Message, now: int, own_tally: int | None = None, key: str | None = None
-    ) -> None:
-        """Store the next entry. `own_tally` saves a look-up to who has the sender's at hand."""
+    def append(self, message: Message, now: int, retry_key: str | None = None) -> None:
         room = self.room
         counts = message.kind not in REACTION_KINDS
-        if counts and own_tally is None:
-            own_tally = entries.own_tally(self._tx, room.id, message.sender)
-        entries.add(self._tx, room, message, now, (own_tally or 0) + counts, key)
+        if not entries.add(self._tx, room, message, now, counts, retry_key):
+            raise _id_taken(message)
         room.last_seq = message.seq
         room.last_at = now
         room.tally += counts
@@ -114,7 +110,7 @@ class Log:
     ) -> Message:
         """Append an entry in the station's words."""
         message = Message(
-            message_id=message_id or secrets.token_hex(16),
+            message_id=message_id or fresh_id(now),
             room_topic=self.room.topic,
             sent_at=now,
             sender=author.id,
@@ -142,7 +138,7 @@ class Log:
         self._rosters[self.room.id] = (self.room.roster, ids)
 
 
-def id_taken(holder: Message) -> Conflict:
+def _id_taken(holder: Message) -> Conflict:
     return Conflict(f"message_id {holder.message_id} is taken in this room; send a fresh one")
 
 

@@ -7,7 +7,7 @@ from broker.rooms import admission, bounds, lanes
 from broker.rooms.desk import Turn
 from broker.rooms.log import Log, one_line
 from broker.store import participants
-from broker.store.rooms import entries, members, rooms
+from broker.store.rooms import entries, members, rooms, tallies
 from broker.store.rooms.members import INVITED, LEFT, MEMBER, NO_SEAT, REMOVED, Seat
 from station_protocol.arguments import room_name, room_topic
 from station_protocol.envelope import PREVIEW_CHARS, STATION
@@ -175,7 +175,7 @@ def info(turn: Turn, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
         joined=joined,
         invited=seat.standing == INVITED,
         read_seq=seat.read_seq if joined else 0,
-        unread=entries.count_unseen(turn.tx, room, turn.me.id, seat.read_seq) if joined else 0,
+        unread=tallies.count_unseen(turn.tx, room, turn.me.id, seat.read_seq) if joined else 0,
         epoch=turn.epoch,
     )
 

@@ -7,7 +7,17 @@ from broker.rooms import admission, bounds, membership, rings
 from broker.rooms.claims import status_of
 from broker.rooms.desk import Turn
 from broker.rooms.reviews import in_short
-from broker.store.rooms import asks, claims, entries, findings, lanes, members, mentions, rooms
+from broker.store.rooms import (
+    asks,
+    claims,
+    entries,
+    findings,
+    lanes,
+    members,
+    mentions,
+    rooms,
+    tallies,
+)
 from broker.store.rooms.members import INVITED, MEMBER
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import Message
@@ -122,7 +132,7 @@ def _unread(turn: Turn, cursors: list[tuple[rooms.Room, int]]) -> list[ops.Unrea
     return [
         ops.Unread(room_topic=room.topic, unread=count, after_seq=seq, last_seq=room.last_seq)
         for room, seq in cursors
-        if (count := entries.count_unseen(turn.tx, room, turn.me.id, seq))
+        if (count := tallies.count_unseen(turn.tx, room, turn.me.id, seq))
     ]
 
 

@@ -4,38 +4,52 @@ import hashlib
 
 from broker.rooms import admission, bounds, claims, lanes
 from broker.rooms.desk import Turn
-from broker.rooms.log import Log, id_taken
+from broker.rooms.log import Log
 from broker.rooms.mentions import handles, is_spelt_plainly
 from broker.store import artifacts
 from broker.store.rooms import asks, entries, members, mentions
-from broker.store.rooms.members import MEMBER
 from station_protocol.arguments import lane_path
 from station_protocol.envelope import ASKING_KINDS, KINDS, Message
-from station_protocol.errors import Conflict, InvalidRequest, Missed, NotFound, TooLarge
+from station_protocol.errors import (
+    Conflict,
+    InvalidRequest,
+    Missed,
+    NotFound,
+    StationError,
+    TooLarge,
+)
 from station_protocol.names import fold
 from station_protocol.operations.messages import Say, Sent
 
 
 def say(turn: Turn, op: Say, message_id: str) -> Sent:
-    tx, me = turn.tx, turn.me
     log = admission.existing(turn, op.room)
-    room = log.room
-    seat, own_tally, original = entries.before_saying(tx, room.id, me.id, message_id)
-    if seat.standing is None:
-        admission.check_visible(room, None)
+    member = turn.me.id in log.roster()
+    standing = None if member else members.seat(turn.tx, log.room.id, turn.me.id).standing
+    if not member and standing is None:
+        admission.check_visible(log.room, None)
     turn.check_epoch(op.epoch)
+    key = None if op.idempotency_key is None else _retry_key(turn.me.id, op.idempotency_key)
+    original = None if key is None else entries.by_retry_key(turn.tx, log.room.id, key)
+    # Most sends change nothing before their entry, and so can leave it to that insert to notice a
+    # repeated message_id. That makes them one statement.
+    if original is None and (not member or op.kind == "lane_claimed"):
+        original = _own(turn, log, message_id)
+    if original is None:
+        if not member:
+            admission.check_may_join(turn, log, standing)
+        try:
+            return _post(turn, log, op, message_id, key, member)
+        except StationError:
+            original = _own(turn, log, message_id)
+            if original is None:
+                raise
+    return _again(turn, log, op, original, member=member)
 
-    key = None if op.idempotency_key is None else _retry_key(me.id, op.idempotency_key)
-    if key is not None:
-        original = entries.by_retry_key(tx, room.id, key) or original
-    if original is not None and original.sender == me.id and original.type == "message":
-        return _again(turn, log, op, original, member=seat.standing == MEMBER)
 
-    if seat.standing != MEMBER:
-        admission.check_may_join(turn, log, seat.standing)
+def _post(turn: Turn, log: Log, op: Say, message_id: str, key: str | None, member: bool) -> Sent:
+    tx, me, room = turn.tx, turn.me, log.room
     log.require_open()
-    if original is not None:
-        raise id_taken(original)
     if op.after_seq is not None:
         log.check_cursor(op.after_seq)
     for ref in op.refs:
@@ -51,14 +65,13 @@ def say(turn: Turn, op: Say, message_id: str) -> Sent:
     if op.kind == "lane_claimed" and (renewed := lanes.renew(turn, log, op, path)) is not None:
         return _again(turn, log, op, renewed, member=True)
     mentioned, unresolved = _resolve(turn, log, op.text)
-    unseen = _check_read(turn, log, op, seat.read_seq)
+    unseen = _check_read(turn, log, op)
     if op.kind == "lane_claimed":
         lanes.check_free(turn, log, path)
         lanes.lapse(turn, log)
 
-    if seat.standing != MEMBER:
+    if not member:
         admission.let_in(turn, log, me)
-        own_tally = entries.own_tally(tx, room.id, me.id)
     message = Message(
         message_id=message_id,
         room_topic=room.topic,
@@ -74,7 +87,7 @@ def say(turn: Turn, op: Say, message_id: str) -> Sent:
         type="message",
         lane=path if released is None else released.lane,
     )
-    log.append(message, turn.now, own_tally, key)
+    log.append(message, turn.now, key)
     if mentioned or me.kind == "human":
         _call_attention(turn, log, message)
     if released is not None:
@@ -88,6 +101,11 @@ def say(turn: Turn, op: Say, message_id: str) -> Sent:
 
 def _retry_key(sender: str, key: str) -> str:
     return hashlib.sha256(f"{sender}{key}".encode()).hexdigest()[:32]
+
+
+def _own(turn: Turn, log: Log, message_id: str) -> Message | None:
+    found = entries.by_id(turn.tx, log.room.id, message_id)
+    return found if found and (found.sender, found.type) == (turn.me.id, "message") else None
 
 
 def _again(turn: Turn, log: Log, op: Say, original: Message, *, member: bool) -> Sent:
@@ -150,10 +168,12 @@ def _resolve(
     return list(mentioned), unresolved
 
 
-def _check_read(turn: Turn, log: Log, op: Say, read_seq: int) -> int | None:
+def _check_read(turn: Turn, log: Log, op: Say) -> int | None:
     if op.after_seq is None and not op.require_read:
         return None
-    since = read_seq if op.after_seq is None else op.after_seq
+    since = op.after_seq
+    if since is None:
+        since = members.seat(turn.tx, log.room.id, turn.me.id).read_seq
     unseen = log.unseen(turn.me.id, since)
     if unseen and op.require_read:
         shown = min(unseen, bounds.SHOWN_MISSED)

@@ -35,7 +35,7 @@ from broker.rooms.waits import Waits, deadline_in
 from broker.rooms.watches import Watches
 from broker.store.base import Store
 from station_protocol.arguments import room_topic
-from station_protocol.envelope import Message
+from station_protocol.envelope import Message, fresh_id
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.limits import Limits
 from station_protocol.operations import messages as message_ops
@@ -228,7 +228,7 @@ class Rooms:
         return room
 
     def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
-        message_id = op.message_id or secrets.token_hex(16)
+        message_id = op.message_id or fresh_id(self._desk.now())
         if op.wait_reply_seconds:
             return self._say_and_wait(caller, op, message_id, op.wait_reply_seconds)
         return self._desk.write(room_topic(op.room), caller, saying.say, op, message_id)

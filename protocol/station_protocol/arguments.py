@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.topics import LOBBY, ROOM_PREFIX
@@ -18,6 +19,11 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 def room_topic(room: str) -> str:
     """The topic of a room given by name or topic. The name `lobby` is the lobby's."""
     _require_str(room, "room")
+    return _topic_of(room)
+
+
+@lru_cache(maxsize=1024)
+def _topic_of(room: str) -> str:
     name = room.removeprefix(ROOM_PREFIX)
     if room == LOBBY or name == "lobby":
         return LOBBY

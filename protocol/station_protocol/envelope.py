@@ -1,5 +1,6 @@
 """An entry of a room's log, its kinds, and the rules that both ends apply to them."""
 
+import os
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -77,6 +78,15 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 _ENVELOPE = ("message_id", "room_topic", "in_reply_to", "sent_at", "from", "kind", "text", "refs")
+
+
+def fresh_id(now_ms: int) -> str:
+    """A `message_id`: the time and 80 random bits.
+
+    Any 32 hex digits will do, but ids that grow with time land side by side in a store's index,
+    so that a commit writes fewer pages.
+    """
+    return f"{now_ms % 2**48:012x}{os.urandom(10).hex()}"
 
 
 def is_unseen(entry: Message, participant: str) -> bool:

@@ -1,50 +1,26 @@
-"""The log of every room.
-
-Each entry carries two running counts, so that what a member has not seen is a subtraction and
-never a scan. `tally` is how many entries before it count as unseen for anybody, and `own_tally`
-is its place among those of its `voice`: one sender in one room. An entry that never counts has no
-voice.
-"""
-
-import hashlib
-from functools import lru_cache
+"""The log of every room. An entry that never counts as unseen has no `voice`."""
 
 import msgspec
 
 from broker.store.base import Row, Transaction
-from broker.store.rooms.members import NO_SEAT, Seat
+from broker.store.rooms import tallies
 from broker.store.rooms.rooms import Room
+from broker.store.rooms.tallies import voice
 from station_protocol.envelope import Message
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(Message).decode
-_LAST_OWN = "SELECT own_tally FROM entries WHERE voice = ? ORDER BY seq DESC LIMIT 1"
-_BEFORE_SAYING = (
-    f"SELECT standing, read_seq, ({_LAST_OWN}),"
-    " (SELECT body FROM entries WHERE message_id = ? AND room = ?)"
-    " FROM members WHERE room = ? AND participant = ?"
-)
-
-
-@lru_cache(maxsize=16_384)
-def voice(room: int, sender: str) -> int:
-    """A number in place of both keeps the index small, and leaves a planner no worse choice."""
-    digest = hashlib.blake2b(f"{room} {sender}".encode(), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
+_KEYED_BY_SEQ = ("entries", "tallies", "mentions", "asks", "claims", "stances", "reactions")
 
 
 def add(
-    tx: Transaction,
-    room: Room,
-    message: Message,
-    now: int,
-    own_tally: int,
-    retry_key: str | None,
-) -> None:
-    """`own_tally` is 0 for an entry that never counts."""
-    tx.change(
+    tx: Transaction, room: Room, message: Message, now: int, counts: bool, retry_key: str | None
+) -> bool:
+    """False, and nothing is changed, if the room has an entry with this `message_id`."""
+    added = tx.change(
         "INSERT INTO entries (room, seq, message_id, type, kind, in_reply_to, stored_at,"
-        " voice, tally, own_tally, retry_key, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        " voice, tally, retry_key, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (message_id, room) DO NOTHING",
         room.id,
         message.seq,
         message.message_id,
@@ -52,28 +28,14 @@ def add(
         message.kind,
         message.in_reply_to,
         now,
-        voice(room.id, message.sender) if own_tally else None,
+        voice(room.id, message.sender) if counts else None,
         room.tally,
-        own_tally,
         retry_key,
         _encode(message).decode(),
     )
-
-
-def own_tally(tx: Transaction, room: int, sender: str) -> int:
-    row = tx.one(_LAST_OWN, voice(room, sender))
-    return 0 if row is None else int(row[0])
-
-
-def before_saying(
-    tx: Transaction, room: int, sender: str, message_id: str
-) -> tuple[Seat, int, Message | None]:
-    """The sender's seat and own tally, and the entry with this id: all in one statement."""
-    row = tx.one(_BEFORE_SAYING, voice(room, sender), message_id, room, room, sender)
-    if row is None:
-        return NO_SEAT, 0, by_id(tx, room, message_id)
-    standing, read_seq, own, body = row
-    return Seat(standing, read_seq), own or 0, None if body is None else _decode(body)
+    if added and message.seq % tallies.BLOCK == 0:
+        tallies.close_block(tx, room.id, message.seq)
+    return bool(added)
 
 
 def by_id(tx: Transaction, room: int, message_id: str) -> Message | None:
@@ -112,19 +74,6 @@ def span(
             break
         found.append(_decode(body))
     return found[::-1] if keep_last else found
-
-
-def count_unseen(tx: Transaction, room: Room, participant: str, after_seq: int) -> int:
-    if after_seq >= room.last_seq or room.first_seq > room.last_seq:
-        return 0
-    own = voice(room.id, participant)
-    tally, first_own, last_own = tx.all(
-        "SELECT (SELECT tally FROM entries WHERE room = ? AND seq = ?),"
-        " (SELECT own_tally FROM entries WHERE voice = ? AND seq > ? ORDER BY seq LIMIT 1),"
-        f" ({_LAST_OWN})",
-        *(room.id, max(after_seq + 1, room.first_seq), own, after_seq, own),
-    )[0]
-    return int(room.tally - tally - (0 if first_own is None else last_own - first_own + 1))
 
 
 def newest_unseen(tx: Transaction, room: int, participant: str, count: int) -> list[Message]:
@@ -170,7 +119,7 @@ def first_to_keep(tx: Transaction, room: Room, stored_since: int, most: int) -> 
 
 def prune(tx: Transaction, room: int, first_seq: int) -> None:
     """Drop the entries before `first_seq` and what hangs on them. Open work stays."""
-    for table in ("entries", "mentions", "asks", "claims", "stances", "reactions"):
+    for table in _KEYED_BY_SEQ:
         tx.change(f"DELETE FROM {table} WHERE room = ? AND seq < ?", room, first_seq)
     tx.change("DELETE FROM findings WHERE room = ? AND resolved = 1 AND seq < ?", room, first_seq)
 

@@ -43,14 +43,21 @@ TABLES: tuple[str, ...] = (
         stored_at BIGINT NOT NULL,
         voice BIGINT,
         tally BIGINT NOT NULL,
-        own_tally BIGINT NOT NULL,
         retry_key TEXT,
         body TEXT NOT NULL,
         PRIMARY KEY (room, seq)
     )""",
     "CREATE UNIQUE INDEX entries_by_id ON entries (message_id, room)",
-    "CREATE INDEX entries_by_voice ON entries (voice, seq) WHERE voice IS NOT NULL",
     "CREATE UNIQUE INDEX entries_by_key ON entries (retry_key, room) WHERE retry_key IS NOT NULL",
+    """CREATE TABLE tallies (
+        voice BIGINT NOT NULL,
+        seq BIGINT NOT NULL,
+        room BIGINT NOT NULL,
+        spoken BIGINT NOT NULL,
+        total BIGINT NOT NULL,
+        PRIMARY KEY (voice, seq)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX tallies_by_room ON tallies (room, seq)",
     """CREATE TABLE mentions (
         room BIGINT NOT NULL,
         audience TEXT NOT NULL,
