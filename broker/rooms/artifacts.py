@@ -28,6 +28,7 @@ LEASE_SECONDS = 120
 
 _SCOPE = "artifacts"
 _RESERVE_BYTES = 4 * MIB
+_WRITE_BYTES = 4 * PART_BYTES
 _SWEEP_SECONDS = 30
 _SWEEP_PARTS = 16
 _FOR_EVER = 2**62
@@ -142,9 +143,11 @@ class Artifacts:
     ) -> None:
         charge = max(spool.size, LEAST_CHARGE)
 
-        def add(tx: Transaction, number: int, content: bytes) -> None:
+        def add(tx: Transaction, offset: int, content: bytes) -> None:
             _renew(tx, upload, charge, self._lease())
-            table.add_part(tx, upload, number, content)
+            for start in range(0, len(content), PART_BYTES):
+                number = (offset + start) // PART_BYTES
+                table.add_part(tx, upload, number, content[start : start + PART_BYTES])
 
         def finish(tx: Transaction) -> bool:
             if table.exists(tx, artifact_id):
@@ -153,9 +156,9 @@ class Artifacts:
             table.finish(tx, upload, artifact_id, spool.size, caller.author.id, self._now())
             return True
 
-        for number, offset in enumerate(range(0, spool.size, PART_BYTES)):
-            content = await spool.read(offset, PART_BYTES)
-            await self._store.write(_SCOPE, partial(add, number=number, content=content))
+        for offset in range(0, spool.size, _WRITE_BYTES):
+            content = await spool.read(offset, _WRITE_BYTES)
+            await self._store.write(_SCOPE, partial(add, offset=offset, content=content))
         if await self._store.write(_SCOPE, finish):
             del self._reserved[upload]
 

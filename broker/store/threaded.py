@@ -165,7 +165,8 @@ class ThreadedStore:
 
     def _group_done(self, futures: list[asyncio.Future[Any]], report: Report) -> None:
         self._next_group()
-        if report.failure != self._failure:
+        # A commit that changed nothing succeeds on a full disk too.
+        if report.failure != self._failure and (report.failure or report.wrote):
             self._failure = report.failure
             log.warning("%s", report.failure or "the store takes writes again")
         for channel, subject, local in report.announcements:

@@ -19,7 +19,7 @@ _COLLISION_RETRIES = 3
 class OpenTransaction:
     """The `Transaction` that jobs are given."""
 
-    __slots__ = ("_connection", "announcements", "dirty", "memo", "steps")
+    __slots__ = ("_connection", "announcements", "dirty", "memo", "steps", "wrote")
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -27,6 +27,8 @@ class OpenTransaction:
         self.steps: list[Callable[[], None]] = []
         self.announcements: list[Announcement] = []
         self.dirty = False
+        """Whether the job under way has done anything that its failure would have to undo."""
+        self.wrote = False
 
     def one(self, sql: str, *params: Any) -> Row | None:
         rows = self.all(sql, *params)
@@ -42,7 +44,9 @@ class OpenTransaction:
 
     def change(self, sql: str, *params: Any) -> int:
         self.dirty = True
-        return self._connection.change(sql, params)
+        rows = self._connection.change(sql, params)
+        self.wrote = self.wrote or rows > 0
+        return rows
 
     def before_commit(self, step: Callable[[], None]) -> None:
         self.dirty = True
@@ -60,6 +64,7 @@ class Report:
     outcomes: list[Outcome] = field(default_factory=list)
     announcements: list[Announcement] = field(default_factory=list)
     commit_seconds: list[float] = field(default_factory=list)
+    wrote: bool = False
     failure: str | None = None
     in_doubt: bool = False
     """A commit got no answer, so changes may exist that were never announced here."""
@@ -118,6 +123,7 @@ def _commit(connection: Connection, writes: Sequence[tuple[str, Job]], report: R
     except DatabaseFailed:
         report.in_doubt = True
         raise
+    report.wrote |= tx.wrote
     report.outcomes += outcomes
     report.announcements += tx.announcements
     report.commit_seconds.append(time.perf_counter() - started)

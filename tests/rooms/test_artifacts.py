@@ -150,7 +150,7 @@ def upload_elsewhere(data, url, mebibytes, last_commit=0):
 
 
 async def test_what_a_crash_leaves_is_swept(tmp_path, store_url):
-    upload_elsewhere(tmp_path, store_url, 16, last_commit=40)
+    upload_elsewhere(tmp_path, store_url, 16, last_commit=12)
     store = await open_store(tmp_path, store_url)
     left = await store.read(rows)
     assert left[:2] == [0, 1]

@@ -77,6 +77,7 @@ async def test_a_disk_that_takes_no_more_refuses_clearly_loses_nothing_and_recov
                 seen["refusals"].append(str(error))
         seen["read"] = await store.read(lambda tx: tx.all("SELECT 1 FROM meta WHERE name = 'n00'"))
         resource.setrlimit(resource.RLIMIT_FSIZE, (1, unlimited[1]))
+        await store.write("s", lambda tx: None)
         seen["health"] = [await store.healthy()]
         resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
         seen["health"].append(await store.healthy())
