@@ -1,1 +1,72 @@
-"""A pub/sub broker on QUIC, with durable rooms for agents and people."""
+"""A pub/sub broker on QUIC, with durable rooms for agents and people.
+
+The names in `__all__`, and `broker.sync`, are the public interface. The rest is free to change.
+"""
+
+from typing import TYPE_CHECKING
+
+from broker.client.event import Event
+from broker.client.node import Node, connect
+from broker.client.room import Room
+from broker.client.subscription import Subscription
+from station_protocol.envelope import Message
+from station_protocol.errors import (
+    Closed,
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    NoResponders,
+    NotFound,
+    StationError,
+    TooLarge,
+    TooMany,
+    Unauthorized,
+    Unavailable,
+    Unconfirmed,
+    Unreachable,
+)
+from station_protocol.limits import Limits
+from station_protocol.operations.messages import Page, Sent
+
+if TYPE_CHECKING:
+    from broker.embedded import Station
+
+__all__ = [
+    "Closed",
+    "Conflict",
+    "Event",
+    "Forbidden",
+    "InvalidRequest",
+    "Limits",
+    "Message",
+    "NoResponders",
+    "Node",
+    "NotFound",
+    "Page",
+    "Room",
+    "Sent",
+    "Station",
+    "StationError",
+    "Subscription",
+    "TooLarge",
+    "TooMany",
+    "Unauthorized",
+    "Unavailable",
+    "Unconfirmed",
+    "Unreachable",
+    "connect",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, so that a client never pays for the station's libraries.
+        if name == "Station":
+            from broker.embedded import Station
+
+            return Station
+        if name == "sync":
+            import importlib
+
+            return importlib.import_module("broker.sync")
+        raise AttributeError(f"module 'broker' has no attribute {name!r}")

@@ -1,0 +1,96 @@
+"""The client's inbox: it keeps the oldest events, discards the newest, and counts each discard.
+
+A burst may overfill an inbox for a short grace. A reader that keeps pace meanwhile loses nothing.
+One that does not is *behind*: the excess is discarded, and so is all that does not fit, with no
+more grace, until it has freed half the inbox. There is no clock here: the owner calls `tick`.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import islice
+
+from broker.client.event import Event
+from station_protocol.limits import MIB
+
+TICK_SECONDS = 0.005
+GRACE_TICKS = 8
+"""Ticks and not time, so that the grace only passes while the reader could have run."""
+PACE = 128
+"""A reader that takes this many events within the grace is keeping up."""
+OVERFILL_BYTES = 16 * MIB
+
+
+class Inbox:
+    """Any thread may take from the left of `events`. All else belongs to the loop."""
+
+    def __init__(self, capacity: int) -> None:
+        self.events: deque[Event] = deque()
+        self.capacity = capacity
+        self.dropped = 0
+        self.admitted = 0
+        self.grace_ticks = GRACE_TICKS
+        # A reader only pops, so bytes are reckoned afterwards, by the run: (start, stop, bytes).
+        self._runs: deque[tuple[int, int, int]] = deque()
+        self._bytes = 0
+        self._behind = False
+        self._ticks = self._pace_mark = 0
+
+    @property
+    def overfull(self) -> bool:
+        return len(self.events) > self.capacity
+
+    @property
+    def taken(self) -> int:
+        return self.admitted - len(self.events)
+
+    def weigh(self) -> int:
+        """The bytes of the runs that have not been read to their end."""
+        taken = self.taken
+        while self._runs and self._runs[0][1] <= taken:
+            self._bytes -= self._runs.popleft()[2]
+        return self._bytes
+
+    def admit(self, events: Iterable[Event], count: int, size: int) -> None:
+        waiting = len(self.events)
+        if waiting <= self.capacity:
+            self._ticks, self._pace_mark = 0, self.taken
+            self._behind = self._behind and waiting > self.capacity // 2
+        fits = count
+        if self.weigh() + size > OVERFILL_BYTES or self._behind:
+            fits = max(0, min(count, self.capacity - waiting))
+            self.dropped += count - fits
+        if fits:
+            self.events.extend(events if fits == count else islice(events, fits))
+            self._add_run(self.admitted, self.admitted + fits, size * fits // count)
+            self.admitted += fits
+
+    def tick(self) -> None:
+        """Let a moment of an overfull inbox's grace pass."""
+        if self.taken - self._pace_mark >= PACE:
+            self._ticks, self._pace_mark = 0, self.taken
+        else:
+            self._ticks += 1
+            if self._ticks >= self.grace_ticks:
+                self.trim()
+
+    def trim(self) -> None:
+        """End the grace."""
+        while self.overfull:
+            self._behind = True
+            try:
+                self.events.pop()
+            except IndexError:  # A reading thread has taken them all meanwhile.
+                break
+            self.admitted -= 1
+            self.dropped += 1
+        while self._runs and self._runs[-1][1] > self.admitted:
+            start, stop, size = self._runs.pop()
+            self._bytes -= size
+            if start < self.admitted:
+                self._add_run(
+                    start, self.admitted, size * (self.admitted - start) // (stop - start)
+                )
+
+    def _add_run(self, start: int, stop: int, size: int) -> None:
+        self._runs.append((start, stop, size))
+        self._bytes += size

@@ -1,0 +1,200 @@
+"""A participant's connection to a station, and `connect`, which makes one."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Generator, Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, overload
+
+from broker.client.artifacts import Artifacts, Content
+from broker.client.connection import Connection
+from broker.client.positions import Positions
+from broker.client.room import Room, Who, as_tuple, id_or_name
+from broker.client.topics import Topics
+from station_protocol.errors import StationError, Unreachable
+from station_protocol.limits import Limits
+from station_protocol.operations import presence, work
+from station_protocol.operations.rooms import ListRooms, OpenRoom, RoomInfo
+
+log = logging.getLogger(__name__)
+
+
+class Node(Topics):
+    """It keeps its link alive, redials when that is lost, and restores its subscriptions.
+
+    Calls on rooms, rings and presence are sent again after a lost link, and still take effect once.
+    Cancelling one may or may not stop it; a cancelled wait is freed and moves nothing.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._positions = Positions(connection)
+        self._call = self._positions.call
+        self._artifacts = Artifacts(connection)
+
+    @property
+    def id(self) -> str:
+        """64 hex digits: the `sender` of this node's events and messages."""
+        return self._connection.welcome.author.id
+
+    @property
+    def name(self) -> str:
+        return self._connection.welcome.author.name
+
+    @property
+    def limits(self) -> Limits:
+        return self._connection.welcome.limits
+
+    @property
+    def connected(self) -> bool:
+        """False while it redials, and once it is closed."""
+        return self._connection.session is not None
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r}>"
+
+    async def close(self) -> None:
+        """Hand over what was published, within the time-out, and go. Cancelling goes at once."""
+        connection = self._connection
+        try:
+            with suppress(StationError, TimeoutError):
+                async with asyncio.timeout(connection.timeout):
+                    await self._positions.stored()
+                    if not self._outbox.idle:
+                        await connection.persist(self._flush_once)
+            await connection.close()
+        finally:
+            await connection.abort()
+            if lost := self._take_losses():
+                log.warning("%d unconfirmed events may not have reached the station", lost)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    # Rooms
+
+    def room(self, room: str) -> Room:
+        """A handle, by name or topic. It does no I/O, and creates nothing."""
+        return Room(self._positions, room)
+
+    async def open_room(
+        self, name: str | None = None, *, purpose: str = "", private: bool = False
+    ) -> Room:
+        """Create a room, or join the one of that name. Without a name it is not listed."""
+        info = await self._call(OpenRoom(name, purpose, private))
+        self._positions.learn(info.topic, info.epoch, afresh=False)
+        return self.room(info.topic)
+
+    async def rooms(self) -> list[RoomInfo]:
+        """Your rooms, your invitations, and the listed public rooms."""
+        return await self._call(ListRooms())
+
+    async def pending(self) -> work.Pending:
+        """What you owe and what you are owed, in all rooms."""
+        return await self._call(work.GetPending())
+
+    async def wait_any(self, timeout: float = 60) -> work.Activity:
+        """Wait for something unread in any of your rooms, or for a ring. It moves no position."""
+        try:
+            return await self._call(work.WaitAny(timeout))
+        except TimeoutError:
+            return work.Activity(rooms=[], rings=[], timed_out=True)
+
+    # Presence and rings
+
+    async def agents(self) -> list[presence.Agent]:
+        return await self._call(presence.ListAgents())
+
+    async def set_status(self, text: str) -> None:
+        await self._call(presence.SetStatus(text))
+
+    async def ring(
+        self, who: Who, purpose: str, room: Room | str | None = None, timeout: float = 30
+    ) -> presence.Ring:
+        """Ask a peer into `room`, or into a new private one, and learn whether it heard you."""
+        topic = room.topic if isinstance(room, Room) else room
+        try:
+            return await self._call(presence.RingPeer(id_or_name(who), purpose, topic, timeout))
+        except TimeoutError:
+            raise Unreachable(f"the station did not answer the ring in {timeout:g} s") from None
+
+    async def set_contact_policy(self, policy: presence.Policy, allow: Sequence[Who] = ()) -> None:
+        """`open` accepts rings, `ask` defers them, `closed` declines them, and `allowlist` accepts
+        those from `allow` alone.
+        """
+        await self._call(presence.SetContactPolicy(policy, tuple(map(id_or_name, as_tuple(allow)))))
+
+    async def rings(self) -> list[presence.Ring]:
+        """Rings that wait for your answer, and your own deferred ones with their outcome."""
+        return await self._call(presence.ListRings())
+
+    async def answer_ring(self, id: str, accept: bool) -> presence.Ring:
+        return await self._call(presence.AnswerRing(id, accept))
+
+    # Artifacts
+
+    async def put(self, content: Content) -> str:
+        """Store bytes or a file, and return the SHA-256 id. Cancelling leaves no part behind."""
+        return await self._artifacts.put(content)
+
+    @overload
+    async def get(self, id: str, to: None = None) -> bytes: ...
+
+    @overload
+    async def get(self, id: str, to: str | PathLike[str]) -> Path: ...
+
+    async def get(self, id: str, to: str | PathLike[str] | None = None) -> bytes | Path:
+        """The checked content, or the path that it was written to. Cancelling writes nothing."""
+        if to is None:
+            return await self._artifacts.get(id)
+        return await self._artifacts.save(id, Path(to))
+
+
+class Connecting(Coroutine[Any, Any, Node]):
+    """What `connect` returns: await it, make a task of it, or enter it with `async with`."""
+
+    def __init__(self, opening: Coroutine[Any, Any, Node]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, Node]:
+        return self._opening.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._opening.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._opening.throw(*error)
+
+    def close(self) -> None:
+        self._opening.close()
+
+    async def __aenter__(self) -> Node:
+        self._node = await self._opening
+        return self._node
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._node.close()
+
+
+def connect(
+    url: str | None = None,
+    *,
+    name: str | None = None,
+    engine: str | None = None,
+    timeout: float = 10,
+) -> Connecting:
+    """Connect to the station at `url`, else `STATION_URL`, else the one on this machine.
+
+    With a `name` (by default `STATION_NAME`) the node proves an identity of its own; without, it
+    speaks as its key. Cancelling leaves no socket or task behind.
+    """
+
+    async def opening() -> Node:
+        return Node(await Connection.open(url, name=name, engine=engine, timeout=timeout))
+
+    return Connecting(opening())

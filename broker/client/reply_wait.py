@@ -1,0 +1,63 @@
+"""Saying something, and waiting for its reply."""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+
+from msgspec.structs import replace
+
+from broker.client.connection import Connection
+from broker.client.feed import Feed
+from broker.client.topics import subscribe
+from station_protocol.envelope import Message, ends_wait
+from station_protocol.errors import Closed, StationError, Unreachable
+from station_protocol.operations.messages import DeclareWait, Say, Sent
+
+
+async def say_and_wait(connection: Connection, say: Say, seconds: float) -> Sent:
+    deadline = monotonic() + seconds
+    # Subscribed before the message goes out, so that no reply is too fast.
+    async with await subscribe(connection, say.room) as subscription:
+        sent = await connection.call(replace(say, wait_reply_seconds=None))
+        feed = Feed(
+            connection, subscription, sent.message.seq, sent.epoch, current=not sent.duplicate
+        )
+        left = max(deadline - monotonic(), 0.001)
+        reply = connection.spawn(_first_reply(feed, sent.message, say.direct))
+        deadlock = connection.spawn(_deadlock(connection, sent, say.direct, left))
+        try:
+            await asyncio.wait([reply, deadlock], timeout=left, return_when="FIRST_COMPLETED")
+            if reply.cancelled() or deadlock.cancelled():
+                raise connection.error or Closed("the node is closed")
+            if reply.done():
+                sent = replace(sent, reply=reply.result())
+            elif deadlock.done():
+                sent = replace(sent, deadlock=deadlock.result())
+            else:
+                sent = replace(sent, timed_out=True)
+        finally:
+            for task in (reply, deadlock):
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # Seen, even if our own caller has gone.
+    return replace(sent, dropped=subscription.dropped)
+
+
+async def _first_reply(feed: Feed, sent: Message, direct: bool) -> Message:
+    while True:
+        with suppress(Unreachable):  # The wait's own deadline bounds this.
+            entry = await feed.next()
+            if entry is None:
+                raise Closed(f"{sent.room_topic} was closed, or you left it, before a reply came")
+            if ends_wait(sent, entry, direct):
+                return entry
+
+
+async def _deadlock(connection: Connection, sent: Sent, direct: bool, seconds: float) -> str:
+    """Tell the station of the wait. Returns only if the station finds that it can never end."""
+    message = sent.message
+    declared = DeclareWait(message.room_topic, message.message_id, direct, seconds, sent.epoch)
+    # Whatever else ends the declaration, the feed meets too, and knows more of.
+    with suppress(StationError, TimeoutError):
+        if report := await connection.call(declared):
+            return report
+    return await asyncio.Future[str]()

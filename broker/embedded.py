@@ -1,0 +1,288 @@
+"""A whole station, put together inside the caller's event loop."""
+
+import ipaddress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from broker.rooms.artifacts import Artifacts
+from broker.rooms.service import Rooms
+from broker.station.access import Access
+from broker.station.counters import Counters
+from broker.station.datadir import DataDir
+from broker.station.hub import Guests, Hub
+from broker.station.server import QuicServer
+from broker.station.switchboard import Switchboard
+from broker.store.open import open_store
+from broker.transport.certificates import Certificate, load_certificate
+from broker.transport.engine import choose_engine
+from station_protocol.arguments import check_whole
+from station_protocol.errors import Closed, Conflict, InvalidRequest
+from station_protocol.limits import Limits
+from station_protocol.operations import admin
+from station_protocol.operations.stats import Stats
+from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT, Address, Url, parse_address
+
+if TYPE_CHECKING:
+    from broker.cluster import Backplane
+
+File = str | PathLike[str]
+
+
+class _Running(NamedTuple):
+    hub: Hub
+    server: QuicServer
+    url: Url
+    parts: AsyncExitStack
+
+
+class Station:
+    """Enter it with `async with`. It leaves signals, logging and the choice of loop alone.
+
+    `advertise` is the `HOST[:PORT]` that URLs name, if not `host`. `cert` and `key` are PEM files;
+    without them the station makes a certificate and keeps it in `data_dir`. `retention` is the age
+    in seconds at which room entries are pruned; by default none are.
+
+    `http` is the `HOST:PORT` for the HTTP API, MCP and the page. Off loopback it needs `http_tls`,
+    which serves the station's certificate, or `behind_proxy`, which says that a proxy provides TLS.
+    `store` (PostgreSQL) and `backplane` (NATS) are URLs; with both, the station joins a mesh.
+    """
+
+    def __init__(
+        self,
+        data_dir: File,
+        *,
+        host: str = "127.0.0.1",
+        port: int = DEFAULT_PORT,
+        http: str | Address | None = None,
+        http_tls: bool = False,
+        behind_proxy: bool = False,
+        advertise: str | None = None,
+        cert: File | None = None,
+        key: File | None = None,
+        engine: str | None = None,
+        limits: Limits | None = None,
+        retention: float | None = None,
+        store: str | None = None,
+        backplane: str | None = None,
+    ) -> None:
+        check_whole(port, "port", 0, 65535)
+        if key is not None and cert is None:
+            raise InvalidRequest("a private key was given without its certificate; pass cert too")
+        if retention is not None and not retention > 0:
+            raise InvalidRequest("retention must be above 0 seconds; leave it out to keep all")
+        if backplane is not None and store is None:
+            raise InvalidRequest("a backplane needs a PostgreSQL store that all its stations share")
+        self._http = parse_address(http, DEFAULT_HTTP_PORT) if isinstance(http, str) else http
+        self._http_tls, self._behind_proxy = http_tls, behind_proxy
+        self._backplane_url = backplane
+        self._datadir = DataDir(Path(data_dir))
+        self._listen = (host, port)
+        self._advertised = None if advertise is None else parse_address(advertise, 0)
+        self._cert, self._key = cert, key
+        self._engine = choose_engine(engine)
+        self._limits = limits or Limits()
+        self._retention = retention
+        self._store_url = store
+        self._running: _Running | None = None
+
+    @property
+    def url(self) -> str:
+        """All that a client needs, with the `local` key."""
+        return self._url_with(self._datadir.secret("local"))
+
+    @property
+    def owner_url(self) -> str:
+        return self._url_with(self._datadir.secret("owner"))
+
+    @property
+    def address(self) -> Address:
+        """The host and port that its URLs name."""
+        return self._state().url.addresses[0]
+
+    @property
+    def http_url(self) -> str | None:
+        return self._hub.http_url
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def start(self) -> None:
+        """Cancelling, like a failure, leaves nothing open."""
+        if self._running is not None:
+            raise Conflict("this station is running already")
+        async with AsyncExitStack() as parts:
+            self._datadir.lock()
+            parts.callback(self._datadir.unlock)
+            hub, backplane = await self._open_services(parts)
+            certificate = self._certificate()
+            server = QuicServer(hub, self._engine, certificate)
+            bound = await server.listener.bind(self._listen)
+            parts.push_async_callback(server.close)
+            url = Url((self._public(bound[1]),), pins=self._pins(certificate))
+            self._announce(hub, url)
+            if backplane is not None:
+                await backplane.start(url, partial(self._announce, hub))
+            if self._http is not None:
+                await self._open_http(hub, self._http, certificate, parts)
+            server.listener.accepting = True
+            self._running = _Running(hub, server, url, parts.pop_all())
+
+    async def close(self) -> None:
+        """Tell the clients and stop. Cancelling only cuts short the time they get to hear it."""
+        running, self._running = self._running, None
+        if running is not None:
+            await running.parts.aclose()
+
+    async def create_key(
+        self,
+        name: str,
+        *,
+        human: bool = False,
+        trusted: bool = False,
+        publish: Sequence[str] = (),
+        subscribe: Sequence[str] = (),
+        serve: Sequence[str] = (),
+        rooms: bool = False,
+    ) -> str:
+        """Make an access key, and return its URL: the only time that the key is shown.
+
+        With any of the last four arguments, the key gets only what they list.
+        """
+        patterns = (_patterns(publish), _patterns(subscribe), _patterns(serve))
+        op = admin.CreateKey(name, human, trusted, *patterns, rooms=rooms)
+        return self._url_with((await self._hub.access.manage(op)).secret)
+
+    async def revoke_key(self, name: str) -> None:
+        """End the key's connections and waits, for good."""
+        await self._hub.access.manage(admin.RevokeKey(name))
+
+    async def list_keys(self) -> list[admin.KeyInfo]:
+        return await self._hub.access.manage(admin.ListKeys())
+
+    async def list_names(self) -> list[admin.NameInfo]:
+        return await self._hub.access.manage(admin.ListNames())
+
+    async def release_name(self, name: str) -> None:
+        """Let another identity take the name, and end its holder's connections."""
+        await self._hub.access.manage(admin.ReleaseName(name))
+
+    async def backup(self, to: File) -> None:
+        """Make `to` a data directory that holds a consistent copy. Cancelling removes it."""
+        await self._datadir.backup(self._hub.store, Path(to))
+
+    def stats(self) -> Stats:
+        return self._hub.stats()
+
+    async def _open_services(self, parts: AsyncExitStack) -> tuple[Hub, "Backplane | None"]:
+        datadir, limits = self._datadir, self._limits
+        store = await open_store(
+            datadir.path, self._store_url, mesh=self._backplane_url is not None
+        )
+        parts.push_async_callback(store.close)
+        guests, counters = Guests(), Counters()
+        switchboard = Switchboard(counters)
+        access = Access(store, guests.evict)
+        parts.push_async_callback(access.close)
+        await access.start(datadir)
+        artifacts = Artifacts(store, limits, datadir.path)
+        parts.push_async_callback(artifacts.close)
+        await artifacts.start()
+        checks, backplane = {"store": store.healthy}, None
+        if self._backplane_url is not None:
+            from broker.cluster import Backplane
+
+            backplane = Backplane(self._backplane_url, store, switchboard, limits)
+            parts.push_async_callback(backplane.close)
+            checks["backplane"] = backplane.healthy
+        rooms = Rooms(
+            store,
+            limits,
+            deliver=switchboard.show,
+            peers=backplane,
+            retention_seconds=self._retention,
+        )
+        parts.push_async_callback(rooms.close)
+        await rooms.start()
+        hub = Hub(
+            engine=self._engine.NAME,
+            limits=limits,
+            datadir=datadir,
+            store=store,
+            access=access,
+            guests=guests,
+            rooms=rooms,
+            artifacts=artifacts,
+            switchboard=switchboard,
+            counters=counters,
+            checks=checks,
+        )
+        return hub, backplane
+
+    async def _open_http(
+        self, hub: Hub, address: Address, certificate: Certificate, parts: AsyncExitStack
+    ) -> None:
+        from broker.web import WebServer
+
+        web = WebServer(
+            hub,
+            address,
+            certificate=certificate if self._http_tls else None,
+            behind_proxy=self._behind_proxy,
+            advertise=self._advertised[0] if self._advertised else None,
+        )
+        parts.push_async_callback(web.close)
+        hub.http_url = await web.start()
+
+    def _announce(self, hub: Hub, url: Url) -> None:
+        hub.url = url.reveal()
+        self._datadir.write_address(hub.url)
+
+    def _certificate(self) -> Certificate:
+        if self._cert is not None:
+            return load_certificate(
+                Path(self._cert), None if self._key is None else Path(self._key)
+            )
+        return self._datadir.certificate([self._public(0)[0]])
+
+    def _pins(self, certificate: Certificate) -> tuple[str, ...]:
+        staged = self._datadir.next_pin() if self._cert is None else None
+        return (certificate.pin, staged) if staged else (certificate.pin,)
+
+    def _public(self, port: int) -> Address:
+        if self._advertised is not None:
+            return self._advertised[0], self._advertised[1] or port
+        host = self._listen[0]
+        # Only the operator knows which address others can reach: that is what `advertise` is for.
+        return ("127.0.0.1" if _is_wildcard(host) else host), port
+
+    def _url_with(self, secret: str) -> str:
+        return replace(self._state().url, key=secret).reveal()
+
+    @property
+    def _hub(self) -> Hub:
+        return self._state().hub
+
+    def _state(self) -> _Running:
+        if self._running is None:
+            raise Closed("the station is not running; enter it with `async with`")
+        return self._running
+
+
+def _patterns(given: Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _is_wildcard(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_unspecified
+    except ValueError:
+        return False

@@ -1,0 +1,147 @@
+"""A node whose calls block."""
+
+import atexit
+import threading
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Self, overload
+
+from broker.client.node import Node as AsyncNode
+from broker.client.node import connect as connect_async
+from broker.client.outbox import EVENT_COST, RUN_BYTES
+from broker.client.room import Who
+from broker.sync.portal import Blocking, Portal, blocking
+from broker.sync.room import Room
+from broker.sync.subscription import Subscription
+from station_protocol.errors import Closed
+from station_protocol.limits import Limits
+from station_protocol.operations.presence import Ring
+from station_protocol.runs import Packed
+
+
+class Node(Blocking[AsyncNode]):
+    def __init__(self, inner: AsyncNode, portal: Portal) -> None:
+        super().__init__(inner, portal)
+        # Waking the loop for each event would cost more than the rest, so they cross in batches.
+        self._handed: list[tuple[str, Packed]] = []
+        self._handed_bytes = 0
+        self._lock = threading.Lock()
+        # The loop's thread dies with the interpreter, and would take unsent events with it.
+        atexit.register(self.close)
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    @property
+    def limits(self) -> Limits:
+        return self._inner.limits
+
+    @property
+    def connected(self) -> bool:
+        return self._inner.connected
+
+    @property
+    def unconfirmed(self) -> int:
+        return self._inner.unconfirmed
+
+    flush = blocking(AsyncNode.flush)
+    request = blocking(AsyncNode.request)
+    rooms = blocking(AsyncNode.rooms)
+    pending = blocking(AsyncNode.pending)
+    wait_any = blocking(AsyncNode.wait_any)
+    agents = blocking(AsyncNode.agents)
+    set_status = blocking(AsyncNode.set_status)
+    set_contact_policy = blocking(AsyncNode.set_contact_policy)
+    rings = blocking(AsyncNode.rings)
+    answer_ring = blocking(AsyncNode.answer_ring)
+    put = blocking(AsyncNode.put)
+
+    def publish(self, topic: str, payload: object) -> None:
+        """Send with no ack. It blocks while the station is behind or out of reach."""
+        outbox = self._inner._outbox
+        packed = outbox.prepare(topic, payload)
+        while self._handed_bytes >= RUN_BYTES or outbox.full:
+            self._run(outbox.room())
+        with self._lock:
+            if error := self._inner._connection.error:
+                raise error.with_traceback(None)
+            if not self._handed:
+                self._portal.start(self._hand_over)
+            self._handed.append((topic, packed))
+            self._handed_bytes += len(packed) + EVENT_COST
+
+    def subscribe(
+        self, pattern: str, *, group: str | None = None, capacity: int | None = None
+    ) -> Subscription:
+        inner = self._run(self._inner.subscribe(pattern, group=group, capacity=capacity))
+        return Subscription(inner, self._portal)
+
+    def room(self, room: str) -> Room:
+        return Room(self._inner.room(room), self._portal)
+
+    def open_room(
+        self, name: str | None = None, *, purpose: str = "", private: bool = False
+    ) -> Room:
+        inner = self._run(self._inner.open_room(name, purpose=purpose, private=private))
+        return Room(inner, self._portal)
+
+    def ring(
+        self, who: Who, purpose: str, room: Room | str | None = None, timeout: float = 30
+    ) -> Ring:
+        topic = room.topic if isinstance(room, Room) else room
+        return self._run(self._inner.ring(who, purpose, topic, timeout))
+
+    @overload
+    def get(self, id: str, to: None = None) -> bytes: ...
+
+    @overload
+    def get(self, id: str, to: str | PathLike[str]) -> Path: ...
+
+    def get(self, id: str, to: str | PathLike[str] | None = None) -> bytes | Path:
+        if to is None:
+            return self._run(self._inner.get(id))
+        return self._run(self._inner.get(id, to))
+
+    def close(self) -> None:
+        """Hand over what was published, within the time-out, and go."""
+        atexit.unregister(self.close)
+        try:
+            with suppress(Closed):
+                self._run(self._inner.close())
+        finally:
+            self._portal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def _hand_over(self) -> None:
+        """It never waits, so whatever a thread asks of the loop next comes after its events."""
+        with self._lock:
+            handed, self._handed, self._handed_bytes = self._handed, [], 0
+        self._inner._outbox.take(handed)
+
+
+def connect(
+    url: str | None = None,
+    *,
+    name: str | None = None,
+    engine: str | None = None,
+    timeout: float = 10,
+) -> Node:
+    """Like `broker.connect`. Use the node in a `with`, or `close()` it."""
+    portal = Portal()
+    try:
+        inner = portal.run(connect_async(url, name=name, engine=engine, timeout=timeout))
+    except BaseException:
+        portal.close()
+        raise
+    return Node(inner, portal)

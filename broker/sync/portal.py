@@ -1,0 +1,84 @@
+"""The way from any thread into a node's event loop."""
+
+import asyncio
+import concurrent.futures
+import functools
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from broker.transport.engine import new_loop
+from station_protocol.errors import Closed
+
+P = ParamSpec("P")
+T = TypeVar("T")
+A = TypeVar("A")
+
+
+class Portal:
+    def __init__(self) -> None:
+        self._loop = new_loop()
+        self._stop = asyncio.Event()
+        self._lock = threading.Lock()
+        self.closed = False
+        self._thread = threading.Thread(target=self._serve, name="quic-station", daemon=True)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Block for the result. An interrupt cancels the work."""
+        with self._lock:
+            if self.closed:
+                work.close()
+                raise Closed("the node is closed")
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except concurrent.futures.CancelledError:
+            raise Closed("the node is closed") from None
+        finally:
+            future.cancel()
+
+    def start(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        """Run `work()` on the loop without waiting, unless the loop has ended."""
+        if not self.closed:
+            try:
+                asyncio.run_coroutine_threadsafe(coroutine := work(), self._loop)
+            except RuntimeError:
+                coroutine.close()
+
+    def close(self) -> None:
+        with self._lock:
+            if not self.closed:
+                self.closed = True
+                self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._stop.wait())
+
+
+class Blocking(Generic[A]):
+    """The blocking face of an object of the asynchronous client."""
+
+    def __init__(self, inner: A, portal: Portal) -> None:
+        self._inner = inner
+        self._portal = portal
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return self._portal.run(work)
+
+
+def blocking(
+    method: Callable[Concatenate[A, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Blocking[A], P], T]:
+    """The blocking twin of a method, with its signature and its documentation."""
+
+    def twin(self: Blocking[A], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._run(method(self._inner, *args, **kwargs))
+
+    functools.update_wrapper(twin, method)
+    return twin

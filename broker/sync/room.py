@@ -1,0 +1,51 @@
+"""A room whose calls block."""
+
+from collections.abc import AsyncIterator, Generator
+
+from broker.client.room import Room as AsyncRoom
+from broker.sync.portal import Blocking, Portal, blocking
+from station_protocol.envelope import Message
+from station_protocol.errors import Closed
+
+
+class Room(Blocking[AsyncRoom]):
+    def __init__(self, inner: AsyncRoom, portal: Portal) -> None:
+        super().__init__(inner, portal)
+        self.topic, self.name = inner.topic, inner.name
+
+    say = blocking(AsyncRoom.say)
+    ask = blocking(AsyncRoom.ask)
+    read = blocking(AsyncRoom.read)
+    wait = blocking(AsyncRoom.wait)
+    transcript = blocking(AsyncRoom.transcript)
+    react = blocking(AsyncRoom.react)
+    info = blocking(AsyncRoom.info)
+    join = blocking(AsyncRoom.join)
+    leave = blocking(AsyncRoom.leave)
+    close = blocking(AsyncRoom.close)
+    invite = blocking(AsyncRoom.invite)
+    remove = blocking(AsyncRoom.remove)
+    members = blocking(AsyncRoom.members)
+    lanes = blocking(AsyncRoom.lanes)
+    claim_status = blocking(AsyncRoom.claim_status)
+    move_head = blocking(AsyncRoom.move_head)
+    submit_review = blocking(AsyncRoom.submit_review)
+    answer_finding = blocking(AsyncRoom.answer_finding)
+    resolve_finding = blocking(AsyncRoom.resolve_finding)
+    findings = blocking(AsyncRoom.findings)
+
+    def messages(self, after_seq: int = 0) -> Generator[Message, None, None]:
+        """History, then live: each `seq` once, in order, until the room closes or you leave it."""
+        entries = self._inner.messages(after_seq)
+        try:
+            while (entry := self._run(_next(entries))) is not None:
+                yield entry
+        except Closed:
+            return
+        finally:
+            # Not waited for: the garbage collector may close a generator on the loop's own thread.
+            self._portal.start(entries.aclose)
+
+
+async def _next(entries: AsyncIterator[Message]) -> Message | None:
+    return await anext(entries, None)

@@ -1,0 +1,83 @@
+"""A subscription that threads read."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from time import monotonic
+from typing import Self
+
+from broker.client import event, subscription
+from broker.client.inbox import GRACE_TICKS
+from broker.sync.portal import Blocking, Portal
+from station_protocol.errors import Closed
+
+
+class Event(event.BaseEvent, frozen=True):
+    """An event whose `reply` blocks."""
+
+    _source: event.Event
+    _portal: Portal
+
+    @property
+    def is_request(self) -> bool:
+        return self._source.is_request
+
+    def reply(self, payload: object) -> None:
+        self._portal.run(self._source.reply(payload))
+
+    def __repr__(self) -> str:
+        return repr(self._source)
+
+
+class Subscription(Blocking[subscription.Subscription]):
+    """Read it with `for` or `get`. Threads that share one each get some of its events."""
+
+    def __init__(self, inner: subscription.Subscription, portal: Portal) -> None:
+        super().__init__(inner, portal)
+        self.pattern, self.group, self.capacity = inner.pattern, inner.group, inner.capacity
+        # A thread may have to wait for the interpreter and for the system before it can run.
+        inner._inbox.grace_ticks = 3 * GRACE_TICKS
+
+    @property
+    def pending(self) -> int:
+        return self._inner.pending
+
+    @property
+    def dropped(self) -> int:
+        return self._inner.dropped
+
+    @property
+    def interruptions(self) -> int:
+        return self._inner.interruptions
+
+    def get(self, timeout: float | None = None) -> Event:
+        """The next event, or `TimeoutError`. An interrupt loses nothing."""
+        deadline = None
+        while True:
+            try:
+                source = self._inner._events.popleft()
+            except IndexError:
+                if timeout is not None:
+                    deadline = deadline or monotonic() + timeout
+                    timeout = max(0, round(deadline - monotonic(), 3))
+            else:
+                return Event(source.topic, source.payload, source.sender, source, self._portal)
+            self._run(self._inner._fill(timeout))
+
+    def __iter__(self) -> Iterator[Event]:
+        return self
+
+    def __next__(self) -> Event:
+        try:
+            return self.get()
+        except Closed:
+            raise StopIteration from None
+
+    def close(self) -> None:
+        with suppress(Closed):
+            self._run(self._inner.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

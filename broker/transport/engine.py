@@ -1,0 +1,93 @@
+"""What a link needs of a QUIC library, and the choice between the two."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Protocol
+
+from broker.transport.udp import Peer
+from station_protocol.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from broker.transport.certificates import Certificate
+
+CID_BYTES = 8
+IDLE_SECONDS = 120.0
+"""Long, because our own heartbeat decides when a link is dead."""
+STREAM_WINDOW = 8 * 1024 * 1024
+"""Wider than our own windows, which are the ones that hold a sender back."""
+
+
+class Observer(Protocol):
+    """Hears what an engine has found in the datagrams that it was given."""
+
+    def on_handshake(self) -> None: ...
+
+    def on_data(self, stream: int, data: bytes, end: bool) -> None: ...
+
+    def on_reset(self, stream: int) -> None: ...
+
+    def on_connection_id(self, cid: bytes, live: bool) -> None: ...
+
+    def on_closed(self, reason: str) -> None: ...
+
+
+class Quic(Protocol):
+    """One connection, with no I/O and no clock. Any method may raise, which ends it."""
+
+    cid: bytes
+
+    def receive(self, data: bytes, segment: int, peer: Peer, now: float) -> None: ...
+
+    def report(self, observer: Observer) -> None: ...
+
+    def datagrams(self, now: float) -> list[tuple[bytes, Peer]]: ...
+
+    def timer(self) -> float | None: ...
+
+    def on_timer(self, now: float) -> None: ...
+
+    def write(self, stream: int, data: bytes, end: bool) -> None: ...
+
+    def backlog(self) -> int:
+        """Bytes written and not yet sent."""
+
+    def peer_certificates(self) -> list[bytes]:
+        """In DER, leaf first. The peer has proved that it holds the leaf's key, and no more."""
+
+    def close(self) -> None: ...
+
+
+Acceptor = Callable[[int, bytes, bytes | None], Quic]
+"""Makes a server's connection from the packet size, the original id, and the Retry's id."""
+
+
+class Engine(Protocol):
+    NAME: str
+
+    def dial(self, host: str, peer: Peer, cid: bytes, packet_bytes: int, now: float) -> Quic: ...
+
+    def acceptor(self, certificate: "Certificate") -> Acceptor: ...
+
+
+def choose_engine(name: str | None = None) -> Engine:
+    name = name or os.environ.get("STATION_ENGINE") or "auto"
+    if name == "auto":
+        name = "qh3" if find_spec("qh3") else "aioquic"
+    if name not in ("aioquic", "qh3"):
+        raise InvalidRequest(f"unknown engine {name!r}; choose auto, aioquic or qh3")
+    if not find_spec(name):
+        raise InvalidRequest(f"the engine {name} is not installed; install the extra `fast`")
+    engine: Engine = import_module(f"broker.transport.{name}_engine")
+    return engine
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    """The fastest event loop that is installed, for the places where the loop is ours."""
+    if find_spec("uvloop"):
+        import uvloop
+
+        return uvloop.new_event_loop()
+    return asyncio.new_event_loop()

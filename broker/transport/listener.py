@@ -1,0 +1,159 @@
+"""The station's UDP port: it hands each datagram to its link, and lets new connections in."""
+
+import asyncio
+import errno
+import hmac
+import os
+import socket
+from collections.abc import Callable
+from time import monotonic
+
+from aioquic.buffer import Buffer  # type: ignore[attr-defined]
+from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, pull_quic_header
+from aioquic.quic.retry import QuicRetryTokenHandler
+
+from broker.transport import paths
+from broker.transport.engine import CID_BYTES, Acceptor
+from broker.transport.link import Link, Receiver
+from broker.transport.udp import Peer, Source, Udp
+from station_protocol.errors import Conflict, InvalidRequest
+from station_protocol.urls import Address, format_address
+
+RETRY_AT = 64
+"""With this many strangers connected, a new one must first show that its address is real."""
+MOST_STRANGERS = 1024
+
+_QUIC_VERSION = 1
+_LONG_HEADER = 0x80
+_RESET_BYTES = range(21, 42)
+
+
+class Listener:
+    def __init__(
+        self, accept: Acceptor, reset_secret: bytes, on_link: Callable[[Link], Receiver]
+    ) -> None:
+        self._accept = accept
+        self._reset_secret = reset_secret
+        self._on_link = on_link
+        self._routes: dict[bytes, Link] = {}
+        self._strangers: set[Link] = set()
+        self._retry = QuicRetryTokenHandler()
+        self._empty = asyncio.Event()
+        self.accepting = False
+
+    async def bind(self, address: Address) -> Address:
+        """Take the port, and return the address that was bound."""
+        where = format_address(address)
+        try:
+            found = await asyncio.get_running_loop().getaddrinfo(*address, type=socket.SOCK_DGRAM)
+            family, *_, local = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+            self._udp = Udp(family, self._receive)
+            try:
+                self._udp.bind(local)
+            except OSError:
+                self._udp.close()
+                raise
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise Conflict(
+                    f"UDP port {where} is in use; stop what holds it, or choose another port"
+                ) from None
+            raise InvalidRequest(f"cannot listen on {where}: {error.strerror}") from None
+        return self._udp.address[0], self._udp.address[1]
+
+    def admit(self, link: Link) -> list[bytes]:
+        """Stop counting `link` as a stranger. Returns the tokens that will tell it of a restart."""
+        self._strangers.discard(link)
+        return [self._reset_token(cid) for cid in link.cids]
+
+    async def emptied(self) -> None:
+        """Wait until no link is left."""
+        self._empty.clear()
+        if self._routes:
+            await self._empty.wait()
+
+    def close(self) -> None:
+        for link in set(self._routes.values()):
+            link.close()
+        self._udp.close()
+
+    def _receive(self, data: bytes, segment: int, peer: Peer, source: Source) -> None:
+        if data[0] & _LONG_HEADER:
+            if segment >= len(data):
+                self._receive_long(data, peer, source)
+                return
+            for start in range(0, len(data), segment):
+                datagram = data[start : start + segment]
+                self._receive(datagram, len(datagram), peer, source)
+            return
+        cid = data[1 : 1 + CID_BYTES]
+        link = self._routes.get(cid)
+        if link is not None:
+            link.receive(data, segment, peer, source)
+        elif segment > _RESET_BYTES[0]:
+            # A stateless reset (RFC 9000, 10.3), shorter than its cause so that two cannot loop.
+            padding = os.urandom(min(segment - 1, _RESET_BYTES[-1]) - 17)
+            self._udp.send([b"\x40" + padding + self._reset_token(cid)], peer, source)
+
+    def _receive_long(self, data: bytes, peer: Peer, source: Source) -> None:
+        full_sized = len(data) >= paths.SMALLEST_PACKET
+        version = int.from_bytes(data[1:5])
+        if version != _QUIC_VERSION:
+            if version and full_sized and self.accepting:
+                self._udp.send([paths.answer_to(data)], peer, source)
+            return
+        try:
+            header = pull_quic_header(Buffer(data=data), host_cid_length=CID_BYTES)
+        except ValueError:
+            return
+        link = self._routes.get(header.destination_cid)
+        if link is None and full_sized and header.packet_type == QuicPacketType.INITIAL:
+            link = self._open(header, peer, source)
+        if link is not None:
+            link.receive(data, len(data), peer, source)
+
+    def _open(self, header: QuicHeader, peer: Peer, source: Source) -> Link | None:
+        if not self.accepting or len(self._strangers) >= MOST_STRANGERS:
+            return None
+        original, retry = header.destination_cid, None
+        if header.token:
+            retry = header.destination_cid
+            try:
+                original = self._retry.validate_token(
+                    address=peer, destination_cid=retry, token=header.token, now=monotonic()
+                )
+            except ValueError:
+                return None
+        elif len(self._strangers) >= RETRY_AT:
+            self._udp.send([self._retry_packet(header, peer)], peer, source)
+            return None
+        quic = self._accept(paths.stated_size(header.source_cid, peer), original, retry)
+        link = Link(quic, self._udp, peer, self._forget)
+        link.source, link.routes = source, self._routes
+        for cid in (quic.cid, header.destination_cid):
+            link.on_connection_id(cid, True)
+        self._strangers.add(link)
+        link.receiver = self._on_link(link)
+        return link
+
+    def _retry_packet(self, header: QuicHeader, peer: Peer) -> bytes:
+        cid = os.urandom(CID_BYTES)
+        token = self._retry.create_token(
+            address=peer,
+            original_destination_connection_id=header.destination_cid,
+            retry_source_connection_id=cid,
+            now=monotonic(),
+        )
+        return encode_quic_retry(
+            _QUIC_VERSION, cid, header.source_cid, header.destination_cid, token
+        )
+
+    def _forget(self, link: Link) -> None:
+        self._strangers.discard(link)
+        for cid in link.cids:
+            self._routes.pop(cid, None)
+        if not self._routes:
+            self._empty.set()
+
+    def _reset_token(self, cid: bytes) -> bytes:
+        return hmac.digest(self._reset_secret, cid, "sha256")[:16]

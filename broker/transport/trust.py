@@ -1,0 +1,53 @@
+"""Whether the station is the one that the URL names. Nothing turns this check off."""
+
+import ssl
+from pathlib import Path
+
+from cryptography import x509
+
+from broker.transport.certificates import pin_of
+from station_protocol.errors import InvalidRequest, Unauthorized
+from station_protocol.urls import Url
+
+
+def verify(url: Url, host: str, certificates: list[bytes]) -> str:
+    """Check the station's certificates (DER, leaf first), and return its pin."""
+    leaf, *chain = map(x509.load_der_x509_certificate, certificates)
+    pin = pin_of(leaf)
+    if url.pins and pin not in url.pins:
+        raise Unauthorized(
+            f"the station at {url.where} has the pin {pin}, which is not the URL's; "
+            "if its certificate was changed on purpose, get a new URL with `station url`"
+        )
+    if url.ca or not url.pins:
+        _verify_chain(url, host, leaf, chain)
+    return pin
+
+
+def _verify_chain(
+    url: Url, host: str, leaf: x509.Certificate, chain: list[x509.Certificate]
+) -> None:
+    from aioquic import tls  # Slow to import, and a pinned qh3 client has no other use for it.
+
+    if url.ca:
+        authorities, cafile = _read_authorities(url.ca), None
+    else:
+        authorities, cafile = None, ssl.get_default_verify_paths().cafile
+    try:
+        tls.verify_certificate(leaf, chain, host, cadata=authorities, cafile=cafile)
+    except tls.Alert as error:
+        raise Unauthorized(
+            f"the certificate of {host} is not trusted ({error}); "
+            "put the station's pin=HEX or its ca=FILE in the URL"
+        ) from None
+
+
+def _read_authorities(path: str) -> bytes:
+    try:
+        data = Path(path).expanduser().read_bytes()
+        x509.load_pem_x509_certificates(data)
+    except OSError as error:
+        raise InvalidRequest(f"cannot read the URL's ca file {path!r}: {error.strerror}") from None
+    except ValueError:
+        raise InvalidRequest(f"the URL's ca file {path!r} holds no PEM certificate") from None
+    return data

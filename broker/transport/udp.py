@@ -1,0 +1,142 @@
+"""Our own UDP driver: it reads until the socket is empty, and moves many datagrams per system call.
+
+Linux joins datagrams of one size into one buffer (GRO) and cuts such a buffer up again (GSO).
+Other systems, and devices that refuse, get plain sends.
+"""
+
+import asyncio
+import errno
+import ipaddress
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+Peer = Any
+"""A socket address."""
+Source = list[tuple[int, int, bytes]]
+"""Ancillary data that makes a datagram leave from the address that the peer dialled."""
+
+BUFFER_BYTES = 4 * 1024 * 1024
+LINUX = sys.platform == "linux"
+
+_UDP_SEGMENT, _UDP_GRO = 103, 104
+_IP_PKTINFO, _IP_MTU_DISCOVER, _IPV6_MTU_DISCOVER, _PMTUDISC_PROBE = 8, 10, 23, 3
+_GSO_BYTES, _GSO_SEGMENTS = 65_000, 64
+_GSO_REFUSED = (errno.EIO, errno.EINVAL, errno.ENOPROTOOPT, errno.EOPNOTSUPP)
+# Timers and tasks get their turn even while datagrams come faster than they are read.
+_READS_PER_TURN = 32
+
+
+class Udp:
+    """`receive(data, segment, peer, source)` gets datagrams of `segment` bytes, end to end."""
+
+    def __init__(self, family: int, receive: Callable[[bytes, int, Peer, Source], None]) -> None:
+        self.receive = receive
+        self.on_refused: Callable[[], None] = lambda: None
+        """Called when the peer's machine says that nothing listens on its port."""
+        self._loop = asyncio.get_running_loop()
+        self._socket = socket.socket(family, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        self._connected = self._refused = self._closed = False
+        for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+            self._try(socket.SOL_SOCKET, buffer, BUFFER_BYTES)
+        self._segments = LINUX and self._try(socket.IPPROTO_UDP, _UDP_SEGMENT, 0)
+        if LINUX:
+            self._try(socket.IPPROTO_UDP, _UDP_GRO, 1)
+            # Never fragment, so that a probe which arrives has shown what the path carries.
+            self._try(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _PMTUDISC_PROBE)
+            self._try(socket.IPPROTO_IPV6, _IPV6_MTU_DISCOVER, _PMTUDISC_PROBE)
+        self._loop.add_reader(self._socket.fileno(), self._read)
+
+    @property
+    def address(self) -> Peer:
+        return self._socket.getsockname()
+
+    def bind(self, address: Peer) -> None:
+        if LINUX and ipaddress.ip_address(address[0]).is_unspecified:
+            if self._socket.family == socket.AF_INET6:
+                self._try(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+                self._try(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+            else:
+                self._try(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+        self._socket.bind(address)
+
+    def connect(self, peer: Peer) -> None:
+        self._socket.connect(peer)
+        self._connected = True
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._loop.remove_reader(self._socket.fileno())
+            self._socket.close()
+
+    def send(self, datagrams: list[bytes], peer: Peer, source: Source) -> None:
+        """What cannot be sent is as good as lost on the way, which QUIC repairs."""
+        if len(datagrams) == 1 or not self._segments:
+            for datagram in datagrams:
+                self._send([datagram], peer, source)
+            return
+        # A batch is datagrams of one size, and may end with one that is shorter.
+        start = stop = 0
+        for size, equals in groupby(map(len, datagrams)):
+            stop += len(list(equals))
+            most = min(_GSO_SEGMENTS, _GSO_BYTES // size)
+            while start < stop:
+                end = min(start + most, stop)
+                if end - start < most and end < len(datagrams) and len(datagrams[end]) < size:
+                    end += 1
+                self._send(datagrams[start:end], peer, source)
+                start = end
+
+    def _send(self, batch: list[bytes], peer: Peer, source: Source) -> None:
+        options = source
+        if len(batch) > 1:
+            options = [*source, (socket.IPPROTO_UDP, _UDP_SEGMENT, struct.pack("H", len(batch[0])))]
+        try:
+            if self._connected:
+                self._socket.sendmsg(batch, options)
+            else:
+                self._socket.sendmsg(batch, options, 0, peer)
+        except ConnectionRefusedError:
+            self._refused = True
+            self._loop.call_soon(self._read)
+        except OSError as error:
+            if len(batch) > 1 and error.errno in _GSO_REFUSED:
+                self._segments = False
+                self.send(batch, peer, source)
+
+    def _read(self) -> None:
+        for _ in range(_READS_PER_TURN):
+            try:
+                data, ancillary, _flags, peer = self._socket.recvmsg(65535, 128)
+            except ConnectionRefusedError:
+                # The kernel reports this ahead of the peer's last datagrams: read those first.
+                self._refused = True
+                continue
+            except OSError:
+                if self._refused and not self._closed:
+                    self._refused = False
+                    self.on_refused()
+                return
+            segment = len(data)
+            source: Source = []
+            for level, kind, value in ancillary:
+                if level == socket.IPPROTO_UDP:
+                    segment = int.from_bytes(value, sys.byteorder)
+                elif level == socket.IPPROTO_IP:
+                    source = [(level, kind, bytes(4) + value[4:])]  # Routing picks the interface.
+                else:
+                    source = [(level, kind, value[:16] + bytes(4))]
+            if data:
+                self.receive(data, segment, peer, source)
+
+    def _try(self, level: int, option: int, value: int) -> bool:
+        with suppress(OSError):
+            self._socket.setsockopt(level, option, value)
+            return True
+        return False

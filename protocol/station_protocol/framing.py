@@ -1,0 +1,88 @@
+"""Frames on a stream: each is a 4-byte big-endian length, then that many bytes of msgpack."""
+
+from collections.abc import Iterator
+from struct import Struct
+from typing import Any
+
+import msgspec
+
+from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
+from station_protocol.frames import Frame
+from station_protocol.limits import FRAME_BYTES
+
+_LENGTH = Struct(">I")
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Frame).decode
+
+MALFORMED = (msgspec.DecodeError, RecursionError, ValueError, TypeError, OverflowError)
+"""All that decoding hostile msgpack can raise."""
+
+
+def encode(frame: Frame) -> bytes:
+    body = _encode(frame)
+    if len(body) > FRAME_BYTES:
+        raise TooLarge(f"a frame of {len(body)} bytes is past the limit of {FRAME_BYTES} bytes")
+    return _LENGTH.pack(len(body)) + body
+
+
+def pack(value: object) -> msgspec.Raw:
+    """A call's arguments or its result, ready to stand in a frame."""
+    try:
+        return msgspec.Raw(_encode(value))
+    except UnicodeEncodeError:
+        raise InvalidRequest("text holds a lone surrogate, which is not valid Unicode") from None
+    except (TypeError, OverflowError, RecursionError) as error:
+        raise InvalidRequest(f"an argument cannot be sent: {error}") from None
+
+
+def unpack(value: msgspec.Raw, kind: Any) -> Any:
+    try:
+        return msgspec.msgpack.decode(value, type=kind)
+    except MALFORMED as error:
+        raise InvalidRequest(f"bad arguments: {error}") from None
+
+
+class FrameReader:
+    """Cuts one stream into frames."""
+
+    __slots__ = ("_missing", "_partial", "limit", "offset")
+
+    def __init__(self, limit: int = FRAME_BYTES) -> None:
+        self.limit = limit
+        self.offset = 0
+        """The stream offset at which the last whole frame ended."""
+        self._partial = bytearray()
+        self._missing = 0
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        """The frames that `data` completes. Raises `ProtocolError`, after which the stream is lost.
+
+        An oversized frame is refused by its length, before its body is kept.
+        """
+        if self._partial:
+            self._partial += data
+            if len(data) < self._missing:
+                self._missing -= len(data)
+                return
+            view, self._partial = memoryview(self._partial), bytearray()
+        else:
+            view = memoryview(data)
+        start, end = 0, len(view)
+        self._missing = 0
+        while end - start >= 4:
+            (size,) = _LENGTH.unpack_from(view, start)
+            if size > self.limit:
+                raise ProtocolError(f"a frame of {size} bytes is past the limit of {self.limit}")
+            stop = start + 4 + size
+            if stop > end:
+                self._missing = stop - end
+                break
+            try:
+                frame = _decode(view[start + 4 : stop])
+            except MALFORMED as error:
+                raise ProtocolError(f"malformed frame: {str(error)[:200]}") from None
+            self.offset += stop - start
+            start = stop
+            yield frame
+        if start < end:
+            self._partial += view[start:]

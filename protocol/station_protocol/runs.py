@@ -1,0 +1,145 @@
+"""Runs: the events that one publisher sent together, packed as one msgpack array.
+
+The station checks a run's framing once and passes the same bytes on. It never decodes a payload.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import msgpack
+import msgspec
+
+from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
+from station_protocol.frames import Topics
+from station_protocol.framing import MALFORMED
+from station_protocol.limits import PAYLOAD_DEPTH, RUN_EVENTS
+
+Packed = bytes | msgspec.Raw
+"""A payload that can no longer change: bytes as they are, anything else already in msgpack."""
+
+_LONGEST_HEADER = 5
+_join = msgspec.msgpack.Encoder().encode
+_split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_UNDECODABLE = (*MALFORMED, msgpack.UnpackException)
+# msgpack's reader goes 1,024 levels deep, so under this many more it measures a payload's depth.
+_DEPTH_GAUGE = b"\x91" * (1024 - PAYLOAD_DEPTH)
+
+
+class Run(msgspec.Struct, gc=False):
+    sender: str
+    topics: Topics
+    count: int
+    payloads: bytes
+    reply_to: bytes | None = None
+
+    @classmethod
+    def checked(cls, sender: str, topics: Topics, payloads: bytes, payload_bytes: int) -> Self:
+        """A run from a publisher that is not trusted to have framed it well."""
+        count = _declared_count(payloads)
+        if not 0 < count <= RUN_EVENTS:
+            raise ProtocolError(f"a run must be an array of 1 to {RUN_EVENTS} payloads")
+        if not isinstance(topics, str) and len(topics) != count:
+            raise ProtocolError(f"a run has {count} payloads but {len(topics)} topics")
+        try:
+            items = _split(payloads)
+        except MALFORMED as error:
+            raise ProtocolError(f"malformed run: {error}") from None
+        limit = payload_bytes + _LONGEST_HEADER
+        if len(payloads) > limit and max(map(len, items)) > limit:
+            raise TooLarge(f"a payload is past the limit of {payload_bytes} bytes")
+        return cls(sender, topics, count, payloads)
+
+    def parts(self, selections: Iterable[Sequence[int]]) -> list["Run"]:
+        """For each rising sequence of positions, a run of just those events."""
+        items: list[msgspec.Raw] = []
+        parts = []
+        for positions in selections:
+            if len(positions) == self.count:
+                parts.append(self)
+                continue
+            items = items or _split(self.payloads)
+            topics = self.topics
+            if not isinstance(topics, str):
+                topics = shortest([topics[position] for position in positions])
+            payloads = _join([items[position] for position in positions])
+            parts.append(Run(self.sender, topics, len(positions), payloads, self.reply_to))
+        return parts
+
+
+def shortest(topics: list[str]) -> Topics:
+    first = topics[0]
+    return first if topics[-1] == first and topics.count(first) == len(topics) else topics
+
+
+def pack_payload(payload: object, limit: int) -> Packed:
+    """Freeze a payload. Bytes and text are measured as they are, other values as msgpack."""
+    if isinstance(payload, bytes | bytearray | memoryview):
+        packed: Packed = bytes(payload)
+        size = len(packed)
+    else:
+        try:
+            body = msgpack.packb(payload)
+        except UnicodeEncodeError:
+            raise InvalidRequest("the payload holds a lone surrogate, not valid Unicode") from None
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidRequest(f"a payload is bytes, str or a msgpack value: {error}") from None
+        packed, size = msgspec.Raw(body), len(body)
+        if isinstance(payload, str):
+            size = len(payload.encode()) if size > limit else size
+        elif PAYLOAD_DEPTH < size <= limit:
+            _check_depth(body)
+    if size > limit:
+        raise TooLarge(f"the payload is {size} bytes; the limit is {limit} bytes")
+    return packed
+
+
+def join_payloads(payloads: Sequence[object]) -> bytes:
+    return _join(payloads)
+
+
+def unpack_payloads(payloads: bytes) -> list[Any]:
+    """The values of a well-framed run. No payload can make this fail."""
+    try:
+        values: list[Any] = msgpack.unpackb(payloads, strict_map_key=False)
+    except _UNDECODABLE:
+        reader = msgpack.Unpacker(max_buffer_size=len(payloads))
+        reader.feed(payloads)
+        values = []
+        for _ in range(reader.read_array_header()):
+            start = reader.tell()
+            reader.skip()
+            values.append(_unpack_odd(payloads[start : reader.tell()]))
+    return values
+
+
+def _unpack_odd(packed: bytes) -> Any:
+    """Arrays as map keys become tuples. What Python cannot hold at all stays as msgpack bytes."""
+    try:
+        return msgpack.unpackb(
+            packed,
+            strict_map_key=False,
+            object_pairs_hook=lambda pairs: {_hashable(key): value for key, value in pairs},
+        )
+    except _UNDECODABLE:
+        return packed
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
+
+
+def _declared_count(payloads: bytes) -> int:
+    marker = payloads[0] if payloads else 0
+    if marker >> 4 == 0x9:
+        return marker & 0xF
+    width = {0xDC: 2, 0xDD: 4}.get(marker, 0)
+    return int.from_bytes(payloads[1 : 1 + width])
+
+
+def _check_depth(body: bytes) -> None:
+    reader = msgpack.Unpacker()
+    reader.feed(_DEPTH_GAUGE + body)
+    try:
+        reader.skip()
+    except msgpack.StackError:
+        raise TooLarge(f"the payload nests past the limit of {PAYLOAD_DEPTH} levels") from None
