@@ -107,7 +107,7 @@ async def test_an_outage_fails_calls_clearly_and_heals(opened, postgres, monkeyp
 
 
 STUCK = """
-import asyncio, os, sys
+import asyncio, signal, sys
 from broker.store.open import open_store
 from broker.store.schema import set_meta
 
@@ -118,7 +118,8 @@ def job(tx):
     set_meta(tx, "n", "100")
     tx.one("SELECT set_config(?, '500ms', true)", name)
     print("inside", flush=True)
-    os.kill(os.getpid(), int(sys.argv[2]))
+    # Sent to the process instead, it could let this thread run on and commit.
+    signal.raise_signal(int(sys.argv[2]))
 
 async def main():
     await (await open_store(".", sys.argv[1], mesh=True)).write("s", job)
