@@ -1,0 +1,61 @@
+"""One line and one exit code for each way in which a command can fail."""
+
+import os
+import re
+import sys
+
+from broker.cli import terminal
+from station_protocol.errors import InvalidRequest, StationError
+
+TIMED_OUT = 124
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+# A key, a URL's user and password, or a password in a connection string.
+_SECRET = re.compile(r"qs[a-z]_[\w-]{8,}|(?<=://)(?!KEY@)[^\s/]+(?=@)|(?<=password=)[^\s&']+")
+
+
+def report(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED
+    if isinstance(error, BrokenPipeError):
+        _abandon_stdout()
+        return PIPE_CLOSED
+    message, code = _explain(error)
+    terminal.note(f"station: {redact(message)}", "red")
+    if isinstance(error, OSError) and not isinstance(error, TimeoutError):
+        _abandon_stdout()
+    return code
+
+
+def redact(text: str) -> str:
+    """A mistyped command may put a URL anywhere, and errors repeat what was typed."""
+    return _SECRET.sub("***", text)
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, StationError):
+        return error.message, error.exit_code
+    if isinstance(error, TimeoutError):
+        return str(error) or "the station did not answer in time", TIMED_OUT
+    if isinstance(error, OSError):
+        return f"{error.filename or 'input or output failed'}: {error.strerror or error}", 1
+    if isinstance(error, UnicodeError):
+        return "an argument is not valid UTF-8; pass binary data on stdin", InvalidRequest.exit_code
+    # Typer's usage errors have no public base class in every version that we allow.
+    if hasattr(error, "format_message"):
+        command = getattr(getattr(error, "ctx", None), "command_path", "station")
+        message = " ".join(error.format_message().split()).rstrip(".")
+        return f"{message} (see `{command} --help`)", InvalidRequest.exit_code
+    if os.environ.get("STATION_DEBUG"):
+        raise error
+    return f"unexpected {type(error).__name__}: {error}; STATION_DEBUG=1 shows where", 1
+
+
+def _abandon_stdout() -> None:
+    """Or Python tries once more to flush it, and complains on the way out."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -1,0 +1,110 @@
+"""How the owner's commands find their station, running or stopped."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from broker.cli import options
+from broker.client import home
+from broker.client.connection import Connection
+from station_protocol.errors import Conflict, InvalidRequest, StationError, Unreachable
+from station_protocol.operations.base import Operation, R
+from station_protocol.urls import Url
+
+if TYPE_CHECKING:
+    from broker.station.datadir import DataDir
+
+ON_POSTGRESQL = "on-postgresql"
+"""A file that says that any SQLite store beside it is out of use."""
+
+
+def data_dir(given: Path | None) -> "DataDir":
+    from broker.station.datadir import DataDir
+
+    return DataDir(given or home.default_data_dir())
+
+
+def with_pin(url: Url, pin: str | None) -> Url:
+    return url if pin is None or pin in url.pins else replace(url, pins=(*url.pins, pin))
+
+
+@dataclass(frozen=True)
+class Owner:
+    data: options.Data = None
+    url: options.Url = None
+    json: options.Json = False
+
+    def directory(self) -> Path | None:
+        """The data directory of the station meant, unless that is known only by its URL."""
+        if self.url is not None and self.data is not None:
+            raise InvalidRequest("--url and --data both name a station; give one of them")
+        if self.url is not None:
+            return None
+        if self.data is not None:
+            return self.data.expanduser()
+        if not os.environ.get("STATION_URL"):
+            return home.default_data_dir()
+        # After `export STATION_URL=$(station url)`, the owner still means the local station.
+        with suppress(StationError):
+            if home.find_url().key == home.local_url().key:
+                return home.default_data_dir()
+        return None
+
+    def find_url(self) -> Url:
+        directory = self.directory()
+        return home.find_url(self.url) if directory is None else home.local_url(directory, "owner")
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Connection]:
+        # That name is bound to another key, and the owner needs none.
+        os.environ.pop("STATION_NAME", None)
+        connection = await Connection.open(self.find_url().reveal())
+        try:
+            yield connection
+        finally:
+            await connection.close()
+
+    async def call(self, op: Operation[R]) -> R:
+        async with self.connect() as connection:
+            return await connection.call(op)
+
+
+@dataclass(frozen=True)
+class Keeper(Owner):
+    """For keys and names, which can be managed while the station is stopped."""
+
+    store: Annotated[str | None, options.store("The PostgreSQL URL of a stopped station.")] = None
+
+    async def call(self, op: Operation[R]) -> R:
+        directory = self.directory()
+        if directory is None:
+            return await super().call(op)
+        self.find_url()  # Refuses a directory in which no station has run.
+        if self.store is None and (directory / ON_POSTGRESQL).exists():
+            try:
+                return await super().call(op)
+            except Unreachable as error:
+                raise Unreachable(f"{error.message}, or name its database with --store") from None
+        datadir = data_dir(directory)
+        try:
+            datadir.lock()
+        except Conflict:
+            return await super().call(op)
+        try:
+            return await self._call_stopped(datadir, op)
+        finally:
+            datadir.unlock()
+
+    async def _call_stopped(self, datadir: "DataDir", op: Operation[R]) -> R:
+        from broker.station.access import Access
+        from broker.store.open import open_store
+
+        async with AsyncExitStack() as parts:
+            store = await open_store(datadir.path, self.store, mesh=self.store is not None)
+            parts.push_async_callback(store.close)
+            access = Access(store, on_revoked=lambda _: None)
+            parts.push_async_callback(access.close)
+            return await access.manage(op)

@@ -1,0 +1,161 @@
+"""A station as a process."""
+
+import asyncio
+import gc
+import logging
+import shlex
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from broker.cli import failures, options, quantities, terminal
+from broker.cli.owner import ON_POSTGRESQL, data_dir
+from broker.client import home
+from station_protocol.errors import InvalidRequest
+from station_protocol.limits import Limits
+from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT, format_address, parse_address
+
+_HTTP = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
+
+
+class Level(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+def _web(flag: str, help: str, **more: Any) -> Any:
+    return typer.Option(flag, help=help, rich_help_panel="HTTP, MCP and the page", **more)
+
+
+def _storage(flag: str, help: str, **more: Any) -> Any:
+    return typer.Option(flag, help=help, rich_help_panel="Storage and mesh", **more)
+
+
+async def serve(
+    data: options.Data = None,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve QUIC (UDP). Port 0 picks one.")
+    ] = f"127.0.0.1:{DEFAULT_PORT}",
+    advertise: Annotated[
+        str | None, typer.Option(metavar="HOST[:PORT]", help="The address that URLs name.")
+    ] = None,
+    cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own certificate, with its chain.")
+    ] = None,
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="That certificate's private key.")
+    ] = None,
+    engine: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="auto, aioquic or qh3. Default: STATION_ENGINE."),
+    ] = None,
+    log_level: Annotated[
+        Level, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
+    ] = Level.info,
+    http: Annotated[
+        str | None, _web("--http", f"Where to serve HTTP. Default: {_HTTP}.", metavar="HOST:PORT")
+    ] = None,
+    no_http: Annotated[bool, _web("--no-http", "Serve QUIC alone.")] = False,
+    http_tls: Annotated[bool, _web("--http-tls", "Serve HTTPS, with the certificate.")] = False,
+    behind_proxy: Annotated[bool, _web("--behind-proxy", "A proxy in front provides TLS.")] = False,
+    retention: Annotated[
+        float | None,
+        options.seconds(
+            "--retention",
+            "Prune room entries older than this, like 30d. Default: keep all.",
+            rich_help_panel="Storage and mesh",
+        ),
+    ] = None,
+    artifact_quota: Annotated[
+        int | None,
+        _storage(
+            "--artifact-quota",
+            f"Room for all artifacts. Default: {quantities.show_size(Limits().artifact_quota)}.",
+            parser=quantities.size,
+            metavar="SIZE",
+        ),
+    ] = None,
+    store: Annotated[
+        str | None, options.store("PostgreSQL, not SQLite.", rich_help_panel="Storage and mesh")
+    ] = None,
+    backplane: Annotated[
+        str | None,
+        _storage("--backplane", "NATS, to join a mesh.", envvar="STATION_BACKPLANE", metavar="URL"),
+    ] = None,
+) -> None:
+    """Run a station. The first start makes its certificate and keys."""
+    from broker.embedded import Station
+
+    if no_http and (http or http_tls or behind_proxy):
+        raise InvalidRequest("--no-http goes with none of --http, --http-tls and --behind-proxy")
+    directory, (host, port) = data_dir(data).path, parse_address(listen)
+    station = Station(
+        directory,
+        host=host,
+        port=port,
+        http=None if no_http else http or _HTTP,
+        http_tls=http_tls,
+        behind_proxy=behind_proxy,
+        advertise=advertise,
+        cert=cert,
+        key=key,
+        engine=engine,
+        limits=None if artifact_quota is None else Limits(artifact_quota=artifact_quota),
+        retention=retention,
+        store=store,
+        backplane=backplane,
+    )
+    _log_to_stderr(log_level)
+    # A signal is how a station is meant to end, so it is no failure.
+    with suppress(asyncio.CancelledError):
+        async with station:
+            if store is None:
+                (directory / ON_POSTGRESQL).unlink(missing_ok=True)
+            else:
+                (directory / ON_POSTGRESQL).touch()
+            # What start-up made lives for ever, and need not be scanned by each collection.
+            gc.collect()
+            gc.freeze()
+            public = format_address(station.address)
+            # With an advertised port, only the station knows which one it picked for port 0.
+            bound = format_address((host, port or station.address[1]))
+            parts = [f"quic://{bound}" + (f" (as {public})" if advertise else ""), station.http_url]
+            where = " and ".join(filter(None, parts))
+            terminal.out(f"{terminal.paint('station ready', 'bold green')} on {where}")
+            _say_what_next(directory, station.stats().engine, page=station.http_url is not None)
+            await asyncio.Future()
+
+
+def _say_what_next(directory: Path, engine: str, *, page: bool) -> None:
+    if not sys.stderr.isatty():
+        return
+    flag = "" if directory == home.default_data_dir() else f" --data {shlex.quote(str(directory))}"
+    steps = [f"export STATION_URL=$(station url{flag})"] if flag else []
+    steps += ["station sub 'greet.>'", "station pub greet.ada hello"]
+    terminal.note(f"Data in {directory}; engine {engine}. Ctrl-C stops it. In other terminals:")
+    for step in steps + [f"station ui{flag}"] * page:
+        terminal.note(f"  {step}", "cyan")
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return terminal.clean(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = failures.redact(super().format(record)).split("\n")
+        return "\n  ".join(map(terminal.clean, lines))
+
+
+def _log_to_stderr(level: Level) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    # Libraries stay at warnings: at lower levels they log each packet and request.
+    wanted = logging.getLevelNamesMapping()[level.upper()]
+    logging.basicConfig(level=max(wanted, logging.WARNING), handlers=[handler])
+    logging.getLogger("broker").setLevel(wanted)
