@@ -12,7 +12,7 @@ from broker.cli.command import as_command
 # Heading of --help -> module -> commands. A command is the function of that name, or `NAME_` where
 # Python has a use for the name, or a `Group`.
 _COMMANDS = {
-    "Start here": {"serve": "serve", "keys": "url keys"},
+    "Start here": {"serve": "serve", "keys": "url keys names", "doors": "ui mcp"},
 }
 
 

@@ -1,0 +1,64 @@
+"""The ways in for agents (MCP) and for people (the page)."""
+
+import getpass
+from typing import Annotated
+
+import typer
+
+from broker.cli import jsonlines, options, terminal
+from broker.cli.owner import Owner
+from station_protocol.errors import InvalidRequest, NotFound
+from station_protocol.operations.admin import CreateSignIn
+from station_protocol.operations.stats import DescribeStation
+
+
+async def mcp(
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="The agent's name. If it is held, the next is NAME-2."
+        ),
+    ] = None,
+    url: options.Url = None,
+    print_config: Annotated[
+        str | None,
+        typer.Option(metavar="HOST", help="Print the set-up for claude-code, codex or cursor."),
+    ] = None,
+) -> None:
+    """Serve MCP on stdio, for an agent's host."""
+    if print_config is not None:
+        from broker.mcp import hosts
+
+        terminal.out(hosts.config(print_config, name, url).rstrip("\n"))
+    else:
+        from broker.mcp import stdio
+
+        await stdio.serve(url, name)
+
+
+async def ui(
+    owner: Owner,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Who signs in. Default: this account's name."),
+    ] = None,
+) -> None:
+    """Print a link that signs one browser in to the page."""
+    name = _account() if name is None else name
+    async with owner.connect() as connection:
+        page = (await connection.call(DescribeStation())).http_url
+        if page is None:
+            raise NotFound("this station serves no HTTP; start it without --no-http")
+        link = f"{page}/#sign-in={await connection.call(CreateSignIn(name))}"
+    if owner.json:
+        jsonlines.emit({"name": name, "url": link})
+    else:
+        terminal.out(terminal.clean(link))
+        terminal.note(f"Open it to sign in as {name}, with the owner's rights. It works once.")
+
+
+def _account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise InvalidRequest("this account has no name; give one with --name") from None
