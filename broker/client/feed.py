@@ -10,6 +10,7 @@ from broker.client.subscription import Subscription
 from station_protocol.envelope import Message, ends_feed
 from station_protocol.errors import Forbidden, NotFound
 from station_protocol.operations.messages import Read
+from station_protocol.topics import LOBBY
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,12 @@ class Feed:
                 await subscription._changed()
         return self._stored.popleft()
 
+    def left(self, topic: str) -> None:
+        """The reader has left that room. Only the lobby writes no note to say so."""
+        if topic == self._subscription.pattern == LOBBY:
+            self._closed = True
+            self._subscription._wake()
+
     async def _refill(self) -> None:
         topic, limit = self._subscription.pattern, self._connection.welcome.limits.page_messages
         read = Read(topic, after_seq=self._seq, limit=limit, mark=False, epoch=self.epoch)
@@ -77,4 +84,4 @@ class Feed:
         self._seq, self.epoch = page.next_after_seq, page.epoch
         self._was_member = True
         self._stale = page.has_more
-        self._closed = page.closed and not page.has_more
+        self._closed |= page.closed and not page.has_more

@@ -2,25 +2,32 @@
 
 import asyncio
 from contextlib import suppress
+from time import monotonic
+from weakref import WeakSet
+
+from msgspec.structs import replace
 
 from broker.client.connection import Connection
+from broker.client.feed import Feed
 from station_protocol.errors import StationError
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.messages import MarkRead
 
 _REMEMBERED_ROOMS = 10_000
+_GRACE_SECONDS = 2.0
 
 
 class Positions:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self.feeds: WeakSet[Feed] = WeakSet()
         self._moves: set[asyncio.Task[None]] = set()
         self._epochs: dict[str, str] = {}
 
     async def call(self, op: Operation[R]) -> R:
         """Like the connection's, but after every move so far, which the answer may depend on."""
         if self._moves:
-            await self.stored()
+            op = await self._after_moves(op)
         return await self.connection.call(op)
 
     def move(self, topic: str, seq: int, epoch: str) -> None:
@@ -42,6 +49,18 @@ class Positions:
             self._epochs[topic] = epoch
             if len(self._epochs) > _REMEMBERED_ROOMS:
                 del self._epochs[next(iter(self._epochs))]
+
+    async def _after_moves(self, op: Operation[R]) -> Operation[R]:
+        """A move is held up by an outage, which must not put off a wait's deadline."""
+        seconds = getattr(op, op.wait_field) if op.wait_field else None
+        limit = self.connection.welcome.limits.wait_seconds
+        if not (op.wait_field and isinstance(seconds, int | float) and 0 < seconds <= limit):
+            await self.stored()
+            return op
+        deadline = monotonic() + seconds
+        async with asyncio.timeout(seconds + _GRACE_SECONDS):
+            await self.stored()
+        return replace(op, **{op.wait_field: max(deadline - monotonic(), 0.001)})
 
     async def _move(self, op: MarkRead) -> None:
         # A position that could not be stored shows the same entries again, and loses none.

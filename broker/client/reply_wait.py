@@ -10,7 +10,7 @@ from broker.client.connection import Connection
 from broker.client.feed import Feed
 from broker.client.topics import subscribe
 from station_protocol.envelope import Message, ends_wait
-from station_protocol.errors import Closed, StationError, Unreachable
+from station_protocol.errors import Closed, Forbidden, StationError, Unreachable
 from station_protocol.operations.messages import DeclareWait, Say, Sent
 
 
@@ -24,7 +24,7 @@ async def say_and_wait(connection: Connection, say: Say, seconds: float) -> Sent
         )
         left = max(deadline - monotonic(), 0.001)
         reply = connection.spawn(_first_reply(feed, sent.message, say.direct))
-        deadlock = connection.spawn(_deadlock(connection, sent, say.direct, left))
+        deadlock = connection.spawn(_deadlock(connection, feed, sent, say.direct, left))
         try:
             await asyncio.wait([reply, deadlock], timeout=left, return_when="FIRST_COMPLETED")
             if reply.cancelled() or deadlock.cancelled():
@@ -52,12 +52,17 @@ async def _first_reply(feed: Feed, sent: Message, direct: bool) -> Message:
                 return entry
 
 
-async def _deadlock(connection: Connection, sent: Sent, direct: bool, seconds: float) -> str:
+async def _deadlock(
+    connection: Connection, feed: Feed, sent: Sent, direct: bool, seconds: float
+) -> str:
     """Tell the station of the wait. Returns only if the station finds that it can never end."""
     message = sent.message
     declared = DeclareWait(message.room_topic, message.message_id, direct, seconds, sent.epoch)
-    # Whatever else ends the declaration, the feed meets too, and knows more of.
-    with suppress(StationError, TimeoutError):
+    try:
         if report := await connection.call(declared):
             return report
+    except Forbidden:
+        feed.left(message.room_topic)
+    except (StationError, TimeoutError):
+        pass  # Whatever else ends the declaration, the feed meets too, and knows more of.
     return await asyncio.Future[str]()

@@ -5,7 +5,6 @@ may not stop it, unless it says otherwise.
 """
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from secrets import token_hex
 from time import time
 from typing import Any
 
@@ -17,7 +16,7 @@ from broker.client.positions import Positions
 from broker.client.reply_wait import say_and_wait
 from broker.client.topics import subscribe
 from station_protocol.arguments import check_whole, room_name, room_topic
-from station_protocol.envelope import Message
+from station_protocol.envelope import Message, fresh_id
 from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.operations import messages, rooms, work
 from station_protocol.operations.messages import Page, Sent
@@ -132,6 +131,7 @@ class Room:
         epoch = self._positions.epoch(self.topic, after_seq)
         async with await subscribe(self._connection, self.topic) as subscription:
             feed = Feed(self._connection, subscription, after_seq or 0, epoch, current=False)
+            self._positions.feeds.add(feed)
             while (entry := await feed.next()) is not None:
                 self._positions.learn(self.topic, feed.epoch)
                 yield entry
@@ -154,6 +154,8 @@ class Room:
     async def leave(self) -> None:
         """Your lanes are released, and your waits here end."""
         await self._call(rooms.Leave(self.topic))
+        for feed in self._positions.feeds:
+            feed.left(self.topic)
 
     async def close(self) -> None:
         """Close the room for everyone. It stays readable, and refuses sends."""
@@ -201,11 +203,12 @@ class Room:
         return await self._call(work.ListFindings(self.topic))
 
     async def _say(self, text: str, **options: Any) -> Sent:
+        now = int(time() * 1000)
         say = messages.Say(
             self.topic,
             text,
-            message_id=token_hex(16),
-            sent_at=int(time() * 1000),
+            message_id=fresh_id(now),
+            sent_at=now,
             epoch=self._positions.epoch(self.topic, options.get("after_seq")),
             **options,
         )

@@ -83,6 +83,7 @@ _WRITES: _Rules = {
 # Any other call on the lobby joins it first.
 _FROM_OUTSIDE = (
     Say,
+    message_ops.DeclareWait,
     room_ops.Join,
     room_ops.Leave,
     room_ops.DescribeRoom,

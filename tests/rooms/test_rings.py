@@ -1,0 +1,103 @@
+import asyncio
+
+import pytest
+
+from broker.rooms import bounds
+from station_protocol.errors import Conflict, Forbidden, NotFound, TooMany
+from station_protocol.operations.messages import Read
+from station_protocol.operations.presence import (
+    AnswerRing,
+    HearRing,
+    ListRings,
+    RingPeer,
+    SetContactPolicy,
+)
+from station_protocol.operations.rooms import CloseRoom, DescribeRoom, ListMembers, OpenRoom
+from station_protocol.operations.work import GetPending, WaitAny
+from tests.rooms.harness import DEMO
+
+SOME_ID = "1" * 32
+RING = RingPeer("bob", "pair on auth")
+
+
+async def test_the_contact_policy_answers_once_the_node_has_heard(site):
+    (ada,) = await site.team("ada")
+    bob, _ = await site.person("bob"), await site.person("cy")
+    await bob(SetContactPolicy("open"))
+    assert (await ada(RING)).answer == "unreachable"
+
+    heard = asyncio.Queue()
+    bob.attend(heard.put_nowait)
+    silent = await ada(RingPeer("bob", "hello?", timeout_seconds=0.01))
+    await bob(HearRing(await heard.get()))
+    assert (await bob(AnswerRing(silent.id, True))).answer == silent.answer == "unreachable"
+
+    for policy, allow, answer in [
+        ("closed", (), "declined"),
+        ("allowlist", ("cy",), "declined"),
+        ("allowlist", ("cy", "ada"), "accepted"),
+        ("ask", (), "deferred"),
+        ("open", (), "accepted"),
+    ]:
+        await bob(SetContactPolicy(policy, allow))
+        ringing = ada.begin(RING)
+        await bob(HearRing(await heard.get()))
+        ring = await ringing
+        assert (ring.answer, ring.room_topic is not None) == (answer, answer == "accepted")
+    room = await bob(DescribeRoom(ring.room_topic))
+    assert (room.private, room.member_count, room.purpose) == (True, 2, "pair on auth")
+
+    with pytest.raises(Forbidden, match="join first"):
+        await bob(RingPeer("ada", "hello", "demo"))
+    with pytest.raises(NotFound):
+        await ada(RingPeer("nobody", "hello"))
+
+
+async def test_a_deferred_ring_is_answered_once_and_its_caller_is_told(site):
+    ada, bob, eve = [await site.person(name) for name in ("ada", "bob", "eve")]
+    await ada(OpenRoom("demo", private=True))
+    bob.attend()
+    woken = bob.begin(WaitAny())
+    await ada.until_waiting(bob)
+    call = RingPeer("bob", "pair on auth", "demo", ring_id=SOME_ID)
+    ring = await ada(call)
+    assert (ring.answer, ring.room_topic) == ("deferred", None)
+    assert await ada(call) == ring
+    assert (
+        (await woken).rings == (await bob(GetPending())).rings == await bob(ListRings()) == [ring]
+    )
+    for stranger in (eve, ada):
+        with pytest.raises(NotFound):
+            await stranger(AnswerRing(ring.id, True))
+
+    told = ada.begin(WaitAny())
+    await bob.until_waiting(ada)
+    accepted = await bob(AnswerRing(ring.id, True))
+    assert (accepted.answer, accepted.room_topic) == ("accepted", DEMO)
+    assert await bob(AnswerRing(ring.id, False)) == accepted
+    assert (await told).rings == await ada(ListRings()) == [accepted]
+    assert (await bob(ListRings()), len(await bob(ListMembers("demo")))) == ([], 2)
+    await ada(Read("demo"))
+    assert (await ada(WaitAny(0))).timed_out
+
+
+async def test_deferred_rings_are_bounded_and_lapse_after_a_day(site, monkeypatch):
+    monkeypatch.setattr(bounds, "PENDING_RINGS", 2)
+    (ada,) = await site.team("ada")
+    bob = await site.person("bob")
+    bob.attend()
+    into_room, _ = await ada(RingPeer("bob", "join us", "demo")), await ada(RING)
+    with pytest.raises(TooMany, match="2 pending rings"):
+        await ada(RING)
+    await ada(CloseRoom("demo"))
+    with pytest.raises(Conflict, match="no longer"):
+        await bob(AnswerRing(into_room.id, True))
+
+    await site.pass_time(86_399)
+    assert len(await bob(ListRings())) == 2
+    await site.pass_time(1)
+    assert await bob(ListRings()) == []
+    assert [ring.answer for ring in (await ada(GetPending())).rings] == ["unreachable"] * 2
+    await site.pass_time(86_400)
+    assert await ada(ListRings()) == []
+    assert (await ada(RING)).answer == "deferred"
