@@ -1,0 +1,85 @@
+"""The routes of the API. Each names the operation that it stands for."""
+
+from msgspec.structs import asdict, replace
+
+from broker.web import artifacts, events
+from broker.web.route import API, Route, operation, plain
+from broker.web.visit import Visit
+from station_protocol.operations import messages, presence, rooms, stats, work
+from station_protocol.participants import Author
+
+
+async def read_or_wait(visit: Visit, op: messages.Wait) -> messages.Page:
+    """Entries after `after_seq` or your read position, or the last ones before `before_seq`.
+
+    With `wait` (seconds), the answer comes once there is something unseen, or empty and
+    `timed_out`. A forward read moves your read position, unless `mark` is false or you have gone.
+    """
+    if not op.timeout_seconds:
+        fields = asdict(op)
+        del fields["timeout_seconds"]
+        return await visit.call(messages.Read(**fields))
+    page = await visit.call(replace(op, mark=False))
+    if op.mark and page.messages and page.next_after_seq > page.read_seq:
+        read_seq = await visit.call(messages.MarkRead(op.room, page.next_after_seq))
+        return replace(page, read_seq=read_seq)
+    return page
+
+
+async def who_am_i(visit: Visit, _: object) -> None:
+    """The participant that you speak as."""
+    await visit.reply(visit.caller.author)
+
+
+ROOM = "/rooms/{room}"
+MESSAGE = ROOM + "/messages/{message_id}"
+
+ROUTES: list[Route] = [
+    operation("GET", "/rooms", rooms.ListRooms),
+    operation("POST", "/rooms", rooms.OpenRoom),
+    operation("GET", ROOM, rooms.DescribeRoom),
+    operation("POST", ROOM + "/join", rooms.Join),
+    operation("POST", ROOM + "/leave", rooms.Leave),
+    operation("POST", ROOM + "/close", rooms.CloseRoom),
+    operation("POST", ROOM + "/invitations", rooms.Invite),
+    operation("GET", ROOM + "/members", rooms.ListMembers),
+    operation("DELETE", ROOM + "/members/{who}", rooms.Remove),
+    operation(
+        "POST", ROOM + "/messages", messages.Say, names={"text": "body", "in_reply_to": "reply_to"}
+    ),
+    operation(
+        "GET",
+        ROOM + "/messages",
+        messages.Wait,
+        names={"timeout_seconds": "wait"},
+        defaults={"timeout_seconds": 0},
+        perform=read_or_wait,
+        described_by=read_or_wait,
+    ),
+    events.ROUTE,
+    operation("PUT", ROOM + "/read-position", messages.MarkRead),
+    operation("GET", ROOM + "/transcript", messages.Transcript, media_type="text/markdown"),
+    operation("GET", MESSAGE, messages.GetMessage),
+    operation("POST", MESSAGE + "/reactions", messages.React),
+    operation("GET", ROOM + "/reactions", messages.ListReactions),
+    operation("GET", MESSAGE + "/claim-status", work.GetClaimStatus),
+    operation("GET", ROOM + "/lanes", work.ListLanes),
+    operation("PUT", ROOM + "/head", work.MoveHead),
+    operation("POST", ROOM + "/reviews", work.SubmitReview),
+    operation("GET", ROOM + "/findings", work.ListFindings),
+    operation("POST", ROOM + "/findings/{id}/answers", work.AnswerFinding),
+    operation("POST", ROOM + "/findings/{id}/resolve", work.ResolveFinding),
+    operation("GET", ROOM + "/overview", work.GetOverview),
+    operation("GET", "/pending", work.GetPending),
+    operation("POST", "/wait", work.WaitAny),
+    operation("GET", "/agents", presence.ListAgents),
+    plain("GET", API + "/me", who_am_i, name="me", result=Author),
+    operation("PUT", "/me/status", presence.SetStatus),
+    operation("PUT", "/me/contact-policy", presence.SetContactPolicy),
+    operation("GET", "/rings", presence.ListRings),
+    operation("POST", "/rings", presence.RingPeer),
+    operation("POST", "/rings/{id}/answer", presence.AnswerRing),
+    *artifacts.ROUTES,
+    operation("GET", "/station", stats.DescribeStation),
+    operation("GET", "/stats", stats.GetStats),
+]

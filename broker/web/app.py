@@ -1,0 +1,156 @@
+"""The ASGI application: what every request passes through on the way to its route."""
+
+from email.utils import formatdate
+from functools import cached_property
+
+from starlette import routing
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import Message, Receive, Scope, Send
+
+from broker.station.hub import Hub
+from broker.web import api, callers, openapi
+from broker.web.connection import Connection
+from broker.web.mcp import Mcp
+from broker.web.monitoring import Monitoring
+from broker.web.refusals import as_station_error, refusal
+from broker.web.route import API, Route, plain
+from broker.web.site import Site
+from broker.web.visit import Visit
+from station_protocol.errors import InvalidRequest, NotFound, TooMany, Unauthorized, Unavailable
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_ON_EVERY_ANSWER = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cross-origin-opener-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+_STOPPING = "the station is stopping; try again when it is back"
+
+
+class App:
+    def __init__(self, hub: Hub, site: Site) -> None:
+        self._hub = hub
+        self._site = site
+        self._visits: set[Visit] = set()
+        self._dismissed = False
+        self._mcp = Mcp(hub)
+        self.routes = [
+            *api.ROUTES,
+            *Monitoring(hub, self._visits.__len__).routes(),
+            plain("GET", API + "/openapi.json", self._describe, admits="anyone"),
+            plain("GET", "/openapi.json", self._describe, admits="anyone"),
+            *self._mcp.routes(),
+        ]
+        by_path: dict[str, dict[str, Route]] = {}
+        for route in self.routes:
+            by_path.setdefault(route.path, {})[route.method] = route
+        self._router = routing.Router(
+            [routing.Route(path, _Resource(self, methods)) for path, methods in by_path.items()],
+            redirect_slashes=False,
+            default=_no_route,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = Connection.of(scope)
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                date = (b"date", formatdate(usegmt=True).encode())
+                message["headers"] = [*message.get("headers", ()), date, *_ON_EVERY_ANSWER]
+                if connection.surplus:
+                    message["headers"].append((b"connection", b"close"))
+            await send(message)
+
+        try:
+            if connection.surplus:
+                raise TooMany(f"the limit is {connection.most} HTTP connections; close some")
+            self._site.check(Headers(scope=scope))
+            await self._router(scope, receive, send_guarded)
+        except Exception as error:
+            await refusal(as_station_error(error))(scope, receive, send_guarded)
+
+    async def serve(self, route: Route, request: Request, send: Send) -> None:
+        """Cancelling frees whatever the request waits for."""
+        visit = Visit(request, send, self._hub, self._site)
+        self._visits.add(visit)
+        try:
+            if self._dismissed:
+                raise Unavailable(_STOPPING)
+            async with visit.interruptible():
+                if route.admits == "anyone":
+                    await _handle(route, visit)
+                else:
+                    await self._admit(route, visit)
+                    with self._hub.guests.admitted(visit.caller, visit.end):
+                        await _handle(route, visit)
+        except Exception as error:
+            await visit.refuse(as_station_error(error))
+        finally:
+            self._visits.discard(visit)
+
+    def dismiss(self) -> None:
+        """End every request, and refuse any that follow."""
+        self._dismissed = True
+        for visit in self._visits:
+            visit.end(Unavailable(_STOPPING))
+
+    async def close(self) -> None:
+        """Safe to cancel."""
+        self._hub.store.on_commit = None
+        await self._mcp.close()
+
+    async def _admit(self, route: Route, visit: Visit) -> None:
+        if route.admits == "key or session":
+            visit.session = callers.session_of(visit.request, self._site)
+        if visit.session is None:
+            visit.caller = await callers.by_key(visit.request, self._hub.access)
+        else:
+            visit.caller = await self._hub.access.admit_session(visit.session)
+
+    def _end_session(self, secret: str) -> None:
+        for visit in self._visits:
+            if visit.session == secret:
+                visit.end(Unauthorized("this session has ended; sign in again"))
+
+    async def _describe(self, visit: Visit, _: object) -> None:
+        await visit.reply(self._document)
+
+    @cached_property
+    def _document(self) -> openapi.Schema:
+        return openapi.document(self.routes)
+
+
+class _Resource:
+    """The routes of one path."""
+
+    def __init__(self, app: App, methods: dict[str, Route]) -> None:
+        self._app = app
+        self._methods = methods
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        method = scope["method"]
+        route = self._methods.get("GET" if method == "HEAD" else method)
+        # A HEAD on a room would move a read position, and show nothing.
+        if route is not None and (method != "HEAD" or route.admits == "anyone"):
+            await self._app.serve(route, Request(scope, receive), send)
+            return
+        allowed = ", ".join(self._methods)
+        response = refusal(InvalidRequest(f"this path does not take {method:.20}; use {allowed}"))
+        response.status_code, response.headers["allow"] = 405, allowed
+        await response(scope, receive, send)
+
+
+async def _handle(route: Route, visit: Visit) -> None:
+    await route.handle(visit, route.form and await route.form.read(visit))
+
+
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    raise NotFound(f"there is no route {scope['path']!r:.120}; {API}/openapi.json lists them")

@@ -1,0 +1,53 @@
+"""`/mcp`: admits the caller like any other route, then hands over to the MCP door."""
+
+import asyncio
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from starlette.types import Message
+
+from broker.station.hub import Hub
+from broker.web import bodies
+from broker.web.route import Route
+from broker.web.visit import Visit
+from station_protocol.limits import MIB
+
+if TYPE_CHECKING:
+    from broker.mcp.http import McpDoor
+
+BODY_BYTES = 4 * MIB
+
+
+class Mcp:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._door: McpDoor | None = None
+
+    def routes(self) -> list[Route]:
+        return [Route(verb, "/mcp", None, self._hand_over, "key") for verb in _METHODS]
+
+    async def close(self) -> None:
+        """Cancelling may leave calls to unwind by themselves."""
+        if self._door is not None:
+            await self._door.close()
+
+    async def _hand_over(self, visit: Visit, _: None) -> None:
+        unread = [await bodies.whole(visit, BODY_BYTES)]
+        door = await self._open()
+
+        async def receive() -> Message:
+            if unread:
+                return {"type": "http.request", "body": unread.pop(), "more_body": False}
+            return await visit.request.receive()
+
+        await door.handle(visit.caller, visit.request.scope, receive, visit.send)
+
+    async def _open(self) -> "McpDoor":
+        if self._door is None:
+            # The SDK takes about a second to import, which neither the start nor the loop can spare.
+            module = await asyncio.to_thread(import_module, "broker.mcp.http")
+            self._door = self._door or module.McpDoor(self._hub)
+        return self._door
+
+
+_METHODS = ("POST", "GET", "DELETE")

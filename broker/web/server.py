@@ -1,0 +1,121 @@
+"""The listening socket. It drives uvicorn's connections without uvicorn's ticking main loop."""
+
+import asyncio
+import errno
+import ssl
+import tempfile
+from pathlib import Path
+
+from uvicorn import Config
+from uvicorn.server import ServerState
+
+from broker.station.hub import Hub
+from broker.transport.certificates import Certificate
+from broker.web.app import App
+from broker.web.connection import Connection, most_connections
+from broker.web.site import Site
+from station_protocol.errors import Conflict, InvalidRequest
+from station_protocol.urls import Address, format_address
+
+_BACKLOG = 2048
+_HEADER_BYTES = 32 * 1024
+_FAREWELL_SECONDS = 2
+
+
+class _Config(Config):
+    def configure_logging(self) -> None:
+        """Logging belongs to the program that embeds the station."""
+
+
+class WebServer:
+    def __init__(
+        self,
+        hub: Hub,
+        address: Address,
+        *,
+        certificate: Certificate | None,
+        behind_proxy: bool,
+        advertise: str | None,
+    ) -> None:
+        self._hub = hub
+        self._address = address
+        self._certificate = certificate
+        self._site = Site(address[0], certificate, behind_proxy, advertise)
+        self._state = ServerState()
+        self._app: App | None = None
+        self._listener: asyncio.Server | None = None
+
+    async def start(self) -> str:
+        """Listen, and return the public URL. After cancelling, `close()` frees what was made."""
+        limits = self._hub.limits
+        self._app = App(self._hub, self._site)
+        config = _Config(
+            self._app,
+            http="h11",
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            proxy_headers=False,
+            timeout_keep_alive=int(limits.silence_seconds) + 1,
+            h11_max_incomplete_event_size=_HEADER_BYTES,
+        )
+        config.load()
+        most = most_connections(limits.connections)
+        tls = self._certificate and _tls_context(self._certificate, self._hub.datadir.path)
+        try:
+            self._listener = await asyncio.get_running_loop().create_server(
+                lambda: Connection(config, self._state, limits.silence_seconds, most),
+                *self._address,
+                backlog=_BACKLOG,
+                ssl=tls,
+                ssl_handshake_timeout=limits.auth_seconds if tls else None,
+            )
+        except OSError as error:
+            raise _cannot_listen(self._address, error) from None
+        return self._site.url(self._listener.sockets[0].getsockname()[1])
+
+    async def close(self) -> None:
+        """End every wait and stream. Cancelling cuts short the time clients get to hear it."""
+        app, self._app = self._app, None
+        if app is None:
+            return
+        if self._listener is not None:
+            self._listener.close()
+        app.dismiss()
+        try:
+            for connection in list(self._state.connections):
+                connection.shutdown()
+            await self._settle()
+        finally:
+            for connection in list(self._state.connections):
+                connection.transport.abort()
+            await self._settle()
+            await app.close()
+
+    async def _settle(self) -> None:
+        await asyncio.sleep(0)  # A closed transport lets go of its socket on the next turn.
+        if self._state.tasks:
+            await asyncio.wait(self._state.tasks, timeout=_FAREWELL_SECONDS)
+
+
+def _tls_context(certificate: Certificate, private_dir: Path) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["http/1.1"])
+    # The ssl module reads keys from files only.
+    with tempfile.TemporaryDirectory(dir=private_dir) as scratch:
+        bundle = Path(scratch, "https.pem")
+        bundle.write_bytes(certificate.key_pem + certificate.chain_pem)
+        context.load_cert_chain(bundle)
+    return context
+
+
+def _cannot_listen(address: Address, error: OSError) -> Conflict | InvalidRequest:
+    where = format_address(address)
+    if error.errno == errno.EADDRINUSE:
+        return Conflict(
+            f"the HTTP address {where} is in use; stop what listens there, "
+            "or choose another with --http"
+        )
+    return InvalidRequest(
+        f"cannot serve HTTP on {where} ({error.strerror or error}); choose another with --http"
+    )
