@@ -1,0 +1,128 @@
+"""MCP's streamable HTTP, for callers that the web server has authenticated.
+
+Nothing is kept between requests, so any station of a mesh can answer any of them.
+"""
+
+import asyncio
+import contextvars
+from contextlib import suppress
+from functools import partial
+from secrets import token_hex
+
+from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import RequestBodyLimitMiddleware
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from broker.mcp.cancellations import Cancellations
+from broker.mcp.gateway import INLINE_BYTES, Gateway, user_key_refusal
+from broker.mcp.hub_gateway import HubGateway
+from broker.mcp.requests import peek, surrogate_refusal
+from broker.mcp.results import failure
+from broker.mcp.server import Context, build
+from broker.rooms.caller import Caller
+from broker.station.hub import Hub
+from station_protocol.errors import StationError, TooMany, Unavailable
+
+_BODY_BYTES = 4 * INLINE_BYTES
+_GATEWAY = "station.gateway"
+_GOODBYE_SECONDS = 1.0
+_STOPPING = "the station is stopping; call again in a moment"
+
+
+class McpDoor:
+    """Make it inside the event loop, and `close` it before the hub's services."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._sdk = StreamableHTTPSessionManager(
+            build(_gateway_of), stateless=True, max_request_body_size=_BODY_BYTES
+        )
+        self._cancellations = Cancellations(hub.store)
+        self._open: set[HubGateway] = set()
+        self._closed = False
+        self._ready, self._idle = asyncio.Event(), asyncio.Event()
+        # The SDK's task group must outlive the request that happened to come first.
+        self._runner = asyncio.create_task(self._run(), context=contextvars.Context())
+
+    async def handle(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer one request. Cancelling, like a client that goes away, frees its wait."""
+        if refusal := self._refusal(caller):
+            await JSONResponse(failure(refusal), refusal.http_status)(scope, receive, send)
+            return
+        gateway = HubGateway(self._hub, caller)
+        serve = RequestBodyLimitMiddleware(partial(self._serve, caller, gateway), _BODY_BYTES)
+        self._open.add(gateway)
+        try:
+            with self._hub.guests.admitted(caller, gateway.end), suppress(ClientDisconnect):
+                await self._ready.wait()
+                await serve({**scope, _GATEWAY: gateway}, receive, send)
+        finally:
+            self._open.remove(gateway)
+            if self._closed and not self._open:
+                self._idle.set()
+
+    async def close(self) -> None:
+        """End the calls under way with `Unavailable`. Cancelling cuts their answers short."""
+        self._closed = True
+        for gateway in self._open:
+            gateway.end(Unavailable(_STOPPING))
+        try:
+            if self._open:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._idle.wait(), _GOODBYE_SECONDS)
+        finally:
+            self._runner.cancel()
+            await asyncio.wait([self._runner])
+
+    def _refusal(self, caller: Caller) -> StationError | None:
+        if caller.author.kind == "human":
+            return user_key_refusal()
+        if self._closed:
+            return Unavailable(_STOPPING)
+        if len(self._open) >= (limit := self._hub.limits.connections):
+            return TooMany(f"the limit is {limit} MCP calls at once; call again in a moment")
+        return None
+
+    async def _run(self) -> None:
+        async with self._sdk.run():
+            self._ready.set()
+            await asyncio.Future()
+
+    async def _serve(
+        self, caller: Caller, gateway: HubGateway, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        request = Request(scope, receive)
+        body = await request.body()
+        message, session = peek(body), request.headers.get(MCP_SESSION_ID_HEADER, "")
+        if refusal := surrogate_refusal(message):
+            await JSONResponse(refusal.model_dump(exclude_none=True))(scope, receive, send)
+            return
+        match message:
+            case {"method": "initialize"}:
+                send = partial(_send_with_session, send)
+            case {"method": "notifications/cancelled", "params": {"requestId": cancelled}}:
+                await self._cancellations.cancel(caller, session, cancelled)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        with self._cancellations.cancellable(caller, session, message.get("id"), gateway):
+            await self._sdk.handle_request(scope, receive_again, send)
+
+
+async def _send_with_session(send: Send, message: Message) -> None:
+    """The id is never stored. It only tells apart the calls of two clients that share a name."""
+    if message["type"] == "http.response.start":
+        MutableHeaders(scope=message)[MCP_SESSION_ID_HEADER] = token_hex(16)
+    await send(message)
+
+
+def _gateway_of(ctx: Context) -> Gateway:
+    assert ctx.request is not None
+    gateway: Gateway = ctx.request.scope[_GATEWAY]
+    return gateway

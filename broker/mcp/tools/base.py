@@ -1,0 +1,95 @@
+"""A tool is a struct: its fields are the arguments, and its docstring is what the agent reads."""
+
+import inspect
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import cache
+from typing import Annotated, Any, ClassVar, Self
+
+import msgspec
+
+from broker.mcp.gateway import Gateway
+from broker.mcp.results import Fields
+from station_protocol.errors import InvalidRequest
+
+
+def note(description: str) -> msgspec.Meta:
+    return msgspec.Meta(description=description)
+
+
+RoomName = Annotated[str, note("The room's name or topic.")]
+
+
+class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    tool: ClassVar[str]
+    read_only: ClassVar[bool] = False
+    """It changes nothing that another participant would have to act on."""
+    destructive: ClassVar[bool] = False
+
+    async def run(self, gateway: Gateway) -> Fields:
+        """Cancelling frees a wait; a change may be made all the same."""
+        raise NotImplementedError
+
+    @classmethod
+    def description(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "")
+
+    @classmethod
+    @cache
+    def schema(cls) -> Fields:
+        whole = msgspec.json.schema(cls)
+        schema = _plain(whole, whole["$defs"])
+        del schema["description"]
+        return schema
+
+    @classmethod
+    def parse(cls, arguments: Fields) -> Self:
+        known = cls.schema()["properties"]
+        for name in arguments:
+            if name not in known:
+                near = get_close_matches(name, known, 1)
+                raise InvalidRequest(
+                    f"{cls.tool} has no argument {name!r:.80}; "
+                    + (f"did you mean {near[0]!r}? It" if near else "it")
+                    + f" takes {', '.join(known) or 'none'}"
+                )
+        given = {
+            name: _listed(value) if known[name].get("type") == "array" else value
+            for name, value in arguments.items()
+            if value is not None
+        }
+        try:
+            # Not strict, because some hosts quote numbers. A string argument is never converted.
+            return msgspec.convert(given, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise InvalidRequest(f"bad arguments for {cls.tool}: {error!s:.300}") from None
+
+
+def _listed(value: object) -> object:
+    """Some hosts send a list as its JSON text, and some models send one item without a list."""
+    if not isinstance(value, str):
+        return value
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(value, type=list)
+    return [value]
+
+
+def _plain(schema: Fields, definitions: Fields) -> Fields:
+    """Without references and unions, which not every host's model accepts."""
+    schema = dict(schema)
+    if "anyOf" in schema:
+        (chosen,) = (each for each in schema.pop("anyOf") if each != {"type": "null"})
+        return _plain(chosen | schema, definitions)
+    if "$ref" in schema:
+        return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    schema.pop("title", None)
+    if schema.get("default") in (None, [], ()):
+        schema.pop("default", None)
+    if "enum" in schema:
+        schema["type"] = "string"
+    if "items" in schema:
+        schema["items"] = _plain(schema["items"], definitions)
+    if "properties" in schema:
+        inner: dict[str, Any] = schema["properties"]
+        schema["properties"] = {name: _plain(each, definitions) for name, each in inner.items()}
+    return schema

@@ -1,0 +1,139 @@
+"""Saying, reading and waiting."""
+
+import asyncio
+from contextlib import suppress
+from time import time
+from typing import Annotated
+
+from msgspec.structs import asdict, replace
+
+from broker.mcp.gateway import Gateway
+from broker.mcp.results import PAGE_BYTES, Fields, fields, fitted, in_tool_terms, size
+from broker.mcp.tools.base import RoomName, Tool, note
+from station_protocol.envelope import fresh_id
+from station_protocol.errors import InvalidRequest, StationError, Unavailable, Unreachable
+from station_protocol.operations import messages, work
+
+WAIT_SECONDS = 45
+"""Some hosts end a call after 60 s."""
+_MARK_SECONDS = 3
+
+MessageId = Annotated[str, note("The message_id that this answers.")]
+RetryKey = Annotated[str, note("Any string of yours. Repeating it returns the original message.")]
+LastSeen = Annotated[int, note("The last seq that you have read in this room.")]
+RequireRead = Annotated[bool, note("Refuse to send while anything is unseen, and list it.")]
+
+
+class SendMessage(Tool, frozen=True):
+    """Post a remark in a room, joining it if need be. @name mentions a member.
+    Returns: message, duplicate, unseen_before_send (above 0: read, then correct yourself),
+    unresolved_mentions.
+    """
+
+    tool = "send_message"
+    room: RoomName
+    body: str
+    idempotency_key: RetryKey | None = None
+    reply_to: MessageId | None = None
+    after_seq: LastSeen | None = None
+    require_read: RequireRead = False
+
+    async def run(self, gateway: Gateway) -> Fields:
+        options = asdict(self)
+        room, body, reply_to = options.pop("room"), options.pop("body"), options.pop("reply_to")
+        return await _say(gateway, messages.Say(room, body, in_reply_to=reply_to, **options))
+
+
+class Say(Tool, frozen=True):
+    """Post a message of any kind, and if you like wait for the next message from someone else.
+    Pairs (the second needs in_reply_to): question_asked > answer_given; task_handed_over >
+    result_reported > claim_confirmed or claim_disputed; lane_claimed > lane_released.
+    Returns: as send_message; after a wait also reply, or timed_out.
+    """
+
+    tool = "mesh_say"
+    room_topic: RoomName
+    text: str
+    kind: messages.Kind = "remark_made"
+    in_reply_to: MessageId | None = None
+    refs: Annotated[tuple[str, ...], note("Artifact ids from mesh_put.")] = ()
+    wait_reply_seconds: Annotated[float, note("45 suits every host; at most 3600.")] | None = None
+    idempotency_key: RetryKey | None = None
+    after_seq: LastSeen | None = None
+    require_read: RequireRead = False
+    lane: Annotated[str, note("With lane_claimed: the path you take, as src/api.")] | None = None
+    ttl: Annotated[float, note("With lane_claimed: seconds until it lapses.")] | None = None
+
+    async def run(self, gateway: Gateway) -> Fields:
+        options = asdict(self)
+        return await _say(gateway, messages.Say(options.pop("room_topic"), **options))
+
+
+class ReadMessages(Tool, frozen=True):
+    """Read a room from after_seq, or from your read position, which moves on. Never blocks.
+    Returns: messages, next_after_seq (your next after_seq), has_more (read again), last_seq.
+    """
+
+    tool = "read_messages"
+    read_only = True
+    room: RoomName
+    after_seq: LastSeen | None = None
+    before_seq: Annotated[int, note("Look back from this seq; moves nothing.")] | None = None
+    limit: Annotated[int, note("At most 200.")] = 50
+
+    async def run(self, gateway: Gateway) -> Fields:
+        return await _read(gateway, messages.Read(**asdict(self)))
+
+
+class WaitForMessages(Tool, frozen=True):
+    """Wait until someone else writes. After timed_out, call it again.
+    With room: returns a page, as read_messages does.
+    Without: watches all your rooms and rings, and returns rooms (each with the after_seq to give
+    read_messages; they stay unread until you do) and rings.
+    """
+
+    tool = "wait_for_messages"
+    read_only = True
+    room: RoomName | None = None
+    after_seq: LastSeen | None = None
+    timeout_seconds: Annotated[float, note("Up to 3600, if your host waits.")] = WAIT_SECONDS
+
+    async def run(self, gateway: Gateway) -> Fields:
+        if self.room is not None:
+            return await _read(gateway, messages.Wait(**asdict(self)))
+        if self.after_seq is not None:
+            raise InvalidRequest("after_seq counts within one room; give room too, or neither")
+        return fitted(await gateway.call(work.WaitAny(self.timeout_seconds)))
+
+
+async def _say(gateway: Gateway, say: messages.Say) -> Fields:
+    now = int(time() * 1000)
+    say = replace(say, message_id=fresh_id(now), sent_at=now)
+    say.check(gateway.limits)
+    # Sent before the wait, so that a station which goes away cannot leave the send in doubt.
+    sent = await gateway.call(replace(say, wait_reply_seconds=None))
+    # The gateway's own repeat after a lost link is still the agent's first try.
+    result = fields(replace(sent, duplicate=sent.message.message_id != say.message_id))
+    if say.wait_reply_seconds:
+        try:
+            ended = await gateway.call(replace(say, message_id=sent.message.message_id))
+        except (Unreachable, Unavailable) as error:
+            return result | {"timed_out": True, "warning": f"sent, but then: {error.message}"}
+        deadlock = ended.deadlock and in_tool_terms(ended.deadlock)
+        result |= fields({"reply": ended.reply, "timed_out": ended.timed_out, "deadlock": deadlock})
+        if size(result) > PAGE_BYTES:
+            # The agent knows what it wrote, and must get the reply whole.
+            result["message"] |= {"text": sent.message.preview, "text_shortened": True}
+    return result
+
+
+async def _read(gateway: Gateway, read: messages.Read) -> Fields:
+    # Marking is a call of its own, which a wait that was cancelled or abandoned never reaches.
+    page = await gateway.call(replace(read, mark=False, max_bytes=PAGE_BYTES))
+    if read.before_seq is None and page.messages and page.next_after_seq > page.read_seq:
+        # A position that could not be stored shows the same entries again, and loses none.
+        with suppress(StationError, TimeoutError):
+            async with asyncio.timeout(_MARK_SECONDS):
+                mark = messages.MarkRead(read.room, page.next_after_seq, page.epoch)
+                page = replace(page, read_seq=await gateway.call(mark))
+    return fields(page)
