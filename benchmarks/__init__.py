@@ -1,0 +1,1 @@
+"""This station beside NATS, Zenoh and Redis. docs/performance.md gives the method."""

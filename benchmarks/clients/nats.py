@@ -1,0 +1,40 @@
+"""nats-py over TLS, reading through callbacks, which is faster than its iterators."""
+
+import ssl
+from itertools import cycle, islice
+
+import nats
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from benchmarks.clients.base import Clients, Tally
+
+
+class NatsClients(Clients):
+    async def add_reader(self, address: str, tally: Tally) -> None:
+        async def on_message(_: Msg) -> None:
+            tally.count += 1
+            if tally.count == tally.mark:
+                tally.reached()
+
+        client = await self._connect(address)
+        await client.subscribe(self.pattern, cb=on_message)
+        # The first ping may overtake the subscription, which waits for the client's flusher.
+        await client.flush()
+        await client.flush()
+
+    async def add_publisher(self, address: str) -> None:
+        self._publisher = await self._connect(address)
+        self._subjects = cycle(self.topics)
+
+    async def publish(self, count: int) -> None:
+        client, payload = self._publisher, self.payload
+        for subject in islice(self._subjects, count):
+            await client.publish(subject, payload)
+        self.sent += count
+
+    async def _connect(self, address: str) -> Client:
+        trust = ssl.create_default_context(cafile=self.job.site.ca_file)
+        client = await nats.connect(address, tls=trust, allow_reconnect=False, connect_timeout=10)
+        self.cleanup.push_async_callback(client.close)
+        return client

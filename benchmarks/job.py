@@ -1,0 +1,65 @@
+"""What the harness asks of a process of clients, and what comes back."""
+
+import msgspec
+
+Figures = dict[str, float]
+"""One sample, by the names in `benchmarks.tables.METRICS`."""
+
+
+class Failed(Exception):
+    """A sample that must not count: a loss, a stall, or a process that broke."""
+
+
+class Unavailable(Exception):
+    """This machine cannot run a row. The message says what it would take."""
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """The same for every system of a run."""
+
+    seconds: float = 1.5
+    warm_up: float = 0.3
+    repeats: int = 3
+    window_messages: int = 4096
+    window_bytes: int = 2 * 1024 * 1024
+    patience: float = 15.0
+    """How long readers may stay short of what was sent before it counts as lost."""
+
+
+class Work(msgspec.Struct, frozen=True, omit_defaults=True):
+    load: str
+    """A module of `benchmarks.loads`."""
+    size: int = 128
+    readers: int = 1
+    topics: int = 1
+    count: int = 0
+    """Of senders, connections, subscriptions or stored messages, as the load has it."""
+    rate: int = 0
+    stretch: float = 1.0
+    """Runs this many times longer than the others."""
+
+
+class Site(msgspec.Struct, frozen=True):
+    """Running servers. Publishers use the first address, and readers the last."""
+
+    addresses: list[str]
+    pids: list[int]
+    directory: str
+    ca_file: str
+
+
+class Job(msgspec.Struct, frozen=True):
+    system: str
+    work: Work
+    site: Site
+    settings: Settings
+
+    @property
+    def seconds(self) -> float:
+        return self.settings.seconds * self.work.stretch
+
+    @property
+    def window(self) -> int:
+        """How many messages the publisher may be ahead of the slowest reader."""
+        settings = self.settings
+        return max(1, min(settings.window_messages, settings.window_bytes // self.work.size))

@@ -1,0 +1,54 @@
+"""What a member's calls cost in a room that `fill` has filled."""
+
+import random
+import statistics
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+
+from benchmarks.job import Failed, Figures, Job
+from benchmarks.loads.fill import MEMBERS, ROOM
+from broker import Conflict, connect
+
+_CALLS = 200
+_SENDS = 30
+"""Few, because they lengthen the short room."""
+_PAGE = 50
+
+
+async def run(job: Job) -> Figures:
+    chance = random.Random()
+    async with connect(job.site.addresses[0], name=MEMBERS[0]) as node:
+        room = node.room(ROOM)
+        claims: list[str] = []
+
+        async def read() -> None:
+            page = await room.read(before_seq=chance.randint(_PAGE + 1, job.work.count))
+            if len(page.messages) != _PAGE:
+                raise Failed(f"a page held {len(page.messages)} messages, not {_PAGE}")
+            claims.extend(m.message_id for m in page.messages if m.kind == "result_reported")
+
+        async def count_unseen() -> None:
+            try:
+                await room.say("Too late.", after_seq=1, require_read=True)
+            except Conflict:
+                return
+            raise Failed("a send that had the whole room unseen was accepted")
+
+        return {
+            "read": await _cost(read, _CALLS),
+            "unseen": await _cost(count_unseen, _CALLS),
+            "lanes": await _cost(room.lanes, _CALLS),
+            "pending": await _cost(node.pending, _CALLS),
+            "claim_status": await _cost(lambda: room.claim_status(chance.choice(claims)), _CALLS),
+            "say": await _cost(lambda: room.say("x" * job.work.size), _SENDS),
+        }
+
+
+async def _cost(call: Callable[[], Awaitable[object]], times: int) -> float:
+    """The median in microseconds, after a tenth as many calls to warm up."""
+    taken = []
+    for _ in range(times + times // 10):
+        start = perf_counter()
+        await call()
+        taken.append((perf_counter() - start) * 1e6)
+    return statistics.median(taken[-times:])
