@@ -1,0 +1,47 @@
+# Each target works alone on a fresh checkout: it makes .venv and installs what it needs.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+
+.PHONY: demo test lint bench chaos cluster wheel
+
+demo: .venv/.fast
+	$(BIN)/station demo
+
+test: .venv/.dev
+	@scripts/need nats-server postgresql redis-server chromium strace openssl git
+	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	@scripts/need nats-server postgresql redis-server iproute2 openssl
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/.dev
+	@scripts/need nats-server postgresql
+	$(BIN)/python -m chaos $(ARGS)
+
+cluster: .venv/.cluster
+	@scripts/need nats-server postgresql
+	$(BIN)/python examples/cluster.py
+
+wheel: .venv/.dev
+	$(BIN)/python -m build --wheel
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv
+	$(PYTHON) -m venv .venv
+
+EXTRAS_fast := fast
+EXTRAS_cluster := fast,cluster
+EXTRAS_dev := fast,cluster,bench,dev
+
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$(EXTRAS_$*)]'
+	@touch $@

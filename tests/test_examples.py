@@ -1,0 +1,50 @@
+"""The examples, and the code in the README, run as they stand."""
+
+import re
+from pathlib import Path
+
+from tests.processes import Child
+
+ROOT = Path(__file__).parents[1]
+
+
+async def output_of(*arguments):
+    async with Child(*arguments) as child:
+        output, _ = await child.process.communicate()
+        assert child.process.returncode == 0
+    return output.decode().splitlines()
+
+
+async def test_pubsub():
+    assert await output_of(ROOT / "examples/pubsub.py") == [
+        "sensors.hall.temp {'celsius': 21.5}",
+        "jobs for each worker: [5, 5]",
+        "1 + 2 = 3",
+    ]
+
+
+async def test_blocking(station, monkeypatch):
+    monkeypatch.setenv("STATION_URL", station.url)
+    assert await output_of(ROOT / "examples/blocking.py") == [
+        "256 waiting, 744 dropped",
+        "the oldest was kept: 0",
+    ]
+
+
+async def test_the_readme_prints_what_its_comments_say(station, monkeypatch):
+    monkeypatch.setenv("STATION_URL", station.url)
+    (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    promised = re.findall(r"print\(.*\)  # (.*)", source)
+    assert promised
+    assert await output_of("-c", source) == promised
+
+
+def test_the_links_between_pages_lead_somewhere():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("[!.]*/*.md")]
+    links = [
+        page.parent / target
+        for page in pages
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text())
+    ]
+    assert len(links) > 20
+    assert [link for link in links if not link.exists()] == []
