@@ -26,6 +26,12 @@ class Sink(Protocol):
     def deliver(self, subscriptions: Sequence["Subscription"], run: Run) -> None:
         """Take one run for some of this sink's subscriptions. It must not change the router."""
 
+    def lose(self, subscription: int, count: int) -> None:
+        """Count events that were discarded on their way to a subscription."""
+
+    def interrupt(self, subscription: int) -> None:
+        """Tell a subscription that it may have missed events which nobody could count."""
+
 
 @dataclass(eq=False, slots=True)
 class Subscription:
@@ -38,6 +44,8 @@ class Subscription:
     """The participant, if rooms may show it what it is a member of."""
     turn: int = 0
     """A group's first member counts its turns, so that the count ends with the group."""
+    stalled: bool = False
+    """For a group's member at another station: whether its sink there is congested."""
 
 
 Targets = tuple[tuple[Sink, tuple[Subscription, ...]], ...]
@@ -194,7 +202,7 @@ def _next_of(members: tuple[Subscription, ...]) -> Subscription:
     first = members[0]
     first.turn += 1
     member = members[first.turn % len(members)]
-    if member.sink.congested:
-        members = tuple(each for each in members if not each.sink.congested) or members
+    if member.sink.congested or member.stalled:
+        members = tuple(m for m in members if not (m.sink.congested or m.stalled)) or members
         member = members[first.turn % len(members)]
     return member

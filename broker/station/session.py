@@ -53,7 +53,7 @@ class Session:
         self._calls = Calls(self._send)
         self._transfers = Transfers(link, hub.artifacts, caller, hub.limits.transfers)
         self._publishes_anywhere = ">" in caller.grants.publish
-        self._credited = 0
+        self._credited = self._flushes = 0
         self._credit_timer: asyncio.TimerHandle | None = None
         self._ended = False
 
@@ -90,7 +90,7 @@ class Session:
                 self._credit_soon()
             elif stream == CONTROL_STREAM:
                 self._dispatch(self._control, _ON_CONTROL_STREAM, data)
-            else:
+            elif not self._ended:
                 self._transfers.feed(stream, data, end)
                 return
             if end:
@@ -142,7 +142,18 @@ class Session:
         self._calls.start(frame.id, self._limits.calls, begin)
 
     def _flush(self, frame: frames.Flush) -> None:
-        self._outlet.flush(frame.id)
+        if self._flushes >= self._limits.calls:
+            raise TooMany(f"the limit is {self._limits.calls} flushes in flight")
+        self._flushes += 1
+        self._switchboard.settle(self._caller.author.id, partial(self._flushed, frame.id))
+
+    def _flushed(self, call: int) -> None:
+        self._flushes -= 1
+        try:
+            if not self._ended:
+                self._outlet.flush(call)
+        except TooMany as error:
+            self._send(frames.Failure.of(call, error))
 
     def _run(self, topics: frames.Topics, payloads: bytes) -> Run:
         run = Run.checked(self._caller.author.id, topics, payloads, self._limits.payload_bytes)
@@ -163,7 +174,9 @@ class Session:
             self._credit_timer.cancel()
             self._credit_timer = None
         self._credited = self._publishes.offset
-        self._send(frames.Credit(self._credited))
+        # In a mesh this is what slows a publisher to the pace of the backplane.
+        credit = partial(self._send, frames.Credit(self._credited))
+        self._switchboard.settle(self._caller.author.id, credit)
 
     # The control stream
 
@@ -199,9 +212,12 @@ class Session:
 
     def _unsubscribe(self, frame: frames.Unsubscribe) -> None:
         inbox = self._outlet.close(frame.subscription)
-        if inbox is not None:
+        answer = partial(self._send, frames.Result(frame.id, pack(inbox.dropped if inbox else 0)))
+        if inbox is None:
+            answer()
+        else:
             self._switchboard.unsubscribe(inbox.subscription)
-        self._send(frames.Result(frame.id, pack(inbox.dropped if inbox else 0)))
+            self._switchboard.settle(None, answer)
 
     def _reply(self, frame: frames.Reply) -> None:
         if Run.checked("", "", frame.payloads, self._limits.payload_bytes).count != 1:
@@ -217,7 +233,9 @@ class Session:
             self._outlet.note(*report)
 
     def _goodbye(self, frame: frames.Goodbye) -> None:
-        self._link.close()
+        # The client waits for the close, after which no station may pick it from a queue group.
+        self.on_lost("the client said goodbye")
+        self._switchboard.settle(None, self._link.close)
 
     def _send(self, frame: Frame) -> None:
         if self._ended:

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Container, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterator
 from itertools import groupby
 from operator import attrgetter
+from typing import Protocol
 
 from broker.station.counters import Counters
 from broker.station.router import Router, Subscription
@@ -16,19 +17,47 @@ from station_protocol.runs import Run, join_payloads
 _ENTRIES_PER_RUN = 32
 
 
+class Mesh(Protocol):
+    """The other stations. Their subscriptions are in the router, so events need no call here."""
+
+    tag: bytes
+    """Starts each reply address of this station."""
+
+    def subscribe(self, subscription: Subscription) -> Awaitable[None] | None: ...
+
+    def unsubscribe(self, subscription: Subscription) -> None: ...
+
+    def reply(self, reply_to: bytes, payloads: bytes, grants: Grants) -> None: ...
+
+    def settle(self, sender: str | None, then: Callable[[], None]) -> None: ...
+
+
 class Switchboard:
     def __init__(self, counters: Counters) -> None:
         self.router = Router()
+        self.mesh: Mesh | None = None
         self._counters = counters
         self._requests: dict[bytes, tuple[str, asyncio.Future[bytes]]] = {}
 
     def subscribe(self, subscription: Subscription) -> Awaitable[None] | None:
         """Returns something to wait for, if the subscription does not yet hold everywhere."""
         self.router.add(subscription)
-        return None
+        return self.mesh.subscribe(subscription) if self.mesh else None
 
     def unsubscribe(self, subscription: Subscription) -> None:
         self.router.remove(subscription)
+        if self.mesh:
+            self.mesh.unsubscribe(subscription)
+
+    def settle(self, sender: str | None, then: Callable[[], None]) -> None:
+        """Call `then` once every station has what `sender` has published: alone, at once.
+
+        With None, it is once they know of each subscription that has been opened or closed.
+        """
+        if self.mesh:
+            self.mesh.settle(sender, then)
+        else:
+            then()
 
     def publish(self, run: Run) -> None:
         self.router.publish(run)
@@ -37,7 +66,7 @@ class Switchboard:
     def request(self, topic: str, run: Run) -> asyncio.Future[bytes]:
         """The first reply's payloads. Cancel the future to forget the request."""
         # Only those who were sent the request can know where its reply goes.
-        reply_to = run.reply_to = os.urandom(16)
+        reply_to = run.reply_to = (self.mesh.tag if self.mesh else b"") + os.urandom(16)
         if not self.router.request(topic, run):
             raise NoResponders(f"nobody answers requests on {topic!r}; start a responder first")
         self._count(run)
@@ -52,6 +81,8 @@ class Switchboard:
             grants.check_serve(topic)
             if not reply.done():
                 reply.set_result(payloads)
+        elif self.mesh:
+            self.mesh.reply(reply_to, payloads, grants)
 
     def show(self, topic: str, entries: list[Message], members: Container[str]) -> None:
         self._counters.room_entries += len(entries)

@@ -1,0 +1,263 @@
+"""A station's part in a mesh: it keeps a line to NATS, and serves the switchboard and the rooms."""
+
+import asyncio
+import logging
+import random
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from itertools import count
+
+from broker.cluster import messages
+from broker.cluster.carrier import EVERYONE, Carrier, Line
+from broker.cluster.packets import Packet
+from broker.cluster.peer import Peer
+from broker.cluster.roster import Roster
+from broker.station.router import Subscription
+from broker.station.switchboard import Switchboard
+from broker.store.base import Store
+from station_protocol.errors import Forbidden, StationError, Unauthorized
+from station_protocol.grants import Grants
+from station_protocol.limits import Limits
+from station_protocol.topics import is_room
+from station_protocol.urls import Url
+
+log = logging.getLogger("broker.cluster")
+
+_BEATS_OF_SILENCE = 5
+_ANSWER_SECONDS = 2.0
+_RETRY_SECONDS = 0.25
+_GREETING = b"hello"
+
+
+class Backplane:
+    def __init__(self, url: str, store: Store, switchboard: Switchboard, limits: Limits) -> None:
+        self.tag = secrets.token_bytes(8)
+        station = self.tag.hex()
+        self._carrier = Carrier(url, f"station.{store.epoch}", station)
+        self._switchboard = switchboard
+        # Well within a client's patience, so that the mesh has settled when clients fail over.
+        self._silence = limits.silence_seconds / 3
+        self._output = asyncio.Event()
+        self._roster = Roster(
+            station, switchboard.router, limits, on_output=self._output.set, on_change=self._changed
+        )
+        self._line: Line | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._joined, self._tried = asyncio.Event(), asyncio.Event()
+        self._trouble: StationError | None = None
+        self._announced: Url | None = None
+        self._on_change: Callable[[Url], None] | None = None
+        self._responders: dict[str, Callable[[bytes], bytes]] = {}
+        self._questions = count()
+        self._answers: dict[int, list[bytes]] = {}
+        switchboard.mesh = self
+
+    async def start(self, own_url: Url, on_change: Callable[[Url], None]) -> None:
+        """Returns once the other stations' subscriptions are known, or NATS is found to be down.
+
+        After cancelling it, call `close`.
+        """
+        self._roster.own_url = self._announced = own_url
+        self._on_change = on_change
+        self._task = asyncio.create_task(self._stay_connected())
+        await self._tried.wait()
+        if isinstance(self._trouble, Unauthorized):
+            raise self._trouble
+        self._roster.serving = True
+
+    async def close(self) -> None:
+        """Cancelling makes the other stations take it for a crash."""
+        task, line = self._task, self._line
+        self._task = self._on_change = None
+        if task is None:
+            return
+        try:
+            if line is not None:
+                for peer in self._roster.peers.values():
+                    peer.send(messages.Farewell())
+                self._line = None
+                with suppress(Exception):
+                    await self._write(line)
+                    await line.round_trip(_ANSWER_SECONDS)
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def healthy(self) -> bool:
+        """Whether NATS answers and the mesh has been joined. It never waits."""
+        return self._joined.is_set()
+
+    # For the switchboard
+
+    def subscribe(self, subscription: Subscription) -> Awaitable[None] | None:
+        if is_room(subscription.pattern):  # Each station reads the rooms from the store.
+            return None
+        self._roster.audience.add(subscription)
+        if not self._joined.is_set():
+            subscription.sink.interrupt(subscription.id)
+        peers = list(self._roster.peers.values())
+        return _reached(peers) if peers else None
+
+    def unsubscribe(self, subscription: Subscription) -> None:
+        if not is_room(subscription.pattern):
+            self._roster.audience.remove(subscription)
+
+    def reply(self, reply_to: bytes, payloads: bytes, grants: Grants) -> None:
+        peer = self._roster.peers.get(reply_to[: len(self.tag)].hex())
+        if peer is not None and not peer.full:
+            peer.send(messages.Reply(reply_to, payloads, grants.serve), len(payloads))
+
+    def settle(self, sender: str | None, then: Callable[[], None]) -> None:
+        _when_reached([peer for peer in self._roster.peers.values() if peer.lacks(sender)], then)
+
+    # For the rooms
+
+    def answer(self, question: str, respond: Callable[[bytes], bytes]) -> None:
+        self._responders[question] = respond
+
+    async def ask(self, question: str, body: bytes) -> list[bytes]:
+        """The answers that come within a moment. Safe to cancel."""
+        number, peers = next(self._questions), list(self._roster.peers.values())
+        answers = self._answers[number] = []
+        try:
+            for peer in peers:
+                peer.send(messages.Question(number, question, body), len(body))
+            await asyncio.wait([_reached(peers)], timeout=_ANSWER_SECONDS)
+        finally:
+            del self._answers[number]
+        return answers
+
+    # The line
+
+    async def _stay_connected(self) -> None:
+        while self._task is not None:
+            try:
+                async with self._carrier.connected(_report) as line:
+                    await self._use(line)
+            except StationError as trouble:
+                if self._trouble is None or trouble.code != self._trouble.code:
+                    log.warning("%s; topics reach only this station's clients", trouble.message)
+                self._trouble = trouble
+            except Exception as error:
+                _report(error)
+            self._tried.set()
+            await asyncio.sleep(_RETRY_SECONDS * random.uniform(0.5, 1))
+
+    async def _use(self, line: Line) -> None:
+        self._line, self._roster.joining = line, True
+        tasks: list[asyncio.Task[object]] = []
+        try:
+            await line.listen(self.tag.hex(), self._receive)
+            await line.listen(EVERYONE, self._greeted)
+            work = (self._keep_writing(line), self._beat(line), self._watch(line))
+            tasks += map(asyncio.create_task, (*work, line.ended.wait()))
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+            raise ConnectionError("it hung up")
+        finally:
+            self._line = None
+            if self._joined.is_set() or self._roster.peers:
+                self._roster.audience.interrupt()
+            self._joined.clear()
+            self._roster.forget_all()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _keep_writing(self, line: Line) -> None:
+        while self._line is line:
+            await self._write(line)
+            await self._output.wait()
+        await line.ended.wait()  # Nothing may follow a farewell.
+
+    async def _write(self, line: Line) -> None:
+        self._output.clear()
+        for station, data in self._roster.take_packets(line.largest):
+            await line.send(station, data)
+
+    async def _beat(self, line: Line) -> None:
+        for beat in count():
+            if self._line is line:
+                await line.send(EVERYONE, _GREETING)
+            await asyncio.sleep(self._silence / _BEATS_OF_SILENCE)
+            self._roster.beat(_BEATS_OF_SILENCE)
+            if beat >= _BEATS_OF_SILENCE:
+                self._join()
+
+    async def _watch(self, line: Line) -> None:
+        while True:
+            await line.round_trip(self._silence)
+            await asyncio.sleep(self._silence / _BEATS_OF_SILENCE)
+
+    def _greeted(self, station: str, _: bytes) -> None:
+        if self._line is not None:
+            self._roster.meet(station)
+
+    def _receive(self, station: str, data: bytes) -> None:
+        if self._line is None:
+            return
+        if packet := Packet.parse(data):
+            for peer, message in self._roster.receive(station, packet):
+                self._handle(peer, message)
+        elif station == EVERYONE:
+            self._join()
+        else:
+            self._roster.lose(station, "it is not connected to NATS")
+
+    def _handle(self, peer: Peer, message: messages.Message) -> None:
+        match message:
+            case messages.Reply(reply_to, payloads, serve):
+                with suppress(Forbidden):
+                    self._switchboard.reply(reply_to, payloads, Grants(serve=serve))
+            case messages.Question(number, name, body) if name in self._responders:
+                answer = self._responders[name](body)
+                peer.send(messages.Answer(number, answer), len(answer))
+            case messages.Answer(number, body) if number in self._answers:
+                self._answers[number].append(body)
+
+    def _changed(self) -> None:
+        peers = self._roster.peers.values()
+        if peers and all(peer.url for peer in peers):
+            self._join()
+        if self._on_change is not None and (url := self._roster.url) != self._announced:
+            try:
+                self._on_change(url)
+                self._announced = url
+            except StationError as error:
+                log.warning("cannot record the mesh's URL: %s", error.message)
+
+    def _join(self) -> None:
+        if self._line is None or self._joined.is_set():
+            return
+        if self._trouble is not None:
+            log.warning("NATS is back")
+        self._trouble, self._roster.joining = None, False
+        self._joined.set()
+        self._tried.set()
+
+
+def _when_reached(peers: Sequence[Peer], then: Callable[[], None]) -> None:
+    """This is bounded: a peer that does not answer is given up, with an interruption."""
+    left = len(peers)
+
+    def one_less() -> None:
+        nonlocal left
+        left -= 1
+        if not left:
+            then()
+
+    for peer in peers:
+        peer.when_reached(one_less)
+    if not peers:
+        then()
+
+
+def _reached(peers: Sequence[Peer]) -> asyncio.Future[None]:
+    future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    _when_reached(peers, lambda: None if future.done() else future.set_result(None))
+    return future
+
+
+def _report(error: Exception) -> None:
+    log.error("the backplane failed, and starts again", exc_info=error)

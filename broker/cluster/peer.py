@@ -1,0 +1,139 @@
+"""Another station, as a sink in this station's router. There is no I/O here."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+
+from broker.cluster import messages
+from broker.cluster.packets import Packets
+from broker.station.router import Router, Subscription
+from station_protocol.limits import Limits
+from station_protocol.runs import Run
+from station_protocol.urls import Url
+
+_OVERHEAD_BYTES = 128
+"""What a message or a topic counts for beside its payloads, so that tiny ones meet the limit."""
+
+
+class Peer:
+    """It lasts for one generation of the link. Positions count the bytes written to it, roughly."""
+
+    def __init__(
+        self,
+        station: str,
+        generation: int,
+        router: Router,
+        limits: Limits,
+        wake: Callable[["Peer"], None],
+    ) -> None:
+        self.station = station
+        self.packets = Packets(generation)
+        self.url: Url | None = None
+        """Known, like its subscriptions, once its opening has come."""
+        self.silent_beats = 0
+        self._router = router
+        self._window = limits.event_window
+        self._most = limits.inbox_bytes // 2  # NATS hangs up on a reader that is 64 MiB behind.
+        self._wake = wake
+        self._subscriptions: dict[int, Subscription] = {}
+        self._stalled: list[Subscription] = []
+        self._batch: list[messages.Message] = []
+        self._dropped: Counter[int] = Counter()
+        self._interrupted: list[int] = []
+        self._written = self._marked = self._reached = 0
+        self._wants_mark = False
+        self._last_of: dict[str | None, int] = {}
+        self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
+
+    # The router's side
+
+    @property
+    def congested(self) -> bool:
+        return self._written - self._reached >= self._window
+
+    @property
+    def full(self) -> bool:
+        return self._written - self._reached >= self._most
+
+    def deliver(self, subscriptions: Sequence[Subscription], run: Run) -> None:
+        numbers, topics = [subscription.id for subscription in subscriptions], run.topics
+        if self.full:
+            for number in numbers:
+                self.lose(number, run.count)
+            self._written += 1  # So that the publisher's flush waits for the count.
+        else:
+            events = messages.Events(
+                numbers, run.sender, topics, run.count, run.payloads, run.reply_to
+            )
+            named = 0 if isinstance(topics, str) else run.count
+            self.send(events, len(run.payloads) + _OVERHEAD_BYTES * named)
+        self._last_of[run.sender] = self._written
+
+    def lose(self, subscription: int, count: int) -> None:
+        # Not woken: the total goes with the next batch, and a mark is due at each heartbeat.
+        self._dropped[subscription] += count
+
+    def interrupt(self, subscription: int) -> None:
+        self._interrupted.append(subscription)
+        self._wake(self)
+
+    def add(self, subscribed: messages.Subscribed) -> None:
+        subscription = self._subscriptions[subscribed.number] = subscribed.at(self)
+        self._router.add(subscription)
+
+    def remove(self, number: int) -> None:
+        if subscription := self._subscriptions.pop(number, None):
+            self._router.remove(subscription)
+
+    def stall(self, numbers: list[int]) -> None:
+        for subscription in self._stalled:
+            subscription.stalled = False
+        self._stalled = list(filter(None, map(self._subscriptions.get, numbers)))
+        for subscription in self._stalled:
+            subscription.stalled = True
+
+    # The link's side
+
+    def send(self, message: messages.Message, size: int = 0) -> None:
+        self._batch.append(message)
+        self._written += size + _OVERHEAD_BYTES
+        self._wake(self)
+
+    def tell(self, change: messages.Message) -> None:
+        """Send a change in this station's subscriptions."""
+        self.send(change)
+        self._last_of[None] = self._written
+
+    def lacks(self, sender: str | None) -> bool:
+        """Whether it may not yet have all of a sender's events, or with None all the changes."""
+        return self._last_of.get(sender, 0) > self._reached
+
+    def mark(self) -> None:
+        self._wants_mark = True
+        self._wake(self)
+
+    def when_reached(self, then: Callable[[], None]) -> None:
+        """Call `then` once it has acted on all that was sent so far, or is given up."""
+        self._waiting.append((self._written, then))
+        self.mark()
+
+    def reached(self, position: int) -> None:
+        self._reached = position
+        if self._last_of:
+            self._last_of = {who: last for who, last in self._last_of.items() if last > position}
+        while self._waiting and self._waiting[0][0] <= position:
+            self._waiting.popleft()[1]()
+
+    def take_packets(self, largest: int) -> Iterator[bytes]:
+        batch, self._batch = self._batch, []
+        if self._dropped or self._interrupted:
+            batch.append(messages.Losses(dict(self._dropped), self._interrupted))
+            self._dropped, self._interrupted = Counter(), []
+        if self._wants_mark or self._written - self._marked >= self._window // 4:
+            self._wants_mark, self._marked = False, self._written
+            batch.append(messages.Mark(self._written))
+        return self.packets.cut(messages.encode(batch), largest)
+
+    def give_up(self) -> None:
+        for number in list(self._subscriptions):
+            self.remove(number)
+        self.reached(self._written)
