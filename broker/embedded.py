@@ -1,7 +1,7 @@
 """A whole station, put together inside the caller's event loop."""
 
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
@@ -196,7 +196,8 @@ class Station:
         artifacts = Artifacts(store, limits, datadir.path)
         parts.push_async_callback(artifacts.close)
         await artifacts.start()
-        checks, backplane = {"store": store.healthy}, None
+        checks: dict[str, Callable[[], Awaitable[bool]]] = {"store": store.healthy}
+        backplane = None
         if self._backplane_url is not None:
             from broker.cluster import Backplane
 

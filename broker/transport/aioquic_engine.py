@@ -11,7 +11,15 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
 from broker.transport.certificates import Certificate
-from broker.transport.engine import IDLE_SECONDS, STREAM_WINDOW, Acceptor, Observer, Quic
+from broker.transport.engine import (
+    IDLE_SECONDS,
+    STREAM_WINDOW,
+    Acceptor,
+    Batches,
+    Observer,
+    Quic,
+    batches,
+)
 from broker.transport.paths import LOOPBACK_PACKET
 from broker.transport.udp import Peer
 from station_protocol.frames import ALPN
@@ -52,12 +60,12 @@ class _Connection:
             closed = self._quic._close_event
             observer.on_closed(closed.reason_phrase if closed else "")
 
-    def datagrams(self, now: float) -> list[tuple[bytes, Peer]]:
+    def datagrams(self, now: float) -> Batches:
         # The link decides when to acknowledge, so whatever is owed goes out now.
         for space in self._quic._loss.spaces:
             if space.ack_at is not None and space.ack_at > now:
                 space.ack_at = now
-        return self._quic.datagrams_to_send(now)
+        return batches(self._quic.datagrams_to_send(now))
 
     def on_timer(self, now: float) -> None:
         self._quic.handle_timer(now)

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Protocol
 
 from broker.transport.udp import Peer
@@ -18,6 +20,13 @@ IDLE_SECONDS = 120.0
 """Long, because our own heartbeat decides when a link is dead."""
 STREAM_WINDOW = 8 * 1024 * 1024
 """Wider than our own windows, which are the ones that hold a sender back."""
+
+Batches = list[tuple[list[bytes], Peer]]
+
+
+def batches(datagrams: list[tuple[bytes, Peer]]) -> Batches:
+    by_peer = groupby(datagrams, itemgetter(1))
+    return [([datagram for datagram, _ in theirs], peer) for peer, theirs in by_peer]
 
 
 class Observer(Protocol):
@@ -43,13 +52,16 @@ class Quic(Protocol):
 
     def report(self, observer: Observer) -> None: ...
 
-    def datagrams(self, now: float) -> list[tuple[bytes, Peer]]: ...
+    def datagrams(self, now: float) -> Batches:
+        """What is due to be sent."""
 
     def timer(self) -> float | None: ...
 
     def on_timer(self, now: float) -> None: ...
 
-    def write(self, stream: int, data: bytes, end: bool) -> None: ...
+    @property
+    def write(self) -> Callable[[int, bytes, bool], None]:
+        """Takes the stream, the data, and whether that ends the stream."""
 
     def backlog(self) -> int:
         """Bytes written and not yet sent."""

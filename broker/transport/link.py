@@ -4,9 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import groupby
 from math import inf
-from operator import itemgetter
 from time import monotonic
 from typing import Protocol
 
@@ -88,7 +86,7 @@ class Link:
             if self._unacknowledged >= _ACK_AT_ONCE_BYTES or not self._ready or quic.backlog():
                 self._scheduled = True
                 self._loop.call_soon(self._transmit_scheduled)
-            else:
+            elif now + _ACK_DELAY < self._timer_at:
                 self._wake_by(now + _ACK_DELAY, now)
         except Exception as error:
             self._fail(error)
@@ -151,8 +149,8 @@ class Link:
         self.close(f"QUIC closed the connection: {reason[:200]!r}" if reason else "closed by peer")
 
     def _send(self, now: float) -> None:
-        for peer, datagrams in groupby(self.quic.datagrams(now), itemgetter(1)):
-            self._udp.send([datagram for datagram, _ in datagrams], peer, self.source)
+        for datagrams, peer in self.quic.datagrams(now):
+            self._udp.send(datagrams, peer, self.source)
 
     def _transmit_scheduled(self) -> None:
         if self._scheduled:

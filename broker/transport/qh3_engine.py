@@ -5,6 +5,7 @@ core directly, which saves an object per event and keeps a peer's ordinary close
 """
 
 import ssl
+from collections.abc import Callable
 from typing import Any
 
 from qh3._hazmat import Buffer, QuicConnectionCore
@@ -16,7 +17,15 @@ from qh3.quic.tls_bridge import QuicTlsBridge
 from qh3.tls import ExtensionType, SignatureAlgorithm
 
 from broker.transport.certificates import Certificate
-from broker.transport.engine import IDLE_SECONDS, STREAM_WINDOW, Acceptor, Observer, Quic
+from broker.transport.engine import (
+    IDLE_SECONDS,
+    STREAM_WINDOW,
+    Acceptor,
+    Batches,
+    Observer,
+    Quic,
+    batches,
+)
 from broker.transport.udp import Peer
 from station_protocol.frames import ALPN
 
@@ -54,7 +63,7 @@ class _Connection:
         self._quic = quic
         self._core: QuicConnectionCore | None = None
         self.cid = quic.host_cid
-        self.timer = quic.get_timer
+        self.write: Callable[[int, bytes, bool], None] = quic.send_stream_data
         self.backlog = quic.get_send_buffer_size
 
     def receive(self, data: bytes, segment: int, peer: Peer, now: float) -> None:
@@ -89,25 +98,34 @@ class _Connection:
                     observer.on_connection_id(event.connection_id, True)
                 case events.HandshakeCompleted():
                     self._core = self._quic._require_core()
+                    self.write = self._core.send_stream
                     self.backlog = self._core.get_send_buffer_size
                     observer.on_handshake()
         if closed := self._quic._close_event:
             observer.on_closed(closed.reason_phrase)
 
-    def datagrams(self, now: float) -> list[tuple[bytes, Peer]]:
+    def datagrams(self, now: float) -> Batches:
         core = self._core
         if core is None:
-            return self._quic.datagrams_to_send(now)
-        datagrams = []
-        while transmit := core.poll_transmit(now):
-            datagrams.append(transmit[:2])
-        return datagrams
+            return batches(self._quic.datagrams_to_send(now))
+        due: Batches = []
+        poll, peer = core.poll_transmit, None
+        while transmit := poll(now):
+            if transmit[1] != peer:
+                datagrams: list[bytes] = []
+                peer = transmit[1]
+                due.append((datagrams, peer))
+            datagrams.append(transmit[0])
+        return due
+
+    def timer(self) -> float | None:
+        if self._core is None:
+            return self._quic.get_timer()
+        timer = self._core.get_timer()
+        return None if timer is None else timer[1]
 
     def on_timer(self, now: float) -> None:
         (self._core or self._quic).handle_timer(now)
-
-    def write(self, stream: int, data: bytes, end: bool) -> None:
-        self._quic._require_core().send_stream(stream, data, end)
 
     def peer_certificates(self) -> list[bytes]:
         chain = [self._quic.get_peercert(), *self._quic.get_issuercerts()]

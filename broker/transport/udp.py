@@ -77,7 +77,10 @@ class Udp:
 
     def send(self, datagrams: list[bytes], peer: Peer, source: Source) -> None:
         """What cannot be sent is as good as lost on the way, which QUIC repairs."""
-        if len(datagrams) == 1 or not self._segments:
+        if len(datagrams) == 1:
+            self._send(datagrams, peer, source)
+            return
+        if not self._segments:
             for datagram in datagrams:
                 self._send([datagram], peer, source)
             return
@@ -98,10 +101,12 @@ class Udp:
         if len(batch) > 1:
             options = [*source, (socket.IPPROTO_UDP, _UDP_SEGMENT, struct.pack("H", len(batch[0])))]
         try:
-            if self._connected:
-                self._socket.sendmsg(batch, options)
+            if options:
+                self._socket.sendmsg(batch, options, 0, None if self._connected else peer)
+            elif self._connected:
+                self._socket.send(batch[0])
             else:
-                self._socket.sendmsg(batch, options, 0, peer)
+                self._socket.sendto(batch[0], peer)
         except ConnectionRefusedError:
             self._refused = True
             self._loop.call_soon(self._read)

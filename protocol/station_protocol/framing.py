@@ -1,6 +1,6 @@
 """Frames on a stream: each is a 4-byte big-endian length, then that many bytes of msgpack."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from struct import Struct
 from typing import Any
 
@@ -11,6 +11,8 @@ from station_protocol.frames import Frame
 from station_protocol.limits import FRAME_BYTES
 
 _LENGTH = Struct(">I")
+_VIEW_BYTES = 4096
+"""Below this, a copy is cheaper than a view."""
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Frame).decode
 
@@ -42,6 +44,14 @@ def unpack(value: msgspec.Raw, kind: Any) -> Any:
         raise InvalidRequest(f"bad arguments: {error}") from None
 
 
+def _frame(body: bytes | memoryview) -> Frame:
+    try:
+        frame: Frame = _decode(body)
+    except MALFORMED as error:
+        raise ProtocolError(f"malformed frame: {str(error)[:200]}") from None
+    return frame
+
+
 class FrameReader:
     """Cuts one stream into frames."""
 
@@ -54,11 +64,20 @@ class FrameReader:
         self._partial = bytearray()
         self._missing = 0
 
-    def feed(self, data: bytes) -> Iterator[Frame]:
+    def feed(self, data: bytes) -> Iterable[Frame]:
         """The frames that `data` completes. Raises `ProtocolError`, after which the stream is lost.
 
         An oversized frame is refused by its length, before its body is kept.
         """
+        size = len(data) - 4
+        if 0 < size <= self.limit and not self._partial and _LENGTH.unpack_from(data)[0] == size:
+            # Just one frame, whole: the case in which latency counts.
+            frame = _frame(data[4:] if size < _VIEW_BYTES else memoryview(data)[4:])
+            self.offset += size + 4
+            return (frame,)
+        return self._cut(data)
+
+    def _cut(self, data: bytes) -> Iterator[Frame]:
         if self._partial:
             self._partial += data
             if len(data) < self._missing:
@@ -77,10 +96,7 @@ class FrameReader:
             if stop > end:
                 self._missing = stop - end
                 break
-            try:
-                frame = _decode(view[start + 4 : stop])
-            except MALFORMED as error:
-                raise ProtocolError(f"malformed frame: {str(error)[:200]}") from None
+            frame = _frame(view[start + 4 : stop])
             self.offset += stop - start
             start = stop
             yield frame
