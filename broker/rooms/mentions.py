@@ -9,8 +9,8 @@ _FENCE = re.compile(r"^[ \t>]*(`{3,}(?=[^`]*$)|~{3,})")
 _TICKS = re.compile(r"`+")
 _BLANK_LINE = re.compile(r"\n[ \t]*\n")
 _URL = re.compile(r"://\S+")
-# After one of these, an @ is inside an e-mail address or a path.
-_AT = re.compile(r"(?<![A-Za-z0-9_@/\\+=%])(?<![A-Za-z0-9][.-])@([^\s@]+)")
+# After one of these, an @ is inside an e-mail address, or escaped.
+_AT = re.compile(r"(?<![A-Za-z0-9_@\\+=%])(?<![A-Za-z0-9][.-])@([^\s@]+)")
 _DOMAIN = re.compile(r"\.[A-Za-z]{2,}$")
 
 

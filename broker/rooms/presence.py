@@ -7,7 +7,7 @@ import msgspec
 from broker.rooms import admission
 from broker.rooms.caller import Caller
 from broker.rooms.desk import Desk, Turn
-from broker.rooms.peers import Peers
+from broker.rooms.peers import Alone, Peers
 from broker.rooms.watches import Waiting, Watches
 from broker.store.rooms import profiles
 from station_protocol.operations.presence import AGENTS, Agent, ListAgents, SetStatus
@@ -65,11 +65,12 @@ class Presence:
             for attendance in list(own):
                 attendance.close()
 
-    async def is_online(self, participant: str) -> bool:
-        """At any station that can be reached. Safe to cancel."""
-        return participant in self.attending or (
-            b"yes" in await self._peers.ask(_ONE, participant.encode())
-        )
+    async def is_online(self, participant: str) -> bool | None:
+        """None if there may be other stations, and none of them answers. Safe to cancel."""
+        if participant in self.attending:
+            return True
+        answers = await self._peers.ask(_ONE, participant.encode())
+        return b"yes" in answers if answers or isinstance(self._peers, Alone) else None
 
     async def agents(self, caller: Caller, op: ListAgents) -> list[Agent]:
         """Safe to cancel."""

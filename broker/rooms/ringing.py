@@ -12,6 +12,9 @@ from broker.rooms.watches import Waiting, Watches
 from station_protocol.arguments import room_topic
 from station_protocol.operations.presence import AnswerRing, HearRing, Ring, RingPeer
 
+_BLIND_SECONDS = 2
+"""A ring travels through the store, so with the backplane down it is still given this long."""
+
 
 class Ringing:
     def __init__(self, desk: Desk, watches: Watches, presence: Presence) -> None:
@@ -26,7 +29,10 @@ class Ringing:
         topic = room_topic(op.room or derived_id("ring", me.id, ring_id))
         with self._watches.watch(me.id, None, None) as watch:
             ring = await desk.write(topic, caller, rings.start, op, ring_id, topic)
-            if ring.state == "ringing" and await self._presence.is_online(ring.callee.id):
+            online = ring.state == "ringing" and await self._presence.is_online(ring.callee.id)
+            if online is None:
+                deadline = min(deadline, deadline_in(_BLIND_SECONDS))
+            if online is not False:
                 watch.shown = Waiting(me, "an answer to a ring", None, self._watches.since())
                 while ring.state == "ringing" and await watch.sleep(deadline):
                     ring = await desk.read(caller, rings.get, ring_id, as_callee=False)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from station_protocol.envelope import Message
 
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_TAG = re.compile(r"<(?=[A-Za-z/!?])")
 _MARKUP = re.compile(r"[\\`*<\[]|(?<![^\W_])_|_(?![^\W_])")
 _FRAME_BYTES = 100  # for the line that says what is left out
 
@@ -46,7 +47,7 @@ def _block(entry: Message, seqs: dict[str, int]) -> str:
 
 def _quoted(text: str) -> str:
     """Every line stays inside the quotation, and no raw HTML can close it."""
-    lines = (_UNSEEN.sub("\ufffd", line).replace("<", "&lt;") for line in text.splitlines())
+    lines = (_TAG.sub("&lt;", _UNSEEN.sub("\ufffd", line)) for line in text.splitlines())
     return "\n".join(f"> {line}".rstrip() for line in lines)
 
 

@@ -139,7 +139,7 @@ async def test_what_cannot_be_sent_is_refused_and_uses_nothing_up(team):
 
 async def test_answers_of_the_largest_size_fit_the_wire(team):
     _, (room,) = await team("ada")
-    await asyncio.gather(*(room.say("<" * 16_384) for _ in range(200)))
+    await asyncio.gather(*(room.say("<a" * 8192) for _ in range(200)))
     page = await room.read(limit=200)
     assert page.has_more
     assert 1 < len(page.messages) < 200

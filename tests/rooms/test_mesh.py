@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from broker.rooms import delivery
+from broker.rooms.peers import Alone
 from broker.store.open import open_store
 from station_protocol.errors import Conflict, Forbidden
 from station_protocol.operations.messages import Say, Wait
@@ -104,3 +105,12 @@ async def test_waits_rings_presence_and_deadlocks_span_stations(sites):
     await ada(Remove("demo", "bob"))
     with pytest.raises(Forbidden):
         await waiting
+
+
+async def test_a_ring_crosses_stations_that_cannot_ask_each_other(sites, monkeypatch):
+    east, west = sites
+    ada, bob = await east.person("ada"), await west.person("bob")
+    assert (await ada(RingPeer("bob", "hello?"))).answer == "unreachable"
+    monkeypatch.setattr(Neighbours, "ask", Alone.ask)
+    bob.attend()
+    assert (await ada(RingPeer("bob", "hello?"))).answer == "deferred"

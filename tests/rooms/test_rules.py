@@ -67,7 +67,7 @@ def test_what_ends_a_reply_wait(change, plain, direct):
         ("@ada, (@bob) and @cy-2. Also @a.b!", ["@ada", "@bob", "@cy-2", "@a.b"]),
         ("@ada's turn, **@ada**, ask...@bob", ["@ada", "@bob"]),
         ("ada@example.com, a.b+c@example.com, josé@example.com", []),
-        ("see https://example.com/@ada or lib/@types", []),
+        ("see https://example.com/@ada, @bob/@cy", ["@bob", "@cy"]),
         ("`@ada` and ``a ` @bob`` but ` @cy", ["@cy"]),
         ("```python\n@cache\n```\n@ada\n~~~\n@never closed", ["@ada"]),
         ("```@ada``` @bob", ["@bob"]),
@@ -167,3 +167,4 @@ def test_a_text_cannot_pose_as_another_entry_of_the_transcript(gap):
         *("heading_open", "blockquote_open", "bullet_list_open"),
     ]
     assert "<b>" not in MarkdownIt().render(text)
+    assert "> a < b" in render("agents.room.demo", "", [replace(SENT, text="a < b")], 10_000)

@@ -32,7 +32,7 @@ TABLES: tuple[str, ...] = (
         PRIMARY KEY (room, participant)
     ) WITHOUT ROWID""",
     "CREATE INDEX members_by_participant ON members (participant, standing)",
-    "CREATE INDEX members_by_handle ON members (room, handle)",
+    "CREATE INDEX members_by_handle ON members (room, handle, standing, name, kind)",
     """CREATE TABLE entries (
         room BIGINT NOT NULL,
         seq BIGINT NOT NULL,

@@ -18,7 +18,7 @@ from station_protocol.arguments import (
 from station_protocol.envelope import KINDS, NOTE_KINDS, Message
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
-from station_protocol.operations.rooms import InRoom
+from station_protocol.operations.rooms import InRoom, OnEntry
 from station_protocol.participants import Author
 
 TTL_SECONDS = 366 * 86_400
@@ -148,7 +148,7 @@ class Say(InRoom[Sent], frozen=True):
             raise InvalidRequest("ttl must be above 0; leave it out for a lane that never lapses")
 
 
-class DeclareWait(InRoom[str | None], frozen=True):
+class DeclareWait(OnEntry[str | None], frozen=True):
     """Show that you wait for a reply to your message, for a client that watches for it itself.
 
     It ends when the reply is stored or the time is up. The result is null, or who waits on whom
@@ -157,14 +157,12 @@ class DeclareWait(InRoom[str | None], frozen=True):
 
     op = "room.declare_wait"
     wait_field = "timeout_seconds"
-    message_id: str
     direct: bool = False
     timeout_seconds: float = 60
     epoch: str | None = None
 
     def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_id(self.message_id, "message_id")
+        super().check(limits)
         check_seconds(self.timeout_seconds, "timeout_seconds", limits.wait_seconds)
 
 
@@ -217,15 +215,10 @@ class MarkRead(InRoom[int], frozen=True):
         check_whole(self.seq, "seq")
 
 
-class GetMessage(InRoom[Message], frozen=True):
+class GetMessage(OnEntry[Message], frozen=True):
     """One entry, by its id."""
 
     op = "room.message"
-    message_id: str
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_id(self.message_id, "message_id")
 
 
 class Transcript(InRoom[str], frozen=True):
@@ -239,17 +232,15 @@ class Transcript(InRoom[str], frozen=True):
         check_whole(self.max_bytes, "max_bytes", 1)
 
 
-class React(InRoom[None], frozen=True):
+class React(OnEntry[None], frozen=True):
     """Put an emoji on an entry, or take yours off. It is never unseen and ends no wait."""
 
     op = "room.react"
-    message_id: str
     emoji: str
     remove: bool = False
 
     def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_id(self.message_id, "message_id")
+        super().check(limits)
         check_line(self.emoji, "emoji", EMOJI_CHARS)
 
 

@@ -32,6 +32,26 @@ class InRoom(RoomsOperation[R], frozen=True):
         room_topic(self.room)
 
 
+class OnEntry(InRoom[R], frozen=True):
+    """A call on one entry of a room."""
+
+    message_id: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_id(self.message_id, "message_id")
+
+
+class OnParticipant(InRoom[R], frozen=True):
+    """A call on a participant of a room, given by name or id."""
+
+    who: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_line(self.who, "who", WHO_CHARS)
+
+
 class RoomInfo(msgspec.Struct, frozen=True, kw_only=True):
     """A room as the caller sees it. `unread` and `read_seq` are 0 unless it is a member."""
 
@@ -111,26 +131,16 @@ class CloseRoom(InRoom[None], frozen=True):
     op = "room.close"
 
 
-class Invite(InRoom[None], frozen=True):
+class Invite(OnParticipant[None], frozen=True):
     """Let a participant, given by name or id, join the room."""
 
     op = "room.invite"
-    who: str
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_line(self.who, "who", WHO_CHARS)
 
 
-class Remove(InRoom[None], frozen=True):
+class Remove(OnParticipant[None], frozen=True):
     """Put a member out, or take back an invitation. For the opener or a human member."""
 
     op = "room.remove"
-    who: str
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_line(self.who, "who", WHO_CHARS)
 
 
 class ListMembers(InRoom[list[Member]], frozen=True):

@@ -18,7 +18,7 @@ from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
 from station_protocol.operations.presence import Ring
-from station_protocol.operations.rooms import InRoom, Member, RoomInfo, RoomsOperation
+from station_protocol.operations.rooms import InRoom, Member, OnEntry, RoomInfo, RoomsOperation
 from station_protocol.participants import Author
 
 REVIEW_FINDINGS = 100
@@ -169,15 +169,10 @@ class ListLanes(InRoom[list[Lane]], frozen=True):
     op = "work.lanes"
 
 
-class GetClaimStatus(InRoom[ClaimStatus], frozen=True):
+class GetClaimStatus(OnEntry[ClaimStatus], frozen=True):
     """The status of a `result_reported`, derived from its replies and the room's head."""
 
     op = "work.claim_status"
-    message_id: str
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_id(self.message_id, "message_id")
 
 
 class MoveHead(InRoom[None], frozen=True):
