@@ -198,6 +198,14 @@ class Rooms:
             async for entry in entries:
                 yield entry
 
+    def changes(self, caller: Caller) -> AsyncGenerator[None, None]:
+        """Yields at once, and then after any change in the caller's rooms, seats or rings.
+
+        It is a hint to look again, and several changes may give one. Close it to free it.
+        """
+        caller.grants.check_rooms()
+        return self._waits.changes(caller)
+
     def _check(self, caller: Caller, op: Operation[Any]) -> None:
         if not isinstance(op, room_ops.RoomsOperation):
             raise InvalidRequest(f"{op.op} is not an operation on rooms")

@@ -101,6 +101,12 @@ class Waits:
                 except (Forbidden, NotFound):
                     return
 
+    async def changes(self, caller: Caller) -> AsyncGenerator[None, None]:
+        with self._watches.watch(caller.author.id, None, lambda _: True) as watch:
+            while True:
+                yield
+                await watch.sleep(None)
+
 
 def _own_message(turn: Turn, op: DeclareWait) -> Message:
     turn.check_epoch(op.epoch)

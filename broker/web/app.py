@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from broker.station.hub import Hub
-from broker.web import api, callers, openapi
+from broker.web import api, callers, openapi, page, sessions
 from broker.web.connection import Connection
 from broker.web.mcp import Mcp
 from broker.web.monitoring import Monitoring
@@ -18,6 +18,7 @@ from broker.web.route import API, Route, plain
 from broker.web.site import Site
 from broker.web.visit import Visit
 from station_protocol.errors import InvalidRequest, NotFound, TooMany, Unauthorized, Unavailable
+from station_protocol.limits import KIB, MIB
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -32,6 +33,8 @@ _ON_EVERY_ANSWER = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
+_JSON_BYTES = MIB
+_STRANGER_BYTES = 4 * KIB
 _STOPPING = "the station is stopping; try again when it is back"
 
 
@@ -48,6 +51,8 @@ class App:
             plain("GET", API + "/openapi.json", self._describe, admits="anyone"),
             plain("GET", "/openapi.json", self._describe, admits="anyone"),
             *self._mcp.routes(),
+            *page.ROUTES,
+            *sessions.routes(self._end_session),
         ]
         by_path: dict[str, dict[str, Route]] = {}
         for route in self.routes:
@@ -149,7 +154,8 @@ class _Resource:
 
 
 async def _handle(route: Route, visit: Visit) -> None:
-    await route.handle(visit, route.form and await route.form.read(visit))
+    most_bytes = _STRANGER_BYTES if route.admits == "anyone" else _JSON_BYTES
+    await route.handle(visit, route.form and await route.form.read(visit, most_bytes))
 
 
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:

@@ -9,9 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from broker.web.visit import Visit
 from station_protocol.errors import InvalidRequest, TooLarge, Unreachable
-from station_protocol.limits import MIB
 
-JSON_BYTES = MIB
 _PATIENCE = 4
 _EXAMPLE = 'send one JSON object, such as {"body": "hello"}'
 

@@ -45,7 +45,7 @@ class Form(Generic[S]):
             if each.name not in self.in_path
         }
 
-    async def read(self, visit: Visit, most_bytes: int = bodies.JSON_BYTES) -> S:
+    async def read(self, visit: Visit, most_bytes: int) -> S:
         """Cancelling loses the body."""
         given: dict[str, Any] = {}
         for name, value in visit.request.query_params.multi_items():

@@ -44,7 +44,7 @@ class Mcp:
 
     async def _open(self) -> "McpDoor":
         if self._door is None:
-            # The SDK takes about a second to import, which neither the start nor the loop can spare.
+            # Importing the SDK takes longer than either the start or the loop can spare.
             module = await asyncio.to_thread(import_module, "broker.mcp.http")
             self._door = self._door or module.McpDoor(self._hub)
         return self._door

@@ -61,7 +61,8 @@ class WebServer:
         )
         config.load()
         most = most_connections(limits.connections)
-        tls = self._certificate and _tls_context(self._certificate, self._hub.datadir.path)
+        certificate = self._certificate
+        tls = _tls_context(certificate, self._hub.datadir.path) if certificate else None
         try:
             self._listener = await asyncio.get_running_loop().create_server(
                 lambda: Connection(config, self._state, limits.silence_seconds, most),

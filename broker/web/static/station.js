@@ -1,0 +1,109 @@
+// For the owner: what flows through the station, and who cannot keep up.
+
+import { api, coalesced } from "./api.js";
+import { Chart, WINDOW_SECONDS } from "./chart.js";
+import { h, put, redraw } from "./dom.js";
+import { count, span, whole } from "./format.js";
+import { icon } from "./icons.js";
+import { command, empty } from "./widgets.js";
+
+const SAMPLE_MS = 1000;
+const RECENT_SAMPLES = 5;
+
+// Kept while the page is open, so that a look at a room does not clear the plots.
+let samples = [];
+
+export class StationView {
+  #charts = {
+    published: new Chart("Published", "events/s", "accent"),
+    delivered: new Chart("Delivered", "events/s", "info"),
+    dropped: new Chart("Dropped", "events/s", "bad"),
+    room_entries: new Chart("Rooms", "entries/s", "violet"),
+  };
+  #summary = h("p");
+  #inboxes = h("section.inboxes", { "aria-label": "Inboxes" });
+  #timer;
+
+  constructor(shell) {
+    this.element = h(".column", null,
+      h("header.bar", null, shell.roomsButton(),
+        h(".naming", null, h("h1", null, icon("pulse"), "Station activity"), this.#summary)),
+      h(".activity", { tabindex: 0 },
+        h(".charts", null, Object.values(this.#charts).map((chart) => chart.element)), this.#inboxes),
+    );
+    // A failure shows as the banner of a lost link.
+    const sample = coalesced(() => api("GET", "/stats").then((stats) => this.#add(stats), () => {}));
+    this.#timer = setInterval(() => document.hidden || sample(), SAMPLE_MS);
+    sample();
+  }
+
+  async refresh() {}
+
+  close() {
+    clearInterval(this.#timer);
+  }
+
+  #add(stats) {
+    const now = stats.uptime_seconds;
+    const restarted = now <= samples.at(-1)?.uptime_seconds;
+    samples = restarted ? [] : samples.filter((old) => now - old.uptime_seconds <= WINDOW_SECONDS);
+    samples.push(stats);
+    for (const [counter, chart] of Object.entries(this.#charts)) {
+      const points = samples.slice(1).map((later, at) => [
+        now - later.uptime_seconds,
+        (later[counter] - samples[at][counter]) / (later.uptime_seconds - samples[at].uptime_seconds),
+      ]);
+      chart.draw(points, stats[counter]);
+    }
+    const facts = [count(stats.connections, "connection"), count(stats.subscriptions, "subscription")];
+    put(this.#summary, [...facts, `engine ${stats.engine}`, `up ${span(now)}`].join(" · "));
+    const before = lossesOf(samples.at(-RECENT_SAMPLES) ?? samples[0]);
+    const losses = lossesOf(stats);
+    const rows = stats.inboxes.map((inbox) => {
+      const growing = losses.get(keyOf(inbox)) > (before.get(keyOf(inbox)) ?? 0);
+      return { ...inbox, dropping: inbox.dropped > 0 && growing };
+    });
+    redraw(this.#inboxes, [rows, stats.subscriptions], () => inboxes(rows, stats.subscriptions));
+  }
+}
+
+const keyOf = ({ node, pattern, group }) => JSON.stringify([node, pattern, group]);
+
+function lossesOf({ inboxes }) {
+  const losses = new Map();
+  for (const inbox of inboxes) losses.set(keyOf(inbox), (losses.get(keyOf(inbox)) ?? 0) + inbox.dropped);
+  return losses;
+}
+
+function inboxes(rows, subscriptions) {
+  if (!rows.length) {
+    return empty("Nobody is subscribed",
+      h("p", null, "Each subscription will show here with the depth of its inbox. Try one:"),
+      command("station sub 'sensors.>'"));
+  }
+  const columns = ["Node", "Subscription", "Inbox", "Dropped", "State"];
+  return [
+    h("h2", null, "Inboxes", h("span.hint", null,
+      subscriptions > rows.length ? `the fullest ${rows.length} of ${whole(subscriptions)}` : "the fullest first")),
+    h("table", null,
+      h("thead", null, h("tr", null, columns.map((title) => h("th", { scope: "col" }, title)))),
+      h("tbody", null, rows.map(row)),
+    ),
+  ];
+}
+
+function row({ node, pattern, group, depth, capacity, dropped, dropping }) {
+  const [tone, state] = dropping ? ["bad", "Dropping"]
+    : depth >= capacity ? ["bad", "Full"]
+    : depth >= capacity / 2 ? ["warn", "Behind"]
+    : ["good", "Keeping up"];
+  return h("tr", { "data-tone": tone },
+    h("td", null, h("bdi", null, node)),
+    h("td", null, h("code", null, pattern), group && h("span.hint", null, ` group ${group}`)),
+    h("td", null, h(".depth", null,
+      h(".meter", { "--filled": Math.min(1, depth / capacity) }),
+      h("span", null, `${whole(depth)} / ${whole(capacity)}`))),
+    h("td", { "data-lost": dropped > 0 }, whole(dropped)),
+    h("td", null, h("span.chip", { "data-tone": tone }, state)),
+  );
+}
