@@ -1,19 +1,61 @@
 """The table of commands. A command's module is imported only to run it, or to list it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from broker.cli import terminal
-from broker.cli.command import as_command
+from broker.cli.command import Group, as_command
 
 # Heading of --help -> module -> commands. A command is the function of that name, or `NAME_` where
 # Python has a use for the name, or a `Group`.
 _COMMANDS = {
-    "Start here": {"serve": "serve", "keys": "url keys names", "doors": "ui mcp"},
+    "Start here": {"demo": "demo", "serve": "serve", "doors": "ui mcp", "doctor": "doctor"},
+    "Topics": {"topics": "pub sub request reply"},
+    "Rooms": {"rooms": "open rooms room", "messages": "say ask read wait tail react"},
+    "Working together": {
+        "pending": "pending wait-any",
+        "presence": "agents status ring rings",
+        "lanes": "lanes lane claim-status",
+        "reviews": "head review findings finding",
+        "artifacts": "put get",
+    },
+    "Running a station": {
+        "keys": "url keys names",
+        "certs": "certs",
+        "stats": "stats",
+        "storage": "backup migrate",
+        "bench": "bench",
+    },
 }
+_HELP = ("--help", "-h")
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> Any:
+        return _without_flag_types(super().get_params(ctx))
+
+
+class _Commands(TyperGroup):
+    def get_params(self, ctx: Any) -> Any:
+        return _without_flag_types(super().get_params(ctx))
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        """In the table's order. Typer would put the groups last."""
+        if ctx.parent is not None:
+            return super().list_commands(ctx)
+        return [name for *_, name in _listed() if name in self.commands]
+
+
+def _without_flag_types(parameters: list[Any]) -> list[Any]:
+    """Help would show `<bool>` beside a flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
 
 
 def run(arguments: list[str]) -> int:
@@ -24,7 +66,10 @@ def run(arguments: list[str]) -> int:
     for heading, module, name in [] if arguments == ["--version"] else wanted or listed:
         members = vars(import_module(f"{__package__}.{module}"))
         attribute = name.replace("-", "_")
-        _add(app, name, members.get(f"{attribute}_") or members[attribute], heading)
+        found = members.get(f"{attribute}_") or members[attribute]
+        _add(app, name, found, heading)
+        if wanted and isinstance(found, Group):
+            arguments = [name, *_with_default(found, arguments[1:])]
     command = typer.main.get_command(app)
     # Not `command.main`, which has its own ideas of how to report failures and closed pipes.
     try:
@@ -42,25 +87,33 @@ def _listed() -> Iterator[tuple[str, str, str]]:
                 yield heading, module, name
 
 
-def _add(app: typer.Typer, name: str, command: object, heading: str | None = None) -> None:
-    if callable(command):
-        app.command(name, rich_help_panel=heading)(as_command(command))
+def _with_default(group: Group, arguments: list[str]) -> list[str]:
+    """`station keys --json` is `station keys list --json`."""
+    first = next(iter(group.commands))
+    named = arguments and (arguments[0] in _HELP or not arguments[0].startswith("-"))
+    return [first, *arguments] if first in ("list", "show") and not named else arguments
+
+
+def _add(
+    app: typer.Typer, name: str, command: Group | Callable[..., object], heading: str | None = None
+) -> None:
+    if not isinstance(command, Group):
+        app.command(name, cls=_Command, rich_help_panel=heading)(as_command(command))
         return
-    assert isinstance(command, tuple)
-    summary, members = command
-    group = _typer(summary)
+    group = _typer(command.summary)
     group.callback(invoke_without_command=True)(_help_if_bare)
-    for member in members.items():
+    for member in command.commands.items():
         _add(group, *member)
     app.add_typer(group, name=name, rich_help_panel=heading)
 
 
 def _typer(summary: str) -> typer.Typer:
     return typer.Typer(
+        cls=_Commands,
         help=summary,
         add_completion=False,
         rich_markup_mode="markdown",
-        context_settings={"help_option_names": ["--help", "-h"]},
+        context_settings={"help_option_names": list(_HELP)},
     )
 
 

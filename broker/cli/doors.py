@@ -30,6 +30,8 @@ async def mcp(
         from broker.mcp import hosts
 
         terminal.out(hosts.config(print_config, name, url).rstrip("\n"))
+        host = "claude-code" if print_config.lower() == "claude" else print_config.lower()
+        terminal.note(f"Add this to {hosts.FILES[host]}.")
     else:
         from broker.mcp import stdio
 

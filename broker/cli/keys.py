@@ -71,7 +71,7 @@ async def list_keys(keeper: Keeper) -> None:
 
     def row(key: admin.KeyInfo) -> tuple[object, ...]:
         kind = ("user" if key.human else "agent") + (", trusted" if key.trusted else "")
-        may = _may(key.grants)
+        may = uses(key.grants)
         if key.revoked_at is not None:
             return Styled(key.name, "dim"), kind, ago(key.created_at), Styled("revoked", "red")
         return Styled(key.name, "bold"), kind, ago(key.created_at), may
@@ -104,11 +104,11 @@ async def release(keeper: Keeper, name: Annotated[str, typer.Argument(metavar="N
     jsonlines.done(keeper.json, f"released the name {name}", released=name)
 
 
-def _may(grants: Grants) -> str:
+def uses(grants: Grants) -> str:
     if grants == Grants():
         return "everything"
-    uses = {"publish": grants.publish, "subscribe": grants.subscribe, "serve": grants.serve}
-    parts = [f"{use} {' '.join(patterns)}" for use, patterns in uses.items() if patterns]
+    lists = {"publish": grants.publish, "subscribe": grants.subscribe, "serve": grants.serve}
+    parts = [f"{use} {' '.join(patterns)}" for use, patterns in lists.items() if patterns]
     return "; ".join(parts + ["rooms"] * grants.rooms)
 
 

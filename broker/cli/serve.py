@@ -20,6 +20,7 @@ from station_protocol.limits import Limits
 from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT, format_address, parse_address
 
 _HTTP = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
+_OPEN_FILES = 16_384
 
 
 class Level(StrEnum):
@@ -95,6 +96,8 @@ async def serve(
     if no_http and (http or http_tls or behind_proxy):
         raise InvalidRequest("--no-http goes with none of --http, --http-tls and --behind-proxy")
     directory, (host, port) = data_dir(data).path, parse_address(listen)
+    if port == 0 and advertise and parse_address(advertise, 0)[1]:
+        raise InvalidRequest("--advertise names a port, so --listen needs one too, other than 0")
     station = Station(
         directory,
         host=host,
@@ -112,9 +115,12 @@ async def serve(
         backplane=backplane,
     )
     _log_to_stderr(log_level)
+    _allow_many_files()
     # A signal is how a station is meant to end, so it is no failure.
     with suppress(asyncio.CancelledError):
         async with station:
+            if store is None and (directory / ON_POSTGRESQL).exists():
+                terminal.warn("serving from SQLite, but last time it was PostgreSQL; see --store")
             if store is None:
                 (directory / ON_POSTGRESQL).unlink(missing_ok=True)
             else:
@@ -123,7 +129,6 @@ async def serve(
             gc.collect()
             gc.freeze()
             public = format_address(station.address)
-            # With an advertised port, only the station knows which one it picked for port 0.
             bound = format_address((host, port or station.address[1]))
             parts = [f"quic://{bound}" + (f" (as {public})" if advertise else ""), station.http_url]
             where = " and ".join(filter(None, parts))
@@ -141,6 +146,18 @@ def _say_what_next(directory: Path, engine: str, *, page: bool) -> None:
     terminal.note(f"Data in {directory}; engine {engine}. Ctrl-C stops it. In other terminals:")
     for step in steps + [f"station ui{flag}"] * page:
         terminal.note(f"  {step}", "cyan")
+
+
+def _allow_many_files() -> None:
+    """Each HTTP connection is a file, and the usual soft limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class _Formatter(logging.Formatter):

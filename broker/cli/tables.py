@@ -1,14 +1,14 @@
-"""Tables and progress bars. They are the only use of rich, which is slow to import."""
+"""Tables, wrapping and progress bars. Rich is slow to import, so that waits until it is needed."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from broker.cli import jsonlines, terminal
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import Console, RenderableType
     from rich.table import Table
     from rich.text import Text
 
@@ -34,14 +34,25 @@ def show(
         terminal.note(empty)
 
 
+def facts(**values: object) -> None:
+    draw(fact_table(values))
+
+
+def fact_table(values: Mapping[str, object]) -> "Table":
+    """A label and a value on each line. Those that are None are left out."""
+    shown = {label: value for label, value in values.items() if value is not None}
+    rows = ((Styled(label.replace("_", " "), "dim"), value) for label, value in shown.items())
+    return table("|", rows)
+
+
 def table(headings: str, rows: Iterable[Sequence[object]]) -> "Table":
-    """`headings` are split at `|`. One that starts with `>` is of numbers; with `*`, may wrap."""
+    """`headings` are split at `|`. One that starts with `>` heads numbers."""
     from rich.table import Table
 
     made = Table(box=None, pad_edge=False, header_style="dim", show_header=headings.isupper())
     for heading in headings.split("|"):
         made.add_column(
-            heading.lstrip(">*"),
+            heading.lstrip(">"),
             justify="right" if heading.startswith(">") else "left",
             overflow="fold",
             no_wrap=heading.startswith(">") or heading == "ID",
@@ -67,7 +78,16 @@ def console() -> "Console":
     return Console(width=None if sys.stdout.isatty() else _NEVER_WRAP, highlight=False)
 
 
-def draw(drawing: "Table") -> None:
+def wrapped(lines: list[str], margin: int) -> list[str]:
+    """Break clean lines before the terminal does: it would start the rest at its left edge."""
+    if not sys.stdout.isatty():
+        return lines
+    screen = console()
+    width = max(screen.width - margin, 2)
+    return [part.plain.rstrip() for line in lines for part in cell(line).wrap(screen, width)]
+
+
+def draw(drawing: "RenderableType") -> None:
     screen = console()
     with screen.capture() as captured:
         screen.print(drawing)

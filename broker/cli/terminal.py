@@ -47,6 +47,10 @@ def is_colourful(stream: TextIO) -> bool:
     return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb" and stream.isatty()
 
 
+def glyph(fancy: str, plain: str) -> str:
+    return fancy if sys.stdout.encoding.lower().startswith("utf") else plain
+
+
 def encode(line: str) -> bytes:
     return f"{line}\n".encode(sys.stdout.encoding, "backslashreplace")
 

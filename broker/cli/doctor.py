@@ -1,0 +1,192 @@
+"""Checks each step between this machine and a station, and says how to mend what is wrong."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Awaitable, Iterator
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import Annotated, Literal
+
+import msgspec
+
+from broker.cli import jsonlines, options, tables, terminal
+from broker.cli.client import Client
+from broker.cli.failures import redact
+from broker.cli.keys import uses
+from broker.cli.quantities import show_size
+from broker.client import home
+from broker.client.connection import Connection
+from broker.transport import dialer, trust
+from broker.transport.engine import choose_engine
+from broker.transport.link import Link
+from broker.transport.udp import BUFFER_BYTES, LINUX
+from station_protocol.errors import StationError, Unavailable, Unreachable
+from station_protocol.operations.stats import DescribeStation
+from station_protocol.urls import Address, Url, format_address
+
+_ORDER = ("engine", "buffers", "url", "udp", "pin", "key", "health")
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": "dim"}
+
+
+class Check(msgspec.Struct, frozen=True):
+    check: str
+    status: Literal["ok", "warn", "fail", "skip"]
+    detail: str
+
+
+class _Report:
+    def __init__(self, json: bool) -> None:
+        self._json = json
+        self.made: set[str] = set()
+        self.failures: list[tuple[str, StationError]] = []
+
+    def add(self, check: Check) -> None:
+        self.made.add(check.check)
+        if self._json:
+            jsonlines.emit(check)
+            return
+        status = terminal.paint(check.status.ljust(4), _COLOURS[check.status])
+        first, *rest = tables.wrapped([terminal.clean(check.detail)], margin=15)
+        terminal.out(f"\n{' ' * 15}".join([f"{status}  {check.check:<7}  {first}", *rest]))
+
+    @contextmanager
+    def checking(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except StationError as error:
+            self.failures.append((name, error))
+            self.add(Check(name, "fail", redact(error.message)))
+
+
+async def doctor(
+    client: Client,
+    timeout: Annotated[float, options.seconds("--timeout", "For each step.")] = 5,
+) -> None:
+    """Find out why a client cannot connect, or is slow."""
+    report = _Report(client.json)
+    with report.checking("engine"):
+        report.add(_engine())
+    report.add(_buffers())
+    with report.checking("url"):
+        url = home.find_url(client.url)
+        given = "--url" if client.url else os.environ.get("STATION_URL") and "STATION_URL"
+        report.add(Check("url", "ok", f"{url.where}, from {given or home.default_data_dir()}"))
+    if not report.failures:
+        sound = [each for each in url.addresses if await _path(report, url, each, timeout)]
+        if sound:
+            await _station(report, replace(url, addresses=tuple(sound)), client.name, timeout)
+    for name in _ORDER:
+        if name not in report.made:
+            report.add(Check(name, "skip", "mend the failure above first"))
+    if report.failures:
+        name, error = report.failures[0]
+        raise type(error)(f"the {name} check failed")
+
+
+def _engine() -> Check:
+    engine, loop = choose_engine().NAME, "uvloop" if find_spec("uvloop") else "asyncio"
+    if engine == "qh3":
+        return Check("engine", "ok", f"{engine} on {loop}")
+    cure = "unset STATION_ENGINE" if find_spec("qh3") else "pip install 'quic-station[fast]'"
+    return Check("engine", "warn", f"{engine} on {loop} works, but qh3 is faster; {cure}")
+
+
+def _buffers() -> Check:
+    sizes = []
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+            with suppress(OSError):
+                probe.setsockopt(socket.SOL_SOCKET, option, BUFFER_BYTES)
+            # Linux reports twice what it granted, to allow for its own bookkeeping.
+            sizes.append(probe.getsockopt(socket.SOL_SOCKET, option) // (2 if LINUX else 1))
+    found = f"{show_size(sizes[0])} to receive, {show_size(sizes[1])} to send"
+    if min(sizes) >= BUFFER_BYTES:
+        return Check("buffers", "ok", found)
+    limits = f"net.core.rmem_max={BUFFER_BYTES} net.core.wmem_max={BUFFER_BYTES}"
+    limits = limits if LINUX else f"kern.ipc.maxsockbuf={4 * BUFFER_BYTES}"
+    return Check("buffers", "warn", f"{found}, which slows bursts; run: sudo sysctl -w {limits}")
+
+
+async def _path(report: _Report, url: Url, address: Address, timeout: float) -> bool:
+    before, where = len(report.failures), format_address(address)
+    with report.checking("udp"):
+        size = await _packet_size(address)
+        report.add(Check("udp", "ok", f"{where} answers, with packets of up to {size:,} bytes"))
+    if len(report.failures) == before:
+        with report.checking("pin"):
+            alone = replace(url, addresses=(address,))
+            pin = await dialer.dial([address], choose_engine(), partial(_shake, alone), timeout)
+            how = "matches the URL's pin" if url.pins else "is trusted by its chain"
+            report.add(Check("pin", "ok", f"the certificate ({pin[:16]}...) {how}"))
+    return len(report.failures) == before
+
+
+async def _packet_size(address: Address) -> int:
+    failure = Unreachable(
+        f"no answer from {format_address(address)}; check that the station runs, that it listens "
+        f"on that address (--listen), and that firewalls let UDP port {address[1]} through"
+    )
+    for target in await dialer.resolve([address]):
+        try:
+            with closing(dialer.open_socket(target)) as udp:
+                if size := await dialer.measure(udp, target.peer):
+                    return size
+        except Unreachable as error:
+            failure = error
+    raise failure
+
+
+class _Handshake:
+    """Goes as far as the certificate and sends no key, so a failure here is never the key's."""
+
+    def __init__(self) -> None:
+        self.over = asyncio.Event()
+        self.lost: str | None = None
+
+    def on_ready(self) -> None:
+        self.over.set()
+
+    def on_lost(self, reason: str) -> None:
+        self.lost = reason
+        self.over.set()
+
+    def on_data(self, stream: int, data: bytes, end: bool) -> None:
+        """A station says nothing before it is greeted."""
+
+    def on_reset(self, stream: int) -> None:
+        """No stream is open."""
+
+
+def _shake(url: Url, link: Link, host: str) -> Awaitable[str]:
+    handshake = link.receiver = _Handshake()
+
+    async def verified() -> str:
+        await handshake.over.wait()
+        if handshake.lost is not None:
+            raise dialer.LinkLost(handshake.lost)
+        with closing(link):
+            return trust.verify(url, host, link.quic.peer_certificates())
+
+    return verified()
+
+
+async def _station(report: _Report, url: Url, name: str | None, timeout: float) -> None:
+    async with AsyncExitStack() as stack:
+        connection = None
+        with report.checking("key"):
+            connection = await Connection.open(url.reveal(), name=name, timeout=timeout)
+            stack.push_async_callback(connection.close)
+            me, may = connection.welcome.author, uses(connection.welcome.grants)
+            report.add(Check("key", "ok", f"speaks as {me.name} ({me.kind}); may use {may}"))
+        if connection is not None:
+            with report.checking("health"):
+                about = await connection.call(DescribeStation())
+                if down := " and ".join(part for part, up in about.health.items() if not up):
+                    raise Unavailable(f"the station's {down} is down; its log says why")
+                page = f"page at {about.http_url}" if about.http_url else "no HTTP"
+                up = " and ".join(about.health)
+                detail = f"{up} up; version {about.version} on {about.engine}; {page}"
+                report.add(Check("health", "ok", detail))

@@ -1,0 +1,217 @@
+"""Publishing, subscribing, asking and answering on topics."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from broker.cli import jsonlines, options, payloads, pipes, reading, terminal
+from broker.cli.client import Client
+from broker.cli.listening import Listening
+from broker.cli.payloads import Form
+from broker.cli.quantities import counted
+from broker.client.event import Event
+from station_protocol.errors import InvalidRequest, TooLarge
+
+_COMMAND_SECONDS = 60
+
+Topic = Annotated[str, typer.Argument(metavar="TOPIC", help="Such as sensors.a.temp.")]
+Pattern = Annotated[
+    str,
+    typer.Argument(metavar="PATTERN", help="`*` is one token, a final `>` the rest. Quote it."),
+]
+Payload = Annotated[str | None, typer.Argument(metavar="PAYLOAD", help="Default: stdin.")]
+QueueGroup = Annotated[
+    str | None, typer.Option("--group", "-g", metavar="NAME", help="Share events with this group.")
+]
+Timeout = Annotated[float | None, options.seconds("--timeout", "Stop after this long.")]
+
+
+async def pub(
+    client: Client,
+    topic: Topic,
+    payload: Payload = None,
+    lines: Annotated[
+        bool, typer.Option("--lines", "-l", help="Each line of stdin is an event, as it comes.")
+    ] = False,
+    form: payloads.As = Form.auto,
+    count: Annotated[int, options.count("Publish it this many times.")] = 1,
+    interval: Annotated[float, options.seconds("--interval", "Pause between events.")] = 0,
+) -> None:
+    """Publish an event, and wait until the station has routed it."""
+    if lines and payload not in (None, "-"):
+        raise InvalidRequest("--lines reads stdin; leave out the payload")
+    published = 0
+    async with client.connect() as node:
+        node.connection.welcome.grants.check_publish(topic)
+        try:
+            async for value in _lines(form) if lines else _once(payload, form):
+                for _ in range(count):
+                    if interval and published:
+                        await asyncio.sleep(interval)
+                    await node.publish(topic, value)
+                    published += 1
+        except (InvalidRequest, TooLarge) as error:
+            await node.flush()
+            before = f" ({counted(published, 'event')} before it went out)" * bool(published)
+            raise type(error)(error.message + before) from None
+        await node.flush()
+    words = f"published {counted(published, 'event')} to {topic}"
+    jsonlines.done(client.json, words, topic=topic, published=published)
+
+
+async def sub(
+    client: Client,
+    pattern: Pattern,
+    count: Annotated[int | None, options.count("Stop after this many events.")] = None,
+    timeout: Timeout = None,
+    group: QueueGroup = None,
+    capacity: Annotated[
+        int | None, typer.Option(metavar="N", help="The inbox's size in events. Default: 256.")
+    ] = None,
+    raw: payloads.Raw = False,
+) -> None:
+    """Print events, one a line, and report any loss on stderr."""
+    _one_format(client, raw)
+
+    async def line(event: Event) -> bytes:
+        return payloads.raw_line(event.payload) if raw else _line(event, client.json)
+
+    async with client.connect() as node:
+        subscription = await node.subscribe(pattern, group=group, capacity=capacity)
+        await Listening(node, subscription, line).run(count, timeout, "subscribed to")
+
+
+async def request(
+    client: Client,
+    topic: Topic,
+    payload: Annotated[str, typer.Argument(metavar="PAYLOAD", help="`-` reads stdin.")] = "",
+    timeout: Annotated[float, options.seconds("--timeout", "How long to wait.")] = 5,
+    form: payloads.As = Form.auto,
+    raw: payloads.Raw = False,
+) -> None:
+    """Send a request, and print the first reply."""
+    _one_format(client, raw)
+    value = await payloads.given(payload, form)
+    async with client.connect() as node:
+        answer = await node.request(topic, value, timeout=timeout)
+    if client.json:
+        jsonlines.emit({"topic": topic, **payloads.fields(answer)})
+    elif raw:
+        terminal.write(payloads.raw_line(answer))
+    else:
+        terminal.out(payloads.words(answer))
+
+
+async def reply(
+    client: Client,
+    pattern: Pattern,
+    payload: Annotated[
+        str | None, typer.Argument(metavar="PAYLOAD", help="The answer. `-` reads stdin.")
+    ] = None,
+    echo: Annotated[bool, typer.Option("--echo", help="Answer with the request itself.")] = False,
+    command: Annotated[
+        str | None,
+        typer.Option(
+            "--command",
+            metavar="PROGRAM",
+            help="Answer with its output. It gets the request on stdin, and STATION_TOPIC.",
+        ),
+    ] = None,
+    count: Annotated[int | None, options.count("Stop after this many requests.")] = None,
+    timeout: Timeout = None,
+    group: QueueGroup = None,
+    form: payloads.As = Form.auto,
+) -> None:
+    """Answer requests, and print each one."""
+    if (payload is not None) + echo + (command is not None) != 1:
+        raise InvalidRequest("say how to answer, with one of PAYLOAD, --echo and --command")
+    fixed = None if payload is None else await payloads.given(payload, form)
+    program = None if command is None else _program(command)
+
+    async def answer(event: Event) -> bytes | None:
+        if not event.is_request:
+            return None
+        try:
+            if program is None:
+                await event.reply(event.payload if echo else fixed)
+            else:
+                output = await _output(program, event, node.limits.payload_bytes)
+                await event.reply(payloads.parse_output(output, form, "the command's output"))
+        except (InvalidRequest, TooLarge) as error:
+            await pipes.warn(f"no answer on {event.topic}: {error.message}")
+        return _line(event, client.json)
+
+    async with client.connect() as node:
+        node.connection.welcome.grants.check_serve(pattern)
+        subscription = await node.subscribe(pattern, group=group)
+        await Listening(node, subscription, answer).run(count, timeout, "subscribed, to answer on")
+
+
+async def _once(payload: str | None, form: Form) -> AsyncIterator[object]:
+    yield await payloads.given(payload, form)
+
+
+async def _lines(form: Form) -> AsyncIterator[object]:
+    number = 0
+    async for line in reading.stdin_lines(binary=form is Form.bytes):
+        number += 1
+        if form is not Form.json or line.strip():
+            yield payloads.parse(line, form, f"line {number}")
+
+
+def _one_format(client: Client, raw: bool) -> None:
+    if client.json and raw:
+        raise InvalidRequest("--json and --raw are two ways to print; choose one")
+
+
+def _line(event: Event, json: bool) -> bytes:
+    if json:
+        fields = payloads.fields(event.payload)
+        return jsonlines.encode({"topic": event.topic, **fields, "sender": event.sender})
+    return terminal.encode(f"{terminal.paint(event.topic, 'cyan')} {payloads.words(event.payload)}")
+
+
+def _program(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise InvalidRequest(f"cannot read --command: {error}") from None
+    if not words or shutil.which(words[0]) is None:
+        raise InvalidRequest(f"--command {command!r} names no program; it is run without a shell")
+    return words
+
+
+async def _output(program: list[str], event: Event, most_bytes: int) -> bytes:
+    """Cancelling kills the program."""
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(payloads.exact(event.payload))
+        stdin.seek(0)
+        process = await asyncio.create_subprocess_exec(
+            *program,
+            stdin=stdin,
+            stdout=asyncio.subprocess.PIPE,
+            env={**os.environ, "STATION_TOPIC": event.topic},
+        )
+    assert process.stdout is not None
+    try:
+        async with asyncio.timeout(_COMMAND_SECONDS):
+            try:
+                await process.stdout.readexactly(most_bytes + 1)
+            except asyncio.IncompleteReadError as end:
+                if code := await process.wait():
+                    raise InvalidRequest(f"the command exited with {code}") from None
+                return end.partial
+        raise TooLarge(f"the command printed more than the limit of {most_bytes} bytes")
+    except TimeoutError:
+        raise InvalidRequest(f"the command ran for more than {_COMMAND_SECONDS} s") from None
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
