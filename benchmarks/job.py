@@ -17,10 +17,10 @@ class Unavailable(Exception):
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The same for every system of a run."""
 
-    seconds: float = 1.5
+    seconds: float = 1.2
     warm_up: float = 0.3
     repeats: int = 3
-    window_messages: int = 4096
+    window_messages: int = 8192
     window_bytes: int = 2 * 1024 * 1024
     patience: float = 15.0
     """How long readers may stay short of what was sent before it counts as lost."""

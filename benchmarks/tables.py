@@ -122,25 +122,24 @@ def _cell(measured: Measured, case: str, metric: str) -> str:
 
 def _targets(results: Results) -> str:
     lines = [_verdict(target, results) for target in TARGETS if target.row in results.rows]
-    return _markdown(["Row", "Figure", "Target", "Reached", "Result"], lines)
+    return _markdown(["Row", "Figure", "Target", "Against", "Reached", "Result"], lines)
 
 
 def _verdict(target: Target, results: Results) -> list[str]:
     row = next(row for row in ROWS if row.name == target.row)
     titles = {case.name: case.title for case in row.cases}
     times = "\N{MULTIPLICATION SIGN}" if target.against else ""
-    others = " and ".join(titles[case] for case in target.against)
-    goal = f"{target.relation} {target.bound:g}{times} "
-    goal += (
-        f"the better of {others}" if len(target.against) > 1 else f"that of {others}" * bool(others)
-    )
+    others = ", ".join(titles[case] for case in target.against)
+    if len(target.against) > 1:
+        others = f"the better of {others}"
     subject = row.title if target.case == "station" else f"{row.title}: {titles[target.case]}"
     reached, own = target.reached(results), results.rows[target.row].cells.get(target.case)
     if reached is None:
         outcome = ["", "**failed**" if own and own.failed else "not measured"]
     else:
         outcome = [number(reached) + times, "met" if target.is_met(reached) else "**missed**"]
-    return [subject, METRICS[target.metric], goal.strip(), *outcome]
+    goal = f"{target.relation} {target.bound:g}{times}"
+    return [subject, METRICS[target.metric], goal, others, *outcome]
 
 
 def _machine(results: Results) -> str:

@@ -65,7 +65,7 @@ class Clients(ABC):
         for tally in self.tallies:
             while tally.mark <= count:
                 if perf_counter() > deadline:
-                    raise Failed(f"lost: a reader has {tally.count:,} of {self.sent:,} messages")
+                    raise Failed(f"a reader got {tally.count:,} of {self.sent:,}{self.losses()}")
                 await self.rung()
 
     @abstractmethod
@@ -78,6 +78,10 @@ class Clients(ABC):
     @abstractmethod
     async def publish(self, count: int) -> None:
         """Send `count` messages, each on the next topic, and add them to `sent`."""
+
+    def losses(self) -> str:
+        """What the client itself says of missing messages."""
+        return ""
 
     def ring(self) -> None:
         self._bell.set()

@@ -3,13 +3,19 @@
 from itertools import cycle, islice
 
 from benchmarks.clients.base import Clients, Tally
+from benchmarks.job import Job
 from broker import Node, Subscription, connect
 
 
 class StationClients(Clients):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._subscriptions: list[Subscription] = []
+
     async def add_reader(self, address: str, tally: Tally) -> None:
         node = await self.node(address)
-        self.spawn(_read(await node.subscribe(self.pattern), tally))
+        self._subscriptions.append(await node.subscribe(self.pattern))
+        self.spawn(_read(self._subscriptions[-1], tally))
 
     async def add_publisher(self, address: str) -> None:
         self._publisher = await self.node(address)
@@ -20,6 +26,11 @@ class StationClients(Clients):
         for topic in islice(self._turns, count):
             await node.publish(topic, payload)
         self.sent += count
+
+    def losses(self) -> str:
+        dropped = sum(each.dropped for each in self._subscriptions)
+        interruptions = sum(each.interruptions for each in self._subscriptions)
+        return f" (dropped: {dropped:,}; interruptions: {interruptions})"
 
     async def node(self, address: str) -> Node:
         return await self.cleanup.enter_async_context(connect(address))

@@ -32,6 +32,8 @@ class ZenohClients(Clients):
         super().__init__(job)
         self._rings: SimpleQueue[None] = SimpleQueue()
         self._bytes = zenoh.ZBytes(self.payload)
+        # Batches and a thread for callbacks give it throughput, and cost it latency.
+        self._in_bulk = job.work.load == "throughput"
 
     async def add_reader(self, address: str, tally: Tally) -> None:
         def on_sample(_: zenoh.Sample) -> None:
@@ -40,10 +42,9 @@ class ZenohClients(Clients):
                 tally.reached()
 
         session = self._connect(address)
-        handler = zenoh.handlers.Callback(on_sample, indirect=False)
+        handler = zenoh.handlers.Callback(on_sample, indirect=self._in_bulk)
         session.declare_subscriber(self.pattern.replace(".", "/"), handler)
-        # A declaration has no ack, but a query follows it to the router and comes back.
-        list(session.get("bench/nobody"))
+        _settle(session)
 
     async def add_publisher(self, address: str) -> None:
         session = self._connect(address)
@@ -52,11 +53,11 @@ class ZenohClients(Clients):
                 topic.replace(".", "/"),
                 congestion_control=zenoh.CongestionControl.BLOCK,
                 reliability=zenoh.Reliability.RELIABLE,
-                # Batching is what gives it throughput, and what costs it latency.
-                express=self.job.work.load != "throughput",
+                express=not self._in_bulk,
             )
             for topic in self.topics
         ]
+        _settle(session)
         # Until a publisher has heard of a subscriber, it sends nothing.
         deadline = time.monotonic() + self.job.settings.patience
         while not all(publisher.matching_status.matching for publisher in publishers):
@@ -84,3 +85,11 @@ class ZenohClients(Clients):
     def _connect(self, address: str) -> zenoh.Session:
         session = open_session("client", address, {"root_ca_certificate": self.job.site.ca_file})
         return self.cleanup.enter_context(session)
+
+
+def _settle(session: zenoh.Session) -> None:
+    """Declarations have no ack, and the router discards data that overtakes them.
+
+    A liveliness query travels in their queue, so its answer says that they have arrived.
+    """
+    list(session.liveliness().get("bench/nobody"))

@@ -30,7 +30,7 @@ def restore(servers: Servers, system: str, count: int) -> None:
 
 
 def _fill(kept: Path, system: str, count: int) -> None:
-    print(f"filling a room with {count:,} messages, once", file=sys.stderr)
+    print(f"filling a room with {count:,} messages; this is done once", file=sys.stderr)
     CACHE.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         draft = Path(scratch, "draft")

@@ -1,0 +1,52 @@
+"""Real servers and clients, for a moment each. Nothing here depends on how fast they are."""
+
+import subprocess
+import sys
+
+import msgspec
+import psutil
+import pytest
+
+from benchmarks.clients.station import StationClients
+from benchmarks.job import Failed, Job, Settings, Site, Work
+from benchmarks.results import Results
+from benchmarks.stage.process import ROOT
+
+
+def bench(out, options):
+    command = [sys.executable, "-m", "benchmarks", "--out", out, *options.split()]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("row", "cases"), [("topics", {"station", "nats", "zenoh"}), ("durable-1", {"redis"})]
+)
+def test_a_run_measures_each_system_and_leaves_only_its_results(tmp_path, row, cases):
+    brief = "--seconds 0.02 --warm-up 0.01 --repeats 1 --window-messages 64 --no-plot"
+    done = bench(tmp_path, f"--only {row} --systems {','.join(cases)} {brief}")
+
+    assert done.returncode == 0, done.stderr
+    kept, table = sorted(tmp_path.iterdir())
+    cells = msgspec.json.decode(kept.read_bytes(), type=Results).rows[row].cells
+    assert {name for name, cell in cells.items() if cell.samples[0]["messages"] > 0} == cases
+    assert table.read_text("utf-8").strip() == done.stdout.strip()
+    commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
+    assert not [command for command in commands if str(tmp_path) in command]
+
+
+def test_an_unknown_row_is_refused_with_the_choices(tmp_path):
+    done = bench(tmp_path, "--only 129")
+    assert done.returncode == 2
+    assert "no '129'; choose from loopback, 128" in done.stderr
+
+
+@pytest.mark.parametrize(("claimed", "said"), [(4, "got 3 of 4"), (2, "3 messages, of 2 sent")])
+async def test_a_message_too_few_or_too_many_fails_the_sample(station, claimed, said):
+    job = Job("station", Work("latency"), Site([station.url], [], "", ""), Settings())
+    clients = StationClients(job)
+    with pytest.raises(Failed, match=said):
+        async with clients.connected(step=1):
+            await clients.publish(3)
+            await clients.received(3)
+            clients.sent = claimed
+            clients.job = msgspec.structs.replace(job, settings=Settings(patience=0))

@@ -1,0 +1,83 @@
+import re
+
+import pytest
+
+from benchmarks import plot, tables
+from benchmarks.arithmetic import latencies, percentile
+from benchmarks.command import PAGE, choose
+from benchmarks.job import Job, Settings, Site, Work
+from benchmarks.results import Cell, Measured, Results
+from benchmarks.rows import ROWS
+from benchmarks.targets import TARGETS, Target
+
+BEST = ("nats", "zenoh")
+
+
+def run_of(row, metric, **values):
+    cells = {case: Cell([{metric: value} for value in each]) for case, each in values.items()}
+    return Results({}, {}, {row: Measured(choose([row], list(values))[0], Settings(), cells)})
+
+
+def test_percentiles_are_by_nearest_rank():
+    assert [percentile(range(200, 0, -1), each) for each in (50, 99, 100)] == [100, 198, 200]
+    assert percentile([7], 99) == 7
+    assert latencies([0, 1, 2], [0.25, 3, 2.5]) == {"p50": 500_000, "p99": 2_000_000}
+
+
+@pytest.mark.parametrize(("size", "window"), [(128, 1000), (1024, 256), (2**20, 1)])
+def test_the_window_is_bounded_in_messages_and_in_bytes(size, window):
+    settings = Settings(window_messages=1000, window_bytes=2**18)
+    assert Job("nats", Work("throughput", size), Site([], [], "", ""), settings).window == window
+
+
+def test_numbers_keep_three_digits():
+    shown = map(tables.number, (1_234_567, 45.67, 0.012345, 0))
+    assert list(shown) == ["1,230,000", "45.7", "0.0123", "0"]
+
+
+def test_the_best_peer_has_the_highest_rate_or_the_lowest_latency():
+    values = {"station": [90, 300, 1000], "nats": [100], "zenoh": [200]}
+    faster, sooner = (
+        Target("128", "rate", "at least", 1.5, BEST),
+        Target("latency", "p50", "at most", 1.5, BEST),
+    )
+    assert faster.reached(run_of("128", "rate", **values)) == 1.5
+    assert sooner.reached(run_of("latency", "p50", **values)) == 3
+    assert [faster.is_met(ratio) for ratio in (1.49, 1.5)] == [False, True]
+    assert [sooner.is_met(ratio) for ratio in (1.5, 1.51)] == [True, False]
+
+
+def test_a_peer_that_failed_or_is_missing_is_not_beaten():
+    target = Target("128", "rate", "at least", 1.5, BEST)
+    assert target.reached(run_of("128", "rate", station=[900], nats=[1])) is None
+    results = run_of("128", "rate", station=[900], nats=[1], zenoh=[1])
+    results.rows["128"].cells["zenoh"].failed = "a reader got 3 of 4"
+    assert target.reached(results) is None
+    assert results.failed
+    assert "| 900 | 1.00 | **failed** |\n\n- 128 B, Zenoh: a reader got" in tables.report(results)
+
+
+def test_each_target_names_a_row_its_cases_and_a_metric():
+    cases = {row.name: {case.name for case in row.cases} for row in ROWS}
+    for target in TARGETS:
+        assert {target.case, *target.against} <= cases[target.row]
+        assert target.metric in tables.METRICS
+
+
+def test_publishing_fills_every_table_of_the_page_and_keeps_its_prose():
+    page = PAGE.read_text("utf-8")
+    results = run_of("1k", "rate", station=[100, 140, 120], nats=[100], zenoh=[60])
+    assert set(re.findall(r"<!-- table: (\w+) -->", page)) == set(tables.render(results))
+
+    published = tables.rewrite(page, results)
+    assert "| 1 KiB | messages/s | 120 (100\N{EN DASH}140) | 100 | 60.0 |" in published
+    verdicts = re.findall(r"\| 1\.20. \| (\S+) \|", published)
+    assert verdicts == ["met", "**missed**"]
+    tables_of = re.compile(r"<!-- table.*?<!-- end -->", re.DOTALL)
+    assert tables_of.sub("", published) == tables_of.sub("", page)
+
+
+def test_the_plot_is_drawn_only_with_something_to_show(tmp_path):
+    assert not plot.draw(Results({}, {}), tmp_path / "plot.png")
+    assert plot.draw(run_of("128", "rate", station=[2, 3], nats=[1]), tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
