@@ -11,7 +11,8 @@ from station_protocol.urls import parse_url
 
 
 class RawClient:
-    def __init__(self, url):
+    def __init__(self, url, engine=None):
+        self.engine = choose_engine(engine)
         self.url = parse_url(url)
         self.frames = asyncio.Queue()
         self.lost = asyncio.Event()
@@ -27,7 +28,7 @@ class RawClient:
             link.receiver = self
             return greet(link, host)
 
-        self.link = await dial(self.url.addresses, choose_engine(), adopt, 30)
+        self.link = await dial(self.url.addresses, self.engine, adopt, 30)
         return self
 
     async def __aexit__(self, *_):

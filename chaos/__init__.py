@@ -1,0 +1,1 @@
+"""Breaks real stations and clients on purpose, and checks each promise. See docs/reliability.md."""

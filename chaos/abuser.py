@@ -1,0 +1,223 @@
+"""One client that behaves as badly as it can, in one way, and redials whenever it is thrown out."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+from itertools import count, product
+
+from broker import StationError
+from broker.transport.link import Link
+from station_protocol import frames
+from station_protocol.errors import Unreachable
+from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Frame
+from station_protocol.framing import encode, pack
+from station_protocol.limits import CHUNK_BYTES, KIB, MIB, RUN_EVENTS, Limits
+from station_protocol.operations.messages import Read, Say
+from station_protocol.operations.rooms import Join
+from station_protocol.runs import join_payloads
+from tests.raw import RawClient
+
+ROOM = "pages"
+"""The harness fills it with long messages."""
+STRANGERS = 1200
+
+_SUBSCRIPTIONS = Limits().subscriptions
+_TRANSFER_STREAM = CONTROL_STREAM + 4
+
+
+class _Client(RawClient):
+    """It keeps nothing that it is sent once it has logged in."""
+
+    def __init__(self, url: str, artifact: str) -> None:
+        super().__init__(url)
+        self.artifact = artifact
+        self.heedless = False
+        self.received: dict[int, int] = {}
+        self.sent = 0
+        self.ids = count(1)
+
+    def on_data(self, stream: int, data: bytes, end: bool) -> None:
+        self.received[stream] = self.received.get(stream, 0) + len(data)
+        if not self.heedless:
+            super().on_data(stream, data, end)
+
+    async def pour(self, batch: Callable[[], list[Frame]], stream: int = CONTROL_STREAM) -> None:
+        """Write as fast as QUIC takes it, for as long as the link lasts."""
+        while not self.link.closed:
+            if self.link.quic.backlog() < MIB:
+                data = b"".join(map(encode, batch()))
+                self.send(data, stream)
+                self.sent += len(data)
+            await asyncio.sleep(0.001)
+
+    def subscribe(self, patterns: list[str], capacity: int | None = None) -> None:
+        for pattern in patterns:
+            number = next(self.ids)
+            self.send(frames.Subscribe(number, number, pattern, None, capacity))
+
+    def call(self, op: Join | Read | Say) -> frames.Call:
+        return frames.Call(next(self.ids), op.op, pack(op))
+
+    def go_deaf(self) -> None:
+        """Stop reading the socket, and so stop acknowledging."""
+        self.link._udp.receive = lambda *_: None
+
+
+async def _publishes(client: _Client) -> None:
+    single = frames.Publish("abuse.a", join_payloads([b""]))
+    await client.pour(lambda: [single] * 5000, PUBLISH_STREAM)
+
+
+async def _says(client: _Client) -> None:
+    def batch() -> list[Frame]:
+        return [client.call(Say("flood", "x")) for _ in range(500)]
+
+    await client.pour(batch)
+
+
+async def _cancelled_says(client: _Client) -> None:
+    def batch() -> list[Frame]:
+        calls = [client.call(Say("flood", "x" * 16_000, wait_reply_seconds=w)) for w in (None, 9)]
+        return [each for call in calls for each in (call, frames.Cancel(call.id))]
+
+    await client.pour(lambda: [each for _ in range(20) for each in batch()])
+
+
+async def _subscribe_churn(client: _Client) -> None:
+    def batch() -> Iterator[Frame]:
+        for _ in range(1000):
+            number = next(client.ids)
+            yield frames.Subscribe(number, number, f"*.churn{number}.>")
+            yield frames.Unsubscribe(next(client.ids), number)
+
+    await client.pour(lambda: list(batch()))
+
+
+async def _mixed_runs(client: _Client) -> None:
+    """Each event is on a new topic, and reaches another set of thousands of subscriptions."""
+    patterns = [".".join(each) for each in product(["abuse"], *[("a", "b", "*")] * 5, ">")]
+    client.subscribe((patterns + ["abuse.>"] * _SUBSCRIPTIONS)[:_SUBSCRIPTIONS])
+    stems = [".".join(each) for each in product(["abuse"], *["ab"] * 5)]
+    payloads = join_payloads([None] * RUN_EVENTS)
+
+    def batch() -> list[Frame]:
+        topics = [f"{stems[at % len(stems)]}.{next(client.ids)}" for at in range(RUN_EVENTS)]
+        return [frames.Publish(topics, payloads)]
+
+    await asyncio.sleep(0.5)
+    await client.pour(batch, PUBLISH_STREAM)
+
+
+async def _no_credit(client: _Client) -> None:
+    client.subscribe(["abuse.>"] * _SUBSCRIPTIONS, capacity=RUN_EVENTS - 1)
+    run = frames.Publish("abuse.a", join_payloads([bytes(100)] * RUN_EVENTS))
+    await client.pour(lambda: [run], PUBLISH_STREAM)
+
+
+async def _no_acknowledgements(client: _Client) -> None:
+    """The harness publishes to it. It claims to have read what it hopes has been sent."""
+    client.subscribe(["bulk"] * 8, capacity=Limits().max_inbox_events)
+    while client.received.get(EVENT_STREAM, 0) < MIB and not client.link.closed:
+        client.send(frames.Ping())
+        await asyncio.sleep(0.05)
+    client.go_deaf()
+    for step in range(1, 100):
+        client.send(frames.Credit(step * MIB))
+        await asyncio.sleep(0.05)
+
+
+async def _large_pages(client: _Client) -> None:
+    client.send(client.call(Join(ROOM)))
+    await asyncio.sleep(0.2)
+    read = Read(ROOM, after_seq=0, limit=200, mark=False)
+    await client.pour(lambda: [client.call(read) for _ in range(100)])
+
+
+async def _unread_pages(client: _Client) -> None:
+    asyncio.get_running_loop().call_later(0.3, client.go_deaf)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(5):
+            await _large_pages(client)
+
+
+async def _unread_downloads(client: _Client) -> None:
+    for stream in range(_TRANSFER_STREAM, _TRANSFER_STREAM + 4 * Limits().transfers, 4):
+        client.send(frames.Download(client.artifact), stream)
+        client.send(frames.Credit(2**40), stream)
+    client.go_deaf()
+    await asyncio.sleep(5)
+
+
+async def _tiny_chunks(client: _Client) -> None:
+    client.send(frames.Upload(100 * MIB, "0" * 64), _TRANSFER_STREAM)
+    await client.pour(lambda: [frames.Chunk(b"x")] * (CHUNK_BYTES // 8), _TRANSFER_STREAM)
+
+
+WAYS: dict[str, Callable[[_Client], Awaitable[None]]] = {
+    "publishes past its window": _publishes,
+    "floods sends": _says,
+    "floods cancelled sends": _cancelled_says,
+    "churns subscriptions": _subscribe_churn,
+    "mixed runs to 10,000 subscriptions": _mixed_runs,
+    "uploads a byte at a time": _tiny_chunks,
+    "floods reads of large pages": _large_pages,
+    "gives no credit": _no_credit,
+    "gives credit, acknowledges nothing": _no_acknowledgements,
+    "never reads large pages": _unread_pages,
+    "never reads downloads": _unread_downloads,
+}
+IDLE_STRANGERS = "never authenticates"
+HOARDING_STRANGERS = "never authenticates, leaves gaps"
+
+
+class _Player:
+    def __init__(self, url: str, artifact: str) -> None:
+        self._url, self._artifact = url, artifact
+        self._tasks: list[asyncio.Task[None]] = []
+        self._connections = 0
+
+    async def begin(self, way: str, size: float) -> None:
+        if way in WAYS:
+            work = [self._misbehave(WAYS[way])]
+        elif way == IDLE_STRANGERS:
+            work = [self._loiter(at / 600, gaps=False) for at in range(round(STRANGERS * size))]
+        else:
+            work = [self._loiter(at / 20, gaps=True) for at in range(round(100 * size))]
+        self._tasks = list(map(asyncio.create_task, work))
+
+    async def connections(self) -> int:
+        for task in filter(asyncio.Task.done, self._tasks):
+            task.result()
+        return self._connections
+
+    async def _misbehave(self, way: Callable[[_Client], Awaitable[None]]) -> None:
+        while True:
+            with suppress(StationError, TimeoutError):
+                async with _Client(self._url, self._artifact) as client:
+                    await client.log_in()
+                    client.heedless = True
+                    self._connections += 1
+                    await way(client)
+
+    async def _loiter(self, delay: float, *, gaps: bool) -> None:
+        await asyncio.sleep(delay)
+        while True:
+            with suppress(Unreachable):
+                async with RawClient(self._url, "aioquic" if gaps else None) as stranger:
+                    self._connections += 1
+                    if gaps:
+                        leave_gap(stranger.link)
+                    await stranger.lost.wait()
+            await asyncio.sleep(1 if gaps else 0)
+
+
+def leave_gap(link: Link) -> None:
+    """Write far into a stream and never its beginning, so that the peer has to hold on to it."""
+    link.write(CONTROL_STREAM, bytes(7 * MIB))
+    sender = link.quic._quic._streams[CONTROL_STREAM].sender  # type: ignore[attr-defined]
+    sender._pending.subtract(0, 7 * MIB - KIB)
+
+
+@asynccontextmanager
+async def play(url: str, artifact: str) -> AsyncIterator[_Player]:
+    yield _Player(url, artifact)

@@ -1,0 +1,99 @@
+"""SIGKILL and SIGSTOP for stations and clients under load, alone and in a mesh of three."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from broker import connect
+from chaos.host import Host
+from chaos.outcome import Outcome, Plan
+from chaos.puppet import Puppet
+from chaos.worker import PLACE
+from chaos.workload import audit
+from station_protocol.urls import parse_url
+from tests.servers import Nats, Postgres
+
+FAULTS = 200
+CLIENTS = 3
+_LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 2}
+_PAUSES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 3)
+"""The last one outlasts a link."""
+
+
+class _Client(Puppet):
+    def __init__(self, url: str, name: str, directory: Path) -> None:
+        super().__init__("chaos.worker", url=url, name=name, directory=str(directory))
+        self._lives = 0
+
+    async def start(self) -> None:
+        self._lives += 1
+        self.options["life"] = self._lives
+        await super().start()
+
+
+async def run(plan: Plan) -> list[Outcome]:
+    cases = {"alone": 1, "mesh of three": 3}
+    return await asyncio.gather(
+        *(_run(plan, case, size) for case, size in cases.items() if plan.wants(case))
+    )
+
+
+async def _run(plan: Plan, case: str, stations: int) -> Outcome:
+    outcome, journals = Outcome(case), plan.new_directory()
+    async with AsyncExitStack() as stack:
+        shared = await _open_mesh(stack) if stations > 1 else {}
+        hosts = [Host(plan.new_directory(), limits=_LIMITS, **shared) for _ in range(stations)]
+        for host in hosts:
+            await stack.enter_async_context(host)
+        url = _url_of_all(hosts)
+        clients = [_Client(url, f"client{number}", journals) for number in range(CLIENTS)]
+        for client in clients:
+            await stack.enter_async_context(client)
+        await _strike(plan, outcome, hosts, clients)
+        for step in ("hush", "finish"):
+            await asyncio.gather(*(client.ask(step) for client in clients))
+        async with connect(url, name="client0") as node:
+            await audit(outcome, node, PLACE, journals)
+        for host in hosts:
+            host.check_log(outcome)
+    return outcome
+
+
+async def _open_mesh(stack: AsyncExitStack) -> dict[str, str]:
+    postgres = stack.enter_context(await asyncio.to_thread(Postgres))
+    return {"store": postgres.new_database(), "backplane": stack.enter_context(Nats()).url}
+
+
+def _url_of_all(hosts: list[Host]) -> str:
+    urls = [parse_url(host.url) for host in hosts]
+    addresses = tuple(url.addresses[0] for url in urls)
+    return replace(urls[0], addresses=addresses, pins=tuple(url.pins[0] for url in urls)).reveal()
+
+
+async def _strike(plan: Plan, outcome: Outcome, hosts: list[Host], clients: list[_Client]) -> None:
+    """Faults overlap, but each process suffers one at a time."""
+    chance = plan.chance(outcome.case)
+    latest: dict[Puppet, asyncio.Task[None]] = {}
+    async with asyncio.TaskGroup() as faults:
+        for number in range(plan.count(FAULTS)):
+            victim: Puppet = chance.choice(clients) if number % 2 else chance.choice(hosts)
+            kills = number % 4 < 2
+            if victim in latest:
+                await latest[victim]
+            await asyncio.sleep(chance.uniform(0, 0.6))
+            fault = _kill(victim) if kills else _pause(victim, chance.choice(_PAUSES))
+            latest[victim] = faults.create_task(fault)
+            who = "client" if number % 2 else "station"
+            outcome.add(f"{who} {'kills' if kills else 'pauses'}", 1)
+
+
+async def _kill(victim: Puppet) -> None:
+    await victim.kill()
+    await victim.start()
+
+
+async def _pause(victim: Puppet, seconds: float) -> None:
+    victim.freeze()
+    await asyncio.sleep(seconds)
+    victim.thaw()
