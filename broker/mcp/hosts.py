@@ -21,7 +21,7 @@ def config(host: str, name: str | None = None, url: str | None = None) -> str:
     chosen = "claude-code" if host.lower() == "claude" else host.lower()
     if chosen not in FILES:
         raise InvalidRequest(f"there is no set-up for {host!r:.80}; choose {', '.join(FILES)}")
-    command, *args = *_station(), "mcp"
+    command, *args = *station_command(), "mcp"
     if name is not None:
         check_name(name)
         args += ["--name", name]
@@ -36,7 +36,7 @@ def config(host: str, name: str | None = None, url: str | None = None) -> str:
     return json.dumps({"mcpServers": {"station": server}}, indent=2, ensure_ascii=False)
 
 
-def _station() -> list[str]:
+def station_command() -> list[str]:
     """By absolute path, since a host's PATH seldom holds this environment."""
     script = shutil.which("station", path=sysconfig.get_path("scripts"))
     # -P, or a project's own `broker` directory would be taken for ours.

@@ -32,6 +32,8 @@ _GATEWAY = "station.gateway"
 _GOODBYE_SECONDS = 1.0
 _STOPPING = "the station is stopping; call again in a moment"
 
+_Requests = dict[HubGateway, asyncio.Task[None]]
+
 
 class McpDoor:
     """Make it inside the event loop, and `close` it before the hub's services."""
@@ -42,41 +44,44 @@ class McpDoor:
             build(_gateway_of), stateless=True, max_request_body_size=_BODY_BYTES
         )
         self._cancellations = Cancellations(hub.store)
-        self._open: set[HubGateway] = set()
+        self._open: _Requests = {}
         self._closed = False
-        self._ready, self._idle = asyncio.Event(), asyncio.Event()
+        self._others_watchers = _exit_watchers()
+        self._ready = asyncio.Event()
         # The SDK's task group must outlive the request that happened to come first.
         self._runner = asyncio.create_task(self._run(), context=contextvars.Context())
 
     async def handle(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
-        """Answer one request. Cancelling, like a client that goes away, frees its wait."""
+        """Answer one request. Cancelling frees its wait, and tells a client that still listens."""
         if refusal := self._refusal(caller):
             await JSONResponse(failure(refusal), refusal.http_status)(scope, receive, send)
             return
         gateway = HubGateway(self._hub, caller)
         serve = RequestBodyLimitMiddleware(partial(self._serve, caller, gateway), _BODY_BYTES)
-        self._open.add(gateway)
-        try:
-            with self._hub.guests.admitted(caller, gateway.end), suppress(ClientDisconnect):
-                await self._ready.wait()
-                await serve({**scope, _GATEWAY: gateway}, receive, send)
-        finally:
-            self._open.remove(gateway)
-            if self._closed and not self._open:
-                self._idle.set()
+        with self._hub.guests.admitted(caller, gateway.end):
+            answering = asyncio.create_task(serve({**scope, _GATEWAY: gateway}, receive, send))
+            self._open[gateway] = answering
+            try:
+                await asyncio.wait([answering])
+            finally:
+                try:
+                    await _dismiss({gateway: answering})
+                finally:
+                    del self._open[gateway]
+        if not answering.cancelled():
+            with suppress(ClientDisconnect):
+                answering.result()
 
     async def close(self) -> None:
         """End the calls under way with `Unavailable`. Cancelling cuts their answers short."""
         self._closed = True
-        for gateway in self._open:
-            gateway.end(Unavailable(_STOPPING))
         try:
-            if self._open:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._idle.wait(), _GOODBYE_SECONDS)
+            await _dismiss(self._open)
         finally:
-            self._runner.cancel()
-            await asyncio.wait([self._runner])
+            ours = [self._runner, *(_exit_watchers() - self._others_watchers)]
+            for task in ours:
+                task.cancel()
+            await asyncio.wait(ours)
 
     def _refusal(self, caller: Caller) -> StationError | None:
         if caller.author.kind == "human":
@@ -95,6 +100,7 @@ class McpDoor:
     async def _serve(
         self, caller: Caller, gateway: HubGateway, scope: Scope, receive: Receive, send: Send
     ) -> None:
+        await self._ready.wait()
         request = Request(scope, receive)
         body = await request.body()
         message, session = peek(body), request.headers.get(MCP_SESSION_ID_HEADER, "")
@@ -113,6 +119,28 @@ class McpDoor:
 
         with self._cancellations.cancellable(caller, session, message.get("id"), gateway):
             await self._sdk.handle_request(scope, receive_again, send)
+
+
+async def _dismiss(requests: _Requests) -> None:
+    """Let each call answer that it was ended, which says more than a broken stream."""
+    for gateway in requests:
+        gateway.end(Unavailable(_STOPPING))
+    if tasks := [task for task in requests.values() if not task.done()]:
+        try:
+            await asyncio.wait(tasks, timeout=_GOODBYE_SECONDS)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _exit_watchers() -> set[asyncio.Task[object]]:
+    """The SDK's event streams start a polling task that nobody owns, and restart it at need."""
+    return {
+        task
+        for task in asyncio.all_tasks()
+        if getattr(task.get_coro(), "__qualname__", "") == "_shutdown_watcher"
+    }
 
 
 async def _send_with_session(send: Send, message: Message) -> None:

@@ -5,6 +5,7 @@ A host gives a call 60 s, so everything here but a wait or a transfer gives up w
 
 import asyncio
 import os
+import shlex
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -14,9 +15,10 @@ from msgspec.structs import replace
 
 from broker.client.artifacts import Artifacts
 from broker.client.connection import Connection
-from broker.client.home import find_url
+from broker.client.home import find_url, home
 from broker.client.positions import Positions
 from broker.mcp.gateway import check_inline, user_key_refusal
+from broker.mcp.hosts import station_command
 from broker.mcp.names import Name
 from station_protocol.arguments import room_topic
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, StationError, Unreachable
@@ -108,15 +110,16 @@ class QuicGateway:
             cursor = op.after_seq or (op.before_seq if isinstance(op, Read) else None)
             topic = room_topic(op.room)
             op = replace(cast(Operation[R], op), epoch=line.positions.epoch(topic, cursor))
+        waits = bool(op.wait_field and getattr(op, op.wait_field))
         try:
-            if op.wait_field and getattr(op, op.wait_field):
+            if waits:
                 # A wait outlasts a restart of the station, up to its own deadline.
                 result = await line.connection.call(op)
             else:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     result = await self._while_linked(line.connection.call(op))
         except TimeoutError:
-            raise self._advised("the station has stopped answering", doubt=True) from None
+            raise self._advised("the station has stopped answering", doubt=not waits) from None
         if topic is not None and isinstance(result, Page | Sent):
             line.positions.learn(topic, result.epoch, afresh=isinstance(result, Page))
         return result
@@ -182,9 +185,10 @@ class QuicGateway:
         if self._url is not None:
             cure = f"Ask your operator to check the station at {find_url(self._url).where}"
         else:
-            chosen = os.environ.get("STATION_HOME")
-            where = f" with STATION_HOME={chosen}" if chosen else ""
-            cure = f"Run `station serve` in a terminal{where} and leave it running"
+            command = shlex.join([*station_command(), "serve"])
+            if os.environ.get("STATION_HOME"):
+                command = f"STATION_HOME={shlex.quote(str(home().absolute()))} {command}"
+            cure = f"Run `{command}` in a terminal and leave it running"
         warning = " A change that you asked for may or may not have been made." if doubt else ""
         return Unreachable(
             f"{why}. {cure}, then call again; this server needs no restart.{warning}"

@@ -3,7 +3,9 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import aclosing
+from threading import Thread
 from typing import TextIO
 
 import anyio
@@ -26,14 +28,25 @@ class _Input(anyio.AsyncFile[str]):
 
     async def readline(self) -> str:
         while True:
-            # Abandoned on cancelling, or an interrupt would wait for the host's next line.
-            line: str = await anyio.to_thread.run_sync(
-                self.wrapped.readline, abandon_on_cancel=True
-            )
+            line = await self._next()
             refusal = surrogate_refusal(peek(line))
             if refusal is None:
                 return line
             await self.answer(SessionMessage(refusal))
+
+    def _next(self) -> Awaitable[str]:
+        line: Future[str] = Future()
+        line.set_running_or_notify_cancel()
+
+        def read() -> None:
+            try:
+                line.set_result(self.wrapped.readline())
+            except OSError:
+                line.set_result("")
+
+        # A pool's thread would keep the process alive after a signal, until the host's next line.
+        Thread(target=read, daemon=True).start()
+        return asyncio.wrap_future(line)
 
 
 async def serve(url: str | None, name: str | None) -> None:

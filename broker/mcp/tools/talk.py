@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from time import time
+from time import monotonic, time
 from typing import Annotated
 
 from msgspec.structs import asdict, replace
@@ -107,7 +107,7 @@ class WaitForMessages(Tool, frozen=True):
 
 
 async def _say(gateway: Gateway, say: messages.Say) -> Fields:
-    now = int(time() * 1000)
+    now, started = int(time() * 1000), monotonic()
     say = replace(say, message_id=fresh_id(now), sent_at=now)
     say.check(gateway.limits)
     # Sent before the wait, so that a station which goes away cannot leave the send in doubt.
@@ -115,8 +115,10 @@ async def _say(gateway: Gateway, say: messages.Say) -> Fields:
     # The gateway's own repeat after a lost link is still the agent's first try.
     result = fields(replace(sent, duplicate=sent.message.message_id != say.message_id))
     if say.wait_reply_seconds:
+        left = max(say.wait_reply_seconds - (monotonic() - started), 0.001)
+        again = replace(say, message_id=sent.message.message_id, wait_reply_seconds=left)
         try:
-            ended = await gateway.call(replace(say, message_id=sent.message.message_id))
+            ended = await gateway.call(again)
         except (Unreachable, Unavailable) as error:
             return result | {"timed_out": True, "warning": f"sent, but then: {error.message}"}
         deadlock = ended.deadlock and in_tool_terms(ended.deadlock)
