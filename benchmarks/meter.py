@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from time import perf_counter, process_time
 
-import psutil
+import psutil  # type: ignore[import-untyped]
 
 from benchmarks.job import Figures
 

@@ -3,6 +3,8 @@
 from benchmarks.clients.base import Clients
 from benchmarks.job import Job
 
+__all__ = ["Clients", "clients_for"]
+
 
 def clients_for(job: Job) -> Clients:
     """Only the library that is measured gets loaded."""

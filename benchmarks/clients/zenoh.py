@@ -60,7 +60,7 @@ class ZenohClients(Clients):
         _settle(session)
         # Until a publisher has heard of a subscriber, it sends nothing.
         deadline = time.monotonic() + self.job.settings.patience
-        while not all(publisher.matching_status.matching for publisher in publishers):
+        while not all(each.matching_status.matching for each in publishers):  # type: ignore[attr-defined]
             if time.monotonic() > deadline:
                 raise Failed("the publishers never heard of the readers")
             time.sleep(0.01)  # noqa: ASYNC251
