@@ -81,8 +81,8 @@ class Backplane:
                     await self._write(line)
                     await line.round_trip(_ANSWER_SECONDS)
         finally:
-            task.cancel()
-            await asyncio.wait([task])
+            while task.cancel():  # nats-py can swallow a cancellation.
+                await asyncio.wait([task], timeout=_ANSWER_SECONDS)
 
     async def healthy(self) -> bool:
         """Whether NATS answers and the mesh has been joined. It never waits."""
@@ -131,7 +131,7 @@ class Backplane:
     # The line
 
     async def _stay_connected(self) -> None:
-        while self._task is not None:
+        while True:
             try:
                 async with self._carrier.connected(_report) as line:
                     await self._use(line)
@@ -145,7 +145,7 @@ class Backplane:
             await asyncio.sleep(_RETRY_SECONDS * random.uniform(0.5, 1))
 
     async def _use(self, line: Line) -> None:
-        self._line, self._roster.joining = line, True
+        self._line, self._roster.joining, self._roster.knows_all = line, True, False
         tasks: list[asyncio.Task[object]] = []
         try:
             await line.listen(self.tag.hex(), self._receive)
@@ -157,6 +157,7 @@ class Backplane:
             raise ConnectionError("it hung up")
         finally:
             self._line = None
+            line.ended.set()
             if self._joined.is_set() or self._roster.peers:
                 self._roster.audience.interrupt()
             self._joined.clear()
@@ -182,11 +183,13 @@ class Backplane:
                 await line.send(EVERYONE, _GREETING)
             await asyncio.sleep(self._silence / _BEATS_OF_SILENCE)
             self._roster.beat(_BEATS_OF_SILENCE)
-            if beat >= _BEATS_OF_SILENCE:
-                self._join()
+            if beat:  # Those who were greeted have had their time to answer.
+                self._met_all()
+            if beat > _BEATS_OF_SILENCE:  # One whose opening cannot be read must not hold up start.
+                self._tried.set()
 
     async def _watch(self, line: Line) -> None:
-        while True:
+        while not line.ended.is_set():
             await line.round_trip(self._silence)
             await asyncio.sleep(self._silence / _BEATS_OF_SILENCE)
 
@@ -201,7 +204,7 @@ class Backplane:
             for peer, message in self._roster.receive(station, packet):
                 self._handle(peer, message)
         elif station == EVERYONE:
-            self._join()
+            self._met_all()
         else:
             self._roster.lose(station, "it is not connected to NATS")
 
@@ -217,9 +220,7 @@ class Backplane:
                 self._answers[number].append(body)
 
     def _changed(self) -> None:
-        peers = self._roster.peers.values()
-        if peers and all(peer.url for peer in peers):
-            self._join()
+        self._join_if_ready()
         if self._on_change is not None and (url := self._roster.url) != self._announced:
             try:
                 self._on_change(url)
@@ -227,12 +228,19 @@ class Backplane:
             except StationError as error:
                 log.warning("cannot record the mesh's URL: %s", error.message)
 
-    def _join(self) -> None:
-        if self._line is None or self._joined.is_set():
+    def _met_all(self) -> None:
+        self._roster.knows_all = True
+        self._join_if_ready()
+
+    def _join_if_ready(self) -> None:
+        roster = self._roster
+        if self._line is None or not (roster.joining and roster.knows_all):
+            return
+        if not all(peer.url for peer in roster.peers.values()):
             return
         if self._trouble is not None:
             log.warning("NATS is back")
-        self._trouble, self._roster.joining = None, False
+        self._trouble, roster.joining = None, False
         self._joined.set()
         self._tried.set()
 

@@ -43,6 +43,8 @@ class Opening(_Message, tag=3):
 
     url: str
     stations: list[str]
+    joining: bool
+    """Whether the sender is new itself, so that `stations` may not be all."""
     subscriptions: list[Subscribed]
 
 

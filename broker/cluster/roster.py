@@ -38,6 +38,8 @@ class Roster:
         self.serving = False
         """Whether this station has clients, whose events a station that it meets has missed."""
         self.joining = True
+        self.knows_all = False
+        """While joining: whether each station of the mesh is among the peers."""
         self._station = station
         self._router = router
         self._limits = limits
@@ -140,7 +142,7 @@ class Roster:
     def _open(self, station: str, generation: int) -> Peer:
         peer = Peer(station, generation, self._router, self._limits, self._wake)
         others, subscriptions = list(self.peers), self.audience.snapshot()
-        peer.tell(messages.Opening(self.own_url.reveal(), others, subscriptions))
+        peer.tell(messages.Opening(self.own_url.reveal(), others, self.joining, subscriptions))
         self.peers[station] = peer
         return peer
 
@@ -152,6 +154,7 @@ class Roster:
             if self.serving:
                 peer.interrupt(subscribed.number)
         if self.joining:
+            self.knows_all |= not opening.joining
             for station in opening.stations:
                 self.meet(station)
         self._on_change()

@@ -1,33 +1,20 @@
 """Each part of a mesh fails in turn. No loss is silent, and the mesh heals by itself."""
 
 import asyncio
-import sys
 from itertools import count
 
 import psutil
 import pytest
 
-from broker import InvalidRequest, Unauthorized, Unavailable
-from broker.cluster.carrier import Carrier, Line
+from broker import Unavailable
+from broker.cluster.carrier import Line
 from station_protocol.limits import KIB, MIB
-from tests.cluster.reading import drained, flush
+from tests.cluster.reading import drained, flush, heals
 from tests.processes import until
-from tests.servers import free_port
 
 BRISK = {"heartbeat_seconds": 0.5, "silence_seconds": 4}
 PATIENT = {"silence_seconds": 90}
 WELL = {"store": True, "backplane": True}
-
-
-async def heals(publisher, subscription):
-    """Publish until the link is whole again."""
-    async with asyncio.timeout(30):
-        while True:
-            await publisher.publish(subscription.pattern, "healed")
-            await publisher.flush()
-            if "healed" in await drained(subscription):
-                return
-            await asyncio.sleep(0.02)
 
 
 async def test_clients_spread_over_the_stations(mesh, join):
@@ -248,33 +235,3 @@ async def test_a_frozen_station_is_given_up_and_taken_back(mesh, join):
     await until(lambda: far.interruptions)
     await heals(ada, far)
     await heals(bob, near)
-
-
-async def test_a_password_is_used_and_never_shown(mesh, join, caplog):
-    nats = mesh.own_nats('authorization { user: station, password: "s3cr@t/word" }')
-    address = nats.url.removeprefix("nats://")
-    nats.url = f"nats://station:wr0ng@{address}"
-    with pytest.raises(Unauthorized, match="user and password") as refusal:
-        await mesh.station()
-    nats.url = f"nats://station:s3cr%40t%2Fword@127.0.0.1:{free_port()},{address}"
-    stations = await mesh.stations(2)
-    await heals(await join(stations[0]), await (await join(stations[1])).subscribe("news"))
-    nats.stop()
-    await until(lambda: "no connection to NATS" in caplog.text)
-    assert not any(word in f"{caplog.text}{refusal.value}" for word in ("wr0ng", "s3cr"))
-
-
-@pytest.mark.parametrize(
-    "url",
-    ["", "127.0.0.1", "http://u:s3cr@127.0.0.1", "nats://u:s3cr@t@127.0.0.1", "nats://u:s3cr"],
-)
-def test_a_malformed_url_is_refused_without_being_quoted(url):
-    with pytest.raises(InvalidRequest, match="nats://USER") as refusal:
-        Carrier(url, "prefix", "station")
-    assert "s3cr" not in str(refusal.value)
-
-
-def test_without_the_extra_the_error_names_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "nats.aio.client", None)
-    with pytest.raises(InvalidRequest, match=r"quic-station\[cluster\]"):
-        Carrier("nats://127.0.0.1", "prefix", "station")

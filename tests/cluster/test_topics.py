@@ -179,6 +179,22 @@ async def test_two_meshes_share_a_nats(mesh, postgres, join):
     assert (await drained(ours), await drained(theirs)) == (["ours"], ["theirs"])
 
 
+async def test_stations_that_start_together_know_all_subscriptions_first(mesh, join):
+    bob = await join(await mesh.station())
+    subscription = await bob.subscribe("news")
+    # These make the first station the slowest to answer a greeting.
+    await asyncio.gather(*(bob.subscribe(f"many.{number}") for number in range(500)))
+
+    async def start(number):
+        node = await join(await mesh.station())
+        await node.publish("news", number)
+        await node.flush()
+
+    await asyncio.gather(*map(start, range(4)))
+    await bob.flush()
+    assert (sorted(await drained(subscription)), subscription.interruptions) == ([0, 1, 2, 3], 0)
+
+
 async def test_stations_come_and_go_without_an_interruption(mesh, join):
     east, west = await mesh.stations(2)
     bob = await join(west)
