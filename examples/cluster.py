@@ -25,8 +25,7 @@ def main():
         signal.signal(number, end)
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="station-mesh-")))
-        postgres = stack.enter_context(Postgres(fsync=True))
-        nats = stack.enter_context(Nats())
+        postgres, nats = run(Postgres(fsync=True), stack), run(Nats(), stack)
         note(f"PostgreSQL is process {postgres.process.pid}, and NATS {nats.process.pid}")
         # Unlike arguments, the environment keeps the password out of the process list.
         os.environ.update(STATION_STORE=postgres.new_database(), STATION_BACKPLANE=nats.url)
@@ -42,6 +41,11 @@ def main():
         subprocess.run([*STATION, "url", "--data", others[-1]], check=True)
         while True:
             time.sleep(3600)
+
+
+def run(server, stack):
+    server.own_session = True  # Ctrl-C would stop it before the stations that need it.
+    return stack.enter_context(server)
 
 
 def serve(data, stack):

@@ -42,6 +42,7 @@ class Server:
         self.directory = Path(tempfile.mkdtemp(prefix="station-server-"))
         self.process = None
         self.account = {}
+        self.own_session = False
 
     def __enter__(self):
         try:
@@ -62,7 +63,12 @@ class Server:
         log = self.directory / "log"
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                self.command(), stdout=output, stderr=output, cwd=self.directory, **self.account
+                self.command(),
+                stdout=output,
+                stderr=output,
+                cwd=self.directory,
+                start_new_session=self.own_session,
+                **self.account,
             )
         deadline = time.monotonic() + 60
         while not self.answers():
