@@ -22,6 +22,7 @@ ROOM = "pages"
 STRANGERS = 1200
 
 _SUBSCRIPTIONS = Limits().subscriptions
+_LONG_RUN = frames.Publish("abuse.a", join_payloads([bytes(100)] * RUN_EVENTS))
 _TRANSFER_STREAM = CONTROL_STREAM + 4
 
 
@@ -33,7 +34,6 @@ class _Client(RawClient):
         self.artifact = artifact
         self.heedless = False
         self.received: dict[int, int] = {}
-        self.sent = 0
         self.ids = count(1)
 
     def on_data(self, stream: int, data: bytes, end: bool) -> None:
@@ -45,15 +45,16 @@ class _Client(RawClient):
         """Write as fast as QUIC takes it, for as long as the link lasts."""
         while not self.link.closed:
             if self.link.quic.backlog() < MIB:
-                data = b"".join(map(encode, batch()))
-                self.send(data, stream)
-                self.sent += len(data)
+                self.send(b"".join(map(encode, batch())), stream)
             await asyncio.sleep(0.001)
 
-    def subscribe(self, patterns: list[str], capacity: int | None = None) -> None:
+    def subscribe(
+        self, patterns: list[str], capacity: int | None = None, *, grouped: bool = False
+    ) -> None:
         for pattern in patterns:
             number = next(self.ids)
-            self.send(frames.Subscribe(number, number, pattern, None, capacity))
+            group = f"g{number}" if grouped else None
+            self.send(frames.Subscribe(number, number, pattern, group, capacity))
 
     def call(self, op: Join | Read | Say) -> frames.Call:
         return frames.Call(next(self.ids), op.op, pack(op))
@@ -108,10 +109,14 @@ async def _mixed_runs(client: _Client) -> None:
     await client.pour(batch, PUBLISH_STREAM)
 
 
+async def _many_groups(client: _Client) -> None:
+    client.subscribe(["abuse.a"] * _SUBSCRIPTIONS, grouped=True)
+    await client.pour(lambda: [_LONG_RUN], PUBLISH_STREAM)
+
+
 async def _no_credit(client: _Client) -> None:
     client.subscribe(["abuse.>"] * _SUBSCRIPTIONS, capacity=RUN_EVENTS - 1)
-    run = frames.Publish("abuse.a", join_payloads([bytes(100)] * RUN_EVENTS))
-    await client.pour(lambda: [run], PUBLISH_STREAM)
+    await client.pour(lambda: [_LONG_RUN], PUBLISH_STREAM)
 
 
 async def _no_acknowledgements(client: _Client) -> None:
@@ -159,6 +164,7 @@ WAYS: dict[str, Callable[[_Client], Awaitable[None]]] = {
     "floods cancelled sends": _cancelled_says,
     "churns subscriptions": _subscribe_churn,
     "mixed runs to 10,000 subscriptions": _mixed_runs,
+    "runs to 10,000 queue groups": _many_groups,
     "uploads a byte at a time": _tiny_chunks,
     "floods reads of large pages": _large_pages,
     "gives no credit": _no_credit,
@@ -214,8 +220,9 @@ class _Player:
 def leave_gap(link: Link) -> None:
     """Write far into a stream and never its beginning, so that the peer has to hold on to it."""
     link.write(CONTROL_STREAM, bytes(7 * MIB))
-    sender = link.quic._quic._streams[CONTROL_STREAM].sender  # type: ignore[attr-defined]
-    sender._pending.subtract(0, 7 * MIB - KIB)
+    quic = link.quic._quic  # type: ignore[attr-defined]
+    quic._streams[CONTROL_STREAM].sender._pending.subtract(0, 7 * MIB - KIB)
+    quic._remote_max_data = 8 * MIB
 
 
 @asynccontextmanager

@@ -51,7 +51,7 @@ class Sampler:
 
     def _value(self, info: inspect.Type, name: str) -> Any:
         pick, usual = self._chance.choice, self._chance.random() < 0.85
-        if name in _LIKELY and usual:
+        if name in _LIKELY and usual and not isinstance(info, inspect.LiteralType):
             return pick(_LIKELY[name])
         match info:
             case inspect.Metadata():

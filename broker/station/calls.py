@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from station_protocol.errors import ProtocolError, StationError, TooMany
 from station_protocol.frames import Failure, Frame, Result
@@ -12,20 +13,66 @@ from station_protocol.framing import pack
 
 log = logging.getLogger(__name__)
 
+Begin = Callable[[], Awaitable[Any] | None]
+
+
+class Load(NamedTuple):
+    """A call's part of what one connection may have at the store, which serves all in one line."""
+
+    parts: int
+    waits: bool = False
+    """A wait is only a load as it begins."""
+
+
+SHARE = 512
+SEND, QUERY, WAIT = Load(1), Load(64), Load(16, waits=True)
+
+_WAIT_BEGINS_SECONDS = 0.02
+
 
 class Calls:
     def __init__(self, send: Callable[[Frame], None]) -> None:
         self._send = send
         self._open: dict[int, asyncio.Future[Any]] = {}
+        self._queued: OrderedDict[int, tuple[Begin, Load]] = OrderedDict()
+        self._loads: dict[asyncio.Future[Any], Load] = {}
+        self._share = SHARE
         self.running: set[asyncio.Future[Any]] = set()
         """Holds cancelled calls too, until they have unwound."""
 
-    def start(self, call: int, limit: int, begin: Callable[[], Awaitable[Any] | None]) -> None:
-        """Answer `call` with the outcome of `begin()`, at once if that is None."""
-        if call in self._open:
+    def must_queue(self, load: Load) -> bool:
+        return bool(self._queued) or load.parts > self._share
+
+    def start(self, call: int, limit: int, begin: Begin, load: Load | None = None) -> None:
+        """Answer `call` with the outcome of `begin()`, at once if that is None.
+
+        Calls with a `load` begin in order, each once the connection's share has room for it.
+        """
+        if call in self._open or call in self._queued:
             raise ProtocolError(f"call {call} is already in flight")
-        if len(self._open) >= limit:
+        if len(self._open) + len(self._queued) >= limit:
             raise TooMany(f"the limit is {limit} calls in flight on one connection")
+        if load is not None and self.must_queue(load):
+            self._queued[call] = (begin, load)
+        else:
+            self._begin(call, begin, load)
+
+    def cancel(self, call: int) -> None:
+        if self._queued.pop(call, None):
+            self._begin_queued()
+        elif future := self._open.pop(call, None):
+            # The store keeps a job that it was given, so the share must go on counting it.
+            load = self._loads.get(future)
+            if load is None or load.waits:
+                future.cancel()
+
+    def cancel_all(self) -> None:
+        self._queued.clear()
+        self._open.clear()
+        for future in self.running:
+            future.cancel()
+
+    def _begin(self, call: int, begin: Begin, load: Load | None) -> None:
         work = begin()
         if work is None:
             self._send(Result(call))
@@ -33,14 +80,27 @@ class Calls:
         future = self._open[call] = asyncio.ensure_future(work)
         self.running.add(future)
         future.add_done_callback(partial(self._answer, call))
+        if load is not None:
+            self._loads[future] = load
+            self._share -= load.parts
+            if load.waits:
+                future.get_loop().call_later(_WAIT_BEGINS_SECONDS, self._unload, future)
 
-    def cancel(self, call: int) -> None:
-        if future := self._open.pop(call, None):
-            future.cancel()
+    def _unload(self, future: asyncio.Future[Any]) -> None:
+        if load := self._loads.pop(future, None):
+            self._share += load.parts
+            self._begin_queued()
 
-    def cancel_all(self) -> None:
-        while self._open:
-            self._open.popitem()[1].cancel()
+    def _begin_queued(self) -> None:
+        while self._queued:
+            call, (begin, load) = next(iter(self._queued.items()))
+            if load.parts > self._share:
+                return
+            del self._queued[call]
+            try:
+                self._begin(call, begin, load)
+            except Exception as error:
+                self._send(failure_of(call, error))
 
     def _answer(self, call: int, future: asyncio.Future[Any]) -> None:
         self.running.discard(future)
@@ -57,6 +117,7 @@ class Calls:
             failure = failure_of(call, error)
             if wanted:
                 self._send(failure)
+        self._unload(future)
 
 
 def failure_of(call: int, error: Exception) -> Failure:

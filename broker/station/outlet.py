@@ -75,8 +75,7 @@ class Outlet:
 
     def deliver(self, subscriptions: Sequence[Subscription], run: Run) -> None:
         if self.congested:
-            for subscription in subscriptions:
-                self._park(self.inboxes[subscription.id], run)
+            self._park(subscriptions, run)
         else:
             self._send_run([subscription.id for subscription in subscriptions], run)
 
@@ -114,18 +113,25 @@ class Outlet:
         self.congested = self._sent - offset >= self._limits.event_window
         self._drain()
 
-    def _park(self, inbox: Inbox, run: Run) -> None:
-        fits = min(run.count, inbox.capacity - inbox.waiting)
-        if fits:
-            (kept,) = run.parts([range(fits)])
-            if self._queued_bytes + _weight(kept) <= self._limits.inbox_bytes:
-                self._queue.append((inbox, kept))
-                self._queued_bytes += _weight(kept)
-                inbox.waiting += fits
-            else:
-                fits = 0
-        if fits < run.count:
-            self.lose(inbox.subscription.id, run.count - fits)
+    def _park(self, subscriptions: Sequence[Subscription], run: Run) -> None:
+        # Cutting is dear: once for inboxes that are equally full, and not once bytes have run out.
+        heads: dict[int, Run] = {}
+        has_room = True
+        for subscription in subscriptions:
+            inbox = self.inboxes[subscription.id]
+            fits = min(run.count, inbox.capacity - inbox.waiting) if has_room else 0
+            if fits:
+                if fits not in heads:
+                    (heads[fits],) = run.parts([range(fits)])
+                weight = _weight(heads[fits])
+                if has_room := self._queued_bytes + weight <= self._limits.inbox_bytes:
+                    self._queue.append((inbox, heads[fits]))
+                    self._queued_bytes += weight
+                    inbox.waiting += fits
+                else:
+                    fits = 0
+            if fits < run.count:
+                self.lose(subscription.id, run.count - fits)
 
     def _drain(self) -> None:
         # Notices wait for the window too, as one total each, or they would pile up without end.

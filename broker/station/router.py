@@ -4,9 +4,10 @@ The router has no I/O. It hands runs to *sinks*: a client's outlet, or another s
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -14,8 +15,12 @@ from station_protocol.grants import Grants
 from station_protocol.runs import Run
 
 REMEMBERED_ROUTES = 65_536
+REMEMBERED_TARGETS = 2_000_000
+PIECE_EFFORT = 10_000
+"""About how many subscriptions are visited before a publisher lets others go first."""
 
 _ANYONE = Grants()
+_SINK = attrgetter("sink")
 
 
 class Sink(Protocol):
@@ -57,6 +62,7 @@ class Route:
 
     targets: Targets
     groups: tuple[tuple[Subscription, ...], ...]
+    width: int = 0
 
 
 class _Branch:
@@ -83,12 +89,14 @@ class Router:
         self._root = _Branch()
         self._routes = _Routes(self._find_route)
         self._shared: WeakValueDictionary[tuple[Subscription, ...], Route] = WeakValueDictionary()
+        self._size = self._remembered = self._effort = 0
 
     def add(self, subscription: Subscription) -> None:
         branch = self._root
         for token in subscription.pattern.split("."):
             branch = branch.children.get(token) or branch.children.setdefault(token, _Branch())
         branch.subscriptions[subscription] = None
+        self._size += 1
         self._forget_routes(subscription.pattern)
 
     def remove(self, subscription: Subscription) -> None:
@@ -97,6 +105,7 @@ class Router:
         for token in tokens:
             trail.append(trail[-1].children[token])
         del trail[-1].subscriptions[subscription]
+        self._size -= 1
         while tokens and not (trail[-1].children or trail[-1].subscriptions):
             trail.pop()
             del trail[-1].children[tokens.pop()]
@@ -106,6 +115,7 @@ class Router:
         found: list[Subscription] = []
         branches = [self._root]
         for token in topic.split("."):
+            self._effort += len(branches)
             for branch in branches:
                 if rest := branch.children.get(">"):
                     found += rest.subscriptions
@@ -117,7 +127,30 @@ class Router:
             ]
         for branch in branches:
             found += branch.subscriptions
+        self._effort += len(found)
         return found
+
+    def is_light(self, run: Run) -> bool:
+        """Whether publishing the run costs little more than one visit to each subscription."""
+        if self._size * run.count <= PIECE_EFFORT:
+            return True
+        topics = [run.topics] if isinstance(run.topics, str) else run.topics
+        routes = list(map(self._routes.get, topics))
+        first = routes[0]
+        if first is None or routes.count(first) < len(routes):
+            return False
+        return len(first.groups) * run.count <= PIECE_EFFORT
+
+    def pieces(self, run: Run) -> Iterator[Run]:
+        """The run, cut wherever its topics and queue groups have added up to much work."""
+        topics = [run.topics] * run.count if isinstance(run.topics, str) else run.topics
+        start, last, self._effort = 0, None, 0
+        for stop, route in enumerate(map(self._routes.__getitem__, topics), 1):
+            self._effort += len(route.groups) if route is last else route.width
+            last = route
+            if self._effort >= PIECE_EFFORT or stop == run.count:
+                yield from run.parts([range(start, stop)])
+                start, self._effort = stop, 0
 
     def publish(self, run: Run) -> None:
         """Deliver all of a run, or, if nobody may publish to one of its topics, raise."""
@@ -159,10 +192,10 @@ class Router:
         for position, route in enumerate(routes):
             for sink, subscriptions in route.targets:
                 plans[sink][position] = subscriptions
-            for members in route.groups:
-                member = _next_of(members)
-                plan = plans[member.sink]
-                plan[position] = (*plan.get(position, ()), member)
+            if route.groups:
+                for sink, chosen in groupby(map(_next_of, route.groups), _SINK):
+                    plan = plans[sink]
+                    plan[position] = (*plan.get(position, ()), *chosen)
         pieces = [
             (sink, subscriptions, list(positions))
             for sink, plan in plans.items()
@@ -178,7 +211,14 @@ class Router:
         found = tuple(
             each for each in self.matches(topic) if each.group or each.grants.may_read(topic)
         )
-        return self._shared.get(found) or self._shared.setdefault(found, _route(found))
+        route = self._shared.get(found)
+        if route is None:
+            self._remembered += len(found)
+            if self._remembered > REMEMBERED_TARGETS:
+                self._routes.clear()
+                self._remembered = len(found)
+            route = self._shared[found] = _route(found)
+        return route
 
     def _forget_routes(self, pattern: str) -> None:
         if "*" in pattern or ">" in pattern:
@@ -195,6 +235,7 @@ def _route(subscriptions: Sequence[Subscription]) -> Route:
     return Route(
         tuple((sink, tuple(theirs)) for sink, theirs in targets.items()),
         tuple(map(tuple, groups.values())),
+        len(subscriptions),
     )
 
 

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from broker.rooms.caller import Caller
-from broker.station.calls import Calls
+from broker.station.calls import QUERY, SEND, WAIT, Calls
 from broker.station.hub import Hub
+from broker.station.intake import Intake, Steps
 from broker.station.login import Leaving
 from broker.station.outlet import Outlet
 from broker.station.router import Subscription
@@ -23,6 +24,8 @@ from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM
 from station_protocol.framing import FrameReader, encode, pack, unpack
 from station_protocol.limits import FRAME_BYTES, MIB
 from station_protocol.operations.base import OPERATIONS
+from station_protocol.operations.messages import Say
+from station_protocol.operations.rooms import RoomsOperation
 from station_protocol.runs import Run
 from station_protocol.topics import check_group, is_room
 
@@ -50,10 +53,11 @@ class Session:
         self._control, self._publishes = control, FrameReader()
         control.limit = FRAME_BYTES
         self._outlet = Outlet(partial(link.write, EVENT_STREAM), hub.limits, hub.counters)
+        self._intake = Intake(link)
         self._calls = Calls(self._send)
         self._transfers = Transfers(link, hub.artifacts, caller, hub.limits.transfers)
         self._publishes_anywhere = ">" in caller.grants.publish
-        self._credited = self._flushes = 0
+        self._routed = self._credited = self._flushes = 0
         self._credit_timer: asyncio.TimerHandle | None = None
         self._ended = False
 
@@ -76,7 +80,7 @@ class Session:
 
     def shut_down(self) -> None:
         # On the event stream, so that the events which are on their way arrive first.
-        self._link.write(EVENT_STREAM, encode(frames.Credit(self._publishes.offset)))
+        self._link.write(EVENT_STREAM, encode(frames.Credit(self._routed)))
         self._leave(frames.Goodbye(message="the station is stopping", redial=True), EVENT_STREAM)
 
     # The link's receiver
@@ -84,19 +88,15 @@ class Session:
     def on_ready(self) -> None: ...
 
     def on_data(self, stream: int, data: bytes, end: bool) -> None:
-        try:
-            if stream == PUBLISH_STREAM:
-                self._dispatch(self._publishes, _ON_PUBLISH_STREAM, data)
-                self._credit_soon()
-            elif stream == CONTROL_STREAM:
-                self._dispatch(self._control, _ON_CONTROL_STREAM, data)
-            elif not self._ended:
-                self._transfers.feed(stream, data, end)
-                return
-            if end:
-                self._link.close()
-        except StationError as error:
-            self.refuse(error)
+        if self._ended:
+            return
+        if stream == PUBLISH_STREAM:
+            steps = self._dispatch(self._publishes, _ON_PUBLISH_STREAM, data, end)
+        elif stream == CONTROL_STREAM:
+            steps = self._dispatch(self._control, _ON_CONTROL_STREAM, data, end)
+        else:
+            steps = self._transfer(stream, data, end)
+        self._intake.take(steps, len(data))
 
     def on_reset(self, stream: int) -> None:
         self._link.close()
@@ -107,6 +107,7 @@ class Session:
         self._ended = True
         if self._credit_timer is not None:
             self._credit_timer.cancel()
+        self._intake.close()
         self._calls.cancel_all()
         self._transfers.cancel_all()
         for inbox in self._outlet.inboxes.values():
@@ -115,24 +116,55 @@ class Session:
         self._cleanup.close()
         self._outlet.discard()
 
-    def _dispatch(self, reader: FrameReader, handlers: "_Handlers", data: bytes) -> None:
-        for frame in reader.feed(data):
-            if self._ended:
-                return
-            handler = handlers.get(type(frame))
-            if handler is None:
-                raise ProtocolError(f"{type(frame).__name__.upper()} does not belong here")
-            try:
-                handler(self, frame)
-            except ProtocolError:
-                raise
-            except StationError as error:
-                self._send(frames.Failure.of(getattr(frame, "id", 0), error))
+    def _dispatch(
+        self, reader: FrameReader, handlers: "_Handlers", data: bytes, end: bool
+    ) -> Steps:
+        try:
+            for frame in reader.feed(data):
+                handler = handlers.get(type(frame))
+                if handler is None:
+                    raise ProtocolError(f"{type(frame).__name__.upper()} does not belong here")
+                try:
+                    if more := handler(self, frame):
+                        yield from more
+                except ProtocolError:
+                    raise
+                except StationError as error:
+                    self._send(frames.Failure.of(getattr(frame, "id", 0), error))
+                if self._ended:
+                    return
+                yield
+        except Exception as error:
+            self._fail(error)
+            return
+        if end:
+            self._link.close()
+        elif reader is self._publishes:
+            self._credit_soon()
+
+    def _transfer(self, stream: int, data: bytes, end: bool) -> Steps:
+        try:
+            self._transfers.feed(stream, data, end)
+        except Exception as error:
+            self._fail(error)
+        else:
+            self._mind_backlog()
+            yield
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, StationError):
+            self.refuse(error)
+        else:
+            self._link.fail(error)
 
     # The publish stream
 
-    def _publish(self, frame: frames.Publish) -> None:
-        self._switchboard.publish(self._run(frame.topics, frame.payloads))
+    def _publish(self, frame: frames.Publish) -> Steps | None:
+        run = self._run(frame.topics, frame.payloads)
+        if self._switchboard.router.is_light(run):
+            self._switchboard.publish(run)
+            return None
+        return map(self._switchboard.publish, self._switchboard.router.pieces(run))
 
     def _request(self, frame: frames.Request) -> None:
         run = self._run(frame.topic, frame.payloads)
@@ -163,7 +195,8 @@ class Session:
         return run
 
     def _credit_soon(self) -> None:
-        if self._publishes.offset - self._credited >= self._limits.publish_window // 4:
+        self._routed = self._publishes.offset  # Which runs ahead while a frame is under way.
+        if self._routed - self._credited >= self._limits.publish_window // 4:
             self._give_credit()
         elif self._credit_timer is None and not self._ended:
             loop = asyncio.get_running_loop()
@@ -173,7 +206,7 @@ class Session:
         if self._credit_timer is not None:
             self._credit_timer.cancel()
             self._credit_timer = None
-        self._credited = self._publishes.offset
+        self._credited = self._routed
         # In a mesh this is what slows a publisher to the pace of the backplane.
         credit = partial(self._send, frames.Credit(self._credited))
         self._switchboard.settle(self._caller.author.id, credit)
@@ -184,8 +217,14 @@ class Session:
         kind = OPERATIONS.get(frame.op)
         if kind is None:
             raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
-        begin = partial(self._hub.call, self._caller, unpack(frame.arguments, kind))
-        self._calls.start(frame.id, self._limits.calls, begin)
+        op, load = unpack(frame.arguments, kind), None
+        if isinstance(op, RoomsOperation):
+            waits = op.wait_field and getattr(op, op.wait_field)
+            load = WAIT if waits else SEND if kind is Say else QUERY
+            if self._calls.must_queue(load):
+                op.check(self._limits)  # So that nothing oversized is kept meanwhile.
+        begin = partial(self._hub.call, self._caller, op)
+        self._calls.start(frame.id, self._limits.calls, begin, load)
 
     def _cancel(self, frame: frames.Cancel) -> None:
         self._calls.cancel(frame.id)
@@ -259,7 +298,7 @@ class Session:
             Leaving(self._link, goodbye, stream)
 
 
-_Handlers = dict[type, Callable[[Session, Any], None]]
+_Handlers = dict[type, Callable[[Session, Any], Steps | None]]
 _ON_PUBLISH_STREAM: _Handlers = {
     frames.Publish: Session._publish,
     frames.Request: Session._request,

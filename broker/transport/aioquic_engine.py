@@ -26,6 +26,8 @@ from station_protocol.frames import ALPN
 
 NAME = "aioquic"
 
+_FIRST_WINDOW = 128 * 1024
+
 
 class _Connection:
     def __init__(self, quic: QuicConnection) -> None:
@@ -118,12 +120,15 @@ def acceptor(certificate: Certificate) -> Acceptor:
             certificate_chain=chain,
             private_key=key,
         )
-        return _Connection(
-            QuicConnection(
-                configuration=configuration,
-                original_destination_connection_id=original_cid,
-                retry_source_connection_id=retry_cid,
-            )
+        quic = QuicConnection(
+            configuration=configuration,
+            original_destination_connection_id=original_cid,
+            retry_source_connection_id=retry_cid,
         )
+        # One byte far into a stream makes it allocate all that comes before. So the window starts
+        # small, for a stranger, and doubles as it is used.
+        credit = quic._local_max_data
+        credit.value = credit.sent = quic._local_max_data_window = _FIRST_WINDOW
+        return _Connection(quic)
 
     return accept

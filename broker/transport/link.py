@@ -43,6 +43,8 @@ class Link:
         self.closed = False
         self.heard_at = monotonic()
         """When the peer last wrote to a stream."""
+        self.allowance = inf
+        """How many more bytes it takes from the peer. What comes after those is as good as lost."""
         self.cids = {quic.cid}
         self.routes: dict[bytes, Link] = {}
         """The listener's table, in which this link keeps its connection ids."""
@@ -70,7 +72,8 @@ class Link:
             self._loop.call_soon(self._transmit_scheduled)
 
     def receive(self, data: bytes, segment: int, peer: Peer, source: Source) -> None:
-        if self.closed:
+        self.allowance -= len(data)
+        if self.closed or self.allowance < 0:
             return
         if segment < 64 and data[-16:] in self.reset_tokens:
             self.close("the station no longer knows this connection")
@@ -89,7 +92,7 @@ class Link:
             elif now + _ACK_DELAY < self._timer_at:
                 self._wake_by(now + _ACK_DELAY, now)
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
 
     def transmit(self) -> None:
         """Send now what would otherwise leave at the end of this turn."""
@@ -101,7 +104,7 @@ class Link:
             self._send(now)
             due = self.quic.timer()
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
             return
         self._unacknowledged = 0
         if due is not None:
@@ -173,10 +176,10 @@ class Link:
                 self.quic.on_timer(now)
                 self.quic.report(self)
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
         self.transmit()
 
-    def _fail(self, error: Exception) -> None:
+    def fail(self, error: Exception) -> None:
         level = logging.WARNING if self._ready else logging.DEBUG
         log.log(level, "ending the link with %s", self.peer[0], exc_info=error)
         self.close(f"the link failed: {type(error).__name__}")

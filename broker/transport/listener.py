@@ -5,7 +5,9 @@ import errno
 import hmac
 import os
 import socket
+from collections import Counter
 from collections.abc import Callable
+from math import inf
 from time import monotonic
 
 from aioquic.buffer import Buffer  # type: ignore[attr-defined]
@@ -22,6 +24,8 @@ from station_protocol.urls import Address, format_address
 RETRY_AT = 64
 """With this many strangers connected, a new one must first show that its address is real."""
 MOST_STRANGERS = 1024
+STRANGER_BYTES = 128 * 1024
+"""All that is taken from a peer before it has logged in."""
 
 _QUIC_VERSION = 1
 _LONG_HEADER = 0x80
@@ -36,7 +40,8 @@ class Listener:
         self._reset_secret = reset_secret
         self._on_link = on_link
         self._routes: dict[bytes, Link] = {}
-        self._strangers: set[Link] = set()
+        self._strangers: dict[Link, str] = {}
+        """Oldest first, each with its host."""
         self._retry = QuicRetryTokenHandler()
         self._empty = asyncio.Event()
         self.accepting = False
@@ -63,7 +68,8 @@ class Listener:
 
     def admit(self, link: Link) -> list[bytes]:
         """Stop counting `link` as a stranger. Returns the tokens that will tell it of a restart."""
-        self._strangers.discard(link)
+        self._strangers.pop(link, None)
+        link.allowance = inf
         return [self._reset_token(cid) for cid in link.cids]
 
     async def emptied(self) -> None:
@@ -113,7 +119,7 @@ class Listener:
             link.receive(data, len(data), peer, source)
 
     def _open(self, header: QuicHeader, peer: Peer, source: Source) -> Link | None:
-        if not self.accepting or len(self._strangers) >= MOST_STRANGERS:
+        if not self.accepting:
             return None
         original, retry = header.destination_cid, None
         if header.token:
@@ -127,14 +133,21 @@ class Listener:
         elif len(self._strangers) >= RETRY_AT:
             self._udp.send([self._retry_packet(header, peer)], peer, source)
             return None
+        if len(self._strangers) >= MOST_STRANGERS:
+            self._make_room()
         quic = self._accept(paths.stated_size(header.source_cid, peer), original, retry)
         link = Link(quic, self._udp, peer, self._forget)
-        link.source, link.routes = source, self._routes
+        link.source, link.routes, link.allowance = source, self._routes, STRANGER_BYTES
         for cid in (quic.cid, header.destination_cid):
             link.on_connection_id(cid, True)
-        self._strangers.add(link)
+        self._strangers[link] = peer[0]
         link.receiver = self._on_link(link)
         return link
+
+    def _make_room(self) -> None:
+        """Turning the newcomer away would let whoever holds every place keep all others out."""
+        [(crowded, _)] = Counter(self._strangers.values()).most_common(1)
+        next(link for link, host in self._strangers.items() if host == crowded).close()
 
     def _retry_packet(self, header: QuicHeader, peer: Peer) -> bytes:
         cid = os.urandom(CID_BYTES)
@@ -149,7 +162,7 @@ class Listener:
         )
 
     def _forget(self, link: Link) -> None:
-        self._strangers.discard(link)
+        self._strangers.pop(link, None)
         for cid in link.cids:
             self._routes.pop(cid, None)
         if not self._routes:

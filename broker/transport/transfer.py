@@ -34,6 +34,8 @@ class Transfer:
         if not self._finished:
             for frame in self._reader.feed(data):
                 if isinstance(frame, Credit):
+                    if frame.offset > self._sent:
+                        raise ProtocolError("credit was given for bytes that were never sent")
                     self._credit = frame.offset
                 elif self._reader.offset - self._granted > TRANSFER_WINDOW + 2 * _FRAME_BYTES:
                     raise ProtocolError("a transfer ran past its window")

@@ -1,0 +1,72 @@
+"""One connection's way in. It takes turns with the others, however much it sends."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from math import inf
+from time import monotonic
+
+from broker.transport.link import Link
+from station_protocol.limits import MIB
+
+TURN_SECONDS = 0.004
+QUEUED_BYTES = 4 * MIB
+"""More than a publisher's window, so that one who keeps to it never meets this."""
+
+_LONG_STEP_SECONDS = 0.02
+_QUEUE_ENTRY_BYTES = 400
+
+Steps = Iterator[None]
+"""The work that some input causes. Each `yield` is a place where others may go first."""
+
+
+class Intake:
+    """Works at once until its turn is used up. The rest waits, in order, for the loop's next turn.
+
+    While too much waits, the link ignores its packets. To QUIC that is loss, so the sender slows.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._loop = asyncio.get_running_loop()
+        self._left = TURN_SECONDS
+        self._resting: asyncio.Handle | None = None
+        self._queue: deque[tuple[Steps, int]] = deque()
+        self._queued_bytes = 0
+
+    def take(self, steps: Steps, size: int) -> None:
+        if self._resting is not None or not self._finishes(steps):
+            self._queue.append((steps, size + _QUEUE_ENTRY_BYTES))
+            self._queued_bytes += size + _QUEUE_ENTRY_BYTES
+            if self._queued_bytes > QUEUED_BYTES:
+                self._link.allowance = 0
+
+    def close(self) -> None:
+        if self._resting is not None:
+            self._resting.cancel()
+        self._queue.clear()
+        self._link.allowance = inf
+
+    def _finishes(self, steps: Steps) -> bool:
+        end = monotonic() + self._left
+        for _ in steps:
+            self._left = left = end - monotonic()
+            if left < -_LONG_STEP_SECONDS:
+                # Others need several turns of the loop for one answer.
+                self._resting = self._loop.call_later(TURN_SECONDS, self._resume)
+                return False
+            if left < 0:
+                self._resting = self._loop.call_soon(self._resume)
+                return False
+        return True
+
+    def _resume(self) -> None:
+        self._resting, self._left = None, TURN_SECONDS
+        while self._queue:
+            steps, size = entry = self._queue.popleft()
+            if not self._finishes(steps):
+                self._queue.appendleft(entry)
+                return
+            self._queued_bytes -= size
+            if self._queued_bytes <= QUEUED_BYTES:
+                self._link.allowance = inf
