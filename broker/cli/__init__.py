@@ -11,6 +11,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     terminal.prepare()
     try:
-        return app.run(arguments)
+        app.run(arguments)
     except (Exception, KeyboardInterrupt) as error:
         return failures.report(error)
+    return 0

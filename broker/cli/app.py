@@ -8,7 +8,8 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from broker.cli import terminal
-from broker.cli.command import Group, as_command
+from broker.cli.client import Client
+from broker.cli.command import Group, as_command, run_async
 
 # Heading of --help -> module -> commands. A command is the function of that name, or `NAME_` where
 # Python has a use for the name, or a `Group`.
@@ -32,6 +33,7 @@ _COMMANDS = {
     },
 }
 _HELP = ("--help", "-h")
+_SHARED = ("--url", "--name", "--json", "--data")
 
 
 class _Command(TyperCommand):
@@ -58,7 +60,42 @@ def _without_flag_types(parameters: list[Any]) -> list[Any]:
     return parameters
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str]) -> None:
+    arguments = _command_first(arguments)
+    if (client := _of_a_hook(arguments)) is not None:
+        from broker.cli.pending import pending
+
+        run_async(pending(client))
+    else:
+        _parse_and_run(arguments)
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """Allows `station --url URL pub …`, and so an alias that holds the shared options."""
+    start = 0
+    while start < len(arguments) and arguments[start].partition("=")[0] in _SHARED:
+        start += 1 if arguments[start] == "--json" or "=" in arguments[start] else 2
+    shared, rest = arguments[:start], arguments[start:]
+    end = rest.index("--") if "--" in rest else len(rest)
+    return [*rest[:end], *shared, *rest[end:]]
+
+
+def _of_a_hook(arguments: list[str]) -> Client | None:
+    """`pending --json` runs at each turn of an agent, and Typer's parser is slow to load."""
+    if arguments[:1] != ["pending"] or "--json" not in arguments:
+        return None
+    rest, given = iter(arguments[1:]), {}
+    for flag in rest:
+        if flag in ("--name", "--url") and (value := next(rest, None)) is not None:
+            given[flag] = value
+        elif flag != "--json":
+            return None
+    if "--json" in given.values():
+        return None
+    return Client(given.get("--url"), given.get("--name"), json=True)
+
+
+def _parse_and_run(arguments: list[str]) -> None:
     app = _typer("A pub/sub broker on QUIC, with durable rooms for agents and people.")
     app.callback(invoke_without_command=True)(_root)
     listed = list(_listed())
@@ -72,12 +109,8 @@ def run(arguments: list[str]) -> int:
             arguments = [name, *_with_default(found, arguments[1:])]
     command = typer.main.get_command(app)
     # Not `command.main`, which has its own ideas of how to report failures and closed pipes.
-    try:
-        with command.make_context("station", arguments) as context:
-            command.invoke(context)
-    except typer.Exit as stop:
-        return stop.exit_code
-    return 0
+    with command.make_context("station", arguments) as context:
+        command.invoke(context)
 
 
 def _listed() -> Iterator[tuple[str, str, str]]:
@@ -89,9 +122,9 @@ def _listed() -> Iterator[tuple[str, str, str]]:
 
 def _with_default(group: Group, arguments: list[str]) -> list[str]:
     """`station keys --json` is `station keys list --json`."""
-    first = next(iter(group.commands))
+    default = [name for name in ("list", "show") if name in group.commands]
     named = arguments and (arguments[0] in _HELP or not arguments[0].startswith("-"))
-    return [first, *arguments] if first in ("list", "show") and not named else arguments
+    return arguments if named else [*default, *arguments]
 
 
 def _add(

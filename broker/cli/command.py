@@ -34,7 +34,7 @@ def as_command(function: Callable[..., Any]) -> Callable[..., None]:
         for name, (bundle, fields) in bundles.items():
             given[name] = bundle(**{field: given.pop(field) for field in fields})
         if inspect.iscoroutinefunction(function):
-            _run(function(**given))
+            run_async(function(**given))
         else:
             function(**given)
 
@@ -46,7 +46,7 @@ def as_command(function: Callable[..., Any]) -> Callable[..., None]:
     return command
 
 
-def _run(work: Coroutine[Any, Any, None]) -> None:
+def run_async(work: Coroutine[Any, Any, None]) -> None:
     """SIGINT and SIGTERM cancel the work, so that it can say goodbye."""
     with asyncio.Runner(loop_factory=new_loop) as runner:
         task = runner.get_loop().create_task(work)

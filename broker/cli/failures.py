@@ -4,6 +4,8 @@ import os
 import re
 import sys
 
+import typer
+
 from broker.cli import terminal
 from station_protocol.errors import InvalidRequest, StationError
 
@@ -14,8 +16,20 @@ PIPE_CLOSED = 141
 # A key, a URL's user and password, or a password in a connection string.
 _SECRET = re.compile(r"qs[a-z]_[\w-]{8,}|(?<=://)(?!KEY@)[^\s/]+(?=@)|(?<=password=)[^\s&']+")
 
+# The library names its own calls and arguments as the cure.
+_CURES = {
+    "; join first": "; join it first, with `station room join`",
+    "room.say()": "`station say`",
+    "that put() returned": "that `station put` printed",
+    "members() lists": "`station room members` lists",
+    "needs in_reply_to: the message_id": "needs --reply-to: the seq or message_id",
+}
+_LISTING_CALL = re.compile(r"\b(agents|findings|lanes|pending|rings|rooms)\(\) lists")
+
 
 def report(error: BaseException) -> int:
+    if isinstance(error, typer.Exit):
+        return error.exit_code
     if isinstance(error, KeyboardInterrupt):
         return INTERRUPTED
     if isinstance(error, BrokenPipeError):
@@ -35,7 +49,7 @@ def redact(text: str) -> str:
 
 def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, StationError):
-        return error.message, error.exit_code
+        return _in_our_words(error.message), error.exit_code
     if isinstance(error, TimeoutError):
         return str(error) or "the station did not answer in time", TIMED_OUT
     if isinstance(error, OSError):
@@ -46,10 +60,18 @@ def _explain(error: BaseException) -> tuple[str, int]:
     if hasattr(error, "format_message"):
         command = getattr(getattr(error, "ctx", None), "command_path", "station")
         message = " ".join(error.format_message().split()).rstrip(".")
+        if re.match(r"No such option:? '?-([0-9.]|$)", message):
+            message += "; put -- before a text that starts with -"
         return f"{message} (see `{command} --help`)", InvalidRequest.exit_code
     if os.environ.get("STATION_DEBUG"):
         raise error
     return f"unexpected {type(error).__name__}: {error}; STATION_DEBUG=1 shows where", 1
+
+
+def _in_our_words(message: str) -> str:
+    for theirs, ours in _CURES.items():
+        message = message.replace(theirs, ours)
+    return _LISTING_CALL.sub(r"`station \1` lists", message)
 
 
 def _abandon_stdout() -> None:

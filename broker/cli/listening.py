@@ -25,6 +25,8 @@ class Listening:
         self._node, self._subscription, self._handle = node, subscription, handle
         self._printer = pipes.Printer()
         self._handled = 0
+        self._dropped_at_count: int | None = None
+        """Once `count` is reached, later events are nobody's loss."""
 
     async def run(self, count: int | None, timeout: float | None, doing: str) -> None:
         """Go on until `count` events or `timeout` seconds. Cancelling still gives the account."""
@@ -34,7 +36,7 @@ class Listening:
             await pipes.until_first(self._printer.run(self._take(count, timeout)), self._report())
         finally:
             await self._settle()
-            self._account(satisfied=self._handled == count)
+            self._account()
         if count is not None and self._handled < count:
             raise TimeoutError(f"only {self._handled} of {count} came within {timeout:g} s")
 
@@ -51,12 +53,20 @@ class Listening:
         while self._handled != count and (event := await anext(self._subscription, None)):
             if (line := await self._handle(event)) is not None:
                 self._handled += 1
+                if self._handled == count:
+                    self._dropped_at_count = self._subscription.dropped
                 await self._printer.print(line)
+        await self._subscription.close()
+
+    @property
+    def _dropped(self) -> int:
+        at_count = self._dropped_at_count
+        return self._subscription.dropped if at_count is None else at_count
 
     async def _settle(self) -> None:
         """Closing fetches the station's last count of drops."""
         with suppress(StationError, TimeoutError):
-            if self._node.connected:
+            if self._node.connected and self._dropped_at_count is None:
                 await self._node.flush(_SETTLE_SECONDS)
         await self._subscription.close()
 
@@ -64,8 +74,8 @@ class Listening:
         subscription, dropped, interruptions, down = self._subscription, 0, 0, False
         for look in counting():
             await asyncio.sleep(_LOOK_SECONDS)
-            if subscription.dropped > dropped and look % _LOOKS_BETWEEN_DROP_REPORTS == 0:
-                more, dropped = subscription.dropped - dropped, subscription.dropped
+            if self._dropped > dropped and look % _LOOKS_BETWEEN_DROP_REPORTS == 0:
+                more, dropped = self._dropped - dropped, self._dropped
                 await pipes.warn(f"falling behind: {more} more dropped ({dropped} so far)")
             if subscription.interruptions > interruptions:
                 interruptions, down = subscription.interruptions, True
@@ -74,15 +84,16 @@ class Listening:
                 down = False
                 await pipes.warn("subscribed again")
 
-    def _account(self, *, satisfied: bool) -> None:
+    def _account(self) -> None:
+        satisfied = self._dropped_at_count is not None
         subscription, printer = self._subscription, self._printer
         unprinted = printer.unprinted + (0 if satisfied else subscription.pending)
         parts = (
             f"received {printer.printed}",
-            f"dropped {subscription.dropped}",
+            f"dropped {self._dropped}",
             f"not printed {unprinted}" * bool(unprinted),
             counted(subscription.interruptions, "interruption") * bool(subscription.interruptions),
         )
-        lost = subscription.dropped or unprinted or subscription.interruptions
+        lost = self._dropped or unprinted or subscription.interruptions
         if lost or not satisfied:
             pipes.last_word(", ".join(filter(None, parts)), "yellow" if lost else "dim")

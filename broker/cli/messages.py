@@ -62,11 +62,12 @@ async def say(
     """Post a message, joining the room if need be."""
     body = await reading.text_or_stdin(text)
     async with client.connect() as node:
+        parent = None if reply_to is None else await entries.message_id(node, room, reply_to)
         try:
             sent = await node.room(room).say(
                 body,
                 kind=kind,
-                in_reply_to=reply_to and await entries.message_id(node, room, reply_to),
+                in_reply_to=parent,
                 refs=refs,
                 idempotency_key=idempotency_key,
                 after_seq=after_seq,
@@ -199,7 +200,7 @@ async def react(
     async with client.connect() as node:
         target = await entries.message_id(node, room, message)
         await node.room(room).react(target, emoji, remove=remove)
-    words = f"took {emoji} off {message}" if remove else f"put {emoji} on {message}"
+    words = f"took {emoji} off" if remove else f"reacted with {emoji}"
     jsonlines.done(client.json, words, message_id=target, emoji=emoji, removed=remove)
 
 

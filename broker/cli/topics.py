@@ -17,9 +17,10 @@ from broker.cli.listening import Listening
 from broker.cli.payloads import Form
 from broker.cli.quantities import counted
 from broker.client.event import Event
-from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.errors import InvalidRequest, StationError, TooLarge
 
 _COMMAND_SECONDS = 60
+_PARTING_SECONDS = 2
 
 Topic = Annotated[str, typer.Argument(metavar="TOPIC", help="Such as sensors.a.temp.")]
 Pattern = Annotated[
@@ -61,6 +62,12 @@ async def pub(
             await node.flush()
             before = f" ({counted(published, 'event')} before it went out)" * bool(published)
             raise type(error)(error.message + before) from None
+        except asyncio.CancelledError:
+            try:
+                await node.flush(_PARTING_SECONDS)
+            except (StationError, TimeoutError):
+                terminal.warn(f"the station has not confirmed the last of {published} events")
+            raise
         await node.flush()
     words = f"published {counted(published, 'event')} to {topic}"
     jsonlines.done(client.json, words, topic=topic, published=published)
