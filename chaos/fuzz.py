@@ -39,7 +39,7 @@ async def fuzz(plan: Plan, parser: str) -> Outcome:
     done = _DONE.search(output)
     outcome = Outcome(parser, {"inputs": int(done[1]) if done else 0})
     inputs = [file.read_bytes() for file in directory.glob("*-*")]
-    outcome.require(done and not failed, f"it failed on {inputs}:\n{output[-2500:]}")
+    outcome.require(done and not failed, f"it failed on {inputs}:\n{output[-1200:]}")
     return outcome
 
 

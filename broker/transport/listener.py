@@ -5,7 +5,7 @@ import errno
 import hmac
 import os
 import socket
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from math import inf
 from time import monotonic
@@ -27,6 +27,8 @@ MOST_STRANGERS = 1024
 STRANGER_BYTES = 128 * 1024
 """All that is taken from a peer before it has logged in."""
 
+_WAITING_KNOCKS = 2048
+_TURN_SECONDS = 0.002
 _QUIC_VERSION = 1
 _LONG_HEADER = 0x80
 _RESET_BYTES = range(21, 42)
@@ -42,6 +44,8 @@ class Listener:
         self._routes: dict[bytes, Link] = {}
         self._strangers: dict[Link, str] = {}
         """Oldest first, each with its host."""
+        self._knocks: deque[tuple[QuicHeader, bytes, Peer, Source]] = deque(maxlen=_WAITING_KNOCKS)
+        self._answering: asyncio.Handle | None = None
         self._retry = QuicRetryTokenHandler()
         self._empty = asyncio.Event()
         self.accepting = False
@@ -79,6 +83,7 @@ class Listener:
             await self._empty.wait()
 
     def close(self) -> None:
+        self._knocks.clear()
         for link in set(self._routes.values()):
             link.close()
         self._udp.close()
@@ -113,10 +118,27 @@ class Listener:
         except ValueError:
             return
         link = self._routes.get(header.destination_cid)
-        if link is None and full_sized and header.packet_type == QuicPacketType.INITIAL:
-            link = self._open(header, peer, source)
         if link is not None:
             link.receive(data, len(data), peer, source)
+        elif full_sized and header.packet_type == QuicPacketType.INITIAL:
+            self._knocks.append((header, data, peer, source))
+            self._answer_soon()
+
+    def _answer_soon(self) -> None:
+        if self._knocks and self._answering is None:
+            self._answering = asyncio.get_running_loop().call_soon(self._answer_knocks)
+
+    def _answer_knocks(self) -> None:
+        """A handshake is dear, so those who are connected get their turn between them.
+
+        The newest goes first: in a crowd, the oldest has given up or knocked again.
+        """
+        self._answering, end = None, monotonic() + _TURN_SECONDS
+        while self._knocks and monotonic() < end:
+            header, data, peer, source = self._knocks.pop()
+            if link := self._routes.get(header.destination_cid) or self._open(header, peer, source):
+                link.receive(data, len(data), peer, source)
+        self._answer_soon()
 
     def _open(self, header: QuicHeader, peer: Peer, source: Source) -> Link | None:
         if not self.accepting:
