@@ -28,6 +28,8 @@ _LISTING_CALL = re.compile(r"\b(agents|findings|lanes|pending|rings|rooms)\(\) l
 
 
 def report(error: BaseException) -> int:
+    if isinstance(error, ExceptionGroup):
+        return report(error.exceptions[0])
     if isinstance(error, typer.Exit):
         return error.exit_code
     if isinstance(error, KeyboardInterrupt):
@@ -54,7 +56,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
         return str(error) or "the station did not answer in time", TIMED_OUT
     if isinstance(error, OSError):
         return f"{error.filename or 'input or output failed'}: {error.strerror or error}", 1
-    if isinstance(error, UnicodeError):
+    if isinstance(error, UnicodeEncodeError):
         return "an argument is not valid UTF-8; pass binary data on stdin", InvalidRequest.exit_code
     # Typer's usage errors have no public base class in every version that we allow.
     if hasattr(error, "format_message"):

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,7 +17,16 @@ from broker.cli.owner import ON_POSTGRESQL, data_dir
 from broker.client import home
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
-from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT, format_address, parse_address
+from station_protocol.urls import (
+    DEFAULT_HTTP_PORT,
+    DEFAULT_PORT,
+    Address,
+    format_address,
+    parse_address,
+)
+
+if TYPE_CHECKING:
+    from broker.embedded import Station
 
 _HTTP = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
 _OPEN_FILES = 16_384
@@ -119,22 +128,31 @@ async def serve(
     # A signal is how a station is meant to end, so it is no failure.
     with suppress(asyncio.CancelledError):
         async with station:
-            if store is None and (directory / ON_POSTGRESQL).exists():
-                terminal.warn("serving from SQLite, but last time it was PostgreSQL; see --store")
-            if store is None:
-                (directory / ON_POSTGRESQL).unlink(missing_ok=True)
-            else:
-                (directory / ON_POSTGRESQL).touch()
+            _note_store(directory, on_postgresql=store is not None)
             # What start-up made lives for ever, and need not be scanned by each collection.
             gc.collect()
             gc.freeze()
-            public = format_address(station.address)
-            bound = format_address((host, port or station.address[1]))
-            parts = [f"quic://{bound}" + (f" (as {public})" if advertise else ""), station.http_url]
-            where = " and ".join(filter(None, parts))
-            terminal.out(f"{terminal.paint('station ready', 'bold green')} on {where}")
+            _say_ready(station, (host, port or station.address[1]), advertised=bool(advertise))
             _say_what_next(directory, station.stats().engine, page=station.http_url is not None)
             await asyncio.Future()
+
+
+def _note_store(directory: Path, *, on_postgresql: bool) -> None:
+    mark = directory / ON_POSTGRESQL
+    if on_postgresql:
+        mark.touch()
+    elif mark.exists():
+        terminal.warn("serving from SQLite, but last time it was PostgreSQL; see --store")
+        mark.unlink()
+
+
+def _say_ready(station: "Station", bound: Address, *, advertised: bool) -> None:
+    public = format_address(station.address)
+    where = f"quic://{format_address(bound)}" + f" (as {public})" * advertised
+    where += f" and {station.http_url}" if station.http_url else ""
+    terminal.out(f"{terminal.paint('station ready', 'bold green')} on {where}")
+    if not advertised and station.address != bound:
+        terminal.warn(f"its URLs name {public}; for other machines, add --advertise HOST")
 
 
 def _say_what_next(directory: Path, engine: str, *, page: bool) -> None:

@@ -8,7 +8,6 @@ import typer
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.owner import ON_POSTGRESQL, Owner, data_dir
 from broker.cli.quantities import counted
-from station_protocol.errors import InvalidRequest
 from station_protocol.operations.admin import Backup
 
 
@@ -39,10 +38,7 @@ async def migrate(
     json: options.Json = False,
 ) -> None:
     """Move a stopped station's store to PostgreSQL, verified."""
-    try:
-        from broker.store import migrate as migration
-    except ModuleNotFoundError:
-        raise InvalidRequest("PostgreSQL needs the extra `cluster`; install it") from None
+    from broker.store import migrate as migration
 
     if new_epoch:
         epoch = await migration.new_epoch(store)

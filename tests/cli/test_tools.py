@@ -1,6 +1,7 @@
-"""The demo, the bench and the doctor."""
+"""The demo, the bench, the doctor, and what moves on a terminal."""
 
 import socket
+import sys
 from dataclasses import replace
 
 import pytest
@@ -70,3 +71,15 @@ async def test_the_doctor_tells_which_part_is_down(station, cli):
 
     station._hub.checks["backplane"] = down
     assert "backplane is down" in (await cli("doctor", code=12)).out
+
+
+async def test_a_terminal_gets_progress_and_a_live_view(station, cli, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    for stream in (sys.stdout, sys.stderr):
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+    stored = await cli("put", "-", stdin=bytes(2048))
+    assert "2.0/2.0 KiB" in stored.err
+    assert len(stored.out) == 65
+    live = (await cli("stats", "--watch", "--count", 2, "--interval", "50ms")).out
+    erase_line = "\x1b[2K"
+    assert "PER SECOND" in live.partition(erase_line)[2]
