@@ -14,6 +14,15 @@ _HEADERS = {
     429: {"retry-after": "1"},
     503: {"retry-after": "1"},
 }
+# The station's messages point to the library's calls.
+_ROUTE_OF_CALL = {
+    "agents()": "GET /api/v1/agents",
+    "findings()": "GET /api/v1/rooms/{room}/findings",
+    "lanes()": "GET /api/v1/rooms/{room}/lanes",
+    "members()": "GET /api/v1/rooms/{room}/members",
+    "put()": "POST /api/v1/artifacts",
+    "rings()": "GET /api/v1/rings",
+}
 
 
 def as_station_error(error: Exception) -> StationError:
@@ -25,6 +34,8 @@ def as_station_error(error: Exception) -> StationError:
 
 def error_json(error: StationError) -> bytes:
     message = error.message.encode(errors="backslashreplace").decode()
+    for call, route in _ROUTE_OF_CALL.items():
+        message = message.replace(f" {call} ", f" {route} ")
     return msgspec.json.encode({"error": {"code": error.code, "message": message, **error.details}})
 
 

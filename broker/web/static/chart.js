@@ -1,9 +1,11 @@
-// One rate over the last two minutes.
+// One rate over time. The plot spans what has been seen, up to two minutes.
 
 import { h, put, svg } from "./dom.js";
 import { compact } from "./format.js";
 
 export const WINDOW_SECONDS = 120;
+const LEAST_SECONDS = 15;
+const WIDTH = 100;
 const HEIGHT = 100;
 
 export class Chart {
@@ -11,7 +13,8 @@ export class Chart {
   #value = h("b");
   #total = h("span.hint");
   #scale = h("span.scale");
-  #plot = svg("svg", { viewBox: `0 0 ${WINDOW_SECONDS} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" });
+  #since = h("span");
+  #plot = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" });
 
   constructor(title, unit, tone) {
     this.#title = title;
@@ -19,7 +22,7 @@ export class Chart {
       h("figcaption", null, h("span", null, title), this.#total),
       h("p.value", null, this.#value, unit),
       h(".plot", null, this.#scale, this.#plot),
-      h(".axis", null, h("span", null, "2 min ago"), h("span", null, "now")),
+      h(".axis", null, this.#since, h("span", null, "now")),
     );
   }
 
@@ -27,15 +30,18 @@ export class Chart {
   draw(points, total) {
     const peak = Math.max(0, ...points.map(([, rate]) => rate));
     const top = roundUp(peak);
-    const line = points.map(([age, rate]) => `${WINDOW_SECONDS - age},${HEIGHT - (HEIGHT * rate) / top}`).join(" ");
-    const floor = (age) => `${WINDOW_SECONDS - age},${HEIGHT}`;
+    const seconds = Math.max(LEAST_SECONDS, points[0]?.[0] ?? 0);
+    const place = ([age, rate]) => `${WIDTH * (1 - age / seconds)},${HEIGHT * (1 - rate / top)}`;
+    const line = points.map(place).join(" ");
+    this.#since.textContent = `${Math.round(seconds)} s ago`;
     this.#value.textContent = points.length ? compact(points.at(-1)[1]) : "–";
     this.#total.textContent = `${compact(total)} in all`;
     this.#scale.textContent = compact(top);
     this.#plot.setAttribute("aria-label", `${this.#title}: at most ${compact(peak)} a second`);
     this.element.toggleAttribute("data-quiet", peak === 0);
+    this.element.toggleAttribute("data-active", points.at(-1)?.[1] > 0);
     put(this.#plot, points.length > 0 && [
-      svg("polygon", { points: `${floor(points[0][0])} ${line} ${floor(0)}` }),
+      svg("polygon", { points: `${place([points[0][0], 0])} ${line} ${place([0, 0])}` }),
       svg("polyline", { points: line }),
     ]);
   }

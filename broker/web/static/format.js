@@ -43,7 +43,7 @@ export function span(seconds) {
 export const whole = new Intl.NumberFormat().format;
 export const compact = new Intl.NumberFormat(undefined, {
   notation: "compact",
-  maximumFractionDigits: 1,
+  maximumSignificantDigits: 3,
 }).format;
 
 export function count(number, noun, plural = `${noun}s`) {

@@ -38,6 +38,9 @@ export class Log {
         const page = await this.#fetch({ before_seq: room.last_seq + 1, limit: PAGE, epoch: room.epoch });
         this.#epoch = room.epoch;
         this.#hold(page.messages, page);
+        // Reading goes on where it stopped, if that is near enough.
+        const resumes = room.unread && room.read_seq && room.last_seq - room.read_seq < LONG_PAGE;
+        if (resumes && this.entries[0]?.seq > room.read_seq) await this.#older(room.read_seq);
       }
       while (this.lastSeq < room.last_seq) {
         const page = await this.#fetch({ after_seq: this.lastSeq, limit: LONG_PAGE });
@@ -51,13 +54,7 @@ export class Log {
 
   // One more page, or as many as it takes to reach `seq`.
   older(seq) {
-    return this.#inTurn(async () => {
-      do {
-        if (!this.hasOlder || this.full) return;
-        const page = await this.#fetch({ before_seq: this.entries[0].seq, limit: seq ? LONG_PAGE : PAGE });
-        this.#hold([...page.messages, ...this.entries], page);
-      } while (seq && this.entries[0].seq > seq);
-    });
+    return this.#inTurn(() => this.#older(seq));
   }
 
   // Any entry of the room, or null if it was pruned.
@@ -69,6 +66,14 @@ export class Log {
       this.#outside.set(id, entry.catch(() => void this.#outside.delete(id)));
     }
     return (await this.#outside.get(id)) ?? null;
+  }
+
+  async #older(seq) {
+    do {
+      if (!this.hasOlder || this.full) return;
+      const page = await this.#fetch({ before_seq: this.entries[0].seq, limit: seq ? LONG_PAGE : PAGE });
+      this.#hold([...page.messages, ...this.entries], page);
+    } while (seq && this.entries[0].seq > seq);
   }
 
   async #fetch(span) {

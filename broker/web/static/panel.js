@@ -1,12 +1,12 @@
 // Beside the conversation: who is here and what is open, or else one thread.
 
 import { h, redraw } from "./dom.js";
+import { findingFacts, showFinding } from "./finding.js";
 import { CLAIM_TONES, count, oneLine, span } from "./format.js";
 import { drawEntry } from "./message.js";
-import { avatar, iconButton } from "./widgets.js";
+import { attempt, avatar, iconButton } from "./widgets.js";
 
 const MEMBERS_SHOWN = 100;
-const SEVERITY_TONES = { blocker: "bad", major: "warn" };
 
 export class Panel {
   #room;
@@ -72,35 +72,44 @@ export class Panel {
   }
 
   #asked(item, verb) {
-    return this.#card(item.seq, oneLine(item.preview), [h("bdi", null, item.author.name)], verb, () => this.#room.reply(item));
+    const facts = h("bdi", null, item.author.name);
+    return this.#card({ ...this.#of(item), facts, verb, act: () => this.#room.reply(item) });
   }
 
   #lane(lane) {
-    const title = lane.lane ? h("code", null, lane.lane) : oneLine(lane.preview);
-    return this.#card(lane.seq, title, [h("bdi", null, lane.holder.name), lapse(lane)], "Release", () => this.#room.release(lane));
+    const path = lane.lane && { title: h("code", null, lane.lane) };
+    const facts = [h("bdi", null, lane.holder.name), lapse(lane)];
+    return this.#card({ ...this.#of(lane), ...path, facts, verb: "Release", act: () => this.#room.release(lane) });
   }
 
   #claim(claim) {
-    const status = h("span.chip", { "data-tone": CLAIM_TONES[claim.status], title: claim.reason }, claim.status);
-    return this.#card(claim.seq, oneLine(claim.preview), [status, h("bdi", null, claim.author.name)]);
+    const status = h("span.chip", { "data-tone": CLAIM_TONES[claim.status] }, claim.status);
+    const facts = [status, h("bdi", null, claim.author.name)];
+    return this.#card({ ...this.#of(claim), aside: claim.reason, facts });
   }
 
   #finding(finding) {
-    const { id, file, line, severity, answers } = finding;
-    const tone = Object.hasOwn(SEVERITY_TONES, severity) ? SEVERITY_TONES[severity] : "plain";
-    const facts = [
-      h("span.chip", { "data-tone": tone }, severity),
-      file ? h("code", { title: file }, line ? `${file}:${line}` : file) : h("bdi", null, finding.author.name),
-    ];
-    const card = this.#card(parseInt(id), finding.text, facts, "Resolve", () => this.#room.resolve(finding), id);
-    const last = answers.at(-1);
-    if (last) card.lastChild.before(h("p.answer", null, h("bdi", null, last.author.name), " ", last.text));
-    return card;
+    const last = finding.answers.at(-1);
+    return this.#card({
+      key: finding.id,
+      title: finding.text,
+      show: () => attempt(() => showFinding(this.#room, finding.id)),
+      aside: last && `${last.author.name}: ${last.text}`,
+      facts: findingFacts(finding),
+      verb: "Resolve",
+      act: () => this.#room.resolve(finding),
+    });
   }
 
-  #card(seq, title, facts, verb, act, key = seq) {
+  // What the cards of messages have in common.
+  #of({ seq, preview }) {
+    return { key: seq, title: oneLine(preview), show: () => this.#room.reveal(seq) };
+  }
+
+  #card({ key, title, show, aside, facts, verb, act }) {
     return h("li.card", null,
-      h("button.title", { dir: "auto", "data-key": `show ${key}`, onclick: () => this.#room.reveal(seq) }, title),
+      h("button.title", { dir: "auto", "data-key": `show ${key}`, onclick: show }, h("span", null, title)),
+      aside && h("p.aside", { dir: "auto", title: aside }, aside),
       h(".facts", null, facts,
         verb && !this.#room.info.closed && h("button.act", { "data-key": `act ${key}`, onclick: act }, verb)),
     );

@@ -41,6 +41,10 @@ export class Shell {
     this.refresh();
   }
 
+  get ringing() {
+    return this.rings.filter((ring) => ring.callee.id === this.session.me.id && ring.answer === "deferred");
+  }
+
   // Only narrow screens show it.
   roomsButton() {
     return iconButton("menu", "Rooms", () => this.#showRooms(true), { "data-narrow": true });
@@ -64,7 +68,9 @@ export class Shell {
 
   #failed(error) {
     if (!error.code) throw error;
-    if (!this.view) put(this.#main, empty("Your rooms cannot be shown", h("p", null, error.message)));
+    if (this.view) return;
+    this.#sidebar.draw();
+    put(this.#main, empty("Your rooms cannot be shown", h("p", null, error.message)));
   }
 
   #route() {
@@ -89,6 +95,7 @@ export class Shell {
   #draw() {
     this.#sidebar.draw();
     const unread = this.rooms.reduce((sum, room) => sum + room.unread, 0);
+    this.element.toggleAttribute("data-calling", unread > 0 || this.ringing.length > 0);
     const place = this.view.name ? roomLabel(this.view.name) : "Activity";
     document.title = `${unread ? `(${unread}) ` : ""}${place} · station`;
   }

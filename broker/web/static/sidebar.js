@@ -28,14 +28,13 @@ export class Sidebar {
   }
 
   draw() {
-    const { rooms, rings, session, view } = this.#shell;
+    const { rooms, ringing, session, view } = this.#shell;
     const groups = Object.fromEntries(Object.keys(GROUPS).map((title) => [title, []]));
     for (const room of rooms.toSorted(byName)) {
       const { name, purpose, unread, private: hidden } = room;
       const title = Object.keys(GROUPS).find((each) => GROUPS[each](room));
-      groups[title]?.push({ name, purpose, unread, hidden, current: name === view.name });
+      groups[title]?.push({ name, purpose, unread, hidden, current: name === view?.name });
     }
-    const ringing = rings.filter((ring) => ring.callee.id === session.me.id && ring.answer === "deferred");
     redraw(this.#list, [groups, ringing], () => [
       ringing.map((ring) => this.#ring(ring)),
       Object.entries(groups).map(([title, members]) => members.length > 0 && [
@@ -43,8 +42,9 @@ export class Sidebar {
         h("ul", null, members.map(roomItem)),
       ]),
     ]);
-    redraw(this.#footer, !view.name, () => [
-      session.owner && h("a.place", { href: "#/station", "data-key": "station", "aria-current": !view.name && "page" },
+    const atStation = view !== null && !view.name;
+    redraw(this.#footer, atStation, () => [
+      session.owner && h("a.place", { href: "#/station", "data-key": "station", "aria-current": atStation && "page" },
         icon("pulse"), h("span", null, "Station activity")),
       h(".me", null,
         avatar(session.me),

@@ -16,6 +16,7 @@ export class Timeline {
   #nodes = new Map();
   #unreadAfter;
   #loading = false;
+  #height = 0;
   #top = h(".top");
   #list = h(".entries");
   #scroller;
@@ -69,13 +70,15 @@ export class Timeline {
     const nodes = new Map();
     const keep = (key, make) => nodes.set(key, this.#nodes.get(key) ?? make()).get(key);
     const divider = (label, isNew) => ({ element: h(".divider", { "data-new": isNew }, label) });
+    const { entries } = this.#room.log;
+    const unreadAfter = entries[0]?.seq <= this.#unreadAfter + 1 ? this.#unreadAfter : Infinity;
     let lastDate = null;
-    for (const entry of this.#room.log.entries) {
+    for (const entry of entries) {
       if (isReaction(entry)) continue;
       const date = new Date(entry.sent_at).toDateString();
       if (date !== lastDate) keep(`${entry.seq} ${day(entry.sent_at)}`, () => divider(day(entry.sent_at)));
       lastDate = date;
-      if (entry.seq > this.#unreadAfter && entry.from !== this.#room.me.id && !nodes.has("new")) {
+      if (entry.seq > unreadAfter && entry.from !== this.#room.me.id && !nodes.has("new")) {
         keep("new", () => divider("New", true));
       }
       keep(entry, () => drawEntry(entry, this.#room)).update();
@@ -114,15 +117,13 @@ export class Timeline {
   #measure() {
     const { scrollHeight, scrollTop, clientHeight } = this.#scroller;
     this.atEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
-    const { unread } = this.#room.info;
+    const unread = this.#room.info?.unread;
     const label = unread ? count(unread, "unread entry", "unread entries") : "Newest";
     if (this.#jump.textContent !== label) put(this.#jump, icon("down"), label);
     this.#jump.hidden = this.atEnd;
     this.#height = scrollHeight - clientHeight;
     if (this.atEnd) this.#room.markRead();
   }
-
-  #height = 0;
 
   #onScroll() {
     const { scrollHeight, scrollTop, clientHeight } = this.#scroller;

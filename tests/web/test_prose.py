@@ -1,0 +1,88 @@
+import pytest
+from hypothesis import given, settings, strategies
+
+from broker.web.prose import Element, parse
+
+TAGS = {
+    *("p", "br", "hr", "em", "strong", "s", "code", "pre", "blockquote", "a", "ul", "ol", "li"),
+    *("table", "thead", "tbody", "tr", "th", "td", "h1", "h2", "h3", "h4", "h5", "h6"),
+}
+PIECES = [
+    *"[]()<>!*_`#|-\\ \n",
+    *(
+        "```",
+        "> ",
+        "1. ",
+        "|-|\n",
+        "&#106;",
+        "<img src=x>",
+        "](",
+        "javascript:x",
+        "data:image/png;",
+    ),
+    *("https://a.example", "word"),
+]
+
+
+def elements(nodes):
+    for node in nodes:
+        if isinstance(node, Element):
+            yield node
+            yield from elements(node.children)
+
+
+def text_of(nodes):
+    return "".join(node if isinstance(node, str) else text_of(node.children) for node in nodes)
+
+
+def test_markdown_becomes_a_tree():
+    link = "https://a.example/x_y"
+    assert parse(f"**a**\n`b` ({link}).\n\n3. c\n\n```py\nd\n```") == [
+        Element(
+            "p",
+            [
+                Element("strong", ["a"]),
+                Element("br"),
+                Element("code", ["b"]),
+                *(" (", Element("a", [link], href=link), ")."),
+            ],
+        ),
+        Element("ol", [Element("li", ["c"])], start=3),
+        Element("pre", ["d"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<script>alert(1)</script>",
+        "<!-- an aside -->",
+        "[x](javascript:alert(1))",
+        "[x](/api/v1/rooms/demo/messages)",
+        "![x](data:image/png;base64,AAAA)",
+        "[unseen]: mailto:nobody",
+        ">" * 5000 + " deep",
+        "- " * 30 + "deep",
+        "*" * 200 + "deep" + "*" * 200,
+    ],
+    ids=lambda text: text[:20],
+)
+def test_what_is_not_shown_as_markdown_stays_as_typed(text):
+    tree = parse(text)
+    assert text_of(tree) == text
+    assert {element.tag for element in elements(tree)} <= {"p", "pre"}
+
+
+def test_an_image_is_only_a_link():
+    source = "https://a.example/pixel.png"
+    assert parse(f"![plan]({source})") == [
+        Element("p", [Element("a", ["[image: plan]"], href=source)])
+    ]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(strategies.lists(strategies.sampled_from(PIECES), max_size=30).map("".join))
+def test_only_known_tags_and_safe_links_come_out(text):
+    for element in elements(parse(text)):
+        assert element.tag in TAGS
+        assert element.href is None or element.href.startswith(("https://", "mailto:"))
