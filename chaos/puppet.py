@@ -26,13 +26,13 @@ class Puppet(Child):
         self.module, self.options = module, options
 
     async def start(self) -> None:
-        await self.spawn()
-        await self.answer()
-
-    async def spawn(self) -> None:
-        """Start it, and leave its first answer, which says that it is ready, to be read."""
         self.arguments = ("-m", "chaos.puppet", self.module, json.dumps(self.options))
         await super().start()
+        try:
+            await self.answer()
+        except BaseException:
+            await self.kill()
+            raise
 
     async def answer(self) -> Any:
         line = await asyncio.wait_for(self.process.stdout.readline(), 120)

@@ -30,7 +30,8 @@ async def _run(plan: Plan, case: str, engine: str) -> Outcome:
     async with AsyncExitStack() as stack:
         host = await stack.enter_async_context(Host(plan.new_directory(), engine=engine))
         swarms = [Puppet("chaos.storm", url=host.url, size=each) for _ in range(_PROCESSES)]
-        await asyncio.gather(*map(stack.enter_async_context, swarms))
+        for swarm in swarms:
+            await stack.enter_async_context(swarm)
         for how in ("a kill", "a stop"):
             await asyncio.gather(*(swarm.ask("mark") for swarm in swarms))
             if how == "a stop":

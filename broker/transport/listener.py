@@ -5,10 +5,11 @@ import errno
 import hmac
 import os
 import socket
-from collections import Counter, deque
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from math import inf
 from time import monotonic
+from typing import NamedTuple
 
 from aioquic.buffer import Buffer  # type: ignore[attr-defined]
 from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, pull_quic_header
@@ -27,11 +28,21 @@ MOST_STRANGERS = 1024
 STRANGER_BYTES = 128 * 1024
 """All that is taken from a peer before it has logged in."""
 
-_WAITING_KNOCKS = 2048
+_WAITING_CALLERS, _KNOCKS_PER_CALLER = 2048, 4
 _TURN_SECONDS = 0.002
+_KNOCK_BYTES = range(paths.SMALLEST_PACKET, paths.LOOPBACK_PACKET + 1)
 _QUIC_VERSION = 1
 _LONG_HEADER = 0x80
 _RESET_BYTES = range(21, 42)
+
+
+class _Knock(NamedTuple):
+    """A datagram that asks for a new connection."""
+
+    header: QuicHeader
+    data: bytes
+    peer: Peer
+    source: Source
 
 
 class Listener:
@@ -44,7 +55,7 @@ class Listener:
         self._routes: dict[bytes, Link] = {}
         self._strangers: dict[Link, str] = {}
         """Oldest first, each with its host."""
-        self._knocks: deque[tuple[QuicHeader, bytes, Peer, Source]] = deque(maxlen=_WAITING_KNOCKS)
+        self._knocks: OrderedDict[bytes, list[_Knock]] = OrderedDict()
         self._answering: asyncio.Handle | None = None
         self._retry = QuicRetryTokenHandler()
         self._empty = asyncio.Event()
@@ -107,10 +118,9 @@ class Listener:
             self._udp.send([b"\x40" + padding + self._reset_token(cid)], peer, source)
 
     def _receive_long(self, data: bytes, peer: Peer, source: Source) -> None:
-        full_sized = len(data) >= paths.SMALLEST_PACKET
         version = int.from_bytes(data[1:5])
         if version != _QUIC_VERSION:
-            if version and full_sized and self.accepting:
+            if version and len(data) >= paths.SMALLEST_PACKET and self.accepting:
                 self._udp.send([paths.answer_to(data)], peer, source)
             return
         try:
@@ -120,9 +130,15 @@ class Listener:
         link = self._routes.get(header.destination_cid)
         if link is not None:
             link.receive(data, len(data), peer, source)
-        elif full_sized and header.packet_type == QuicPacketType.INITIAL:
-            self._knocks.append((header, data, peer, source))
-            self._answer_soon()
+        elif header.packet_type == QuicPacketType.INITIAL and len(data) in _KNOCK_BYTES:
+            self._knock(_Knock(header, data, peer, source))
+
+    def _knock(self, knock: _Knock) -> None:
+        cid = knock.header.destination_cid
+        self._knocks[cid] = [knock, *self._knocks.pop(cid, ())][:_KNOCKS_PER_CALLER]
+        if len(self._knocks) > _WAITING_CALLERS:
+            self._knocks.popitem(last=False)
+        self._answer_soon()
 
     def _answer_soon(self) -> None:
         if self._knocks and self._answering is None:
@@ -131,13 +147,16 @@ class Listener:
     def _answer_knocks(self) -> None:
         """A handshake is dear, so those who are connected get their turn between them.
 
-        The newest goes first: in a crowd, the oldest has given up or knocked again.
+        The newest goes first, among callers and among one caller's datagrams: in a crowd the
+        oldest has given up, and its last word says so before any work is done for it.
         """
         self._answering, end = None, monotonic() + _TURN_SECONDS
         while self._knocks and monotonic() < end:
-            header, data, peer, source = self._knocks.pop()
-            if link := self._routes.get(header.destination_cid) or self._open(header, peer, source):
-                link.receive(data, len(data), peer, source)
+            _, knocks = self._knocks.popitem()
+            header, _, peer, source = knocks[0]
+            if link := self._open(header, peer, source):
+                for knock in knocks:
+                    link.receive(knock.data, len(knock.data), knock.peer, source)
         self._answer_soon()
 
     def _open(self, header: QuicHeader, peer: Peer, source: Source) -> Link | None:
