@@ -13,6 +13,7 @@ from broker.web import api, callers, openapi, page, sessions
 from broker.web.connection import Connection
 from broker.web.mcp import Mcp
 from broker.web.monitoring import Monitoring
+from broker.web.pulse import Pulse
 from broker.web.refusals import as_station_error, refusal
 from broker.web.route import API, Route, plain
 from broker.web.site import Site
@@ -44,6 +45,7 @@ class App:
         self._site = site
         self._visits: set[Visit] = set()
         self._dismissed = False
+        self._pulse = Pulse(hub.limits.silence_seconds)
         self._mcp = Mcp(hub)
         self.routes = [
             *api.ROUTES,
@@ -84,7 +86,7 @@ class App:
 
     async def serve(self, route: Route, request: Request, send: Send) -> None:
         """Cancelling frees whatever the request waits for."""
-        visit = Visit(request, send, self._hub, self._site)
+        visit = Visit(request, send, self._hub, self._site, self._pulse)
         self._visits.add(visit)
         try:
             if self._dismissed:

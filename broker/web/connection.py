@@ -40,6 +40,17 @@ class Connection(H11Protocol):
     def congested(self) -> bool:
         return self.flow.write_paused
 
+    def repeater(self, data: bytes) -> Callable[[], None]:
+        """A function that adds `data` to the response under way, at the cost of the write alone."""
+        is_chunked = self.scope["http_version"] >= "1.1"
+        framed = b"%x\r\n%b\r\n" % (len(data), data) if is_chunked else data
+
+        def repeat() -> None:
+            if not (self.congested or self.transport.is_closing()):
+                self.transport.write(framed)
+
+        return repeat
+
     def cut(self) -> None:
         """End a response in the middle, so that the client cannot take it for whole."""
         self.cycle.disconnected = True

@@ -83,6 +83,8 @@ class Form(Generic[S]):
         return values
 
     def _convert(self, name: str, value: object, kind: Any) -> Any:
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            value = int(value)  # JSON has one kind of number, and some encoders write 7 as 7.0.
         try:
             msgspec.json.encode(value)
             return msgspec.convert(value, kind, strict=self.in_body)

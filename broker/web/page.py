@@ -59,7 +59,7 @@ async def _file(visit: Visit, _: None) -> None:
 async def _entries(visit: Visit, span: Span) -> None:
     page = await visit.call(Read(**msgspec.structs.asdict(span), mark=False, max_bytes=_PAGE_BYTES))
     said = [entry for entry in page.messages if entry.type == "message"]
-    # Hostile markdown can take a good part of a second, which the station's loop cannot spare.
+    # Intricate markdown takes a tenth of a second, which the station's loop cannot spare.
     trees = await asyncio.to_thread(lambda: {each.seq: prose.parse(each.text) for each in said})
     await visit.reply(Shown(page, trees))
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import msgspec
@@ -9,6 +10,8 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 _DEEPEST = 32
+_BRACKETS = 1000
+_CELLS = 10_000
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _BARE_LINK = re.compile(r"""(https?://[^\s<>"]*[^\s<>".,:;!?')\]}*_])""")
 _LEAVES = {"softbreak": "br", "hardbreak": "br", "hr": "hr"}
@@ -34,10 +37,17 @@ class _TooDeep(Exception):
 
 def parse(text: str) -> list[Node]:
     """What cannot be shown as markdown without a loss is shown as it was typed."""
-    try:
-        return _tree(_parser.parse(text), 0)
-    except _TooDeep:
-        return [Element("pre", [text])]
+    if not _is_costly(text):
+        with suppress(_TooDeep):
+            return _tree(_parser.parse(text), 0)
+    return [Element("pre", [text])]
+
+
+def _is_costly(text: str) -> bool:
+    """The parser looks far ahead from each bracket, and pads every row of a table to its width."""
+    lines = text.splitlines()
+    widest = max((line.count("|") for line in lines), default=0)
+    return text.count("[") > _BRACKETS or widest * len(lines) > _CELLS
 
 
 def _tree(tokens: Sequence[Token], depth: int) -> list[Node]:

@@ -13,6 +13,7 @@ from starlette.types import Message, Send
 from broker.rooms.caller import Caller
 from broker.station.hub import Hub
 from broker.web.connection import Connection
+from broker.web.pulse import Pulse
 from broker.web.refusals import error_json, refusal
 from broker.web.site import Site
 from station_protocol.errors import StationError, Unreachable
@@ -30,12 +31,13 @@ class Visit:
     caller: Caller
     """Set for all but the open routes."""
 
-    def __init__(self, request: Request, send: Send, hub: Hub, site: Site) -> None:
+    def __init__(self, request: Request, send: Send, hub: Hub, site: Site, pulse: Pulse) -> None:
         self.request = request
         self.hub = hub
         self.site = site
         self.session: str | None = None
         self._send = send
+        self._pulse = pulse
         self._connection = Connection.of(request.scope)
         self._media_type: str | None = None
         self._begun = self._finished = False
@@ -79,10 +81,14 @@ class Visit:
         task = asyncio.ensure_future(work)
         try:
             with self.present():
-                while not (await asyncio.wait([task], timeout=self.hub.limits.silence_seconds))[0]:
-                    if not self._begun:
-                        await self.begin(JSON)
-                    await self.write(b":\n\n" if self._media_type == EVENT_STREAM else b"\n")
+                # Until the first blank is due, a refusal can still have its own status.
+                if not self._begun:
+                    if (await asyncio.wait([task], timeout=self._pulse.seconds))[0]:
+                        return task.result()
+                    await self.begin(JSON)
+                blank = b":\n\n" if self._media_type == EVENT_STREAM else b"\n"
+                with self._pulse.beating(self._connection.repeater(blank)):
+                    await asyncio.wait([task])
             return task.result()
         finally:
             if task.cancel():

@@ -97,7 +97,7 @@ async def test_working_together(ada, bob):
     [
         b'\xef\xbb\xbf{"body": "gr\xc3\xbc\xc3\x9f"}\r\n',
         '{"body": "grüß"}'.encode("utf-16"),
-        '{"body": "grüß", "kind": null, "refs": null}'.encode(),
+        '{"body": "grüß", "kind": null, "refs": null, "after_seq": 1.0}'.encode(),
     ],
 )
 async def test_json_as_people_send_it(ada, body):

@@ -78,6 +78,15 @@ async def test_a_person_takes_part_by_keyboard_and_pointer(station, ada, bob, ta
     await tab.button("Accept").click()
     await expect(page.locator(".bar")).to_contain_text("a word in private")
 
+    await tab.button("New room").click()
+    await keyboard.type("mine\n")
+    await expect(page.get_by_role("heading", level=1)).to_have_text("mine")
+    await tab.button("Room actions").click()
+    await page.get_by_role("menuitem", name="Close the room").click()
+    await tab.button("Close room").click()
+    await expect(tab.composer).to_have_count(0)
+    assert (await ada("GET", "/rooms/mine"))["closed"]
+
 
 async def test_hostile_text_stays_text_at_any_width(station, script, tab):
     dialogs = []
@@ -180,6 +189,8 @@ async def test_it_catches_up_after_a_restart_and_after_a_restore(station, ada, t
     async with Station(tmp_path / "data", port=0, http=http):
         await expect(texts).to_have_text(["before", "once", "meanwhile"])
         await expect(offline).to_be_hidden()
+        await tab.page.reload()
+        await expect(tab.button("Send")).to_be_enabled()
         await tab.composer.press("Enter")
         await tab.say("after")
         await expect(texts).to_have_text(["before", "once", "meanwhile", "after"])

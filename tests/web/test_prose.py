@@ -62,6 +62,8 @@ def test_markdown_becomes_a_tree():
         "![x](data:image/png;base64,AAAA)",
         "[unseen]: mailto:nobody",
         ">" * 5000 + " deep",
+        "![" * 8000,
+        "|a" * 200 + "\n" + "|-" * 200 + "\n" + "a\n" * 4000,
         "- " * 30 + "deep",
         "*" * 200 + "deep" + "*" * 200,
     ],

@@ -1,11 +1,12 @@
 import asyncio
+import json
 import resource
 
 import httpx
 import pytest
 
 from tests.processes import until
-from tests.web.clients import MESSAGES, events, refusal, waits
+from tests.web.clients import API, MESSAGES, bearer, events, refusal, waits
 
 EVENTS = "/rooms/demo/events"
 HOUR = {"after_seq": 2, "wait": 3600}
@@ -130,6 +131,15 @@ async def test_a_refusal_after_the_status_has_gone_breaks_the_answer(station, sc
             async for chunk in answer.aiter_bytes():
                 body += chunk
     assert b'"code":"unauthorized"' in body
+
+
+@pytest.mark.parametrize("limits", [{"silence_seconds": 0.4}])
+async def test_blanks_suit_a_proxy_that_speaks_http_1_0(station, dial):
+    proxy, (key,) = await dial(), bearer(station.url).values()
+    request = f"GET {API}/rooms/lobby/messages?wait=1 HTTP/1.0\r\nAuthorization: {key}\r\n\r\n"
+    proxy.writer.write(request.encode())
+    body = (await proxy.reader.read()).partition(b"\r\n\r\n")[2]
+    assert json.loads(body)["timed_out"]
 
 
 async def test_revoking_a_key_ends_all_that_it_holds_open(station, ada, script, dial):

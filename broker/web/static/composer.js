@@ -16,13 +16,15 @@ const REPLIES = {
   result_reported: [...OPENERS, "claim_confirmed", "claim_disputed"],
 };
 
+// A phone has no Shift+Enter, so there Enter is a new line.
+const touch = matchMedia("(pointer: coarse)");
+
 export class Composer {
   #room;
   #draftKey;
   #parent = null;
   #files = [];
   #uploads = 0;
-  #failed = null;
   #queue = Promise.resolve();
   #input = h("textarea", { rows: 1, dir: "auto", "aria-label": "Message" });
   #kind = h("select", { "aria-label": "Kind of message" });
@@ -47,7 +49,7 @@ export class Composer {
     this.#input.addEventListener("keydown", (event) => {
       if (event.isComposing) return;
       if (completion.takes(event)) event.preventDefault();
-      else if (event.key === "Enter" && !event.shiftKey) this.#submit(event);
+      else if (event.key === "Enter" && !event.shiftKey && !touch.matches) this.#submit(event);
     });
     this.element = h("form.composer", { onsubmit: (event) => this.#submit(event) },
       completion.element,
@@ -129,14 +131,17 @@ export class Composer {
     const message = { body, kind, reply_to: parent?.message_id, refs: files.map((file) => file.id) };
     // The first try may have been stored though its answer was lost, so a second uses the same key.
     const signature = JSON.stringify(message);
-    const key = this.#failed?.signature === signature ? this.#failed.key : crypto.randomUUID();
+    const retry = `${this.#draftKey} retry`;
+    const failed = JSON.parse(sessionStorage.getItem(retry));
+    const key = failed?.signature === signature ? failed.key : crypto.randomUUID();
     try {
       const sent = await this.#room.say({ ...message, idempotency_key: key });
-      this.#failed = null;
+      sessionStorage.removeItem(retry);
       const lost = sent.unresolved_mentions;
       if (lost.length) toast(`Sent, but no member of this room is called ${lost.join(" or ")}.`, "warn");
     } catch (error) {
-      this.#failed = { signature, key };
+      sessionStorage.setItem(retry, JSON.stringify({ signature, key }));
+      if (!this.element.isConnected) toast(`Not sent to ${this.#room.name}. ${error.message}`, "bad");
       this.#problem.textContent = `Not sent. ${error.message}`;
       this.#input.value = [body, this.#input.value].filter(Boolean).join("\n");
       this.#files = [...files, ...this.#files];
