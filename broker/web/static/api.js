@@ -7,7 +7,8 @@ export const link = new EventTarget();
 
 export class Refusal extends Error {
   constructor({ code, message }) {
-    super(message[0].toUpperCase() + message.slice(1));
+    // The advice to call a route is for scripts.
+    super(message[0].toUpperCase() + message.slice(1).replace(/; GET \/api.*/, "."));
     this.code = code;
   }
 }

@@ -11,7 +11,7 @@ export function iconButton(name, label, onclick, more = {}) {
   return h("button.icon-button", attributes, icon(name));
 }
 
-// Round for a person and square for an agent. The colour comes from the id, which nobody picks.
+// Round for a person and square for an agent. The colour comes from the id.
 export function avatar(who, state) {
   const hue = parseInt(who.id.slice(0, 6), 16) % 360;
   const look = { "data-kind": who.kind, "data-state": state, "aria-hidden": "true", "--hue": hue };
