@@ -25,6 +25,12 @@ class Transaction(Protocol):
     def change(self, sql: str, *params: Any) -> int:
         """Insert, update or delete, and return the number of rows touched."""
 
+    def insert(self, sql: str, *row: Any) -> bool:
+        """Run `INSERT … VALUES (?, …) ON CONFLICT … DO NOTHING`, and say whether it added the row.
+
+        Such inserts in a row share one statement, which is far cheaper while conflicts are rare.
+        """
+
     def before_commit(self, step: Callable[[], None]) -> None:
         """Run `step` once, after the last job of this transaction: for writes that they share."""
 

@@ -1,8 +1,11 @@
 """Runs jobs in transactions. All of this happens off the event loop."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from broker.store.base import Row, Transaction
@@ -16,13 +19,22 @@ Outcome = tuple[Any, Exception | None]
 _COLLISION_RETRIES = 3
 
 
+class _Misjudged(Exception):
+    """An insert that was said to have added its row did not."""
+
+
 class OpenTransaction:
-    """The `Transaction` that jobs are given."""
+    """The `Transaction` that jobs are given.
 
-    __slots__ = ("_connection", "announcements", "dirty", "memo", "steps", "wrote")
+    Each statement hands the interpreter to the event loop and must win it back, or costs a round
+    trip. So a `hopeful` one holds inserts back until its next statement, and assumes their success.
+    """
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, *, hopeful: bool = False) -> None:
         self._connection = connection
+        self._hopeful = hopeful
+        self._held_sql = ""
+        self._held: list[Row] = []
         self.memo: dict[Any, Any] = {}
         self.steps: list[Callable[[], None]] = []
         self.announcements: list[Announcement] = []
@@ -35,6 +47,7 @@ class OpenTransaction:
         return rows[0] if rows else None
 
     def all(self, sql: str, *params: Any) -> list[Row]:
+        self.send_held()
         try:
             return self._connection.query(sql, params)
         except Exception:
@@ -43,10 +56,35 @@ class OpenTransaction:
             raise
 
     def change(self, sql: str, *params: Any) -> int:
+        self.send_held()
         self.dirty = True
         rows = self._connection.change(sql, params)
         self.wrote = self.wrote or rows > 0
         return rows
+
+    def insert(self, sql: str, *row: Any) -> bool:
+        if not self._hopeful:
+            return self.change(sql, *row) > 0
+        if sql != self._held_sql:
+            self.send_held()
+            self._held_sql = sql
+        self._held.append(row)
+        self.dirty = self.wrote = True
+        return True
+
+    def send_held(self) -> None:
+        while self._held:
+            # Powers of two, so that the database prepares only a few statements.
+            count = 1 << len(self._held).bit_length() - 1
+            rows, self._held = self._held[:count], self._held[count:]
+            try:
+                added = self._connection.change(_for_rows(self._held_sql, count), [*chain(*rows)])
+            except DatabaseFailed:
+                raise
+            except Exception as error:
+                raise _Misjudged from error
+            if added != count:
+                raise _Misjudged
 
     def before_commit(self, step: Callable[[], None]) -> None:
         self.dirty = True
@@ -55,6 +93,11 @@ class OpenTransaction:
     def announce(self, channel: str, subject: str, local: object = None) -> None:
         self.dirty = True
         self.announcements.append((channel, subject, local))
+
+
+@lru_cache(maxsize=64)
+def _for_rows(insert: str, count: int) -> str:
+    return re.sub(r"(?<=VALUES )\([?, ]+\)", lambda row: ", ".join([row[0]] * count), insert)
 
 
 @dataclass(slots=True)
@@ -110,14 +153,20 @@ def _commit(connection: Connection, writes: Sequence[tuple[str, Job]], report: R
     started = time.perf_counter()
     connection.begin_write({scope for scope, _ in writes})
     left_out: dict[int, Exception] = {}
+    hopeful = True
     while True:
-        tx = OpenTransaction(connection)
-        outcomes = _run_jobs(tx, writes, left_out)
-        if outcomes is not None:
-            break
+        tx = OpenTransaction(connection, hopeful=hopeful)
+        try:
+            outcomes = _run_jobs(tx, writes, left_out)
+            if outcomes is not None:
+                for step in tx.steps:
+                    step()
+                tx.send_held()
+                break
+        except _Misjudged:
+            hopeful = False
+            left_out.clear()
         connection.undo()
-    for step in tx.steps:
-        step()
     try:
         connection.commit(tx.announcements)
     except DatabaseFailed:
@@ -141,7 +190,7 @@ def _run_jobs(
         tx.dirty = False
         try:
             outcomes.append((job(tx), None))
-        except DatabaseFailed:
+        except (DatabaseFailed, _Misjudged):
             raise
         except Exception as error:
             # An error that nobody planned may have left `memo` half changed.

@@ -199,3 +199,19 @@ async def test_a_later_release_upgrades_in_one_step_and_an_earlier_one_then_refu
         await upgraded.close()
     with pytest.raises(Conflict, match="newer release"):
         await open_store(tmp_path / "data", store_url)
+
+
+async def test_inserts_that_share_a_statement_still_each_learn_their_own_outcome(notes):
+    def insert(number):
+        sql = "INSERT INTO notes VALUES (?) ON CONFLICT (n) DO NOTHING"
+        return notes.write("s", lambda tx: tx.insert(sql, number))
+
+    def count():
+        return notes.write("s", lambda tx: tx.one("SELECT COUNT(*) FROM notes")[0])
+
+    assert await asyncio.gather(*map(insert, range(7)), count()) == [*[True] * 7, 7]
+    outcomes = await asyncio.gather(
+        *map(insert, [7, 3, 7, 2**63, 8]), count(), return_exceptions=True
+    )
+    assert isinstance(outcomes.pop(3), InvalidRequest)
+    assert outcomes == [True, False, False, True, 9]

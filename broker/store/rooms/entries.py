@@ -17,7 +17,7 @@ def add(
     tx: Transaction, room: Room, message: Message, now: int, counts: bool, retry_key: str | None
 ) -> bool:
     """False, and nothing is changed, if the room has an entry with this `message_id`."""
-    added = tx.change(
+    added = tx.insert(
         "INSERT INTO entries (room, seq, message_id, type, kind, in_reply_to, stored_at,"
         " voice, tally, retry_key, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (message_id, room) DO NOTHING",
@@ -35,7 +35,7 @@ def add(
     )
     if added and message.seq % tallies.BLOCK == 0:
         tallies.close_block(tx, room.id, message.seq)
-    return bool(added)
+    return added
 
 
 def by_id(tx: Transaction, room: int, message_id: str) -> Message | None:
