@@ -5,11 +5,11 @@ from collections import deque
 
 from broker.client.session import Session
 from station_protocol.errors import StationError
-from station_protocol.frames import Publish
+from station_protocol.frames import Publish, Topics
 from station_protocol.framing import encode
 from station_protocol.grants import Grants
 from station_protocol.limits import KIB, MIB, RUN_EVENTS, Limits
-from station_protocol.runs import Packed, join_payloads, pack_payload, shortest
+from station_protocol.runs import Packed, join_payloads, pack_payload
 from station_protocol.topics import check_topic
 
 RUN_BYTES = 128 * KIB
@@ -19,6 +19,7 @@ BACKLOG_BYTES = 4 * MIB
 EVENT_COST = 2 * RUN_BYTES // RUN_EVENTS
 """Counted for each event beside its payload, so that a run of tiny events is bounded as well."""
 _CHECKED_TOPICS = 65_536
+_NO_TOPIC = object()
 
 
 class Outbox:
@@ -31,9 +32,11 @@ class Outbox:
         self._checked: set[str] = set()
         self._error: StationError | None = None
         # The open run: what was published in this turn of the loop.
+        self.payloads: list[Packed] = []
+        self.topic: object = _NO_TOPIC
+        self.space = 0
+        """While this stays above 0, bytes for the same `topic` may be added to `payloads` as is."""
         self._topics: list[str] = []
-        self._payloads: list[Packed] = []
-        self._room = 0
         self._open = False
         # Sealed runs with their counts, and among them those who wait for their turn to write.
         self._backlog: deque[tuple[bytes, int] | asyncio.Future[None]] = deque()
@@ -45,15 +48,15 @@ class Outbox:
     @property
     def idle(self) -> bool:
         """Whether the station is known to have every event that was not already counted as lost."""
-        return not (self._payloads or self._backlog_bytes or self._in_flight)
+        return not (self.payloads or self._backlog_bytes or self._in_flight)
 
     @property
     def full(self) -> bool:
         return self._backlog_bytes >= BACKLOG_BYTES
 
     def offer(self, topic: str, payload: object) -> bool:
-        """Take an event, unless the caller must first `await room()`. This is the hot path."""
-        if self._room <= 0 and not self._open_run():
+        """Take an event, unless the caller must first `await room()`."""
+        if self.space <= 0 and not self._open_run():
             return False
         try:
             checked = topic in self._checked
@@ -61,9 +64,7 @@ class Outbox:
             checked = False
         if not checked or type(payload) is not bytes or len(payload) > self._payload_bytes:
             payload = self.prepare(topic, payload)
-        self._topics.append(topic)
-        self._payloads.append(payload)
-        self._room -= len(payload) + EVENT_COST
+        self._add(topic, payload)
         return True
 
     def prepare(self, topic: str, payload: object) -> Packed:
@@ -83,12 +84,10 @@ class Outbox:
             self.unconfirmed += len(events)
             return
         for topic, payload in events:
-            if self._room <= 0:
+            if self.space <= 0:
                 self._seal()
-                self._room = RUN_BYTES
-            self._topics.append(topic)
-            self._payloads.append(payload)
-            self._room -= len(payload) + EVENT_COST
+                self.space = RUN_BYTES
+            self._add(topic, payload)
         self._seal_and_transmit()
 
     async def room(self) -> None:
@@ -145,9 +144,22 @@ class Outbox:
             raise self._error.with_traceback(None)
         if self._open or self.full:
             return False
-        self._open, self._room = True, RUN_BYTES
+        self._open, self.space = True, min(RUN_BYTES, self._payload_bytes)
         self._loop.call_soon(self._seal_and_transmit)
         return True
+
+    def _add(self, topic: str, payload: Packed) -> None:
+        if topic != self.topic:
+            if len(self._topics) < len(self.payloads):
+                self._spell_out_topics()
+            self._topics.append(topic)
+            self.topic = topic
+        self.payloads.append(payload)
+        self.space -= len(payload) + EVENT_COST
+
+    def _spell_out_topics(self) -> None:
+        """A topic is noted only where it changes; a mixed run needs one for each event."""
+        self._topics += self._topics[-1:] * (len(self.payloads) - len(self._topics))
 
     def _seal_and_transmit(self) -> None:
         self._seal()
@@ -155,12 +167,16 @@ class Outbox:
             self._session.link.transmit()
 
     def _seal(self) -> None:
-        self._open, self._room = False, 0
-        if self._payloads:
-            data = encode(Publish(shortest(self._topics), join_payloads(self._payloads)))
-            self._backlog.append((data, len(self._payloads)))
+        self._open, self.space = False, 0
+        if self.payloads:
+            topics: Topics = self._topics[0]
+            if len(self._topics) > 1:
+                self._spell_out_topics()
+                topics = self._topics
+            data = encode(Publish(topics, join_payloads(self.payloads)))
+            self._backlog.append((data, len(self.payloads)))
             self._backlog_bytes += len(data)
-            self._topics, self._payloads = [], []
+            self._topics, self.payloads, self.topic = [], [], _NO_TOPIC
             self._pump()
 
     def _pump(self) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from broker.client.connection import Connection
+from broker.client.outbox import EVENT_COST
 from broker.client.session import Session
 from broker.client.subscription import Subscription
 from broker.transport.dialer import LinkLost
@@ -36,8 +37,16 @@ class Topics:
         It waits while the station is behind or out of reach, and never for a subscriber.
         If it is cancelled, the event was not sent.
         """
-        while not self._outbox.offer(topic, payload):
-            await self._outbox.room()
+        outbox = self._outbox
+        # The usual case is written out here, because one more call would cost a fifth of it all.
+        if type(payload) is bytes and topic == outbox.topic:
+            space = outbox.space - len(payload) - EVENT_COST
+            if space > 0:
+                outbox.space = space
+                outbox.payloads.append(payload)
+                return
+        while not outbox.offer(topic, payload):
+            await outbox.room()
 
     async def subscribe(
         self, pattern: str, *, group: str | None = None, capacity: int | None = None

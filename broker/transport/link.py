@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 # An acknowledgement of less than this waits a moment for a packet that is leaving anyway. That
 # keeps it off the path of a reply, and two packets is the least that a congestion window holds.
 _ACK_AT_ONCE_BYTES = 2000
-_ACK_DELAY = 0.004
+_ACK_DELAY = 0.018
+"""Within the 25 ms that both engines promise their peer."""
 
 
 class Receiver(Protocol):
@@ -86,7 +87,8 @@ class Link:
             self._unacknowledged += len(data)
             if self._scheduled or self.closed:
                 return
-            if self._unacknowledged >= _ACK_AT_ONCE_BYTES or not self._ready or quic.backlog():
+            # A packet that gave no data came out of order, or may tell of a loss: both are urgent.
+            if self._unacknowledged >= _ACK_AT_ONCE_BYTES or self.heard_at < now or quic.backlog():
                 self._scheduled = True
                 self._loop.call_soon(self._transmit_scheduled)
             elif now + _ACK_DELAY < self._timer_at:

@@ -19,6 +19,7 @@ Packed = bytes | msgspec.Raw
 
 _LONGEST_HEADER = 5
 _join = msgspec.msgpack.Encoder().encode
+_skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _UNDECODABLE = (*MALFORMED, msgpack.UnpackException)
 # msgpack's reader goes 1,024 levels deep, so under this many more it measures a payload's depth.
@@ -41,11 +42,11 @@ class Run(msgspec.Struct, gc=False):
         if not isinstance(topics, str) and len(topics) != count:
             raise ProtocolError(f"a run has {count} payloads but {len(topics)} topics")
         try:
-            items = _split(payloads)
+            _skip(payloads)
         except MALFORMED as error:
             raise ProtocolError(f"malformed run: {error}") from None
         limit = payload_bytes + _LONGEST_HEADER
-        if len(payloads) > limit and max(map(len, items)) > limit:
+        if len(payloads) > limit and max(map(len, _split(payloads))) > limit:
             raise TooLarge(f"a payload is past the limit of {payload_bytes} bytes")
         return cls(sender, topics, count, payloads)
 
