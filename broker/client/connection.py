@@ -17,7 +17,7 @@ from broker.client import home
 from broker.client.outbox import Outbox
 from broker.client.session import Session
 from broker.client.subscriptions import Subscriptions
-from broker.transport.dialer import LinkLost, dial
+from broker.transport.dialer import LinkLost, dial, watch_path
 from broker.transport.engine import choose_engine
 from broker.transport.link import Link
 from station_protocol import frames
@@ -196,6 +196,8 @@ class Connection:
 
         session = self._latest = await dial(url.addresses, self._engine, greet, timeout)
         self.welcome = session.welcome
+        if session.link.may_narrow:
+            self.spawn(watch_path(session.link, self.welcome.limits.silence_seconds))
         await self.subscriptions.restore(session)
         if session.error is not None:
             raise session.error

@@ -4,7 +4,7 @@ import asyncio
 import random
 import socket
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 _NEXT_ADDRESS_SECONDS = 0.25
 _NEXT_ROUND_SECONDS = 2.0
+_SLOWING_ROUNDS = 2
+_NARROW_IN_A_ROW = 6
+"""So that mere loss does not pass for a narrow path."""
 _PROBE_SECONDS = (0.2, 0.4, 0.6)
 
 
@@ -64,7 +67,8 @@ async def dial(
                     raise min(refusals, key=lambda error: isinstance(error, Unreachable))
                 targets.append(target := targets.pop(0))
                 attempts[asyncio.create_task(attempt(target))] = target
-                pause = _NEXT_ROUND_SECONDS * ((turn + 1) // len(targets)) or _NEXT_ADDRESS_SECONDS
+                rounds = min((turn + 1) // len(targets), _SLOWING_ROUNDS)
+                pause = _NEXT_ROUND_SECONDS * rounds or _NEXT_ADDRESS_SECONDS
                 done, _ = await asyncio.wait(attempts, timeout=pause, return_when="FIRST_COMPLETED")
                 for task in done:
                     target, error = attempts.pop(task), task.exception()
@@ -141,6 +145,24 @@ async def measure(udp: Udp, peer: Peer) -> int | None:
     return None
 
 
+async def watch_path(link: Link, seconds: float) -> None:
+    """End the link if its path stops carrying its packets, so that the next one measures anew.
+
+    The heartbeat cannot tell: its small packets go on crossing while a stream is stuck for ever.
+    """
+    target = Target("", socket.AF_INET6 if ":" in link.peer[0] else socket.AF_INET, link.peer)
+    narrow = 0
+    while narrow < _NARROW_IN_A_ROW:
+        await asyncio.sleep(0 if narrow else seconds)
+        if link.closed:
+            return
+        size = None
+        with suppress(Unreachable), closing(open_socket(target)) as udp:
+            size = await measure(udp, target.peer)
+        narrow = narrow + 1 if size == paths.SMALLEST_PACKET else 0
+    link.close("the path no longer carries packets of its size")
+
+
 def open_socket(target: Target) -> Udp:
     udp = None
     try:
@@ -162,6 +184,8 @@ async def _open(target: Target, engine: Engine) -> Link:
         udp.close()
         raise
     link = Link(quic, udp, target.peer, lambda _: udp.close())
+    # A path that took the largest size has no network in it.
+    link.may_narrow = size == paths.ETHERNET_PACKET
     udp.receive = link.receive
     udp.on_refused = lambda: link.close("the station's port is closed")
     return link

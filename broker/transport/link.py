@@ -50,6 +50,7 @@ class Link:
         self.routes: dict[bytes, Link] = {}
         """The listener's table, in which this link keeps its connection ids."""
         self.reset_tokens: list[bytes] = []
+        self.may_narrow = False
         self._udp = udp
         self._release = release
         self._loop = asyncio.get_running_loop()
