@@ -161,8 +161,9 @@ async def test_a_dead_address_in_the_url_does_not_stop_a_client(station, join):
 async def test_after_a_kill_only_the_subscriptions_still_open_come_back(process, join):
     node = await join(process)
     kept, closed = await node.subscribe("a"), await node.subscribe("b")
+    session = node._connection.session
     await process.kill()
-    node._connection.session.ping()
+    session.ping()
     await until(lambda: not node.connected)
     await closed.close()
     await node.publish("a", "buffered")
