@@ -32,10 +32,10 @@ class _Churn:
         return vitals()
 
     async def _visit(self, name: str) -> None:
-        self._visits += 1
+        number = self._visits = self._visits + 1
         async with await connect(self._url, name=name) as node:
-            await self._use(node, self._resident, f"v{self._visits}")
-            await self._use(self._resident, node, f"r{self._visits}")
+            await self._use(node, self._resident, f"v{number}")
+            await self._use(self._resident, node, f"r{number}")
             room = await node.open_room("hall")
             await node.subscribe("left.>")
             waiting = asyncio.create_task(node.wait_any(3600))

@@ -12,7 +12,6 @@ from typing import Any
 from broker import Limits, Station
 from chaos.outcome import Outcome
 from chaos.puppet import Puppet, peak_memory, vitals
-from tests.servers import free_port
 
 MIB = 2**20
 _LOG = "complaints.log"
@@ -23,9 +22,10 @@ class Host(Puppet):
     """Takes `Station`'s options, with `limits` as a dict. It comes back on the same port."""
 
     def __init__(self, directory: Path, **options: object) -> None:
+        from tests.servers import free_port  # Here, so that each restart is spared its imports.
+
         self._log = directory / _LOG
-        self.port = free_port()
-        super().__init__(__name__, directory=str(directory), port=self.port, **options)
+        super().__init__(__name__, directory=str(directory), port=free_port(), **options)
 
     async def start(self) -> None:
         await super().start()

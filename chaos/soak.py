@@ -5,7 +5,7 @@ from chaos.outcome import Outcome, Plan
 from chaos.puppet import Puppet
 
 SECONDS = 20 * 60
-ROUNDS = 20
+FEWEST_ROUNDS, ROUNDS = 2, 20
 MEMORY_SLACK = 8 * MIB
 OBJECT_SLACK = 2000
 
@@ -13,7 +13,7 @@ _LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 3}
 
 
 async def run(plan: Plan) -> list[Outcome]:
-    rounds = max(2, min(ROUNDS, plan.count(SECONDS) // 10))
+    rounds = max(FEWEST_ROUNDS, min(ROUNDS, plan.count(SECONDS) // 10))
     station, clients = Outcome("station"), Outcome("clients")
     samples: dict[str, list[dict[str, int]]] = {"station": [], "clients": []}
     async with (

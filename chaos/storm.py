@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from time import monotonic
 
-from broker import Node, Subscription, connect
+from broker import Limits, Node, Subscription, connect
 from chaos.host import MIB, Host
 from chaos.network import ENGINES
 from chaos.outcome import Outcome, Plan
@@ -14,7 +14,7 @@ from chaos.puppet import Puppet
 CLIENTS = 2000
 PROMISED_SECONDS = 30
 _PROCESSES = 2
-_PATIENCE = 100
+_PATIENCE = 60
 _TOPIC = "roll.call"
 
 
@@ -28,7 +28,10 @@ async def _run(plan: Plan, case: str, engine: str) -> Outcome:
     clients = each * _PROCESSES
     outcome = Outcome(case, {"clients": clients})
     async with AsyncExitStack() as stack:
-        host = await stack.enter_async_context(Host(plan.new_directory(), engine=engine))
+        # It is a heartbeat that tells an idle client of a kill.
+        limits = {"heartbeat_seconds": Limits().heartbeat_seconds * min(plan.size * 4, 1)}
+        host = Host(plan.new_directory(), engine=engine, limits=limits)
+        await stack.enter_async_context(host)
         swarms = [Puppet("chaos.storm", url=host.url, size=each) for _ in range(_PROCESSES)]
         for swarm in swarms:
             await stack.enter_async_context(swarm)

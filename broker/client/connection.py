@@ -43,7 +43,7 @@ PATIENCE_SECONDS = 60.0
 """How long a call with no deadline of its own waits for a lost link to come back."""
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-_REDIAL_SECONDS = 10.0
+_REDIAL_SECONDS = 20.0
 _ANSWER_SECONDS = 2.0
 """How long after a wait's deadline the station's own answer may still come."""
 _FINAL = (Unauthorized, Forbidden, Conflict)
@@ -194,7 +194,9 @@ class Connection:
         def greet(link: Link, host: str) -> Awaitable[Session]:
             return Session(link, host, url, self._identity, self.subscriptions).logged_in()
 
-        session = self._latest = await dial(url.addresses, self._engine, greet, timeout)
+        again = self._latest is not None
+        session = await dial(url.addresses, self._engine, greet, timeout, in_crowd=again)
+        self._latest = session
         self.welcome = session.welcome
         if session.link.may_narrow:
             self.spawn(watch_path(session.link, self.welcome.limits.silence_seconds))

@@ -41,19 +41,28 @@ async def dial(
     engine: Engine,
     greet: Callable[[Link, str], Awaitable[T]],
     timeout: float,
+    *,
+    in_crowd: bool = False,
 ) -> T:
     """The result of the first `greet(link, host)` to succeed. It must set the link's receiver.
 
     Attempts overlap, because a slow one cannot be told from a dead one. An address that gives a
-    definite refusal is not tried again. Cancelling leaves no socket or task behind.
+    definite refusal is not tried again. `in_crowd` says that many others may be dialling too: then
+    a station that has answered the probe is only busy, and a second attempt would add to its work.
+    Cancelling leaves no socket or task behind.
     """
     attempts: dict[asyncio.Task[T], Target] = {}
     links: dict[object, Link] = {}
+    answered: set[object] = set()
     refusals: list[BaseException] = []
     why = "no answer"
 
     async def attempt(target: Target) -> T:
-        link = links[asyncio.current_task()] = await _open(target, engine)
+        task = asyncio.current_task()
+        link, measured = await _open(target, engine)
+        links[task] = link
+        if measured and in_crowd:
+            answered.add(task)
         greeting = greet(link, target.host)
         link.transmit()
         return await greeting
@@ -66,7 +75,8 @@ async def dial(
                     # A station that said no knows more than an address where there was none.
                     raise min(refusals, key=lambda error: isinstance(error, Unreachable))
                 targets.append(target := targets.pop(0))
-                attempts[asyncio.create_task(attempt(target))] = target
+                if target not in [attempts[task] for task in attempts if task in answered]:
+                    attempts[asyncio.create_task(attempt(target))] = target
                 rounds = min((turn + 1) // len(targets), _SLOWING_ROUNDS)
                 pause = _NEXT_ROUND_SECONDS * rounds or _NEXT_ADDRESS_SECONDS
                 done, _ = await asyncio.wait(attempts, timeout=pause, return_when="FIRST_COMPLETED")
@@ -175,10 +185,12 @@ def open_socket(target: Target) -> Udp:
     return udp
 
 
-async def _open(target: Target, engine: Engine) -> Link:
+async def _open(target: Target, engine: Engine) -> tuple[Link, bool]:
+    """The link, and whether anything answered the probe."""
     udp = open_socket(target)
     try:
-        size = await measure(udp, target.peer) or paths.SMALLEST_PACKET
+        measured = await measure(udp, target.peer)
+        size = measured or paths.SMALLEST_PACKET
         quic = engine.dial(target.host, target.peer, paths.cid_stating(size), size, monotonic())
     except BaseException:
         udp.close()
@@ -188,7 +200,7 @@ async def _open(target: Target, engine: Engine) -> Link:
     link.may_narrow = size == paths.ETHERNET_PACKET
     udp.receive = link.receive
     udp.on_refused = lambda: link.close("the station's port is closed")
-    return link
+    return link, measured is not None
 
 
 def _nothing_listens(peer: Peer) -> StationError:
