@@ -23,7 +23,21 @@ CONNECTIONS = 600
 CALLS = 6000
 
 _STREAMS = (CONTROL_STREAM, PUBLISH_STREAM, 4, 8, 6)
-_ODD = (None, True, -1, 2**64 - 1, -(2**63), 0.5, "", "x" * 5000, b"\xff", [], [[]], {}, {1: 2})
+_ODD: tuple[object, ...] = (
+    None,
+    True,
+    -1,
+    2**64 - 1,
+    -(2**63),
+    0.5,
+    "",
+    "x" * 5000,
+    b"\xff",
+    [],
+    [[]],
+    {},
+    {1: 2},
+)
 _HOME: dict[int, tuple[type, ...]] = {
     CONTROL_STREAM: (
         *(frames.Call, frames.Cancel, frames.Subscribe, frames.Unsubscribe),
@@ -61,7 +75,7 @@ async def _babble(url: str, chance: Random, outcome: Outcome) -> None:
         for _ in range(chance.randint(1, 12)):
             stream = chance.choice(_STREAMS if chance.random() < 0.2 else list(_HOME))
             fitting = stream in _HOME and chance.random() < 0.9
-            kind = chance.choice(_HOME[stream] if fitting else get_args(frames.Frame))
+            kind: Any = chance.choice(_HOME[stream] if fitting else get_args(frames.Frame))
             fields = _spoil(sampler.fields(kind), chance, 0.1)
             body = msgspec.msgpack.encode([kind.__struct_config__.tag, *fields.values()])
             client.link.write(stream, len(body).to_bytes(4) + body, end=chance.random() < 0.03)

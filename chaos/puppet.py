@@ -35,6 +35,7 @@ class Puppet(Child):
             raise
 
     async def answer(self) -> Any:
+        assert self.process.stdout is not None
         line = await asyncio.wait_for(self.process.stdout.readline(), 120)
         if not line:
             raise RuntimeError(f"the process of {self.module} ended by itself")

@@ -91,7 +91,8 @@ def sample_operations() -> list[Any]:
 
 
 def _samples(kinds: list[type]) -> list[Any]:
-    sampler, found = Sampler(Random(0)), []
+    sampler = Sampler(Random(0))
+    found: list[Any] = []
     for kind in kinds:
         fields = sampler.fields(kind)
         tag = kind.__struct_config__.tag  # type: ignore[attr-defined]

@@ -7,7 +7,8 @@ from chaos.puppet import Puppet
 SECONDS = 20 * 60
 FEWEST_ROUNDS, ROUNDS = 2, 20
 MEMORY_SLACK = 8 * MIB
-OBJECT_SLACK = 2000
+OBJECT_SLACK = 10_000
+"""The station's cache of rosters fills and empties by about 8,000."""
 
 _LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 3}
 
@@ -27,6 +28,8 @@ async def run(plan: Plan) -> list[Outcome]:
             station.require(not left, f"after {visits} visits it was left with {left}")
             samples["station"].append(await host.ask("vitals"))
             samples["clients"].append(await churn.ask("vitals"))
+            memory = {who: each[-1]["memory"] // MIB for who, each in samples.items()}
+            print(f"soak: {visits} visits; MiB: {memory}", flush=True)
         host.check_log(station)
     for outcome in (station, clients):
         outcome.figures |= {"minutes": round(SECONDS * plan.size / 60, 1), "visits": visits}

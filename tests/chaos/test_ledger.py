@@ -101,7 +101,7 @@ def test_a_journal_that_a_kill_cut_short_keeps_its_whole_lines(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("what", "step"), [("memory", 2**21), ("objects", 500), ("tasks", 1), ("descriptors", 1)]
+    ("what", "step"), [("memory", 2**21), ("objects", 1000), ("tasks", 1), ("descriptors", 1)]
 )
 def test_the_soak_catches_a_leak(what, step):
     level = {"memory": 2**26, "objects": 50_000, "tasks": 9, "descriptors": 20}

@@ -1,11 +1,15 @@
+import asyncio
 from contextlib import closing
 from random import Random
 
 import pytest
 
-from broker import Limits, Station
+from broker import Limits, Station, Unreachable
+from broker.transport import dialer, paths
+from broker.transport.engine import choose_engine
 from chaos.relay import Relay, Weather
 from tests.processes import until
+from tests.raw import RawClient
 
 
 @pytest.mark.parametrize("engine", ["aioquic", "qh3"])
@@ -20,3 +24,22 @@ async def test_a_path_that_narrows_under_a_quiet_link_is_noticed(engine, tmp_pat
     await until(lambda: events.interruptions and node.connected)
     await publisher.publish("a", bytes(1300))
     assert (await events.get(20)).payload == bytes(1300)
+
+
+@pytest.mark.parametrize("in_crowd", [False, True])
+async def test_a_crowd_dials_a_busy_station_only_once(station, monkeypatch, in_crowd):
+    monkeypatch.setattr(dialer, "_NEXT_ROUND_SECONDS", 0.05)
+    links = []
+
+    async def greet(link, _host):
+        link.receiver = RawClient(station.url)
+        links.append(link)
+        await asyncio.Future()
+
+    async def measure(*_):
+        return paths.SMALLEST_PACKET
+
+    monkeypatch.setattr(dialer, "measure", measure)
+    with pytest.raises(Unreachable):
+        await dialer.dial([station.address], choose_engine(), greet, 0.8, in_crowd=in_crowd)
+    assert (len(links) == 1) == in_crowd
