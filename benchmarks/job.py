@@ -34,6 +34,8 @@ class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     topics: int = 1
     count: int = 0
     """Of senders, connections, subscriptions or stored messages, as the load has it."""
+    shared: bool = False
+    """The senders are tasks on one connection, where the client allows that."""
     rate: int = 0
     stretch: float = 1.0
     """Runs this many times longer than the others."""

@@ -104,6 +104,13 @@ ROWS = (
         for senders in (1, 64)
     ),
     Row(
+        "durable-tasks",
+        "durable",
+        "256 B durable, 64 sending on one node",
+        Work("durable", size=256, count=64, shared=True),
+        _systems("station", "redis"),
+    ),
+    Row(
         "history",
         "history",
         "A long room",

@@ -56,6 +56,7 @@ TARGETS = (
     Target("idle", "core_share", "under", 25),
     Target("durable-64", "rate", "at least", 1, ("redis",)),
     Target("durable-64", "rate", "at least", 0.5, ("redis",)),
+    Target("durable-tasks", "rate", "at least", 1, ("redis",)),
     *(Target("history", call, "at most", 1.5, ("short",), "long") for call in _CALLS),
     Target("artifact", "broker_growth", "under", 64),
     Target("artifact", "client_growth", "under", 64),

@@ -1,10 +1,11 @@
-"""Senders, each on its own connection, that wait for the ack of one send before the next."""
+"""Senders that wait for the ack of one send before the next."""
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
+from itertools import cycle, islice
 from time import perf_counter
 from typing import NamedTuple
 
@@ -49,14 +50,14 @@ async def _room(job: Job, name: str, text: str, cleanup: AsyncExitStack) -> Log:
     from broker import connect
 
     rooms = []
-    for number in range(job.work.count):
+    for number in range(1 if job.work.shared else job.work.count):
         node = connect(job.site.addresses[0], name=f"sender-{number}")
         rooms.append(await (await cleanup.enter_async_context(node)).open_room(name))
 
     async def length() -> int:
         return (await rooms[0].info()).last_seq
 
-    return Log([partial(room.say, text) for room in rooms], length)
+    return Log([partial(room.say, text) for room in islice(cycle(rooms), job.work.count)], length)
 
 
 async def _stream(job: Job, name: str, text: str, cleanup: AsyncExitStack) -> Log:
