@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count, product
 
 from broker import StationError
@@ -181,14 +181,16 @@ class _Player:
         self._url, self._artifact = url, artifact
         self._tasks: list[asyncio.Task[None]] = []
         self._connections = 0
+        # With more at once, it is this process that falls behind, and not the station.
+        self._dialling = asyncio.Semaphore(80)
 
     async def begin(self, way: str, size: float) -> None:
         if way in WAYS:
             work = [self._misbehave(WAYS[way])]
         elif way == IDLE_STRANGERS:
-            work = [self._loiter(at / 600, gaps=False) for at in range(round(STRANGERS * size))]
+            work = [self._loiter(gaps=False) for _ in range(round(STRANGERS * size))]
         else:
-            work = [self._loiter(at / 20, gaps=True) for at in range(round(100 * size))]
+            work = [self._loiter(gaps=True) for _ in range(round(100 * size))]
         self._tasks = list(map(asyncio.create_task, work))
 
     async def connections(self) -> int:
@@ -205,11 +207,13 @@ class _Player:
                     self._connections += 1
                     await way(client)
 
-    async def _loiter(self, delay: float, *, gaps: bool) -> None:
-        await asyncio.sleep(delay)
+    async def _loiter(self, *, gaps: bool) -> None:
         while True:
             with suppress(Unreachable):
-                async with RawClient(self._url, "aioquic" if gaps else None) as stranger:
+                async with AsyncExitStack() as stack:
+                    stranger = RawClient(self._url, "aioquic" if gaps else None)
+                    async with self._dialling:
+                        await stack.enter_async_context(stranger)
                     self._connections += 1
                     if gaps:
                         leave_gap(stranger.link)
