@@ -37,6 +37,7 @@ async def test_the_readme_prints_what_its_comments_say(station, monkeypatch):
     promised = re.findall(r"print\(.*\)  # (.*)", source)
     assert promised
     assert await output_of("-c", source) == promised
+    assert await output_of("-c", source) == promised, "it tripped over what its first run stored"
 
 
 def test_the_links_between_pages_lead_somewhere():
