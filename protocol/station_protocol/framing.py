@@ -13,11 +13,22 @@ from station_protocol.limits import FRAME_BYTES
 _LENGTH = Struct(">I")
 _VIEW_BYTES = 4096
 """Below this, a copy is cheaper than a view."""
-_encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Frame).decode
 
 MALFORMED = (msgspec.DecodeError, RecursionError, ValueError, TypeError, OverflowError)
 """All that decoding hostile msgpack can raise."""
+
+
+def _plain(value: object) -> str | float:
+    """A subclass, such as NumPy's, passes every check of an argument, but msgspec refuses it."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float(value)
+    raise TypeError(f"msgpack has no {type(value).__name__}")
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 def encode(frame: Frame) -> bytes:

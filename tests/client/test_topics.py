@@ -329,3 +329,21 @@ async def test_the_owner_sees_a_slow_readers_own_inbox(station, ada, bob):
     assert (stats.published, stats.delivered, stats.connections) == (1000, 1000, 2)
     (inbox,) = stats.inboxes
     assert (inbox.node, inbox.pattern, inbox.depth, inbox.dropped) == ("bob", "t", 256, 744)
+
+
+async def test_a_subclass_of_str_or_float_is_taken_as_its_value(ada):
+    class Text(str):
+        pass
+
+    class Seconds(float):
+        pass
+
+    subscription = await ada.subscribe("t")
+    await ada.publish(Text("t"), 1)
+    await ada.publish("t", 2)
+    await ada.flush()
+    assert await drain(subscription) == [1, 2]
+    await ada.subscribe(Text("u"), group=Text("g"))
+    room = await ada.open_room(Text("demo"))
+    assert (await room.say(Text("hello"))).message.text == "hello"
+    assert (await room.wait(Seconds(0))).timed_out
