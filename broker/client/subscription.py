@@ -6,6 +6,7 @@ from typing import Self
 
 from broker.client.event import Event
 from broker.client.inbox import TICK_SECONDS, Inbox
+from station_protocol.arguments import check_timeout
 from station_protocol.errors import Closed, StationError
 
 
@@ -81,6 +82,7 @@ class Subscription:
     # The rest is for this package alone.
 
     async def _fill(self, timeout: float | None) -> None:
+        check_timeout(timeout)
         try:
             async with asyncio.timeout(timeout):
                 while not self._events:

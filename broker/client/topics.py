@@ -11,7 +11,7 @@ from broker.client.session import Session
 from broker.client.subscription import Subscription
 from broker.transport.dialer import LinkLost
 from station_protocol import frames
-from station_protocol.arguments import check_whole
+from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import Closed, TooMany, Unconfirmed, Unreachable
 from station_protocol.framing import unpack
 from station_protocol.runs import join_payloads, unpack_payloads
@@ -63,6 +63,7 @@ class Topics:
 
         A request is never sent twice: if the link is lost under it, it raises `Unreachable`.
         """
+        check_timeout(timeout)
         payloads = join_payloads([self._outbox.prepare(topic, payload)])
         try:
             async with asyncio.timeout(timeout):
@@ -83,6 +84,7 @@ class Topics:
 
         Raises `Unconfirmed`, once, for events that were lost with a link.
         """
+        check_timeout(timeout)
         async with asyncio.timeout(timeout):
             while True:
                 self._report_losses()

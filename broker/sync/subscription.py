@@ -8,6 +8,7 @@ from typing import Self
 from broker.client import event, subscription
 from broker.client.inbox import GRACE_TICKS
 from broker.sync.portal import Blocking, Portal
+from station_protocol.arguments import check_timeout
 from station_protocol.errors import Closed
 
 
@@ -57,6 +58,7 @@ class Subscription(Blocking[subscription.Subscription]):
                 source = self._inner._events.popleft()
             except IndexError:
                 if timeout is not None:
+                    check_timeout(timeout)
                     deadline = deadline or monotonic() + timeout
                     timeout = max(0, round(deadline - monotonic(), 3))
             else:

@@ -1,5 +1,6 @@
-"""Checks on the arguments of room operations. A client runs them too, to refuse locally."""
+"""Checks on the arguments of calls. A client runs them too, to refuse locally."""
 
+import math
 import re
 import unicodedata
 from functools import lru_cache
@@ -100,6 +101,12 @@ def check_whole(value: int | None, what: str, least: int = 0, most: int = MAX_SE
 def check_seconds(value: float | None, what: str, most: float) -> None:
     if value is not None and not (isinstance(value, int | float) and 0 <= value <= most):
         raise InvalidRequest(f"{what} must be from 0 to {most:.0f} seconds, not {value!r:.80}")
+
+
+def check_timeout(value: float | None) -> None:
+    """One below 0 has passed already. NaN would disorder all the timers of the event loop."""
+    if value is not None and (not isinstance(value, int | float) or math.isnan(value)):
+        raise InvalidRequest(f"timeout must be a number of seconds, or None, not {value!r:.80}")
 
 
 def _require_str(value: object, what: str) -> None:

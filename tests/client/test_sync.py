@@ -56,6 +56,8 @@ async def test_requests_rooms_and_closing(process):
         assert node.request("add", [1, 2]) == 3
         with pytest.raises(TimeoutError):
             node.subscribe("quiet").get(0.01)
+        with pytest.raises(InvalidRequest, match="timeout"):
+            requests.get("1")
         room = node.open_room("demo")
         sent = room.say("hello", refs=[node.put(b"content")])
         assert next(room.messages(after_seq=sent.message.seq - 1)) == sent.message

@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter
+from functools import partial
 
 import msgpack
 import pytest
@@ -347,3 +348,13 @@ async def test_a_subclass_of_str_or_float_is_taken_as_its_value(ada):
     room = await ada.open_room(Text("demo"))
     assert (await room.say(Text("hello"))).message.text == "hello"
     assert (await room.wait(Seconds(0))).timed_out
+
+
+@pytest.mark.parametrize("timeout", [float("nan"), "1"])
+async def test_a_time_out_that_is_no_number_is_refused(ada, timeout):
+    subscription = await ada.subscribe("t")
+    for call in (subscription.get, ada.flush, partial(ada.request, "t")):
+        with pytest.raises(InvalidRequest, match="timeout"):
+            await call(timeout=timeout)
+    await ada.flush(float("inf"))
+    assert subscription.pending == 0
