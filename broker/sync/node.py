@@ -14,7 +14,7 @@ from broker.client.room import Who
 from broker.sync.portal import Blocking, Portal, blocking
 from broker.sync.room import Room
 from broker.sync.subscription import Subscription
-from station_protocol.errors import Closed
+from station_protocol.errors import StationError
 from station_protocol.limits import Limits
 from station_protocol.operations.presence import Ring
 from station_protocol.runs import Packed
@@ -64,6 +64,8 @@ class Node(Blocking[AsyncNode]):
 
     def publish(self, topic: str, payload: object) -> None:
         """Send with no ack. It blocks while the station is behind or out of reach."""
+        if self._portal.error is not None:
+            raise self._portal.error.with_traceback(None)
         outbox = self._inner._outbox
         packed = outbox.prepare(topic, payload)
         while self._handed_bytes >= RUN_BYTES or outbox.full:
@@ -112,7 +114,7 @@ class Node(Blocking[AsyncNode]):
         """Hand over what was published, within the time-out, and go."""
         atexit.unregister(self.close)
         try:
-            with suppress(Closed):
+            with suppress(StationError):
                 self._run(self._inner.close())
         finally:
             self._portal.close()

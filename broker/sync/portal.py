@@ -3,16 +3,20 @@
 import asyncio
 import concurrent.futures
 import functools
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from weakref import WeakSet
 
 from broker.transport.engine import new_loop
-from station_protocol.errors import Closed
+from station_protocol.errors import Closed, InvalidRequest, StationError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 A = TypeVar("A")
+
+_portals: "WeakSet[Portal]" = WeakSet()
 
 
 class Portal:
@@ -20,16 +24,18 @@ class Portal:
         self._loop = new_loop()
         self._stop = asyncio.Event()
         self._lock = threading.Lock()
-        self.closed = False
+        self.error: StationError | None = None
+        """Why it takes no more work."""
+        _portals.add(self)
         self._thread = threading.Thread(target=self._serve, name="quic-station", daemon=True)
         self._thread.start()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Block for the result. An interrupt cancels the work."""
         with self._lock:
-            if self.closed:
+            if self.error is not None:
                 work.close()
-                raise Closed("the node is closed")
+                raise self.error.with_traceback(None)
             future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
@@ -40,7 +46,7 @@ class Portal:
 
     def start(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
         """Run `work()` on the loop without waiting, unless the loop has ended."""
-        if not self.closed:
+        if self.error is None:
             try:
                 asyncio.run_coroutine_threadsafe(coroutine := work(), self._loop)
             except RuntimeError:
@@ -48,14 +54,27 @@ class Portal:
 
     def close(self) -> None:
         with self._lock:
-            if not self.closed:
-                self.closed = True
+            if self.error is None:
+                self.error = Closed("the node is closed")
                 self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._stop.wait())
+
+
+def _disown() -> None:
+    """A forked child has no loop's thread: its calls would hang, and its events vanish."""
+    for portal in _portals:
+        portal._lock = threading.Lock()
+        portal.error = portal.error or InvalidRequest(
+            "this node belongs to the parent process; connect after the fork"
+        )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)
 
 
 class Blocking(Generic[A]):

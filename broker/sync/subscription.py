@@ -9,7 +9,7 @@ from broker.client import event, subscription
 from broker.client.inbox import GRACE_TICKS
 from broker.sync.portal import Blocking, Portal
 from station_protocol.arguments import check_timeout
-from station_protocol.errors import Closed
+from station_protocol.errors import Closed, StationError
 
 
 class Event(event.BaseEvent, frozen=True):
@@ -75,7 +75,7 @@ class Subscription(Blocking[subscription.Subscription]):
             raise StopIteration from None
 
     def close(self) -> None:
-        with suppress(Closed):
+        with suppress(StationError):
             self._run(self._inner.close())
 
     def __enter__(self) -> Self:

@@ -77,3 +77,27 @@ async def test_a_script_that_never_closes_still_delivers(station, join, child):
     subscription = await (await join(station)).subscribe("t")
     await child("import sys, broker; broker.sync.connect(sys.argv[1]).publish('t', 1)", station.url)
     assert (await subscription.get(30)).payload == 1
+
+
+FORKING = """
+import json, os, signal, sys, broker
+node = broker.sync.connect(sys.argv[1])
+subscription = node.subscribe("t")
+if os.fork() == 0:
+    signal.alarm(20)
+    for call in (lambda: node.publish("t", "lost"), node.flush, lambda: next(subscription)):
+        try:
+            call()
+        except broker.InvalidRequest as error:
+            assert "fork" in error.message
+        else:
+            os._exit(1)
+    sys.exit(0)
+status = os.wait()[1]
+node.publish("t", "parent")
+print(json.dumps([status, subscription.get(20).payload]), flush=True)
+"""
+
+
+async def test_a_forked_child_is_told_to_connect_anew_and_can_exit(station, child):
+    assert await (await child(FORKING, station.url)).json() == [0, "parent"]
