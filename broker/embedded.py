@@ -78,6 +78,7 @@ class Station:
         if backplane is not None and store is None:
             raise InvalidRequest("a backplane needs a PostgreSQL store that all its stations share")
         self._http = parse_address(http, DEFAULT_HTTP_PORT) if isinstance(http, str) else http
+        self._http_address = self._http
         self._http_tls, self._behind_proxy = http_tls, behind_proxy
         self._backplane_url = backplane
         self._datadir = DataDir(Path(data_dir))
@@ -107,6 +108,11 @@ class Station:
     @property
     def http_url(self) -> str | None:
         return self._hub.http_url
+
+    @property
+    def http_address(self) -> Address | None:
+        """Where HTTP listens. Behind a proxy, `http_url` names the proxy instead."""
+        return self._http_address
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -242,6 +248,7 @@ class Station:
         )
         parts.push_async_callback(web.close)
         hub.http_url = await web.start()
+        self._http_address = web.address
 
     def _announce(self, hub: Hub, url: Url) -> None:
         hub.url = url.reveal()

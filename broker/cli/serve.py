@@ -132,7 +132,8 @@ async def serve(
             # What start-up made lives for ever, and need not be scanned by each collection.
             gc.collect()
             gc.freeze()
-            _say_ready(station, (host, port or station.address[1]), advertised=bool(advertise))
+            bound = (host, port or station.address[1])
+            _say_ready(station, bound, advertised=bool(advertise), http_tls=http_tls)
             _say_what_next(directory, station.stats().engine, page=station.http_url is not None)
             await asyncio.Future()
 
@@ -146,10 +147,12 @@ def _note_store(directory: Path, *, on_postgresql: bool) -> None:
         mark.unlink()
 
 
-def _say_ready(station: "Station", bound: Address, *, advertised: bool) -> None:
+def _say_ready(station: "Station", bound: Address, *, advertised: bool, http_tls: bool) -> None:
     public = format_address(station.address)
     where = f"quic://{format_address(bound)}" + f" (as {public})" * advertised
-    where += f" and {station.http_url}" if station.http_url else ""
+    if station.http_address is not None:
+        http = f"{'https' if http_tls else 'http'}://{format_address(station.http_address)}"
+        where += f" and {http}" + f" (as {station.http_url})" * (http != station.http_url)
     terminal.out(f"{terminal.paint('station ready', 'bold green')} on {where}")
     if not advertised and station.address != bound:
         terminal.warn(f"its URLs name {public}; for other machines, add --advertise HOST")

@@ -38,7 +38,7 @@ class WebServer:
         advertise: str | None,
     ) -> None:
         self._hub = hub
-        self._address = address
+        self.address = address
         self._certificate = certificate
         self._site = Site(address[0], certificate, behind_proxy, advertise)
         self._state = ServerState()
@@ -66,14 +66,15 @@ class WebServer:
         try:
             self._listener = await asyncio.get_running_loop().create_server(
                 lambda: Connection(config, self._state, limits.silence_seconds, most),
-                *self._address,
+                *self.address,
                 backlog=_BACKLOG,
                 ssl=tls,
                 ssl_handshake_timeout=limits.auth_seconds if tls else None,
             )
         except OSError as error:
-            raise _cannot_listen(self._address, error) from None
-        return self._site.url(self._listener.sockets[0].getsockname()[1])
+            raise _cannot_listen(self.address, error) from None
+        self.address = (self.address[0], self._listener.sockets[0].getsockname()[1])
+        return self._site.url(self.address[1])
 
     async def close(self) -> None:
         """End every wait and stream. Cancelling cuts short the time clients get to hear it."""

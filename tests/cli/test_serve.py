@@ -49,3 +49,13 @@ async def test_a_port_in_use(spawn):
         outcome = await (await spawn("serve", "--listen", address, "--no-http")).end()
     assert (outcome.code, outcome.out) == (8, "")
     assert re.fullmatch(rf"station: .*{address}.*in use.*\n", outcome.err)
+
+
+async def test_behind_a_proxy_it_says_where_to_forward_to(spawn):
+    anywhere = ("--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
+    serve = await spawn("serve", *anywhere, "--behind-proxy", "--advertise", "station.example")
+    ready = await serve.out()
+    found = re.search(r" and (http://127\.0\.0\.1:\d+) \(as https://station\.example\)\n", ready)
+    assert found, ready
+    async with httpx.AsyncClient(trust_env=False) as http:
+        assert (await http.get(f"{found[1]}/healthz")).status_code == 200
