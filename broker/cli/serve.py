@@ -197,3 +197,6 @@ def _log_to_stderr(level: Level) -> None:
     wanted = logging.getLevelNamesMapping()[level.upper()]
     logging.basicConfig(level=max(wanted, logging.WARNING), handlers=[handler])
     logging.getLogger("broker").setLevel(wanted)
+    if level is not Level.debug:
+        # The engines warn of each failed handshake, which would let any stranger fill the log.
+        logging.getLogger("quic").setLevel(logging.ERROR)

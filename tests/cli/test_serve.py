@@ -5,7 +5,7 @@ import socket
 import httpx
 import pytest
 
-from broker import TooLarge
+from broker import TooLarge, Unauthorized, connect
 from broker.client.home import local_url
 
 
@@ -59,3 +59,15 @@ async def test_behind_a_proxy_it_says_where_to_forward_to(spawn):
     assert found, ready
     async with httpx.AsyncClient(trust_env=False) as http:
         assert (await http.get(f"{found[1]}/healthz")).status_code == 200
+
+
+@pytest.mark.parametrize("engine", ["aioquic", "qh3"])
+async def test_a_client_that_distrusts_it_leaves_nothing_in_the_log(spawn, cli, engine):
+    serve = await spawn("serve", "--listen", "127.0.0.1:0", "--no-http", "--engine", engine)
+    await serve.out()
+    url = (await cli("url")).out
+    for client_engine in ("aioquic", "qh3"):
+        with pytest.raises(Unauthorized):
+            await connect(url.partition("?")[0], engine=client_engine)
+    await cli("pub", "still", "serving")
+    assert await serve.end(signal.SIGTERM) == (0, b"", "")
