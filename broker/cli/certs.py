@@ -60,11 +60,16 @@ def promote(data: options.Data = None, json: options.Json = False) -> None:
 
 
 def _with_certificate(datadir: DataDir) -> DataDir:
-    if not (datadir.path / "certificate.pem").exists():
+    if (datadir.path / "certificate.pem").exists():
+        return datadir
+    if (announced := _announced(datadir)) is not None:
         raise NotFound(
-            f"{datadir.path} holds no certificate; `station serve` or `station certs new` makes one"
+            f"{datadir.path} holds no certificate, for its station serves yours from --cert "
+            f"(pin {announced.pins[0]}); to change it, replace that file and restart"
         )
-    return datadir
+    raise NotFound(
+        f"{datadir.path} holds no certificate; `station serve` or `station certs new` makes one"
+    )
 
 
 def _announced(datadir: DataDir) -> Url | None:

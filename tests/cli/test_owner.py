@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from broker import Forbidden, Station, Unauthorized
+from broker.transport.certificates import make_certificate
 from station_protocol.urls import parse_url
 
 
@@ -69,6 +70,16 @@ async def test_a_new_certificate_leaves_no_old_pin(station, cli):
     assert made["next_pin"] is None
     assert "example.org" in (await cli("certs")).out
     assert parse_url((await cli("url")).out).pins == (made["pin"],)
+
+
+async def test_a_station_with_your_own_certificate_has_none_to_manage(cli, home, tmp_path):
+    made, file = make_certificate(()), tmp_path / "own.pem"
+    file.write_bytes(made.key_pem + made.chain_pem)
+    async with Station(home / "data", port=0, cert=file):
+        for command in ("show", "rotate"):
+            refusal = (await cli("certs", command, code=6)).err
+            assert "--cert" in refusal
+            assert made.pin in refusal
 
 
 async def test_backup_takes_a_relative_path(station, cli, join, tmp_path, monkeypatch):
