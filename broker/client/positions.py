@@ -14,7 +14,8 @@ from station_protocol.operations.base import Operation, R
 from station_protocol.operations.messages import MarkRead
 
 _REMEMBERED_ROOMS = 10_000
-_GRACE_SECONDS = 2.0
+GRACE_SECONDS = 2.0
+"""How long past a wait's deadline the calls that must precede it may take."""
 
 
 class Positions:
@@ -58,7 +59,7 @@ class Positions:
             await self.stored()
             return op
         deadline = monotonic() + seconds
-        async with asyncio.timeout(seconds + _GRACE_SECONDS):
+        async with asyncio.timeout(seconds + GRACE_SECONDS):
             await self.stored()
         return replace(op, **{op.wait_field: max(deadline - monotonic(), 0.001)})
 

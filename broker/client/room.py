@@ -214,8 +214,7 @@ class Room:
         )
         if say.wait_reply_seconds:
             say.check(self._connection.welcome.limits)
-            await self._positions.stored()
-            sent = await say_and_wait(self._connection, say, say.wait_reply_seconds)
+            sent = await say_and_wait(self._positions, say, say.wait_reply_seconds)
         else:
             sent = await self._call(say)
         self._positions.learn(self.topic, sent.epoch, afresh=False)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from broker import Conflict, InvalidRequest, Limits, Station, connect
+from broker import Conflict, InvalidRequest, Limits, Station, Unreachable, connect
 from tests.processes import until
 from tests.rooms.harness import until_waiting
 from tests.servers import free_port
@@ -174,3 +174,13 @@ async def test_a_restored_backup_is_an_error_and_never_other_messages(join, tmp_
         assert len((await room.read(after_seq=0)).messages) == 6
         assert (await room.read(after_seq=5)).messages[0].text == "another history"
         await ada.close()
+
+
+async def test_a_question_that_cannot_be_sent_keeps_its_deadline(station, join):
+    node = await join(station, "ada")
+    room = await node.open_room("demo")
+    await station.close()
+    async with asyncio.timeout(20):
+        with pytest.raises(Unreachable, match="may or may not have been posted"):
+            await room.ask("anyone?", timeout=0.01)
+    assert not node._connection.subscriptions.open
