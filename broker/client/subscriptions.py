@@ -47,6 +47,8 @@ class Subscriptions:
         for number, outcome in zip(numbers, outcomes, strict=True):
             if isinstance(outcome, StationError) and not isinstance(outcome, LinkLost):
                 self.remove(number, outcome)
+        if session.error is not None:  # Some may have had events already, so this is a new gap.
+            self.interrupt()
 
     def register(self, session: Session, number: int) -> asyncio.Future[msgspec.Raw]:
         each = self.open[number]

@@ -249,7 +249,12 @@ async def test_a_burst_to_a_reader_in_another_process_loses_none(process, join, 
         await node.publish("t", number.to_bytes(4).ljust(128))
     await node.flush()
     reader.tell()
-    assert await reader.json() == dict(received=10_000, ordered=True, dropped=0, interruptions=0)
+    assert await reader.json() == {
+        "received": 10_000,
+        "ordered": True,
+        "dropped": 0,
+        "interruptions": 0,
+    }
 
 
 @pytest.mark.parametrize("size", [16_000, 1_000_000])
@@ -277,3 +282,22 @@ async def test_a_frozen_subscriber_neither_grows_the_station_nor_hurts_others(
     assert report["received"] + report["dropped"] == 250 * step
     assert report["dropped"] > 0
     assert (report["ordered"], report["interruptions"], prompt.dropped) == (True, 0, 0)
+
+
+async def test_a_link_lost_while_subscriptions_come_back_is_an_interruption_too(
+    station, join, monkeypatch
+):
+    node = await join(station)
+    subscription, table = await node.subscribe("t"), node._connection.subscriptions
+    register = table.register
+
+    def register_and_lose_the_link(session, number):
+        table.register = register
+        answer = register(session, number)
+        answer.add_done_callback(lambda _: session.link.close())
+        return answer
+
+    monkeypatch.setattr(table, "register", register_and_lose_the_link)
+    vanish(node)
+    await node.flush()
+    assert subscription.interruptions == 2
