@@ -85,13 +85,19 @@ class Topics:
         Raises `Unconfirmed`, once, for events that were lost with a link.
         """
         check_timeout(timeout)
-        async with asyncio.timeout(timeout):
-            while True:
-                self._report_losses()
-                with suppress(LinkLost):
-                    await self._flush_once(await self._connection.ready())
-                    break
-            await self._connection.subscriptions.settled()
+        ready = self._connection.ready
+        try:
+            async with asyncio.timeout(timeout):
+                while True:
+                    self._report_losses()
+                    with suppress(LinkLost):
+                        await self._flush_once(await (ready() if timeout is None else ready(None)))
+                        break
+                await self._connection.subscriptions.settled()
+        except TimeoutError:
+            raise TimeoutError(
+                f"the station did not confirm the flush within {timeout:g} s; flush again to go on"
+            ) from None
         self._report_losses()
 
     async def _flush_once(self, session: Session) -> None:

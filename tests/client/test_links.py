@@ -301,3 +301,14 @@ async def test_a_link_lost_while_subscriptions_come_back_is_an_interruption_too(
     vanish(node)
     await node.flush()
     assert subscription.interruptions == 2
+
+
+async def test_a_flush_outwaits_an_outage_until_its_own_time_out(station, join, monkeypatch):
+    node = await join(station)
+    await station.close()
+    await until(lambda: not node.connected)
+    monkeypatch.setattr(type(node._connection).ready, "__defaults__", (0.01,))
+    with pytest.raises(Unreachable):
+        await node.flush()
+    with pytest.raises(TimeoutError, match="flush"):
+        await node.flush(0.2)
