@@ -87,7 +87,7 @@ class Node(Topics):
     ) -> Room:
         """Create a room, or join the one of that name. Without a name it is not listed."""
         info = await self._call(OpenRoom(name, purpose, private))
-        self._positions.learn(info.topic, info.epoch, afresh=False)
+        self._positions.learn(info.topic, info.epoch, info.read_seq, afresh=False)
         return self.room(info.topic)
 
     async def rooms(self) -> list[RoomInfo]:

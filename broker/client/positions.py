@@ -23,7 +23,8 @@ class Positions:
         self.connection = connection
         self.feeds: WeakSet[Feed] = WeakSet()
         self._moves: set[asyncio.Task[None]] = set()
-        self._epochs: dict[str, str] = {}
+        self._known: dict[str, tuple[str, int]] = {}
+        """By topic: the history, and the read position in it as last heard."""
 
     async def call(self, op: Operation[R]) -> R:
         """Like the connection's, but after every move so far, which the answer may depend on."""
@@ -42,14 +43,21 @@ class Positions:
 
     def epoch(self, topic: str, cursor: int | None) -> str | None:
         """The history that `cursor` came from. Without a cursor, any history will do."""
-        return self._epochs.get(topic) if cursor else None
+        return self._known[topic][0] if cursor and topic in self._known else None
 
-    def learn(self, topic: str, epoch: str | None, *, afresh: bool = True) -> None:
+    def read_seq(self, topic: str) -> int:
+        """The station's is no lower."""
+        return self._known[topic][1] if topic in self._known else 0
+
+    def learn(
+        self, topic: str, epoch: str | None, read_seq: int = 0, *, afresh: bool = True
+    ) -> None:
         """Only a read is a fresh start: it alone shows the caller what the numbers now mean."""
-        if epoch is not None and (afresh or topic not in self._epochs):
-            self._epochs[topic] = epoch
-            if len(self._epochs) > _REMEMBERED_ROOMS:
-                del self._epochs[next(iter(self._epochs))]
+        old_epoch, old_seq = self._known.get(topic, (epoch, 0))
+        if epoch is not None and (afresh or epoch == old_epoch):
+            self._known[topic] = (epoch, max(read_seq, old_seq) if epoch == old_epoch else read_seq)
+            if len(self._known) > _REMEMBERED_ROOMS:
+                del self._known[next(iter(self._known))]
 
     async def _after_moves(self, op: Operation[R]) -> Operation[R]:
         """A move is held up by an outage, which must not put off a wait's deadline."""

@@ -120,7 +120,8 @@ class Room:
         try:
             return self._take(await self._call(wait), forward=True)
         except TimeoutError:
-            return _silence(after_seq or 0, epoch or "")
+            read_seq = self._positions.read_seq(self.topic)
+            return _silence(read_seq, read_seq if after_seq is None else after_seq, epoch or "")
 
     async def messages(self, after_seq: int = 0) -> AsyncGenerator[Message, None]:
         """History, then live: each `seq` once, in order, until the room closes or you leave it.
@@ -224,11 +225,11 @@ class Room:
         return sent
 
     def _take(self, page: Page, *, forward: bool) -> Page:
-        self._positions.learn(self.topic, page.epoch)
-        if not (forward and page.messages and page.next_after_seq > page.read_seq):
-            return page
-        self._positions.move(self.topic, page.next_after_seq, page.epoch)
-        return replace(page, read_seq=page.next_after_seq)
+        if forward and page.messages and page.next_after_seq > page.read_seq:
+            self._positions.move(self.topic, page.next_after_seq, page.epoch)
+            page = replace(page, read_seq=page.next_after_seq)
+        self._positions.learn(self.topic, page.epoch, page.read_seq)
+        return page
 
 
 def id_or_name(who: Who) -> str:
@@ -240,11 +241,11 @@ def as_tuple(items: Sequence[Any] | None) -> tuple[Any, ...]:
     return (items,) if isinstance(items, str | Mapping) else tuple(items or ())
 
 
-def _silence(cursor: int, epoch: str) -> Page:
+def _silence(read_seq: int, cursor: int, epoch: str) -> Page:
     """For a wait whose time ran out while the station was away. Its cursor skips nothing."""
     return Page(
         messages=[],
-        read_seq=0,
+        read_seq=read_seq,
         next_after_seq=cursor,
         has_more=False,
         timed_out=True,

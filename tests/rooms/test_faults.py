@@ -184,3 +184,12 @@ async def test_a_question_that_cannot_be_sent_keeps_its_deadline(station, join):
         with pytest.raises(Unreachable, match="may or may not have been posted"):
             await room.ask("anyone?", timeout=0.01)
     assert not node._connection.subscriptions.open
+
+
+async def test_a_wait_that_ends_in_an_outage_does_not_send_its_cursor_back(station, join):
+    room = await (await join(station, "ada")).open_room("demo")
+    await room.say("hello")
+    assert (await room.read()).read_seq == 2
+    await station.close()
+    page = await room.wait(0.01)
+    assert (page.timed_out, page.read_seq, page.next_after_seq) == (True, 2, 2)
