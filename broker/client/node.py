@@ -11,8 +11,9 @@ from typing import Any, Self, overload
 from broker.client.artifacts import Artifacts, Content
 from broker.client.connection import Connection
 from broker.client.positions import Positions
-from broker.client.room import Room, Who, as_tuple, id_or_name
+from broker.client.room import Room, Who, id_or_name
 from broker.client.topics import Topics
+from station_protocol.arguments import as_tuple
 from station_protocol.errors import StationError, Unreachable
 from station_protocol.limits import Limits
 from station_protocol.operations import presence, work

@@ -15,7 +15,7 @@ from broker.client.feed import Feed
 from broker.client.positions import Positions
 from broker.client.reply_wait import say_and_wait
 from broker.client.topics import subscribe
-from station_protocol.arguments import check_whole, room_name, room_topic
+from station_protocol.arguments import as_tuple, check_whole, room_name, room_topic
 from station_protocol.envelope import Message, fresh_id
 from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.operations import messages, rooms, work
@@ -82,6 +82,9 @@ class Room:
 
         Raises `TimeoutError`, or `Conflict` on a deadlock. Cancelling leaves the question open.
         """
+        if timeout is None:
+            most = self._connection.welcome.limits.wait_seconds
+            raise InvalidRequest(f"ask() needs a timeout, of at most {most:g} seconds")
         sent = await self._say(
             text,
             kind="question_asked",
@@ -233,12 +236,10 @@ class Room:
 
 
 def id_or_name(who: Who) -> str:
-    return str(getattr(who, "id", who))
-
-
-def as_tuple(items: Sequence[Any] | None) -> tuple[Any, ...]:
-    """One string is one item, not a sequence of characters."""
-    return (items,) if isinstance(items, str | Mapping) else tuple(items or ())
+    found = getattr(who, "id", who)
+    if not isinstance(found, str):
+        raise InvalidRequest(f"give a participant, or its name or id, not {type(who).__name__}")
+    return found
 
 
 def _silence(read_seq: int, cursor: int, epoch: str) -> Page:

@@ -3,7 +3,9 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.topics import LOBBY, ROOM_PREFIX
@@ -19,7 +21,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 def room_topic(room: str) -> str:
     """The topic of a room given by name or topic. The name `lobby` is the lobby's."""
-    _require_str(room, "room")
+    require_str(room, "room")
     return _topic_of(room)
 
 
@@ -57,7 +59,7 @@ def lane_path(lane: str) -> str:
 
 
 def check_text(text: str, what: str, max_bytes: int, *, blank: bool = False) -> None:
-    _require_str(text, what)
+    require_str(text, what)
     try:
         size = len(text.encode())
     except UnicodeEncodeError as error:
@@ -74,7 +76,7 @@ def check_text(text: str, what: str, max_bytes: int, *, blank: bool = False) -> 
 
 
 def check_chars(text: str, what: str, max_chars: int, *, blank: bool = False) -> None:
-    _require_str(text, what)
+    require_str(text, what)
     if len(text) > max_chars:
         raise TooLarge(f"{what} has {len(text)} characters; the limit is {max_chars} characters")
     check_text(text, what, 4 * max_chars, blank=blank)
@@ -109,6 +111,13 @@ def check_timeout(value: float | None) -> None:
         raise InvalidRequest(f"timeout must be a number of seconds, or None, not {value!r:.80}")
 
 
-def _require_str(value: object, what: str) -> None:
+def require_str(value: object, what: str) -> None:
     if not isinstance(value, str):
         raise InvalidRequest(f"{what} must be a str, not {type(value).__name__}")
+
+
+def as_tuple(items: object) -> tuple[Any, ...]:
+    """A lone item may stand for a list of one, and a string is never a list of characters."""
+    if isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping):
+        return tuple(items)
+    return () if items is None else (items,)

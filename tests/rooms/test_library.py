@@ -197,3 +197,19 @@ async def test_all_but_presence_survives_a_restart(tmp_path):
             assert (await bob.ring("ada", "a word")).answer == "accepted"
         assert (await ada.ring("bob", "a word")).answer == "unreachable"
         assert [each.answer for each in (await ada.wait_any()).rings] == ["accepted"]
+
+
+async def test_an_argument_of_the_wrong_type_is_refused_and_posts_nothing(team):
+    (ada, bob), (room, _) = await team("ada", "bob")
+    for call in (
+        lambda: room.ask("x", timeout=None),
+        lambda: room.say("x", kind=["remark_made"]),
+        lambda: room.say("x", refs=5),
+        lambda: room.submit_review("approve", 5),
+        lambda: room.invite(None),
+    ):
+        with pytest.raises(InvalidRequest):
+            await call()
+    assert (await room.info()).last_seq == 2
+    await bob.set_contact_policy("allowlist", allow=(await room.members())[0])
+    assert (await ada.ring("bob", "hello")).answer == "accepted"

@@ -13,6 +13,7 @@ from station_protocol.arguments import (
     check_text,
     check_whole,
     lane_path,
+    require_str,
     room_topic,
 )
 from station_protocol.envelope import KINDS, NOTE_KINDS, Message
@@ -119,6 +120,7 @@ class Say(InRoom[Sent], frozen=True):
             self._check_lane()
 
     def _check_kind(self) -> None:
+        require_str(self.kind, "kind")
         rule = KINDS.get(self.kind)
         if rule is None:
             why = "is written by room operations only" if self.kind in NOTE_KINDS else "is unknown"
