@@ -20,10 +20,12 @@ from broker.station.switchboard import Switchboard
 from broker.store.open import open_store
 from broker.transport.certificates import Certificate, load_certificate
 from broker.transport.engine import choose_engine
-from station_protocol.arguments import check_whole
+from station_protocol.arguments import as_tuple, check_seconds, check_whole
 from station_protocol.errors import Closed, Conflict, InvalidRequest
+from station_protocol.framing import pack, unpack
 from station_protocol.limits import Limits
 from station_protocol.operations import admin
+from station_protocol.operations.base import Operation, R
 from station_protocol.operations.stats import Stats
 from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT, Address, Url, parse_address
 
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from broker.cluster import Backplane
 
 File = str | PathLike[str]
+
+_LONGEST_RETENTION = 1000 * 366 * 86_400
 
 
 class _Running(NamedTuple):
@@ -73,7 +77,8 @@ class Station:
         check_whole(port, "port", 0, 65535)
         if key is not None and cert is None:
             raise InvalidRequest("a private key was given without its certificate; pass cert too")
-        if retention is not None and not retention > 0:
+        check_seconds(retention, "retention", _LONGEST_RETENTION)
+        if retention == 0:
             raise InvalidRequest("retention must be above 0 seconds; leave it out to keep all")
         if backplane is not None and store is None:
             raise InvalidRequest("a backplane needs a PostgreSQL store that all its stations share")
@@ -163,23 +168,23 @@ class Station:
 
         With any of the last four arguments, the key gets only what they list.
         """
-        patterns = (_patterns(publish), _patterns(subscribe), _patterns(serve))
+        patterns = (as_tuple(publish), as_tuple(subscribe), as_tuple(serve))
         op = admin.CreateKey(name, human, trusted, *patterns, rooms=rooms)
-        return self._url_with((await self._hub.access.manage(op)).secret)
+        return self._url_with((await self._manage(op)).secret)
 
     async def revoke_key(self, name: str) -> None:
         """End the key's connections and waits, for good."""
-        await self._hub.access.manage(admin.RevokeKey(name))
+        await self._manage(admin.RevokeKey(name))
 
     async def list_keys(self) -> list[admin.KeyInfo]:
-        return await self._hub.access.manage(admin.ListKeys())
+        return await self._manage(admin.ListKeys())
 
     async def list_names(self) -> list[admin.NameInfo]:
-        return await self._hub.access.manage(admin.ListNames())
+        return await self._manage(admin.ListNames())
 
     async def release_name(self, name: str) -> None:
         """Let another identity take the name, and end its holder's connections."""
-        await self._hub.access.manage(admin.ReleaseName(name))
+        await self._manage(admin.ReleaseName(name))
 
     async def backup(self, to: File) -> None:
         """Make `to` a data directory that holds a consistent copy. Cancelling removes it."""
@@ -187,6 +192,11 @@ class Station:
 
     def stats(self) -> Stats:
         return self._hub.stats()
+
+    async def _manage(self, op: Operation[R]) -> R:
+        # Decoding is what checks the types at every other door: trusted="no" must not pass as true.
+        checked: Operation[R] = unpack(pack(op), type(op))
+        return await self._hub.access.manage(checked)
 
     async def _open_services(self, parts: AsyncExitStack) -> tuple[Hub, "Backplane | None"]:
         datadir, limits = self._datadir, self._limits
@@ -283,10 +293,6 @@ class Station:
         if self._running is None:
             raise Closed("the station is not running; enter it with `async with`")
         return self._running
-
-
-def _patterns(given: Sequence[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _is_wildcard(host: str) -> bool:

@@ -312,3 +312,19 @@ async def test_a_flush_outwaits_an_outage_until_its_own_time_out(station, join, 
         await node.flush()
     with pytest.raises(TimeoutError, match="flush"):
         await node.flush(0.2)
+
+
+async def test_an_embedded_station_refuses_bad_arguments_as_its_doors_do(station, tmp_path):
+    for call in (
+        station.create_key("ci", trusted="no"),
+        station.create_key("ci", human=None),
+        station.create_key("ci", publish=5),
+        station.revoke_key(None),
+        station.release_name(5),
+    ):
+        with pytest.raises(InvalidRequest):
+            await call
+    assert "ci" not in [key.name for key in await station.list_keys()]
+    for retention in ("7d", float("inf"), float("nan"), 0):
+        with pytest.raises(InvalidRequest, match="retention"):
+            Station(tmp_path / "other", retention=retention)
