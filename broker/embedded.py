@@ -139,9 +139,10 @@ class Station:
             bound = await server.listener.bind(self._listen)
             parts.push_async_callback(server.close)
             url = Url((self._public(bound[1]),), pins=self._pins(certificate))
-            self._announce(hub, url)
+            announce = partial(self._announce, hub, url.addresses[0])
+            announce(url)
             if backplane is not None:
-                await backplane.start(url, partial(self._announce, hub))
+                await backplane.start(url, announce)
             if self._http is not None:
                 await self._open_http(hub, self._http, certificate, parts)
             server.listener.accepting = True
@@ -260,8 +261,10 @@ class Station:
         hub.http_url = await web.start()
         self._http_address = web.address
 
-    def _announce(self, hub: Hub, url: Url) -> None:
-        hub.url = url.reveal()
+    def _announce(self, hub: Hub, own: Address, url: Url) -> None:
+        """Its own address comes first, which is how the owner's commands find it in a mesh."""
+        others = (address for address in url.addresses if address != own)
+        hub.url = replace(url, addresses=(own, *others)).reveal()
         self._datadir.write_address(hub.url)
 
     def _certificate(self) -> Certificate:

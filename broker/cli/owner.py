@@ -55,7 +55,13 @@ class Owner:
 
     def find_url(self) -> Url:
         directory = self.directory()
-        return home.find_url(self.url) if directory is None else home.local_url(directory, "owner")
+        if directory is None:
+            return home.find_url(self.url)
+        return self._choose(home.local_url(directory, "owner"))
+
+    def _choose(self, mesh: Url) -> Url:
+        """Another station would show its own counters, and write a backup on its own machine."""
+        return replace(mesh, addresses=mesh.addresses[:1])
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Connection]:
@@ -97,6 +103,10 @@ class Keeper(Owner):
             return await self._call_stopped(datadir, op)
         finally:
             datadir.unlock()
+
+    def _choose(self, mesh: Url) -> Url:
+        """All stations of a mesh have the same keys and names, so any that runs will do."""
+        return mesh
 
     async def _call_stopped(self, datadir: "DataDir", op: Operation[R]) -> R:
         from broker.station.access import Access
