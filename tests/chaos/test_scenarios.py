@@ -25,7 +25,9 @@ async def test_kills_and_pauses_lose_nothing(tmp_path):
 async def test_each_fault_of_the_network_on_one_pair_of_engines(tmp_path):
     # The others take many seconds whatever the size.
     faults = [name for name in network.FAULTS if name not in ("750 ms delay", "30% handshake loss")]
-    pairs = cycle(product(network.ENGINES, repeat=2))
+    # In this order the address changes meet aioquic, which follows them: at this pace a redial
+    # would often lose its address in mid-handshake, and wait out its deadline.
+    pairs = cycle(pair[::-1] for pair in product(network.ENGINES, repeat=2))
     cases = tuple(f"{name}, {a} to {b}" for name, (a, b) in zip(faults, pairs, strict=False))
     outcomes = await network.run(Plan(tmp_path, size=0.1, cases=cases))
     assert_held(outcomes, len(faults))
