@@ -9,6 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from msgspec import structs
+
 from broker.rooms.artifacts import Artifacts
 from broker.rooms.service import Rooms
 from broker.station.access import Access
@@ -49,7 +51,8 @@ class Station:
 
     `advertise` is the `HOST[:PORT]` that URLs name, if not `host`. `cert` and `key` are PEM files;
     without them the station makes a certificate and keeps it in `data_dir`. `retention` is the age
-    in seconds at which room entries are pruned; by default none are.
+    in seconds at which room entries are pruned; by default none are. `artifact_quota`, in bytes,
+    replaces the one in `limits`.
 
     `http` is the `HOST:PORT` for the HTTP API, MCP and the page. Off loopback it needs `http_tls`,
     which serves the station's certificate, or `behind_proxy`, which says that a proxy provides TLS.
@@ -71,10 +74,12 @@ class Station:
         engine: str | None = None,
         limits: Limits | None = None,
         retention: float | None = None,
+        artifact_quota: int | None = None,
         store: str | None = None,
         backplane: str | None = None,
     ) -> None:
         check_whole(port, "port", 0, 65535)
+        check_whole(artifact_quota, "artifact_quota")
         if key is not None and cert is None:
             raise InvalidRequest("a private key was given without its certificate; pass cert too")
         check_seconds(retention, "retention", _LONGEST_RETENTION)
@@ -92,6 +97,8 @@ class Station:
         self._cert, self._key = cert, key
         self._engine = choose_engine(engine)
         self._limits = limits or Limits()
+        if artifact_quota is not None:
+            self._limits = structs.replace(self._limits, artifact_quota=artifact_quota)
         self._retention = retention
         self._store_url = store
         self._running: _Running | None = None

@@ -51,3 +51,11 @@ async def test_an_embedded_station_leaves_signals_and_logging_alone(tmp_path):
     async with broker.Station(tmp_path, port=0, http="127.0.0.1:0") as station:
         assert station.http_url.startswith("http://127.0.0.1:")
         assert state() == before
+
+
+async def test_an_embedded_station_takes_the_artifact_quota(tmp_path, join):
+    limits = broker.Limits(inbox_events=8)
+    async with broker.Station(tmp_path, port=0, limits=limits, artifact_quota=1000) as station:
+        node = await join(station)
+        assert node.limits == broker.Limits(inbox_events=8, artifact_quota=1000)
+        await node.close()

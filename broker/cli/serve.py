@@ -118,7 +118,7 @@ async def serve(
         cert=cert,
         key=key,
         engine=engine,
-        limits=None if artifact_quota is None else Limits(artifact_quota=artifact_quota),
+        artifact_quota=artifact_quota,
         retention=retention,
         store=store,
         backplane=backplane,
