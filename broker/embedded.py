@@ -87,6 +87,8 @@ class Station:
             raise InvalidRequest("retention must be above 0 seconds; leave it out to keep all")
         if backplane is not None and store is None:
             raise InvalidRequest("a backplane needs a PostgreSQL store that all its stations share")
+        if not isinstance(http, str | tuple | None):
+            raise InvalidRequest(f"http is an address such as '127.0.0.1:4480', not {http!r}")
         self._http = parse_address(http, DEFAULT_HTTP_PORT) if isinstance(http, str) else http
         self._http_address = self._http
         self._http_tls, self._behind_proxy = http_tls, behind_proxy

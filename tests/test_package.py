@@ -1,6 +1,8 @@
 import logging
 import signal
 
+import pytest
+
 import broker
 
 
@@ -59,3 +61,9 @@ async def test_an_embedded_station_takes_the_artifact_quota(tmp_path, join):
         node = await join(station)
         assert node.limits == broker.Limits(inbox_events=8, artifact_quota=1000)
         await node.close()
+
+
+@pytest.mark.parametrize("http", [True, 0, 4480])
+def test_http_must_be_an_address(tmp_path, http):
+    with pytest.raises(broker.InvalidRequest, match="an address such as"):
+        broker.Station(tmp_path, http=http)
