@@ -2,13 +2,14 @@
 
 import logging
 from collections import deque
+from contextlib import suppress
 
 import msgspec
 
 from broker.client.connection import Connection
 from broker.client.subscription import Subscription
 from station_protocol.envelope import Message, ends_feed
-from station_protocol.errors import Forbidden, NotFound
+from station_protocol.errors import Forbidden, NotFound, Unreachable
 from station_protocol.operations.messages import Read
 from station_protocol.topics import LOBBY
 
@@ -48,8 +49,9 @@ class Feed:
             if self._closed:
                 return None
             if self._stale or losses != self._losses:
-                await self._refill()
-                self._losses = losses
+                with suppress(Unreachable):  # Like its subscription, a feed outlasts any outage.
+                    await self._refill()
+                    self._losses = losses
             elif subscription.pending:
                 entry = msgspec.convert((await subscription.get()).payload, Message)
                 if entry.seq == self._seq + 1:

@@ -1,7 +1,7 @@
 """Saying something, and waiting for its reply."""
 
 import asyncio
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from time import monotonic
 
 from msgspec.structs import replace
@@ -60,13 +60,10 @@ async def _outcome(
 
 
 async def _first_reply(feed: Feed, sent: Message, direct: bool) -> Message:
-    while True:
-        with suppress(Unreachable):  # The wait's own deadline bounds this.
-            entry = await feed.next()
-            if entry is None:
-                raise Closed(f"{sent.room_topic} was closed, or you left it, before a reply came")
-            if ends_wait(sent, entry, direct):
-                return entry
+    while (entry := await feed.next()) is not None:
+        if ends_wait(sent, entry, direct):
+            return entry
+    raise Closed(f"{sent.room_topic} was closed, or you left it, before a reply came")
 
 
 async def _deadlock(

@@ -193,3 +193,21 @@ async def test_a_wait_that_ends_in_an_outage_does_not_send_its_cursor_back(stati
     await station.close()
     page = await room.wait(0.01)
     assert (page.timed_out, page.read_seq, page.next_after_seq) == (True, 2, 2)
+
+
+async def test_following_a_room_outlasts_any_outage(join, tmp_path, monkeypatch):
+    station = Station(tmp_path / "data", port=free_port())
+    async with station:
+        node = await join(station, "ada")
+        room = await node.open_room("demo")
+        entries = room.messages()
+        assert (await anext(entries)).seq == 1
+        monkeypatch.setattr(type(node._connection).persist, "__defaults__", (0.01,))
+        following = asyncio.ensure_future(anext(entries))
+    done, _ = await asyncio.wait([following], timeout=0.3)
+    assert not done
+    monkeypatch.setattr(type(node._connection).persist, "__defaults__", (60,))
+    async with station:
+        await room.say("back")
+        assert (await following).text == "back"
+        await entries.aclose()
