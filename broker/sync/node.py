@@ -25,8 +25,10 @@ class Node(Blocking[AsyncNode]):
         super().__init__(inner, portal)
         # Waking the loop for each event would cost more than the rest, so they cross in batches.
         self._handed: list[tuple[str, Packed]] = []
-        self._handed_bytes = 0
-        self._lock = threading.Lock()
+        self._handed_bytes = self._taken_bytes = 0
+        self._due = False
+        # A signal handler may call in while its thread holds this, so the loop never takes it.
+        self._lock = threading.RLock()
         # The loop's thread dies with the interpreter, and would take unsent events with it.
         atexit.register(self.close)
 
@@ -68,15 +70,20 @@ class Node(Blocking[AsyncNode]):
             raise self._portal.error.with_traceback(None)
         outbox = self._inner._outbox
         packed = outbox.prepare(topic, payload)
-        while self._handed_bytes >= RUN_BYTES or outbox.full:
-            self._run(outbox.room())
+        while self._handed_bytes - self._taken_bytes >= RUN_BYTES or outbox.full:
+            self._run(self._room())
         with self._lock:
             if error := self._inner._connection.error:
                 raise error.with_traceback(None)
-            if not self._handed:
-                self._portal.start(self._hand_over)
             self._handed.append((topic, packed))
             self._handed_bytes += len(packed) + EVENT_COST
+            if not self._due:
+                try:
+                    self._due = True
+                    self._portal.start(self._hand_over)
+                except BaseException:  # An interrupt must not strand the events that follow.
+                    self._due = False
+                    raise
 
     def subscribe(
         self, pattern: str, *, group: str | None = None, capacity: int | None = None
@@ -115,6 +122,7 @@ class Node(Blocking[AsyncNode]):
         atexit.unregister(self.close)
         try:
             with suppress(StationError):
+                self._run(self._hand_over())
                 self._run(self._inner.close())
         finally:
             self._portal.close()
@@ -127,9 +135,14 @@ class Node(Blocking[AsyncNode]):
 
     async def _hand_over(self) -> None:
         """It never waits, so whatever a thread asks of the loop next comes after its events."""
-        with self._lock:
-            handed, self._handed, self._handed_bytes = self._handed, [], 0
+        self._due, self._taken_bytes = False, self._handed_bytes
+        handed = self._handed[:]
+        del self._handed[: len(handed)]  # Threads may be adding more at the other end.
         self._inner._outbox.take(handed)
+
+    async def _room(self) -> None:
+        await self._hand_over()
+        await self._inner._outbox.room()
 
 
 def connect(

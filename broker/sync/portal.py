@@ -23,7 +23,7 @@ class Portal:
     def __init__(self) -> None:
         self._loop = new_loop()
         self._stop = asyncio.Event()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may close the node amid a call.
         self.error: StationError | None = None
         """Why it takes no more work."""
         _portals.add(self)
@@ -67,7 +67,7 @@ class Portal:
 def _disown() -> None:
     """A forked child has no loop's thread: its calls would hang, and its events vanish."""
     for portal in _portals:
-        portal._lock = threading.Lock()
+        portal._lock = threading.RLock()
         portal.error = portal.error or InvalidRequest(
             "this node belongs to the parent process; connect after the fork"
         )

@@ -101,3 +101,27 @@ print(json.dumps([status, subscription.get(20).payload]), flush=True)
 
 async def test_a_forked_child_is_told_to_connect_anew_and_can_exit(station, child):
     assert await (await child(FORKING, station.url)).json() == [0, "parent"]
+
+
+SIGNALLED = """
+import json, signal, sys, broker
+signal.alarm(50)
+node = broker.sync.connect(sys.argv[1])
+signal.signal(signal.SIGTERM, lambda *_: (node.publish("t", "last"), node.close()))
+start = node._portal.start
+
+def be_signalled_and_start(work):
+    node._portal.start = start
+    signal.raise_signal(signal.SIGTERM)
+    start(work)
+
+node._portal.start = be_signalled_and_start
+node.publish("t", "first")
+print(json.dumps([node.connected, node.unconfirmed]), flush=True)
+"""
+
+
+async def test_a_signal_handler_may_close_the_node_amid_a_publish(station, join, child):
+    subscription = await (await join(station)).subscribe("t")
+    assert await (await child(SIGNALLED, station.url)).json() == [False, 0]
+    assert [(await subscription.get(30)).payload for _ in range(2)] == ["first", "last"]
