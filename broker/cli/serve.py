@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _HTTP = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
 _OPEN_FILES = 16_384
+_YOUNG_OBJECTS = 20_000
+"""Calls in flight alone pass the default of 700, and are freed without the collector."""
 
 
 class Level(StrEnum):
@@ -132,6 +134,7 @@ async def serve(
             # What start-up made lives for ever, and need not be scanned by each collection.
             gc.collect()
             gc.freeze()
+            gc.set_threshold(_YOUNG_OBJECTS)
             bound = (host, port or station.address[1])
             _say_ready(station, bound, advertised=bool(advertise), http_tls=http_tls)
             _say_what_next(directory, station.stats().engine, page=station.http_url is not None)

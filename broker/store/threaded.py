@@ -24,6 +24,10 @@ QUEUED_JOBS = 32_768
 GROUP_JOBS = 256
 HEALTH_SECONDS = 2
 
+_GATHER_TURNS = 2
+_HALVED_FROM = 48
+_QUICK_COMMIT_SECONDS = 0.01
+
 _Work = SimpleQueue[Callable[[Connection], None] | None]
 
 
@@ -42,6 +46,7 @@ class ThreadedStore:
         self._idle = asyncio.Event()
         self._idle.set()
         self._reads = 0
+        self._quick = False
         self._failure: str | None = None
         self._closing: asyncio.Task[None] | None = None
         self._read_work: _Work = SimpleQueue()
@@ -84,8 +89,7 @@ class ThreadedStore:
             self._writes.append((scope, job, future))
             if self._idle.is_set():
                 self._idle.clear()
-                # Waiting for the end of this turn lets all that arrived together share one fsync.
-                self._loop.call_soon(self._next_group)
+                self._loop.call_soon(self._gather, 1, _GATHER_TURNS)
         return future
 
     def listen(self, channel: str, listener: Callable[[str | None, object], None]) -> None:
@@ -145,11 +149,21 @@ class ThreadedStore:
         self._reads -= 1
         _settle(future, outcome)
 
+    def _gather(self, seen: int, turns: int) -> None:
+        """While writes keep coming, a turn or two of the loop lets more of them share one fsync."""
+        if turns and seen != len(self._writes) < GROUP_JOBS:
+            self._loop.call_soon(self._gather, len(self._writes), turns - 1)
+        else:
+            self._next_group()
+
     def _next_group(self) -> None:
         if not self._writes:
             self._idle.set()
             return
-        group = [self._writes.popleft() for _ in range(min(len(self._writes), GROUP_JOBS))]
+        count = len(self._writes)
+        if self._quick and count >= _HALVED_FROM:
+            count //= 2  # So that one half's senders prepare their next while the other is stored.
+        group = [self._writes.popleft() for _ in range(min(count, GROUP_JOBS))]
         writes = [(scope, job) for scope, job, _ in group]
         self._write_work.put(partial(self._run_group, writes, [entry[2] for entry in group]))
 
@@ -164,7 +178,8 @@ class ThreadedStore:
         self._on_loop(self._group_done, futures, report)
 
     def _group_done(self, futures: list[asyncio.Future[Any]], report: Report) -> None:
-        self._next_group()
+        self._quick = sum(report.commit_seconds) < _QUICK_COMMIT_SECONDS
+        self._loop.call_soon(self._gather, -1, _GATHER_TURNS)
         # A commit that changed nothing succeeds on a full disk too.
         if report.failure != self._failure and (report.failure or report.wrote):
             self._failure = report.failure

@@ -17,6 +17,8 @@ Outcome = tuple[Any, Exception | None]
 """A job's result, or its error."""
 
 _COLLISION_RETRIES = 3
+_ROWS_PER_INSERT = 32
+"""The database prepares a statement for each number of rows up to this."""
 
 
 class _Misjudged(Exception):
@@ -74,8 +76,7 @@ class OpenTransaction:
 
     def send_held(self) -> None:
         while self._held:
-            # Powers of two, so that the database prepares only a few statements.
-            count = 1 << len(self._held).bit_length() - 1
+            count = min(len(self._held), _ROWS_PER_INSERT)
             rows, self._held = self._held[:count], self._held[count:]
             try:
                 added = self._connection.change(_for_rows(self._held_sql, count), [*chain(*rows)])

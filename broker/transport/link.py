@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 _ACK_AT_ONCE_BYTES = 2000
 _ACK_DELAY = 0.018
 """Within the 25 ms that both engines promise their peer."""
+_TIMER_SLACK = 0.001
 
 
 class Receiver(Protocol):
@@ -58,7 +59,7 @@ class Link:
         self._ready = self._scheduled = False
         self._unacknowledged = 0
         self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = inf
+        self._due = self._timer_at = inf
 
     def write(self, stream: int, data: bytes, end: bool = False) -> None:
         """Queue bytes. All that one turn of the loop writes leaves together."""
@@ -92,7 +93,7 @@ class Link:
             if self._unacknowledged >= _ACK_AT_ONCE_BYTES or self.heard_at < now or quic.backlog():
                 self._scheduled = True
                 self._loop.call_soon(self._transmit_scheduled)
-            elif now + _ACK_DELAY < self._timer_at:
+            elif now + _ACK_DELAY < self._due:
                 self._wake_by(now + _ACK_DELAY, now)
         except Exception as error:
             self.fail(error)
@@ -110,8 +111,7 @@ class Link:
             self.fail(error)
             return
         self._unacknowledged = 0
-        if due is not None:
-            self._wake_by(due, now)
+        self._wake_by(inf if due is None else due, now)
 
     def close(self, reason: str = "closed") -> None:
         """End the link at once. What the peer has not received by now is lost."""
@@ -164,6 +164,7 @@ class Link:
 
     def _wake_by(self, due: float, now: float) -> None:
         # Only an earlier deadline moves the timer: waking too soon is cheaper than re-arming.
+        self._due = due
         if due < self._timer_at:
             if self._timer is not None:
                 self._timer.cancel()
@@ -173,6 +174,9 @@ class Link:
     def _on_timer(self) -> None:
         self._timer, self._timer_at = None, inf
         self._now = now = monotonic()
+        if self._due > now + _TIMER_SLACK:
+            self._wake_by(self._due, now)
+            return
         try:
             due = self.quic.timer()
             if due is not None and due <= now:

@@ -29,6 +29,8 @@ _GSO_BYTES, _GSO_SEGMENTS = 65_000, 64
 _GSO_REFUSED = (errno.EIO, errno.EINVAL, errno.ENOPROTOOPT, errno.EOPNOTSUPP)
 # Timers and tasks get their turn even while datagrams come faster than they are read.
 _READS_PER_TURN = 32
+# While small datagrams come one by one, the read that finds nothing more is mostly left out.
+_LONE_READS, _LONE_BYTES = 8, 1100
 
 
 class Udp:
@@ -42,6 +44,7 @@ class Udp:
         self._socket = socket.socket(family, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         self._connected = self._refused = self._closed = False
+        self._lone_reads = 0
         for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
             self._try(socket.SOL_SOCKET, buffer, BUFFER_BYTES)
         self._segments = LINUX and self._try(socket.IPPROTO_UDP, _UDP_SEGMENT, 0)
@@ -116,7 +119,7 @@ class Udp:
                 self.send(batch, peer, source)
 
     def _read(self) -> None:
-        for _ in range(_READS_PER_TURN):
+        for reads in range(_READS_PER_TURN):
             try:
                 data, ancillary, _flags, peer = self._socket.recvmsg(65535, 128)
             except ConnectionRefusedError:
@@ -124,6 +127,7 @@ class Udp:
                 self._refused = True
                 continue
             except OSError:
+                self._lone_reads = _LONE_READS if reads == 1 else 0
                 if self._refused and not self._closed:
                     self._refused = False
                     self.on_refused()
@@ -139,6 +143,9 @@ class Udp:
                     source = [(level, kind, value[:16] + bytes(4))]
             if data:
                 self.receive(data, segment, peer, source)
+            if self._lone_reads and len(data) < _LONE_BYTES and not self._refused:
+                self._lone_reads -= 1
+                return
 
     def _try(self, level: int, option: int, value: int) -> bool:
         with suppress(OSError):

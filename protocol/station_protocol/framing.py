@@ -1,6 +1,7 @@
 """Frames on a stream: each is a 4-byte big-endian length, then that many bytes of msgpack."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from struct import Struct
 from typing import Any
 
@@ -50,9 +51,14 @@ def pack(value: object) -> msgspec.Raw:
 
 def unpack(value: msgspec.Raw, kind: Any) -> Any:
     try:
-        return msgspec.msgpack.decode(value, type=kind)
+        return _decoder(kind).decode(value)
     except MALFORMED as error:
         raise InvalidRequest(f"bad arguments: {error}") from None
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind)
 
 
 def _frame(body: bytes | memoryview) -> Frame:
