@@ -232,6 +232,9 @@ class Connection:
             except StationError as error:
                 self._why_down = error.message
                 pause = min(2 * pause, _LONGEST_PAUSE)
+            except Exception as error:
+                log.exception("redialling failed")
+                self._finish(Unreachable(f"redialling failed: {type(error).__name__}"))
             else:
                 return
 

@@ -45,7 +45,8 @@ def local_url(data_dir: Path | None = None, key: Literal["local", "owner"] = "lo
             "or set STATION_URL to another's URL"
         ) from None
     except OSError as error:
-        raise Unauthorized(f"cannot read the station in {directory}: {error.strerror}") from None
+        kind = Unauthorized if isinstance(error, PermissionError) else Unreachable
+        raise kind(f"cannot read the station in {directory}: {error.strerror}") from None
     return replace(parse_url(address), key=secret.strip())
 
 

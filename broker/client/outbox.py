@@ -118,7 +118,7 @@ class Outbox:
         self._grants = session.welcome.grants
         self._payload_bytes = session.welcome.limits.payload_bytes
         self._checked.clear()
-        session.on_credit = self._pump
+        session.on_credit, session.on_refused = self._pump, self._count_refused
         self._pump()
 
     def detach(self) -> None:
@@ -138,6 +138,10 @@ class Outbox:
         self._backlog.clear()
         self._backlog_bytes = 0
         self._has_room.set()
+
+    def _count_refused(self, count: int) -> None:
+        """A station that came back with lower limits may refuse what was buffered for it."""
+        self.unconfirmed += count
 
     def _open_run(self) -> bool:
         if self._error is not None:

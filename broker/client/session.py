@@ -53,6 +53,7 @@ class Session:
         self.published = self.credited = 0
         """Offsets in the publish stream: what was written, and what the station has."""
         self.on_credit: Callable[[], None] = lambda: None
+        self.on_refused: Callable[[int], None] = lambda _: None
         self.on_end: Callable[[], None] = lambda: None
         self._host, self._url, self._identity = host, url, identity
         self._listener = listener
@@ -188,6 +189,7 @@ class Session:
                     answer.set_result(value)
             case frames.Failure(0):
                 log.warning("the station refused an event or a reply: %r", frame.message)
+                self.on_refused(frame.details.get("count", 0))
             case frames.Failure(call):
                 answer = self._calls.pop(call, None)
                 if answer is not None and not answer.done():

@@ -26,7 +26,7 @@ from station_protocol.limits import FRAME_BYTES, MIB
 from station_protocol.operations.base import OPERATIONS
 from station_protocol.operations.messages import Say
 from station_protocol.operations.rooms import RoomsOperation
-from station_protocol.runs import Run
+from station_protocol.runs import Run, declared_count
 from station_protocol.topics import check_group, is_room
 
 log = logging.getLogger(__name__)
@@ -130,6 +130,8 @@ class Session:
                 except ProtocolError:
                     raise
                 except StationError as error:
+                    if isinstance(frame, frames.Publish):
+                        error.details["count"] = declared_count(frame.payloads)
                     self._send(frames.Failure.of(getattr(frame, "id", 0), error))
                 if self._ended:
                     return

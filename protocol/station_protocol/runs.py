@@ -36,7 +36,7 @@ class Run(msgspec.Struct, gc=False):
     @classmethod
     def checked(cls, sender: str, topics: Topics, payloads: bytes, payload_bytes: int) -> Self:
         """A run from a publisher that is not trusted to have framed it well."""
-        count = _declared_count(payloads)
+        count = declared_count(payloads)
         if not 0 < count <= RUN_EVENTS:
             raise ProtocolError(f"a run must be an array of 1 to {RUN_EVENTS} payloads")
         if not isinstance(topics, str) and len(topics) != count:
@@ -129,7 +129,7 @@ def _hashable(key: Any) -> Any:
     return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
-def _declared_count(payloads: bytes) -> int:
+def declared_count(payloads: bytes) -> int:
     marker = payloads[0] if payloads else 0
     if marker >> 4 == 0x9:
         return marker & 0xF

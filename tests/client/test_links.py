@@ -328,3 +328,14 @@ async def test_an_embedded_station_refuses_bad_arguments_as_its_doors_do(station
     for retention in ("7d", float("inf"), float("nan"), 0):
         with pytest.raises(InvalidRequest, match="retention"):
             Station(tmp_path / "other", retention=retention)
+
+
+async def test_buffered_events_that_a_restarted_station_refuses_are_counted(process, join):
+    node = await join(process)
+    await process.terminate()
+    await node.publish("t", bytes(2000))
+    process.options["limits"] = {"payload_bytes": 1000}
+    await process.start()
+    await until(lambda: node.unconfirmed)
+    with pytest.raises(Unconfirmed, match="1 published events"):
+        await node.flush()
