@@ -106,7 +106,7 @@ ROWS = (
     Row(
         "durable-tasks",
         "durable",
-        "256 B durable, 64 sending on one node",
+        "256 B durable, 64 on one node",
         Work("durable", size=256, count=64, shared=True),
         _systems("station", "redis"),
     ),
