@@ -65,7 +65,8 @@ class Artifacts:
                 cleanup.callback(draft.unlink, missing_ok=True)
                 await self._fetch(artifact, file)
                 file.flush()
-                return draft.replace(to)
+                # Replacing a file makes some file systems write the new one out first.
+                return await asyncio.to_thread(draft.replace, to)
         except OSError as error:
             raise InvalidRequest(f"cannot write {to}: {error.strerror}") from None
 
@@ -97,7 +98,7 @@ class Artifacts:
         try:
             transfer.send(Download(artifact))
             size, digest = await _result(transfer, int), hashlib.sha256()
-            sink.truncate(sink.seek(0))
+            sink.seek(0)  # A second try overwrites what the first one wrote.
             async for chunk in transfer.receive_bytes(size):
                 digest.update(chunk)
                 sink.write(chunk)

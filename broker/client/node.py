@@ -150,7 +150,7 @@ class Node(Topics):
     async def get(self, id: str, to: str | PathLike[str]) -> Path: ...
 
     async def get(self, id: str, to: str | PathLike[str] | None = None) -> bytes | Path:
-        """The checked content, or the path that it was written to. Cancelling writes nothing."""
+        """The checked content, or the path that it was written to. Cancelling leaves no part."""
         if to is None:
             return await self._artifacts.get(id)
         return await self._artifacts.save(id, Path(to))
