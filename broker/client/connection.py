@@ -7,7 +7,7 @@ import random
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from secrets import token_hex
+from secrets import randbits, token_hex
 from time import monotonic
 from typing import Any, Self, TypeVar
 
@@ -69,6 +69,7 @@ class Connection:
         self._identity = None if name is None else (name, home.identity(name))
         self._engine = choose_engine(engine)
         self._latest: Session | None = None
+        self._origin = randbits(39) * frames.LINKS_PER_ORIGIN
         self._up = asyncio.Event()
         self._why_down = ""
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -192,11 +193,14 @@ class Connection:
         url = home.find_url(self._url)
 
         def greet(link: Link, host: str) -> Awaitable[Session]:
-            return Session(link, host, url, self._identity, self.subscriptions).logged_in()
+            return Session(
+                link, host, url, self._identity, self._origin, self.subscriptions
+            ).logged_in()
 
         again = self._latest is not None
         session = await dial(url.addresses, self._engine, greet, timeout, in_crowd=again)
         self._latest = session
+        self._origin += 1
         self.welcome = session.welcome
         if session.link.may_narrow:
             self.spawn(watch_path(session.link, self.welcome.limits.silence_seconds))

@@ -45,6 +45,7 @@ class Session:
         host: str,
         url: Url,
         identity: tuple[str, Ed25519PrivateKey] | None,
+        origin: int,
         listener: Listener,
     ) -> None:
         self.link = link
@@ -56,6 +57,7 @@ class Session:
         self.on_refused: Callable[[int], None] = lambda _: None
         self.on_end: Callable[[], None] = lambda: None
         self._host, self._url, self._identity = host, url, identity
+        self._origin = origin
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._welcomed = asyncio.Event()
@@ -215,7 +217,7 @@ class Session:
                 raise ProtocolError(f"the station sent {type(frame).__name__.upper()}")
 
     def _log_in(self, nonce: bytes) -> None:
-        login = frames.Login(self._url.key)
+        login = frames.Login(self._url.key, origin=self._origin)
         if self._identity is not None:
             login.name, key = self._identity
             login.identity = key.public_key().public_bytes_raw()

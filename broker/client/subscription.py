@@ -46,7 +46,7 @@ class Subscription:
 
     @property
     def dropped(self) -> int:
-        """Events discarded for want of room, here or at the station."""
+        """Events discarded here or at the station: for want of room, or to keep their order."""
         return self._inbox.dropped + self._dropped_by_station
 
     async def get(self, timeout: float | None = None) -> Event:

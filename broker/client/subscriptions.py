@@ -18,6 +18,7 @@ from station_protocol.runs import unpack_payloads
 
 _EVENT_BYTES = 96
 """What an event costs in memory beside its payload."""
+_REMEMBERED_PUBLISHERS = 16_384
 _REPORTED = 256
 _REPORT_DELAY = 0.5
 
@@ -34,6 +35,7 @@ class Subscriptions:
         self._holding: set[Subscription] = set()
         self._reported: dict[int, tuple[int, int]] = {}
         self._dropped_before: dict[int, int] = {}
+        self._newest_links: dict[tuple[str, int], int] = {}
         self._report_timer: asyncio.TimerHandle | None = None
 
     async def restore(self, session: Session) -> None:
@@ -81,12 +83,17 @@ class Subscriptions:
 
     def on_events(self, frame: frames.Events) -> None:
         topics, sender = frame.topics, frame.sender
+        overtaken = self._is_overtaken(sender, frame.origin)
         for number in frame.subscriptions:
             subscription = self.open.get(number)
             if subscription is None:
                 continue
             # Unpacked for each, so that one reader cannot change another's payload.
             payloads = unpack_payloads(frame.payloads)
+            if overtaken:
+                subscription._inbox.dropped += len(payloads)
+                subscription._wake()
+                continue
             events: Iterable[Event]
             if not isinstance(topics, str):
                 events = map(Event, topics, payloads, repeat(sender))
@@ -115,6 +122,23 @@ class Subscriptions:
         news = dict(islice(changed, _REPORTED))
         self._reported.update(news)
         return [(number, *state) for number, state in news.items()]
+
+    def _is_overtaken(self, sender: str, origin: int) -> bool:
+        """Whether events come from a link whose successor has already been heard.
+
+        A station that stood still routes what it held after the publisher has moved to another.
+        """
+        link = origin % frames.LINKS_PER_ORIGIN
+        if not (link or self._newest_links):
+            return False
+        publisher = (sender, origin - link)
+        newest = self._newest_links.get(publisher, 0)
+        if link > newest:
+            self._newest_links.pop(publisher, None)
+            self._newest_links[publisher] = link
+            if len(self._newest_links) > _REMEMBERED_PUBLISHERS:
+                del self._newest_links[next(iter(self._newest_links))]
+        return link < newest
 
     def _admit(
         self, subscription: Subscription, events: Iterable[Event], number: int, size: int

@@ -34,7 +34,14 @@ class Audience:
         sinks: dict[Sink, list[Subscription]] = defaultdict(list)
         for subscription in self._open(events.subscriptions):
             sinks[subscription.sink].append(subscription)
-        run = Run(events.sender, events.topics, events.count, events.payloads, events.reply_to)
+        run = Run(
+            events.sender,
+            events.topics,
+            events.count,
+            events.payloads,
+            events.reply_to,
+            events.origin,
+        )
         for sink, subscriptions in sinks.items():
             sink.deliver(subscriptions, run)
             if sink.congested:

@@ -55,6 +55,7 @@ class Events(_Message, tag=4):
     count: int
     payloads: bytes
     reply_to: bytes | None
+    origin: int
 
 
 class Reply(_Message, tag=5):

@@ -62,7 +62,7 @@ class Peer:
             self._written += 1  # So that the publisher's flush waits for the count.
         else:
             events = messages.Events(
-                numbers, run.sender, topics, run.count, run.payloads, run.reply_to
+                numbers, run.sender, topics, run.count, run.payloads, run.reply_to, run.origin
             )
             named = 0 if isinstance(topics, str) else run.count
             self.send(events, len(run.payloads) + _OVERHEAD_BYTES * named)

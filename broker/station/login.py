@@ -45,7 +45,7 @@ class Login:
         access: Access,
         pin: str,
         seconds: float,
-        admit: Callable[[Link, Caller, FrameReader], None],
+        admit: Callable[[Link, Caller, int, FrameReader], None],
         own: Callable[[asyncio.Task[None]], None],
     ) -> None:
         self._link = link
@@ -102,7 +102,7 @@ class Login:
         try:
             caller = await self._access.admit(login.key, login.name, login.identity)
             self._deadline.cancel()
-            self._admit(self._link, caller, self._reader)
+            self._admit(self._link, caller, login.origin, self._reader)
         except Exception as error:
             self._check = None
             self._refuse(error)

@@ -155,7 +155,9 @@ class Outlet:
 
     def _send_run(self, subscriptions: list[int], run: Run) -> None:
         self._counters.delivered += run.count * len(subscriptions)
-        self._send(Events(subscriptions, run.sender, run.topics, run.payloads, run.reply_to))
+        self._send(
+            Events(subscriptions, run.sender, run.topics, run.payloads, run.reply_to, run.origin)
+        )
 
     def _send(self, frame: Frame) -> None:
         data = encode(frame)

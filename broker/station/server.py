@@ -46,7 +46,7 @@ class QuicServer:
         hub = self._hub
         return Login(link, hub.access, self._pin, hub.limits.auth_seconds, self._admit, self._own)
 
-    def _admit(self, link: Link, caller: Caller, control: FrameReader) -> None:
+    def _admit(self, link: Link, caller: Caller, origin: int, control: FrameReader) -> None:
         limits = self._hub.limits
         if not self.listener.accepting:
             raise Unavailable("the station is stopping")
@@ -54,7 +54,7 @@ class QuicServer:
             raise TooMany(f"the station is at its limit of {limits.connections} connections")
         welcome = Welcome(caller.author, caller.grants, limits, self.listener.admit(link))
         link.write(CONTROL_STREAM, encode(welcome))
-        link.receiver = session = Session(link, caller, control, self._hub, self._forget)
+        link.receiver = session = Session(link, caller, origin, control, self._hub, self._forget)
         self._sessions.add(session)
 
     def _forget(self, session: Session) -> None:

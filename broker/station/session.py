@@ -41,12 +41,14 @@ class Session:
         self,
         link: Link,
         caller: Caller,
+        origin: int,
         control: FrameReader,
         hub: Hub,
         on_end: Callable[["Session"], None],
     ) -> None:
         self._link = link
         self._caller = caller
+        self._origin = origin
         self._hub = hub
         self._limits = hub.limits
         self._switchboard = hub.switchboard
@@ -191,6 +193,7 @@ class Session:
 
     def _run(self, topics: frames.Topics, payloads: bytes) -> Run:
         run = Run.checked(self._caller.author.id, topics, payloads, self._limits.payload_bytes)
+        run.origin = self._origin
         if not self._publishes_anywhere:  # The router checks the rest, once for each topic.
             for topic in [topics] if isinstance(topics, str) else set(topics):
                 self._caller.grants.check_publish(topic)

@@ -20,6 +20,9 @@ CONTROL_STREAM = 0
 PUBLISH_STREAM = 2
 EVENT_STREAM = 3
 
+LINKS_PER_ORIGIN = 1 << 24
+"""An `origin` is a node's random number times this, plus how often that node has redialled."""
+
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Topics = str | Annotated[list[str], msgspec.Meta(min_length=1, max_length=RUN_EVENTS)]
 """One topic for a whole run, or a topic for each of its events."""
@@ -46,6 +49,7 @@ class Login(_Frame, tag=3):
     name: str | None = None
     identity: bytes | None = None
     signature: bytes | None = None
+    origin: Count = 0
 
     def __repr__(self) -> str:
         return f"Login(name={self.name!r})"
@@ -141,6 +145,7 @@ class Events(_Frame, tag=23):
     topics: Topics
     payloads: bytes
     reply_to: bytes | None = None
+    origin: Count = 0
 
 
 class Dropped(_Frame, tag=24):

@@ -32,6 +32,7 @@ class Run(msgspec.Struct, gc=False):
     count: int
     payloads: bytes
     reply_to: bytes | None = None
+    origin: int = 0
 
     @classmethod
     def checked(cls, sender: str, topics: Topics, payloads: bytes, payload_bytes: int) -> Self:
@@ -63,7 +64,8 @@ class Run(msgspec.Struct, gc=False):
             if not isinstance(topics, str):
                 topics = shortest([topics[position] for position in positions])
             payloads = _join([items[position] for position in positions])
-            parts.append(Run(self.sender, topics, len(positions), payloads, self.reply_to))
+            count = len(positions)
+            parts.append(Run(self.sender, topics, count, payloads, self.reply_to, self.origin))
         return parts
 
 

@@ -235,3 +235,20 @@ async def test_a_frozen_station_is_given_up_and_taken_back(mesh, join):
     await until(lambda: far.interruptions)
     await heals(ada, far)
     await heals(bob, near)
+
+
+async def test_what_a_frozen_station_held_never_follows_its_publishers_later_events(mesh, join):
+    frozen, other = await mesh.process(**PATIENT), await mesh.station(**PATIENT)
+    subscription = await (await join(other)).subscribe("t")
+    other._state().server.listener.accepting = False
+    publisher = await join(mesh.url(frozen, other))
+    other._state().server.listener.accepting = True
+    frozen.freeze()
+    await publisher.publish("t", "earlier")
+    await asyncio.sleep(0)  # It leaves at the end of this turn.
+    publisher._connection.session.link.close()
+    await publisher.publish("t", "later")
+    assert (await subscription.get(30)).payload == "later"
+    frozen.thaw()
+    await until(lambda: subscription.dropped or subscription.pending)
+    assert (subscription.pending, subscription.dropped, publisher.unconfirmed) == (0, 1, 1)
