@@ -244,11 +244,13 @@ async def test_what_a_frozen_station_held_never_follows_its_publishers_later_eve
     publisher = await join(mesh.url(frozen, other))
     other._state().server.listener.accepting = True
     frozen.freeze()
+    await until(lambda: psutil.Process(frozen.process.pid).status() == psutil.STATUS_STOPPED)
     await publisher.publish("t", "earlier")
-    await asyncio.sleep(0)  # It leaves at the end of this turn.
-    publisher._connection.session.link.close()
+    session = publisher._connection.session
+    await until(lambda: session.published and not session.link.quic.backlog())
+    session.link.close()
     await publisher.publish("t", "later")
     assert (await subscription.get(30)).payload == "later"
     frozen.thaw()
-    await until(lambda: subscription.dropped or subscription.pending)
+    await until(lambda: subscription.dropped or subscription.pending, 10)
     assert (subscription.pending, subscription.dropped, publisher.unconfirmed) == (0, 1, 1)
