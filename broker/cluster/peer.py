@@ -126,7 +126,8 @@ class Peer:
     def take_packets(self, largest: int) -> Iterator[bytes]:
         batch, self._batch = self._batch, []
         if self._dropped or self._interrupted:
-            batch.append(messages.Losses(dict(self._dropped), self._interrupted))
+            # First, so that a reader knows of a gap before it gets the events that follow it.
+            batch.insert(0, messages.Losses(dict(self._dropped), self._interrupted))
             self._dropped, self._interrupted = Counter(), []
         if self._wants_mark or self._written - self._marked >= self._window // 4:
             self._wants_mark, self._marked = False, self._written

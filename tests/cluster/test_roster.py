@@ -6,7 +6,9 @@ from itertools import permutations
 
 import pytest
 
-from broker.cluster.packets import Packet
+from broker.cluster import messages
+from broker.cluster.packets import Packet, Packets
+from broker.cluster.peer import Peer
 from broker.cluster.roster import Roster
 from broker.station.router import Router, Subscription
 from station_protocol.limits import Limits
@@ -104,3 +106,12 @@ def test_no_loss_is_silent_and_every_link_heals(loss):
             network.publish(site)
         network.settle()
         assert [(len(site.received), site.interruptions) for site in sites] == [(2, 0)] * 3, seed
+
+
+def test_word_of_a_gap_travels_ahead_of_the_events_that_follow_it():
+    peer = Peer("far", 0, Router(), Limits(), lambda _: None)
+    peer.interrupt(1)
+    peer.deliver([Subscription(1, peer, "news")], Run("ada", "news", 1, join_payloads([0])))
+    (packet,) = peer.take_packets(1 << 20)
+    batch = messages.decode(Packets(0).join(Packet.parse(packet)))
+    assert [type(message) for message in batch] == [messages.Losses, messages.Events]
