@@ -42,7 +42,8 @@ async def test_events_cross_once_and_only_to_stations_with_a_match(mesh, nodes, 
     spy = await connect_nats(mesh.nats.url)
     exits.push_async_callback(spy.close)
     heard = await spy.subscribe("station.*.*.*")
-    await spy.flush()
+    for _ in range(2):  # nats-py's first ping can overtake the subscription.
+        await spy.flush()
     for topic in ("a.b.c", "a.z.c", "nobody.listens", "a.x", "a.b.c"):
         await ada.publish(topic, topic)
     await flush(ada, bob)
