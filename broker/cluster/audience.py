@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import takewhile
 
 from broker.cluster import messages
 from broker.station.router import Sink, Subscription
@@ -13,12 +13,13 @@ class Audience:
     def __init__(self, tell: Callable[[messages.Message], None]) -> None:
         self._tell = tell
         self._stalled: set[int] = set()
-        self._unused = count()
+        self.next_number = 0
         self._numbers: dict[Subscription, int] = {}
         self._subscriptions: dict[int, Subscription] = {}
 
     def add(self, subscription: Subscription) -> None:
-        number = self._numbers[subscription] = next(self._unused)
+        number = self._numbers[subscription] = self.next_number
+        self.next_number += 1
         self._subscriptions[number] = subscription
         self._tell(messages.Subscribed.of(number, subscription))
 
@@ -63,8 +64,9 @@ class Audience:
         for subscription in self._open(losses.interrupted):
             subscription.sink.interrupt(subscription.id)
 
-    def interrupt(self) -> None:
-        for subscription in self._open(list(self._subscriptions)):
+    def interrupt(self, since: int = 0) -> None:
+        numbers = takewhile(lambda number: number >= since, reversed(self._subscriptions))
+        for subscription in self._open(list(numbers)):
             subscription.sink.interrupt(subscription.id)
 
     def _open(self, numbers: Iterable[int]) -> Iterable[Subscription]:

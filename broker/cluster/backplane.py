@@ -12,6 +12,7 @@ from broker.cluster import messages
 from broker.cluster.carrier import EVERYONE, Carrier, Line
 from broker.cluster.packets import Packet
 from broker.cluster.peer import Peer
+from broker.cluster.rollcall import RollCall
 from broker.cluster.roster import Roster
 from broker.station.router import Subscription
 from broker.station.switchboard import Switchboard
@@ -42,6 +43,7 @@ class Backplane:
         self._roster = Roster(
             station, switchboard.router, limits, on_output=self._output.set, on_change=self._changed
         )
+        self._roll_call = RollCall(station, store, lambda: switchboard.published, self._heard_of)
         self._line: Line | None = None
         self._task: asyncio.Task[None] | None = None
         self._joined, self._tried = asyncio.Event(), asyncio.Event()
@@ -65,6 +67,7 @@ class Backplane:
         if isinstance(self._trouble, Unauthorized):
             raise self._trouble
         self._roster.serving = True
+        self._roll_call.start(self._silence / _BEATS_OF_SILENCE)
 
     async def close(self) -> None:
         """Cancelling makes the other stations take it for a crash."""
@@ -83,6 +86,7 @@ class Backplane:
         finally:
             while task.cancel():  # nats-py can swallow a cancellation.
                 await asyncio.wait([task], timeout=_ANSWER_SECONDS)
+            await self._roll_call.close()
 
     async def healthy(self) -> bool:
         """Whether NATS answers and the mesh has been joined. It never waits."""
@@ -196,6 +200,10 @@ class Backplane:
     def _greeted(self, station: str, _: bytes) -> None:
         if self._line is not None:
             self._roster.meet(station)
+
+    def _heard_of(self, station: str) -> None:
+        if self._joined.is_set():  # Otherwise each subscription has had its interruption.
+            self._roster.miss(station)
 
     def _receive(self, station: str, data: bytes) -> None:
         if self._line is None:

@@ -19,7 +19,7 @@ from station_protocol.urls import Url, parse_url
 
 log = logging.getLogger("broker.cluster")
 
-_REMEMBERED_FAREWELLS = 256
+_REMEMBERED_STATIONS = 256
 
 
 class Roster:
@@ -46,7 +46,9 @@ class Roster:
         self._on_output, self._on_change = on_output, on_change
         self._generation = 0
         self._awake: dict[Peer, None] = {}
-        self._left: deque[str] = deque(maxlen=_REMEMBERED_FAREWELLS)
+        self._left: deque[str] = deque(maxlen=_REMEMBERED_STATIONS)
+        self._missed: dict[str, int] = {}
+        """For each station out of reach, the first subscription that has not been told."""
 
     @property
     def url(self) -> Url:
@@ -113,6 +115,21 @@ class Roster:
             log.warning("lost the link to %s: %s", _name(peer), why)
             self.audience.interrupt()
             self._forget(peer)
+
+    def miss(self, station: str) -> None:
+        """A station has routed events. Unless there is a link to it, none of them came here."""
+        untold = self._missed.pop(station, None)
+        if station == self._station or station in self.peers or station in self._left:
+            return
+        if untold is None:
+            log.warning(
+                "a station on this store cannot be reached through NATS, so its events are missed; "
+                "check that all stations use the same NATS servers"
+            )
+        self.audience.interrupt(since=untold or 0)
+        self._missed[station] = self.audience.next_number
+        if len(self._missed) > _REMEMBERED_STATIONS:
+            del self._missed[next(iter(self._missed))]
 
     def forget_all(self) -> None:
         for peer in list(self.peers.values()):

@@ -39,6 +39,10 @@ class Switchboard:
         self._counters = counters
         self._requests: dict[bytes, tuple[str, asyncio.Future[bytes]]] = {}
 
+    @property
+    def published(self) -> int:
+        return self._counters.published
+
     def subscribe(self, subscription: Subscription) -> Awaitable[None] | None:
         """Returns something to wait for, if the subscription does not yet hold everywhere."""
         self.router.add(subscription)

@@ -106,6 +106,33 @@ async def test_with_nats_down_local_topics_and_rooms_go_on(mesh, join):
     assert entries.interruptions == 0
 
 
+@pytest.mark.parametrize("cause", ["no NATS", "another NATS"])
+@pytest.mark.parametrize("stops", [False, True], ids=["runs on", "stops"])
+async def test_events_of_a_station_that_never_joins_show_as_an_interruption(
+    mesh, join, caplog, cause, stops
+):
+    bob = await join(await mesh.station())
+    early = await bob.subscribe("news")
+    nats = mesh.own_nats()
+    if cause == "no NATS":
+        nats.kill()
+    apart = await mesh.station(**(PATIENT if stops else BRISK))
+    ada = await join(apart)
+
+    async def is_told(subscription):
+        await ada.publish("news", "missed")
+        await ada.flush()
+        if stops:
+            await apart.close()
+        await until(lambda: subscription.interruptions, 10)
+
+    await is_told(early)
+    if not stops:
+        await is_told(await bob.subscribe("news"))
+    assert (early.interruptions, early.pending) == (1, 0)
+    assert caplog.text.count("cannot be reached through NATS") == 1
+
+
 async def test_a_frozen_nats_is_given_up_and_its_sockets_closed(mesh, join):
     nats = mesh.own_nats()
     stations = await mesh.stations(2, publish_window=16 * MIB, **BRISK)

@@ -115,3 +115,16 @@ def test_word_of_a_gap_travels_ahead_of_the_events_that_follow_it():
     (packet,) = peer.take_packets(1 << 20)
     batch = messages.decode(Packets(0).join(Packet.parse(packet)))
     assert [type(message) for message in batch] == [messages.Losses, messages.Events]
+
+
+def test_word_from_the_store_interrupts_once_and_only_without_a_link():
+    network = Network(0)
+    network.settle()
+    network.restart_count()
+    site = network.sites["a"]
+    for station in "abc":
+        site.roster.miss(station)
+    assert site.interruptions == 0
+    for _ in range(2):
+        site.roster.miss("stranger")
+    assert site.interruptions == 1
