@@ -12,7 +12,7 @@ from broker.cli.terminal import clean, paint
 from station_protocol.arguments import room_name
 from station_protocol.errors import InvalidRequest
 from station_protocol.operations import work
-from station_protocol.operations.presence import Ring
+from station_protocol.operations.presence import MarkOutcomes, Ring, outcomes_among
 
 _SECTIONS = {
     "mentions": "Unread, for you or from a human",
@@ -50,12 +50,14 @@ async def wait_any(
     ] = None,
 ) -> None:
     """Wait for something unread in any of your rooms, or for a ring."""
-    activity = await client.call(work.WaitAny(timeout, dict(map(_cursor, after or ()))))
+    activity = await client.call(work.WaitAny(timeout, dict(map(_cursor, after or ())), mark=False))
     if client.json:
         jsonlines.emit(activity)
     else:
         for item in (*activity.rooms, *activity.rings):
             terminal.out("\n".join(_item(item, indent="")))
+    if outcomes := outcomes_among(activity.rings):
+        await client.call(MarkOutcomes(outcomes))
     if activity.timed_out:
         raise TimeoutError(f"nothing happened within {timeout:g} s")
 

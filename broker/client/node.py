@@ -102,9 +102,12 @@ class Node(Topics):
     async def wait_any(self, timeout: float = 60) -> work.Activity:
         """Wait for something unread in any of your rooms, or for a ring. It moves no position."""
         try:
-            return await self._call(work.WaitAny(timeout))
+            activity = await self._call(work.WaitAny(timeout, mark=False))
         except TimeoutError:
             return work.Activity(rooms=[], rings=[], timed_out=True)
+        if outcomes := presence.outcomes_among(activity.rings):
+            self._positions.move(presence.MarkOutcomes(outcomes))
+        return activity
 
     # Presence and rings
 

@@ -1,8 +1,9 @@
-"""A node's read positions: moved only once a page is in its caller's hands."""
+"""What a node has read, of rooms and of rings: marked only once it is in its caller's hands."""
 
 import asyncio
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 from weakref import WeakSet
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from broker.client.feed import Feed
 from station_protocol.errors import StationError
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.messages import MarkRead
+from station_protocol.operations.presence import MarkOutcomes
 
 _REMEMBERED_ROOMS = 10_000
 GRACE_SECONDS = 2.0
@@ -32,8 +34,8 @@ class Positions:
             op = await self._after_moves(op)
         return await self.connection.call(op)
 
-    def move(self, topic: str, seq: int, epoch: str) -> None:
-        task = self.connection.spawn(self._move(MarkRead(topic, seq, epoch)))
+    def move(self, mark: MarkRead | MarkOutcomes) -> None:
+        task = self.connection.spawn(self._move(mark))
         self._moves.add(task)
         task.add_done_callback(self._moves.discard)
 
@@ -71,7 +73,7 @@ class Positions:
             await self.stored()
         return replace(op, **{op.wait_field: max(deadline - monotonic(), 0.001)})
 
-    async def _move(self, op: MarkRead) -> None:
+    async def _move(self, op: Operation[Any]) -> None:
         # A position that could not be stored shows the same entries again, and loses none.
         with suppress(StationError):
             await self.connection.call(op)

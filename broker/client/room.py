@@ -5,6 +5,7 @@ may not stop it, unless it says otherwise.
 """
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import suppress
 from time import time
 from typing import Any
 
@@ -17,7 +18,7 @@ from broker.client.reply_wait import say_and_wait
 from broker.client.topics import subscribe
 from station_protocol.arguments import as_tuple, check_whole, room_name, room_topic
 from station_protocol.envelope import Message, fresh_id
-from station_protocol.errors import Conflict, InvalidRequest
+from station_protocol.errors import Closed, Conflict, InvalidRequest
 from station_protocol.operations import messages, rooms, work
 from station_protocol.operations.messages import Page, Sent
 from station_protocol.participants import Author
@@ -129,16 +130,17 @@ class Room:
     async def messages(self, after_seq: int = 0) -> AsyncGenerator[Message, None]:
         """History, then live: each `seq` once, in order, until the room closes or you leave it.
 
-        It does not move your read position.
+        It does not move your read position. Like a subscription, it ends when the node is closed.
         """
         check_whole(after_seq, "after_seq")
         epoch = self._positions.epoch(self.topic, after_seq)
         async with await subscribe(self._connection, self.topic) as subscription:
             feed = Feed(self._connection, subscription, after_seq or 0, epoch, current=False)
             self._positions.feeds.add(feed)
-            while (entry := await feed.next()) is not None:
-                self._positions.learn(self.topic, feed.epoch)
-                yield entry
+            with suppress(Closed):
+                while (entry := await feed.next()) is not None:
+                    self._positions.learn(self.topic, feed.epoch)
+                    yield entry
 
     async def transcript(self) -> str:
         """The last 200 entries, as markdown."""
@@ -229,7 +231,7 @@ class Room:
 
     def _take(self, page: Page, *, forward: bool) -> Page:
         if forward and page.messages and page.next_after_seq > page.read_seq:
-            self._positions.move(self.topic, page.next_after_seq, page.epoch)
+            self._positions.move(messages.MarkRead(self.topic, page.next_after_seq, page.epoch))
             page = replace(page, read_seq=page.next_after_seq)
         self._positions.learn(self.topic, page.epoch, page.read_seq)
         return page

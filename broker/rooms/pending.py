@@ -114,8 +114,8 @@ def overview(turn: Turn, op: ops.GetOverview) -> ops.Overview:
     )
 
 
-def activity(turn: Turn, op: ops.WaitAny) -> tuple[ops.Activity, list[rings.Record]]:
-    """What `wait_any` would return now, and the rings whose outcome it would tell."""
+def activity(turn: Turn, op: ops.WaitAny) -> ops.Activity:
+    """What `wait_any` would return now."""
     cursors = {room_topic(room): seq for room, seq in op.cursors.items()}
     mine = [
         (room, max(read_seq, cursors.get(room.topic, 0)))
@@ -125,7 +125,7 @@ def activity(turn: Turn, op: ops.WaitAny) -> tuple[ops.Activity, list[rings.Reco
     outcomes = [ring for ring in concerning if ring.final and not ring.told]
     incoming = [ring for ring in concerning if ring.callee.id == turn.me.id]
     unread, shown = _unread(turn, mine), [rings.shown(ring) for ring in incoming + outcomes]
-    return ops.Activity(rooms=unread, rings=shown, timed_out=not (unread or shown)), outcomes
+    return ops.Activity(rooms=unread, rings=shown, timed_out=not (unread or shown))
 
 
 def _unread(turn: Turn, cursors: list[tuple[rooms.Room, int]]) -> list[ops.Unread]:

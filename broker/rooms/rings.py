@@ -10,6 +10,7 @@ from broker.rooms.log import Log
 from broker.store.rooms import profiles, rings
 from broker.store.rooms.rings import Record, State
 from station_protocol.errors import Conflict, InvalidRequest, NotFound, StationError
+from station_protocol.operations import presence
 from station_protocol.operations.presence import ListRings, Ring, RingPeer, SetContactPolicy
 
 __all__ = ["Record"]
@@ -85,6 +86,12 @@ def give_up(turn: Turn, ring_id: str) -> Record:
     return ring
 
 
+def untold(turn: Turn, ring_ids: list[str]) -> list[Record]:
+    """Those of the ids that are outcomes of the caller's own, and new to it."""
+    own = rings.deferred_from(turn.tx, turn.me.id, presence.RINGS)
+    return [ring for ring in own if ring.id in ring_ids and ring.final and not ring.told]
+
+
 def mark_told(turn: Turn, ring_id: str) -> None:
     if (ring := rings.get(turn.tx, ring_id)) is not None:
         ring.told = True
@@ -104,15 +111,15 @@ def unheard(turn: Turn, callees: list[str]) -> list[Record]:
     return [
         ring
         for callee in callees
-        for ring in rings.waiting_for(turn.tx, callee, "ringing", bounds.SHOWN_RINGS)
+        for ring in rings.waiting_for(turn.tx, callee, "ringing", presence.RINGS)
     ]
 
 
 def concerning(turn: Turn) -> list[Record]:
     """Those that wait for the caller's answer, and then its own that were deferred."""
     return [
-        *rings.waiting_for(turn.tx, turn.me.id, "deferred", bounds.SHOWN_RINGS),
-        *rings.deferred_from(turn.tx, turn.me.id, bounds.SHOWN_RINGS),
+        *rings.waiting_for(turn.tx, turn.me.id, "deferred", presence.RINGS),
+        *rings.deferred_from(turn.tx, turn.me.id, presence.RINGS),
     ]
 
 

@@ -125,6 +125,7 @@ class Rooms:
             room_ops.OpenRoom: self._open,
             message_ops.DeclareWait: self._waits.declared,
             work_ops.WaitAny: self._waits.for_anything,
+            presence_ops.MarkOutcomes: self._waits.mark_outcomes,
             presence_ops.ListAgents: self._presence.agents,
             presence_ops.RingPeer: self._ringing.ring,
             presence_ops.HearRing: self._ringing.hear,

@@ -18,6 +18,7 @@ from station_protocol.arguments import room_topic
 from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
 from station_protocol.errors import Forbidden, NotFound
 from station_protocol.operations.messages import DeclareWait, GetMessage, Page, Read, Wait
+from station_protocol.operations.presence import MarkOutcomes, outcomes_among
 from station_protocol.operations.work import Activity, WaitAny
 
 
@@ -75,15 +76,19 @@ class Waits:
         me, deadline = caller.author, deadline_in(op.timeout_seconds)
         with self._watches.watch(me.id, None, lambda entry: is_unseen(entry, me.id)) as watch:
             while True:
-                activity, outcomes = await self._desk.read(caller, pending.activity, op)
+                activity = await self._desk.read(caller, pending.activity, op)
                 if not activity.timed_out:
                     break
                 watch.shown = Waiting(me, "any room or ring", None, self._watches.since())
                 if not await watch.sleep(deadline):
                     break
-        for ring in outcomes:
-            await self._desk.write(ring.topic, caller, rings.mark_told, ring.id)
+        if op.mark and (outcomes := outcomes_among(activity.rings)):
+            await self.mark_outcomes(caller, MarkOutcomes(outcomes))
         return activity
+
+    async def mark_outcomes(self, caller: Caller, op: MarkOutcomes) -> None:
+        for ring in await self._desk.read(caller, rings.untold, op.ids):
+            await self._desk.write(ring.topic, caller, rings.mark_told, ring.id)
 
     async def follow(self, caller: Caller, op: Read) -> AsyncGenerator[Message, None]:
         with self._watches.watch(caller.author.id, room_topic(op.room), lambda _: True) as watch:

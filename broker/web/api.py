@@ -78,6 +78,7 @@ ROUTES: list[Route] = [
     operation("PUT", "/me/contact-policy", presence.SetContactPolicy),
     operation("GET", "/rings", presence.ListRings),
     operation("POST", "/rings", presence.RingPeer),
+    operation("POST", "/rings/seen-outcomes", presence.MarkOutcomes),
     operation("POST", "/rings/{id}/answer", presence.AnswerRing),
     *artifacts.ROUTES,
     operation("GET", "/station", stats.DescribeStation),

@@ -51,6 +51,8 @@ async def test_presence_and_rings(bob, cli):
     assert ring.id in (await cli("pending", "--name", "bob")).out
     accepted = await cli("rings", "accept", ring.id, "--name", "bob", "--json")
     assert len(await bob.room(accepted.json["room_topic"]).members()) == 2
+    assert ring.id in (await cli("wait-any", "--timeout", "0")).out
+    assert ring.id not in (await cli("pending")).out
     await cli("rings", "decline", ring.id, "--name", "bob", code=8)
     await cli("rings", "policy", "allowlist", "ada", "--name", "bob")
     assert (await cli("ring", "bob", "x", "--room", "demo")).out == "accepted agents.room.demo\n"

@@ -64,6 +64,19 @@ async def test_a_wait_that_times_out_returns_its_cursor(agent):
     assert (await ada("wait_for_messages", timeout_seconds=0))["timed_out"]
 
 
+async def test_an_outcome_that_did_not_fit_is_told_by_the_next_wait(
+    agent, station, join, monkeypatch
+):
+    ada, bob = await agent("ada"), await join(station, "bob")
+    rung = [(await ada("mesh_ring", who="bob", purpose="a word"))["id"] for _ in range(2)]
+    for ring in rung:
+        await bob.answer_ring(ring, False)
+    monkeypatch.setattr("broker.mcp.results.PAGE_BYTES", 1)
+    told = [(await ada("wait_for_messages", timeout_seconds=1))["rings"] for _ in rung]
+    assert sorted(ring["id"] for (ring,) in told) == sorted(rung)
+    assert (await ada("wait_for_messages", timeout_seconds=0))["timed_out"]
+
+
 async def test_a_wait_without_a_room_gives_cursors_and_rings(agent, station, join):
     ada, bob = await agent("ada"), await join(station, "bob")
     waiting = ada.start("wait_for_messages", **HOUR)

@@ -14,6 +14,7 @@ from broker import (
     TooLarge,
     connect,
 )
+from station_protocol.frames import Result
 from tests.rooms.harness import outcomes, until_waiting
 
 
@@ -197,6 +198,28 @@ async def test_all_but_presence_survives_a_restart(tmp_path):
             assert (await bob.ring("ada", "a word")).answer == "accepted"
         assert (await ada.ring("bob", "a word")).answer == "unreachable"
         assert [each.answer for each in (await ada.wait_any()).rings] == ["accepted"]
+
+
+async def test_a_rings_outcome_outlives_a_lost_answer_and_is_then_told_once(station, join):
+    ada, bob = await join(station, "ada"), await join(station, "bob")
+    declined = await bob.answer_ring((await ada.ring("bob", "a word")).id, False)
+    session = ada._connection.session
+    session._handle = lambda frame: isinstance(frame, Result) and session.link.close()
+    assert (await ada.wait_any(5)).rings == [declined]
+    assert ada._connection.session is not session
+    assert (await ada.wait_any(0)).timed_out
+
+
+async def test_closing_a_node_ends_its_feeds_quietly(team):
+    (ada,), (room,) = await team("ada")
+    feed = room.messages()
+    assert (await anext(feed)).seq == 1
+    rest = asyncio.ensure_future(anext(feed, "ended"))
+    await ada.flush()
+    await ada.close()
+    assert await rest == "ended"
+    with pytest.raises(Closed):
+        await anext(room.messages())
 
 
 async def test_an_argument_of_the_wrong_type_is_refused_and_posts_nothing(team):

@@ -9,6 +9,7 @@ from station_protocol.operations.presence import (
     AnswerRing,
     HearRing,
     ListRings,
+    MarkOutcomes,
     RingPeer,
     SetContactPolicy,
 )
@@ -78,6 +79,19 @@ async def test_a_deferred_ring_is_answered_once_and_its_caller_is_told(site):
     assert (await told).rings == await ada(ListRings()) == [accepted]
     assert (await bob(ListRings()), len(await bob(ListMembers("demo")))) == ([], 2)
     await ada(Read("demo"))
+    assert (await ada(WaitAny(0))).timed_out
+
+
+async def test_only_its_caller_marks_an_outcome_and_only_once_there_is_one(site):
+    ada, bob = [await site.person(name) for name in ("ada", "bob")]
+    bob.attend()
+    ring = await ada(RingPeer("bob", "a word"))
+    await ada(MarkOutcomes([ring.id, SOME_ID]))
+    declined = await bob(AnswerRing(ring.id, False))
+    await bob(MarkOutcomes([ring.id]))
+    for _ in range(2):
+        assert (await ada(WaitAny(0, mark=False))).rings == [declined]
+    await ada(MarkOutcomes([ring.id]))
     assert (await ada(WaitAny(0))).timed_out
 
 

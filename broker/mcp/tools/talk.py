@@ -12,7 +12,8 @@ from broker.mcp.results import PAGE_BYTES, Fields, fields, fitted, in_tool_terms
 from broker.mcp.tools.base import RoomName, Tool, note
 from station_protocol.envelope import fresh_id
 from station_protocol.errors import InvalidRequest, StationError, Unavailable, Unreachable
-from station_protocol.operations import messages, work
+from station_protocol.operations import messages, presence, work
+from station_protocol.operations.base import Operation, R
 
 WAIT_SECONDS = 45
 """Some hosts end a call after 60 s."""
@@ -103,7 +104,11 @@ class WaitForMessages(Tool, frozen=True):
             return await _read(gateway, messages.Wait(**asdict(self)))
         if self.after_seq is not None:
             raise InvalidRequest("after_seq counts within one room; give room too, or neither")
-        return fitted(await gateway.call(work.WaitAny(self.timeout_seconds)))
+        activity = await gateway.call(work.WaitAny(self.timeout_seconds, mark=False))
+        result = fitted(activity)
+        if outcomes := presence.outcomes_among(activity.rings[: len(result.get("rings", ()))]):
+            await _mark(gateway, presence.MarkOutcomes(outcomes))
+        return result
 
 
 async def _say(gateway: Gateway, say: messages.Say) -> Fields:
@@ -130,12 +135,17 @@ async def _say(gateway: Gateway, say: messages.Say) -> Fields:
 
 
 async def _read(gateway: Gateway, read: messages.Read) -> Fields:
-    # Marking is a call of its own, which a wait that was cancelled or abandoned never reaches.
     page = await gateway.call(replace(read, mark=False, max_bytes=PAGE_BYTES))
     if read.before_seq is None and page.messages and page.next_after_seq > page.read_seq:
-        # A position that could not be stored shows the same entries again, and loses none.
-        with suppress(StationError, TimeoutError):
-            async with asyncio.timeout(_MARK_SECONDS):
-                mark = messages.MarkRead(read.room, page.next_after_seq, page.epoch)
-                page = replace(page, read_seq=await gateway.call(mark))
+        moved = await _mark(gateway, messages.MarkRead(read.room, page.next_after_seq, page.epoch))
+        page = replace(page, read_seq=moved or page.read_seq)
     return fields(page)
+
+
+async def _mark(gateway: Gateway, mark: Operation[R]) -> R | None:
+    """A call of its own, which a wait that was cancelled or abandoned never reaches."""
+    # A mark that could not be stored shows the same things again, and loses none.
+    with suppress(StationError, TimeoutError):
+        async with asyncio.timeout(_MARK_SECONDS):
+            return await gateway.call(mark)
+    return None

@@ -12,6 +12,7 @@ from station_protocol.participants import Author
 
 STATUS_CHARS = 200
 ALLOWLIST = 256
+RINGS = 100
 AGENTS = 1000
 
 Policy = Literal["open", "ask", "allowlist", "closed"]
@@ -131,6 +132,22 @@ class AnswerRing(RoomsOperation[Ring], frozen=True):
 
     def check(self, limits: Limits) -> None:
         check_id(self.id, "a ring's id")
+
+
+class MarkOutcomes(RoomsOperation[None], frozen=True):
+    """Say that you have the outcomes of these rings of yours, so that no wait tells them again."""
+
+    op = "ring.mark_outcomes"
+    ids: list[str]
+
+    def check(self, limits: Limits) -> None:
+        check_whole(len(self.ids), "the number of ids", 0, RINGS)
+        for each in self.ids:
+            check_id(each, "a ring's id")
+
+
+def outcomes_among(rings: list[Ring]) -> list[str]:
+    return [ring.id for ring in rings if ring.answer != "deferred"]
 
 
 class ListRings(RoomsOperation[list[Ring]], frozen=True):

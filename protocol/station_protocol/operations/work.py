@@ -272,12 +272,14 @@ class WaitAny(RoomsOperation[Activity], frozen=True):
     """Wait until one of your rooms has something unread, or a ring concerns you.
 
     It moves no read position. `cursors` gives, by room, a later `seq` to look after instead.
+    The outcome of a ring is told once or, if `mark` is false, until you mark it yourself.
     """
 
     op = "work.wait_any"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
     cursors: dict[str, int] = msgspec.field(default_factory=dict)
+    mark: bool = True
 
     def check(self, limits: Limits) -> None:
         check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
