@@ -140,7 +140,6 @@ async def subscribe(
             await table.register(session, number)
         except LinkLost:
             await connection.ready()  # The next link restores it with the others.
-            subscription.interruptions = 0
     except BaseException:
         _forget(connection, number)
         raise

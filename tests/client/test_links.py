@@ -284,6 +284,19 @@ async def test_a_frozen_subscriber_neither_grows_the_station_nor_hurts_others(
     assert (report["ordered"], report["interruptions"], prompt.dropped) == (True, 0, 0)
 
 
+async def test_a_link_lost_before_subscribe_returns_is_an_interruption(station, join):
+    node, publisher = await join(station), await join(station)
+    session = node._connection.session
+    session._handle = lambda frame: None  # So events come, and the answer does not.
+    subscribing = asyncio.create_task(node.subscribe("t"))
+    await until(lambda: station.stats().subscriptions)
+    await publisher.publish("t", "before the gap")
+    await until(lambda: node._connection.subscriptions.open[1].pending)
+    session.link.close()
+    subscription = await subscribing
+    assert (subscription.pending, subscription.interruptions) == (1, 1)
+
+
 async def test_a_link_lost_while_subscriptions_come_back_is_an_interruption_too(
     station, join, monkeypatch
 ):
