@@ -130,4 +130,5 @@ ROWS = (
     ),
     Row("mesh-128", "mesh", "128 B", _SMALL, _MESH),
     Row("mesh-latency", "mesh", "One at a time", _LATENCY, _MESH),
+    Row("mesh-durable", "mesh", "256 B durable, 64 sending", Work("durable", 256, count=64), _MESH),
 )

@@ -55,7 +55,9 @@ TABLES = {
     "durable": Table("Durable sends", ("durable",), {"durable": _ALL}),
     "history": Table("Long rooms", ("history",), {"history": _ALL}),
     "artifact": Table("Artifacts", ("artifact",), {"artifact": _ALL}),
-    "mesh": Table("Mesh", ("mesh",), {"throughput": _ALL, "latency": _PERCENTILES}),
+    "mesh": Table(
+        "Mesh", ("mesh",), {"throughput": _ALL, "latency": _PERCENTILES, "durable": ["rate", "p50"]}
+    ),
 }
 _TITLES = {"targets": "Targets", "machine": "Machine"} | {n: t.title for n, t in TABLES.items()}
 _MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
