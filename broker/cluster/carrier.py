@@ -75,6 +75,7 @@ class Carrier:
     async def connected(self, on_error: Callable[[Exception], None]) -> AsyncIterator[Line]:
         """Failures of NATS, within the block too, become `Unavailable` or `Unauthorized`."""
         client, ended = self._nats.aio.client.Client(), asyncio.Event()
+        _close_abruptly(client)
         causes: list[Exception] = []
 
         async def failed(error: Exception) -> None:
@@ -107,8 +108,12 @@ class Carrier:
             yield Line(client, self._prefix, self._station, ended)
         except (OSError, self._nats.errors.Error) as error:
             raise self._explained(causes[0] if causes else error) from None
+        except RuntimeError:
+            if not _is_closing(client):
+                raise
+            # This is how uvloop refuses a write to a socket that has been reset.
+            raise self._explained(ConnectionError("it hung up")) from None
         finally:
-            _abort(client)
             with suppress(Exception):
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     await client.close()
@@ -123,12 +128,29 @@ class Carrier:
         return Unavailable(f"no connection to NATS at {self.where} ({reason!r:.200})")
 
 
-def _abort(client: Any) -> None:
-    """The library's `close` waits for ever on a frozen server, and then leaves the socket open."""
-    writer = getattr(client._transport, "_io_writer", None)
-    if writer is not None:
-        writer.transport.abort()
-        client._pending_data_size = 0
+def _close_abruptly(client: Any) -> None:
+    """Have each close, the library's own too, drop what is unsent.
+
+    Writing it would wait for ever on a frozen server, and on a dead one fail and leave tasks.
+    """
+    close = client._close
+
+    async def abort_and_close(*arguments: Any, **options: Any) -> None:
+        if writer := _writer(client):
+            writer.transport.abort()
+            client._pending_data_size = 0
+        await close(*arguments, **options)
+
+    client._close = abort_and_close
+
+
+def _is_closing(client: Any) -> bool:
+    writer = _writer(client)
+    return writer is not None and writer.is_closing()
+
+
+def _writer(client: Any) -> asyncio.StreamWriter | None:
+    return getattr(client._transport, "_io_writer", None)
 
 
 def _parse(url: str) -> tuple[list[str], dict[str, Any]]:

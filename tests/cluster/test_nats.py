@@ -1,15 +1,18 @@
 """The ways to set NATS up: a password, TLS, and several servers."""
 
+import asyncio
+import gc
 import sys
 
 import pytest
+import uvloop
 
-from broker import InvalidRequest, Unauthorized
+from broker import InvalidRequest, Unauthorized, Unavailable
 from broker.cluster.carrier import Carrier
 from broker.transport.certificates import make_certificate
 from tests.cluster.reading import heals
 from tests.processes import until
-from tests.servers import free_port
+from tests.servers import Nats, free_port
 
 
 async def test_tls_checks_the_server(mesh, join, tmp_path, monkeypatch):
@@ -39,6 +42,36 @@ async def test_a_station_whose_nats_server_dies_moves_to_another(mesh, join):
     first.kill()
     await until(lambda: subscription.interruptions > before)
     await heals(ada, subscription)
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+@pytest.mark.parametrize("pings", [False, True])
+def test_a_reset_amid_writes_is_an_outage_and_leaves_nothing(new_loop, pings, caplog):
+    async def write_until_reset(nats, pause):
+        async with Carrier(nats.url, "prefix", "me").connected(errors.append) as line:
+            await line.listen("me", print)
+            nats.freeze()
+            await line.send("you", b"unread, so that the socket is reset")
+            await asyncio.sleep(0.01)
+            nats.kill()
+            while True:
+                await line.send("you", b"late")
+                for _ in range(pause):
+                    await asyncio.sleep(0)
+                await (line.round_trip(0.2) if pings else asyncio.sleep(0))
+
+    async def main(nats):
+        for pause in range(3):
+            nats.start()
+            with pytest.raises(Unavailable):
+                await write_until_reset(nats, pause)
+            await until(lambda: len(asyncio.all_tasks()) == 1, 5)
+
+    errors = []
+    with Nats() as nats, asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(main(nats))
+    gc.collect()
+    assert (errors, caplog.text) == ([], "")
 
 
 async def test_a_password_is_used_and_never_shown(mesh, join, caplog):
