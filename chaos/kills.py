@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 from broker import connect
@@ -12,13 +13,14 @@ from chaos.puppet import Puppet
 from chaos.worker import PLACE
 from chaos.workload import audit
 from station_protocol.urls import parse_url
-from tests.servers import Nats, Postgres
+from tests.servers import Nats, Postgres, Server
 
 FAULTS = 200
 CLIENTS = 3
 _LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 2}
 _PAUSES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 3)
 """The last one outlasts a link."""
+_STEADY_MESH, _SHAKY_MESH = "mesh of three", "mesh, and its servers too"
 
 
 class _Client(Puppet):
@@ -33,7 +35,7 @@ class _Client(Puppet):
 
 
 async def run(plan: Plan) -> list[Outcome]:
-    cases = {"alone": 1, "mesh of three": 3}
+    cases = {"alone": 1, _STEADY_MESH: 3, _SHAKY_MESH: 3}
     return await asyncio.gather(
         *(_run(plan, case, size) for case, size in cases.items() if plan.wants(case))
     )
@@ -42,7 +44,11 @@ async def run(plan: Plan) -> list[Outcome]:
 async def _run(plan: Plan, case: str, stations: int) -> Outcome:
     outcome, journals = Outcome(case), plan.new_directory()
     async with AsyncExitStack() as stack:
-        shared = await _open_mesh(stack) if stations > 1 else {}
+        shared = {}
+        if stations > 1:
+            postgres = stack.enter_context(await asyncio.to_thread(Postgres))
+            nats = stack.enter_context(Nats())
+            shared = {"store": postgres.new_database(), "backplane": nats.url}
         hosts = [Host(plan.new_directory(), limits=_LIMITS, **shared) for _ in range(stations)]
         for host in hosts:
             await stack.enter_async_context(host)
@@ -50,7 +56,10 @@ async def _run(plan: Plan, case: str, stations: int) -> Outcome:
         clients = [_Client(url, f"client{number}", journals) for number in range(CLIENTS)]
         for client in clients:
             await stack.enter_async_context(client)
-        await _strike(plan, outcome, hosts, clients)
+        async with asyncio.TaskGroup() as faults:
+            striking = faults.create_task(_strike(plan, outcome, hosts, clients))
+            if case == _SHAKY_MESH:
+                await _shake(plan, outcome, postgres, nats, until=striking)
         for step in ("hush", "finish"):
             await asyncio.gather(*(client.ask(step) for client in clients))
         async with connect(url, name="client0") as node:
@@ -58,11 +67,6 @@ async def _run(plan: Plan, case: str, stations: int) -> Outcome:
         for host in hosts:
             host.check_log(outcome)
     return outcome
-
-
-async def _open_mesh(stack: AsyncExitStack) -> dict[str, str]:
-    postgres = stack.enter_context(await asyncio.to_thread(Postgres))
-    return {"store": postgres.new_database(), "backplane": stack.enter_context(Nats()).url}
 
 
 def _url_of_all(hosts: list[Host]) -> str:
@@ -88,12 +92,30 @@ async def _strike(plan: Plan, outcome: Outcome, hosts: list[Host], clients: list
             outcome.add(f"{who} {'kills' if kills else 'pauses'}", 1)
 
 
+async def _shake(
+    plan: Plan, outcome: Outcome, postgres: Postgres, nats: Nats, until: asyncio.Task[None]
+) -> None:
+    """PostgreSQL is only paused, because no station starts while it is down."""
+    chance = plan.chance("servers")
+    for fault in cycle(("NATS kills", "NATS pauses", "PostgreSQL pauses")):
+        seconds = chance.choice(_PAUSES)
+        if fault == "NATS kills":
+            await asyncio.to_thread(nats.kill)
+            await asyncio.sleep(seconds)
+            await asyncio.to_thread(nats.start)
+        else:
+            await _pause(nats if fault == "NATS pauses" else postgres, seconds)
+        outcome.add(fault, 1)
+        if (await asyncio.wait([until], timeout=chance.uniform(1, 5)))[0]:
+            return
+
+
 async def _kill(victim: Puppet) -> None:
     await victim.kill()
     await victim.start()
 
 
-async def _pause(victim: Puppet, seconds: float) -> None:
+async def _pause(victim: Puppet | Server, seconds: float) -> None:
     victim.freeze()
     await asyncio.sleep(seconds)
     victim.thaw()
