@@ -24,6 +24,7 @@ SAMPLES = {
     "body": "x",
     "commit": "abc1234",
     "emoji": "👍",
+    "ids": [],
     "policy": "open",
     "purpose": "x",
     "seq": 1,
