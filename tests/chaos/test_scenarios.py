@@ -19,7 +19,7 @@ def assert_held(outcomes, cases):
 
 
 async def test_kills_and_pauses_lose_nothing(tmp_path):
-    assert_held(await kills.run(Plan(tmp_path, size=0.02, cases=("alone", "servers"))), 2)
+    assert_held(await kills.run(Plan(tmp_path, size=0.02)), 3)
 
 
 async def test_each_fault_of_the_network_on_one_pair_of_engines(tmp_path):
