@@ -42,7 +42,7 @@ class Work(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Site(msgspec.Struct, frozen=True):
-    """Running servers. Publishers use the first address, and readers the last."""
+    """Running servers. Publishers use the first address, readers the last, and senders all."""
 
     addresses: list[str]
     pids: list[int]

@@ -20,7 +20,7 @@ CLIENTS = 3
 _LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 2}
 _PAUSES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 3)
 """The last one outlasts a link."""
-_STEADY_MESH, _SHAKY_MESH = "mesh of three", "mesh, and its servers too"
+_SHAKY_MESH = "mesh, and its servers too"
 
 
 class _Client(Puppet):
@@ -35,7 +35,7 @@ class _Client(Puppet):
 
 
 async def run(plan: Plan) -> list[Outcome]:
-    cases = {"alone": 1, _STEADY_MESH: 3, _SHAKY_MESH: 3}
+    cases = {"alone": 1, "mesh of three": 3, _SHAKY_MESH: 3}
     return await asyncio.gather(
         *(_run(plan, case, size) for case, size in cases.items() if plan.wants(case))
     )

@@ -39,6 +39,7 @@ class Backplane:
         self._switchboard = switchboard
         # Well within a client's patience, so that the mesh has settled when clients fail over.
         self._silence = limits.silence_seconds / 3
+        self._beat_seconds = self._silence / _BEATS_OF_SILENCE
         self._output = asyncio.Event()
         self._roster = Roster(
             station, switchboard.router, limits, on_output=self._output.set, on_change=self._changed
@@ -67,7 +68,7 @@ class Backplane:
         if isinstance(self._trouble, Unauthorized):
             raise self._trouble
         self._roster.serving = True
-        self._roll_call.start(self._silence / _BEATS_OF_SILENCE)
+        self._roll_call.start(self._beat_seconds)
 
     async def close(self) -> None:
         """Cancelling makes the other stations take it for a crash."""
@@ -185,7 +186,7 @@ class Backplane:
         for beat in count():
             if self._line is line:
                 await line.send(EVERYONE, _GREETING)
-            await asyncio.sleep(self._silence / _BEATS_OF_SILENCE)
+            await asyncio.sleep(self._beat_seconds)
             self._roster.beat(_BEATS_OF_SILENCE)
             if beat:  # Those who were greeted have had their time to answer.
                 self._met_all()
@@ -195,7 +196,7 @@ class Backplane:
     async def _watch(self, line: Line) -> None:
         while not line.ended.is_set():
             await line.round_trip(self._silence)
-            await asyncio.sleep(self._silence / _BEATS_OF_SILENCE)
+            await asyncio.sleep(self._beat_seconds)
 
     def _greeted(self, station: str, _: bytes) -> None:
         if self._line is not None:

@@ -122,7 +122,7 @@ def activity(turn: Turn, op: ops.WaitAny) -> ops.Activity:
         for room, read_seq in rooms.of_participant(turn.tx, turn.me.id, MEMBER)
     ]
     concerning = rings.concerning(turn)
-    outcomes = [ring for ring in concerning if ring.final and not ring.told]
+    outcomes = [ring for ring in concerning if ring.untold]
     incoming = [ring for ring in concerning if ring.callee.id == turn.me.id]
     unread, shown = _unread(turn, mine), [rings.shown(ring) for ring in incoming + outcomes]
     return ops.Activity(rooms=unread, rings=shown, timed_out=not (unread or shown))

@@ -10,8 +10,13 @@ from broker.rooms.log import Log
 from broker.store.rooms import profiles, rings
 from broker.store.rooms.rings import Record, State
 from station_protocol.errors import Conflict, InvalidRequest, NotFound, StationError
-from station_protocol.operations import presence
-from station_protocol.operations.presence import ListRings, Ring, RingPeer, SetContactPolicy
+from station_protocol.operations.presence import (
+    SHOWN_RINGS,
+    ListRings,
+    Ring,
+    RingPeer,
+    SetContactPolicy,
+)
 
 __all__ = ["Record"]
 
@@ -88,8 +93,8 @@ def give_up(turn: Turn, ring_id: str) -> Record:
 
 def untold(turn: Turn, ring_ids: list[str]) -> list[Record]:
     """Those of the ids that are outcomes of the caller's own, and new to it."""
-    own = rings.deferred_from(turn.tx, turn.me.id, presence.RINGS)
-    return [ring for ring in own if ring.id in ring_ids and ring.final and not ring.told]
+    own = rings.deferred_from(turn.tx, turn.me.id, SHOWN_RINGS)
+    return [ring for ring in own if ring.id in ring_ids and ring.untold]
 
 
 def mark_told(turn: Turn, ring_id: str) -> None:
@@ -111,15 +116,15 @@ def unheard(turn: Turn, callees: list[str]) -> list[Record]:
     return [
         ring
         for callee in callees
-        for ring in rings.waiting_for(turn.tx, callee, "ringing", presence.RINGS)
+        for ring in rings.waiting_for(turn.tx, callee, "ringing", SHOWN_RINGS)
     ]
 
 
 def concerning(turn: Turn) -> list[Record]:
     """Those that wait for the caller's answer, and then its own that were deferred."""
     return [
-        *rings.waiting_for(turn.tx, turn.me.id, "deferred", presence.RINGS),
-        *rings.deferred_from(turn.tx, turn.me.id, presence.RINGS),
+        *rings.waiting_for(turn.tx, turn.me.id, "deferred", SHOWN_RINGS),
+        *rings.deferred_from(turn.tx, turn.me.id, SHOWN_RINGS),
     ]
 
 

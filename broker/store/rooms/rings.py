@@ -30,6 +30,11 @@ class Record(msgspec.Struct, kw_only=True):
     def final(self) -> bool:
         return self.state not in ("ringing", "deferred")
 
+    @property
+    def untold(self) -> bool:
+        """Whether it has an outcome that its caller has yet to get."""
+        return self.final and not self.told
+
 
 _decode = msgspec.json.Decoder(Record).decode
 

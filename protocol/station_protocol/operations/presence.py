@@ -12,7 +12,7 @@ from station_protocol.participants import Author
 
 STATUS_CHARS = 200
 ALLOWLIST = 256
-RINGS = 100
+SHOWN_RINGS = 100
 AGENTS = 1000
 
 Policy = Literal["open", "ask", "allowlist", "closed"]
@@ -141,7 +141,7 @@ class MarkOutcomes(RoomsOperation[None], frozen=True):
     ids: list[str]
 
     def check(self, limits: Limits) -> None:
-        check_whole(len(self.ids), "the number of ids", 0, RINGS)
+        check_whole(len(self.ids), "the number of ids", 0, SHOWN_RINGS)
         for each in self.ids:
             check_id(each, "a ring's id")
 
