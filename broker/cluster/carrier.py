@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 EVERYONE = "all"
 
+_OLDEST_NATS_PY = (2, 17)
 _NATS_PORT = 4222
 _CONNECT_SECONDS = 2
 _SERVER = re.compile(r"(?:(nats|tls)://)?(?:([^@/]*)@)?([^@/]+)/?")
@@ -69,6 +70,11 @@ class Carrier:
             raise InvalidRequest(
                 "a backplane needs nats-py; run: pip install 'quic-station[cluster]'"
             ) from None
+        # An older one takes tls:// as a wish, and sends the password to a server that has no TLS.
+        if tuple(map(int, nats.aio.client.__version__.split(".")[:2])) < _OLDEST_NATS_PY:
+            raise InvalidRequest(
+                "a backplane needs nats-py 2.17 or later; run: pip install --upgrade nats-py"
+            )
         self._nats = nats
 
     @asynccontextmanager

@@ -102,3 +102,25 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "nats.aio.client", None)
     with pytest.raises(InvalidRequest, match=r"quic-station\[cluster\]"):
         Carrier("nats://127.0.0.1", "prefix", "station")
+
+
+async def test_a_tls_url_sends_nothing_to_a_server_without_tls():
+    heard = asyncio.Queue()
+
+    async def greet(reader, writer):
+        writer.write(b'INFO {"server_id": "plain", "auth_required": true, "max_payload": 1024}\r\n')
+        heard.put_nowait(await reader.read(4096))
+        writer.close()
+
+    async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
+        url = f"tls://station:s3cret@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with pytest.raises(Unavailable, match="secure connection"):
+            async with Carrier(url, "prefix", "station").connected(print):
+                pass
+        assert await heard.get() == b""
+
+
+def test_a_nats_py_that_would_send_the_password_in_clear_is_refused(monkeypatch):
+    monkeypatch.setattr("nats.aio.client.__version__", "2.16.1")
+    with pytest.raises(InvalidRequest, match=r"nats-py 2\.17"):
+        Carrier("tls://127.0.0.1", "prefix", "station")
