@@ -9,7 +9,7 @@ from broker.rooms.desk import DEADLINES, NUDGES, RINGS, Turn
 from broker.rooms.log import Log
 from broker.store.rooms import profiles, rings
 from broker.store.rooms.rings import Record, State
-from station_protocol.errors import Conflict, InvalidRequest, NotFound, StationError
+from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
 from station_protocol.operations.presence import (
     SHOWN_RINGS,
     ListRings,
@@ -17,6 +17,7 @@ from station_protocol.operations.presence import (
     RingPeer,
     SetContactPolicy,
 )
+from station_protocol.participants import Author
 
 __all__ = ["Record"]
 
@@ -77,11 +78,22 @@ def hear(turn: Turn, ring_id: str) -> None:
 
 def answer(turn: Turn, ring_id: str, accept: bool) -> Ring:
     ring = _current(turn, ring_id)
+    if accept and ring.void:
+        raise Forbidden("you were removed from that room since this ring; ask for an invitation")
     if not ring.final:
         if accept:
             _check_can_meet(turn, ring)
         _move(turn, ring, "accepted" if accept else "declined")
     return shown(ring)
+
+
+def void(turn: Turn, topic: str, callee: Author) -> bool:
+    """Take back the open rings that would let someone into a room. False if there were none."""
+    found = [ring for ring in rings.open_for(turn.tx, callee.id) if ring.topic == topic]
+    for ring in found:
+        ring.void = True
+        _move(turn, ring, "unreachable")
+    return bool(found)
 
 
 def give_up(turn: Turn, ring_id: str) -> Record:

@@ -13,6 +13,7 @@ from broker.rooms import (
     admission,
     claims,
     lanes,
+    leaving,
     membership,
     pending,
     presence,
@@ -67,10 +68,10 @@ _READS: _Rules = {
 # Each runs in the scope of its room or, if it has none, of its caller.
 _WRITES: _Rules = {
     room_ops.Join: membership.join,
-    room_ops.Leave: membership.leave,
+    room_ops.Leave: leaving.leave,
     room_ops.Invite: membership.invite,
-    room_ops.Remove: membership.remove,
-    room_ops.CloseRoom: membership.close,
+    room_ops.Remove: leaving.remove,
+    room_ops.CloseRoom: leaving.close,
     message_ops.MarkRead: reading.mark_read,
     message_ops.React: reactions.react,
     presence_ops.SetStatus: presence.set_status,

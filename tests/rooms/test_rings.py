@@ -13,7 +13,15 @@ from station_protocol.operations.presence import (
     RingPeer,
     SetContactPolicy,
 )
-from station_protocol.operations.rooms import CloseRoom, DescribeRoom, ListMembers, OpenRoom
+from station_protocol.operations.rooms import (
+    CloseRoom,
+    DescribeRoom,
+    Invite,
+    Join,
+    ListMembers,
+    OpenRoom,
+    Remove,
+)
 from station_protocol.operations.work import GetPending, WaitAny
 from tests.rooms.harness import DEMO
 
@@ -115,3 +123,32 @@ async def test_deferred_rings_are_bounded_and_lapse_after_a_day(site, monkeypatc
     await site.pass_time(86_400)
     assert await ada(ListRings()) == []
     assert (await ada(RING)).answer == "deferred"
+
+
+@pytest.mark.parametrize("before", [[], [Invite], [Invite, Join]], ids=len)
+async def test_a_removal_voids_every_earlier_way_in(site, before):
+    ada, bob = [await site.person(name) for name in ("ada", "bob")]
+    await ada(OpenRoom("demo", private=True))
+    attendance = bob.attend()
+    deferred, elsewhere = await ada(RingPeer("bob", "join us", "demo")), await ada(RING)
+    attendance.close()
+    heard = asyncio.Queue()
+    attendance = bob.attend(heard.put_nowait)
+    await bob(SetContactPolicy("open"))
+    ringing = ada.begin(RingPeer("bob", "join us", "demo"))
+    unheard = await heard.get()
+    for step in before:
+        await (ada(Invite("demo", "bob")) if step is Invite else bob(Join("demo")))
+
+    await ada(Remove("demo", "bob"))
+    await bob(HearRing(unheard))
+    assert (await ringing).answer == "unreachable"
+    assert await bob(ListRings()) == [elsewhere]
+    with pytest.raises(Forbidden, match="removed"):
+        await bob(AnswerRing(deferred.id, True))
+    for op in (Join("demo"), Read("demo")):
+        with pytest.raises(NotFound):
+            await bob(op)
+
+    bob.attend()
+    assert (await ada(RingPeer("bob", "come back", "demo"))).answer == "accepted"

@@ -25,6 +25,8 @@ class Record(msgspec.Struct, kw_only=True):
     state: State = "ringing"
     was_deferred: bool = False
     told: bool = False
+    void: bool = False
+    """Its callee was removed from the room before answering."""
 
     @property
     def final(self) -> bool:
@@ -68,6 +70,14 @@ def waiting_for(tx: Transaction, callee: str, state: State, limit: int) -> list[
         tx.all(
             "SELECT body FROM rings WHERE callee = ? AND state = ? ORDER BY due_at LIMIT ?",
             *(callee, state, limit),
+        )
+    )
+
+
+def open_for(tx: Transaction, callee: str) -> list[Record]:
+    return _records(
+        tx.all(
+            "SELECT body FROM rings WHERE callee = ? AND state IN ('ringing', 'deferred')", callee
         )
     )
 
