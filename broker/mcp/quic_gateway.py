@@ -39,7 +39,7 @@ _RETRY_SECONDS = 2.0
 _DEFAULT_STATION = "default"
 
 
-class _Line:
+class _Client:
     """A connection, with what belongs to it."""
 
     def __init__(self, connection: Connection) -> None:
@@ -50,7 +50,7 @@ class _Line:
 
 
 class QuicGateway:
-    _line: _Line
+    _client: _Client
 
     def __init__(self, url: str | None, name: str | None) -> None:
         self._url = url if url is not None else os.environ.get("STATION_URL") or None
@@ -65,7 +65,7 @@ class QuicGateway:
 
     @property
     def limits(self) -> Limits:
-        return self._line.connection.welcome.limits
+        return self._client.connection.welcome.limits
 
     async def connect(self) -> None:
         """Return once there is a link. Cancelling leaves no socket or task behind."""
@@ -73,7 +73,7 @@ class QuicGateway:
             async with asyncio.timeout(_OPEN_SECONDS), self._opening:
                 if self._connection is None or self._connection.error is not None:
                     await self._open()
-            await self._line.connection.ready(_REDIAL_SECONDS)
+            await self._client.connection.ready(_REDIAL_SECONDS)
         except TimeoutError:
             raise self._advised(f"no station answered in {_OPEN_SECONDS:g} s") from None
         except Unreachable as error:
@@ -104,41 +104,41 @@ class QuicGateway:
         yield
 
     async def call(self, op: Operation[R]) -> R:
-        line, topic = self._line, None
+        client, topic = self._client, None
         if isinstance(op, Read | Say):
             # So that a cursor from before a restored backup is refused, not read against it.
             cursor = op.after_seq or (op.before_seq if isinstance(op, Read) else None)
             topic = room_topic(op.room)
-            op = replace(cast(Operation[R], op), epoch=line.positions.epoch(topic, cursor))
+            op = replace(cast(Operation[R], op), epoch=client.positions.epoch(topic, cursor))
         waits = bool(op.wait_field and getattr(op, op.wait_field))
         try:
             if waits:
                 # A wait outlasts a restart of the station, up to its own deadline.
-                result = await line.connection.call(op)
+                result = await client.connection.call(op)
             else:
                 async with asyncio.timeout(_ANSWER_SECONDS):
-                    result = await self._while_linked(line.connection.call(op))
+                    result = await self._while_linked(client.connection.call(op))
         except TimeoutError:
             raise self._advised("the station has stopped answering", doubt=not waits) from None
         if topic is not None and isinstance(result, Page | Sent):
-            line.positions.learn(topic, result.epoch, afresh=isinstance(result, Page))
+            client.positions.learn(topic, result.epoch, afresh=isinstance(result, Page))
         return result
 
     async def put(self, content: bytes) -> str:
-        return await self._while_linked(self._line.files.put(content))
+        return await self._while_linked(self._client.files.put(content))
 
     async def get(self, artifact: str) -> bytes:
-        return await self._while_linked(self._line.inline.get(artifact))
+        return await self._while_linked(self._client.inline.get(artifact))
 
     async def put_file(self, path: Path) -> str:
         try:
-            return await self._while_linked(self._line.files.put(path))
+            return await self._while_linked(self._client.files.put(path))
         except OSError as error:
             raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
 
     async def get_file(self, artifact: str, to: Path) -> Path:
         try:
-            return await self._while_linked(self._line.files.save(artifact, to))
+            return await self._while_linked(self._client.files.save(artifact, to))
         except OSError as error:
             raise InvalidRequest(f"cannot write {to}: {error.strerror}") from None
 
@@ -155,7 +155,7 @@ class QuicGateway:
                 # The one key that may take no name.
                 raise user_key_refusal() from None
             else:
-                self._connection, self._line = connection, _Line(connection)
+                self._connection, self._client = connection, _Client(connection)
                 return
 
     def _marks(self) -> list[str]:
@@ -169,7 +169,7 @@ class QuicGateway:
 
     async def _while_linked(self, work: Coroutine[Any, Any, T]) -> T:
         """Alone, a connection would wait a whole minute for its link to come back."""
-        connection, task = self._line.connection, asyncio.create_task(work)
+        connection, task = self._client.connection, asyncio.create_task(work)
         try:
             while not task.done():
                 await connection.ready(_REDIAL_SECONDS)

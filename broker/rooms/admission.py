@@ -1,8 +1,8 @@
 """Who gets into a room, and what the others are told."""
 
 from broker.rooms import bounds
-from broker.rooms.desk import Turn
 from broker.rooms.log import Log
+from broker.rooms.runner import Context
 from broker.store.rooms import members, rooms
 from broker.store.rooms.members import INVITED, MEMBER, REMOVED, Seat
 from station_protocol.arguments import room_topic
@@ -16,9 +16,9 @@ def no_such_room(topic: str) -> NotFound:
     return NotFound(f"there is no room {topic}; check the name, open it, or ask for an invitation")
 
 
-def existing(turn: Turn, room: str) -> Log:
+def existing(ctx: Context, room: str) -> Log:
     topic = room_topic(room)
-    log = Log.find(turn, topic)
+    log = Log.find(ctx, topic)
     if log is None:
         raise no_such_room(topic)
     return log
@@ -29,17 +29,17 @@ def check_visible(room: rooms.Room, standing: str | None) -> None:
         raise no_such_room(room.topic)
 
 
-def visit(turn: Turn, room: str) -> tuple[Log, Seat]:
+def visible(ctx: Context, room: str) -> tuple[Log, Seat]:
     """A room that the caller may know of, member or not."""
-    log = existing(turn, room)
-    seat = members.seat(turn.tx, log.room.id, turn.me.id)
+    log = existing(ctx, room)
+    seat = members.seat(ctx.tx, log.room.id, ctx.me.id)
     check_visible(log.room, seat.standing)
     return log, seat
 
 
-def enter(turn: Turn, room: str) -> tuple[Log, Seat]:
+def as_member(ctx: Context, room: str) -> tuple[Log, Seat]:
     """A room that the caller is a member of."""
-    log, seat = visit(turn, room)
+    log, seat = visible(ctx, room)
     if seat.standing == REMOVED:
         raise _removed(log)
     if seat.standing != MEMBER:
@@ -47,27 +47,27 @@ def enter(turn: Turn, room: str) -> tuple[Log, Seat]:
     return log, seat
 
 
-def check_may_join(turn: Turn, log: Log, standing: str | None) -> None:
+def check_may_join(ctx: Context, log: Log, standing: str | None) -> None:
     check_visible(log.room, standing)
     if standing == REMOVED:
         raise _removed(log)
-    check_has_space(turn, log, turn.me)
+    check_has_space(ctx, log, ctx.me)
 
 
-def check_has_space(turn: Turn, log: Log | None, who: Author) -> None:
+def check_has_space(ctx: Context, log: Log | None, who: Author) -> None:
     if log is not None:
         most = bounds.MEMBERS_OF_LOBBY if log.room.topic == LOBBY else bounds.MEMBERS_PER_ROOM
         bounds.check(log.room.member_count, most, "members in this room", "use another room")
-    joined = members.count_rooms(turn.tx, who.id, MEMBER)
+    joined = members.count_rooms(ctx.tx, who.id, MEMBER)
     bounds.check(
         joined, bounds.ROOMS_PER_MEMBER, "rooms for one member", f"{who.name} must leave one"
     )
 
 
-def let_in(turn: Turn, log: Log, who: Author) -> None:
-    log.seat(who, MEMBER, turn.now)
+def let_in(ctx: Context, log: Log, who: Author) -> None:
+    log.seat(who, MEMBER, ctx.now)
     if keeps_notes(log):
-        log.record("note", "participant_joined", who, f"{who.name} joined", turn.now, about=who.id)
+        log.record("note", "participant_joined", who, f"{who.name} joined", ctx.now, about=who.id)
 
 
 def keeps_notes(log: Log) -> bool:
@@ -75,10 +75,10 @@ def keeps_notes(log: Log) -> bool:
     return log.room.topic != LOBBY and not log.room.closed
 
 
-def may_name(turn: Turn, topic: str) -> bool:
+def may_name(ctx: Context, topic: str) -> bool:
     """Whether the room may be named to the caller. An unlisted room's name is its key."""
-    log = Log.find(turn, topic)
-    return log is not None and bool(log.room.listed or turn.me.id in log.roster())
+    log = Log.find(ctx, topic)
+    return log is not None and bool(log.room.listed or ctx.me.id in log.roster())
 
 
 def _removed(log: Log) -> Forbidden:

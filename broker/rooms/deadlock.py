@@ -6,9 +6,9 @@ import msgspec
 
 from broker.rooms import admission
 from broker.rooms.caller import Caller
-from broker.rooms.desk import Desk, Turn
 from broker.rooms.log import Log
 from broker.rooms.peers import Peers
+from broker.rooms.runner import Context, RuleRunner
 from broker.rooms.watches import Waiting, Watches
 from broker.store.rooms import entries
 
@@ -33,8 +33,8 @@ def find_cycle(newest: Waiting, others: list[Waiting]) -> list[Waiting] | None:
 
 
 class Deadlocks:
-    def __init__(self, desk: Desk, watches: Watches, peers: Peers) -> None:
-        self._desk = desk
+    def __init__(self, runner: RuleRunner, watches: Watches, peers: Peers) -> None:
+        self._runner = runner
         self._watches = watches
         self._peers = peers
         peers.answer(_QUESTION, lambda _: msgspec.msgpack.encode(self._questions()))
@@ -46,21 +46,21 @@ class Deadlocks:
         older = [w for w in waits if (w.since, w.who.id) < (wait.since, wait.who.id)]
         if find_cycle(wait, older) is None:
             return None
-        return await self._desk.read(caller, _report, wait, older)
+        return await self._runner.read(caller, _report, wait, older)
 
     def _questions(self) -> list[Waiting]:
         return [wait for wait in self._watches.shown() if wait.question is not None]
 
 
-def _report(turn: Turn, newest: Waiting, older: list[Waiting]) -> str | None:
+def _report(ctx: Context, newest: Waiting, older: list[Waiting]) -> str | None:
     """A wait may have had its reply and not yet have woken, so the log has the last word."""
     while (cycle := find_cycle(newest, older)) is not None:
-        over = [wait for wait in cycle if _is_over(turn, wait)]
+        over = [wait for wait in cycle if _is_over(ctx, wait)]
         if newest in over:
             break
         if not over:
             links = [
-                f"{wait.who.name} waits on {awaited.who.name}{_where(turn, wait)}"
+                f"{wait.who.name} waits on {awaited.who.name}{_where(ctx, wait)}"
                 for wait, awaited in zip(cycle, [*cycle[1:], newest], strict=True)
             ]
             return (
@@ -71,16 +71,16 @@ def _report(turn: Turn, newest: Waiting, older: list[Waiting]) -> str | None:
     return None
 
 
-def _is_over(turn: Turn, wait: Waiting) -> bool:
-    log = Log.find(turn, wait.topic or "")
+def _is_over(ctx: Context, wait: Waiting) -> bool:
+    log = Log.find(ctx, wait.topic or "")
     if log is None or wait.question is None or log.room.closed:
         return True
     named = wait.question.message_id if wait.question.direct else None
-    reply = entries.first_reply(turn.tx, log.room.id, wait.who.id, wait.question.seq, named)
+    reply = entries.first_reply(ctx.tx, log.room.id, wait.who.id, wait.question.seq, named)
     return reply is not None or wait.who.id not in log.roster()
 
 
-def _where(turn: Turn, wait: Waiting) -> str:
-    if wait.topic and wait.question and admission.may_name(turn, wait.topic):
+def _where(ctx: Context, wait: Waiting) -> str:
+    if wait.topic and wait.question and admission.may_name(ctx, wait.topic):
         return f" (seq {wait.question.seq} in {wait.topic})"
     return ""

@@ -1,11 +1,11 @@
-"""What counts as evidence in a claim, and what its replies make of it."""
+"""What counts as evidence in a result, and what its replies make of it."""
 
 import re
 from collections.abc import Iterable
 from typing import Literal
 
-from broker.store.rooms.claims import Stance
 from broker.store.rooms.heads import SHORT_DIGITS
+from broker.store.rooms.results import Stance
 
 Status = Literal["unconfirmed", "corroborated", "verified", "disputed", "stale"]
 
@@ -36,7 +36,7 @@ def same_commit(one: str, other: str) -> bool:
 def judge(
     evidence: list[str], stances: list[Stance], outdated: tuple[str, str] | None
 ) -> tuple[Status, str]:
-    """`outdated` is a former head that the claim names, and the head now."""
+    """`outdated` is a former head that the result names, and the head now."""
     if disputes := [stance for stance in stances if stance.disputes]:
         return "disputed", f"disputed by {_names(disputes)} (seq {disputes[0].seq})"
     if outdated is not None:

@@ -8,7 +8,7 @@ import contextlib
 import logging
 
 from broker.rooms import admission, lanes, rings
-from broker.rooms.desk import THE_STATION, Desk, Turn
+from broker.rooms.runner import THE_STATION, Context, RuleRunner
 from broker.store.rooms import entries, rooms
 from broker.store.rooms import lanes as lane_table
 from broker.store.rooms import rings as ring_table
@@ -22,8 +22,8 @@ _LONGEST_SLEEP_MS = 60_000  # The wall clock may be set while the loop's own clo
 
 
 class Janitor:
-    def __init__(self, desk: Desk, retention_seconds: float | None) -> None:
-        self._desk = desk
+    def __init__(self, runner: RuleRunner, retention_seconds: float | None) -> None:
+        self._runner = runner
         self._retention_ms = None if retention_seconds is None else int(retention_seconds * 1000)
         self._due: int | None = 0
         self._prune_at = 0
@@ -39,7 +39,7 @@ class Janitor:
         """Until cancelled."""
         while True:
             self._sooner.clear()
-            left = None if self._due is None else self._due - self._desk.now()
+            left = None if self._due is None else self._due - self._runner.now()
             if left is None or left > 0:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(left and min(left, _LONGEST_SLEEP_MS) / 1000):
@@ -51,53 +51,55 @@ class Janitor:
             except Exception as error:
                 if not isinstance(error, StationError):
                     log.exception("a sweep of rooms failed")
-                self.expect(self._desk.now() + _RETRY_MS)
+                self.expect(self._runner.now() + _RETRY_MS)
 
     async def sweep(self) -> None:
         """Do what is due. Cancelling leaves the rest for the next sweep."""
-        desk = self._desk
-        topics, due_rings = await desk.read(THE_STATION, _due)
-        jobs = [desk.write(topic, THE_STATION, _lapse_lanes, topic) for topic in topics]
-        jobs += [desk.write(ring.topic, THE_STATION, rings.expire, ring.id) for ring in due_rings]
+        runner = self._runner
+        topics, due_rings = await runner.read(THE_STATION, _due)
+        jobs = [runner.write(topic, THE_STATION, _lapse_lanes, topic) for topic in topics]
+        jobs += [runner.write(ring.topic, THE_STATION, rings.expire, ring.id) for ring in due_rings]
         await asyncio.gather(*jobs)
         if self._retention_ms is not None:
             await self._prune(self._retention_ms)
-        for due in await desk.read(THE_STATION, _next_deadlines):
+        for due in await runner.read(THE_STATION, _next_deadlines):
             if due is not None:
                 self.expect(due)
 
     async def _prune(self, retention_ms: int) -> None:
-        desk, now = self._desk, self._desk.now()
+        runner, now = self._runner, self._runner.now()
         if now >= self._prune_at:
             since = now - retention_ms
-            topics = await desk.store.read(lambda tx: rooms.with_entries_before(tx, since))
-            more = [await desk.write(topic, THE_STATION, _prune, topic, since) for topic in topics]
+            topics = await runner.store.read(lambda tx: rooms.with_entries_before(tx, since))
+            more = [
+                await runner.write(topic, THE_STATION, _prune, topic, since) for topic in topics
+            ]
             # A long backlog goes in steps, between which lanes still lapse on time.
             pause = min(max(retention_ms // 10, 100), _LONGEST_SLEEP_MS)
             self._prune_at = now if any(more) else now + pause
         self.expect(self._prune_at)
 
 
-def _due(turn: Turn) -> tuple[set[str], list[rings.Record]]:
-    tx, now = turn.tx, turn.now
+def _due(ctx: Context) -> tuple[set[str], list[rings.Record]]:
+    tx, now = ctx.tx, ctx.now
     return lane_table.topics_due(tx, now, _AT_ONCE), ring_table.due(tx, now, _AT_ONCE)
 
 
-def _next_deadlines(turn: Turn) -> list[int | None]:
-    return [lane_table.next_expiry(turn.tx), ring_table.next_due(turn.tx)]
+def _next_deadlines(ctx: Context) -> list[int | None]:
+    return [lane_table.next_expiry(ctx.tx), ring_table.next_due(ctx.tx)]
 
 
-def _lapse_lanes(turn: Turn, topic: str) -> None:
-    lanes.lapse(turn, admission.existing(turn, topic))
+def _lapse_lanes(ctx: Context, topic: str) -> None:
+    lanes.lapse(ctx, admission.existing(ctx, topic))
 
 
-def _prune(turn: Turn, topic: str, stored_since: int) -> bool:
+def _prune(ctx: Context, topic: str, stored_since: int) -> bool:
     """Whether there may be more to prune."""
-    room_log = admission.existing(turn, topic)
+    room_log = admission.existing(ctx, topic)
     room = room_log.room
-    first = entries.first_to_keep(turn.tx, room, stored_since, _AT_ONCE)
+    first = entries.first_to_keep(ctx.tx, room, stored_since, _AT_ONCE)
     dropped = first - room.first_seq
-    entries.prune(turn.tx, room.id, first)
+    entries.prune(ctx.tx, room.id, first)
     room.first_seq = first
     room_log.changed()
     return dropped == _AT_ONCE

@@ -3,34 +3,34 @@
 import secrets
 from typing import Any, Literal
 
-from broker.rooms.desk import ENTRIES, NUDGES, Turn
+from broker.rooms.runner import ENTRIES, NUDGES, Context
 from broker.store.rooms import entries, members, rooms, tallies
 from station_protocol.envelope import REACTION_KINDS, Message, fresh_id
 from station_protocol.errors import Closed, Conflict, InvalidRequest, NotFound
 from station_protocol.participants import Author
 
-Run = tuple[list[Message], frozenset[str]]
+Batch = tuple[list[Message], frozenset[str]]
 """Entries in a row, and the ids of those who were members when they were written."""
 
 _CACHED_ROSTERS = 4096
 
 
 class Log:
-    __slots__ = ("_changed", "_rosters", "_runs", "_tx", "room")
+    __slots__ = ("_batches", "_changed", "_rosters", "_tx", "room")
 
-    def __init__(self, turn: Turn, room: rooms.Room) -> None:
+    def __init__(self, ctx: Context, room: rooms.Room) -> None:
         self.room = room
-        self._tx = turn.tx
-        self._rosters = turn.rosters
-        self._runs: list[Run] = []
+        self._tx = ctx.tx
+        self._rosters = ctx.rosters
+        self._batches: list[Batch] = []
         self._changed = False
-        turn.tx.memo[Log, room.topic] = self
+        ctx.tx.memo[Log, room.topic] = self
 
     @staticmethod
-    def find(turn: Turn, topic: str) -> "Log | None":
-        log: Log | None = turn.tx.memo.get((Log, topic))
-        if log is None and (room := rooms.get(turn.tx, topic)) is not None:
-            return Log(turn, room)
+    def find(ctx: Context, topic: str) -> "Log | None":
+        log: Log | None = ctx.tx.memo.get((Log, topic))
+        if log is None and (room := rooms.get(ctx.tx, topic)) is not None:
+            return Log(ctx, room)
         return log
 
     def require_open(self) -> None:
@@ -90,13 +90,13 @@ class Log:
         room.last_at = now
         room.tally += counts
         receivers = self.roster()
-        if not self._runs:
+        if not self._batches:
             self.changed()
-            self._tx.announce(ENTRIES, room.topic, self._runs)
-        if self._runs and self._runs[-1][1] is receivers:
-            self._runs[-1][0].append(message)
+            self._tx.announce(ENTRIES, room.topic, self._batches)
+        if self._batches and self._batches[-1][1] is receivers:
+            self._batches[-1][0].append(message)
         else:
-            self._runs.append(([message], receivers))
+            self._batches.append(([message], receivers))
 
     def record(
         self,

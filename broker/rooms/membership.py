@@ -4,8 +4,8 @@ import hashlib
 import secrets
 
 from broker.rooms import admission, bounds
-from broker.rooms.desk import Turn
 from broker.rooms.log import Log, one_line
+from broker.rooms.runner import Context
 from broker.store import participants
 from broker.store.rooms import entries, members, rooms, tallies
 from broker.store.rooms.members import INVITED, MEMBER, NO_SEAT, Seat
@@ -24,24 +24,24 @@ def derived_id(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def ensure_lobby(turn: Turn) -> None:
-    if Log.find(turn, LOBBY) is None:
-        _new_log(turn, LOBBY, STATION, _LOBBY_PURPOSE, private=False, listed=True)
+def ensure_lobby(ctx: Context) -> None:
+    if Log.find(ctx, LOBBY) is None:
+        _new_log(ctx, LOBBY, STATION, _LOBBY_PURPOSE, private=False, listed=True)
 
 
-def open_room(turn: Turn, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
-    log = Log.find(turn, topic)
+def open_room(ctx: Context, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
+    log = Log.find(ctx, topic)
     if log is None:
-        check_may_open(turn, turn.me)
+        check_may_open(ctx, ctx.me)
         listed = op.name is not None and not op.private
-        log = create(turn, topic, turn.me, op.purpose, private=op.private, listed=listed)
-        return info(turn, log.room, Seat(MEMBER, 0))
+        log = create(ctx, topic, ctx.me, op.purpose, private=op.private, listed=listed)
+        return info(ctx, log.room, Seat(MEMBER, 0))
     if bool(log.room.private) != op.private:
         raise Conflict(
             f"the name {room_name(topic)!r} is taken by a room that is not "
             f"{'private' if op.private else 'public'}; choose another name"
         )
-    if op.private and members.seat(turn.tx, log.room.id, turn.me.id).standing not in (
+    if op.private and members.seat(ctx.tx, log.room.id, ctx.me.id).standing not in (
         MEMBER,
         INVITED,
     ):
@@ -49,79 +49,79 @@ def open_room(turn: Turn, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
             f"the name {room_name(topic)!r} is taken; choose another, or ask for an invitation"
         )
     log.require_open()
-    return join(turn, ops.Join(topic))
+    return join(ctx, ops.Join(topic))
 
 
-def check_may_open(turn: Turn, opener: Author) -> None:
-    opened = rooms.count_opened_by(turn.tx, opener.id)
+def check_may_open(ctx: Context, opener: Author) -> None:
+    opened = rooms.count_opened_by(ctx.tx, opener.id)
     bounds.check(opened, bounds.OPEN_ROOMS_PER_OPENER, "open rooms for one opener", "close one")
-    admission.check_has_space(turn, None, opener)
+    admission.check_has_space(ctx, None, opener)
 
 
 def create(
-    turn: Turn, topic: str, opener: Author, purpose: str, *, private: bool, listed: bool
+    ctx: Context, topic: str, opener: Author, purpose: str, *, private: bool, listed: bool
 ) -> Log:
-    log = _new_log(turn, topic, opener, purpose, private=private, listed=listed)
-    log.seat(opener, MEMBER, turn.now)
-    log.record("note", "room_opened", opener, _opening(opener, "the room", purpose), turn.now)
+    log = _new_log(ctx, topic, opener, purpose, private=private, listed=listed)
+    log.seat(opener, MEMBER, ctx.now)
+    log.record("note", "room_opened", opener, _opening(opener, "the room", purpose), ctx.now)
     return log
 
 
-def announce(turn: Turn, room: ops.RoomInfo) -> None:
+def announce(ctx: Context, room: ops.RoomInfo) -> None:
     """Tell the lobby of a listed room, unless it has been told."""
-    lobby = admission.existing(turn, LOBBY)
-    note_id = derived_id("announcement", admission.existing(turn, room.topic).room.id)
-    if entries.by_id(turn.tx, lobby.room.id, note_id) is None:
-        summary = _opening(turn.me, room.topic, room.purpose)
-        lobby.record("note", "room_opened", turn.me, summary, turn.now, note_id, about=room.topic)
+    lobby = admission.existing(ctx, LOBBY)
+    note_id = derived_id("announcement", admission.existing(ctx, room.topic).room.id)
+    if entries.by_id(ctx.tx, lobby.room.id, note_id) is None:
+        summary = _opening(ctx.me, room.topic, room.purpose)
+        lobby.record("note", "room_opened", ctx.me, summary, ctx.now, note_id, about=room.topic)
 
 
-def join(turn: Turn, op: ops.Join) -> ops.RoomInfo:
-    log, seat = admission.visit(turn, op.room)
+def join(ctx: Context, op: ops.Join) -> ops.RoomInfo:
+    log, seat = admission.visible(ctx, op.room)
     if seat.standing != MEMBER:
-        admission.check_may_join(turn, log, seat.standing)
-        admission.let_in(turn, log, turn.me)
-    return info(turn, log.room, Seat(MEMBER, seat.read_seq))
+        admission.check_may_join(ctx, log, seat.standing)
+        admission.let_in(ctx, log, ctx.me)
+    return info(ctx, log.room, Seat(MEMBER, seat.read_seq))
 
 
-def invite(turn: Turn, op: ops.Invite) -> None:
-    log, _ = admission.enter(turn, op.room)
+def invite(ctx: Context, op: ops.Invite) -> None:
+    log, _ = admission.as_member(ctx, op.room)
     log.require_open()
-    guest = participant(turn, op.who)
-    if members.seat(turn.tx, log.room.id, guest.id).standing not in (MEMBER, INVITED):
+    guest = participant(ctx, op.who)
+    if members.seat(ctx.tx, log.room.id, guest.id).standing not in (MEMBER, INVITED):
         bounds.check(
-            members.count_rooms(turn.tx, guest.id, INVITED),
+            members.count_rooms(ctx.tx, guest.id, INVITED),
             bounds.INVITATIONS_PER_INVITEE,
             "invitations for one participant",
             f"{guest.name} must join or leave some of those rooms",
         )
-        log.seat(guest, INVITED, turn.now)
+        log.seat(guest, INVITED, ctx.now)
 
 
-def describe(turn: Turn, op: ops.DescribeRoom) -> ops.RoomInfo:
-    log, seat = admission.visit(turn, op.room)
-    return info(turn, log.room, seat)
+def describe(ctx: Context, op: ops.DescribeRoom) -> ops.RoomInfo:
+    log, seat = admission.visible(ctx, op.room)
+    return info(ctx, log.room, seat)
 
 
-def list_members(turn: Turn, op: ops.ListMembers) -> list[ops.Member]:
-    log, _ = admission.enter(turn, op.room)
-    return members.listing(turn.tx, log.room.id, bounds.MEMBERS_PER_ROOM)
+def list_members(ctx: Context, op: ops.ListMembers) -> list[ops.Member]:
+    log, _ = admission.as_member(ctx, op.room)
+    return members.listing(ctx.tx, log.room.id, bounds.MEMBERS_PER_ROOM)
 
 
-def list_rooms(turn: Turn, op: ops.ListRooms) -> list[ops.RoomInfo]:
+def list_rooms(ctx: Context, op: ops.ListRooms) -> list[ops.RoomInfo]:
     seats: dict[str, tuple[rooms.Room, Seat]] = {}
     for standing in (MEMBER, INVITED):
-        for room, read_seq in rooms.of_participant(turn.tx, turn.me.id, standing):
+        for room, read_seq in rooms.of_participant(ctx.tx, ctx.me.id, standing):
             seats[room.topic] = room, Seat(standing, read_seq)
-    for room in rooms.listed(turn.tx, bounds.SHOWN_PUBLIC_ROOMS):
+    for room in rooms.listed(ctx.tx, bounds.SHOWN_PUBLIC_ROOMS):
         seats.setdefault(room.topic, (room, NO_SEAT))
-    if sum(len(room.purpose.encode()) for room, _ in seats.values()) > turn.limits.page_bytes // 2:
+    if sum(len(room.purpose.encode()) for room, _ in seats.values()) > ctx.limits.page_bytes // 2:
         for room, _ in seats.values():
             room.purpose = one_line(room.purpose, PREVIEW_CHARS // 4)
-    return [info(turn, room, seat) for room, seat in seats.values()]
+    return [info(ctx, room, seat) for room, seat in seats.values()]
 
 
-def info(turn: Turn, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
+def info(ctx: Context, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
     joined = seat.standing == MEMBER
     return ops.RoomInfo(
         topic=room.topic,
@@ -139,26 +139,26 @@ def info(turn: Turn, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
         joined=joined,
         invited=seat.standing == INVITED,
         read_seq=seat.read_seq if joined else 0,
-        unread=tallies.count_unseen(turn.tx, room, turn.me.id, seat.read_seq) if joined else 0,
-        epoch=turn.epoch,
+        unread=tallies.count_unseen(ctx.tx, room, ctx.me.id, seat.read_seq) if joined else 0,
+        epoch=ctx.epoch,
     )
 
 
-def participant(turn: Turn, who: str) -> Author:
-    found = participants.find(turn.tx, who.removeprefix("@"))
+def participant(ctx: Context, who: str) -> Author:
+    found = participants.find(ctx.tx, who.removeprefix("@"))
     if found is None:
         raise NotFound(f"nobody is called {who!r}; agents() lists who has been here")
     return found
 
 
 def _new_log(
-    turn: Turn, topic: str, opener: Author, purpose: str, *, private: bool, listed: bool
+    ctx: Context, topic: str, opener: Author, purpose: str, *, private: bool, listed: bool
 ) -> Log:
     room = rooms.Room(
-        topic, secrets.randbits(63), purpose, int(private), int(listed), opener.id, turn.now
+        topic, secrets.randbits(63), purpose, int(private), int(listed), opener.id, ctx.now
     )
-    rooms.add(turn.tx, room)
-    return Log(turn, room)
+    rooms.add(ctx.tx, room)
+    return Log(ctx, room)
 
 
 def _opening(opener: Author, what: str, purpose: str) -> str:

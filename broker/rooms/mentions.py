@@ -57,10 +57,10 @@ def _without_fences(text: str) -> str:
 
 def _without_spans(text: str) -> str:
     """A run of backticks opens a span only if a run of the same length follows."""
-    runs = list(_TICKS.finditer(text))
-    last_of = {len(run[0]): run.start() for run in runs}
+    batches = list(_TICKS.finditer(text))
+    last_of = {len(run[0]): run.start() for run in batches}
     parts, start, open_length = [], 0, 0
-    for run in runs:
+    for run in batches:
         length = len(run[0])
         if length == open_length:
             start, open_length = run.end(), 0

@@ -4,17 +4,17 @@ from collections import Counter, defaultdict
 from typing import TypeVar
 
 from broker.rooms import admission, bounds, membership, rings
-from broker.rooms.claims import status_of
-from broker.rooms.desk import Turn
+from broker.rooms.results import status_of
 from broker.rooms.reviews import in_short
+from broker.rooms.runner import Context
 from broker.store.rooms import (
     asks,
-    claims,
     entries,
     findings,
     lanes,
     members,
     mentions,
+    results,
     rooms,
     tallies,
 )
@@ -33,8 +33,8 @@ _COUNTED = bounds.COUNTED_PER_ROOM
 class _Cut:
     """Shortens lists, and keeps count of what it left out."""
 
-    def __init__(self, turn: Turn, limit: int) -> None:
-        self._tx = turn.tx
+    def __init__(self, ctx: Context, limit: int) -> None:
+        self._tx = ctx.tx
         self._limit = limit
         self.left_out: Counter[str] = Counter()
 
@@ -55,8 +55,8 @@ class _Cut:
         ]
 
 
-def pending(turn: Turn, op: ops.GetPending) -> ops.Pending:
-    tx, me, cut = turn.tx, turn.me.id, _Cut(turn, op.limit)
+def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
+    tx, me, cut = ctx.tx, ctx.me.id, _Cut(ctx, op.limit)
     mine = rooms.of_participant(tx, me, MEMBER)
     live = [room.id for room, _ in mine if not room.closed]
     calling = [
@@ -86,53 +86,53 @@ def pending(turn: Turn, op: ops.GetPending) -> ops.Pending:
         tasks=cut.items("tasks", put_to_me("task_handed_over")),
         lanes=cut("lanes", [lane for room in live for lane in lanes.held_by(tx, room, me)]),
         findings=[in_short(finding) for finding in cut("findings", unresolved)],
-        rings=cut("rings", [rings.shown(ring) for ring in rings.concerning(turn) if not ring.told]),
+        rings=cut("rings", [rings.shown(ring) for ring in rings.concerning(ctx) if not ring.told]),
         invitations=cut("invitations", invited),
         owed=cut.items("owed", owed),
-        unread=cut("unread", _unread(turn, mine)),
+        unread=cut("unread", _unread(ctx, mine)),
         left_out=dict(cut.left_out),
     )
 
 
-def overview(turn: Turn, op: ops.GetOverview) -> ops.Overview:
-    log, seat = admission.enter(turn, op.room)
-    tx, room, cut = turn.tx, log.room.id, _Cut(turn, bounds.SHOWN_IN_OVERVIEW)
+def overview(ctx: Context, op: ops.GetOverview) -> ops.Overview:
+    log, seat = admission.as_member(ctx, op.room)
+    tx, room, cut = ctx.tx, log.room.id, _Cut(ctx, bounds.SHOWN_IN_OVERVIEW)
     asked: dict[str, list[Place]] = defaultdict(list)
     for seq, kind in asks.newest(tx, room, 10 * _COUNTED):
         asked[kind].append((room, seq))
-    reported = entries.at(tx, room, cut("claims", claims.newest(tx, room, _COUNTED)))
+    reported = entries.at(tx, room, cut("claims", results.newest(tx, room, _COUNTED)))
     unresolved = findings.newest(tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
     return ops.Overview(
-        room=membership.info(turn, log.room, seat),
+        room=membership.info(ctx, log.room, seat),
         members=members.listing(tx, room, bounds.MEMBERS_PER_ROOM),
         lanes=lanes.of_room(tx, room),
         questions=cut.items("questions", asked["question_asked"]),
         tasks=cut.items("tasks", asked["task_handed_over"]),
-        claims=[status_of(turn, log, claim) for claim in reported],
+        claims=[status_of(ctx, log, claim) for claim in reported],
         findings=[in_short(finding) for finding in cut("findings", unresolved)],
         left_out=dict(cut.left_out),
     )
 
 
-def activity(turn: Turn, op: ops.WaitAny) -> ops.Activity:
+def activity(ctx: Context, op: ops.WaitAny) -> ops.Activity:
     """What `wait_any` would return now."""
     cursors = {room_topic(room): seq for room, seq in op.cursors.items()}
     mine = [
         (room, max(read_seq, cursors.get(room.topic, 0)))
-        for room, read_seq in rooms.of_participant(turn.tx, turn.me.id, MEMBER)
+        for room, read_seq in rooms.of_participant(ctx.tx, ctx.me.id, MEMBER)
     ]
-    concerning = rings.concerning(turn)
+    concerning = rings.concerning(ctx)
     outcomes = [ring for ring in concerning if ring.untold]
-    incoming = [ring for ring in concerning if ring.callee.id == turn.me.id]
-    unread, shown = _unread(turn, mine), [rings.shown(ring) for ring in incoming + outcomes]
+    incoming = [ring for ring in concerning if ring.callee.id == ctx.me.id]
+    unread, shown = _unread(ctx, mine), [rings.shown(ring) for ring in incoming + outcomes]
     return ops.Activity(rooms=unread, rings=shown, timed_out=not (unread or shown))
 
 
-def _unread(turn: Turn, cursors: list[tuple[rooms.Room, int]]) -> list[ops.Unread]:
+def _unread(ctx: Context, cursors: list[tuple[rooms.Room, int]]) -> list[ops.Unread]:
     return [
         ops.Unread(room_topic=room.topic, unread=count, after_seq=seq, last_seq=room.last_seq)
         for room, seq in cursors
-        if (count := tallies.count_unseen(turn.tx, room, turn.me.id, seq))
+        if (count := tallies.count_unseen(ctx.tx, room, ctx.me.id, seq))
     ]
 
 

@@ -6,8 +6,8 @@ import msgspec
 
 from broker.rooms import admission
 from broker.rooms.caller import Caller
-from broker.rooms.desk import Desk, Turn
 from broker.rooms.peers import Alone, Peers
+from broker.rooms.runner import Context, RuleRunner
 from broker.rooms.watches import Waiting, Watches
 from broker.store.rooms import profiles
 from station_protocol.operations.presence import AGENTS, Agent, ListAgents, SetStatus
@@ -43,8 +43,8 @@ _decode = msgspec.msgpack.Decoder(_Present).decode
 
 
 class Presence:
-    def __init__(self, desk: Desk, watches: Watches, peers: Peers) -> None:
-        self._desk = desk
+    def __init__(self, runner: RuleRunner, watches: Watches, peers: Peers) -> None:
+        self._runner = runner
         self._watches = watches
         self._peers = peers
         self.attending: dict[str, list[Attendance]] = {}
@@ -75,8 +75,8 @@ class Presence:
     async def agents(self, caller: Caller, op: ListAgents) -> list[Agent]:
         """Safe to cancel."""
         elsewhere = [_decode(answer) for answer in await self._peers.ask(_EVERYONE, b"")]
-        await self._desk.settle()  # So that who has just gone is listed as gone.
-        return await self._desk.read(caller, _agents, [self._here(), *elsewhere], op.limit)
+        await self._runner.settle()  # So that who has just gone is listed as gone.
+        return await self._runner.read(caller, _agents, [self._here(), *elsewhere], op.limit)
 
     def _here(self) -> _Present:
         online = [own[-1].caller.author for own in self.attending.values()]
@@ -91,25 +91,25 @@ class Presence:
                 self._note_seen(attendance.caller)
 
     def _note_seen(self, caller: Caller) -> None:
-        self._desk.leave_running(self._desk.write(caller.author.id, caller, _touch))
+        self._runner.in_background(self._runner.write(caller.author.id, caller, _touch))
 
 
-def set_status(turn: Turn, op: SetStatus) -> None:
-    _touch(turn)
-    profiles.set_status(turn.tx, turn.me.id, op.text.strip())
+def set_status(ctx: Context, op: SetStatus) -> None:
+    _touch(ctx)
+    profiles.set_status(ctx.tx, ctx.me.id, op.text.strip())
 
 
-def _touch(turn: Turn) -> None:
-    profiles.touch(turn.tx, turn.me, turn.now)
+def _touch(ctx: Context) -> None:
+    profiles.touch(ctx.tx, ctx.me, ctx.now)
 
 
-def _agents(turn: Turn, stations: list[_Present], limit: int) -> list[Agent]:
+def _agents(ctx: Context, stations: list[_Present], limit: int) -> list[Agent]:
     waits = sorted((wait for here in stations for wait in here.waits), key=lambda wait: wait.since)
     newest_wait = {wait.who.id: wait for wait in waits}
     present = {wait.who.id: wait.who for wait in waits}
     present.update((who.id, who) for here in stations for who in here.online)
     shown = sorted(present.values(), key=lambda who: who.name.casefold())[:limit]
-    statuses = profiles.statuses(turn.tx, [who.id for who in shown])
+    statuses = profiles.statuses(ctx.tx, [who.id for who in shown])
     agents = [
         Agent(
             id=who.id,
@@ -117,18 +117,18 @@ def _agents(turn: Turn, stations: list[_Present], limit: int) -> list[Agent]:
             kind=who.kind,
             state="waiting" if who.id in newest_wait else "online",
             status=statuses.get(who.id, ""),
-            last_seen=turn.now,
-            waiting_on=_in_words(turn, newest_wait.get(who.id)),
+            last_seen=ctx.now,
+            waiting_on=_in_words(ctx, newest_wait.get(who.id)),
         )
         for who in shown
     ]
-    gone = [agent for agent in profiles.last_seen(turn.tx, AGENTS) if agent.id not in present]
+    gone = [agent for agent in profiles.last_seen(ctx.tx, AGENTS) if agent.id not in present]
     return (agents + gone)[:limit]
 
 
-def _in_words(turn: Turn, wait: Waiting | None) -> str | None:
+def _in_words(ctx: Context, wait: Waiting | None) -> str | None:
     if wait is None:
         return None
-    if wait.topic is not None and admission.may_name(turn, wait.topic):
+    if wait.topic is not None and admission.may_name(ctx, wait.topic):
         return f"{wait.what} in {wait.topic}"
     return wait.what

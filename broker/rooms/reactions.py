@@ -1,16 +1,16 @@
 """Reactions: events in the log that never count as unseen."""
 
 from broker.rooms import admission, bounds
-from broker.rooms.desk import Turn
+from broker.rooms.runner import Context
 from broker.store.rooms import reactions
 from station_protocol.arguments import MAX_SEQ
 from station_protocol.operations.messages import ListReactions, React, Reaction
 
 
-def react(turn: Turn, op: React) -> None:
-    log, _ = admission.enter(turn, op.room)
+def react(ctx: Context, op: React) -> None:
+    log, _ = admission.as_member(ctx, op.room)
     log.require_open()
-    tx, me, room = turn.tx, turn.me, log.room.id
+    tx, me, room = ctx.tx, ctx.me, log.room.id
     seq = log.message(op.message_id).seq
     own = reactions.emojis_of(tx, room, seq, me.id)
     if (op.emoji in own) != op.remove:
@@ -25,11 +25,11 @@ def react(turn: Turn, op: React) -> None:
         reactions.add(tx, room, seq, op.emoji, me.id)
         kind, summary = "reaction_added", f"{me.name} reacted {op.emoji} to #{seq}"
     log.record(
-        "event", kind, me, summary, turn.now, in_reply_to=op.message_id, data={"emoji": op.emoji}
+        "event", kind, me, summary, ctx.now, in_reply_to=op.message_id, data={"emoji": op.emoji}
     )
 
 
-def list_reactions(turn: Turn, op: ListReactions) -> list[Reaction]:
-    log, _ = admission.enter(turn, op.room)
+def list_reactions(ctx: Context, op: ListReactions) -> list[Reaction]:
+    log, _ = admission.as_member(ctx, op.room)
     before = MAX_SEQ if op.before_seq is None else op.before_seq
-    return reactions.between(turn.tx, log.room.id, op.after_seq, before, bounds.SHOWN_REACTIONS)
+    return reactions.between(ctx.tx, log.room.id, op.after_seq, before, bounds.SHOWN_REACTIONS)

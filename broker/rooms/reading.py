@@ -1,7 +1,7 @@
 """Pages of a log, and read positions."""
 
 from broker.rooms import admission, bounds
-from broker.rooms.desk import Turn
+from broker.rooms.runner import Context
 from broker.rooms.transcript import render
 from broker.store.rooms import entries, members
 from station_protocol.envelope import Message
@@ -9,29 +9,29 @@ from station_protocol.errors import Closed
 from station_protocol.operations.messages import GetMessage, MarkRead, Page, Read, Transcript
 
 
-def read(turn: Turn, op: Read, *, only_news: bool = False) -> Page:
+def read(ctx: Context, op: Read, *, only_news: bool = False) -> Page:
     """With `only_news` the page is empty and `timed_out`, unless something is unseen."""
-    log, seat = admission.enter(turn, op.room)
-    turn.check_epoch(op.epoch)
+    log, seat = admission.as_member(ctx, op.room)
+    ctx.check_epoch(op.epoch)
     room = log.room
-    max_bytes = min(op.max_bytes or turn.limits.page_bytes, turn.limits.page_bytes)
+    max_bytes = min(op.max_bytes or ctx.limits.page_bytes, ctx.limits.page_bytes)
     end = room.last_seq if op.before_seq is None else min(room.last_seq, op.before_seq - 1)
     quiet = False
     if op.after_seq is None and op.before_seq is not None:
         start = max(end - op.limit + 1, 1)
-        found = entries.span(turn.tx, room.id, start, end, max_bytes, keep_last=True)
+        found = entries.span(ctx.tx, room.id, start, end, max_bytes, keep_last=True)
         has_more = bool(found) and found[0].seq > room.first_seq
         pruned = start < room.first_seq and end > 0 and not has_more
         cursor = max(end, 0)
     else:
         after = seat.read_seq if op.after_seq is None else op.after_seq
         log.check_cursor(after)
-        quiet = only_news and not log.unseen(turn.me.id, after)
+        quiet = only_news and not log.unseen(ctx.me.id, after)
         if quiet and room.closed:
             raise Closed(f"{room.topic} is closed, and nothing more will come; stop waiting on it")
         start = max(after + 1, room.first_seq)
         last = min(end, start + op.limit - 1)
-        found = [] if quiet else entries.span(turn.tx, room.id, start, last, max_bytes)
+        found = [] if quiet else entries.span(ctx.tx, room.id, start, last, max_bytes)
         cursor = found[-1].seq if found else start - 1
         has_more = not quiet and cursor < end
         pruned = after + 1 < room.first_seq
@@ -45,30 +45,30 @@ def read(turn: Turn, op: Read, *, only_news: bool = False) -> Page:
         last_seq=room.last_seq,
         pruned=pruned,
         closed=bool(room.closed),
-        epoch=turn.epoch,
+        epoch=ctx.epoch,
     )
 
 
-def mark_read(turn: Turn, op: MarkRead) -> int:
-    log, seat = admission.enter(turn, op.room)
-    turn.check_epoch(op.epoch)
+def mark_read(ctx: Context, op: MarkRead) -> int:
+    log, seat = admission.as_member(ctx, op.room)
+    ctx.check_epoch(op.epoch)
     log.check_cursor(op.seq, "seq")
     if op.seq > seat.read_seq:
-        members.set_read_seq(turn.tx, log.room.id, turn.me.id, op.seq)
+        members.set_read_seq(ctx.tx, log.room.id, ctx.me.id, op.seq)
     return max(op.seq, seat.read_seq)
 
 
-def get_message(turn: Turn, op: GetMessage) -> Message:
-    return admission.enter(turn, op.room)[0].message(op.message_id)
+def get_message(ctx: Context, op: GetMessage) -> Message:
+    return admission.as_member(ctx, op.room)[0].message(op.message_id)
 
 
 def first_reply(
-    turn: Turn, sent: Message, after_seq: int, *, direct: bool
+    ctx: Context, sent: Message, after_seq: int, *, direct: bool
 ) -> tuple[Message | None, int]:
     """The reply, if there is one after `after_seq`, and how far the log was searched."""
-    log, _ = admission.enter(turn, sent.room_topic)
+    log, _ = admission.as_member(ctx, sent.room_topic)
     named = sent.message_id if direct else None
-    reply = entries.first_reply(turn.tx, log.room.id, sent.sender, after_seq, named)
+    reply = entries.first_reply(ctx.tx, log.room.id, sent.sender, after_seq, named)
     if reply is None and log.room.closed:
         raise Closed(
             f"{sent.room_topic} was closed before a reply came; your message is seq {sent.seq}"
@@ -76,9 +76,9 @@ def first_reply(
     return reply, log.room.last_seq
 
 
-def transcript(turn: Turn, op: Transcript) -> str:
-    room = admission.enter(turn, op.room)[0].room
-    max_bytes = min(op.max_bytes or turn.limits.page_bytes, turn.limits.page_bytes)
+def transcript(ctx: Context, op: Transcript) -> str:
+    room = admission.as_member(ctx, op.room)[0].room
+    max_bytes = min(op.max_bytes or ctx.limits.page_bytes, ctx.limits.page_bytes)
     start = room.last_seq - bounds.SHOWN_IN_TRANSCRIPT + 1
-    found = entries.span(turn.tx, room.id, start, room.last_seq, 4 * max_bytes, keep_last=True)
+    found = entries.span(ctx.tx, room.id, start, room.last_seq, 4 * max_bytes, keep_last=True)
     return render(room.topic, room.purpose, found, max_bytes)

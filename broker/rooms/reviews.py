@@ -4,8 +4,8 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.rooms import admission, bounds
-from broker.rooms.desk import Turn
 from broker.rooms.log import Log, one_line
+from broker.rooms.runner import Context
 from broker.store.rooms import findings
 from station_protocol.envelope import PREVIEW_CHARS, Message
 from station_protocol.errors import Conflict, Forbidden, NotFound
@@ -13,22 +13,22 @@ from station_protocol.operations import work as ops
 from station_protocol.operations.work import Finding
 
 
-def submit(turn: Turn, op: ops.SubmitReview) -> ops.Review:
-    log, _ = admission.enter(turn, op.room)
-    event = log.repeated(op.message_id, turn.me, "review_submitted") or _submit(turn, log, op)
+def submit(ctx: Context, op: ops.SubmitReview) -> ops.Review:
+    log, _ = admission.as_member(ctx, op.room)
+    event = log.repeated(op.message_id, ctx.me, "review_submitted") or _submit(ctx, log, op)
     told = event.data or {}
     return ops.Review(
         id=event.message_id,
         verdict=told["verdict"],
         commit=told["commit"],
-        findings=findings.of_review(turn.tx, log.room.id, event.seq),
+        findings=findings.of_review(ctx.tx, log.room.id, event.seq),
         message=event,
     )
 
 
-def answer(turn: Turn, op: ops.AnswerFinding) -> Finding:
-    log, finding = _finding(turn, op.room, op.id)
-    if log.repeated(op.message_id, turn.me, "finding_answered"):
+def answer(ctx: Context, op: ops.AnswerFinding) -> Finding:
+    log, finding = _finding(ctx, op.room, op.id)
+    if log.repeated(op.message_id, ctx.me, "finding_answered"):
         return finding
     log.require_open()
     if finding.status == "resolved":
@@ -39,22 +39,22 @@ def answer(turn: Turn, op: ops.AnswerFinding) -> Finding:
     event = log.record(
         "event",
         "finding_answered",
-        turn.me,
-        f"{turn.me.name} answered finding {finding.id}: {one_line(op.text, 100)}",
-        turn.now,
+        ctx.me,
+        f"{ctx.me.name} answered finding {finding.id}: {one_line(op.text, 100)}",
+        ctx.now,
         op.message_id,
         in_reply_to=finding.review_id,
         data={"finding": finding.id, "answer": op.text},
     )
-    answers = [*finding.answers, ops.FindingAnswer(turn.me, op.text, event.seq)]
+    answers = [*finding.answers, ops.FindingAnswer(ctx.me, op.text, event.seq)]
     finding = replace(finding, status="answered", answers=answers)
-    findings.put(turn.tx, log.room.id, finding)
+    findings.put(ctx.tx, log.room.id, finding)
     return finding
 
 
-def resolve(turn: Turn, op: ops.ResolveFinding) -> Finding:
-    log, finding = _finding(turn, op.room, op.id)
-    if finding.author.id != turn.me.id and turn.me.kind != "human":
+def resolve(ctx: Context, op: ops.ResolveFinding) -> Finding:
+    log, finding = _finding(ctx, op.room, op.id)
+    if finding.author.id != ctx.me.id and ctx.me.kind != "human":
         raise Forbidden(
             f"only {finding.author.name}, who made it, or a human may resolve finding "
             f"{finding.id}; answer it instead"
@@ -65,26 +65,24 @@ def resolve(turn: Turn, op: ops.ResolveFinding) -> Finding:
     log.record(
         "event",
         "finding_resolved",
-        turn.me,
-        f"{turn.me.name} resolved finding {finding.id}: {one_line(finding.text, 100)}",
-        turn.now,
+        ctx.me,
+        f"{ctx.me.name} resolved finding {finding.id}: {one_line(finding.text, 100)}",
+        ctx.now,
         in_reply_to=finding.review_id,
         data={"finding": finding.id},
     )
-    finding = replace(finding, status="resolved", resolved_by=turn.me)
-    findings.put(turn.tx, log.room.id, finding)
+    finding = replace(finding, status="resolved", resolved_by=ctx.me)
+    findings.put(ctx.tx, log.room.id, finding)
     return finding
 
 
-def list_findings(turn: Turn, op: ops.ListFindings) -> list[Finding]:
-    log, _ = admission.enter(turn, op.room)
-    found = findings.newest(turn.tx, log.room.id, bounds.UNRESOLVED_FINDINGS, resolved=False)
+def list_findings(ctx: Context, op: ops.ListFindings) -> list[Finding]:
+    log, _ = admission.as_member(ctx, op.room)
+    found = findings.newest(ctx.tx, log.room.id, bounds.UNRESOLVED_FINDINGS, resolved=False)
     if op.resolved:
-        found += findings.newest(
-            turn.tx, log.room.id, bounds.SHOWN_RESOLVED_FINDINGS, resolved=True
-        )
+        found += findings.newest(ctx.tx, log.room.id, bounds.SHOWN_RESOLVED_FINDINGS, resolved=True)
     found.sort(key=lambda finding: findings.position(finding.id))
-    if len(msgspec.msgpack.encode(found)) > turn.limits.page_bytes:
+    if len(msgspec.msgpack.encode(found)) > ctx.limits.page_bytes:
         return [in_short(finding) for finding in found]
     return found
 
@@ -95,11 +93,11 @@ def in_short(finding: Finding) -> Finding:
     return replace(finding, text=one_line(finding.text, PREVIEW_CHARS), answers=answers)
 
 
-def _submit(turn: Turn, log: Log, op: ops.SubmitReview) -> Message:
+def _submit(ctx: Context, log: Log, op: ops.SubmitReview) -> Message:
     log.require_open()
     count, head = len(op.findings), log.room.head
     bounds.check(
-        findings.count_unresolved(turn.tx, log.room.id) + count - 1,
+        findings.count_unresolved(ctx.tx, log.room.id) + count - 1,
         bounds.UNRESOLVED_FINDINGS,
         "unresolved findings in a room",
         "resolve some",
@@ -108,10 +106,10 @@ def _submit(turn: Turn, log: Log, op: ops.SubmitReview) -> Message:
     event = log.record(
         "event",
         "review_submitted",
-        turn.me,
-        f"{turn.me.name} reviewed{f' {head[:12]}' if head else ''}: {op.verdict}, "
+        ctx.me,
+        f"{ctx.me.name} reviewed{f' {head[:12]}' if head else ''}: {op.verdict}, "
         f"with {count or 'no'} finding{'' if count == 1 else 's'}",
-        turn.now,
+        ctx.now,
         op.message_id,
         data={"verdict": op.verdict, "commit": head, "findings": ids},
     )
@@ -120,7 +118,7 @@ def _submit(turn: Turn, log: Log, op: ops.SubmitReview) -> Message:
             id=finding_id,
             room_topic=log.room.topic,
             review_id=event.message_id,
-            author=turn.me,
+            author=ctx.me,
             text=new.text,
             severity=new.severity,
             file=new.file,
@@ -130,13 +128,13 @@ def _submit(turn: Turn, log: Log, op: ops.SubmitReview) -> Message:
             answers=[],
             resolved_by=None,
         )
-        findings.put(turn.tx, log.room.id, finding)
+        findings.put(ctx.tx, log.room.id, finding)
     return event
 
 
-def _finding(turn: Turn, room: str, finding_id: str) -> tuple[Log, Finding]:
-    log, _ = admission.enter(turn, room)
-    finding = findings.get(turn.tx, log.room.id, finding_id)
+def _finding(ctx: Context, room: str, finding_id: str) -> tuple[Log, Finding]:
+    log, _ = admission.as_member(ctx, room)
+    finding = findings.get(ctx.tx, log.room.id, finding_id)
     if finding is None:
         raise NotFound(f"{log.room.topic} has no finding {finding_id}; findings() lists them")
     return log, finding

@@ -4,9 +4,9 @@ import secrets
 
 from broker.rooms import rings
 from broker.rooms.caller import Caller
-from broker.rooms.desk import THE_STATION, Desk
 from broker.rooms.membership import derived_id
 from broker.rooms.presence import Attendance, Presence
+from broker.rooms.runner import THE_STATION, RuleRunner
 from broker.rooms.waits import deadline_in
 from broker.rooms.watches import Waiting, Watches
 from station_protocol.arguments import room_topic
@@ -17,42 +17,42 @@ _BLIND_SECONDS = 2
 
 
 class Ringing:
-    def __init__(self, desk: Desk, watches: Watches, presence: Presence) -> None:
-        self._desk = desk
+    def __init__(self, runner: RuleRunner, watches: Watches, presence: Presence) -> None:
+        self._runner = runner
         self._watches = watches
         self._presence = presence
 
     async def ring(self, caller: Caller, op: RingPeer) -> Ring:
         """Cancelling does not take the ring back: it can be heard until its time is up."""
-        desk, me, deadline = self._desk, caller.author, deadline_in(op.timeout_seconds)
+        runner, me, deadline = self._runner, caller.author, deadline_in(op.timeout_seconds)
         ring_id = op.ring_id or secrets.token_hex(16)
         topic = room_topic(op.room or derived_id("ring", me.id, ring_id))
         with self._watches.watch(me.id, None, None) as watch:
-            ring = await desk.write(topic, caller, rings.start, op, ring_id, topic)
+            ring = await runner.write(topic, caller, rings.start, op, ring_id, topic)
             online = ring.state == "ringing" and await self._presence.is_online(ring.callee.id)
             if online is None:
                 deadline = min(deadline, deadline_in(_BLIND_SECONDS))
             if online is not False:
                 watch.shown = Waiting(me, "an answer to a ring", None, self._watches.since())
                 while ring.state == "ringing" and await watch.sleep(deadline):
-                    ring = await desk.read(caller, rings.get, ring_id, as_callee=False)
+                    ring = await runner.read(caller, rings.get, ring_id, as_callee=False)
         if ring.state == "ringing":
-            ring = await desk.write(topic, caller, rings.give_up, ring_id)
+            ring = await runner.write(topic, caller, rings.give_up, ring_id)
         return rings.shown(ring)
 
     async def hear(self, caller: Caller, op: HearRing) -> None:
         """Cancelling may or may not stop the answer."""
-        ring = await self._desk.read(caller, rings.get, op.id, as_callee=True)
-        await self._desk.write(ring.topic, caller, rings.hear, op.id)
+        ring = await self._runner.read(caller, rings.get, op.id, as_callee=True)
+        await self._runner.write(ring.topic, caller, rings.hear, op.id)
 
     async def answer(self, caller: Caller, op: AnswerRing) -> Ring:
         """Cancelling may or may not stop the answer."""
-        ring = await self._desk.read(caller, rings.get, op.id, as_callee=True)
-        return await self._desk.write(ring.topic, caller, rings.answer, op.id, op.accept)
+        ring = await self._runner.read(caller, rings.get, op.id, as_callee=True)
+        return await self._runner.write(ring.topic, caller, rings.answer, op.id, op.accept)
 
     def announced(self, subject: str | None, _local: object) -> None:
         if subject is None:
-            self._desk.leave_running(self._sound_missed())
+            self._runner.in_background(self._sound_missed())
         else:
             self._sound(*subject.split())
 
@@ -62,9 +62,9 @@ class Ringing:
             if attendance.on_ring is not None:
                 attendance.on_ring(ring_id)
         if in_process := next((a for a in attending if a.on_ring is None), None):
-            self._desk.leave_running(self.hear(in_process.caller, HearRing(ring_id)))
+            self._runner.in_background(self.hear(in_process.caller, HearRing(ring_id)))
 
     async def _sound_missed(self) -> None:
         callees = list(self._presence.attending)
-        for ring in await self._desk.read(THE_STATION, rings.unheard, callees):
+        for ring in await self._runner.read(THE_STATION, rings.unheard, callees):
             self._sound(ring.callee.id, ring.id)

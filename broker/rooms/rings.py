@@ -5,8 +5,8 @@ ringing ──> accepted | declined | unreachable
 """
 
 from broker.rooms import admission, bounds, membership
-from broker.rooms.desk import DEADLINES, NUDGES, RINGS, Turn
 from broker.rooms.log import Log
+from broker.rooms.runner import DEADLINES, NUDGES, RINGS, Context
 from broker.store.rooms import profiles, rings
 from broker.store.rooms.rings import Record, State
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
@@ -42,174 +42,174 @@ def shown(ring: Record) -> Ring:
     )
 
 
-def set_policy(turn: Turn, op: SetContactPolicy) -> None:
-    allowed = [membership.participant(turn, who).id for who in op.allow]
-    profiles.touch(turn.tx, turn.me, turn.now)
-    profiles.set_policy(turn.tx, turn.me.id, op.policy, allowed)
+def set_policy(ctx: Context, op: SetContactPolicy) -> None:
+    allowed = [membership.participant(ctx, who).id for who in op.allow]
+    profiles.touch(ctx.tx, ctx.me, ctx.now)
+    profiles.set_policy(ctx.tx, ctx.me.id, op.policy, allowed)
 
 
-def start(turn: Turn, op: RingPeer, ring_id: str, topic: str) -> Record:
-    ring = rings.get(turn.tx, ring_id) or _new(turn, op, ring_id, topic)
-    if (ring.caller.id, ring.topic) != (turn.me.id, topic):
+def start(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
+    ring = rings.get(ctx.tx, ring_id) or _new(ctx, op, ring_id, topic)
+    if (ring.caller.id, ring.topic) != (ctx.me.id, topic):
         raise Conflict(f"ring_id {ring_id} is taken; send a fresh one")
     if ring.state == "ringing":
-        turn.tx.announce(RINGS, f"{ring.callee.id} {ring.id}")
+        ctx.tx.announce(RINGS, f"{ring.callee.id} {ring.id}")
     return ring
 
 
-def get(turn: Turn, ring_id: str, *, as_callee: bool) -> Record:
-    ring = rings.get(turn.tx, ring_id)
-    if ring is None or (ring.callee if as_callee else ring.caller).id != turn.me.id:
+def get(ctx: Context, ring_id: str, *, as_callee: bool) -> Record:
+    ring = rings.get(ctx.tx, ring_id)
+    if ring is None or (ring.callee if as_callee else ring.caller).id != ctx.me.id:
         raise NotFound(f"there is no ring {ring_id} for you; rings() lists those you can answer")
     return ring
 
 
-def hear(turn: Turn, ring_id: str) -> None:
-    ring = _current(turn, ring_id)
+def hear(ctx: Context, ring_id: str) -> None:
+    ring = _current(ctx, ring_id)
     if ring.state == "ringing":
-        state = policy_answer(*profiles.policy(turn.tx, turn.me.id), ring.caller.id)
+        state = policy_answer(*profiles.policy(ctx.tx, ctx.me.id), ring.caller.id)
         if state == "accepted":
             try:
-                _check_can_meet(turn, ring)
+                _check_can_meet(ctx, ring)
             except StationError:
                 state = "declined"
-        _move(turn, ring, state)
+        _move(ctx, ring, state)
 
 
-def answer(turn: Turn, ring_id: str, accept: bool) -> Ring:
-    ring = _current(turn, ring_id)
+def answer(ctx: Context, ring_id: str, accept: bool) -> Ring:
+    ring = _current(ctx, ring_id)
     if accept and ring.void:
         raise Forbidden("you were removed from that room since this ring; ask for an invitation")
     if not ring.final:
         if accept:
-            _check_can_meet(turn, ring)
-        _move(turn, ring, "accepted" if accept else "declined")
+            _check_can_meet(ctx, ring)
+        _move(ctx, ring, "accepted" if accept else "declined")
     return shown(ring)
 
 
-def void(turn: Turn, topic: str, callee: Author) -> bool:
+def void(ctx: Context, topic: str, callee: Author) -> bool:
     """Take back the open rings that would let someone into a room. False if there were none."""
-    found = [ring for ring in rings.open_for(turn.tx, callee.id) if ring.topic == topic]
+    found = [ring for ring in rings.open_for(ctx.tx, callee.id) if ring.topic == topic]
     for ring in found:
         ring.void = True
-        _move(turn, ring, "unreachable")
+        _move(ctx, ring, "unreachable")
     return bool(found)
 
 
-def give_up(turn: Turn, ring_id: str) -> Record:
-    ring = get(turn, ring_id, as_callee=False)
+def give_up(ctx: Context, ring_id: str) -> Record:
+    ring = get(ctx, ring_id, as_callee=False)
     if ring.state == "ringing":
-        _move(turn, ring, "unreachable")
+        _move(ctx, ring, "unreachable")
     return ring
 
 
-def untold(turn: Turn, ring_ids: list[str]) -> list[Record]:
+def untold(ctx: Context, ring_ids: list[str]) -> list[Record]:
     """Those of the ids that are outcomes of the caller's own, and new to it."""
-    own = rings.deferred_from(turn.tx, turn.me.id, SHOWN_RINGS)
+    own = rings.deferred_from(ctx.tx, ctx.me.id, SHOWN_RINGS)
     return [ring for ring in own if ring.id in ring_ids and ring.untold]
 
 
-def mark_told(turn: Turn, ring_id: str) -> None:
-    if (ring := rings.get(turn.tx, ring_id)) is not None:
+def mark_told(ctx: Context, ring_id: str) -> None:
+    if (ring := rings.get(ctx.tx, ring_id)) is not None:
         ring.told = True
-        rings.put(turn.tx, ring)
+        rings.put(ctx.tx, ring)
 
 
-def expire(turn: Turn, ring_id: str) -> None:
-    ring = rings.get(turn.tx, ring_id)
-    if ring is not None and ring.due_at <= turn.now:
+def expire(ctx: Context, ring_id: str) -> None:
+    ring = rings.get(ctx.tx, ring_id)
+    if ring is not None and ring.due_at <= ctx.now:
         if ring.final:
-            rings.drop(turn.tx, ring.id)
+            rings.drop(ctx.tx, ring.id)
         else:
-            _move(turn, ring, "unreachable")
+            _move(ctx, ring, "unreachable")
 
 
-def unheard(turn: Turn, callees: list[str]) -> list[Record]:
+def unheard(ctx: Context, callees: list[str]) -> list[Record]:
     return [
         ring
         for callee in callees
-        for ring in rings.waiting_for(turn.tx, callee, "ringing", SHOWN_RINGS)
+        for ring in rings.waiting_for(ctx.tx, callee, "ringing", SHOWN_RINGS)
     ]
 
 
-def concerning(turn: Turn) -> list[Record]:
+def concerning(ctx: Context) -> list[Record]:
     """Those that wait for the caller's answer, and then its own that were deferred."""
     return [
-        *rings.waiting_for(turn.tx, turn.me.id, "deferred", SHOWN_RINGS),
-        *rings.deferred_from(turn.tx, turn.me.id, SHOWN_RINGS),
+        *rings.waiting_for(ctx.tx, ctx.me.id, "deferred", SHOWN_RINGS),
+        *rings.deferred_from(ctx.tx, ctx.me.id, SHOWN_RINGS),
     ]
 
 
-def list_rings(turn: Turn, op: ListRings) -> list[Ring]:
-    return [shown(ring) for ring in concerning(turn)]
+def list_rings(ctx: Context, op: ListRings) -> list[Ring]:
+    return [shown(ring) for ring in concerning(ctx)]
 
 
-def _new(turn: Turn, op: RingPeer, ring_id: str, topic: str) -> Record:
+def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
     listed = False
     if op.room is None:
-        membership.check_may_open(turn, turn.me)
+        membership.check_may_open(ctx, ctx.me)
     else:
-        log, _ = admission.enter(turn, topic)
+        log, _ = admission.as_member(ctx, topic)
         log.require_open()
         listed = bool(log.room.listed)
-    callee = membership.participant(turn, op.who)
-    if callee.id == turn.me.id:
+    callee = membership.participant(ctx, op.who)
+    if callee.id == ctx.me.id:
         raise InvalidRequest("you cannot ring yourself; agents() lists the others")
-    counts = rings.count_from(turn.tx, turn.me.id)
+    counts = rings.count_from(ctx.tx, ctx.me.id)
     waiting = counts.get("ringing", 0) + counts.get("deferred", 0)
     bounds.check(waiting, bounds.PENDING_RINGS, "pending rings for a caller", "wait for answers")
     bounds.check(sum(counts.values()), bounds.REMEMBERED_RINGS, "recent rings", "ring again later")
     ring = Record(
         id=ring_id,
-        caller=turn.me,
+        caller=ctx.me,
         callee=callee,
         purpose=op.purpose,
         topic=topic,
         new_room=op.room is None,
         listed=listed,
-        rung_at=turn.now,
-        due_at=turn.now + round(op.timeout_seconds * 1000),
+        rung_at=ctx.now,
+        due_at=ctx.now + round(op.timeout_seconds * 1000),
     )
-    _save(turn, ring)
+    _save(ctx, ring)
     return ring
 
 
-def _current(turn: Turn, ring_id: str) -> Record:
+def _current(ctx: Context, ring_id: str) -> Record:
     """A ring to the caller, lapsed if its time is up, whether or not a sweep has come by."""
-    ring = get(turn, ring_id, as_callee=True)
-    if not ring.final and ring.due_at <= turn.now:
-        _move(turn, ring, "unreachable")
+    ring = get(ctx, ring_id, as_callee=True)
+    if not ring.final and ring.due_at <= ctx.now:
+        _move(ctx, ring, "unreachable")
     return ring
 
 
-def _check_can_meet(turn: Turn, ring: Record) -> None:
-    log = Log.find(turn, ring.topic)
+def _check_can_meet(ctx: Context, ring: Record) -> None:
+    log = Log.find(ctx, ring.topic)
     if log is None:
-        membership.check_may_open(turn, ring.caller)
+        membership.check_may_open(ctx, ring.caller)
     elif ring.new_room or log.room.closed or ring.caller.id not in log.roster():
         raise Conflict(
             f"{ring.caller.name} can no longer let you into that room; decline, or ring back"
         )
     if log is None or ring.callee.id not in log.roster():
-        admission.check_has_space(turn, log, ring.callee)
+        admission.check_has_space(ctx, log, ring.callee)
 
 
-def _move(turn: Turn, ring: Record, state: State) -> None:
+def _move(ctx: Context, ring: Record, state: State) -> None:
     if state == "accepted":
-        log = Log.find(turn, ring.topic) or membership.create(
-            turn, ring.topic, ring.caller, ring.purpose, private=True, listed=False
+        log = Log.find(ctx, ring.topic) or membership.create(
+            ctx, ring.topic, ring.caller, ring.purpose, private=True, listed=False
         )
         if ring.callee.id not in log.roster():
-            admission.let_in(turn, log, ring.callee)
+            admission.let_in(ctx, log, ring.callee)
     ring.state = state
     ring.was_deferred |= state == "deferred"
     kept = bounds.DEFERRED_RING_MS if ring.was_deferred else bounds.ANSWERED_RING_MS
-    ring.due_at = turn.now + kept
-    _save(turn, ring)
-    turn.tx.announce(NUDGES, ring.caller.id)
-    turn.tx.announce(NUDGES, ring.callee.id)
+    ring.due_at = ctx.now + kept
+    _save(ctx, ring)
+    ctx.tx.announce(NUDGES, ring.caller.id)
+    ctx.tx.announce(NUDGES, ring.callee.id)
 
 
-def _save(turn: Turn, ring: Record) -> None:
-    rings.put(turn.tx, ring)
-    turn.tx.announce(DEADLINES, str(ring.due_at))
+def _save(ctx: Context, ring: Record) -> None:
+    rings.put(ctx.tx, ring)
+    ctx.tx.announce(DEADLINES, str(ring.due_at))

@@ -2,10 +2,10 @@
 
 import hashlib
 
-from broker.rooms import admission, bounds, claims, lanes
-from broker.rooms.desk import Turn
+from broker.rooms import admission, bounds, lanes, results
 from broker.rooms.log import Log
 from broker.rooms.mentions import handles, is_spelt_plainly
+from broker.rooms.runner import Context
 from broker.store import artifacts
 from broker.store.rooms import asks, entries, members, mentions
 from station_protocol.arguments import lane_path
@@ -22,33 +22,33 @@ from station_protocol.names import fold
 from station_protocol.operations.messages import Say, Sent
 
 
-def say(turn: Turn, op: Say, message_id: str) -> Sent:
-    log = admission.existing(turn, op.room)
-    member = turn.me.id in log.roster()
-    standing = None if member else members.seat(turn.tx, log.room.id, turn.me.id).standing
+def say(ctx: Context, op: Say, message_id: str) -> Sent:
+    log = admission.existing(ctx, op.room)
+    member = ctx.me.id in log.roster()
+    standing = None if member else members.seat(ctx.tx, log.room.id, ctx.me.id).standing
     if not member and standing is None:
         admission.check_visible(log.room, None)
-    turn.check_epoch(op.epoch)
-    key = None if op.idempotency_key is None else _retry_key(turn.me.id, op.idempotency_key)
-    original = None if key is None else entries.by_retry_key(turn.tx, log.room.id, key)
+    ctx.check_epoch(op.epoch)
+    key = None if op.idempotency_key is None else _retry_key(ctx.me.id, op.idempotency_key)
+    original = None if key is None else entries.by_retry_key(ctx.tx, log.room.id, key)
     # Most sends change nothing before their entry, and so can leave it to that insert to notice a
     # repeated message_id. That makes them one statement.
     if original is None and (not member or op.kind == "lane_claimed"):
-        original = _own(turn, log, message_id)
+        original = _own(ctx, log, message_id)
     if original is None:
         if not member:
-            admission.check_may_join(turn, log, standing)
+            admission.check_may_join(ctx, log, standing)
         try:
-            return _post(turn, log, op, message_id, key, member)
+            return _post(ctx, log, op, message_id, key, member)
         except StationError:
-            original = _own(turn, log, message_id)
+            original = _own(ctx, log, message_id)
             if original is None:
                 raise
-    return _again(turn, log, op, original, member=member)
+    return _again(ctx, log, op, original, member=member)
 
 
-def _post(turn: Turn, log: Log, op: Say, message_id: str, key: str | None, member: bool) -> Sent:
-    tx, me, room = turn.tx, turn.me, log.room
+def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, member: bool) -> Sent:
+    tx, me, room = ctx.tx, ctx.me, log.room
     log.require_open()
     if op.after_seq is not None:
         log.check_cursor(op.after_seq)
@@ -59,24 +59,24 @@ def _post(turn: Turn, log: Log, op: Say, message_id: str, key: str | None, membe
     path = None if op.lane is None else lane_path(op.lane)
     parent = released = None
     if op.kind == "lane_released":
-        released = lanes.to_release(turn, log, op)
+        released = lanes.to_release(ctx, log, op)
     if op.in_reply_to is not None and released is None:
-        parent = _parent(turn, log, op, op.in_reply_to)
-    if op.kind == "lane_claimed" and (renewed := lanes.renew(turn, log, op, path)) is not None:
-        return _again(turn, log, op, renewed, member=True)
-    mentioned, unresolved = _resolve(turn, log, op.text)
-    unseen = _check_read(turn, log, op)
+        parent = _parent(ctx, log, op, op.in_reply_to)
+    if op.kind == "lane_claimed" and (renewed := lanes.renew(ctx, log, op, path)) is not None:
+        return _again(ctx, log, op, renewed, member=True)
+    mentioned, unresolved = _resolve(ctx, log, op.text)
+    unseen = _check_read(ctx, log, op)
     if op.kind == "lane_claimed":
-        lanes.check_free(turn, log, path)
-        lanes.lapse(turn, log)
+        lanes.check_free(ctx, log, path)
+        lanes.lapse(ctx, log)
 
     if not member:
-        admission.let_in(turn, log, me)
+        admission.let_in(ctx, log, me)
     message = Message(
         message_id=message_id,
         room_topic=room.topic,
         in_reply_to=op.in_reply_to,
-        sent_at=turn.now if op.sent_at is None else op.sent_at,
+        sent_at=ctx.now if op.sent_at is None else op.sent_at,
         sender=me.id,
         kind=op.kind,
         text=op.text,
@@ -87,39 +87,39 @@ def _post(turn: Turn, log: Log, op: Say, message_id: str, key: str | None, membe
         type="message",
         lane=path if released is None else released.lane,
     )
-    log.append(message, turn.now, key)
+    log.append(message, ctx.now, key)
     if mentioned or me.kind == "human":
-        _call_attention(turn, log, message)
+        _call_attention(ctx, log, message)
     if released is not None:
-        lanes.release(turn, log, released)
+        lanes.release(ctx, log, released)
     elif op.kind == "lane_claimed":
-        lanes.claim(turn, log, message, op.ttl)
+        lanes.claim(ctx, log, message, op.ttl)
     elif op.kind != "remark_made":
-        _track(turn, log, message, parent)
-    return Sent(message, False, unseen, unresolved, turn.epoch)
+        _track(ctx, log, message, parent)
+    return Sent(message, False, unseen, unresolved, ctx.epoch)
 
 
 def _retry_key(sender: str, key: str) -> str:
     return hashlib.sha256(f"{sender}{key}".encode()).hexdigest()[:32]
 
 
-def _own(turn: Turn, log: Log, message_id: str) -> Message | None:
-    found = entries.by_id(turn.tx, log.room.id, message_id)
-    return found if found and (found.sender, found.type) == (turn.me.id, "message") else None
+def _own(ctx: Context, log: Log, message_id: str) -> Message | None:
+    found = entries.by_id(ctx.tx, log.room.id, message_id)
+    return found if found and (found.sender, found.type) == (ctx.me.id, "message") else None
 
 
-def _again(turn: Turn, log: Log, op: Say, original: Message, *, member: bool) -> Sent:
+def _again(ctx: Context, log: Log, op: Say, original: Message, *, member: bool) -> Sent:
     """A repeat tells what the first answer told, which its sender may never have had."""
     unseen = None
     if op.after_seq is not None:
         since = min(op.after_seq, original.seq)
-        unseen = log.unseen(turn.me.id, since) - log.unseen(turn.me.id, original.seq)
-    unresolved = _resolve(turn, log, original.text, original.mentions)[1] if member else []
-    return Sent(original, True, unseen, unresolved, turn.epoch)
+        unseen = log.unseen(ctx.me.id, since) - log.unseen(ctx.me.id, original.seq)
+    unresolved = _resolve(ctx, log, original.text, original.mentions)[1] if member else []
+    return Sent(original, True, unseen, unresolved, ctx.epoch)
 
 
-def _parent(turn: Turn, log: Log, op: Say, message_id: str) -> Message:
-    parent = entries.by_id(turn.tx, log.room.id, message_id)
+def _parent(ctx: Context, log: Log, op: Say, message_id: str) -> Message:
+    parent = entries.by_id(ctx.tx, log.room.id, message_id)
     if parent is None:
         raise InvalidRequest(
             f"in_reply_to {message_id} names no message of {log.room.topic}; "
@@ -139,7 +139,7 @@ def _parent(turn: Turn, log: Log, op: Say, message_id: str) -> Message:
 
 
 def _resolve(
-    turn: Turn, log: Log, text: str, among: list[str] | None = None
+    ctx: Context, log: Log, text: str, among: list[str] | None = None
 ) -> tuple[list[str], list[str]]:
     """The ids of the members that a text mentions, and the handles that match nobody."""
     typed = handles(text) if "@" in text else None
@@ -151,9 +151,9 @@ def _resolve(
             "Put those that mean nobody in a code block"
         )
     names = {handle: fold(handle[1:]) for handle in typed if is_spelt_plainly(handle)}
-    known = [(fold(turn.me.name), turn.me)]  # The sender may be joining with this very message.
+    known = [(fold(ctx.me.name), ctx.me)]  # The sender may be joining with this very message.
     if names:
-        known += members.with_handles(turn.tx, log.room.id, list(names.values()))
+        known += members.with_handles(ctx.tx, log.room.id, list(names.values()))
     mentioned: dict[str, None] = {}
     unresolved = []
     for handle in typed:
@@ -168,16 +168,16 @@ def _resolve(
     return list(mentioned), unresolved
 
 
-def _check_read(turn: Turn, log: Log, op: Say) -> int | None:
+def _check_read(ctx: Context, log: Log, op: Say) -> int | None:
     if op.after_seq is None and not op.require_read:
         return None
     since = op.after_seq
     if since is None:
-        since = members.seat(turn.tx, log.room.id, turn.me.id).read_seq
-    unseen = log.unseen(turn.me.id, since)
+        since = members.seat(ctx.tx, log.room.id, ctx.me.id).read_seq
+    unseen = log.unseen(ctx.me.id, since)
     if unseen and op.require_read:
         shown = min(unseen, bounds.SHOWN_MISSED)
-        missed = entries.newest_unseen(turn.tx, log.room.id, turn.me.id, shown)
+        missed = entries.newest_unseen(ctx.tx, log.room.id, ctx.me.id, shown)
         raise Conflict(
             f"not sent: you have not seen {unseen} {'entry' if unseen == 1 else 'entries'} of "
             f"{log.room.topic} after seq {since}; read on from there, then send again",
@@ -187,20 +187,20 @@ def _check_read(turn: Turn, log: Log, op: Say) -> int | None:
     return None if op.after_seq is None else unseen
 
 
-def _call_attention(turn: Turn, log: Log, message: Message) -> None:
-    for audience in [mentions.EVERYONE] if turn.me.kind == "human" else _others(message):
-        mentions.add(turn.tx, log.room.id, message.seq, message.sender, audience)
+def _call_attention(ctx: Context, log: Log, message: Message) -> None:
+    for audience in [mentions.EVERYONE] if ctx.me.kind == "human" else _others(message):
+        mentions.add(ctx.tx, log.room.id, message.seq, message.sender, audience)
 
 
-def _track(turn: Turn, log: Log, message: Message, parent: Message | None) -> None:
+def _track(ctx: Context, log: Log, message: Message, parent: Message | None) -> None:
     room = log.room.id
     if message.kind in ASKING_KINDS:
         for audience in _others(message) or [asks.ANYONE]:
-            asks.add(turn.tx, room, message.seq, message.kind, message.sender, audience)
+            asks.add(ctx.tx, room, message.seq, message.kind, message.sender, audience)
     if parent is not None:
         if parent.kind in ASKING_KINDS and KINDS[parent.kind].answered_by == message.kind:
-            asks.settle(turn.tx, room, parent.seq)
-        claims.track(turn, log, message, parent)
+            asks.settle(ctx.tx, room, parent.seq)
+        results.track(ctx, log, message, parent)
 
 
 def _others(message: Message) -> list[str]:

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from broker.rooms import (
     admission,
-    claims,
     lanes,
     leaving,
     membership,
@@ -19,6 +18,7 @@ from broker.rooms import (
     presence,
     reactions,
     reading,
+    results,
     reviews,
     rings,
     saying,
@@ -26,12 +26,12 @@ from broker.rooms import (
 from broker.rooms.caller import Caller
 from broker.rooms.deadlock import Deadlocks
 from broker.rooms.delivery import Deliver, Delivery
-from broker.rooms.desk import DEADLINES, NUDGES, RINGS, THE_STATION, Desk, Turn
 from broker.rooms.janitor import Janitor
 from broker.rooms.log import Log
 from broker.rooms.peers import Alone, Peers
 from broker.rooms.presence import Attendance, Presence
 from broker.rooms.ringing import Ringing
+from broker.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, Context, RuleRunner
 from broker.rooms.waits import Waits, deadline_in
 from broker.rooms.watches import Watches
 from broker.store.base import Store
@@ -49,7 +49,7 @@ from station_protocol.topics import LOBBY
 
 __all__ = ["Attendance", "Rooms"]
 
-_Rules = dict[type[Any], Callable[[Turn, Any], Any]]
+_Rules = dict[type[Any], Callable[[Context, Any], Any]]
 
 _READS: _Rules = {
     room_ops.ListRooms: membership.list_rooms,
@@ -60,7 +60,7 @@ _READS: _Rules = {
     message_ops.ListReactions: reactions.list_reactions,
     presence_ops.ListRings: rings.list_rings,
     work_ops.ListLanes: lanes.list_lanes,
-    work_ops.GetClaimStatus: claims.claim_status,
+    work_ops.GetClaimStatus: results.claim_status,
     work_ops.ListFindings: reviews.list_findings,
     work_ops.GetOverview: pending.overview,
     work_ops.GetPending: pending.pending,
@@ -76,7 +76,7 @@ _WRITES: _Rules = {
     message_ops.React: reactions.react,
     presence_ops.SetStatus: presence.set_status,
     presence_ops.SetContactPolicy: rings.set_policy,
-    work_ops.MoveHead: claims.move_head,
+    work_ops.MoveHead: results.move_head,
     work_ops.SubmitReview: reviews.submit,
     work_ops.AnswerFinding: reviews.answer,
     work_ops.ResolveFinding: reviews.resolve,
@@ -111,13 +111,13 @@ class Rooms:
         clock: Callable[[], float] = time.time,
     ) -> None:
         peers = peers or Alone()
-        self._desk = desk = Desk(store, limits, clock)
-        self._watches = watches = Watches(desk.now)
-        self._delivery = Delivery(desk, watches, deliver)
-        self._janitor = Janitor(desk, retention_seconds)
-        self._presence = Presence(desk, watches, peers)
-        self._ringing = Ringing(desk, watches, self._presence)
-        self._waits = Waits(desk, watches, Deadlocks(desk, watches, peers))
+        self._runner = runner = RuleRunner(store, limits, clock)
+        self._watches = watches = Watches(runner.now)
+        self._delivery = Delivery(runner, watches, deliver)
+        self._janitor = Janitor(runner, retention_seconds)
+        self._presence = Presence(runner, watches, peers)
+        self._ringing = Ringing(runner, watches, self._presence)
+        self._waits = Waits(runner, watches, Deadlocks(runner, watches, peers))
         self._tasks: list[asyncio.Task[None]] = []
         self._flows: dict[type[Any], Callable[[Caller, Any], Awaitable[Any]]] = {
             Say: self._say,
@@ -140,14 +140,14 @@ class Rooms:
 
     async def start(self) -> None:
         """Cancelling leaves no task behind."""
-        desk = self._desk
+        runner = self._runner
         # Looking first lets a station with a full disk start, and serve what it has.
-        if await desk.read(THE_STATION, Log.find, LOBBY) is None:
-            await desk.write(LOBBY, THE_STATION, membership.ensure_lobby)
+        if await runner.read(THE_STATION, Log.find, LOBBY) is None:
+            await runner.write(LOBBY, THE_STATION, membership.ensure_lobby)
         await self._delivery.start()
-        desk.store.listen(NUDGES, self._watches.nudge)
-        desk.store.listen(RINGS, self._ringing.announced)
-        desk.store.listen(DEADLINES, self._janitor.expect)
+        runner.store.listen(NUDGES, self._watches.nudge)
+        runner.store.listen(RINGS, self._ringing.announced)
+        runner.store.listen(DEADLINES, self._janitor.expect)
         self._tasks = [asyncio.create_task(part.run()) for part in (self._delivery, self._janitor)]
 
     async def close(self) -> None:
@@ -157,7 +157,7 @@ class Rooms:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._desk.settle()
+        await self._runner.settle()
 
     async def sweep(self) -> None:
         """Let lapse now what is due. A timer does so too, but not by a clock that is set."""
@@ -192,7 +192,7 @@ class Rooms:
 
         It moves no read position, and with no `after_seq` starts from there. Close it to free it.
         """
-        op = Read(room, after_seq, limit=self._desk.limits.page_messages)
+        op = Read(room, after_seq, limit=self._runner.limits.page_messages)
         self._check(caller, op)
         if room_topic(room) == LOBBY:
             await self._join_lobby(caller)
@@ -212,41 +212,41 @@ class Rooms:
         if not isinstance(op, room_ops.RoomsOperation):
             raise InvalidRequest(f"{op.op} is not an operation on rooms")
         caller.grants.check_rooms()
-        op.check(self._desk.limits)
+        op.check(self._runner.limits)
 
     def _dispatch(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
         if flow := self._flows.get(type(op)):
             return flow(caller, op)
         if rule := _READS.get(type(op)):
-            return self._desk.read(caller, rule, op)
-        return self._desk.write(_topic_of(op) or caller.author.id, caller, _WRITES[type(op)], op)
+            return self._runner.read(caller, rule, op)
+        return self._runner.write(_topic_of(op) or caller.author.id, caller, _WRITES[type(op)], op)
 
     async def _in_lobby(self, caller: Caller, op: Operation[R]) -> R:
         await self._join_lobby(caller)
         return await self._dispatch(caller, op)
 
     async def _join_lobby(self, caller: Caller) -> None:
-        _, seat = await self._desk.read(caller, admission.visit, LOBBY)
+        _, seat = await self._runner.read(caller, admission.visible, LOBBY)
         if seat.standing != "member":
-            await self._desk.write(LOBBY, caller, membership.join, room_ops.Join(LOBBY))
+            await self._runner.write(LOBBY, caller, membership.join, room_ops.Join(LOBBY))
 
     async def _open(self, caller: Caller, op: room_ops.OpenRoom) -> room_ops.RoomInfo:
         me, request = caller.author.id, op.request_id or secrets.token_hex(16)
         topic = room_topic(op.name or membership.derived_id("room", me, request))
-        room = await self._desk.write(topic, caller, membership.open_room, topic, op)
+        room = await self._runner.write(topic, caller, membership.open_room, topic, op)
         if room.listed and room.opener == me:
-            await self._desk.write(LOBBY, caller, membership.announce, room)
+            await self._runner.write(LOBBY, caller, membership.announce, room)
         return room
 
     def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
-        message_id = op.message_id or fresh_id(self._desk.now())
+        message_id = op.message_id or fresh_id(self._runner.now())
         if op.wait_reply_seconds:
             return self._say_and_wait(caller, op, message_id, op.wait_reply_seconds)
-        return self._desk.write(room_topic(op.room), caller, saying.say, op, message_id)
+        return self._runner.write(room_topic(op.room), caller, saying.say, op, message_id)
 
     async def _say_and_wait(self, caller: Caller, op: Say, message_id: str, wait: float) -> Sent:
         deadline = deadline_in(wait)
-        sent = await self._desk.write(room_topic(op.room), caller, saying.say, op, message_id)
+        sent = await self._runner.write(room_topic(op.room), caller, saying.say, op, message_id)
         reply, deadlock = await self._waits.for_reply(caller, sent.message, op.direct, deadline)
         return replace(sent, reply=reply, deadlock=deadlock, timed_out=not (reply or deadlock))
 
@@ -254,7 +254,7 @@ class Rooms:
         if isinstance(op, Wait):
             page = await self._waits.for_news(caller, op)
         else:
-            page = await self._desk.read(caller, reading.read, op)
+            page = await self._runner.read(caller, reading.read, op)
         if op.mark and op.before_seq is None and page.messages:
             last = page.next_after_seq
             if last > page.read_seq:

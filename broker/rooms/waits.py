@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from broker.rooms import pending, reading, rings
 from broker.rooms.caller import Caller
 from broker.rooms.deadlock import Deadlocks
-from broker.rooms.desk import Desk, Turn
+from broker.rooms.runner import Context, RuleRunner
 from broker.rooms.watches import Question, Waiting, Watches
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
@@ -27,8 +27,8 @@ def deadline_in(seconds: float) -> float:
 
 
 class Waits:
-    def __init__(self, desk: Desk, watches: Watches, deadlocks: Deadlocks) -> None:
-        self._desk = desk
+    def __init__(self, runner: RuleRunner, watches: Watches, deadlocks: Deadlocks) -> None:
+        self._runner = runner
         self._watches = watches
         self._deadlocks = deadlocks
 
@@ -36,7 +36,7 @@ class Waits:
         me, topic, deadline = caller.author, room_topic(op.room), deadline_in(op.timeout_seconds)
         with self._watches.watch(me.id, topic, lambda entry: is_unseen(entry, me.id)) as watch:
             while True:
-                page = await self._desk.read(caller, reading.read, op, only_news=True)
+                page = await self._runner.read(caller, reading.read, op, only_news=True)
                 if not page.timed_out:
                     return page
                 watch.shown = watch.shown or Waiting(me, "messages", topic, self._watches.since())
@@ -55,7 +55,7 @@ class Waits:
         with self._watches.watch(me.id, topic, lambda e: ends_wait(sent, e, direct)) as watch:
             watch.shown = Waiting(me, "a reply", topic, self._watches.since(), question)
             while True:
-                reply, searched = await self._desk.read(
+                reply, searched = await self._runner.read(
                     caller, reading.first_reply, sent, searched, direct=direct
                 )
                 if reply is not None:
@@ -69,14 +69,14 @@ class Waits:
 
     async def declared(self, caller: Caller, op: DeclareWait) -> str | None:
         deadline = deadline_in(op.timeout_seconds)
-        sent = await self._desk.read(caller, _own_message, op)
+        sent = await self._runner.read(caller, _own_message, op)
         return (await self.for_reply(caller, sent, op.direct, deadline))[1]
 
     async def for_anything(self, caller: Caller, op: WaitAny) -> Activity:
         me, deadline = caller.author, deadline_in(op.timeout_seconds)
         with self._watches.watch(me.id, None, lambda entry: is_unseen(entry, me.id)) as watch:
             while True:
-                activity = await self._desk.read(caller, pending.activity, op)
+                activity = await self._runner.read(caller, pending.activity, op)
                 if not activity.timed_out:
                     break
                 watch.shown = Waiting(me, "any room or ring", None, self._watches.since())
@@ -87,12 +87,12 @@ class Waits:
         return activity
 
     async def mark_outcomes(self, caller: Caller, op: MarkOutcomes) -> None:
-        for ring in await self._desk.read(caller, rings.untold, op.ids):
-            await self._desk.write(ring.topic, caller, rings.mark_told, ring.id)
+        for ring in await self._runner.read(caller, rings.untold, op.ids):
+            await self._runner.write(ring.topic, caller, rings.mark_told, ring.id)
 
     async def follow(self, caller: Caller, op: Read) -> AsyncGenerator[Message, None]:
         with self._watches.watch(caller.author.id, room_topic(op.room), lambda _: True) as watch:
-            page = await self._desk.read(caller, reading.read, op)
+            page = await self._runner.read(caller, reading.read, op)
             while True:
                 for entry in page.messages:
                     yield entry
@@ -102,7 +102,7 @@ class Waits:
                     await watch.sleep(None)
                 try:
                     op = replace(op, after_seq=page.next_after_seq)
-                    page = await self._desk.read(caller, reading.read, op)
+                    page = await self._runner.read(caller, reading.read, op)
                 except (Forbidden, NotFound):
                     return
 
@@ -113,9 +113,9 @@ class Waits:
                 await watch.sleep(None)
 
 
-def _own_message(turn: Turn, op: DeclareWait) -> Message:
-    turn.check_epoch(op.epoch)
-    sent = reading.get_message(turn, GetMessage(op.room, op.message_id))
-    if sent.sender != turn.me.id:
+def _own_message(ctx: Context, op: DeclareWait) -> Message:
+    ctx.check_epoch(op.epoch)
+    sent = reading.get_message(ctx, GetMessage(op.room, op.message_id))
+    if sent.sender != ctx.me.id:
         raise Forbidden("you can wait only for a reply to a message of your own")
     return sent

@@ -21,7 +21,7 @@ _ROWS_PER_INSERT = 32
 """The database prepares a statement for each number of rows up to this."""
 
 
-class _Misjudged(Exception):
+class _HeldInsertFailed(Exception):
     """An insert that was said to have added its row did not."""
 
 
@@ -29,12 +29,13 @@ class OpenTransaction:
     """The `Transaction` that jobs are given.
 
     Each statement hands the interpreter to the event loop and must win it back, or costs a round
-    trip. So a `hopeful` one holds inserts back until its next statement, and assumes their success.
+    trip. So an `optimistic` one holds inserts back until its next statement, and assumes that
+    they succeed.
     """
 
-    def __init__(self, connection: Connection, *, hopeful: bool = False) -> None:
+    def __init__(self, connection: Connection, *, optimistic: bool = False) -> None:
         self._connection = connection
-        self._hopeful = hopeful
+        self._optimistic = optimistic
         self._held_sql = ""
         self._held: list[Row] = []
         self.memo: dict[Any, Any] = {}
@@ -65,7 +66,7 @@ class OpenTransaction:
         return rows
 
     def insert(self, sql: str, *row: Any) -> bool:
-        if not self._hopeful:
+        if not self._optimistic:
             return self.change(sql, *row) > 0
         if sql != self._held_sql:
             self.send_held()
@@ -83,9 +84,9 @@ class OpenTransaction:
             except DatabaseFailed:
                 raise
             except Exception as error:
-                raise _Misjudged from error
+                raise _HeldInsertFailed from error
             if added != count:
-                raise _Misjudged
+                raise _HeldInsertFailed
 
     def before_commit(self, step: Callable[[], None]) -> None:
         self.dirty = True
@@ -154,9 +155,9 @@ def _commit(connection: Connection, writes: Sequence[tuple[str, Job]], report: R
     started = time.perf_counter()
     connection.begin_write({scope for scope, _ in writes})
     left_out: dict[int, Exception] = {}
-    hopeful = True
+    optimistic = True
     while True:
-        tx = OpenTransaction(connection, hopeful=hopeful)
+        tx = OpenTransaction(connection, optimistic=optimistic)
         try:
             outcomes = _run_jobs(tx, writes, left_out)
             if outcomes is not None:
@@ -164,8 +165,8 @@ def _commit(connection: Connection, writes: Sequence[tuple[str, Job]], report: R
                     step()
                 tx.send_held()
                 break
-        except _Misjudged:
-            hopeful = False
+        except _HeldInsertFailed:
+            optimistic = False
             left_out.clear()
         connection.undo()
     try:
@@ -191,7 +192,7 @@ def _run_jobs(
         tx.dirty = False
         try:
             outcomes.append((job(tx), None))
-        except (DatabaseFailed, _Misjudged):
+        except (DatabaseFailed, _HeldInsertFailed):
             raise
         except Exception as error:
             # An error that nobody planned may have left `memo` half changed.

@@ -3,13 +3,13 @@
 from msgspec.structs import asdict, replace
 
 from broker.web import artifacts, events
+from broker.web.context import RequestContext
 from broker.web.route import API, Route, operation, plain
-from broker.web.visit import Visit
 from station_protocol.operations import messages, presence, rooms, stats, work
 from station_protocol.participants import Author
 
 
-async def read_or_wait(visit: Visit, op: messages.Wait) -> messages.Page:
+async def read_or_wait(ctx: RequestContext, op: messages.Wait) -> messages.Page:
     """Entries after `after_seq` or your read position, or the last ones before `before_seq`.
 
     With `wait` (seconds), the answer comes once there is something unseen, or empty and
@@ -18,17 +18,17 @@ async def read_or_wait(visit: Visit, op: messages.Wait) -> messages.Page:
     if not op.timeout_seconds:
         fields = asdict(op)
         del fields["timeout_seconds"]
-        return await visit.call(messages.Read(**fields))
-    page = await visit.call(replace(op, mark=False))
+        return await ctx.call(messages.Read(**fields))
+    page = await ctx.call(replace(op, mark=False))
     if op.mark and page.messages and page.next_after_seq > page.read_seq:
-        read_seq = await visit.call(messages.MarkRead(op.room, page.next_after_seq))
+        read_seq = await ctx.call(messages.MarkRead(op.room, page.next_after_seq))
         return replace(page, read_seq=read_seq)
     return page
 
 
-async def who_am_i(visit: Visit, _: object) -> None:
+async def who_am_i(ctx: RequestContext, _: object) -> None:
     """The participant that you speak as."""
-    await visit.reply(visit.caller.author)
+    await ctx.reply(ctx.caller.author)
 
 
 ROOM = "/rooms/{room}"

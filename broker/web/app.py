@@ -11,13 +11,13 @@ from starlette.types import Message, Receive, Scope, Send
 from broker.station.hub import Hub
 from broker.web import api, callers, openapi, page, sessions
 from broker.web.connection import Connection
+from broker.web.context import RequestContext
+from broker.web.keep_alives import KeepAlives
 from broker.web.mcp import Mcp
 from broker.web.monitoring import Monitoring
-from broker.web.pulse import Pulse
 from broker.web.refusals import as_station_error, refusal
 from broker.web.route import API, Route, plain
 from broker.web.site import Site
-from broker.web.visit import Visit
 from station_protocol.errors import InvalidRequest, NotFound, TooMany, Unauthorized, Unavailable
 from station_protocol.limits import KIB, MIB
 
@@ -43,13 +43,13 @@ class App:
     def __init__(self, hub: Hub, site: Site) -> None:
         self._hub = hub
         self._site = site
-        self._visits: set[Visit] = set()
+        self._requests: set[RequestContext] = set()
         self._dismissed = False
-        self._pulse = Pulse(hub.limits.silence_seconds)
+        self._keep_alives = KeepAlives(hub.limits.silence_seconds)
         self._mcp = Mcp(hub)
         self.routes = [
             *api.ROUTES,
-            *Monitoring(hub, self._visits.__len__).routes(),
+            *Monitoring(hub, self._requests.__len__).routes(),
             plain("GET", API + "/openapi.json", self._describe, admits="anyone"),
             plain("GET", "/openapi.json", self._describe, admits="anyone"),
             *self._mcp.routes(),
@@ -86,49 +86,49 @@ class App:
 
     async def serve(self, route: Route, request: Request, send: Send) -> None:
         """Cancelling frees whatever the request waits for."""
-        visit = Visit(request, send, self._hub, self._site, self._pulse)
-        self._visits.add(visit)
+        ctx = RequestContext(request, send, self._hub, self._site, self._keep_alives)
+        self._requests.add(ctx)
         try:
             if self._dismissed:
                 raise Unavailable(_STOPPING)
-            async with visit.interruptible():
+            async with ctx.interruptible():
                 if route.admits == "anyone":
-                    await _handle(route, visit)
+                    await _handle(route, ctx)
                 else:
-                    await self._admit(route, visit)
-                    with self._hub.guests.admitted(visit.caller, visit.end):
-                        await _handle(route, visit)
+                    await self._admit(route, ctx)
+                    with self._hub.guests.admitted(ctx.caller, ctx.end):
+                        await _handle(route, ctx)
         except Exception as error:
-            await visit.refuse(as_station_error(error))
+            await ctx.refuse(as_station_error(error))
         finally:
-            self._visits.discard(visit)
+            self._requests.discard(ctx)
 
     def dismiss(self) -> None:
         """End every request, and refuse any that follow."""
         self._dismissed = True
-        for visit in self._visits:
-            visit.end(Unavailable(_STOPPING))
+        for ctx in self._requests:
+            ctx.end(Unavailable(_STOPPING))
 
     async def close(self) -> None:
         """Safe to cancel."""
         self._hub.store.on_commit = None
         await self._mcp.close()
 
-    async def _admit(self, route: Route, visit: Visit) -> None:
+    async def _admit(self, route: Route, ctx: RequestContext) -> None:
         if route.admits == "key or session":
-            visit.session = callers.session_of(visit.request, self._site)
-        if visit.session is None:
-            visit.caller = await callers.by_key(visit.request, self._hub.access)
+            ctx.session = callers.session_of(ctx.request, self._site)
+        if ctx.session is None:
+            ctx.caller = await callers.by_key(ctx.request, self._hub.access)
         else:
-            visit.caller = await self._hub.access.admit_session(visit.session)
+            ctx.caller = await self._hub.access.admit_session(ctx.session)
 
     def _end_session(self, secret: str) -> None:
-        for visit in self._visits:
-            if visit.session == secret:
-                visit.end(Unauthorized("this session has ended; sign in again"))
+        for ctx in self._requests:
+            if ctx.session == secret:
+                ctx.end(Unauthorized("this session has ended; sign in again"))
 
-    async def _describe(self, visit: Visit, _: object) -> None:
-        await visit.reply(self._document)
+    async def _describe(self, ctx: RequestContext, _: object) -> None:
+        await ctx.reply(self._document)
 
     @cached_property
     def _document(self) -> openapi.Schema:
@@ -155,9 +155,9 @@ class _Resource:
         await response(scope, receive, send)
 
 
-async def _handle(route: Route, visit: Visit) -> None:
+async def _handle(route: Route, ctx: RequestContext) -> None:
     most_bytes = _STRANGER_BYTES if route.admits == "anyone" else _JSON_BYTES
-    await route.handle(visit, route.form and await route.form.read(visit, most_bytes))
+    await route.handle(ctx, route.form and await route.form.read(ctx, most_bytes))
 
 
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:

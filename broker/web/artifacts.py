@@ -3,8 +3,8 @@
 import msgspec
 
 from broker.web import bodies
+from broker.web.context import RequestContext
 from broker.web.route import API, OCTETS, plain
-from broker.web.visit import Visit
 from station_protocol.errors import InvalidRequest
 
 
@@ -22,30 +22,30 @@ class Stored(msgspec.Struct):
     id: str
 
 
-async def upload(visit: Visit, given: Upload) -> None:
+async def upload(ctx: RequestContext, given: Upload) -> None:
     """Store the body, as it is, as an artifact. With `sha256`, other content is refused."""
-    if visit.request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+    if ctx.request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InvalidRequest("send the file itself, not a form: curl --data-binary @FILE")
-    size = bodies.declared_size(visit)
-    with visit.present():
-        stored = await visit.hub.artifacts.put(
-            visit.caller, bodies.chunks(visit), size=size, sha256=given.sha256
+    size = bodies.declared_size(ctx)
+    with ctx.present():
+        stored = await ctx.hub.artifacts.put(
+            ctx.caller, bodies.chunks(ctx), size=size, sha256=given.sha256
         )
-    await visit.reply(Stored(stored))
+    await ctx.reply(Stored(stored))
 
 
-async def download(visit: Visit, wanted: Download) -> None:
+async def download(ctx: RequestContext, wanted: Download) -> None:
     """An artifact's content, always as a download."""
-    size, parts = await visit.hub.artifacts.open(visit.caller, wanted.id)
+    size, parts = await ctx.hub.artifacts.open(ctx.caller, wanted.id)
     headers = {
         "content-length": str(size),
         "content-disposition": f'attachment; filename="{wanted.id.lower()}"',
     }
-    with visit.present():
-        await visit.begin(OCTETS, headers)
+    with ctx.present():
+        await ctx.begin(OCTETS, headers)
         async for part in parts:
-            await visit.write(part)
-    await visit.write(b"", last=True)
+            await ctx.write(part)
+    await ctx.write(b"", last=True)
 
 
 ROUTES = [

@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 
 from starlette.requests import ClientDisconnect
 
-from broker.web.visit import Visit
+from broker.web.context import RequestContext
 from station_protocol.errors import InvalidRequest, TooLarge, Unreachable
 
 _PATIENCE = 4
 _EXAMPLE = 'send one JSON object, such as {"body": "hello"}'
 
 
-def declared_size(visit: Visit) -> int | None:
-    headers = visit.request.headers
+def declared_size(ctx: RequestContext) -> int | None:
+    headers = ctx.request.headers
     if headers.get("content-encoding", "identity").lower() != "identity":
         raise InvalidRequest("a body cannot have a Content-Encoding; send it as it is")
     if "transfer-encoding" in headers:
@@ -23,9 +23,9 @@ def declared_size(visit: Visit) -> int | None:
     return int(headers.get("content-length", "0"))
 
 
-async def chunks(visit: Visit) -> AsyncIterator[bytes]:
-    seconds = _PATIENCE * visit.hub.limits.silence_seconds
-    stream = visit.request.stream()
+async def chunks(ctx: RequestContext) -> AsyncIterator[bytes]:
+    seconds = _PATIENCE * ctx.hub.limits.silence_seconds
+    stream = ctx.request.stream()
     while True:
         try:
             async with asyncio.timeout(seconds):
@@ -39,15 +39,15 @@ async def chunks(visit: Visit) -> AsyncIterator[bytes]:
         yield chunk
 
 
-async def whole(visit: Visit, most: int) -> bytes:
+async def whole(ctx: RequestContext, most: int) -> bytes:
     """Cancelling loses what was read."""
     too_large = TooLarge(f"the body is over the limit of {most} bytes; upload it as an artifact")
-    if (declared_size(visit) or 0) > most:
+    if (declared_size(ctx) or 0) > most:
         raise too_large
-    body, seconds = bytearray(), 2 * _PATIENCE * visit.hub.limits.silence_seconds
+    body, seconds = bytearray(), 2 * _PATIENCE * ctx.hub.limits.silence_seconds
     try:
         async with asyncio.timeout(seconds):
-            async for chunk in chunks(visit):
+            async for chunk in chunks(ctx):
                 body += chunk
                 if len(body) > most:
                     raise too_large

@@ -5,8 +5,8 @@ from contextlib import aclosing
 
 import msgspec
 
+from broker.web.context import EVENT_STREAM, RequestContext
 from broker.web.route import API, plain
-from broker.web.visit import EVENT_STREAM, Visit
 from station_protocol.errors import InvalidRequest
 from station_protocol.operations.messages import Read
 
@@ -19,35 +19,35 @@ class Follow(msgspec.Struct):
     epoch: str | None = None
 
 
-async def follow(visit: Visit, start: Follow) -> None:
+async def follow(ctx: RequestContext, start: Follow) -> None:
     """History and then live entries, as Server-Sent Events. It moves no read position.
 
     It starts after `Last-Event-ID`, else `after_seq`, else your read position. The event `end`
     says that the room closed or you left it, and `error` that the stream was refused.
     """
-    after_seq, epoch = _resume_point(visit, start)
+    after_seq, epoch = _resume_point(ctx, start)
     # Reading first lets a refusal have its own status.
-    first = await visit.call(Read(start.room, after_seq, limit=1, mark=False, epoch=epoch))
+    first = await ctx.call(Read(start.room, after_seq, limit=1, mark=False, epoch=epoch))
     if first.closed and not first.messages:
-        await visit.reply(None)  # A 204 is what stops an EventSource from coming back.
+        await ctx.reply(None)  # A 204 is what stops an EventSource from coming back.
         return
     after_seq = first.read_seq if after_seq is None else after_seq
     stamp = first.epoch.encode()
 
     async def relay() -> None:
-        async with aclosing(visit.hub.rooms.follow(visit.caller, start.room, after_seq)) as entries:
+        async with aclosing(ctx.hub.rooms.follow(ctx.caller, start.room, after_seq)) as entries:
             async for entry in entries:
                 data = msgspec.json.encode(entry)
-                await visit.write(b"id: %d:%b\ndata: %b\n\n" % (entry.seq, stamp, data))
+                await ctx.write(b"id: %d:%b\ndata: %b\n\n" % (entry.seq, stamp, data))
 
-    await visit.begin(EVENT_STREAM)
-    await visit.write(b"retry: 1000\nid: %d:%b\n\n" % (after_seq, stamp))
-    await visit.patiently(relay())
-    await visit.write(b"event: end\ndata: {}\n\n", last=True)
+    await ctx.begin(EVENT_STREAM)
+    await ctx.write(b"retry: 1000\nid: %d:%b\n\n" % (after_seq, stamp))
+    await ctx.kept_alive(relay())
+    await ctx.write(b"event: end\ndata: {}\n\n", last=True)
 
 
-def _resume_point(visit: Visit, start: Follow) -> tuple[int | None, str | None]:
-    last = visit.request.headers.get("last-event-id")
+def _resume_point(ctx: RequestContext, start: Follow) -> tuple[int | None, str | None]:
+    last = ctx.request.headers.get("last-event-id")
     if not last:
         return start.after_seq, start.epoch
     found = _EVENT_ID.fullmatch(last)

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from broker.web import bodies
-from broker.web.visit import Visit
+from broker.web.context import RequestContext
 from station_protocol.errors import InvalidRequest, StationError
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -45,10 +45,10 @@ class Form(Generic[S]):
             if each.name not in self.in_path
         }
 
-    async def read(self, visit: Visit, most_bytes: int) -> S:
+    async def read(self, ctx: RequestContext, most_bytes: int) -> S:
         """Cancelling loses the body."""
         given: dict[str, Any] = {}
-        for name, value in visit.request.query_params.multi_items():
+        for name, value in ctx.request.query_params.multi_items():
             if self.in_body:
                 raise InvalidRequest(
                     f"unknown query parameter {name!r:.80}; this route takes a JSON body"
@@ -57,8 +57,8 @@ class Form(Generic[S]):
                 raise InvalidRequest(f"the query parameter {name!r:.80} is given twice")
             given[name] = value
         if self.in_body:
-            given = bodies.json_object(await bodies.whole(visit, most_bytes))
-        return self.struct(**visit.request.path_params, **self._values(given))
+            given = bodies.json_object(await bodies.whole(ctx, most_bytes))
+        return self.struct(**ctx.request.path_params, **self._values(given))
 
     def reword(self, error: StationError) -> StationError:
         """The same refusal, in the names that the caller used."""

@@ -8,8 +8,8 @@ from starlette.types import Message
 
 from broker.station.hub import Hub
 from broker.web import bodies
+from broker.web.context import RequestContext
 from broker.web.route import Route
-from broker.web.visit import Visit
 from station_protocol.limits import MIB
 
 if TYPE_CHECKING:
@@ -31,16 +31,16 @@ class Mcp:
         if self._door is not None:
             await self._door.close()
 
-    async def _hand_over(self, visit: Visit, _: None) -> None:
-        unread = [await bodies.whole(visit, BODY_BYTES)]
+    async def _hand_over(self, ctx: RequestContext, _: None) -> None:
+        unread = [await bodies.whole(ctx, BODY_BYTES)]
         door = await self._open()
 
         async def receive() -> Message:
             if unread:
                 return {"type": "http.request", "body": unread.pop(), "more_body": False}
-            return await visit.request.receive()
+            return await ctx.request.receive()
 
-        await door.handle(visit.caller, visit.request.scope, receive, visit.send)
+        await door.handle(ctx.caller, ctx.request.scope, receive, ctx.send)
 
     async def _open(self) -> "McpDoor":
         if self._door is None:

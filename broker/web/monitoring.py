@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from broker.station.hub import Hub
+from broker.web.context import RequestContext
 from broker.web.route import Route, plain
-from broker.web.visit import Visit
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 _COMMIT_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -73,13 +73,13 @@ class Monitoring(Collector):
             "station_http_requests_open", "HTTP requests under way", self._requests_open()
         )
 
-    async def _health(self, visit: Visit, _: object) -> None:
+    async def _health(self, ctx: RequestContext, _: object) -> None:
         """Whether each part is up. It needs no key, and the status is 503 if one is down."""
         up = await self._hub.health()
         well = all(up.values())
         health = Health("ok" if well else "down", {p: "ok" if up[p] else "down" for p in up})
-        await visit.reply(health, 200 if well else 503)
+        await ctx.reply(health, 200 if well else 503)
 
-    async def _expose(self, visit: Visit, _: object) -> None:
+    async def _expose(self, ctx: RequestContext, _: object) -> None:
         """Counters and gauges for Prometheus. Any valid key may read them."""
-        await visit.respond(Response(generate_latest(self._registry), media_type=_EXPOSITION))
+        await ctx.respond(Response(generate_latest(self._registry), media_type=_EXPOSITION))

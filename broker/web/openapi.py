@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from broker.web.context import EVENT_STREAM, JSON
 from broker.web.form import Form
 from broker.web.route import OCTETS, Route
-from broker.web.visit import EVENT_STREAM, JSON
 from station_protocol.errors import Missed
 from station_protocol.participants import Author
 

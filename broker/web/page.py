@@ -9,8 +9,8 @@ import msgspec
 from starlette.responses import Response
 
 from broker.web import prose
+from broker.web.context import EVENT_STREAM, RequestContext
 from broker.web.route import Route, plain
-from broker.web.visit import EVENT_STREAM, Visit
 from station_protocol.errors import NotFound
 from station_protocol.limits import KIB
 from station_protocol.operations.messages import Page, Read
@@ -49,32 +49,32 @@ def _files() -> dict[str, tuple[bytes, str]]:
     }
 
 
-async def _file(visit: Visit, _: None) -> None:
-    found = _files().get(visit.request.path_params.get("file", "index.html"))
+async def _file(ctx: RequestContext, _: None) -> None:
+    found = _files().get(ctx.request.path_params.get("file", "index.html"))
     if found is None:
         raise NotFound("the page has no such file; reload it")
-    await visit.respond(Response(found[0], media_type=found[1]))
+    await ctx.respond(Response(found[0], media_type=found[1]))
 
 
-async def _entries(visit: Visit, span: Span) -> None:
-    page = await visit.call(Read(**msgspec.structs.asdict(span), mark=False, max_bytes=_PAGE_BYTES))
+async def _entries(ctx: RequestContext, span: Span) -> None:
+    page = await ctx.call(Read(**msgspec.structs.asdict(span), mark=False, max_bytes=_PAGE_BYTES))
     said = [entry for entry in page.messages if entry.type == "message"]
     # Intricate markdown takes a tenth of a second, which the station's loop cannot spare.
     trees = await asyncio.to_thread(lambda: {each.seq: prose.parse(each.text) for each in said})
-    await visit.reply(Shown(page, trees))
+    await ctx.reply(Shown(page, trees))
 
 
-async def _changes(visit: Visit, _: object) -> None:
-    changes = visit.hub.rooms.changes(visit.caller)
+async def _changes(ctx: RequestContext, _: object) -> None:
+    changes = ctx.hub.rooms.changes(ctx.caller)
 
     async def relay() -> None:
         async with aclosing(changes):
             async for _ in changes:
-                await visit.write(b"data: look\n\n")
+                await ctx.write(b"data: look\n\n")
                 await asyncio.sleep(_HINT_SECONDS)
 
-    await visit.begin(EVENT_STREAM)
-    await visit.patiently(relay())
+    await ctx.begin(EVENT_STREAM)
+    await ctx.kept_alive(relay())
 
 
 ROUTES = [

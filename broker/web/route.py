@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 from starlette.responses import Response
 
+from broker.web.context import JSON, RequestContext
 from broker.web.form import Form
-from broker.web.visit import JSON, Visit
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.operations.base import Operation
 
@@ -25,12 +25,12 @@ class NoArguments(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Route:
-    """`handle(visit, arguments)` answers it. The OpenAPI document lists those with a `name`."""
+    """`handle(ctx, arguments)` answers it. The OpenAPI document lists those with a `name`."""
 
     method: str
     path: str
     form: Form[Any] | None
-    handle: Callable[[Visit, Any], Awaitable[None]]
+    handle: Callable[[RequestContext, Any], Awaitable[None]]
     admits: Admits = "key or session"
     name: str | None = None
     description: str = ""
@@ -43,7 +43,7 @@ class Route:
 def plain(
     method: str,
     path: str,
-    handle: Callable[[Visit, Any], Awaitable[None]],
+    handle: Callable[[RequestContext, Any], Awaitable[None]],
     arguments: type[msgspec.Struct] = NoArguments,
     **options: Any,
 ) -> Route:
@@ -60,23 +60,23 @@ def operation(
     *,
     names: Mapping[str, str] | None = None,
     defaults: Mapping[str, Any] | None = None,
-    perform: Callable[[Visit, Any], Awaitable[Any]] = Visit.call,
+    perform: Callable[[RequestContext, Any], Awaitable[Any]] = RequestContext.call,
     described_by: object = None,
     media_type: str = JSON,
 ) -> Route:
     """A route that takes the operation's fields and answers with its result."""
     form = Form(declared, path, in_body=method in ("POST", "PUT"), names=names, defaults=defaults)
 
-    async def handle(visit: Visit, op: Operation[Any]) -> None:
+    async def handle(ctx: RequestContext, op: Operation[Any]) -> None:
         waits = op.wait_field is not None and getattr(op, op.wait_field)
         try:
-            result = await (visit.patiently(perform(visit, op)) if waits else perform(visit, op))
+            result = await (ctx.kept_alive(perform(ctx, op)) if waits else perform(ctx, op))
         except (InvalidRequest, TooLarge) as error:
             raise form.reword(error) from None
         if media_type == JSON:
-            await visit.reply(result)
+            await ctx.reply(result)
         else:
-            await visit.respond(Response(result, media_type=media_type))
+            await ctx.respond(Response(result, media_type=media_type))
 
     return Route(
         method,

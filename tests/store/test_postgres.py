@@ -79,7 +79,7 @@ async def test_a_second_station_is_refused_unless_both_are_in_a_mesh(
 ):
     store = await opened(mesh=first)
     with monkeypatch.context() as patch, pytest.raises(Conflict, match="--backplane"):
-        patch.setattr(catalog, "CLAIM_MS", 10)
+        patch.setattr(catalog, "LOCK_MS", 10)
         await opened(mesh=second)
     await store.close()
     assert await (await opened(mesh=second)).healthy()

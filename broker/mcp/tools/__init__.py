@@ -1,6 +1,6 @@
 """The tools. Each translates its arguments to declared operations, and holds no rule."""
 
-from broker.mcp.tools import artifacts, peers, rooms, talk, work
+from broker.mcp.tools import artifacts, presence, rooms, talk, work
 from broker.mcp.tools.base import Tool
 
 _IN_ORDER: tuple[type[Tool], ...] = (
@@ -14,10 +14,10 @@ _IN_ORDER: tuple[type[Tool], ...] = (
     rooms.LeaveRoom,
     rooms.Invite,
     rooms.CloseRoom,
-    peers.ListAgents,
-    peers.SetStatus,
-    peers.Ring,
-    peers.AnswerRing,
+    presence.ListAgents,
+    presence.SetStatus,
+    presence.Ring,
+    presence.AnswerRing,
     artifacts.Put,
     artifacts.Get,
     work.Pending,

@@ -1,4 +1,4 @@
-"""Claims a database, sets up its tables, and notices when it was restored."""
+"""Locks a database, sets up its tables, and notices when it was restored."""
 
 from contextlib import closing
 from typing import Any
@@ -13,8 +13,8 @@ from broker.store.postgres.connection import PostgresConnection
 from broker.store.postgres.server import Server
 from station_protocol.errors import Conflict, InvalidRequest
 
-CLAIM_MS = 1000
-"""A station that has just stopped may hold its claim for a moment longer."""
+LOCK_MS = 1000
+"""A station that has just stopped may hold its lock for a moment longer."""
 
 # Locks with two numbers never meet those of scopes, which have one.
 _IN_USE = "1903520099, 1"
@@ -26,13 +26,11 @@ HOME = """(
 )"""
 
 
-def claim(connection: psycopg.Connection[Any], *, mesh: bool) -> None:
+def lock_database(connection: psycopg.Connection[Any], *, mesh: bool) -> None:
     """Hold the database while the session lasts: alone, or with the other stations of a mesh."""
     lock = "pg_advisory_lock_shared" if mesh else "pg_advisory_lock"
     try:
-        connection.execute(
-            f"SET LOCAL lock_timeout = {CLAIM_MS}; SELECT {lock}({_IN_USE})".encode()
-        )
+        connection.execute(f"SET LOCAL lock_timeout = {LOCK_MS}; SELECT {lock}({_IN_USE})".encode())
     except psycopg.errors.LockNotAvailable:
         raise Conflict(
             "another station is using this PostgreSQL database; stations can share one only if "
@@ -56,7 +54,7 @@ def alone(server: Server) -> closing[PostgresConnection]:
     def connect() -> psycopg.Connection[Any]:
         session = first_session(server)
         try:
-            claim(session, mesh=False)
+            lock_database(session, mesh=False)
         except Conflict:
             session.close()
             raise Conflict("a station is using this PostgreSQL database; stop it first") from None

@@ -74,7 +74,7 @@ class Listener:
 
     def _attach(self, session: psycopg.Connection[Any]) -> psycopg.Connection[Any]:
         try:
-            catalog.claim(session, mesh=self._mesh)
+            catalog.lock_database(session, mesh=self._mesh)
             session.execute(f"LISTEN {_CHANNEL}".encode())
         except BaseException as error:
             session.close()

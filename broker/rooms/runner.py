@@ -1,4 +1,4 @@
-"""Where the rules meet the store: each rule runs as one `Turn`, inside a transaction."""
+"""Runs each rule of rooms inside a transaction, and gives it its `Context`."""
 
 import asyncio
 import logging
@@ -35,7 +35,7 @@ Rosters = dict[int, tuple[int, frozenset[str]]]
 
 
 @dataclass(slots=True)
-class Turn:
+class Context:
     """All that a rule may know: who acts, when (unix ms), and in which transaction."""
 
     tx: Transaction
@@ -56,13 +56,13 @@ class Turn:
             )
 
 
-class Desk:
+class RuleRunner:
     def __init__(self, store: Store, limits: Limits, clock: Callable[[], float]) -> None:
         self.store = store
         self.limits = limits
         self._clock = clock
         self._rosters: Rosters = {}
-        self._chores: set[asyncio.Future[Any]] = set()
+        self._background: set[asyncio.Future[Any]] = set()
 
     def now(self) -> int:
         return int(self._clock() * 1000)
@@ -70,40 +70,40 @@ class Desk:
     def read(
         self,
         caller: Caller,
-        rule: Callable[Concatenate[Turn, P], T],
+        rule: Callable[Concatenate[Context, P], T],
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Awaitable[T]:
-        return self.store.read(lambda tx: rule(self._turn(tx, caller), *args, **kwargs))
+        return self.store.read(lambda tx: rule(self._context(tx, caller), *args, **kwargs))
 
     def write(
         self,
         scope: str,
         caller: Caller,
-        rule: Callable[Concatenate[Turn, P], T],
+        rule: Callable[Concatenate[Context, P], T],
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Awaitable[T]:
-        return self.store.write(scope, lambda tx: rule(self._turn(tx, caller), *args, **kwargs))
+        return self.store.write(scope, lambda tx: rule(self._context(tx, caller), *args, **kwargs))
 
-    def leave_running(self, chore: Awaitable[object]) -> None:
+    def in_background(self, work: Awaitable[object]) -> None:
         """Own work that nobody waits for, and that may fail with the store without harm."""
-        future = asyncio.ensure_future(chore)
-        self._chores.add(future)
+        future = asyncio.ensure_future(work)
+        self._background.add(future)
         future.add_done_callback(self._finished)
 
     async def settle(self) -> None:
         """Wait for the work that is running now. Cancelling leaves it running."""
-        if self._chores:
-            await asyncio.wait(self._chores)
+        if self._background:
+            await asyncio.wait(self._background)
 
-    def _finished(self, chore: asyncio.Future[Any]) -> None:
-        self._chores.discard(chore)
-        error = None if chore.cancelled() else chore.exception()
+    def _finished(self, work: asyncio.Future[Any]) -> None:
+        self._background.discard(work)
+        error = None if work.cancelled() else work.exception()
         if error is not None and not isinstance(error, StationError):
             log.error("background work on rooms failed", exc_info=error)
 
-    def _turn(self, tx: Transaction, caller: Caller) -> Turn:
-        return Turn(
+    def _context(self, tx: Transaction, caller: Caller) -> Context:
+        return Context(
             tx, caller, caller.author, self.now(), self.limits, self.store.epoch, self._rosters
         )

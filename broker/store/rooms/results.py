@@ -11,7 +11,7 @@ class Stance(msgspec.Struct, frozen=True):
     seq: int
     disputes: bool
     evidence: str | None
-    """A piece of the claim's evidence that a confirmation repeated."""
+    """A piece of the result's evidence that a confirmation repeated."""
     independent: bool
     """Admitted by a trusted key other than the reporter's."""
 

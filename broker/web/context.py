@@ -13,7 +13,7 @@ from starlette.types import Message, Send
 from broker.rooms.caller import Caller
 from broker.station.hub import Hub
 from broker.web.connection import Connection
-from broker.web.pulse import Pulse
+from broker.web.keep_alives import KeepAlives
 from broker.web.refusals import error_json, refusal
 from broker.web.site import Site
 from station_protocol.errors import StationError, Unreachable
@@ -25,19 +25,21 @@ JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
 
 
-class Visit:
+class RequestContext:
     """Cancelling any call here leaves the answer unfinished; `refuse` then cuts it off."""
 
     caller: Caller
     """Set for all but the open routes."""
 
-    def __init__(self, request: Request, send: Send, hub: Hub, site: Site, pulse: Pulse) -> None:
+    def __init__(
+        self, request: Request, send: Send, hub: Hub, site: Site, keep_alives: KeepAlives
+    ) -> None:
         self.request = request
         self.hub = hub
         self.site = site
         self.session: str | None = None
         self._send = send
-        self._pulse = pulse
+        self._keep_alives = keep_alives
         self._connection = Connection.of(request.scope)
         self._media_type: str | None = None
         self._begun = self._finished = False
@@ -76,18 +78,18 @@ class Visit:
         """Within this, the caller is online."""
         return closing(self.hub.rooms.attend(self.caller))
 
-    async def patiently(self, work: Awaitable[T]) -> T:
+    async def kept_alive(self, work: Awaitable[T]) -> T:
         """Await it, and meanwhile send the blanks that keep clients and proxies from giving up."""
         task = asyncio.ensure_future(work)
         try:
             with self.present():
                 # Until the first blank is due, a refusal can still have its own status.
                 if not self._begun:
-                    if (await asyncio.wait([task], timeout=self._pulse.seconds))[0]:
+                    if (await asyncio.wait([task], timeout=self._keep_alives.seconds))[0]:
                         return task.result()
                     await self.begin(JSON)
                 blank = b":\n\n" if self._media_type == EVENT_STREAM else b"\n"
-                with self._pulse.beating(self._connection.repeater(blank)):
+                with self._keep_alives.sending(self._connection.repeater(blank)):
                     await asyncio.wait([task])
             return task.result()
         finally:

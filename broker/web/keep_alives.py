@@ -5,24 +5,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
-class Pulse:
-    """It runs only while something is beating."""
+class KeepAlives:
+    """It runs only while something is being kept alive."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._beats: set[Callable[[], None]] = set()
+        self._senders: set[Callable[[], None]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
     @contextmanager
-    def beating(self, beat: Callable[[], None]) -> Iterator[None]:
-        if not self._beats:
+    def sending(self, send: Callable[[], None]) -> Iterator[None]:
+        if not self._senders:
             self._arm()
-        self._beats.add(beat)
+        self._senders.add(send)
         try:
             yield
         finally:
-            self._beats.remove(beat)
-            if not self._beats and self._timer is not None:
+            self._senders.remove(send)
+            if not self._senders and self._timer is not None:
                 self._timer.cancel()
 
     def _arm(self) -> None:
@@ -30,5 +30,5 @@ class Pulse:
 
     def _tick(self) -> None:
         self._arm()
-        for beat in self._beats:
-            beat()
+        for send in self._senders:
+            send()
