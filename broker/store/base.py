@@ -26,7 +26,7 @@ class Transaction(Protocol):
         """Insert, update or delete, and return the number of rows touched."""
 
     def insert(self, sql: str, *row: Any) -> bool:
-        """Run `INSERT … VALUES (?, …) ON CONFLICT … DO NOTHING`, and say whether it added the row.
+        """Run `INSERT … VALUES (?, …)`, with any `ON CONFLICT`, and say whether it wrote a row.
 
         Such inserts in a row share one statement, which is far cheaper while conflicts are rare.
         """
@@ -69,6 +69,9 @@ class Store(Protocol):
 
     async def healthy(self) -> bool:
         """Whether the database answers and takes writes, within seconds. Safe to cancel."""
+
+    async def shrink(self, spare_bytes: int = 0) -> None:
+        """Give the disk back what deletions freed, but for `spare_bytes`. Safe to cancel."""
 
     async def backup(self, to: Path) -> None:
         """Write one snapshot to a new SQLite file. If cancelled, the file is still completed."""

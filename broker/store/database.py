@@ -38,6 +38,9 @@ class Connection(Protocol):
     def rollback(self) -> None:
         """End the transaction, if there is one. Never raises."""
 
+    def shrink(self, spare_bytes: int) -> bool:
+        """Outside a transaction: give some free space back, and say whether there is more."""
+
     def close(self) -> None: ...
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from broker.store.base import Transaction
 from broker.store.rooms.schema import TABLES as ROOM_TABLES
+from broker.store.streams.schema import TABLES as STREAM_TABLES
 from station_protocol.errors import Conflict
 
 _TABLES = (
@@ -70,7 +71,7 @@ _TABLES = (
     )""",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = ((*_TABLES, *ROOM_TABLES),)
+MIGRATIONS: tuple[tuple[str, ...], ...] = ((*_TABLES, *ROOM_TABLES), STREAM_TABLES)
 
 
 def table_names() -> list[str]:

@@ -1,5 +1,6 @@
 """SQLite: one file in the data directory, in WAL mode, with an fsync for each commit."""
 
+import logging
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -12,6 +13,8 @@ from broker.store.database import Announcement, DatabaseFailed, unfit_value
 from broker.store.transaction import OpenTransaction
 from station_protocol.errors import Conflict
 
+log = logging.getLogger("broker.store")
+
 FILE_NAME = "station.db"
 
 _WRITER = (
@@ -21,6 +24,8 @@ _WRITER = (
     "PRAGMA journal_size_limit = 16777216",
     "PRAGMA cache_size = -8192",
 )
+_INCREMENTAL = 2
+_SHRINK_PAGES = 1024
 _DAMAGED = "the store is damaged; restore a backup"
 _CURES = {
     sqlite3.SQLITE_FULL: "free some space on the station's disk and try again",
@@ -73,6 +78,34 @@ class SqliteConnection:
             except sqlite3.Error:
                 self.close()
 
+    def shrink(self, spare_bytes: int) -> bool:
+        free, page_bytes = self.query("SELECT * FROM pragma_freelist_count, pragma_page_size", ())[
+            0
+        ]
+        pages = free - spare_bytes // page_bytes
+        if pages > 0 and self.can_shrink():
+            self._run_script(f"PRAGMA incremental_vacuum({min(pages, _SHRINK_PAGES)})")
+            if pages > _SHRINK_PAGES:
+                return True
+        elif spare_bytes:
+            return False
+        # A backup may be reading the log for minutes, and writes must not wait for that.
+        self._run_script("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE)")
+        self._run_script("PRAGMA busy_timeout = 5000")
+        return False
+
+    def can_shrink(self) -> bool:
+        return self.query("PRAGMA auto_vacuum", ()) == [(_INCREMENTAL,)]
+
+    def allow_shrinking(self) -> None:
+        """Rewrites the whole file, once. Without the disk space for that, it stays as it is."""
+        try:
+            if not self.can_shrink():
+                self._run_script(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
+                self.shrink(0)
+        except DatabaseFailed as failure:
+            log.warning("the store's file will not shrink until a later start: %s", failure)
+
     def scan(self, table: str) -> Iterator[Row]:
         try:
             connection = (self._cursor or self._connect()).connection
@@ -94,6 +127,13 @@ class SqliteConnection:
         cursor, self._cursor = self._cursor, None
         if cursor is not None:
             cursor.connection.close()
+
+    def _run_script(self, sql: str) -> None:
+        """`execute` would stop a statement that has no columns after its first step."""
+        try:
+            (self._cursor or self._connect()).executescript(sql)
+        except sqlite3.Error as error:
+            raise _explained(error) from None
 
     def _connect(self) -> sqlite3.Cursor:
         connection = sqlite3.connect(
@@ -125,6 +165,7 @@ class SqliteDatabase:
         else:
             _create_private(self._path)
         with closing(self.connection(writes=True)) as connection:
+            connection.allow_shrinking()
             connection.begin_write(set())
             tx = OpenTransaction(connection)
             schema.upgrade(tx, self._version(tx))

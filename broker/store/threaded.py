@@ -105,6 +105,13 @@ class ThreadedStore:
             return False
         return True
 
+    async def shrink(self, spare_bytes: int = 0) -> None:
+        more = True
+        while more and self._closing is None:
+            step: asyncio.Future[bool] = self._loop.create_future()
+            self._write_work.put(partial(self._run_shrink, spare_bytes, step))
+            more = await step
+
     async def backup(self, to: Path) -> None:
         copying = self._loop.run_in_executor(None, self._database.backup, to)
         try:
@@ -148,6 +155,14 @@ class ThreadedStore:
     def _read_done(self, future: asyncio.Future[Any], outcome: Outcome) -> None:
         self._reads -= 1
         _settle(future, outcome)
+
+    def _run_shrink(self, spare: int, step: asyncio.Future[bool], connection: Connection) -> None:
+        more = False
+        try:
+            more = connection.shrink(spare)
+        except Exception as error:
+            log.warning("the store could not give back its free space: %s", error)
+        self._on_loop(_settle, step, (more, None))
 
     def _gather(self, seen: int, turns: int) -> None:
         """While writes keep coming, a turn or two of the loop lets more of them share one fsync."""

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -123,3 +124,25 @@ async def test_any_directory_name_works_and_the_files_are_private(tmp_path):
     modes = {path.name: path.stat().st_mode & 0o777 for path in place.iterdir()}
     await store.close()
     assert modes == {FILE_NAME: 0o600, f"{FILE_NAME}-wal": 0o600, f"{FILE_NAME}-shm": 0o600}
+
+
+@pytest.mark.parametrize("released", [False, True])
+async def test_the_file_gives_freed_space_back(tmp_path, released):
+    if released:
+        with closing(sqlite3.connect(tmp_path / "station.db")) as database:
+            database.executescript(Path(__file__).with_name("version1.sql").read_text("utf-8"))
+
+    def size():
+        return sum(file.stat().st_size for file in tmp_path.iterdir())
+
+    store = await open_store(tmp_path)
+    try:
+        add = "INSERT INTO artifact_parts VALUES ('big', 0, ?)"
+        await store.write("s", lambda tx: tx.change(add, bytes(12 << 20)))
+        await store.write("s", lambda tx: tx.change("DELETE FROM artifact_parts"))
+        await store.shrink(spare_bytes=6 << 20)
+        assert 5 << 20 < size() < 7 << 20
+        await store.shrink()
+        assert size() < 1 << 20
+    finally:
+        await store.close()

@@ -67,6 +67,10 @@ class PostgresConnection:
             except DatabaseFailed:
                 self.close()
 
+    def shrink(self, spare_bytes: int) -> bool:
+        """The server's autovacuum sees to that."""
+        return False
+
     def scan(self, table: str) -> Iterator[Row]:
         self.change(f"DECLARE scan NO SCROLL CURSOR FOR SELECT * FROM {table}", ())
         while rows := self.query(f"FETCH {_SCAN_ROWS} FROM scan", ()):

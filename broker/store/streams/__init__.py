@@ -1,0 +1,1 @@
+"""The tables of streams. The rules are in `broker.streams`."""
