@@ -16,12 +16,12 @@ from broker.rooms.service import Rooms
 from broker.station.access import Access
 from broker.station.counters import Counters
 from broker.station.datadir import DataDir
+from broker.station.dispatcher import Dispatcher
 from broker.station.hub import Guests, Hub
 from broker.station.server import QuicServer
-from broker.station.switchboard import Switchboard
 from broker.store.open import open_store
 from broker.transport.certificates import Certificate, load_certificate
-from broker.transport.engine import choose_engine
+from broker.transport.quic.engine import choose_engine
 from station_protocol.arguments import as_tuple, check_seconds, check_whole
 from station_protocol.errors import Closed, Conflict, InvalidRequest
 from station_protocol.framing import pack, unpack
@@ -215,7 +215,7 @@ class Station:
         )
         parts.push_async_callback(store.close)
         guests, counters = Guests(), Counters()
-        switchboard = Switchboard(counters)
+        dispatcher = Dispatcher(counters)
         access = Access(store, guests.evict)
         parts.push_async_callback(access.close)
         await access.start(datadir)
@@ -227,13 +227,13 @@ class Station:
         if self._backplane_url is not None:
             from broker.cluster import Backplane
 
-            backplane = Backplane(self._backplane_url, store, switchboard, limits)
+            backplane = Backplane(self._backplane_url, store, dispatcher, limits)
             parts.push_async_callback(backplane.close)
             checks["backplane"] = backplane.healthy
         rooms = Rooms(
             store,
             limits,
-            deliver=switchboard.show,
+            deliver=dispatcher.show,
             peers=backplane,
             retention_seconds=self._retention,
         )
@@ -248,7 +248,7 @@ class Station:
             guests=guests,
             rooms=rooms,
             artifacts=artifacts,
-            switchboard=switchboard,
+            dispatcher=dispatcher,
             counters=counters,
             checks=checks,
         )

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count, product
 
 from broker import StationError
-from broker.transport.link import Link
+from broker.transport.quic.link import Link
 from station_protocol import frames
 from station_protocol.errors import Unreachable
 from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Frame

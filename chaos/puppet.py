@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from broker.transport.engine import new_loop
+from broker.transport.loop import new_loop
 from tests.processes import Child
 
 

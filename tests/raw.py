@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from broker.transport.dialer import dial
-from broker.transport.engine import choose_engine
+from broker.transport.quic.engine import choose_engine
 from station_protocol import frames
 from station_protocol.framing import FrameReader, encode
 from station_protocol.urls import parse_url

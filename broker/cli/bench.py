@@ -21,7 +21,7 @@ from broker.cli.quantities import counted, show_size
 from broker.cli.tables import Styled
 from broker.client import home
 from broker.client.subscription import Subscription
-from broker.transport.engine import choose_engine
+from broker.transport.quic.engine import choose_engine
 from station_protocol.errors import InvalidRequest, TooLarge, Unavailable, Unreachable
 from station_protocol.limits import MIB
 from station_protocol.operations.stats import DescribeStation

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import typer
 
-from broker.transport.engine import new_loop
+from broker.transport.loop import new_loop
 
 
 class Group(NamedTuple):

@@ -20,9 +20,9 @@ from broker.cli.quantities import show_size
 from broker.client import home
 from broker.client.connection import Connection
 from broker.transport import dialer, trust
-from broker.transport.engine import choose_engine
-from broker.transport.link import Link
-from broker.transport.udp import BUFFER_BYTES, LINUX
+from broker.transport.quic.engine import choose_engine
+from broker.transport.quic.link import Link
+from broker.transport.quic.udp import BUFFER_BYTES, LINUX
 from station_protocol.errors import StationError, Unavailable, Unreachable
 from station_protocol.operations.stats import DescribeStation
 from station_protocol.urls import Address, Url, format_address

@@ -18,8 +18,8 @@ from broker.client.outbox import Outbox
 from broker.client.session import Session
 from broker.client.subscriptions import Subscriptions
 from broker.transport.dialer import LinkLost, dial, watch_path
-from broker.transport.engine import choose_engine
-from broker.transport.link import Link
+from broker.transport.quic.engine import choose_engine
+from broker.transport.quic.link import Link
 from station_protocol import frames
 from station_protocol.errors import (
     Closed,

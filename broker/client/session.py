@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from broker.transport import trust
 from broker.transport.dialer import LinkLost
 from broker.transport.heartbeat import Heartbeat
-from broker.transport.link import Link
+from broker.transport.quic.link import Link
 from broker.transport.transfer import Transfer
 from station_protocol import frames
 from station_protocol.errors import ProtocolError, StationError, from_wire

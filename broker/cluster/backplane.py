@@ -1,4 +1,4 @@
-"""A station's part in a mesh: it keeps a line to NATS, and serves the switchboard and the rooms."""
+"""A station's part in a mesh: it stays connected to NATS, for the dispatcher and the rooms."""
 
 import asyncio
 import logging
@@ -9,13 +9,13 @@ from contextlib import suppress
 from itertools import count
 
 from broker.cluster import messages
-from broker.cluster.carrier import EVERYONE, Carrier, Line
+from broker.cluster.nats_client import EVERYONE, NatsClient, NatsConnection
 from broker.cluster.packets import Packet
 from broker.cluster.peer import Peer
 from broker.cluster.rollcall import RollCall
 from broker.cluster.roster import Roster
+from broker.station.dispatcher import Dispatcher
 from broker.station.router import Subscription
-from broker.station.switchboard import Switchboard
 from broker.store.base import Store
 from station_protocol.errors import Forbidden, StationError, Unauthorized
 from station_protocol.grants import Grants
@@ -32,20 +32,20 @@ _GREETING = b"hello"
 
 
 class Backplane:
-    def __init__(self, url: str, store: Store, switchboard: Switchboard, limits: Limits) -> None:
+    def __init__(self, url: str, store: Store, dispatcher: Dispatcher, limits: Limits) -> None:
         self.tag = secrets.token_bytes(8)
         station = self.tag.hex()
-        self._carrier = Carrier(url, f"station.{store.epoch}", station)
-        self._switchboard = switchboard
+        self._nats = NatsClient(url, f"station.{store.epoch}", station)
+        self._dispatcher = dispatcher
         # Well within a client's patience, so that the mesh has settled when clients fail over.
         self._silence = limits.silence_seconds / 3
         self._beat_seconds = self._silence / _BEATS_OF_SILENCE
         self._output = asyncio.Event()
         self._roster = Roster(
-            station, switchboard.router, limits, on_output=self._output.set, on_change=self._changed
+            station, dispatcher.router, limits, on_output=self._output.set, on_change=self._changed
         )
-        self._roll_call = RollCall(station, store, lambda: switchboard.published, self._heard_of)
-        self._line: Line | None = None
+        self._roll_call = RollCall(station, store, lambda: dispatcher.published, self._heard_of)
+        self._connection: NatsConnection | None = None
         self._task: asyncio.Task[None] | None = None
         self._joined, self._tried = asyncio.Event(), asyncio.Event()
         self._trouble: StationError | None = None
@@ -54,7 +54,7 @@ class Backplane:
         self._responders: dict[str, Callable[[bytes], bytes]] = {}
         self._questions = count()
         self._answers: dict[int, list[bytes]] = {}
-        switchboard.mesh = self
+        dispatcher.mesh = self
 
     async def start(self, own_url: Url, on_change: Callable[[Url], None]) -> None:
         """Returns once the other stations' subscriptions are known, or NATS is found to be down.
@@ -72,18 +72,18 @@ class Backplane:
 
     async def close(self) -> None:
         """Cancelling makes the other stations take it for a crash."""
-        task, line = self._task, self._line
+        task, connection = self._task, self._connection
         self._task = self._on_change = None
         if task is None:
             return
         try:
-            if line is not None:
+            if connection is not None:
                 for peer in self._roster.peers.values():
                     peer.send(messages.Farewell())
-                self._line = None
+                self._connection = None
                 with suppress(Exception):
-                    await self._write(line)
-                    await line.round_trip(_ANSWER_SECONDS)
+                    await self._write(connection)
+                    await connection.round_trip(_ANSWER_SECONDS)
         finally:
             while task.cancel():  # nats-py can swallow a cancellation.
                 await asyncio.wait([task], timeout=_ANSWER_SECONDS)
@@ -93,12 +93,12 @@ class Backplane:
         """Whether NATS answers and the mesh has been joined. It never waits."""
         return self._joined.is_set()
 
-    # For the switchboard
+    # For the dispatcher
 
     def subscribe(self, subscription: Subscription) -> Awaitable[None] | None:
         if is_room(subscription.pattern):  # Each station reads the rooms from the store.
             return None
-        self._roster.audience.add(subscription)
+        self._roster.local.add(subscription)
         if not self._joined.is_set():
             subscription.sink.interrupt(subscription.id)
         peers = list(self._roster.peers.values())
@@ -106,7 +106,7 @@ class Backplane:
 
     def unsubscribe(self, subscription: Subscription) -> None:
         if not is_room(subscription.pattern):
-            self._roster.audience.remove(subscription)
+            self._roster.local.remove(subscription)
 
     def reply(self, reply_to: bytes, payloads: bytes, grants: Grants) -> None:
         peer = self._roster.peers.get(reply_to[: len(self.tag)].hex())
@@ -133,13 +133,13 @@ class Backplane:
             del self._answers[number]
         return answers
 
-    # The line
+    # The connection to NATS
 
     async def _stay_connected(self) -> None:
         while True:
             try:
-                async with self._carrier.connected(_report) as line:
-                    await self._use(line)
+                async with self._nats.connected(_report) as connection:
+                    await self._use(connection)
             except StationError as trouble:
                 if self._trouble is None or trouble.code != self._trouble.code:
                     log.warning("%s; topics reach only this station's clients", trouble.message)
@@ -149,43 +149,43 @@ class Backplane:
             self._tried.set()
             await asyncio.sleep(_RETRY_SECONDS * random.uniform(0.5, 1))
 
-    async def _use(self, line: Line) -> None:
-        self._line, self._roster.joining, self._roster.knows_all = line, True, False
+    async def _use(self, connection: NatsConnection) -> None:
+        self._connection, self._roster.joining, self._roster.knows_all = connection, True, False
         tasks: list[asyncio.Task[object]] = []
         try:
-            await line.listen(self.tag.hex(), self._receive)
-            await line.listen(EVERYONE, self._greeted)
-            work = (self._keep_writing(line), self._beat(line), self._watch(line))
-            tasks += map(asyncio.create_task, (*work, line.ended.wait()))
+            await connection.listen(self.tag.hex(), self._receive)
+            await connection.listen(EVERYONE, self._greeted)
+            work = (self._keep_writing(connection), self._beat(connection), self._watch(connection))
+            tasks += map(asyncio.create_task, (*work, connection.ended.wait()))
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
             raise ConnectionError("it hung up")
         finally:
-            self._line = None
-            line.ended.set()
+            self._connection = None
+            connection.ended.set()
             if self._joined.is_set() or self._roster.peers:
-                self._roster.audience.interrupt()
+                self._roster.local.interrupt()
             self._joined.clear()
             self._roster.forget_all()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _keep_writing(self, line: Line) -> None:
-        while self._line is line:
-            await self._write(line)
+    async def _keep_writing(self, connection: NatsConnection) -> None:
+        while self._connection is connection:
+            await self._write(connection)
             await self._output.wait()
-        await line.ended.wait()  # Nothing may follow a farewell.
+        await connection.ended.wait()  # Nothing may follow a farewell.
 
-    async def _write(self, line: Line) -> None:
+    async def _write(self, connection: NatsConnection) -> None:
         self._output.clear()
-        for station, data in self._roster.take_packets(line.largest):
-            await line.send(station, data)
+        for station, data in self._roster.take_packets(connection.largest):
+            await connection.send(station, data)
 
-    async def _beat(self, line: Line) -> None:
+    async def _beat(self, connection: NatsConnection) -> None:
         for beat in count():
-            if self._line is line:
-                await line.send(EVERYONE, _GREETING)
+            if self._connection is connection:
+                await connection.send(EVERYONE, _GREETING)
             await asyncio.sleep(self._beat_seconds)
             self._roster.beat(_BEATS_OF_SILENCE)
             if beat:  # Those who were greeted have had their time to answer.
@@ -193,13 +193,13 @@ class Backplane:
             if beat > _BEATS_OF_SILENCE:  # One whose opening cannot be read must not hold up start.
                 self._tried.set()
 
-    async def _watch(self, line: Line) -> None:
-        while not line.ended.is_set():
-            await line.round_trip(self._silence)
+    async def _watch(self, connection: NatsConnection) -> None:
+        while not connection.ended.is_set():
+            await connection.round_trip(self._silence)
             await asyncio.sleep(self._beat_seconds)
 
     def _greeted(self, station: str, _: bytes) -> None:
-        if self._line is not None:
+        if self._connection is not None:
             self._roster.meet(station)
 
     def _heard_of(self, station: str) -> None:
@@ -207,7 +207,7 @@ class Backplane:
             self._roster.miss(station)
 
     def _receive(self, station: str, data: bytes) -> None:
-        if self._line is None:
+        if self._connection is None:
             return
         if packet := Packet.parse(data):
             for peer, message in self._roster.receive(station, packet):
@@ -221,7 +221,7 @@ class Backplane:
         match message:
             case messages.Reply(reply_to, payloads, serve):
                 with suppress(Forbidden):
-                    self._switchboard.reply(reply_to, payloads, Grants(serve=serve))
+                    self._dispatcher.reply(reply_to, payloads, Grants(serve=serve))
             case messages.Question(number, name, body) if name in self._responders:
                 answer = self._responders[name](body)
                 peer.send(messages.Answer(number, answer), len(answer))
@@ -243,7 +243,7 @@ class Backplane:
 
     def _join_if_ready(self) -> None:
         roster = self._roster
-        if self._line is None or not (roster.joining and roster.knows_all):
+        if self._connection is None or not (roster.joining and roster.knows_all):
             return
         if not all(peer.url for peer in roster.peers.values()):
             return

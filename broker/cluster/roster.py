@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from broker.cluster import messages
-from broker.cluster.audience import Audience
+from broker.cluster.local_subscriptions import LocalSubscriptions
 from broker.cluster.packets import Packet
 from broker.cluster.peer import Peer
 from broker.station.router import Router
@@ -32,7 +32,7 @@ class Roster:
         on_output: Callable[[], None],
         on_change: Callable[[], None],
     ) -> None:
-        self.audience = Audience(self._tell)
+        self.local = LocalSubscriptions(self._tell)
         self.peers: dict[str, Peer] = {}
         self.own_url = Url(())
         self.serving = False
@@ -73,12 +73,12 @@ class Roster:
             decoded = messages.decode(batch)
         except MALFORMED:
             log.error("cannot read a message from %s; run one release everywhere", _name(peer))
-            self.audience.interrupt()
+            self.local.interrupt()
             return
         for message in decoded:
             match message:
                 case messages.Events():
-                    self.audience.deliver(message)
+                    self.local.deliver(message)
                 case messages.Mark(position):
                     peer.send(messages.Reached(position))
                 case messages.Reached(position):
@@ -90,7 +90,7 @@ class Roster:
                 case messages.Stalled(numbers):
                     peer.stall(numbers)
                 case messages.Losses():
-                    self.audience.count(message)
+                    self.local.count(message)
                 case messages.Opening():
                     self._welcome(peer, message)
                 case messages.Farewell():
@@ -102,7 +102,7 @@ class Roster:
 
     def beat(self, most_silent: int) -> None:
         """Beats are counted, not seconds, so a pause of this process is not held against others."""
-        self.audience.review_stalled()
+        self.local.review_stalled()
         for peer in list(self.peers.values()):
             peer.silent_beats += 1
             if peer.silent_beats > most_silent:
@@ -113,7 +113,7 @@ class Roster:
     def lose(self, station: str, why: str) -> None:
         if peer := self.peers.get(station):
             log.warning("lost the link to %s: %s", _name(peer), why)
-            self.audience.interrupt()
+            self.local.interrupt()
             self._forget(peer)
 
     def miss(self, station: str) -> None:
@@ -126,8 +126,8 @@ class Roster:
                 "a station on this store cannot be reached through NATS, so its events are missed; "
                 "check that all stations use the same NATS servers"
             )
-        self.audience.interrupt(since=untold or 0)
-        self._missed[station] = self.audience.next_number
+        self.local.interrupt(since=untold or 0)
+        self._missed[station] = self.local.next_number
         if len(self._missed) > _REMEMBERED_STATIONS:
             del self._missed[next(iter(self._missed))]
 
@@ -158,7 +158,7 @@ class Roster:
 
     def _open(self, station: str, generation: int) -> Peer:
         peer = Peer(station, generation, self._router, self._limits, self._wake)
-        others, subscriptions = list(self.peers), self.audience.snapshot()
+        others, subscriptions = list(self.peers), self.local.snapshot()
         peer.tell(messages.Opening(self.own_url.reveal(), others, self.joining, subscriptions))
         self.peers[station] = peer
         return peer

@@ -14,8 +14,8 @@ from broker.rooms.service import Rooms
 from broker.station.access import Access
 from broker.station.counters import Counters
 from broker.station.datadir import DataDir
+from broker.station.dispatcher import Dispatcher
 from broker.station.outlet import Outlet
-from broker.station.switchboard import Switchboard
 from broker.store.base import Store
 from station_protocol.errors import Forbidden, StationError, Unauthorized
 from station_protocol.limits import Limits
@@ -65,7 +65,7 @@ class Hub:
     guests: Guests
     rooms: Rooms
     artifacts: Artifacts
-    switchboard: Switchboard
+    dispatcher: Dispatcher
     counters: Counters
     outlets: dict[Outlet, Caller] = field(default_factory=dict)
     """One for each QUIC connection that has logged in."""

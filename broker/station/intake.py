@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from math import inf
 from time import monotonic
 
-from broker.transport.link import Link
+from broker.transport.quic.link import Link
 from station_protocol.limits import MIB
 
 TURN_SECONDS = 0.004

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from broker.rooms.caller import Caller
 from broker.station.access import Access
 from broker.station.calls import failure_of
-from broker.transport.link import Link
+from broker.transport.quic.link import Link
 from station_protocol import frames
 from station_protocol.errors import ProtocolError, StationError, Unauthorized
 from station_protocol.framing import FrameReader, encode

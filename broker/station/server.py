@@ -9,9 +9,9 @@ from broker.station.hub import Hub
 from broker.station.login import LINGER_SECONDS, Login
 from broker.station.session import Session
 from broker.transport.certificates import Certificate
-from broker.transport.engine import Engine
-from broker.transport.link import Link
-from broker.transport.listener import Listener
+from broker.transport.quic.engine import Engine
+from broker.transport.quic.link import Link
+from broker.transport.quic.listener import Listener
 from station_protocol.errors import TooMany, Unavailable
 from station_protocol.frames import CONTROL_STREAM, Welcome
 from station_protocol.framing import FrameReader, encode

@@ -16,7 +16,7 @@ from broker.station.outlet import Outlet
 from broker.station.router import Subscription
 from broker.station.transfers import Transfers
 from broker.transport.heartbeat import Heartbeat
-from broker.transport.link import Link
+from broker.transport.quic.link import Link
 from station_protocol import frames
 from station_protocol.arguments import check_whole
 from station_protocol.errors import InvalidRequest, ProtocolError, StationError, TooMany
@@ -51,7 +51,7 @@ class Session:
         self._origin = origin
         self._hub = hub
         self._limits = hub.limits
-        self._switchboard = hub.switchboard
+        self._dispatcher = hub.dispatcher
         self._control, self._publishes = control, FrameReader()
         control.limit = FRAME_BYTES
         self._outlet = Outlet(partial(link.write, EVENT_STREAM), hub.limits, hub.counters)
@@ -113,7 +113,7 @@ class Session:
         self._calls.cancel_all()
         self._transfers.cancel_all()
         for inbox in self._outlet.inboxes.values():
-            self._switchboard.unsubscribe(inbox.subscription)
+            self._dispatcher.unsubscribe(inbox.subscription)
         del self._hub.outlets[self._outlet]
         self._cleanup.close()
         self._outlet.discard()
@@ -165,23 +165,23 @@ class Session:
 
     def _publish(self, frame: frames.Publish) -> Steps | None:
         run = self._run(frame.topics, frame.payloads)
-        if self._switchboard.router.is_light(run):
-            self._switchboard.publish(run)
+        if self._dispatcher.router.is_light(run):
+            self._dispatcher.publish(run)
             return None
-        return map(self._switchboard.publish, self._switchboard.router.pieces(run))
+        return map(self._dispatcher.publish, self._dispatcher.router.pieces(run))
 
     def _request(self, frame: frames.Request) -> None:
         run = self._run(frame.topic, frame.payloads)
         if run.count != 1:
             raise ProtocolError("a request holds one payload")
-        begin = partial(self._switchboard.request, frame.topic, run)
+        begin = partial(self._dispatcher.request, frame.topic, run)
         self._calls.start(frame.id, self._limits.calls, begin)
 
     def _flush(self, frame: frames.Flush) -> None:
         if self._flushes >= self._limits.calls:
             raise TooMany(f"the limit is {self._limits.calls} flushes in flight")
         self._flushes += 1
-        self._switchboard.settle(self._caller.author.id, partial(self._flushed, frame.id))
+        self._dispatcher.settle(self._caller.author.id, partial(self._flushed, frame.id))
 
     def _flushed(self, call: int) -> None:
         self._flushes -= 1
@@ -214,7 +214,7 @@ class Session:
         self._credited = self._routed
         # In a mesh this is what slows a publisher to the pace of the backplane.
         credit = partial(self._send, frames.Credit(self._credited))
-        self._switchboard.settle(self._caller.author.id, credit)
+        self._dispatcher.settle(self._caller.author.id, credit)
 
     # The control stream
 
@@ -252,7 +252,7 @@ class Session:
         if grants.rooms and (is_room(pattern) or grants.may_read(pattern)):
             subscription.member = self._caller.author.id
         self._outlet.open(subscription, frame.capacity or limits.inbox_events)
-        return self._switchboard.subscribe(subscription)
+        return self._dispatcher.subscribe(subscription)
 
     def _unsubscribe(self, frame: frames.Unsubscribe) -> None:
         inbox = self._outlet.close(frame.subscription)
@@ -260,13 +260,13 @@ class Session:
         if inbox is None:
             answer()
         else:
-            self._switchboard.unsubscribe(inbox.subscription)
-            self._switchboard.settle(None, answer)
+            self._dispatcher.unsubscribe(inbox.subscription)
+            self._dispatcher.settle(None, answer)
 
     def _reply(self, frame: frames.Reply) -> None:
         if Run.checked("", "", frame.payloads, self._limits.payload_bytes).count != 1:
             raise ProtocolError("a reply holds one payload")
-        self._switchboard.reply(frame.reply_to, frame.payloads, self._caller.grants)
+        self._dispatcher.reply(frame.reply_to, frame.payloads, self._caller.grants)
 
     def _credit(self, frame: frames.Credit) -> None:
         self._outlet.credit(frame.offset)
@@ -279,7 +279,7 @@ class Session:
     def _goodbye(self, frame: frames.Goodbye) -> None:
         # The client waits for the close, after which no station may pick it from a queue group.
         self.on_lost("the client said goodbye")
-        self._switchboard.settle(None, self._link.close)
+        self._dispatcher.settle(None, self._link.close)
 
     def _send(self, frame: Frame) -> None:
         if self._ended:

@@ -5,7 +5,7 @@ import asyncio
 from broker.rooms.artifacts import Artifacts
 from broker.rooms.caller import Caller
 from broker.station.calls import failure_of
-from broker.transport.link import Link
+from broker.transport.quic.link import Link
 from broker.transport.transfer import Transfer
 from station_protocol.errors import ProtocolError, TooMany
 from station_protocol.frames import Download, Result, Upload

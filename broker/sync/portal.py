@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from weakref import WeakSet
 
-from broker.transport.engine import new_loop
+from broker.transport.loop import new_loop
 from station_protocol.errors import Closed, InvalidRequest, StationError
 
 P = ParamSpec("P")

@@ -9,10 +9,10 @@ from itertools import count
 from time import monotonic
 from typing import NamedTuple, TypeVar
 
-from broker.transport import paths
-from broker.transport.engine import Engine
-from broker.transport.link import Link
-from broker.transport.udp import Peer, Source, Udp
+from broker.transport.quic import paths
+from broker.transport.quic.engine import Engine
+from broker.transport.quic.link import Link
+from broker.transport.quic.udp import SocketAddress, Source, Udp
 from station_protocol.errors import StationError, Unreachable
 from station_protocol.urls import Address, format_address
 
@@ -29,7 +29,7 @@ _PROBE_SECONDS = (0.2, 0.4, 0.6)
 class Target(NamedTuple):
     host: str
     family: int
-    peer: Peer
+    peer: SocketAddress
 
 
 class LinkLost(Unreachable):
@@ -129,12 +129,12 @@ async def resolve(addresses: Sequence[Address]) -> list[Target]:
     return targets
 
 
-async def measure(udp: Udp, peer: Peer) -> int | None:
+async def measure(udp: Udp, peer: SocketAddress) -> int | None:
     """The largest packet that went to `peer` and back, or None if no probe was answered."""
     answered: list[int] = []
     complete = asyncio.Event()
 
-    def receive(data: bytes, segment: int, _peer: Peer, _source: Source) -> None:
+    def receive(data: bytes, segment: int, _peer: SocketAddress, _source: Source) -> None:
         if paths.is_answer(data):
             answered.append(segment)
             if segment <= paths.SMALLEST_PACKET or len(data) % segment:
@@ -203,7 +203,7 @@ async def _open(target: Target, engine: Engine) -> tuple[Link, bool]:
     return link, measured is not None
 
 
-def _nothing_listens(peer: Peer) -> StationError:
+def _nothing_listens(peer: SocketAddress) -> StationError:
     return Unreachable(
         f"nothing is listening on UDP {format_address(peer)}; start a station with `station serve`"
     )

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
-from broker.transport.link import Link
+from broker.transport.quic.link import Link
 from station_protocol.limits import Limits
 
 _LAST_CHANCE = 0.05

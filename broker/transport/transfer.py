@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 
 from broker.transport.dialer import LinkLost
-from broker.transport.link import Link
+from broker.transport.quic.link import Link
 from station_protocol.errors import ProtocolError, StationError
 from station_protocol.frames import Chunk, Credit, Failure, Frame
 from station_protocol.framing import FrameReader, encode

@@ -11,7 +11,7 @@ from broker import Station
 from broker.station import calls, intake, router
 from broker.station.calls import QUERY, SEND, SHARE, WAIT, Calls
 from broker.station.router import Router, Subscription
-from broker.transport import listener
+from broker.transport.quic import listener
 from chaos.abuser import leave_gap
 from station_protocol import frames
 from station_protocol.limits import MIB

@@ -5,8 +5,9 @@ from random import Random
 import pytest
 
 from broker import Limits, Station, Unreachable
-from broker.transport import dialer, paths
-from broker.transport.engine import choose_engine
+from broker.transport import dialer
+from broker.transport.quic import paths
+from broker.transport.quic.engine import choose_engine
 from chaos.relay import Relay, Weather
 from tests.processes import until
 from tests.raw import RawClient

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from broker import Unavailable
-from broker.cluster.carrier import Line
+from broker.cluster.nats_client import NatsConnection
 from station_protocol.limits import KIB, MIB
 from tests.cluster.reading import drained, flush, heals
 from tests.processes import until
@@ -184,15 +184,15 @@ async def test_with_postgres_down_topics_go_on_and_sends_fail_clearly(mesh, post
 async def test_one_lost_packet_shows(mesh, join, monkeypatch, followed):
     ada, bob = [await join(station) for station in await mesh.stations(2, **BRISK)]
     subscription = await bob.subscribe("news")
-    send, lost = Line.send, asyncio.Event()
+    send, lost = NatsConnection.send, asyncio.Event()
 
-    async def lossy(line, to, data):
+    async def lossy(connection, to, data):
         if b"doomed" in data:
             lost.set()
         else:
-            await send(line, to, data)
+            await send(connection, to, data)
 
-    monkeypatch.setattr(Line, "send", lossy)
+    monkeypatch.setattr(NatsConnection, "send", lossy)
     await ada.publish("news", "doomed")
     await lost.wait()
     if followed:

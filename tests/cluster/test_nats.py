@@ -8,7 +8,7 @@ import pytest
 import uvloop
 
 from broker import InvalidRequest, Unauthorized, Unavailable
-from broker.cluster.carrier import Carrier
+from broker.cluster.nats_client import NatsClient
 from broker.transport.certificates import make_certificate
 from tests.cluster.reading import heals
 from tests.processes import until
@@ -48,17 +48,17 @@ async def test_a_station_whose_nats_server_dies_moves_to_another(mesh, join):
 @pytest.mark.parametrize("pings", [False, True])
 def test_a_reset_amid_writes_is_an_outage_and_leaves_nothing(new_loop, pings, caplog):
     async def write_until_reset(nats, pause):
-        async with Carrier(nats.url, "prefix", "me").connected(errors.append) as line:
-            await line.listen("me", print)
+        async with NatsClient(nats.url, "prefix", "me").connected(errors.append) as connection:
+            await connection.listen("me", print)
             nats.freeze()
-            await line.send("you", b"unread, so that the socket is reset")
+            await connection.send("you", b"unread, so that the socket is reset")
             await asyncio.sleep(0.01)
             nats.kill()
             while True:
-                await line.send("you", b"late")
+                await connection.send("you", b"late")
                 for _ in range(pause):
                     await asyncio.sleep(0)
-                await (line.round_trip(0.2) if pings else asyncio.sleep(0))
+                await (connection.round_trip(0.2) if pings else asyncio.sleep(0))
 
     async def main(nats):
         for pause in range(3):
@@ -94,14 +94,14 @@ async def test_a_password_is_used_and_never_shown(mesh, join, caplog):
 )
 def test_a_malformed_url_is_refused_without_being_quoted(url):
     with pytest.raises(InvalidRequest, match="nats://USER") as refusal:
-        Carrier(url, "prefix", "station")
+        NatsClient(url, "prefix", "station")
     assert "s3cr" not in str(refusal.value)
 
 
 def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "nats.aio.client", None)
     with pytest.raises(InvalidRequest, match=r"quic-station\[cluster\]"):
-        Carrier("nats://127.0.0.1", "prefix", "station")
+        NatsClient("nats://127.0.0.1", "prefix", "station")
 
 
 async def test_a_tls_url_sends_nothing_to_a_server_without_tls():
@@ -115,7 +115,7 @@ async def test_a_tls_url_sends_nothing_to_a_server_without_tls():
     async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
         url = f"tls://station:s3cret@127.0.0.1:{server.sockets[0].getsockname()[1]}"
         with pytest.raises(Unavailable, match="secure connection"):
-            async with Carrier(url, "prefix", "station").connected(print):
+            async with NatsClient(url, "prefix", "station").connected(print):
                 pass
         assert await heard.get() == b""
 
@@ -123,4 +123,4 @@ async def test_a_tls_url_sends_nothing_to_a_server_without_tls():
 def test_a_nats_py_that_would_send_the_password_in_clear_is_refused(monkeypatch):
     monkeypatch.setattr("nats.aio.client.__version__", "2.16.1")
     with pytest.raises(InvalidRequest, match=r"nats-py 2\.17"):
-        Carrier("tls://127.0.0.1", "prefix", "station")
+        NatsClient("tls://127.0.0.1", "prefix", "station")

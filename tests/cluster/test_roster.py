@@ -25,7 +25,7 @@ class Site:
         self.name, self.router = name, Router()
         self.roster = Roster(name, self.router, Limits(), on_output=list, on_change=list)
         self.roster.own_url, self.roster.serving = Url(((name, 1),)), True
-        self.roster.audience.add(Subscription(1, self, ">"))
+        self.roster.local.add(Subscription(1, self, ">"))
         self.received, self.interruptions = [], 0
 
     def deliver(self, subscriptions, run):

@@ -9,7 +9,7 @@ import socket
 import pytest
 
 from broker import Station, Unauthorized, connect
-from broker.transport import listener, paths, udp
+from broker.transport.quic import listener, paths, udp
 from station_protocol.urls import parse_url
 from tests.processes import until
 

@@ -8,8 +8,8 @@ from math import inf
 from time import monotonic
 from typing import Protocol
 
-from broker.transport.engine import Quic
-from broker.transport.udp import Peer, Source, Udp
+from broker.transport.quic.engine import Quic
+from broker.transport.quic.udp import SocketAddress, Source, Udp
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,9 @@ class Link:
 
     receiver: Receiver
 
-    def __init__(self, quic: Quic, udp: Udp, peer: Peer, release: Callable[["Link"], None]) -> None:
+    def __init__(
+        self, quic: Quic, udp: Udp, peer: SocketAddress, release: Callable[["Link"], None]
+    ) -> None:
         self.quic = quic
         self.peer = peer
         self.source: Source = []
@@ -74,7 +76,7 @@ class Link:
             self._scheduled = True
             self._loop.call_soon(self._transmit_scheduled)
 
-    def receive(self, data: bytes, segment: int, peer: Peer, source: Source) -> None:
+    def receive(self, data: bytes, segment: int, peer: SocketAddress, source: Source) -> None:
         self.allowance -= len(data)
         if self.closed or self.allowance < 0:
             return

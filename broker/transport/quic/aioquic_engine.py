@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
 from broker.transport.certificates import Certificate
-from broker.transport.engine import (
+from broker.transport.quic.engine import (
     IDLE_SECONDS,
     STREAM_WINDOW,
     Acceptor,
@@ -20,8 +20,8 @@ from broker.transport.engine import (
     Quic,
     batches,
 )
-from broker.transport.paths import LOOPBACK_PACKET
-from broker.transport.udp import Peer
+from broker.transport.quic.paths import LOOPBACK_PACKET
+from broker.transport.quic.udp import SocketAddress
 from station_protocol.frames import ALPN
 
 NAME = "aioquic"
@@ -39,7 +39,7 @@ class _Connection:
             # Within one machine there is no queue to protect, and the pacer only adds delay.
             quic._loss._pacer.update_rate = lambda **_: None  # type: ignore[method-assign]
 
-    def receive(self, data: bytes, segment: int, peer: Peer, now: float) -> None:
+    def receive(self, data: bytes, segment: int, peer: SocketAddress, now: float) -> None:
         for start in range(0, len(data), segment):
             self._quic.receive_datagram(data[start : start + segment], peer, now)
 
@@ -98,7 +98,7 @@ def _configuration(packet_bytes: int, **options: Any) -> QuicConfiguration:
     )
 
 
-def dial(host: str, peer: Peer, cid: bytes, packet_bytes: int, now: float) -> Quic:
+def dial(host: str, peer: SocketAddress, cid: bytes, packet_bytes: int, now: float) -> Quic:
     # `trust.verify` checks the certificate, the same way for both engines.
     quic = QuicConnection(
         configuration=_configuration(packet_bytes, server_name=host, verify_mode=ssl.CERT_NONE)

@@ -25,7 +25,7 @@ _CONNECT_SECONDS = 2
 _SERVER = re.compile(r"(?:(nats|tls)://)?(?:([^@/]*)@)?([^@/]+)/?")
 
 
-class Line:
+class NatsConnection:
     """A connection. Packets go on `PREFIX.TO.FROM`, and greetings on `PREFIX.all.FROM`."""
 
     def __init__(self, client: "Client", prefix: str, station: str, ended: asyncio.Event) -> None:
@@ -59,7 +59,7 @@ class Line:
             await self._client.flush(int(seconds) + 1)
 
 
-class Carrier:
+class NatsClient:
     def __init__(self, url: str, prefix: str, station: str) -> None:
         self._servers, self._login = _parse(url)
         self.where = ",".join(server.partition("//")[2] for server in self._servers)
@@ -75,20 +75,22 @@ class Carrier:
             raise InvalidRequest(
                 "a backplane needs nats-py 2.17 or later; run: pip install --upgrade nats-py"
             )
-        self._nats = nats
+        self._library = nats
 
     @asynccontextmanager
-    async def connected(self, on_error: Callable[[Exception], None]) -> AsyncIterator[Line]:
+    async def connected(
+        self, on_error: Callable[[Exception], None]
+    ) -> AsyncIterator[NatsConnection]:
         """Failures of NATS, within the block too, become `Unavailable` or `Unauthorized`."""
-        client, ended = self._nats.aio.client.Client(), asyncio.Event()
+        client, ended = self._library.aio.client.Client(), asyncio.Event()
         _close_abruptly(client)
         causes: list[Exception] = []
 
         async def failed(error: Exception) -> None:
             causes[:] = [error]
-            if isinstance(error, self._nats.errors.SlowConsumerError):
+            if isinstance(error, self._library.errors.SlowConsumerError):
                 return  # The numbers on the packets show it.
-            if not isinstance(error, OSError | self._nats.errors.Error):
+            if not isinstance(error, OSError | self._library.errors.Error):
                 on_error(error)
             ended.set()
 
@@ -111,8 +113,8 @@ class Carrier:
             )
             ended.clear()
             causes.clear()
-            yield Line(client, self._prefix, self._station, ended)
-        except (OSError, self._nats.errors.Error) as error:
+            yield NatsConnection(client, self._prefix, self._station, ended)
+        except (OSError, self._library.errors.Error) as error:
             raise self._explained(causes[0] if causes else error) from None
         except RuntimeError:
             if not _is_closing(client):

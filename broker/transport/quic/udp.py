@@ -15,7 +15,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-Peer = Any
+SocketAddress = Any
 """A socket address."""
 Source = list[tuple[int, int, bytes]]
 """Ancillary data that makes a datagram leave from the address that the peer dialled."""
@@ -36,7 +36,9 @@ _LONE_READS, _LONE_BYTES = 8, 1100
 class Udp:
     """`receive(data, segment, peer, source)` gets datagrams of `segment` bytes, end to end."""
 
-    def __init__(self, family: int, receive: Callable[[bytes, int, Peer, Source], None]) -> None:
+    def __init__(
+        self, family: int, receive: Callable[[bytes, int, SocketAddress, Source], None]
+    ) -> None:
         self.receive = receive
         self.on_refused: Callable[[], None] = lambda: None
         """Called when the peer's machine says that nothing listens on its port."""
@@ -56,10 +58,10 @@ class Udp:
         self._loop.add_reader(self._socket.fileno(), self._read)
 
     @property
-    def address(self) -> Peer:
+    def address(self) -> SocketAddress:
         return self._socket.getsockname()
 
-    def bind(self, address: Peer) -> None:
+    def bind(self, address: SocketAddress) -> None:
         if LINUX and ipaddress.ip_address(address[0]).is_unspecified:
             if self._socket.family == socket.AF_INET6:
                 self._try(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -68,7 +70,7 @@ class Udp:
                 self._try(socket.IPPROTO_IP, _IP_PKTINFO, 1)
         self._socket.bind(address)
 
-    def connect(self, peer: Peer) -> None:
+    def connect(self, peer: SocketAddress) -> None:
         self._socket.connect(peer)
         self._connected = True
 
@@ -78,7 +80,7 @@ class Udp:
             self._loop.remove_reader(self._socket.fileno())
             self._socket.close()
 
-    def send(self, datagrams: list[bytes], peer: Peer, source: Source) -> None:
+    def send(self, datagrams: list[bytes], peer: SocketAddress, source: Source) -> None:
         """What cannot be sent is as good as lost on the way, which QUIC repairs."""
         if len(datagrams) == 1:
             self._send(datagrams, peer, source)
@@ -99,7 +101,7 @@ class Udp:
                 self._send(datagrams[start:end], peer, source)
                 start = end
 
-    def _send(self, batch: list[bytes], peer: Peer, source: Source) -> None:
+    def _send(self, batch: list[bytes], peer: SocketAddress, source: Source) -> None:
         options = source
         if len(batch) > 1:
             options = [*source, (socket.IPPROTO_UDP, _UDP_SEGMENT, struct.pack("H", len(batch[0])))]

@@ -17,7 +17,7 @@ from qh3.quic.tls_bridge import QuicTlsBridge
 from qh3.tls import ExtensionType, SignatureAlgorithm
 
 from broker.transport.certificates import Certificate
-from broker.transport.engine import (
+from broker.transport.quic.engine import (
     IDLE_SECONDS,
     STREAM_WINDOW,
     Acceptor,
@@ -26,7 +26,7 @@ from broker.transport.engine import (
     Quic,
     batches,
 )
-from broker.transport.udp import Peer
+from broker.transport.quic.udp import SocketAddress
 from station_protocol.frames import ALPN
 
 NAME = "qh3"
@@ -66,7 +66,7 @@ class _Connection:
         self.write: Callable[[int, bytes, bool], None] = quic.send_stream_data
         self.backlog = quic.get_send_buffer_size
 
-    def receive(self, data: bytes, segment: int, peer: Peer, now: float) -> None:
+    def receive(self, data: bytes, segment: int, peer: SocketAddress, now: float) -> None:
         (self._core or self._quic).receive_gro_buffer(data, segment, peer, now)
 
     def report(self, observer: Observer) -> None:
@@ -148,7 +148,7 @@ def _configuration(packet_bytes: int, **options: Any) -> QuicConfiguration:
     )
 
 
-def dial(host: str, peer: Peer, cid: bytes, packet_bytes: int, now: float) -> Quic:
+def dial(host: str, peer: SocketAddress, cid: bytes, packet_bytes: int, now: float) -> Quic:
     # `trust.verify` checks the certificate, the same way for both engines.
     quic = _Client(
         configuration=_configuration(

@@ -1,6 +1,5 @@
 """What a link needs of a QUIC library, and the choice between the two."""
 
-import asyncio
 import os
 from collections.abc import Callable
 from importlib import import_module
@@ -9,7 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Protocol
 
-from broker.transport.udp import Peer
+from broker.transport.quic.udp import SocketAddress
 from station_protocol.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -21,10 +20,10 @@ IDLE_SECONDS = 120.0
 STREAM_WINDOW = 8 * 1024 * 1024
 """Wider than our own windows, which are the ones that hold a sender back."""
 
-Batches = list[tuple[list[bytes], Peer]]
+Batches = list[tuple[list[bytes], SocketAddress]]
 
 
-def batches(datagrams: list[tuple[bytes, Peer]]) -> Batches:
+def batches(datagrams: list[tuple[bytes, SocketAddress]]) -> Batches:
     by_peer = groupby(datagrams, itemgetter(1))
     return [([datagram for datagram, _ in theirs], peer) for peer, theirs in by_peer]
 
@@ -48,7 +47,7 @@ class Quic(Protocol):
 
     cid: bytes
 
-    def receive(self, data: bytes, segment: int, peer: Peer, now: float) -> None: ...
+    def receive(self, data: bytes, segment: int, peer: SocketAddress, now: float) -> None: ...
 
     def report(self, observer: Observer) -> None: ...
 
@@ -79,7 +78,9 @@ Acceptor = Callable[[int, bytes, bytes | None], Quic]
 class Engine(Protocol):
     NAME: str
 
-    def dial(self, host: str, peer: Peer, cid: bytes, packet_bytes: int, now: float) -> Quic: ...
+    def dial(
+        self, host: str, peer: SocketAddress, cid: bytes, packet_bytes: int, now: float
+    ) -> Quic: ...
 
     def acceptor(self, certificate: "Certificate") -> Acceptor: ...
 
@@ -92,14 +93,5 @@ def choose_engine(name: str | None = None) -> Engine:
         raise InvalidRequest(f"unknown engine {name!r}; choose auto, aioquic or qh3")
     if not find_spec(name):
         raise InvalidRequest(f"the engine {name} is not installed; install the extra `fast`")
-    engine: Engine = import_module(f"broker.transport.{name}_engine")
+    engine: Engine = import_module(f"broker.transport.quic.{name}_engine")
     return engine
-
-
-def new_loop() -> asyncio.AbstractEventLoop:
-    """The fastest event loop that is installed, for the places where the loop is ours."""
-    if find_spec("uvloop"):
-        import uvloop
-
-        return uvloop.new_event_loop()
-    return asyncio.new_event_loop()

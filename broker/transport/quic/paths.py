@@ -8,7 +8,7 @@ came back in its connection id, where the station reads it before it sets up its
 import ipaddress
 import os
 
-from broker.transport.udp import LINUX, Peer
+from broker.transport.quic.udp import LINUX, SocketAddress
 
 SMALLEST_PACKET = 1200
 ETHERNET_PACKET = 1452
@@ -21,7 +21,7 @@ _NEGOTIATION = bytes.fromhex("c000000000")
 _CID_MARK = b"qsz1"
 
 
-def sizes_to_probe(peer: Peer) -> tuple[int, ...]:
+def sizes_to_probe(peer: SocketAddress) -> tuple[int, ...]:
     """Largest first, so that the answer to the last one says that all answers are in."""
     if _is_loopback(peer):
         return _SIZES
@@ -50,10 +50,10 @@ def cid_stating(size: int) -> bytes:
     return _CID_MARK + size.to_bytes(2) + os.urandom(2)
 
 
-def stated_size(cid: bytes, peer: Peer) -> int:
+def stated_size(cid: bytes, peer: SocketAddress) -> int:
     size = int.from_bytes(cid[4:6])
     return size if cid.startswith(_CID_MARK) and size in sizes_to_probe(peer) else SMALLEST_PACKET
 
 
-def _is_loopback(peer: Peer) -> bool:
+def _is_loopback(peer: SocketAddress) -> bool:
     return ipaddress.ip_address(peer[0].removeprefix("::ffff:")).is_loopback

@@ -15,10 +15,10 @@ from aioquic.buffer import Buffer  # type: ignore[attr-defined]
 from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, pull_quic_header
 from aioquic.quic.retry import QuicRetryTokenHandler
 
-from broker.transport import paths
-from broker.transport.engine import CID_BYTES, Acceptor
-from broker.transport.link import Link, Receiver
-from broker.transport.udp import Peer, Source, Udp
+from broker.transport.quic import paths
+from broker.transport.quic.engine import CID_BYTES, Acceptor
+from broker.transport.quic.link import Link, Receiver
+from broker.transport.quic.udp import SocketAddress, Source, Udp
 from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.urls import Address, format_address
 
@@ -28,20 +28,20 @@ MOST_STRANGERS = 1024
 STRANGER_BYTES = 128 * 1024
 """All that is taken from a peer before it has logged in."""
 
-_WAITING_CALLERS, _KNOCKS_PER_CALLER = 2048, 4
+_WAITING_CALLERS, _INITIALS_PER_CALLER = 2048, 4
 _TURN_SECONDS = 0.002
-_KNOCK_BYTES = range(paths.SMALLEST_PACKET, paths.LOOPBACK_PACKET + 1)
+_INITIAL_BYTES = range(paths.SMALLEST_PACKET, paths.LOOPBACK_PACKET + 1)
 _QUIC_VERSION = 1
 _LONG_HEADER = 0x80
 _RESET_BYTES = range(21, 42)
 
 
-class _Knock(NamedTuple):
+class _Initial(NamedTuple):
     """A datagram that asks for a new connection."""
 
     header: QuicHeader
     data: bytes
-    peer: Peer
+    peer: SocketAddress
     source: Source
 
 
@@ -55,7 +55,7 @@ class Listener:
         self._routes: dict[bytes, Link] = {}
         self._strangers: dict[Link, str] = {}
         """Oldest first, each with its host."""
-        self._knocks: OrderedDict[bytes, list[_Knock]] = OrderedDict()
+        self._initials: OrderedDict[bytes, list[_Initial]] = OrderedDict()
         self._answering: asyncio.Handle | None = None
         self._retry = QuicRetryTokenHandler()
         self._empty = asyncio.Event()
@@ -94,12 +94,12 @@ class Listener:
             await self._empty.wait()
 
     def close(self) -> None:
-        self._knocks.clear()
+        self._initials.clear()
         for link in set(self._routes.values()):
             link.close()
         self._udp.close()
 
-    def _receive(self, data: bytes, segment: int, peer: Peer, source: Source) -> None:
+    def _receive(self, data: bytes, segment: int, peer: SocketAddress, source: Source) -> None:
         if data[0] & _LONG_HEADER:
             if segment >= len(data):
                 self._receive_long(data, peer, source)
@@ -117,7 +117,7 @@ class Listener:
             padding = os.urandom(min(segment - 1, _RESET_BYTES[-1]) - 17)
             self._udp.send([b"\x40" + padding + self._reset_token(cid)], peer, source)
 
-    def _receive_long(self, data: bytes, peer: Peer, source: Source) -> None:
+    def _receive_long(self, data: bytes, peer: SocketAddress, source: Source) -> None:
         version = int.from_bytes(data[1:5])
         if version != _QUIC_VERSION:
             if version and len(data) >= paths.SMALLEST_PACKET and self.accepting:
@@ -130,36 +130,36 @@ class Listener:
         link = self._routes.get(header.destination_cid)
         if link is not None:
             link.receive(data, len(data), peer, source)
-        elif header.packet_type == QuicPacketType.INITIAL and len(data) in _KNOCK_BYTES:
-            self._knock(_Knock(header, data, peer, source))
+        elif header.packet_type == QuicPacketType.INITIAL and len(data) in _INITIAL_BYTES:
+            self._enqueue(_Initial(header, data, peer, source))
 
-    def _knock(self, knock: _Knock) -> None:
-        cid = knock.header.destination_cid
-        self._knocks[cid] = [knock, *self._knocks.pop(cid, ())][:_KNOCKS_PER_CALLER]
-        if len(self._knocks) > _WAITING_CALLERS:
-            self._knocks.popitem(last=False)
+    def _enqueue(self, initial: _Initial) -> None:
+        cid = initial.header.destination_cid
+        self._initials[cid] = [initial, *self._initials.pop(cid, ())][:_INITIALS_PER_CALLER]
+        if len(self._initials) > _WAITING_CALLERS:
+            self._initials.popitem(last=False)
         self._answer_soon()
 
     def _answer_soon(self) -> None:
-        if self._knocks and self._answering is None:
-            self._answering = asyncio.get_running_loop().call_soon(self._answer_knocks)
+        if self._initials and self._answering is None:
+            self._answering = asyncio.get_running_loop().call_soon(self._answer_initials)
 
-    def _answer_knocks(self) -> None:
+    def _answer_initials(self) -> None:
         """A handshake is dear, so those who are connected get their turn between them.
 
         The newest goes first, among callers and among one caller's datagrams: in a crowd the
         oldest has given up, and its last word says so before any work is done for it.
         """
         self._answering, end = None, monotonic() + _TURN_SECONDS
-        while self._knocks and monotonic() < end:
-            _, knocks = self._knocks.popitem()
-            header, _, peer, source = knocks[0]
+        while self._initials and monotonic() < end:
+            _, initials = self._initials.popitem()
+            header, _, peer, source = initials[0]
             if link := self._open(header, peer, source):
-                for knock in knocks:
-                    link.receive(knock.data, len(knock.data), knock.peer, source)
+                for initial in initials:
+                    link.receive(initial.data, len(initial.data), initial.peer, source)
         self._answer_soon()
 
-    def _open(self, header: QuicHeader, peer: Peer, source: Source) -> Link | None:
+    def _open(self, header: QuicHeader, peer: SocketAddress, source: Source) -> Link | None:
         if not self.accepting:
             return None
         original, retry = header.destination_cid, None
@@ -190,7 +190,7 @@ class Listener:
         [(crowded, _)] = Counter(self._strangers.values()).most_common(1)
         next(link for link, host in self._strangers.items() if host == crowded).close()
 
-    def _retry_packet(self, header: QuicHeader, peer: Peer) -> bytes:
+    def _retry_packet(self, header: QuicHeader, peer: SocketAddress) -> bytes:
         cid = os.urandom(CID_BYTES)
         token = self._retry.create_token(
             address=peer,

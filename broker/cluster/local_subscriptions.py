@@ -9,7 +9,7 @@ from broker.station.router import Sink, Subscription
 from station_protocol.runs import Run
 
 
-class Audience:
+class LocalSubscriptions:
     def __init__(self, tell: Callable[[messages.Message], None]) -> None:
         self._tell = tell
         self._stalled: set[int] = set()

@@ -32,7 +32,7 @@ class Mesh(Protocol):
     def settle(self, sender: str | None, then: Callable[[], None]) -> None: ...
 
 
-class Switchboard:
+class Dispatcher:
     def __init__(self, counters: Counters) -> None:
         self.router = Router()
         self.mesh: Mesh | None = None
