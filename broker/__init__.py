@@ -5,9 +5,12 @@ The names in `__all__`, and `broker.sync`, are the public interface. The rest is
 
 from typing import TYPE_CHECKING
 
+from broker.client.consumer import Consumer, Job
 from broker.client.event import Event
 from broker.client.node import Node, connect
+from broker.client.records import DeadLetter, Reader, Record
 from broker.client.room import Room
+from broker.client.stream import Stream
 from broker.client.subscription import Subscription
 from station_protocol.envelope import Message
 from station_protocol.errors import (
@@ -34,19 +37,25 @@ if TYPE_CHECKING:
 __all__ = [
     "Closed",
     "Conflict",
+    "Consumer",
+    "DeadLetter",
     "Event",
     "Forbidden",
     "InvalidRequest",
+    "Job",
     "Limits",
     "Message",
     "NoResponders",
     "Node",
     "NotFound",
     "Page",
+    "Reader",
+    "Record",
     "Room",
     "Sent",
     "Station",
     "StationError",
+    "Stream",
     "Subscription",
     "TooLarge",
     "TooMany",

@@ -20,6 +20,7 @@ from broker.station.dispatcher import Dispatcher
 from broker.station.hub import Guests, Hub
 from broker.station.server import QuicServer
 from broker.store.open import open_store
+from broker.streams.service import Streams
 from broker.transport.certificates import Certificate, load_certificate
 from broker.transport.quic.engine import choose_engine
 from station_protocol.arguments import as_tuple, check_seconds, check_whole
@@ -239,6 +240,9 @@ class Station:
         )
         parts.push_async_callback(rooms.close)
         await rooms.start()
+        streams = Streams(store, limits, deliver=dispatcher.publish, peers=backplane)
+        parts.push_async_callback(streams.close)
+        await streams.start()
         hub = Hub(
             engine=self._engine.NAME,
             limits=limits,
@@ -247,6 +251,7 @@ class Station:
             access=access,
             guests=guests,
             rooms=rooms,
+            streams=streams,
             artifacts=artifacts,
             dispatcher=dispatcher,
             counters=counters,

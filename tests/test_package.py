@@ -8,9 +8,9 @@ import broker
 
 def test_the_public_names():
     assert " ".join(broker.__all__) == (
-        "Closed Conflict Event Forbidden InvalidRequest Limits Message NoResponders Node NotFound "
-        "Page Room Sent Station StationError Subscription TooLarge TooMany Unauthorized "
-        "Unavailable Unconfirmed Unreachable connect"
+        "Closed Conflict Consumer DeadLetter Event Forbidden InvalidRequest Job Limits Message "
+        "NoResponders Node NotFound Page Reader Record Room Sent Station StationError Stream "
+        "Subscription TooLarge TooMany Unauthorized Unavailable Unconfirmed Unreachable connect"
     )
     assert all(getattr(broker, name) for name in broker.__all__)
 

@@ -16,6 +16,7 @@ from broker.cli.command import Group, as_command, run_async
 _COMMANDS = {
     "Start here": {"demo": "demo", "serve": "serve", "doors": "ui mcp", "doctor": "doctor"},
     "Topics": {"topics": "pub sub request reply"},
+    "Streams": {"streams": "streams"},
     "Rooms": {"rooms": "open rooms room", "messages": "say ask read wait tail react"},
     "Working together": {
         "pending": "pending wait-any",

@@ -1,18 +1,17 @@
 """Between what is typed or printed, and the values that events carry."""
 
-import base64
-import math
 import os
 import sys
+from collections.abc import AsyncIterator
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgpack
 import msgspec
 import typer
 
 from broker.cli import jsonlines, reading, terminal
 from station_protocol.errors import InvalidRequest
+from station_protocol.json_payloads import fits_json, to_json
 
 
 class Form(StrEnum):
@@ -40,6 +39,15 @@ async def given(argument: str | None, form: Form) -> object:
     return parse_output(await reading.stdin_bytes(), form, "stdin")
 
 
+async def lines(form: Form) -> AsyncIterator[object]:
+    """A payload for each line of stdin, as it comes."""
+    number = 0
+    async for line in reading.stdin_lines(binary=form is Form.bytes):
+        number += 1
+        if form is not Form.json or line.strip():
+            yield parse(line, form, f"line {number}")
+
+
 def parse_output(data: bytes, form: Form, source: str) -> object:
     """Like `parse`, for what a program printed: the last newline is no part of a text."""
     value = parse(data, form, source)
@@ -63,16 +71,14 @@ def parse(data: bytes, form: Form, source: str) -> object:
         raise InvalidRequest(f"{source} is not JSON ({error}); mend it, or drop --as") from None
 
 
+def check_one_format(json: bool, raw: bool) -> None:
+    if json and raw:
+        raise InvalidRequest("--json and --raw are two ways to print; choose one")
+
+
 def fields(payload: object) -> dict[str, object]:
     """For `--json`. `encoding` says how to get the very value back from `payload`."""
-    if isinstance(payload, bytes):
-        try:
-            return {"payload": payload.decode(), "encoding": "utf-8"}
-        except UnicodeDecodeError:
-            return {"payload": base64.b64encode(payload).decode(), "encoding": "base64"}
-    if _fits_json(payload):
-        return {"payload": payload, "encoding": "json"}
-    return {"payload": base64.b64encode(msgpack.packb(payload)).decode(), "encoding": "msgpack"}
+    return dict(zip(("payload", "encoding"), to_json(payload), strict=True))
 
 
 def words(payload: object) -> str:
@@ -81,7 +87,7 @@ def words(payload: object) -> str:
         return terminal.clean(payload.decode(errors="backslashreplace"))
     if isinstance(payload, str):
         return terminal.clean(payload)
-    return jsonlines.dumps(payload) if _fits_json(payload) else terminal.clean(repr(payload))
+    return jsonlines.dumps(payload) if fits_json(payload) else terminal.clean(repr(payload))
 
 
 def exact(payload: object) -> bytes:
@@ -92,13 +98,3 @@ def exact(payload: object) -> bytes:
 
 def raw_line(payload: object) -> bytes:
     return terminal.encode(words(payload)) if sys.stdout.isatty() else exact(payload) + b"\n"
-
-
-def _fits_json(value: Any) -> bool:
-    if type(value) is list:
-        return all(map(_fits_json, value))
-    if type(value) is dict:
-        return all(type(key) is str for key in value) and all(map(_fits_json, value.values()))
-    if type(value) is float:
-        return math.isfinite(value)
-    return value is None or type(value) in (str, int, bool)

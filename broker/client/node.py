@@ -12,12 +12,14 @@ from broker.client.artifacts import Artifacts, Content
 from broker.client.connection import Connection
 from broker.client.positions import Positions
 from broker.client.room import Room, Who, id_or_name
+from broker.client.stream import Stream, Streams
 from broker.client.topics import Topics
 from station_protocol.arguments import as_tuple
 from station_protocol.errors import StationError, Unreachable
 from station_protocol.limits import Limits
 from station_protocol.operations import presence, work
 from station_protocol.operations.rooms import ListRooms, OpenRoom, RoomInfo
+from station_protocol.operations.streams import ListStreams, OpenStream, StreamInfo
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ class Node(Topics):
         self._positions = Positions(connection)
         self._call = self._positions.call
         self._artifacts = Artifacts(connection)
+        self._streams = Streams(connection)
 
     @property
     def id(self) -> str:
@@ -63,6 +66,7 @@ class Node(Topics):
             with suppress(StationError, TimeoutError):
                 async with asyncio.timeout(connection.timeout):
                     await self._positions.stored()
+                    await self._streams.close()
                     if not self._outbox.idle:
                         await connection.persist(self._flush_once)
             await connection.close()
@@ -76,6 +80,40 @@ class Node(Topics):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def flush(self, timeout: float | None = None) -> None:
+        async with asyncio.timeout(timeout):
+            await self._streams.writer.flush()
+        await super().flush(timeout)
+
+    # Streams
+
+    def stream(self, name: str) -> Stream:
+        """A handle. It does no I/O, and creates nothing."""
+        return Stream(self._streams, name)
+
+    async def open_stream(
+        self,
+        name: str,
+        patterns: Sequence[str] | None = None,
+        *,
+        max_age: float | None = None,
+        max_bytes: int | None = None,
+        keep_last: bool = False,
+    ) -> Stream:
+        """Make a stream of the topics that match `patterns`, by default `NAME.>`.
+
+        If it exists, it gets these settings, which only its maker or the owner may change; with
+        nothing but its name it stays as it is. `max_age` is in seconds. With `keep_last` it holds
+        only the newest record of each topic.
+        """
+        op = OpenStream(name, as_tuple(patterns), max_age, max_bytes, keep_last)
+        await self._streams.call(op)
+        return self.stream(name)
+
+    async def streams(self) -> list[StreamInfo]:
+        """Those on whose topics your key has any right."""
+        return await self._streams.call(ListStreams())
 
     # Rooms
 

@@ -17,6 +17,7 @@ from broker.station.datadir import DataDir
 from broker.station.dispatcher import Dispatcher
 from broker.station.outlet import Outlet
 from broker.store.base import Store
+from broker.streams.service import Streams
 from station_protocol.errors import Forbidden, StationError, Unauthorized
 from station_protocol.limits import Limits
 from station_protocol.operations.admin import Backup
@@ -29,6 +30,7 @@ from station_protocol.operations.stats import (
     Stats,
     SubscriptionStats,
 )
+from station_protocol.operations.streams import StreamsOperation
 
 LISTED_INBOXES = 200
 
@@ -64,6 +66,7 @@ class Hub:
     access: Access
     guests: Guests
     rooms: Rooms
+    streams: Streams
     artifacts: Artifacts
     dispatcher: Dispatcher
     counters: Counters
@@ -79,6 +82,8 @@ class Hub:
         """Carry out any declared operation. Cancelling frees a wait."""
         if isinstance(op, RoomsOperation):
             return self.rooms.call(caller, op)
+        if isinstance(op, StreamsOperation):
+            return self.streams.call(caller, op)
         if isinstance(op, Access.OPERATIONS):
             return self.access.call(caller, op)
         return self._call_station(caller, op)

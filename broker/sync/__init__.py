@@ -2,6 +2,17 @@
 
 from broker.sync.node import Node, connect
 from broker.sync.room import Room
+from broker.sync.stream import Consumer, Job, Reader, Stream
 from broker.sync.subscription import Event, Subscription
 
-__all__ = ["Event", "Node", "Room", "Subscription", "connect"]
+__all__ = [
+    "Consumer",
+    "Event",
+    "Job",
+    "Node",
+    "Reader",
+    "Room",
+    "Stream",
+    "Subscription",
+    "connect",
+]

@@ -2,6 +2,7 @@
 
 import atexit
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -13,6 +14,7 @@ from broker.client.outbox import EVENT_COST, RUN_BYTES
 from broker.client.room import Who
 from broker.sync.portal import Blocking, Portal, blocking
 from broker.sync.room import Room
+from broker.sync.stream import Stream
 from broker.sync.subscription import Subscription
 from station_protocol.errors import StationError
 from station_protocol.limits import Limits
@@ -54,6 +56,7 @@ class Node(Blocking[AsyncNode]):
 
     flush = blocking(AsyncNode.flush)
     request = blocking(AsyncNode.request)
+    streams = blocking(AsyncNode.streams)
     rooms = blocking(AsyncNode.rooms)
     pending = blocking(AsyncNode.pending)
     wait_any = blocking(AsyncNode.wait_any)
@@ -90,6 +93,23 @@ class Node(Blocking[AsyncNode]):
     ) -> Subscription:
         inner = self._run(self._inner.subscribe(pattern, group=group, capacity=capacity))
         return Subscription(inner, self._portal)
+
+    def stream(self, name: str) -> Stream:
+        return Stream(self._inner.stream(name), self._portal)
+
+    def open_stream(
+        self,
+        name: str,
+        patterns: Sequence[str] | None = None,
+        *,
+        max_age: float | None = None,
+        max_bytes: int | None = None,
+        keep_last: bool = False,
+    ) -> Stream:
+        opening = self._inner.open_stream(
+            name, patterns, max_age=max_age, max_bytes=max_bytes, keep_last=keep_last
+        )
+        return Stream(self._run(opening), self._portal)
 
     def room(self, room: str) -> Room:
         return Room(self._inner.room(room), self._portal)

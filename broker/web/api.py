@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict, replace
 
-from broker.web import artifacts, events
+from broker.web import artifacts, events, streams
 from broker.web.context import RequestContext
 from broker.web.route import API, Route, operation, plain
 from station_protocol.operations import messages, presence, rooms, stats, work
@@ -81,6 +81,7 @@ ROUTES: list[Route] = [
     operation("POST", "/rings/seen-outcomes", presence.MarkOutcomes),
     operation("POST", "/rings/{id}/answer", presence.AnswerRing),
     *artifacts.ROUTES,
+    *streams.ROUTES,
     operation("GET", "/station", stats.DescribeStation),
     operation("GET", "/stats", stats.GetStats),
 ]

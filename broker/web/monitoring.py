@@ -1,6 +1,8 @@
 """`/healthz` and `/metrics`."""
 
+import asyncio
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -12,6 +14,8 @@ from starlette.responses import Response
 from broker.station.hub import Hub
 from broker.web.context import RequestContext
 from broker.web.route import Route, plain
+from station_protocol.errors import Unavailable
+from station_protocol.operations.streams import ListStreams, StreamInfo
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 _COMMIT_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -28,6 +32,18 @@ _GAUGES = {
     "subscriptions": "Subscriptions",
     "inbox_depth": "Events waiting, in all inboxes",
 }
+_STREAM_GAUGES = {
+    "records": "Records that a stream holds",
+    "bytes": "Bytes that a stream holds",
+    "last_seq": "The number of a stream's newest record",
+}
+_GROUP_GAUGES = {
+    "lag": "Jobs that a group has not done yet",
+    "held": "Jobs that a group's workers hold",
+    "dead_letters": "Jobs that a group gave up on",
+    "missed": "Jobs that retention removed before they were done",
+}
+_STORE_SECONDS = 2
 
 
 class Health(msgspec.Struct):
@@ -38,7 +54,7 @@ class Health(msgspec.Struct):
 
 
 class Monitoring(Collector):
-    """No label holds a name or a pattern, as any key may read the metrics."""
+    """Any key may read the metrics, so labels name only the streams that it could list."""
 
     def __init__(self, hub: Hub, requests_open: Callable[[], int]) -> None:
         self._hub = hub
@@ -82,4 +98,27 @@ class Monitoring(Collector):
 
     async def _expose(self, ctx: RequestContext, _: object) -> None:
         """Counters and gauges for Prometheus. Any valid key may read them."""
-        await ctx.respond(Response(generate_latest(self._registry), media_type=_EXPOSITION))
+        text = generate_latest(self._registry)
+        # With the store down, the other metrics are needed most.
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(_STORE_SECONDS):
+                text += generate_latest(_StreamMetrics(await ctx.call(ListStreams())))
+        await ctx.respond(Response(text, media_type=_EXPOSITION))
+
+
+class _StreamMetrics(Collector):
+    def __init__(self, streams: list[StreamInfo]) -> None:
+        self._streams = streams
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning in _STREAM_GAUGES.items():
+            family = GaugeMetricFamily(f"station_stream_{name}", meaning, labels=["stream"])
+            for stream in self._streams:
+                family.add_metric([stream.name], getattr(stream, name))
+            yield family
+        for name, meaning in _GROUP_GAUGES.items():
+            family = GaugeMetricFamily(f"station_group_{name}", meaning, labels=["stream", "group"])
+            for stream in self._streams:
+                for group in stream.groups:
+                    family.add_metric([stream.name, group.name], getattr(group, name))
+            yield family

@@ -139,7 +139,7 @@ def _responses(route: Route, schemas: _Schemas) -> Schema:
         schema = binary if route.result is bytes else schemas.of(route.result)
         body = {} if route.media_type == EVENT_STREAM else {"schema": schema}
         responses["200"] = {"description": "The result", "content": {route.media_type: body}}
-    if route.media_type == EVENT_STREAM:
+    if route.name == "room.events":
         responses["204"] = {"description": "The room is closed, and nothing is left to send"}
     responses.update({str(s): {"$ref": f"#/components/responses/{s}"} for s in _REFUSALS})
     if route.name == "health":

@@ -19,6 +19,7 @@ OPEN = {
 NOT_ABOUT_ROOMS = {"/metrics", "/mcp", "/ui/session", "/api/v1/me", "/api/v1/station"}
 FOR_OUTSIDERS = {"room.describe", "room.join", "room.leave", "room.say"}
 """What anyone may do in a public room."""
+NAMES = {"file": "main.js", "stream": "jobs", "group": "workers"}
 SAMPLES = {
     "accept": True,
     "body": "x",
@@ -47,7 +48,7 @@ def attempt(station):
     def attempt(client, route, headers=None, room="demo", message_id="0" * 32):
         ids = {"findings": "1.1", "rings": "0" * 32, "artifacts": "0" * 64}
         path = re.sub(r"(\w+)/{id}", lambda found: f"{found[1]}/{ids[found[1]]}", route.path)
-        path = path.format(room=room, message_id=message_id, who="ada", file="main.js")
+        path = path.format(room=room, message_id=message_id, who="ada", **NAMES)
         fields = route.form.fields if route.form and route.form.in_body else {}
         body = {name: SAMPLES.get(name, "x") for name in fields if fields[name].required}
         return client.request(route.method, station.http_url + path, json=body, headers=headers)
@@ -87,7 +88,8 @@ async def test_every_route_needs_a_valid_key(station, ada, stranger, routes, att
 async def test_a_key_without_rooms_gets_none_of_them(station, ada, script, routes, attempt):
     sensor = await script(url=await station.create_key("sensor", publish=["sensors.>"]))
     for route in routes:
-        if (route.method, route.path) not in OPEN and route.path not in NOT_ABOUT_ROOMS:
+        about_rooms = route.path not in NOT_ABOUT_ROOMS and "/streams" not in route.path
+        if about_rooms and (route.method, route.path) not in OPEN:
             assert refusal(await attempt(sensor, route))[:2] == (403, "forbidden"), route
 
 

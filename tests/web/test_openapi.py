@@ -20,8 +20,8 @@ CHECKS = [
     content_type_conformance,
     response_schema_conformance,
 ]
-LAST = ("room.leave", "room.close", "room.events")
-"""The first two end the room's use, and only a closed room's stream ends."""
+LAST = ("stream.delete_group", "stream.delete", "room.leave", "room.close", "room.events")
+"""These end the use of what they name, and only a closed room's stream ends."""
 
 
 async def test_the_document_follows_the_table(stranger):
@@ -47,7 +47,9 @@ async def test_schemathesis_finds_no_fault(station, script, bob, monkeypatch, tm
     owner = await script(url=station.owner_url)
     await owner("POST", "/rooms", name="own")
     said = (await owner("POST", "/rooms/own/messages", body="x"))["message"]
-    real = {"room": "own", "message_id": said["message_id"]}
+    await owner("PUT", "/streams/own")
+    await owner("POST", "/streams/own/groups/own/take")
+    real = {"room": "own", "stream": "own", "group": "own", "message_id": said["message_id"]}
     schema = schemathesis.openapi.from_dict(await owner("GET", "/openapi.json"))
     operations = {
         each.ok().definition.raw["operationId"]: each.ok() for each in schema.get_all_operations()
@@ -76,6 +78,7 @@ async def test_schemathesis_finds_no_fault(station, script, bob, monkeypatch, tm
 
         run()
 
+    del operations["stream.events"]  # It never ends.
     for name in [*(name for name in operations if name not in LAST), *LAST]:
         await asyncio.to_thread(fuzz, name, operations[name])
     assert {200, 204, 400} <= statuses

@@ -5,6 +5,7 @@ import { Chart, WINDOW_SECONDS } from "./chart.js";
 import { h, put, redraw } from "./dom.js";
 import { count, span, whole } from "./format.js";
 import { icon } from "./icons.js";
+import { streamTable } from "./station-streams.js";
 import { command, empty } from "./widgets.js";
 
 const SAMPLE_MS = 1000;
@@ -22,6 +23,7 @@ export class StationView {
   };
   #summary = h("p");
   #inboxes = h("section.inboxes", { "aria-label": "Inboxes" });
+  #streams = h("section.inboxes.streams", { "aria-label": "Streams", hidden: true });
   #timer;
 
   constructor(shell) {
@@ -29,10 +31,13 @@ export class StationView {
       h("header.bar", null, shell.roomsButton(),
         h(".naming", null, h("h1", null, icon("pulse"), "Station activity"), this.#summary)),
       h(".activity", { tabindex: 0 },
-        h(".charts", null, Object.values(this.#charts).map((chart) => chart.element)), this.#inboxes),
+        h(".charts", null, Object.values(this.#charts).map((chart) => chart.element)), this.#inboxes, this.#streams),
     );
     // A failure shows as the banner of a lost link.
-    const sample = coalesced(() => api("GET", "/stats").then((stats) => this.#add(stats), () => {}));
+    const sample = coalesced(() => Promise.allSettled([
+      api("GET", "/stats").then((stats) => this.#add(stats)),
+      api("GET", "/streams").then((streams) => this.#list(streams)),
+    ]));
     this.#timer = setInterval(() => document.hidden || sample(), SAMPLE_MS);
     sample();
   }
@@ -41,6 +46,11 @@ export class StationView {
 
   close() {
     clearInterval(this.#timer);
+  }
+
+  #list(streams) {
+    this.#streams.hidden = !streams.length;
+    redraw(this.#streams, streams, () => streamTable(streams));
   }
 
   #add(stats) {

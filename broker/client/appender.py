@@ -1,0 +1,148 @@
+"""Gathers a node's appends to one stream into few calls.
+
+One call is in flight, and what comes meanwhile shares the next. So the order holds across a lost
+link, and the station need remember only one answer to tell a repeat.
+"""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+
+from broker.client.stream_writer import Writer
+from station_protocol.errors import StationError
+from station_protocol.operations.streams import (
+    CALL_BATCHES,
+    CALL_BYTES,
+    CALL_RECORDS,
+    Append,
+    Appended,
+    Batch,
+)
+from station_protocol.runs import Packed, join_payloads, shortest
+
+RECORD_COST = CALL_BYTES // CALL_RECORDS
+"""Counted for each record beside its payload, so that a call of tiny ones is bounded as well."""
+_BATCH_COST = CALL_BYTES // CALL_BATCHES
+_KNOWN_TOPICS = 65_536
+
+
+@dataclass(slots=True)
+class _Queued:
+    """A batch, or single records that will become one: each of those has its own future."""
+
+    size: int
+    batch: Batch | None
+    answer: asyncio.Future[Appended] | None
+    topics: list[str]
+    payloads: list[Packed]
+    seqs: list[asyncio.Future[int]]
+
+
+class Appender:
+    def __init__(self, writer: Writer, stream: str) -> None:
+        self._writer, self._stream = writer, stream
+        self._queued: deque[_Queued] = deque()
+        self._open: _Queued | None = None
+        """The last of the queue, while single records may join it."""
+        self._busy = False
+        self._accepted: set[str] = set()
+        """A batch is refused whole, so only topics that the stream is known to take share one."""
+
+    async def append_one(self, topic: str, payload: Packed) -> int:
+        if not self._busy:
+            return (await self.append(Batch(topic, join_payloads([payload])))).seq
+        size, run = len(payload) + len(topic) + RECORD_COST, self._open
+        if (
+            run is None
+            or run.size + size > CALL_BYTES
+            or not (topic == run.topics[0] or self._accepted.issuperset((topic, run.topics[0])))
+        ):
+            run = self._open = _Queued(_BATCH_COST, None, None, [], [], [])
+            self._queued.append(run)
+        seq: asyncio.Future[int] = asyncio.Future()
+        run.size += size
+        run.topics.append(topic)
+        run.payloads.append(payload)
+        run.seqs.append(seq)
+        return await seq
+
+    async def append(self, batch: Batch, records: int = 1) -> Appended:
+        if self._busy:
+            size = len(batch.payloads) + records * RECORD_COST + _BATCH_COST
+            size += len(str(batch.headers)) + len(batch.idempotency_key or "")
+            answer: asyncio.Future[Appended] = asyncio.Future()
+            self._queued.append(_Queued(size, batch, answer, [], [], []))
+            self._open = None
+            appended = await answer
+        else:
+            # With nothing to wait for, the caller's own task makes the call, which is quicker.
+            self._busy = True
+            try:
+                (appended,) = await self._call([batch])
+            finally:
+                self._busy = bool(self._queued)
+                if self._busy:
+                    self._writer.connection.spawn(self._send_queued())
+        if appended.refusal is not None:
+            raise appended.refusal.error()
+        return appended
+
+    async def _call(self, batches: list[Batch]) -> list[Appended]:
+        writer = self._writer
+        answers = await writer.call(Append(self._stream, batches, writer.id, next(writer.numbers)))
+        for batch, answer in zip(batches, answers, strict=True):
+            if answer.refusal is not None or len(self._accepted) >= _KNOWN_TOPICS:
+                self._accepted.clear()
+            elif isinstance(batch.topics, str):
+                self._accepted.add(batch.topics)
+        return answers
+
+    async def _send_queued(self) -> None:
+        sending: list[_Queued] = []
+        try:
+            while self._queued:
+                sending = self._next_call()
+                batches = [
+                    each.batch or Batch(shortest(each.topics), join_payloads(each.payloads))
+                    for each in sending
+                ]
+                try:
+                    answers = await self._call(batches)
+                except StationError as error:
+                    _fail(sending, error)
+                else:
+                    for each, answer in zip(sending, answers, strict=True):
+                        _answer(each, answer)
+                await asyncio.sleep(0)  # Those who were answered may have more for the next call.
+        finally:
+            self._busy, self._open = False, None
+            _fail([*sending, *self._queued], self._writer.closed())
+            self._queued.clear()
+
+    def _next_call(self) -> list[_Queued]:
+        sending = [self._queued.popleft()]
+        size = sending[0].size
+        while self._queued and (size := size + self._queued[0].size) <= CALL_BYTES:
+            sending.append(self._queued.popleft())
+        if not self._queued:
+            self._open = None
+        return sending
+
+
+def _answer(queued: _Queued, appended: Appended) -> None:
+    if queued.answer is not None:
+        if not queued.answer.done():
+            queued.answer.set_result(appended)
+    elif appended.refusal is not None:
+        _fail([queued], appended.refusal.error())
+    else:
+        for number, seq in enumerate(queued.seqs, appended.seq):
+            if not seq.done():
+                seq.set_result(number)
+
+
+def _fail(queued: list[_Queued], error: StationError) -> None:
+    for each in queued:
+        for future in (each.answer, *each.seqs):
+            if future is not None and not future.done():
+                future.set_exception(error)

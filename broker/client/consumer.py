@@ -1,0 +1,131 @@
+"""A member of a consumer group, and the jobs that it is given."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from itertools import chain
+from secrets import token_hex
+from time import monotonic
+
+from msgspec.structs import replace
+
+from broker.client.connection import Connection
+from broker.client.records import Record, Source, outlast, poll_seconds, unpack_run
+from broker.client.settler import Ruling, Settler
+from station_protocol.arguments import require_str
+from station_protocol.operations.streams import REASON_CHARS, Action, Take, Taken, Verdict
+
+log = logging.getLogger(__name__)
+
+STALE_SECONDS = 1.0
+"""A job that has waited this long for its turn, or a quarter of `ack_wait`, is handed back."""
+_GROWTH = 8
+
+
+class Lease:
+    """The jobs that one call took, and that have no verdict yet."""
+
+    __slots__ = ("ack", "ack_wait", "id", "open", "settler")
+
+    def __init__(self, taken: Taken, settler: Settler, ack_wait: float) -> None:
+        self.id, self.settler, self.ack_wait = taken.lease, settler, ack_wait
+        self.open = set(chain.from_iterable(run.numbers() for run in taken.runs))
+        self.ack: Ruling = (self.id, "ack", 0, "")
+
+    def settle(self, seq: int, action: Action, seconds: float = 0, reason: str = "") -> None:
+        require_str(reason, "reason")
+        reason = reason[:REASON_CHARS].encode(errors="replace").decode()
+        Verdict(self.id, action, [seq], seconds).check()
+        if seq in self.open:
+            self.settler.add((self.id, action, seconds, reason), seq)
+            self.open.remove(seq)
+
+
+class Job(Record, frozen=True):
+    """A record that this worker holds. `deliveries` counts from 1.
+
+    The first of `ack`, `retry` and `reject` counts. None of them waits: `node.flush()` does, and
+    raises `Conflict` if one came after the job had gone to another worker.
+    """
+
+    deliveries: int
+    _lease: Lease
+
+    async def ack(self) -> None:
+        """It is done."""
+        lease, seq = self._lease, self.seq
+        if seq in lease.open:
+            lease.settler.add(lease.ack, seq)
+            lease.open.remove(seq)
+
+    async def retry(self, delay: float = 0, reason: str = "") -> None:
+        """Have it come again after `delay` seconds. On its last delivery it is a dead letter."""
+        self._lease.settle(self.seq, "retry", delay or 0, reason)
+
+    async def reject(self, reason: str = "") -> None:
+        """Make it a dead letter now. A reason is cut at 1,000 characters."""
+        self._lease.settle(self.seq, "reject", reason=reason)
+
+    async def extend(self, seconds: float | None = None) -> None:
+        """Hold it for `seconds` from now, by default `ack_wait`, or raise `Conflict` if it is lost.
+
+        Cancelling may or may not stop it.
+        """
+        lease = self._lease
+        if self.seq in lease.open:
+            seconds = lease.ack_wait if seconds is None else seconds
+            await lease.settler.extend(lease.id, self.seq, seconds)
+
+    def __repr__(self) -> str:
+        return (
+            f"Job(seq={self.seq}, topic={self.topic!r}, payload={self.payload!r}, "
+            f"deliveries={self.deliveries})"
+        )
+
+
+class Consumer(Source[Job]):
+    """It takes jobs only when asked for one, and no more than its pace will soon use up."""
+
+    def __init__(self, connection: Connection, take: Take, settler: Settler) -> None:
+        super().__init__(connection, f"the group {take.group!r} of the stream {take.stream!r}")
+        self._take, self._settler = take, settler
+        self._stale_seconds = min(STALE_SECONDS, take.ack_wait / 4)
+        self._stale: asyncio.TimerHandle | None = None
+        self._last_count, self._last_at = 0, 0.0
+
+    async def _fetch(self, *, ahead: bool) -> None:
+        if not self._last_count:
+            await self._settler.settled()  # What was handed back comes first.
+        wait = poll_seconds(self._connection)
+        op = replace(self._take, limit=self._appetite(), lease=token_hex(16), wait=wait)
+        taken = await outlast(self._connection, op)
+        self._take = replace(self._take, group_id=taken.group_id)
+        if taken.missed:
+            log.warning(
+                "%d jobs of %s were removed before they were done", taken.missed, self._name
+            )
+        self._miss(taken.missed)
+        lease = Lease(taken, self._settler, op.ack_wait)
+        self._receive(unpack_run(Job, run, run.deliveries, lease) for run in taken.runs)
+        self._last_count, self._last_at = len(lease.open), monotonic()
+        if self._stale is not None:
+            self._stale.cancel()
+        if not self._waiting:
+            self._leave_loop()
+        elif self._ready:
+            loop = asyncio.get_running_loop()
+            self._stale = loop.call_later(self._stale_seconds, self._leave_loop)
+
+    def _appetite(self) -> int:
+        """As many as it would have done, at the pace of the last lot, well before they go stale."""
+        elapsed = max(monotonic() - self._last_at, 1e-6)
+        soon = self._last_count * min(self._stale_seconds / 4 / elapsed, _GROWTH)
+        return max(1, min(int(soon), self._take.limit))
+
+    def _leave_loop(self) -> None:
+        """Hand back the jobs that have not been started."""
+        if self._ready and self._connection.error is None:
+            self._last_count = 0
+            with suppress(IndexError):  # A thread of the blocking client may take the last one.
+                while job := self._ready.pop():
+                    job._lease.settle(job.seq, "release")

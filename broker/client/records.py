@@ -1,0 +1,253 @@
+"""What a stream yields, and the reader that replays one."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, repeat
+from time import monotonic
+from typing import Any, Generic, Self, TypeVar
+
+import msgspec
+
+from broker.client.connection import PATIENCE_SECONDS, Connection
+from station_protocol.arguments import check_timeout, check_whole
+from station_protocol.errors import Closed, StationError, Unavailable, Unreachable
+from station_protocol.operations.base import Operation, R
+from station_protocol.operations.streams import ReadRecords, RecordPage, StoredRun
+from station_protocol.runs import unpack_payloads
+
+log = logging.getLogger(__name__)
+
+X = TypeVar("X", bound="Record")
+
+_POLL_SECONDS = 60
+_YIELD_SECONDS = 0.002
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    """`stored_at` is in unix milliseconds.
+
+    `missed` counts the records that retention or a purge removed before this reader or group came
+    to them, since it was last told.
+    """
+
+    seq: int
+    topic: str
+    payload: Any
+    sender: str
+    headers: dict[str, str]
+    stored_at: int
+    missed: int
+
+
+class DeadLetter(Record, frozen=True):
+    """A job that its group gave up on."""
+
+    deliveries: int
+    reason: str
+
+
+def unpack_run(kind: type[X], run: StoredRun, *more: object) -> Iterator[X]:
+    """`more` are the fields that `kind` has beyond those of a record."""
+    shared = (run.sender, run.headers or {}, run.stored_at, 0, *more)
+    payloads = unpack_payloads(run.payloads)
+    return map(kind, run.numbers(), run.each_topic(), payloads, *map(repeat, shared))
+
+
+def poll_seconds(connection: Connection) -> float:
+    return min(_POLL_SECONDS, connection.welcome.limits.wait_seconds)
+
+
+async def insist(connection: Connection, op: Operation[R], patience: float) -> R:
+    """Make a call that is safe to repeat, again and again while the store is unavailable."""
+    give_up, pause = monotonic() + patience, _FIRST_PAUSE
+    while True:
+        try:
+            return await connection.call(op)
+        except Unavailable:
+            if monotonic() + pause > give_up:
+                raise
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+async def outlast(connection: Connection, op: Operation[R]) -> R:
+    """Like `insist`, but it waits for a station that is away, as a subscription does."""
+    while True:
+        try:
+            return await insist(connection, op, PATIENCE_SECONDS)
+        except (TimeoutError, Unreachable):
+            if connection.error is not None:
+                raise connection.error.with_traceback(None) from None
+
+
+class Source(Generic[X]):
+    """Records that arrive in batches. Read it with `async for`, `get` or `get_many`."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.missed = 0
+        """How many records were removed before it came to them, in all."""
+        self._connection = connection
+        self._name = name
+        self._ready: deque[X] = deque()
+        self._low = 0
+        """With no more than this many ready, it is time to ask for more."""
+        self._untold = 0
+        self._yield_at = 0.0
+        self._fetching: asyncio.Task[None] | None = None
+        self._waiting = 0
+        self._closed = False
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._name}>"
+
+    async def get(self, timeout: float | None = None) -> X:
+        """The next one, or `TimeoutError`. Cancelling loses nothing."""
+        await self._fill(timeout)
+        return self._ready.popleft()
+
+    async def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[X]:
+        """At least one, and up to `limit` if they are at hand. Cancelling loses nothing."""
+        check_whole(limit or 0, "limit", 1)
+        await self._fill(timeout)
+        return [self._ready.popleft() for _ in range(min(limit, len(self._ready)))]
+
+    async def __aiter__(self) -> AsyncIterator[X]:
+        ready = self._ready
+        try:
+            while True:
+                if len(ready) <= self._low or monotonic() > self._yield_at:
+                    await self._fill(None)
+                yield ready.popleft()
+        except Closed:
+            return
+        finally:
+            self._leave_loop()
+
+    async def __anext__(self) -> X:
+        try:
+            return await self.get()
+        except Closed:
+            raise StopAsyncIteration from None
+
+    async def close(self) -> None:
+        """End every loop over it. It never waits."""
+        self._closed = True
+        self._leave_loop()
+        self._ready.clear()
+        if self._fetching is not None:
+            self._fetching.cancel()
+
+    aclose = close
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _fill(self, timeout: float | None) -> None:
+        """Return with at least one ready."""
+        check_timeout(timeout)
+        self._waiting += 1
+        try:
+            self._check_open()
+            if self._ready and len(self._ready) <= self._low and self._fetching is None:
+                self._low, self._yield_at = 0, 0
+                self._fetching = self._connection.spawn(self._fetch_quietly())
+            if self._ready and monotonic() > self._yield_at:
+                # A loop that computes between records must let acks, heartbeats and calls out.
+                for _ in range(3):
+                    await asyncio.sleep(0)
+                self._yield_at = monotonic() + _YIELD_SECONDS
+            if not self._ready:
+                async with asyncio.timeout(timeout):
+                    while not self._ready:
+                        await self._fetch_next()
+        except TimeoutError:
+            raise TimeoutError(f"nothing came from {self._name} within {timeout:g} s") from None
+        finally:
+            self._waiting -= 1
+
+    async def _fetch_next(self) -> None:
+        self._check_open()
+        if self._fetching is None:
+            self._fetching = self._connection.spawn(self._fetch(ahead=False))
+            # Whoever waits for it may have timed out and gone for good.
+            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+        task = self._fetching
+        await asyncio.wait([task])
+        if self._fetching is task:
+            self._fetching = None
+        if not task.cancelled():
+            task.result()
+
+    async def _fetch_quietly(self) -> None:
+        with suppress(StationError):  # The next fetch meets it too, once what is ready is read.
+            await self._fetch(ahead=True)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Closed(f"this reader of {self._name} is closed")
+        if self._connection.error is not None:
+            raise self._connection.error.with_traceback(None)
+
+    def _receive(self, runs: Iterable[Iterable[X]]) -> None:
+        records = list(chain.from_iterable(runs))
+        if self._untold and records:
+            records[0] = msgspec.structs.replace(records[0], missed=self._untold)
+            self._untold = 0
+        self._ready += records
+        self._fetching = None
+
+    def _miss(self, count: int) -> None:
+        self.missed += count
+        self._untold += count
+
+    async def _fetch(self, *, ahead: bool) -> None:
+        """Get the next batch and `_receive` it. Unless `ahead`, it may wait for one."""
+        raise NotImplementedError
+
+    def _leave_loop(self) -> None:
+        """Nobody may read on."""
+
+
+class Reader(Source[Record]):
+    """A stream's history and then its live records, each once and in order."""
+
+    def __init__(self, connection: Connection, start: ReadRecords, *, follow: bool) -> None:
+        super().__init__(connection, f"the stream {start.stream!r}")
+        self._next = start
+        self._follow = follow
+        self._end: int | None = None
+
+    async def _fetch(self, *, ahead: bool) -> None:
+        op, connection = self._next, self._connection
+        if self._end is not None and op.after_seq >= self._end:
+            raise Closed(f"the history of {self._name} has been read")
+        if self._follow and not ahead:
+            wait = poll_seconds(connection)
+            page = await outlast(connection, msgspec.structs.replace(op, wait=wait))
+        else:
+            page = await insist(connection, op, PATIENCE_SECONDS)
+        self._take(page)
+
+    def _take(self, page: RecordPage) -> None:
+        op = self._next
+        if page.missed and (op.after_seq or op.epoch):
+            log.warning(
+                "%d records of %s were removed before they were read", page.missed, self._name
+            )
+        self._miss(page.missed)
+        if not self._follow and self._end is None:
+            self._end = page.last_seq
+        since = None if page.runs else op.since
+        self._next = msgspec.structs.replace(
+            op, after_seq=page.next_after_seq, epoch=page.epoch, since=since
+        )
+        self._receive(unpack_run(Record, run) for run in page.runs)
+        if page.next_after_seq < page.last_seq:
+            self._low = sum(run.count for run in page.runs)

@@ -1,0 +1,271 @@
+"""A handle on a stream."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from hashlib import sha256
+from itertools import chain
+from threading import RLock
+from time import time
+from typing import Any
+from weakref import WeakSet, WeakValueDictionary
+
+from broker.client.appender import RECORD_COST, Appender
+from broker.client.connection import Connection
+from broker.client.consumer import Consumer
+from broker.client.records import DeadLetter, Reader, Record, unpack_run
+from broker.client.settler import Settler
+from broker.client.stream_writer import Writer
+from station_protocol.arguments import as_tuple, check_whole
+from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.operations import streams as ops
+from station_protocol.operations.base import R
+from station_protocol.runs import Packed, join_payloads
+from station_protocol.topics import check_topic
+
+log = logging.getLogger(__name__)
+
+_EARLIEST_MS = 10**11
+"""Early 1973. A smaller time is in seconds, by mistake."""
+
+
+class Streams:
+    """What the handles of one node share."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.writer = Writer(connection)
+        self.consumers: WeakSet[Consumer] = WeakSet()
+        self._lock = RLock()  # The blocking client makes handles on its callers' threads.
+        self._appenders: WeakValueDictionary[str, Appender] = WeakValueDictionary()
+        self._settlers: WeakValueDictionary[tuple[str, str], Settler] = WeakValueDictionary()
+
+    def appender(self, stream: str) -> Appender:
+        with self._lock:
+            return self._appenders.setdefault(stream, Appender(self.writer, stream))
+
+    def settler(self, stream: str, group: str) -> Settler:
+        with self._lock:
+            return self._settlers.setdefault((stream, group), Settler(self.writer, stream, group))
+
+    async def call(self, op: ops.StreamsOperation[R]) -> R:
+        """After the verdicts given so far, which the answer may depend on."""
+        op.check(self.connection.welcome.limits)
+        await self.writer.answered()
+        return await self.connection.call(op)
+
+    async def close(self) -> None:
+        """Hand back the jobs that were not started, and see the verdicts through."""
+        for consumer in list(self.consumers):
+            await consumer.close()
+        try:
+            await self.writer.flush()
+        except StationError as error:
+            log.warning("some verdicts on jobs had no effect: %s", error.message)
+
+
+class Stream:
+    """Calls are sent again after a lost link, and still take effect once.
+
+    Cancelling one may or may not stop it.
+    """
+
+    def __init__(self, streams: Streams, name: str) -> None:
+        ops.check_name(name, "stream")
+        self.name = name
+        self._streams = streams
+        self._connection = streams.connection
+        self._call = streams.call
+        self._prepare = streams.connection.outbox.prepare
+        self._appender = streams.appender(name)
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.name!r}>"
+
+    async def append(
+        self,
+        topic: str,
+        payload: object,
+        *,
+        idempotency_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        delay: float | None = None,
+        expect_seq: int | None = None,
+    ) -> int:
+        """Store one record, and return its `seq` once it is on disk.
+
+        A repeat of an `idempotency_key` on the same topic stores nothing, and returns the first
+        `seq`. Groups get the record after `delay` seconds. With `expect_seq` it raises `Conflict`,
+        unless that is the topic's last `seq`, or 0 and the topic has no record.
+        """
+        packed = self._prepare(topic, payload)
+        if idempotency_key is None and headers is None and delay is None and expect_seq is None:
+            return await self._appender.append_one(topic, packed)
+        batch = self._batch(topic, [packed], headers, idempotency_key, delay, expect_seq)
+        return (await self._appender.append(batch)).seq
+
+    async def append_many(
+        self,
+        topic: str,
+        payloads: Iterable[object],
+        *,
+        idempotency_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        delay: float | None = None,
+        expect_seq: int | None = None,
+    ) -> Sequence[int]:
+        """Like `append`, and returns the range of their numbers.
+
+        Up to about 1 MiB is stored whole or not at all. More goes in such pieces: an error then
+        says in `details["stored"]` how many were stored, and if other records came between the
+        pieces, the result is a list.
+        """
+        if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
+            raise InvalidRequest("payloads must be a list; for one payload, call append()")
+        stored: list[range] = []
+        for piece in _pieces([self._prepare(topic, payload) for payload in payloads]):
+            batch = self._batch(topic, piece, headers, idempotency_key, delay, expect_seq)
+            if stored:
+                batch.idempotency_key = idempotency_key and _key_of(idempotency_key, len(stored))
+                batch.expect_seq = None if expect_seq is None else stored[-1][-1]
+            try:
+                appended = await self._appender.append(batch, len(piece))
+            except StationError as error:
+                details = error.details | {"stored": sum(map(len, stored))}
+                raise type(error)(error.message, **details) from None
+            stored.append(range(appended.seq, appended.seq + appended.count))
+        whole = range(stored[0].start, stored[-1].stop) if stored else range(0)
+        return whole if len(whole) == sum(map(len, stored)) else list(chain(*stored))
+
+    def records(
+        self,
+        after_seq: int = 0,
+        pattern: str | None = None,
+        *,
+        since: datetime | timedelta | int | None = None,
+        epoch: str | None = None,
+        follow: bool = True,
+    ) -> Reader:
+        """History and then, with `follow`, live records: each once and in order.
+
+        `since` is a time, how long ago, or a record's `stored_at`. With the `epoch` from `info()`,
+        it raises `Conflict` if `after_seq` belongs to another history.
+        """
+        op = ops.ReadRecords(self.name, after_seq or 0, _unix_ms(since), pattern, epoch=epoch)
+        op.check(self._connection.welcome.limits)
+        return Reader(self._connection, op, follow=follow)
+
+    async def last(self, topic: str) -> Record | None:
+        """The topic's newest record."""
+        check_topic(topic)
+        return next(iter(await self.latest(topic)), None)
+
+    async def latest(self, pattern: str | None = None) -> list[Record]:
+        """The newest record of each topic that matches, in order of topic."""
+        found: list[Record] = []
+        after = None
+        while True:
+            page = await self._call(ops.ReadLatest(self.name, pattern, after))
+            found += (record for run in page.runs for record in unpack_run(Record, run))
+            if (after := page.next_after_topic) is None:
+                return found
+
+    def consume(
+        self,
+        group: str,
+        *,
+        ack_wait: float = 30,
+        max_deliveries: int = 5,
+        prefetch: int = 256,
+        pattern: str | None = None,
+    ) -> Consumer:
+        """Jobs for this member of `group`. A new group starts at the oldest record.
+
+        A job that has no verdict within `ack_wait` seconds goes to another member. The worker takes
+        up to `prefetch` jobs at a time, and fewer if it is slow.
+        """
+        check_whole(prefetch or 0, "prefetch", 1)
+        limit = min(prefetch, ops.TAKE_JOBS)
+        take = ops.Take(self.name, group, limit, ack_wait, max_deliveries, pattern)
+        take.check(self._connection.welcome.limits)
+        consumer = Consumer(self._connection, take, self._streams.settler(self.name, group))
+        self._streams.consumers.add(consumer)
+        return consumer
+
+    async def dead_letters(
+        self, group: str, *, after_seq: int = 0, limit: int | None = None
+    ) -> list[DeadLetter]:
+        """The jobs that the group gave up on, in order, each with its `reason`."""
+        check_whole(limit, "limit", 1)
+        found: list[DeadLetter] = []
+        while limit is None or len(found) < limit:
+            runs = await self._call(ops.ListDeadLetters(self.name, group, after_seq))
+            if not runs:
+                break
+            for run in runs:
+                found += unpack_run(DeadLetter, run, run.deliveries, run.reason)
+            after_seq = found[-1].seq
+        return found[:limit]
+
+    async def redrive(self, group: str, seqs: Iterable[int] | int | None = None) -> int:
+        """Give the group these dead letters, or all, as new jobs. Returns how many."""
+        return await self._call(ops.Redrive(self.name, group, _chosen(seqs)))
+
+    async def discard_dead_letters(
+        self, group: str, seqs: Iterable[int] | int | None = None
+    ) -> int:
+        """Take these dead letters, or all, off the group's list. Returns how many."""
+        return await self._call(ops.DiscardDeadLetters(self.name, group, _chosen(seqs)))
+
+    async def delete_group(self, group: str) -> None:
+        """Forget the group's progress and its dead letters."""
+        await self._call(ops.DeleteGroup(self.name, group))
+
+    async def info(self) -> ops.StreamInfo:
+        return await self._call(ops.DescribeStream(self.name))
+
+    async def purge(self, before_seq: int | None = None) -> int:
+        """Remove the records before `before_seq`, or all, and return how many."""
+        return await self._call(ops.Purge(self.name, before_seq))
+
+    async def delete(self) -> None:
+        """Remove the stream with its records and its groups."""
+        await self._call(ops.DeleteStream(self.name))
+
+    def _batch(
+        self, topic: str, payloads: list[Packed], headers: Mapping[str, str] | None, *options: Any
+    ) -> ops.Batch:
+        batch = ops.Batch(topic, join_payloads(payloads), dict(headers or {}) or None, *options)
+        batch.check(self._connection.welcome.limits)
+        return batch
+
+
+def _pieces(payloads: list[Packed]) -> Iterator[list[Packed]]:
+    start = size = 0
+    for at, length in enumerate(map(len, payloads)):
+        size += length + RECORD_COST
+        if size > ops.CALL_BYTES and at > start:
+            yield payloads[start:at]
+            start, size = at, length + RECORD_COST
+    if payloads:
+        yield payloads[start:]
+
+
+def _key_of(key: str, piece: int) -> str:
+    return sha256(f"{piece} {key}".encode()).hexdigest()
+
+
+def _chosen(seqs: Iterable[int] | int | None) -> tuple[int, ...] | None:
+    return None if seqs is None else as_tuple(seqs)
+
+
+def _unix_ms(since: datetime | timedelta | int | None) -> int | None:
+    if isinstance(since, timedelta):
+        return max(0, int((time() - since.total_seconds()) * 1000))
+    if isinstance(since, datetime):
+        return max(0, int(since.timestamp() * 1000))
+    if since is None or (isinstance(since, int | float) and _EARLIEST_MS <= since < 2**63):
+        return since and int(since)
+    raise InvalidRequest(
+        f"since must be a datetime, a timedelta or unix milliseconds, not {since!r:.80}"
+    )

@@ -1,0 +1,70 @@
+"""Cuts runs into smaller ones. It reads a run's framing, and never decodes a payload."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from station_protocol.limits import KIB, RUN_EVENTS
+from station_protocol.operations.streams import StoredRun
+from station_protocol.runs import join_payloads, shortest
+
+T = TypeVar("T")
+
+ROW_BYTES = 64 * KIB
+"""A row is read whole to get one record from it, so a longer run is stored as several."""
+
+split_payloads = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+
+
+def parts(run: StoredRun, selections: Iterable[Sequence[int]]) -> Iterator[StoredRun]:
+    """For each rising sequence of positions that is not empty, a run of just those records."""
+    payloads: list[msgspec.Raw] = []
+    numbers, topics = run.numbers(), run.topics
+    for positions in selections:
+        if len(positions) == run.count:
+            yield run
+        elif positions:
+            payloads = payloads or split_payloads(run.payloads)
+            first = numbers[positions[0]]
+            consecutive = numbers[positions[-1]] - first + 1 == len(positions)
+            yield replace(
+                run,
+                seqs=first if consecutive else [numbers[at] for at in positions],
+                count=len(positions),
+                topics=topics if isinstance(topics, str) else shortest(_at(topics, positions)),
+                payloads=join_payloads(_at(payloads, positions)),
+            )
+
+
+def between(run: StoredRun, after_seq: int, last_seq: int) -> Iterator[StoredRun]:
+    numbers = run.numbers()
+    return parts(run, [range(bisect_right(numbers, after_seq), bisect_right(numbers, last_seq))])
+
+
+def where(run: StoredRun, wanted: Callable[[str], object]) -> Iterator[StoredRun]:
+    """The records whose topic is wanted."""
+    if isinstance(run.topics, str):
+        return iter([run] if wanted(run.topics) else [])
+    chosen = set(filter(wanted, set(run.topics)))
+    return parts(run, [[at for at, topic in enumerate(run.topics) if topic in chosen]])
+
+
+def rows(run: StoredRun) -> Iterable[StoredRun]:
+    if run.count == 1 or (len(run.payloads) <= ROW_BYTES and run.count <= RUN_EVENTS):
+        return (run,)
+    ends = [0, *accumulate(map(len, split_payloads(run.payloads)))]
+    cuts = [0]
+    while (start := cuts[-1]) < run.count:
+        fitting = bisect_right(ends, ends[start] + ROW_BYTES) - 1
+        cuts.append(min(max(fitting, start + 1), start + RUN_EVENTS))
+    return parts(run, map(range, cuts, cuts[1:]))
+
+
+def _at(items: list[T], positions: Sequence[int]) -> list[T]:
+    if isinstance(positions, range):
+        return items[positions.start : positions.stop]
+    return [items[at] for at in positions]

@@ -1,0 +1,274 @@
+"""The one door to streams, for every protocol alike."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NoReturn, TypeVar, cast
+
+from msgspec.structs import replace
+
+from broker.rooms.caller import Caller
+from broker.rooms.peers import Alone, Peers
+from broker.store.base import Store, Transaction
+from broker.store.streams import jobs
+from broker.streams import appending, managing, reading, settling, taking
+from broker.streams.claims import Claims
+from broker.streams.context import CHANGED, FREED, Context, scope_of
+from broker.streams.janitor import Janitor
+from broker.streams.throttle import Throttle
+from broker.streams.waits import Waits, wait_until
+from station_protocol.errors import StationError, Unavailable
+from station_protocol.limits import Limits
+from station_protocol.operations import streams as ops
+from station_protocol.operations.base import R
+from station_protocol.operations.streams import StoredRun
+from station_protocol.runs import Run
+
+T = TypeVar("T")
+
+RESTART_GRACE_MS = 3000
+"""After a restart, workers that are still alive get this long to redial and acknowledge."""
+_ALL_STREAMS = "streams"
+_ROW_COST = 256
+_READS_AT_ONCE = 2
+"""Rooms read through the same few threads."""
+
+_READS: dict[type[Any], Callable[[Context, Any], Any]] = {
+    ops.ListStreams: managing.list_streams,
+    ops.DescribeStream: managing.describe,
+    ops.ReadLatest: reading.latest,
+}
+_WRITES: dict[type[Any], Callable[[Context, Any], Any]] = {
+    ops.Settle: settling.settle,
+    ops.ListDeadLetters: settling.list_dead_letters,
+    ops.DeleteGroup: settling.delete_group,
+}
+
+
+@dataclass(eq=False)
+class Member:
+    """A session, as far as it holds jobs."""
+
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    groups: set[tuple[str, str]] = field(default_factory=set)
+
+
+class Streams:
+    """Applies the rules of streams, at one station.
+
+    `deliver(run)` is called for each appended run, after its commit and in order.
+    `claimed(patterns)` says which plain publishes must be given to `store_published`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        limits: Limits,
+        *,
+        deliver: Callable[[Run], None],
+        claimed: Callable[[set[str]], None] = lambda _: None,
+        peers: Peers | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._store, self._limits, self._deliver, self._clock = store, limits, deliver, clock
+        self._alone = peers is None
+        self._claims = Claims(store, peers or Alone(), claimed)
+        self._janitor = Janitor(store, self._now)
+        self._throttle = Throttle(store)
+        self._waits = Waits()
+        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
+        self._stopping = False
+        self._tasks: list[asyncio.Task[None]] = []
+        self._flows: dict[type[Any], Callable[[Caller, Any], Awaitable[Any]]] = {
+            ops.Append: self._append,
+            ops.ReadRecords: self._read_records,
+            ops.OpenStream: self._open,
+            ops.Purge: self._purge,
+            ops.DeleteStream: self._delete,
+            ops.Redrive: self._clear_dead_letters,
+            ops.DiscardDeadLetters: self._clear_dead_letters,
+        }
+
+    async def start(self) -> None:
+        """Cancelling leaves no task behind."""
+        store = self._store
+        store.listen(CHANGED, self._changed)
+        store.listen(FREED, self._waits.wake)
+        await self._claims.load()
+        if self._alone:
+            due_at = self._now() + RESTART_GRACE_MS
+            end = partial(jobs.end_all_sessions, due_at=due_at, reason=settling.SESSION_ENDED)
+            with suppress(Unavailable):  # A station with a full disk still serves what it has.
+                await store.write(_ALL_STREAMS, end)
+        self._tasks = [asyncio.create_task(part.run()) for part in (self._claims, self._janitor)]
+
+    async def close(self) -> None:
+        """End every wait with `Unavailable`. Call it before closing the store; safe to cancel."""
+        self._stopping = True
+        self._waits.wake(None)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, self._throttle.drain(), return_exceptions=True)
+
+    async def sweep(self) -> None:
+        """Apply retention now. A timer does so too."""
+        await self._janitor.sweep()
+
+    def call(
+        self, caller: Caller, op: ops.StreamsOperation[R], member: Member | None = None
+    ) -> Awaitable[R]:
+        """Refusals come out of the result, too.
+
+        An append or a verdict is queued at once, so they are stored in the order of these calls.
+        Cancelling frees a wait; a change may be made all the same.
+        """
+        try:
+            op.check(self._limits)
+            if flow := self._flows.get(type(op)):
+                return flow(caller, op)
+        except StationError as refusal:
+            return _refuse(refusal)
+        if isinstance(op, ops.Take):
+            return cast("Awaitable[R]", self._take(caller, op, member))
+        if rule := _READS.get(type(op)):
+            return self._read(caller, rule, op)
+        return self._write(caller, _WRITES[type(op)], op)
+
+    def store_published(self, run: Run) -> Awaitable[object]:
+        """Done once the events that belong to streams are on disk."""
+        topics = {run.topics} if isinstance(run.topics, str) else set(run.topics)
+        stored = StoredRun(0, run.count, run.topics, run.payloads, run.sender, self._now())
+        writes = [
+            self._throttle.write(
+                scope_of(name),
+                partial(appending.store_published, name=name, run=stored),
+                len(run.payloads) + _ROW_COST,
+            )
+            for name in {name for topic in topics for name in self._claims.holders(topic)}
+        ]
+        return writes[0] if len(writes) == 1 else asyncio.gather(*writes)
+
+    def end(self, member: Member) -> None:
+        """Give the jobs that a session held to the other members."""
+        for stream, group in member.groups:
+            end = partial(
+                settling.end_session, stream=stream, name=group, session=member.id, now=self._now()
+            )
+            # If this fails, the jobs come back at their `ack_wait`.
+            ending = asyncio.ensure_future(self._store.write(scope_of(stream), end))
+            ending.add_done_callback(asyncio.Future.exception)
+
+    def _now(self) -> int:
+        return int(self._clock() * 1000)
+
+    def _job(
+        self, caller: Caller, rule: Callable[..., T], *args: Any
+    ) -> Callable[[Transaction], T]:
+        return lambda tx: rule(Context(tx, caller, self._now(), self._store.epoch), *args)
+
+    async def _read(self, caller: Caller, rule: Callable[..., T], op: object) -> T:
+        async with self._reading:
+            return await self._store.read(self._job(caller, rule, op))
+
+    def _write(self, caller: Caller, rule: Callable[..., T], op: Any, *args: Any) -> Awaitable[T]:
+        return self._store.write(scope_of(op.stream), self._job(caller, rule, op, *args))
+
+    def _changed(self, name: str | None, appended: object) -> None:
+        self._waits.wake(name)
+        for run in cast("list[StoredRun]", appended or ()):
+            self._deliver(Run(run.sender, run.topics, run.count, run.payloads))
+
+    def _append(self, caller: Caller, op: ops.Append) -> Awaitable[list[ops.Appended]]:
+        job = self._job(caller, appending.append, op, appending.check(caller, op, self._limits))
+        size = sum([len(batch.payloads) + _ROW_COST for batch in op.batches])
+        return self._throttle.write(scope_of(op.stream), job, size)
+
+    async def _open(self, caller: Caller, op: ops.OpenStream) -> ops.StreamInfo:
+        info = await self._store.write(_ALL_STREAMS, self._job(caller, managing.open_stream, op))
+        await self._claims.spread(info.name, info.patterns)
+        return info
+
+    async def _purge(self, caller: Caller, op: ops.Purge | None) -> int:
+        total = 0
+        while op is not None:
+            removed, op = await self._write(caller, managing.purge, op)
+            total += removed
+        await self._store.shrink()
+        return total
+
+    async def _delete(self, caller: Caller, op: ops.DeleteStream) -> None:
+        await self._janitor.clear(await self._write(caller, managing.delete, op))
+        await self._store.shrink()
+
+    async def _clear_dead_letters(self, caller: Caller, op: ops.OnDeadLetters) -> int:
+        total = after = 0
+        while seqs := await self._write(caller, settling.clear_dead_letters, op, after):
+            total, after = total + len(seqs), seqs[-1]
+            if len(seqs) < ops.TAKE_JOBS:
+                break
+        return total
+
+    async def _read_records(self, caller: Caller, op: ops.ReadRecords) -> ops.RecordPage:
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + op.wait
+        with self._waits.watching(op.stream) as news:
+            while True:
+                self._check_running()
+                news.clear()
+                page = await self._read(caller, reading.read, op)
+                if page.runs or page.missed:
+                    return page
+                op = replace(op, after_seq=page.next_after_seq, epoch=page.epoch)
+                if page.next_after_seq == page.last_seq:
+                    await wait_until(news, deadline)
+                    if clock() >= deadline or not news.is_set():
+                        return page
+
+    async def _take(self, caller: Caller, op: ops.Take, member: Member | None) -> ops.Taken:
+        loop, lease = asyncio.get_running_loop(), op.lease or secrets.token_hex(16)
+        deadline, subject = loop.time() + op.wait, f"{op.stream} {op.group}"
+
+        async def attempt() -> taking.Attempt:
+            """It goes on while it is only passing over records that are delayed, or not its own."""
+            nonlocal op
+            while True:
+                self._check_running()
+                if member is not None and len(member.groups) < self._limits.subscriptions:
+                    member.groups.add((op.stream, op.group))
+                found = await self._write(caller, taking.take, op, lease, member and member.id)
+                op = replace(op, group_id=found.taken.group_id)
+                if found.again_at is None or found.again_at > self._now():
+                    return found
+
+        taken, _ = await attempt()
+        if taken.runs or not op.wait:
+            return taken
+        line = self._waits.line(subject)
+        try:
+            async with asyncio.timeout_at(deadline):
+                await line.acquire()
+        except TimeoutError:
+            return taken
+        try:
+            with self._waits.watching(op.stream, subject) as news:
+                while True:
+                    news.clear()
+                    taken, again_at = await attempt()
+                    if taken.runs or loop.time() >= deadline:
+                        return taken
+                    pause = op.wait if again_at is None else (again_at + 1 - self._now()) / 1000
+                    await wait_until(news, min(deadline, loop.time() + pause))
+        finally:
+            line.release()
+
+    def _check_running(self) -> None:
+        if self._stopping:
+            raise Unavailable("the station is stopping; try again when it is back")
+
+
+async def _refuse(error: StationError) -> NoReturn:
+    raise error

@@ -1,0 +1,437 @@
+"""Streams: durable logs of topics. Times are unix milliseconds, and durations are seconds."""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+
+from station_protocol.arguments import (
+    check_chars,
+    check_id,
+    check_seconds,
+    check_whole,
+    require_str,
+)
+from station_protocol.errors import Conflict, InvalidRequest, StationError, TooMany, from_wire
+from station_protocol.limits import MIB, Limits
+from station_protocol.operations.base import Operation, R
+from station_protocol.topics import check_pattern, check_topic, is_room
+
+STREAMS = 1024
+PATTERNS = 64
+GROUPS = 256
+CALL_BYTES = MIB
+"""About the most that one call carries either way, unless a single record is larger."""
+CALL_RECORDS = 65_536
+CALL_BATCHES = 4096
+CALL_VERDICTS = 256
+TAKE_JOBS = 4096
+REASON_CHARS = 1000
+LONGEST_SECONDS = 100 * 366 * 86_400
+
+_NAME = re.compile(r"[\w-][\w.-]{0,63}", re.ASCII)
+
+
+def check_name(name: str, what: str) -> None:
+    require_str(name, f"a {what}'s name")
+    if not _NAME.fullmatch(name):
+        raise InvalidRequest(
+            f"{name!r:.80} cannot name a {what}; use up to 64 ASCII letters, digits, -, _ and dots"
+        )
+
+
+def _check_above_zero(seconds: float | None, what: str) -> None:
+    check_seconds(seconds, what, LONGEST_SECONDS)
+    if seconds == 0:
+        raise InvalidRequest(f"{what} must be above 0 seconds")
+
+
+class GroupInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """`lag` counts the jobs that are not done yet, and `held` those of them that workers have.
+
+    `missed` counts what retention removed before it was done.
+    """
+
+    name: str
+    pattern: str | None
+    max_deliveries: int
+    lag: int
+    held: int
+    dead_letters: int
+    missed: int
+
+
+class StreamInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """`epoch` names this history of the stream. Records before `first_seq` are gone."""
+
+    name: str
+    patterns: list[str]
+    max_age: float | None
+    max_bytes: int | None
+    keep_last: bool
+    maker: str
+    created_at: int
+    epoch: str
+    first_seq: int
+    last_seq: int
+    records: int
+    bytes: int
+    groups: list[GroupInfo]
+
+
+class StoredRun(msgspec.Struct, omit_defaults=True, gc=False):
+    """Records of one sender. `payloads` is a msgpack array, as in a published run.
+
+    `seqs` is the first of consecutive numbers, or else one for each record. `topics` likewise is
+    one for all, or one for each. Groups get the records only from `due_at` on.
+    """
+
+    seqs: int | list[int]
+    count: int
+    topics: str | list[str]
+    payloads: bytes
+    sender: str
+    stored_at: int
+    headers: dict[str, str] | None = None
+    due_at: int = 0
+    deliveries: int = 0
+    reason: str = ""
+
+    def numbers(self) -> range | list[int]:
+        seqs = self.seqs
+        return range(seqs, seqs + self.count) if isinstance(seqs, int) else seqs
+
+    def each_topic(self) -> list[str]:
+        return [self.topics] * self.count if isinstance(self.topics, str) else self.topics
+
+
+class StreamsOperation(Operation[R], frozen=True):
+    """Any call that the streams service answers."""
+
+    def check(self, limits: Limits) -> None:
+        """Refuse arguments that no state of the station could make right."""
+
+
+class OnStream(StreamsOperation[R], frozen=True):
+    stream: str
+
+    def check(self, limits: Limits) -> None:
+        check_name(self.stream, "stream")
+
+
+class OnGroup(OnStream[R], frozen=True):
+    group: str
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_name(self.group, "group")
+
+
+class ListStreams(StreamsOperation[list[StreamInfo]], frozen=True):
+    """The streams on whose topics your key has any right, in order of name."""
+
+    op = "streams.list"
+
+
+class OpenStream(OnStream[StreamInfo], frozen=True):
+    """Make a stream, or give the one of that name these settings.
+
+    With no `patterns`, a new stream holds `NAME.>` and an old one keeps its own. With nothing but
+    the name, an old one stays as it is.
+    """
+
+    op = "stream.open"
+    patterns: tuple[str, ...] = ()
+    max_age: float | None = None
+    max_bytes: int | None = None
+    keep_last: bool = False
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        if len(self.patterns) > PATTERNS:
+            raise TooMany(f"a stream may have {PATTERNS} patterns, not {len(self.patterns)}")
+        for pattern in self.patterns or (f"{self.stream}.>",):
+            check_pattern(pattern)
+            if is_room(pattern):
+                raise InvalidRequest(f"{pattern!r} belongs to rooms, which keep their own log")
+        _check_above_zero(self.max_age, "max_age")
+        check_whole(self.max_bytes, "max_bytes", 1)
+
+
+class DescribeStream(OnStream[StreamInfo], frozen=True):
+    """A stream's settings and size, and how far each of its groups has come."""
+
+    op = "stream.describe"
+
+
+class Purge(OnStream[int], frozen=True):
+    """Remove the records before `before_seq`, or all, and say how many. Numbering goes on."""
+
+    op = "stream.purge"
+    repeatable = False
+    before_seq: int | None = None
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_whole(self.before_seq, "before_seq")
+
+
+class DeleteStream(OnStream[None], frozen=True):
+    """Remove a stream with its records and groups, and free its name and its topics."""
+
+    op = "stream.delete"
+    repeatable = False
+
+
+class Batch(msgspec.Struct, omit_defaults=True, gc=False):
+    """Records that are stored together or not at all. With a condition, they have one topic."""
+
+    topics: str | list[str]
+    payloads: bytes
+    headers: dict[str, str] | None = None
+    idempotency_key: str | None = None
+    delay: float | None = None
+    expect_seq: int | None = None
+
+    def check(self, limits: Limits) -> None:
+        conditional = self.idempotency_key is not None or self.expect_seq is not None
+        if conditional and not isinstance(self.topics, str):
+            raise InvalidRequest("a batch with idempotency_key or expect_seq has one topic")
+        if self.idempotency_key is not None:
+            check_chars(self.idempotency_key, "idempotency_key", limits.idempotency_key_chars)
+        check_seconds(self.delay, "delay", LONGEST_SECONDS)
+        check_whole(self.expect_seq, "expect_seq")
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    code: str
+    message: str
+    details: dict[str, Any]
+
+    def error(self) -> StationError:
+        return from_wire(self.code, self.message, self.details)
+
+
+class Appended(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What became of a batch. With `duplicate`, the numbers are those of the earlier append."""
+
+    seq: int = 0
+    count: int = 0
+    duplicate: bool = False
+    refusal: Refusal | None = None
+
+
+class Append(OnStream[list[Appended]], frozen=True):
+    """Store batches in order, and answer for each once all are on disk.
+
+    A client picks 32 hex digits as its `writer`, gives each call a higher `number`, and has one
+    call in flight for each stream. A repeat of that call stores nothing, and gets the same answer.
+    """
+
+    op = "stream.append"
+    batches: list[Batch]
+    writer: str | None = None
+    number: int = 0
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_id(self.writer, "writer")
+        check_whole(self.number, "number")
+        if len(self.batches) > CALL_BATCHES:
+            raise TooMany(f"the limit is {CALL_BATCHES} batches in one call")
+
+
+class RecordPage(msgspec.Struct, frozen=True, kw_only=True):
+    """`missed` records, just before these, were removed by retention or a purge."""
+
+    runs: list[StoredRun]
+    next_after_seq: int
+    last_seq: int
+    missed: int
+    epoch: str
+
+
+class ReadRecords(OnStream[RecordPage], frozen=True):
+    """The next records after `after_seq` that were stored at `since` or later.
+
+    If there are none, it waits for up to `wait` seconds. With `epoch`, it refuses another history.
+    """
+
+    op = "stream.read"
+    wait_field = "wait"
+    after_seq: int = 0
+    since: int | None = None
+    pattern: str | None = None
+    limit: int = CALL_RECORDS
+    epoch: str | None = None
+    wait: float = 0
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_whole(self.after_seq, "after_seq")
+        check_whole(self.since, "since")
+        if self.pattern is not None:
+            check_pattern(self.pattern)
+        check_whole(self.limit, "limit", 1, CALL_RECORDS)
+        check_seconds(self.wait, "wait", limits.wait_seconds)
+
+
+class LatestPage(msgspec.Struct, frozen=True):
+    """While `next_after_topic` is set, there may be more."""
+
+    runs: list[StoredRun]
+    next_after_topic: str | None
+
+
+class ReadLatest(OnStream[LatestPage], frozen=True):
+    """The newest record of each topic that matches, in order of topic."""
+
+    op = "stream.latest"
+    pattern: str | None = None
+    after_topic: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        if self.pattern is not None:
+            check_pattern(self.pattern)
+        if self.after_topic is not None:
+            check_topic(self.after_topic)
+
+
+class Taken(msgspec.Struct, frozen=True, kw_only=True):
+    """`missed` counts what retention took from the group since one of its members was last told."""
+
+    runs: list[StoredRun]
+    lease: str
+    group_id: str
+    missed: int
+
+
+class Take(OnGroup[Taken], frozen=True):
+    """Hold up to `limit` of a group's jobs for `ack_wait` seconds. The first call makes the group.
+
+    If there are none, it waits for up to `wait` seconds. `lease` is 32 fresh hex digits that name
+    this hold; a repeat gets the same jobs. With `group_id`, it refuses a group that was deleted.
+    """
+
+    op = "stream.take"
+    wait_field = "wait"
+    limit: int = 1
+    ack_wait: float = 30
+    max_deliveries: int = 5
+    pattern: str | None = None
+    lease: str | None = None
+    group_id: str | None = None
+    wait: float = 0
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_whole(self.limit, "limit", 1, TAKE_JOBS)
+        _check_above_zero(self.ack_wait or 0, "ack_wait")
+        check_whole(self.max_deliveries or 0, "max_deliveries", 1)
+        if self.pattern is not None:
+            check_pattern(self.pattern)
+        check_id(self.lease, "lease")
+        check_seconds(self.wait, "wait", limits.wait_seconds)
+
+
+Action = Literal["ack", "retry", "reject", "extend", "release"]
+
+
+class Verdict(msgspec.Struct, omit_defaults=True):
+    """What a worker says of some jobs that it holds.
+
+    `seconds` is the delay of a `retry`, or how long from now an `extend` holds them. `release`
+    hands back jobs that were never started, so that this delivery does not count.
+    """
+
+    lease: str
+    action: Action
+    seqs: list[int]
+    seconds: float = 0
+    reason: str = ""
+
+    def check(self) -> None:
+        check_id(self.lease, "lease")
+        if len(self.seqs) > TAKE_JOBS:
+            raise TooMany(f"a lease holds at most {TAKE_JOBS} jobs")
+        if self.action == "extend":
+            _check_above_zero(self.seconds, "seconds")
+        else:
+            check_seconds(self.seconds, "delay", LONGEST_SECONDS)
+        check_chars(self.reason, "reason", REASON_CHARS, blank=True)
+
+
+class Settle(OnGroup[list[int]], frozen=True):
+    """Apply verdicts, and name the jobs for which they came too late, as the lease had lost them.
+
+    `writer` and `number` are as in an append, with one call in flight for each group.
+    """
+
+    op = "stream.settle"
+    verdicts: list[Verdict]
+    writer: str | None = None
+    number: int = 0
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_id(self.writer, "writer")
+        check_whole(self.number, "number")
+        if len(self.verdicts) > CALL_VERDICTS:
+            raise TooMany(f"the limit is {CALL_VERDICTS} verdicts in one call")
+        for verdict in self.verdicts:
+            verdict.check()
+
+
+def too_late(seqs: list[int], count: int) -> Conflict:
+    """`seqs` are the first of `count` jobs that a `Settle` named in its answer."""
+    listed = ", ".join(map(str, seqs)) + ", …" * (count > len(seqs))
+    return Conflict(
+        f"this worker had lost {count} of its jobs (seq {listed}) before it answered for them, so "
+        "another may do them again; give a longer ack_wait, or extend the job while it runs",
+        reason="late",
+        seqs=seqs,
+        count=count,
+    )
+
+
+class ListDeadLetters(OnGroup[list[StoredRun]], frozen=True):
+    """The next of a group's dead letters after `after_seq`. An empty list is the end."""
+
+    op = "stream.dead_letters"
+    after_seq: int = 0
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_whole(self.after_seq, "after_seq")
+
+
+class OnDeadLetters(OnGroup[int], frozen=True):
+    repeatable = False
+    seqs: tuple[int, ...] | None = None
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        if len(self.seqs or ()) > TAKE_JOBS:
+            raise TooMany(f"the limit is {TAKE_JOBS} seqs in one call")
+        for seq in self.seqs or ():
+            check_whole(seq or 0, "seq", 1)
+
+
+class Redrive(OnDeadLetters, frozen=True):
+    """Make these dead letters, or all, into jobs with no deliveries yet, and say how many."""
+
+    op = "stream.redrive"
+
+
+class DiscardDeadLetters(OnDeadLetters, frozen=True):
+    """Take these dead letters, or all, off the list, and say how many. Their records stay."""
+
+    op = "stream.discard_dead_letters"
+
+
+class DeleteGroup(OnGroup[None], frozen=True):
+    """Forget a group's progress and its dead letters. Its workers are stopped."""
+
+    op = "stream.delete_group"
+    repeatable = False

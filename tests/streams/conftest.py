@@ -1,0 +1,73 @@
+import asyncio
+
+import pytest
+
+from broker import Station
+
+
+class Clock:
+    """The station's wall clock, which a test may put forward."""
+
+    def __init__(self, station):
+        self._streams, self._ahead = station._hub.streams, 0
+        real = self._streams._clock
+        self._streams._clock = lambda: real() + self._ahead
+
+    async def advance(self, seconds):
+        self._ahead += seconds
+        self._streams._waits.wake(None)
+        await self._streams.sweep()
+
+
+@pytest.fixture
+async def station(tmp_path, store_url, exits):
+    """Each test that uses it runs on both databases."""
+    return await exits.enter_async_context(Station(tmp_path / "data", port=0, store=store_url))
+
+
+@pytest.fixture
+async def lone(tmp_path, exits):
+    """On SQLite alone, for what does not depend on the database."""
+    return await exits.enter_async_context(Station(tmp_path / "data", port=0))
+
+
+@pytest.fixture
+def clock(station):
+    return Clock(station)
+
+
+@pytest.fixture
+async def node(station, join):
+    return await join(station, "ada")
+
+
+@pytest.fixture
+async def jobs(node):
+    return await node.open_stream("jobs", ["jobs.>"])
+
+
+@pytest.fixture
+def lose_answers(monkeypatch):
+    """Makes the station do each kind of call once, and then answer that its store failed."""
+    from broker import Unavailable
+
+    def lose_answers(station, *kinds):
+        streams, left = station._hub.streams, set(kinds)
+        real = streams.call
+
+        def call(caller, op, *more):
+            result = real(caller, op, *more)
+            if type(op) not in left:
+                return result
+            left.remove(type(op))
+
+            async def lost():
+                await result
+                raise Unavailable("the commit got no answer")
+
+            return asyncio.ensure_future(lost())
+
+        monkeypatch.setattr(streams, "call", call)
+        return left
+
+    return lose_answers

@@ -1,0 +1,177 @@
+"""Consumer groups."""
+
+import asyncio
+import time
+
+import pytest
+
+from broker import Conflict, InvalidRequest, NotFound
+from station_protocol.operations.streams import Settle, Take, Verdict
+from tests.streams.reading import assert_idle, progress, seqs, take
+
+
+async def test_each_job_goes_to_one_member_of_each_group(station, jobs, join):
+    done, everything = [], asyncio.Event()
+
+    async def work(node):
+        async for job in node.stream("jobs").consume("workers"):
+            done.append((job.seq, job.deliveries))
+            await job.ack()
+            if len(done) == 3000:
+                everything.set()
+
+    nodes = [await join(station) for _ in range(3)]
+    workers = asyncio.gather(*map(work, nodes))
+    for _ in range(3):
+        await jobs.append_many("jobs.a", range(1000))
+    await everything.wait()
+    for node in nodes:
+        await node.flush()
+        await node.close()
+    await workers
+    assert sorted(done) == [(seq, 1) for seq in range(1, 3001)]
+    assert await progress(jobs) == {}
+    assert seqs(await take(jobs.consume("archive"), 3)) == [1, 2, 3]
+
+
+async def test_a_job_with_no_ack_goes_to_another_and_the_late_ack_says_so(
+    station, node, jobs, join, clock
+):
+    await jobs.append_many("jobs.a", ["slow", "lost", "kept"])
+    slow, lost, kept = await take(jobs.consume("workers", prefetch=1), 3)
+    assert await progress(jobs) == {"lag": 3, "held": 3}
+    await kept.extend(100)
+    await clock.advance(31)
+    await slow.ack()
+    await node.flush()  # Late, but nobody else had it yet.
+
+    other = (await join(station)).stream("jobs").consume("workers")
+    again = await other.get(30)
+    assert (again.payload, again.deliveries) == ("lost", 2)
+    await assert_idle(other)
+    with pytest.raises(Conflict):
+        await lost.extend()
+    await lost.ack()
+    await kept.ack()
+    await kept.ack()
+    with pytest.raises(Conflict, match="longer ack_wait") as late:
+        await node.flush()
+    assert late.value.details["seqs"] == [2]
+    await node.flush()
+    assert await progress(jobs) == {"lag": 1, "held": 1}
+
+
+async def test_delays_hold_a_job_back_and_no_other(node, jobs, clock):
+    await jobs.append("jobs.a", "later", delay=100)
+    await jobs.append("jobs.a", "now")
+    consumer = jobs.consume("workers")
+    job = await consumer.get(30)
+    assert job.payload == "now"
+    await job.retry(delay=200)
+    await node.flush()
+    for payload, deliveries in [("later", 1), ("now", 2)]:
+        await assert_idle(consumer)
+        await clock.advance(100)
+        job = await consumer.get(30)
+        assert (job.payload, job.deliveries) == (payload, deliveries)
+        await job.ack()
+    await jobs.append("jobs.a", "soon", delay=0.05)
+    assert (await consumer.get(30)).payload == "soon"
+
+
+async def test_dead_letters_say_why_and_can_be_redriven(node, jobs, clock):
+    await jobs.append_many("jobs.a", ["rejected", "retried", "ignored"], headers={"a": "b"})
+    consumer = jobs.consume("workers", max_deliveries=2, prefetch=1)
+    for count in (3, 2):
+        for job in await take(consumer, count):
+            if job.payload == "rejected":
+                await job.reject("bad\x00input")
+            elif job.payload == "retried":
+                await job.retry(delay=1)
+        await node.flush()
+        await clock.advance(31)
+    letters = await jobs.dead_letters("workers")
+    assert [(each.payload, each.deliveries, each.reason, each.headers) for each in letters] == [
+        ("rejected", 1, "bad\x00input", {"a": "b"}),
+        ("retried", 2, "retried on delivery 2, which was the last", {"a": "b"}),
+        ("ignored", 2, "no ack within 30 s", {"a": "b"}),
+    ]
+    assert await jobs.dead_letters("workers", after_seq=1, limit=1) == letters[1:2]
+    assert await progress(jobs) == {"dead_letters": 3}
+    assert await jobs.discard_dead_letters("workers", [2, 9]) == 1
+    assert await jobs.redrive("workers") == 2
+    assert [(job.seq, job.deliveries) for job in await take(consumer, 2)] == [(1, 1), (3, 1)]
+    assert await jobs.dead_letters("workers") == []
+
+
+async def test_a_job_that_kills_its_worker_takes_no_innocent_one_with_it(node, jobs, clock):
+    await jobs.append_many("jobs.a", range(10))
+    call = node._connection.call
+    while runs := (taken := await call(Take("jobs", "workers", 10, max_deliveries=2))).runs:
+        held = [seq for run in runs for seq in run.numbers()]
+        if 5 in held:
+            await clock.advance(31)
+        else:
+            await call(Settle("jobs", "workers", [Verdict(taken.lease, "ack", held)]))
+    assert seqs(await jobs.dead_letters("workers")) == [5]
+    assert await progress(jobs) == {"dead_letters": 1}
+
+
+async def test_a_slow_worker_holds_no_job_that_an_idle_one_could_do(station, jobs, join):
+    await jobs.append_many("jobs.a", range(100))
+    await jobs.consume("workers", prefetch=1).get(30)
+    hurried = jobs.consume("workers", ack_wait=2)
+    for job in await take(hurried, 2):
+        await job.extend(60)
+    idle = (await join(station)).stream("jobs").consume("workers")
+    rest = await take(idle, 97)
+    assert sorted((job.seq, job.deliveries) for job in rest) == [(n, 1) for n in range(4, 101)]
+
+
+async def test_a_wait_that_was_given_up_keeps_no_job(lone, join):
+    jobs = await (await join(lone)).open_stream("jobs")
+    await assert_idle(jobs.consume("workers", prefetch=1))
+    await jobs.append("jobs.a", 1)
+    assert (await jobs.consume("workers").get(30)).deliveries == 1
+
+
+async def test_a_loop_that_blocks_between_jobs_still_sends_its_acks(process, join):
+    node = await join(process)
+    jobs = await node.open_stream("jobs")
+    await jobs.append_many("jobs.a", range(100))
+    async for job in jobs.consume("workers"):
+        await job.ack()
+        if job.seq > 10:
+            time.sleep(0.005)  # noqa: ASYNC251
+        if job.seq == 20:
+            assert len(node._streams.settler("jobs", "workers")._gathering) == 1
+            break
+    assert (await jobs.consume("workers").get(30)).seq == 21, "the loop handed the rest back"
+
+
+async def test_repeated_calls_neither_count_twice_nor_look_late(station, node, jobs, lose_answers):
+    await jobs.append_many("jobs.a", range(2))
+    waiting = lose_answers(station, Take, Settle)
+    job = await jobs.consume("workers").get(30)
+    assert (job.seq, job.deliveries) == (1, 1)
+    await job.ack()
+    await node.flush()
+    assert not waiting
+    assert await progress(jobs) == {"lag": 1}
+
+
+async def test_a_group_may_take_some_topics_and_can_be_deleted(jobs):
+    await jobs.append_many("jobs.other", range(5000))
+    await asyncio.gather(*(jobs.append(f"jobs.{'ab'[n % 2]}", n) for n in range(6)))
+    consumer = jobs.consume("workers", pattern="*.b")
+    assert [job.payload for job in await take(consumer, 3)] == [1, 3, 5]
+    with pytest.raises(Conflict, match="pattern"):
+        await jobs.consume("workers").get(30)
+    await assert_idle(consumer)
+    await jobs.delete_group("workers")
+    with pytest.raises(NotFound, match="deleted"):
+        await consumer.get(30)
+    assert (await jobs.info()).groups == []
+    for wrong in ({"ack_wait": 0}, {"ack_wait": None}, {"max_deliveries": 0}, {"prefetch": 0}):
+        with pytest.raises(InvalidRequest, match=next(iter(wrong))):
+            jobs.consume("workers", **wrong)
