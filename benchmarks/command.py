@@ -12,14 +12,15 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import machine, tables
-from benchmarks.job import Settings
+from benchmarks import machine, reports, tables
+from benchmarks.job import Failed, Settings, Unavailable
 from benchmarks.results import Cell, Results
 from benchmarks.rows import ROWS, SYSTEMS, Case, Row
 from benchmarks.runner import Runner, repeats_of
+from benchmarks.stage import commits
 from benchmarks.stage.process import ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGES = [ROOT / "docs" / "performance.md", ROOT / "README.md"]
 PLOT = ROOT / "docs" / "images" / "performance.png"
 _OPEN_FILES = 16_384
 
@@ -30,9 +31,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     rows = choose(options.only, options.systems)
     if not rows:
         parser.error("none of those rows has any of those systems; see --list")
+    if options.against:
+        try:
+            commit = commits.resolve(options.against)
+            features = commits.features_of(commits.source_of(commit))
+        except (Failed, Unavailable) as error:
+            parser.error(f"--against takes a commit of this project: {error}")
+        rows = [row.against(commit, features) for row in rows]
     if options.list:
         for row in rows:
-            print(f"{row.name:14}{row.group:10}{row.title}: {', '.join(c.name for c in row.cases)}")
+            cases = ", ".join(case.name for case in row.cases)
+            print(f"{row.name:16}{row.group:10}{row.path}: {row.title} ({cases})")
         return 0
     out: Path = options.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
@@ -70,7 +79,7 @@ def _run(rows: list[Row], settings: Settings, out: Path, results: Results) -> bo
             figures = cell.samples[-1].items()
             said = "  ".join(f"{n} {tables.number(v)}" for n, v in figures if n in tables.METRICS)
         place = f"[{next(turns):3}/{total} {time.monotonic() - start:4.0f} s]"
-        print(f"{place} {row.name:13} {case.name:8} {said}", file=sys.stderr, flush=True)
+        print(f"{place} {row.name:15} {case.name:9} {said}", file=sys.stderr, flush=True)
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
@@ -90,7 +99,7 @@ def _run(rows: list[Row], settings: Settings, out: Path, results: Results) -> bo
 def _write(results: Results, out: Path, *, plot: bool, publish: bool) -> None:
     stem = out / time.strftime("%Y%m%d-%H%M%S")
     stem.with_suffix(".json").write_bytes(msgspec.json.format(msgspec.json.encode(results)))
-    report = tables.report(results)
+    report = reports.report(results)
     stem.with_suffix(".md").write_text(report, "utf-8")
     print(report)
     pictures = [stem.with_suffix(".png")] * plot + [PLOT] * publish
@@ -99,8 +108,8 @@ def _write(results: Results, out: Path, *, plot: bool, publish: bool) -> None:
 
         if not draw(results, picture):
             picture.unlink(missing_ok=True)
-    if publish:
-        PAGE.write_text(tables.rewrite(PAGE.read_text("utf-8"), results), "utf-8")
+    for page in PAGES * publish:
+        page.write_text(reports.rewrite(page.read_text("utf-8"), results), "utf-8")
     print(f"written to {stem}.*", file=sys.stderr)
 
 
@@ -114,6 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="show the rows and their groups, and stop")
     add("--only", type=_among(names), metavar="ROW,…", help="rows or groups of rows")
     add("--systems", type=_among(list(SYSTEMS)), metavar="NAME,…", help=", ".join(SYSTEMS))
+    add("--against", metavar="COMMIT", help="pair each of the station's samples with that commit's")
     for name, meaning in {
         "seconds": "of each sample",
         "warm_up": "seconds before each sample",
@@ -128,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, default=results, metavar="DIR", help="for results, and servers' data")
     add("--no-plot", dest="plot", action="store_false", help="write no picture")
     add("--from", dest="load", type=Path, nargs="+", metavar="JSON", help="report earlier runs")
-    add("--publish", action="store_true", help="rewrite the tables and the plot in docs/")
+    add("--publish", action="store_true", help="rewrite the figures in docs/ and the README")
     return parser
 
 

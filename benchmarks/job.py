@@ -1,9 +1,18 @@
 """What the harness asks of a process of clients, and what comes back."""
 
+from typing import Literal
+
 import msgspec
 
 Figures = dict[str, float]
 """One sample, by the names in `benchmarks.tables.METRICS`."""
+
+Transport = Literal["quic", "tcp", "local"]
+"""The station's way in. Each peer takes its own that is most like it."""
+
+
+def more_is_better(metric: str) -> bool:
+    return metric.endswith("rate")
 
 
 class Failed(Exception):
@@ -17,7 +26,7 @@ class Unavailable(Exception):
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The same for every system of a run."""
 
-    seconds: float = 1.2
+    seconds: float = 1.0
     warm_up: float = 0.3
     repeats: int = 3
     window_messages: int = 8192
@@ -36,6 +45,8 @@ class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     """Of senders, connections, subscriptions or stored messages, as the load has it."""
     shared: bool = False
     """The senders are tasks on one connection, where the client allows that."""
+    calls: Literal["single", "batch", "blocking"] = "single"
+    """Which of the station's calls are used. A peer has one fastest way."""
     rate: int = 0
     stretch: float = 1.0
     """Runs this many times longer than the others."""
@@ -48,6 +59,7 @@ class Site(msgspec.Struct, frozen=True):
     pids: list[int]
     directory: str
     ca_file: str
+    transport: Transport = "quic"
 
 
 class Job(msgspec.Struct, frozen=True):

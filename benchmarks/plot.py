@@ -1,4 +1,4 @@
-"""One picture of the rows that have peers: a panel for each, with its own linear scale."""
+"""One picture of the headline rows: a panel for each, with its own linear scale."""
 
 import math
 from pathlib import Path
@@ -6,27 +6,22 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.job import more_is_better
 from benchmarks.results import Measured, Results
+from benchmarks.rows import HEADLINES
 from benchmarks.tables import METRICS, number
 
-_COLOURS = {
-    "station": "#0b62a4",
-    "aioquic": "#86bbe0",
-    "nats": "#6f6f6f",
-    "zenoh": "#b5b5b5",
-    "redis": "#6f6f6f",
-}
-_SHOWN = {"throughput": ["rate"], "durable": ["rate"], "latency": ["p50", "p99"], "paced": ["p99"]}
-_COLUMNS = 4
+_COLOURS = {"station": "#0b62a4", "aioquic": "#86bbe0"}
+_PEER_COLOUR = "#9a9a9a"
+_COLUMNS = 3
 
 
 def draw(results: Results, path: Path) -> bool:
     """False if no row of the run belongs in it."""
     panels = [
         (each, metric)
-        for each in results.rows.values()
-        for metric in _SHOWN.get(each.row.work.load, [])
-        if set(each.cells) <= set(_COLOURS) and any(each.spread(c, metric) for c in each.cells)
+        for name, metric in HEADLINES.items()
+        if (each := results.rows.get(name)) and any(each.spread(c, metric) for c in each.cells)
     ]
     if not panels:
         return False
@@ -41,19 +36,20 @@ def draw(results: Results, path: Path) -> bool:
 
 
 def _panel(axes: Axes, measured: Measured, metric: str) -> None:
-    cases, widest = measured.row.cases, 0.0
+    cases, widest = [case for case in measured.row.cases if not case.commit], 0.0
     for place, case in enumerate(cases):
         spread = measured.spread(case.name, metric)
         if spread is None:
             why = "failed" if measured.cells[case.name].failed else "left out"
             axes.text(0, place, f" {why}", va="center", fontsize=9)
             continue
-        axes.barh(place, spread.median, color=_COLOURS[case.name], height=0.7)
+        axes.barh(place, spread.median, color=_COLOURS.get(case.name, _PEER_COLOUR), height=0.7)
         axes.plot([spread.low, spread.high], [place, place], color="black", linewidth=1)
         axes.text(spread.high, place, f" {number(spread.median)}", va="center", fontsize=9)
         widest = max(widest, spread.high)
-    better = "more" if metric == "rate" else "less"
-    axes.set_title(f"{measured.row.title}\n", loc="left", fontsize=10, fontweight="bold", pad=3)
+    better = "more" if more_is_better(metric) else "less"
+    title = f"{measured.row.path}: {measured.row.title}\n"
+    axes.set_title(title, loc="left", fontsize=10, fontweight="bold", pad=3)
     note = f"{METRICS[metric]} ({better} is better)"
     axes.text(0, 1.02, note, transform=axes.transAxes, fontsize=9, color="#555555")
     axes.set_yticks(range(len(cases)), [case.title.replace(", ", ",\n") for case in cases])

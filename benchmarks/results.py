@@ -6,8 +6,8 @@ from typing import Self
 import msgspec
 
 from benchmarks.arithmetic import Spread
-from benchmarks.job import Figures, Settings
-from benchmarks.rows import Row
+from benchmarks.job import Figures, Settings, more_is_better
+from benchmarks.rows import BY_NAME, Row
 
 
 class Cell(msgspec.Struct, omit_defaults=True):
@@ -29,6 +29,21 @@ class Measured(msgspec.Struct):
         if cell is None or cell.failed or not cell.samples or metric not in cell.samples[0]:
             return None
         return Spread.of([sample[metric] for sample in cell.samples])
+
+    def best_peer(self, metric: str) -> str | None:
+        """None unless every peer of the row was measured: a missing one is not a beaten one."""
+        peers = BY_NAME[self.row.name].peers
+        spreads = {peer: spread for peer in peers if (spread := self.spread(peer, metric))}
+        if not peers or len(spreads) < len(peers):
+            return None
+        return (max if more_is_better(metric) else min)(peers, key=spreads.__getitem__)
+
+    def ratios(self, case: str, other: str, metric: str) -> Spread | None:
+        """Of each sample to the one that was taken beside it."""
+        if not (self.spread(case, metric) and self.spread(other, metric)):
+            return None
+        pairs = zip(self.cells[case].samples, self.cells[other].samples, strict=True)
+        return Spread.of([ours[metric] / theirs[metric] for ours, theirs in pairs])
 
 
 class Results(msgspec.Struct):

@@ -1,18 +1,27 @@
 """What is measured."""
 
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import msgspec
 
-from benchmarks.job import Work
-from benchmarks.stage.network import DELAY_SECONDS, LOSS, Link
+from benchmarks.job import Transport, Work
+from benchmarks.stage.network import DELAY_SECONDS, LOSS, MTU, Link
 
 SYSTEMS = {
     "station": "Station",
     "aioquic": "Station, aioquic alone",
     "nats": "NATS",
     "zenoh": "Zenoh",
+    "zenoh-shm": "Zenoh, shared memory",
+    "zenoh-low": "Zenoh, low-latency mode",
     "redis": "Redis",
+}
+_TRANSPORTS = {"quic": "QUIC", "tcp": "TCP", "local": "Local"}
+_LINKS = {
+    "loopback": "",
+    "veth": f", MTU {MTU}",
+    "lossy": f", {LOSS:.0%} loss, {DELAY_SECONDS * 1000:g} ms each way",
 }
 
 
@@ -27,6 +36,12 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     history: int = 0
     """Messages already in the room."""
     mesh: Literal["none", "within", "across"] = "none"
+    commit: str = ""
+    """Its station and clients run this commit's source."""
+
+    def on(self, commit: str) -> "Case":
+        name, title = f"{self.name}@{commit}", f"{self.title} at {commit}"
+        return msgspec.structs.replace(self, name=name, title=title, commit=commit)
 
 
 class Row(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,27 +51,77 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     work: Work
     cases: tuple[Case, ...]
     link: Link = "loopback"
+    transport: Transport = "quic"
+    needs: tuple[str, ...] = ()
+    """Arguments of `connect` and calls of `Node` that an earlier commit may lack."""
     fresh: bool = False
     """Each sample gets new servers, because it measures how they grow."""
     once: bool = False
     """Too long to repeat."""
+
+    @property
+    def path(self) -> str:
+        return _TRANSPORTS[self.transport] + _LINKS[self.link]
+
+    @property
+    def peers(self) -> tuple[str, ...]:
+        """The cases that are not this project's."""
+        return tuple(case.name for case in self.cases if case.system not in ("station", "aioquic"))
+
+    def against(self, commit: str, features: set[str]) -> "Row":
+        """With a twin on `commit` after each of the station's cases, if that can run the row.
+
+        A long room has none: it is filled once, in a form that an earlier commit may not open.
+        """
+        if not features.issuperset(self.needs + ("transport",) * (self.transport != "quic")):
+            return self
+        cases = []
+        for case in self.cases:
+            paired = case.system == "station" and not case.history
+            cases += [case, case.on(commit)] if paired else [case]
+        return msgspec.structs.replace(self, cases=tuple(cases))
 
 
 def _systems(*names: str) -> tuple[Case, ...]:
     return tuple(Case(name, SYSTEMS[name], name) for name in names)
 
 
-_BROKERS = _systems("station", "aioquic", "nats", "zenoh")
+_BROKERS = _systems("station", "nats", "zenoh")
+_BOTH_ENGINES = _systems("station", "aioquic", "nats", "zenoh")
+# Zenoh puts only messages of 3 KiB or more into shared memory.
+_SHARED_MEMORY = _systems("station", "nats", "zenoh", "zenoh-shm")
+_LOW_LATENCY = _systems("station", "nats", "zenoh", "zenoh-low")
+_WITH_ZENOH, _WITH_REDIS = _systems("station", "zenoh"), _systems("station", "redis")
+
 _SMALL, _LATENCY = Work("throughput"), Work("latency")
-_BASIC = (
-    ("128", "128 B", _SMALL),
-    ("1k", "1 KiB", Work("throughput", size=1024)),
-    ("16k", "16 KiB", Work("throughput", size=16_384)),
-    ("fanout", "128 B to 20 readers", Work("throughput", readers=20)),
-    ("topics", "128 B over 1,000 topics", Work("throughput", topics=1000)),
-    ("latency", "One at a time", _LATENCY),
-    ("paced", "1,000 a second", Work("paced", rate=1000)),
-)
+_DURABLE = Work("durable", size=256, count=64)
+_LOADS = {
+    "128": ("128 B", _SMALL),
+    "1k": ("1 KiB", Work("throughput", size=1024)),
+    "16k": ("16 KiB", Work("throughput", size=16_384)),
+    "1m": ("1 MiB", Work("throughput", size=1024 * 1024)),
+    "fanout": ("128 B to 20 readers", Work("throughput", readers=20)),
+    "topics": ("128 B over 1,000 topics", Work("throughput", topics=1000)),
+    "batch": ("128 B, batch calls", Work("throughput", calls="batch")),
+    "latency": ("One at a time", _LATENCY),
+    "request": ("A request's round trip", Work("request")),
+    "paced": ("1,000 a second", Work("paced", rate=1000)),
+    "bare-loop": ("128 B, a bare loop", Work("bare_loop")),
+    "blocking": ("128 B, blocking calls", Work("throughput", calls="blocking")),
+}
+
+
+def _row(group: str, load: str, cases: tuple[Case, ...] = _BROKERS, **more: Any) -> Row:
+    """Off QUIC on loopback, its name starts with its transport or its link."""
+    prefix = more.get("transport") or more.get("link")
+    return Row(f"{prefix}-{load}" if prefix else load, group, *_LOADS[load], cases, **more)
+
+
+_loopback = partial(_row, "loopback")
+_veth = partial(_row, "veth", link="veth")
+_tcp = partial(_row, "tcp", link="veth", transport="tcp")
+_local = partial(_row, "local", transport="local")
+_program = partial(_row, "programs", cases=_WITH_ZENOH)
 _MESH = (
     Case("plain", "One plain station"),
     Case("within", "One station of a mesh", mesh="within"),
@@ -64,19 +129,20 @@ _MESH = (
 )
 
 ROWS = (
-    *(Row(name, "loopback", title, work, _BROKERS) for name, title, work in _BASIC),
-    *(
-        Row(f"veth-{name}", "veth", f"{title}, MTU 1500", work, _BROKERS, "veth")
-        for name, title, work in _BASIC
-    ),
-    Row(
-        "lossy",
-        "lossy",
-        f"1,000 a second, {LOSS:.0%} loss, {DELAY_SECONDS * 1000:g} ms each way",
-        Work("paced", rate=1000, stretch=3),
-        _BROKERS,
-        "lossy",
-    ),
+    _loopback("128", _BOTH_ENGINES),
+    _loopback("1k"),
+    _loopback("16k", _BOTH_ENGINES),
+    _loopback("fanout"),
+    _loopback("topics"),
+    _loopback("latency"),
+    _loopback("request"),
+    _loopback("paced"),
+    _veth("128", _BOTH_ENGINES),
+    _veth("1k"),
+    _veth("16k", _BOTH_ENGINES),
+    _veth("latency"),
+    _program("blocking"),
+    Row("lossy", "lossy", "1,000 a second", Work("paced", rate=1000, stretch=3), _BROKERS, "lossy"),
     Row(
         "crowd",
         "crowd",
@@ -99,7 +165,7 @@ ROWS = (
             "durable",
             f"256 B durable, {senders} sending",
             Work("durable", size=256, count=senders),
-            _systems("station", "redis"),
+            _WITH_REDIS,
         )
         for senders in (1, 64)
     ),
@@ -108,7 +174,7 @@ ROWS = (
         "durable",
         "256 B durable, 64 on one node",
         Work("durable", size=256, count=64, shared=True),
-        _systems("station", "redis"),
+        _WITH_REDIS,
     ),
     Row(
         "history",
@@ -130,5 +196,14 @@ ROWS = (
     ),
     Row("mesh-128", "mesh", "128 B", _SMALL, _MESH),
     Row("mesh-latency", "mesh", "One at a time", _LATENCY, _MESH),
-    Row("mesh-durable", "mesh", "256 B durable, 64 sending", Work("durable", 256, count=64), _MESH),
+    Row("mesh-durable", "mesh", "256 B durable, 64 sending", _DURABLE, _MESH),
 )
+BY_NAME = {row.name: row for row in ROWS}
+
+HEADLINES = {
+    "128": "rate",
+    "fanout": "rate",
+    "latency": "p50",
+    "veth-16k": "rate",
+}
+"""The rows of the plot and of the short table, each with its figure."""

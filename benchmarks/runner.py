@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from benchmarks.job import Failed, Figures, Settings, Unavailable, Work
 from benchmarks.results import Cell, Measured
 from benchmarks.rows import Case, Row
-from benchmarks.stage import archive
+from benchmarks.stage import archive, commits
 from benchmarks.stage.network import Link, Network, network
+from benchmarks.stage.process import ROOT
 from benchmarks.stage.servers import Servers
 
 _SET_UP_SECONDS = 240
@@ -48,8 +49,9 @@ class Runner(ExitStack):
         return Measured(row, self._settings, cells)
 
     def _sample(self, row: Row, case: Case) -> Figures:
-        key = (row.link, case.system, case.crowd, case.history, case.mesh == "none")
-        servers = self._servers.pop(key, None) or self._start(row.link, case)
+        alike = replace(case, name="", title="", mesh="none" if case.mesh == "none" else "across")
+        key = (row.link, row.transport, alike)
+        servers = self._servers.pop(key, None) or self._start(row, case)
         work = replace(row.work, count=case.history or row.work.count)
         addresses = servers.addresses[:1] if case.mesh == "within" else servers.addresses
         timeout = _SET_UP_SECONDS + (self._settings.seconds + self._settings.warm_up) * work.stretch
@@ -64,10 +66,12 @@ class Runner(ExitStack):
             self._servers[key] = servers
         return figures
 
-    def _start(self, link: Link, case: Case) -> Servers:
-        if link not in self._networks:
-            self._networks[link] = self.enter_context(network(link, self._scratch))
-        servers = self.enter_context(Servers(self._networks[link], self._scratch))
+    def _start(self, row: Row, case: Case) -> Servers:
+        if row.link not in self._networks:
+            self._networks[row.link] = self.enter_context(network(row.link, self._scratch))
+        source = commits.source_of(case.commit) if case.commit else ROOT
+        servers = Servers(self._networks[row.link], self._scratch, row.transport, source)
+        self.enter_context(servers)
         if case.history:
             archive.restore(servers, case.system, case.history)
         (servers.start if case.mesh == "none" else servers.mesh)(case.system)

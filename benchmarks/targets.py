@@ -2,9 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from benchmarks.job import more_is_better
 from benchmarks.results import Results
+from benchmarks.rows import BY_NAME
 
-_BEST = ("nats", "zenoh")
 _CALLS = ("say", "read", "unseen", "lanes", "pending", "claim_status")
 
 
@@ -35,27 +36,31 @@ class Target(NamedTuple):
         return reached < self.bound if self.relation == "under" else reached <= self.bound
 
 
+def _beside_the_best(row: str, metric: str, bound: float) -> Target:
+    relation = "at least" if more_is_better(metric) else "at most"
+    return Target(row, metric, relation, bound, BY_NAME[row].peers)
+
+
 TARGETS = (
-    Target("128", "rate", "at least", 1.5, _BEST),
+    _beside_the_best("128", "rate", 2),
     Target("128", "rate", "at least", 3, ("nats",)),
-    Target("128", "rate", "at least", 0.8, ("zenoh",)),
     Target("128", "rate", "at least", 2, ("nats",), "aioquic"),
-    Target("fanout", "rate", "at least", 2, _BEST),
+    _beside_the_best("fanout", "rate", 2),
     Target("fanout", "rate", "at least", 3, ("nats",)),
-    Target("fanout", "rate", "at least", 0.8, ("zenoh",)),
-    Target("1k", "rate", "at least", 1, _BEST),
+    _beside_the_best("1k", "rate", 1),
     Target("1k", "rate", "at least", 1.5, ("nats",)),
-    Target("16k", "rate", "at least", 1, _BEST),
-    Target("topics", "rate", "at least", 1, _BEST),
+    _beside_the_best("16k", "rate", 1),
+    _beside_the_best("topics", "rate", 1),
+    Target("latency", "p50", "at most", 1.1, ("nats",)),
+    Target("latency", "p99", "at most", 1.5, ("nats",)),
     Target("latency", "p50", "at most", 1, ("zenoh",)),
     Target("latency", "p99", "at most", 1, ("zenoh",)),
-    Target("latency", "p50", "at most", 1.5, ("nats",)),
-    Target("latency", "p99", "at most", 1.5, ("nats",)),
+    Target("request", "p50", "at most", 1.1, ("nats",)),
+    _beside_the_best("veth-1k", "rate", 1.2),
+    _beside_the_best("veth-16k", "rate", 0.9),
     Target("crowd", "rate", "at least", 0.9, ("none",), "crowd"),
     Target("idle", "connection_kib", "under", 100),
     Target("idle", "core_share", "under", 25),
-    Target("durable-64", "rate", "at least", 1, ("redis",)),
-    Target("durable-64", "rate", "at least", 0.5, ("redis",)),
     Target("durable-tasks", "rate", "at least", 1, ("redis",)),
     *(Target("history", call, "at most", 1.5, ("short",), "long") for call in _CALLS),
     Target("artifact", "broker_growth", "under", 64),

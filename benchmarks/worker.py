@@ -11,7 +11,7 @@ from benchmarks.stage.extras import hide_fast_extra
 
 
 def main() -> None:
-    job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
     if job.system == "aioquic":
         hide_fast_extra()
         new_loop = asyncio.new_event_loop

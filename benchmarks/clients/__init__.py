@@ -12,10 +12,14 @@ def clients_for(job: Job) -> Clients:
         from benchmarks.clients.nats import NatsClients
 
         return NatsClients(job)
-    if job.system == "zenoh":
+    if job.system.startswith("zenoh"):
         from benchmarks.clients.zenoh import ZenohClients
 
         return ZenohClients(job)
-    from benchmarks.clients.station import StationClients
+    if job.work.calls == "blocking":
+        from benchmarks.clients.blocking import BlockingClients
 
-    return StationClients(job)
+        return BlockingClients(job)
+    from benchmarks.clients.station import BatchClients, StationClients
+
+    return BatchClients(job) if job.work.calls == "batch" else StationClients(job)

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import select
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any
 
@@ -47,13 +49,21 @@ class Clients(ABC):
 
     @asynccontextmanager
     async def connected(self, step: int) -> AsyncIterator[None]:
-        """Readers report every `step` messages. Leaving checks that each got what was sent."""
+        """The readers, which report every `step` messages, and the publisher."""
+        async with self.reading(step, self.add_reader):
+            await self.add_publisher(self.job.site.addresses[0])
+            yield
+
+    @asynccontextmanager
+    async def reading(
+        self, step: int, add: Callable[[str, Tally], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        """The readers alone. Leaving checks that each got what was sent."""
         async with self.cleanup:
             self.spawn(self._keep_watch())
             for _ in range(self.job.work.readers):
                 self.tallies.append(Tally(step, self.ring))
-                await self.add_reader(self.job.site.addresses[-1], self.tallies[-1])
-            await self.add_publisher(self.job.site.addresses[0])
+                await add(self.job.site.addresses[-1], self.tallies[-1])
             yield
             await self.received(self.sent)
             if (most := max(tally.count for tally in self.tallies)) > self.sent:
@@ -71,6 +81,18 @@ class Clients(ABC):
     @abstractmethod
     async def add_reader(self, address: str, tally: Tally) -> None:
         """Return once the broker has the subscription."""
+
+    async def add_parser(self, address: str, tally: Tally) -> None:
+        """A reader that runs `json.loads` on each message."""
+        raise NotImplementedError
+
+    async def add_responder(self, address: str) -> None:
+        """It answers each request with the request's payload."""
+        raise NotImplementedError
+
+    async def add_requester(self, address: str) -> Callable[[], Awaitable[bytes]]:
+        """The call that sends one request, and returns the reply."""
+        raise NotImplementedError
 
     @abstractmethod
     async def add_publisher(self, address: str) -> None: ...
@@ -108,3 +130,21 @@ class Clients(ABC):
         while True:
             await asyncio.sleep(1)
             self.ring()
+
+
+class ThreadedClients(Clients):
+    """For a client with threads of its own, whose coroutines simply block."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._rings: SimpleQueue[None] = SimpleQueue()
+
+    def ring(self) -> None:
+        self._rings.put(None)
+
+    async def rung(self) -> None:
+        with suppress(Empty):
+            self._rings.get(timeout=1)
+
+    async def readable(self, descriptor: int) -> None:
+        select.select([descriptor], [], [])

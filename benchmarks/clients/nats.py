@@ -1,6 +1,7 @@
-"""nats-py over TLS, reading through callbacks, which is faster than its iterators."""
+"""nats-py, reading through callbacks, which is faster than its iterators."""
 
 import ssl
+from collections.abc import Awaitable, Callable
 from itertools import cycle, islice
 
 import nats
@@ -17,11 +18,21 @@ class NatsClients(Clients):
             if tally.count == tally.mark:
                 tally.reached()
 
-        client = await self._connect(address)
-        await client.subscribe(self.pattern, cb=on_message)
-        # The first ping may overtake the subscription, which waits for the client's flusher.
-        await client.flush()
-        await client.flush()
+        await self._subscribe(address, on_message)
+
+    async def add_responder(self, address: str) -> None:
+        async def on_request(request: Msg) -> None:
+            await request.respond(request.data)
+
+        await self._subscribe(address, on_request)
+
+    async def add_requester(self, address: str) -> Callable[[], Awaitable[bytes]]:
+        client, patience = await self._connect(address), self.job.settings.patience
+
+        async def request() -> bytes:
+            return (await client.request(self.pattern, self.payload, patience)).data
+
+        return request
 
     async def add_publisher(self, address: str) -> None:
         self._publisher = await self._connect(address)
@@ -33,8 +44,18 @@ class NatsClients(Clients):
             await client.publish(subject, payload)
         self.sent += count
 
+    async def _subscribe(self, address: str, callback: Callable[[Msg], Awaitable[None]]) -> None:
+        client = await self._connect(address)
+        await client.subscribe(self.pattern, cb=callback)
+        # The first ping may overtake the subscription, which waits for the client's flusher.
+        await client.flush()
+        await client.flush()
+
     async def _connect(self, address: str) -> Client:
-        trust = ssl.create_default_context(cafile=self.job.site.ca_file)
+        site = self.job.site
+        trust = (
+            None if site.transport == "local" else ssl.create_default_context(cafile=site.ca_file)
+        )
         client = await nats.connect(address, tls=trust, allow_reconnect=False, connect_timeout=10)
         self.cleanup.push_async_callback(client.close)
         return client

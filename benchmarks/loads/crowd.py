@@ -3,8 +3,9 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+from benchmarks.clients.station import dial
 from benchmarks.job import Failed, Figures, Job
-from broker import Subscription, connect
+from broker import Subscription
 
 _SHAPES = ("bench.load.x{}", "other.{}.state", "bench.*.x{}", "*.x{}.>")
 _PER_CONNECTION = 10_000
@@ -17,7 +18,7 @@ async def run(job: Job) -> Figures:
     async with AsyncExitStack() as nodes:
         for start in range(0, len(patterns), _AT_ONCE):
             if start % _PER_CONNECTION == 0:
-                node = await nodes.enter_async_context(connect(job.site.addresses[0]))
+                node = await nodes.enter_async_context(await dial(job))
             held += await asyncio.gather(*map(node.subscribe, patterns[start : start + _AT_ONCE]))
         print("ready", flush=True)
         # Ending is how the harness learns that the crowd was not there throughout.

@@ -47,11 +47,11 @@ async def _send(job: Job, log: Log, seconds: float) -> Figures:
 
 
 async def _room(job: Job, name: str, text: str, cleanup: AsyncExitStack) -> Log:
-    from broker import connect
+    from benchmarks.clients.station import dial
 
     rooms, addresses = [], cycle(job.site.addresses)
     for number in range(1 if job.work.shared else job.work.count):
-        node = connect(next(addresses), name=f"sender-{number}")
+        node = await dial(job, next(addresses), name=f"sender-{number}")
         rooms.append(await (await cleanup.enter_async_context(node)).open_room(name))
 
     async def length() -> int:

@@ -5,9 +5,10 @@ import statistics
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 
+from benchmarks.clients.station import dial
 from benchmarks.job import Failed, Figures, Job
 from benchmarks.loads.fill import MEMBERS, ROOM
-from broker import Conflict, connect
+from broker import Conflict
 
 _CALLS = 200
 _SENDS = 30
@@ -17,7 +18,7 @@ _PAGE = 50
 
 async def run(job: Job) -> Figures:
     chance = random.Random()
-    async with connect(job.site.addresses[0], name=MEMBERS[0]) as node:
+    async with await dial(job, name=MEMBERS[0]) as node:
         room = node.room(ROOM)
         claims: list[str] = []
 

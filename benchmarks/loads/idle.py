@@ -2,9 +2,10 @@
 
 import asyncio
 
+from benchmarks.clients.station import dial
 from benchmarks.job import Failed, Figures, Job
 from benchmarks.meter import Meter, resident_bytes
-from broker import Node, Subscription, connect
+from broker import Node, Subscription
 
 _AT_ONCE = 50
 _HEARTBEATS = 2
@@ -16,17 +17,17 @@ async def run(job: Job) -> Figures:
     subscriptions: list[Subscription] = []
     numbers = iter(range(count))
 
-    async def dial() -> None:
+    async def connect() -> None:
         for number in numbers:
-            nodes.append(node := await connect(job.site.addresses[0]))
+            nodes.append(node := await dial(job))
             subscriptions.append(await node.subscribe(f"idle.{number}"))
 
     # What the first connection makes the station load is no cost of each.
-    async with connect(job.site.addresses[0]) as first:
+    async with await dial(job) as first:
         heartbeat = first.limits.heartbeat_seconds
     before, dialling = resident_bytes(station), Meter([station])
     try:
-        await asyncio.gather(*(dial() for _ in range(_AT_ONCE)))
+        await asyncio.gather(*(connect() for _ in range(_AT_ONCE)))
         dialled = dialling.elapsed
         await asyncio.sleep(heartbeat)
         meter = Meter([station])

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from benchmarks.job import Failed, Settings, Work
 from benchmarks.stage.network import Network
-from benchmarks.stage.process import ROOT
+from benchmarks.stage.process import CACHE, ROOT
 from benchmarks.stage.servers import Servers
 
-CACHE = ROOT / "benchmarks" / ".cache"
 _KEPT = ("data-0", "home")
 _FILL_SECONDS = 3600
 

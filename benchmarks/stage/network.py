@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from benchmarks.job import Unavailable
 from benchmarks.stage.extras import need_program
-from benchmarks.stage.process import python, running
+from benchmarks.stage.process import environment, python, running
 
 Link = Literal["loopback", "veth", "lossy"]
 
@@ -52,7 +52,7 @@ def network(link: Link, home: Path) -> Iterator[Network]:
             ip(f"-n {near} link add near type veth peer name far")
         else:
             wire = python("benchmarks.stage.wire", "near", "far", LOSS, DELAY_SECONDS)
-            cleanup.enter_context(running([*made.at_broker, *wire], "ready", home))
+            cleanup.enter_context(running([*made.at_broker, *wire], "ready", environment(home)))
         ip(f"-n {near} link set far netns {far}")
         for namespace, device, host in ((near, "near", BROKER_HOST), (far, "far", CLIENT_HOST)):
             ip(f"-n {namespace} address add {host}/30 dev {device}")

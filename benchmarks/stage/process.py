@@ -12,29 +12,35 @@ from pathlib import Path
 from benchmarks.job import Failed
 
 ROOT = Path(__file__).resolve().parents[2]
+CACHE = ROOT / "benchmarks" / ".cache"
 _START_SECONDS = 120
 
 Process = subprocess.Popen[bytes]
+Environment = dict[str, str]
 
 
 def python(module: str, *arguments: object) -> list[str]:
-    return [sys.executable, "-m", module, *map(str, arguments)]
+    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
-def environment(home: Path) -> dict[str, str]:
-    """Nothing of the user's own station may reach a measurement, or be changed by one."""
+def environment(home: Path, source: Path = ROOT) -> Environment:
+    """Nothing of the user's own station may reach a measurement, or be changed by one.
+
+    `source` holds the `broker` and `protocol` to run.
+    """
     kept = {name: value for name, value in os.environ.items() if not name.startswith("STATION_")}
-    return kept | {"STATION_HOME": str(home)}
+    path = os.pathsep.join(map(str, (source, source / "protocol", ROOT)))
+    return kept | {"STATION_HOME": str(home), "PYTHONPATH": path}
 
 
 @contextmanager
 def running(
-    command: Sequence[str], ready: str, home: Path, given: bytes = b""
+    command: Sequence[str], ready: str, env: Environment, given: bytes = b""
 ) -> Iterator[Process]:
     """Enters once the process has printed `ready`."""
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=ROOT, env=environment(home)
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=ROOT, env=env
         )
         try:
             assert process.stdin is not None
@@ -54,14 +60,14 @@ def running(
             process.wait()
 
 
-def output_of(command: Sequence[str], home: Path, given: bytes, timeout: float) -> bytes:
+def output_of(command: Sequence[str], env: Environment, given: bytes, timeout: float) -> bytes:
     try:
         done = subprocess.run(
             command,
             input=given,
             capture_output=True,
             cwd=ROOT,
-            env=environment(home),
+            env=env,
             timeout=timeout,
             check=False,
         )

@@ -1,4 +1,4 @@
-"""Servers that are Python programs: `station ARGS`, `aioquic ARGS` or `zenoh ENDPOINT CERT KEY`."""
+"""Servers that are Python programs: `SYSTEM ARGS` for a station, or `SYSTEM ENDPOINT CERT KEY`."""
 
 import runpy
 import signal
@@ -7,20 +7,22 @@ import sys
 from benchmarks.stage.extras import hide_fast_extra
 
 
-def _route(endpoint: str, certificate: str, key: str) -> None:
+def _route(system: str, endpoint: str, certificate: str, key: str) -> None:
     """The wheel holds the whole Rust router; no message passes through Python."""
     from benchmarks.clients.zenoh import open_session
 
     tls = {"listen_certificate": certificate, "listen_private_key": key}
-    with open_session("router", endpoint, tls):
+    # Only an orderly exit removes its files of shared memory.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with open_session(system, "router", endpoint, tls):
         print("ready", flush=True)
         signal.pause()
 
 
 if __name__ == "__main__":
     system = sys.argv.pop(1)
-    if system == "zenoh":
-        _route(*sys.argv[1:])
+    if system.startswith("zenoh"):
+        _route(system, *sys.argv[1:])
     else:
         if system == "aioquic":
             hide_fast_extra()

@@ -2,17 +2,17 @@
 
 import socket
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import msgspec
 
-from benchmarks.job import Failed, Figures, Job, Settings, Site, Work
+from benchmarks.job import Failed, Figures, Job, Settings, Site, Transport, Unavailable, Work
 from benchmarks.stage.extras import need_modules, need_program
 from benchmarks.stage.network import Network
-from benchmarks.stage.process import Process, output_of, python, running
+from benchmarks.stage.process import ROOT, Process, environment, output_of, python, running
 from broker.client.home import local_url
 from broker.transport.certificates import make_certificate
 
@@ -22,11 +22,13 @@ _WORKER = python("benchmarks.worker")
 class Servers(ExitStack):
     """The servers of one case, with a directory of their own. Closing stops and removes all."""
 
-    def __init__(self, network: Network, scratch: Path) -> None:
+    def __init__(
+        self, network: Network, scratch: Path, transport: Transport = "quic", source: Path = ROOT
+    ) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.transport = network, transport
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
-        self.home = self.directory / "home"
+        self._env = environment(self.directory / "home", source)
         self.addresses: list[str] = []
         self.pids: list[int] = []
         """Those whose CPU counts as the broker's."""
@@ -39,13 +41,15 @@ class Servers(ExitStack):
     def start(self, system: str) -> None:
         if system in ("station", "aioquic"):
             self.station(system)
+        elif system.startswith("zenoh"):
+            self.zenoh(system)
         else:
-            {"nats": self.nats, "zenoh": self.zenoh, "redis": self.redis}[system]()
+            {"nats": self.nats, "redis": self.redis}[system]()
 
     def station(self, system: str, *options: str) -> None:
         if system == "station":
             need_modules("fast", "qh3", "uvloop")
-        address = (self.network.host, _free_port(socket.SOCK_DGRAM))
+        address = (self.network.host, _free_port())
         data = self.directory / f"data-{len(self.addresses)}"
         command = python("benchmarks.stage.serve", system, "serve", "--no-http", "--data", data)
         command += ["--listen", "{}:{}".format(*address), *options]
@@ -67,23 +71,37 @@ class Servers(ExitStack):
 
     def nats(self) -> None:
         need_modules("bench,fast", "nats", "uvloop")
-        host, port = self.network.host, _free_port(socket.SOCK_STREAM)
+        host, port = self.network.host, _free_port()
         command = [need_program("nats-server", "nats-server"), "-a", host, "-p", str(port)]
-        self._serve([*command, "--tls", f"--tlscert={self._cert}", f"--tlskey={self._key}"])
-        self.addresses.append(f"tls://{host}:{port}")
+        if self.transport == "local":  # It has no Unix socket.
+            self._serve(command)
+            self.addresses.append(f"nats://{host}:{port}")
+        else:
+            self._serve([*command, "--tls", f"--tlscert={self._cert}", f"--tlskey={self._key}"])
+            self.addresses.append(f"tls://{host}:{port}")
 
-    def zenoh(self) -> None:
+    def zenoh(self, system: str) -> None:
         need_modules("bench,fast", "zenoh", "uvloop")
-        endpoint = f"quic/{self.network.host}:{_free_port(socket.SOCK_DGRAM)}"
-        self._serve(python("benchmarks.stage.serve", "zenoh", endpoint, self._cert, self._key))
+        if system == "zenoh-shm" and not hasattr(import_module("zenoh"), "shm"):
+            raise Unavailable("this build of Zenoh has no shared memory")
+        if self.transport == "local":
+            endpoint = f"unixsock-stream/{self._socket_path()}"
+        else:
+            scheme = "quic" if self.transport == "quic" else "tls"
+            endpoint = f"{scheme}/{self.network.host}:{_free_port()}"
+        self._serve(python("benchmarks.stage.serve", system, endpoint, self._cert, self._key))
         self.addresses.append(endpoint)
 
     def redis(self) -> None:
         need_modules("bench,fast", "redis", "hiredis", "uvloop")
-        host, port = self.network.host, _free_port(socket.SOCK_STREAM)
+        if self.transport == "local":
+            path = self._socket_path()
+            listen, address = {"port": 0, "unixsocket": path}, f"unix://{path}"
+        else:
+            host, port = self.network.host, _free_port()
+            listen, address = {"bind": host, "port": port}, f"redis://{host}:{port}"
         settings = {
-            "bind": host,
-            "port": port,
+            **listen,
             "dir": self.directory,
             "appendonly": "yes",
             "appendfsync": "always",
@@ -92,34 +110,42 @@ class Servers(ExitStack):
             "auto-aof-rewrite-percentage": 0,
         }
         options = [word for name, value in settings.items() for word in (f"--{name}", str(value))]
-        self._serve([need_program("redis-server", "redis-server"), *options], ready="Ready")
-        self.addresses.append(f"redis://{host}:{port}")
+        self._serve([need_program("redis-server", "redis-server"), *options], ready="accept")
+        self.addresses.append(address)
 
     def hold(self, system: str, work: Work) -> None:
         """Keep a process of clients beside the servers."""
         job = self._job(system, work, Settings(), self.addresses)
-        self._processes.append(self.enter_context(running(_WORKER, "ready", self.home, job)))
+        self._processes.append(self.enter_context(running(_WORKER, "ready", self._env, job)))
 
     def measure(
         self, system: str, work: Work, settings: Settings, addresses: list[str], timeout: float
     ) -> Figures:
         job = self._job(system, work, settings, addresses)
-        output = output_of([*self.network.at_clients, *_WORKER], self.home, job, timeout)
+        output = output_of([*self.network.at_clients, *_WORKER], self._env, job, timeout)
         if any(process.poll() is not None for process in self._processes):
             raise Failed("a process of the broker's side ended during the run")
         return msgspec.json.decode(output, type=Figures)
 
     def _job(self, system: str, work: Work, settings: Settings, addresses: list[str]) -> bytes:
-        site = Site(addresses, self.pids, str(self.directory), str(self._cert))
+        site = Site(addresses, self.pids, str(self.directory), str(self._cert), self.transport)
         return msgspec.json.encode(Job(system, work, site, settings))
 
     def _serve(self, command: list[str], ready: str = "ready") -> None:
-        server = self.enter_context(running([*self.network.at_broker, *command], ready, self.home))
+        server = self.enter_context(running([*self.network.at_broker, *command], ready, self._env))
         self._processes.append(server)
         self.pids.append(server.pid)
 
+    def _socket_path(self) -> Path:
+        """Not in `directory`, whose path may be too long for a socket."""
+        return Path(self.enter_context(tempfile.TemporaryDirectory()), "socket")
 
-def _free_port(kind: int) -> int:
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+
+def _free_port() -> int:
+    """For TCP and for UDP, since a station listens on both."""
+    while True:
+        with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
+            tcp.bind(("127.0.0.1", 0))
+            with suppress(OSError):
+                udp.bind(tcp.getsockname())
+                return int(tcp.getsockname()[1])

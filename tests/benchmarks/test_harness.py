@@ -7,10 +7,14 @@ import msgspec
 import psutil
 import pytest
 
-from benchmarks.clients.station import StationClients
+from benchmarks.clients.station import StationClients, check_transport
 from benchmarks.job import Failed, Job, Settings, Site, Work
 from benchmarks.results import Results
+from benchmarks.stage.commits import features_of
+from benchmarks.stage.network import Network
 from benchmarks.stage.process import ROOT
+from benchmarks.stage.servers import Servers
+from tests.released.sources import unpack_release
 
 
 def bench(out, options):
@@ -19,7 +23,12 @@ def bench(out, options):
 
 
 @pytest.mark.parametrize(
-    ("row", "cases"), [("topics", {"station", "nats", "zenoh"}), ("durable-1", {"redis"})]
+    ("row", "cases"),
+    [
+        ("topics", {"station", "nats", "zenoh"}),
+        ("request", {"station", "nats", "zenoh"}),
+        ("blocking", {"station"}),
+    ],
 )
 def test_a_run_measures_each_system_and_leaves_only_its_results(tmp_path, row, cases):
     brief = "--seconds 0.02 --warm-up 0.01 --repeats 1 --window-messages 64 --no-plot"
@@ -50,3 +59,27 @@ async def test_a_message_too_few_or_too_many_fails_the_sample(station, claimed, 
             await clients.received(3)
             clients.sent = claimed
             clients.job = msgspec.structs.replace(job, settings=Settings(patience=0))
+
+
+async def test_a_node_on_another_transport_fails_the_sample(station, join):
+    job = Job("station", Work("latency"), Site([station.url], [], "", "", "tcp"), Settings())
+    with pytest.raises(Failed, match="transport tcp, and a node took quic"):
+        check_transport(job, await join(station))
+
+
+def test_the_station_and_the_clients_of_another_commit_run_its_source(tmp_path):
+    source = unpack_release(tmp_path / "source")
+    assert features_of(source) & {"engine", "publish", "publish_many"} == {"engine", "publish"}
+    with (source / "broker/__init__.py").open("a") as file:
+        file.write(f"import os; open({str(tmp_path)!r} + f'/ran-{{os.getpid()}}', 'w').close()")
+    with Servers(Network(), tmp_path, source=source) as servers:
+        servers.start("station")
+        brief = Settings(seconds=0.01, warm_up=0.01)
+        assert servers.measure("station", Work("latency"), brief, servers.addresses, 60)["p50"] > 0
+    assert len(list(tmp_path.glob("ran-*"))) == 2
+
+
+def test_an_unknown_commit_is_refused(tmp_path):
+    done = bench(tmp_path, "--against no-such-commit")
+    assert done.returncode == 2
+    assert "--against takes a commit of this project" in done.stderr

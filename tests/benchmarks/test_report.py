@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from benchmarks import plot, tables
+from benchmarks import plot, reports, tables
 from benchmarks.arithmetic import latencies, percentile
-from benchmarks.command import PAGE, choose
+from benchmarks.command import PAGES, choose
 from benchmarks.job import Job, Settings, Site, Work
 from benchmarks.results import Cell, Measured, Results
-from benchmarks.rows import ROWS
+from benchmarks.rows import BY_NAME, HEADLINES, ROWS
 from benchmarks.targets import TARGETS, Target
 
 BEST = ("nats", "zenoh")
@@ -54,7 +54,8 @@ def test_a_peer_that_failed_or_is_missing_is_not_beaten():
     results.rows["128"].cells["zenoh"].failed = "a reader got 3 of 4"
     assert target.reached(results) is None
     assert results.failed
-    assert "| 900 | 1.00 | **failed** |\n\n- 128 B, Zenoh: a reader got" in tables.report(results)
+    assert "| 1.00 | **failed** |\n\n- QUIC, 128 B, Zenoh: a reader got" in reports.report(results)
+    assert "| 900 |  |  | not measured |" in reports.report(results)
 
 
 def test_each_target_names_a_row_its_cases_and_a_metric():
@@ -62,19 +63,72 @@ def test_each_target_names_a_row_its_cases_and_a_metric():
     for target in TARGETS:
         assert {target.case, *target.against} <= cases[target.row]
         assert target.metric in tables.METRICS
+    assert HEADLINES.keys() <= BY_NAME.keys()
+
+
+def test_each_row_has_a_name_of_its_own_and_a_table():
+    assert len(BY_NAME) == len(ROWS)
+    for row in ROWS:
+        assert any(
+            row.group in t.groups and row.work.load in t.metrics for t in tables.TABLES.values()
+        )
+
+
+def test_the_summary_names_the_best_peer():
+    values = {"station": [300], "nats": [100], "zenoh": [200]}
+    assert "| 300 | 200 | Zenoh | 1.50" in reports.report(run_of("128", "rate", **values))
+    assert "| 300 | 100 | NATS | 3.00" in reports.report(run_of("latency", "p50", **values))
+
+
+@pytest.mark.parametrize(
+    ("row", "metric", "then", "verdict"),
+    [
+        ("128", "rate", [104, 208, 50], "held"),
+        ("128", "rate", [110, 220, 50], "**9% worse**"),
+        ("latency", "p50", [110, 220, 50], "held"),
+        ("latency", "p50", [80, 160, 999], "**25% worse**"),
+    ],
+)
+def test_another_commit_is_compared_pair_by_pair(row, metric, then, verdict):
+    results = run_of(row, metric, station=[100, 200, 300])
+    measured = results.rows[row]
+    measured.row = measured.row.against("abc1234", set())
+    measured.cells["station@abc1234"] = Cell([{metric: value} for value in then])
+    before, paired = reports.report(results).split("## Beside another commit")
+    assert paired.endswith(f"| {verdict} |\n")
+    assert "abc1234" not in before
+
+
+def test_a_commit_is_paired_only_in_rows_that_it_can_run():
+    def paired(*features):
+        twinned = (row.against("abc1234", set(features)) for row in ROWS)
+        return {row.name for row in twinned if any(case.commit for case in row.cases)}
+
+    assert {"128", "veth-16k", "mesh-128"} <= paired()
+    assert not {"history", "batch", "bare-loop", "local-128"} & paired()
 
 
 def test_publishing_fills_every_table_of_the_page_and_keeps_its_prose():
-    page = PAGE.read_text("utf-8")
+    page = "".join(each.read_text("utf-8") for each in PAGES)
     results = run_of("1k", "rate", station=[100, 140, 120], nats=[100], zenoh=[60])
-    assert set(re.findall(r"<!-- table: (\w+) -->", page)) == set(tables.render(results))
+    assert set(re.findall(r"<!-- table: (\w+) -->", page)) == set(reports.PARTS)
 
-    published = tables.rewrite(page, results)
+    published = reports.rewrite(page, results)
     assert "| 1 KiB | messages/s | 120 (100\N{EN DASH}140) | 100 | 60.0 |" in published
     verdicts = re.findall(r"\| 1\.20. \| (\S+) \|", published)
     assert verdicts == ["met", "**missed**"]
+    assert "<!-- table: readme -->\nNot measured.\n" in published
     tables_of = re.compile(r"<!-- table.*?<!-- end -->", re.DOTALL)
     assert tables_of.sub("", published) == tables_of.sub("", page)
+
+
+def test_the_sizing_is_reckoned_from_the_run():
+    results = run_of("latency", "broker_cpu", station=[100])
+    idle = {"connection_kib": 2**20 / 100_000, "core_share": 25, "connect_rate": 200}
+    results.rows["idle"] = Measured(BY_NAME["idle"], Settings(), {"station": Cell([idle])})
+    table = reports.rewrite("<!-- table: sizing -->\n<!-- end -->", results)
+    estimates = re.findall(r"([^|]+) \|\n", table)[2:]
+    assert "".join(estimates) == " 20 1.00 GiB 5.00 cores 10.0 cores 1.50 a second 25.0 s"
 
 
 def test_the_plot_is_drawn_only_with_something_to_show(tmp_path):
