@@ -47,6 +47,8 @@ class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     """The senders are tasks on one connection, where the client allows that."""
     calls: Literal["single", "batch", "blocking"] = "single"
     """Which of the station's calls are used. A peer has one fastest way."""
+    batch: int = 0
+    """How many go in one call."""
     rate: int = 0
     stretch: float = 1.0
     """Runs this many times longer than the others."""

@@ -16,6 +16,7 @@ SYSTEMS = {
     "zenoh-shm": "Zenoh, shared memory",
     "zenoh-low": "Zenoh, low-latency mode",
     "redis": "Redis",
+    "jetstream": "JetStream",
 }
 _TRANSPORTS = {"quic": "QUIC", "tcp": "TCP", "local": "Local"}
 _LINKS = {
@@ -35,6 +36,8 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     """Unrelated subscriptions."""
     history: int = 0
     """Messages already in the room."""
+    records: int = 0
+    """Records already in the stream."""
     mesh: Literal["none", "within", "across"] = "none"
     commit: str = ""
     """Its station and clients run this commit's source."""
@@ -122,6 +125,15 @@ _veth = partial(_row, "veth", link="veth")
 _tcp = partial(_row, "tcp", link="veth", transport="tcp")
 _local = partial(_row, "local", transport="local")
 _program = partial(_row, "programs", cases=_WITH_ZENOH)
+_stream = partial(Row, needs=("open_stream",))
+_LOGS = _systems("station", "redis", "jetstream")
+_STREAM_LOADS = {
+    "batch": ("`append_many`, 1,000 at a time", Work("append", 256, batch=1000)),
+    "flight": ("`append`, 1,000 in flight", Work("append", 256, count=1000, shared=True)),
+    "64": ("`append`, 64 connections", Work("append", 256, count=64)),
+    "consume": ("Consume and acknowledge", Work("consume", 256, count=100_000)),
+    "replay": ("Replay", Work("replay", 256, count=100_000)),
+}
 _MESH = (
     Case("plain", "One plain station"),
     Case("within", "One station of a mesh", mesh="within"),
@@ -175,6 +187,24 @@ ROWS = (
         "256 B durable, 64 on one node",
         Work("durable", size=256, count=64, shared=True),
         _WITH_REDIS,
+    ),
+    *(_stream(f"stream-{name}", "streams", *load, _LOGS) for name, load in _STREAM_LOADS.items()),
+    _stream(
+        "stream-beside",
+        "beside",
+        "A room send beside appends",
+        Work("beside", 256, count=8, batch=1000, stretch=3),
+        _systems("station"),
+    ),
+    _stream(
+        "stream-backlog",
+        "backlog",
+        "A long stream",
+        Work("backlog", 64),
+        (
+            Case("short", "10,000 records", records=10_000),
+            Case("long", "10,000,000 records", records=10_000_000),
+        ),
     ),
     Row(
         "history",

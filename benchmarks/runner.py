@@ -52,7 +52,7 @@ class Runner(ExitStack):
         alike = replace(case, name="", title="", mesh="none" if case.mesh == "none" else "across")
         key = (row.link, row.transport, alike)
         servers = self._servers.pop(key, None) or self._start(row, case)
-        work = replace(row.work, count=case.history or row.work.count)
+        work = replace(row.work, count=case.history or case.records or row.work.count)
         addresses = servers.addresses[:1] if case.mesh == "within" else servers.addresses
         timeout = _SET_UP_SECONDS + (self._settings.seconds + self._settings.warm_up) * work.stretch
         try:

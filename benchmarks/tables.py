@@ -9,6 +9,7 @@ from benchmarks.results import Measured, Results
 
 METRICS = {
     "rate": "messages/s",
+    "default_rate": "messages/s, in batches of 256",
     "p50": "p50, µs",
     "p99": "p99, µs",
     "broker_cpu": "broker CPU, µs/message",
@@ -22,6 +23,11 @@ METRICS = {
     "lanes": "`lanes`, µs",
     "pending": "`pending`, µs",
     "claim_status": "`claim_status`, µs",
+    "append": "`append`, µs",
+    "replay": "100 records from the middle, µs",
+    "last": "`last`, µs",
+    "start": "start-up, ms",
+    "resident": "station's memory, MiB",
     "put_rate": "`put`, MiB/s",
     "get_rate": "`get`, MiB/s",
     "quiet_p50": "p50 with no transfer, µs",
@@ -54,6 +60,9 @@ TABLES = {
     "crowd": Table("Unrelated subscriptions", ("crowd",), {"throughput": _ALL}),
     "idle": Table("Idle connections", ("idle",), {"idle": _ALL}),
     "durable": Table("Durable sends", ("durable",), {"durable": _ALL}),
+    "streams": Table("Streams", ("streams",), dict.fromkeys(("append", "consume", "replay"), _ALL)),
+    "beside": Table("Rooms beside streams", ("beside",), {"beside": _ALL}),
+    "backlog": Table("Long streams", ("backlog",), {"backlog": _ALL}),
     "history": Table("Long rooms", ("history",), {"history": _ALL}),
     "artifact": Table("Artifacts", ("artifact",), {"artifact": _ALL}),
     "mesh": Table(

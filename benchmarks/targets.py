@@ -62,6 +62,16 @@ TARGETS = (
     Target("idle", "connection_kib", "under", 100),
     Target("idle", "core_share", "under", 25),
     Target("durable-tasks", "rate", "at least", 1, ("redis",)),
+    _beside_the_best("stream-batch", "rate", 5),
+    _beside_the_best("stream-flight", "rate", 2),
+    _beside_the_best("stream-consume", "rate", 2),
+    _beside_the_best("stream-replay", "rate", 3),
+    Target("stream-64", "rate", "at least", 0.7, ("redis",)),
+    Target("stream-beside", "p99", "under", 50_000),
+    *(
+        Target("stream-backlog", cost, "at most", 1.5, ("short",), "long")
+        for cost in ("append", "replay", "last", "start", "resident")
+    ),
     *(Target("history", call, "at most", 1.5, ("short",), "long") for call in _CALLS),
     Target("artifact", "broker_growth", "under", 64),
     Target("artifact", "client_growth", "under", 64),

@@ -61,15 +61,9 @@ async def _room(job: Job, name: str, text: str, cleanup: AsyncExitStack) -> Log:
 
 
 async def _stream(job: Job, name: str, text: str, cleanup: AsyncExitStack) -> Log:
-    from redis.asyncio import Redis
+    from benchmarks.logs.redis import connect
 
-    clients = []
-    for _ in range(job.work.count):
-        # Without the pool and without a timer on each read, which is its fastest way.
-        client = Redis.from_url(
-            job.site.addresses[0], single_connection_client=True, socket_timeout=None
-        )
-        clients.append(await cleanup.enter_async_context(client))
+    clients = [await connect(job, cleanup) for _ in range(job.work.count)]
     sends: list[Callable[[], Awaitable[object]]] = [
         partial(client.xadd, name, {"text": text}) for client in clients
     ]

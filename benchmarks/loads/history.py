@@ -36,16 +36,16 @@ async def run(job: Job) -> Figures:
             raise Failed("a send that had the whole room unseen was accepted")
 
         return {
-            "read": await _cost(read, _CALLS),
-            "unseen": await _cost(count_unseen, _CALLS),
-            "lanes": await _cost(room.lanes, _CALLS),
-            "pending": await _cost(node.pending, _CALLS),
-            "claim_status": await _cost(lambda: room.claim_status(chance.choice(claims)), _CALLS),
-            "say": await _cost(lambda: room.say("x" * job.work.size), _SENDS),
+            "read": await cost(read, _CALLS),
+            "unseen": await cost(count_unseen, _CALLS),
+            "lanes": await cost(room.lanes, _CALLS),
+            "pending": await cost(node.pending, _CALLS),
+            "claim_status": await cost(lambda: room.claim_status(chance.choice(claims)), _CALLS),
+            "say": await cost(lambda: room.say("x" * job.work.size), _SENDS),
         }
 
 
-async def _cost(call: Callable[[], Awaitable[object]], times: int) -> float:
+async def cost(call: Callable[[], Awaitable[object]], times: int) -> float:
     """The median in microseconds, after a tenth as many calls to warm up."""
     taken = []
     for _ in range(times + times // 10):

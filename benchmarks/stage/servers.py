@@ -44,7 +44,7 @@ class Servers(ExitStack):
         elif system.startswith("zenoh"):
             self.zenoh(system)
         else:
-            {"nats": self.nats, "redis": self.redis}[system]()
+            {"nats": self.nats, "redis": self.redis, "jetstream": self.jetstream}[system]()
 
     def station(self, system: str, *options: str) -> None:
         if system == "station":
@@ -79,6 +79,14 @@ class Servers(ExitStack):
         else:
             self._serve([*command, "--tls", f"--tlscert={self._cert}", f"--tlskey={self._key}"])
             self.addresses.append(f"tls://{host}:{port}")
+
+    def jetstream(self) -> None:
+        """Without TLS, like Redis."""
+        need_modules("bench,fast", "nats", "uvloop")
+        host, port = self.network.host, _free_port()
+        command = [need_program("nats-server", "nats-server"), "-a", host, "-p", str(port)]
+        self._serve([*command, "--jetstream", "--store_dir", str(self.directory)])
+        self.addresses.append(f"nats://{host}:{port}")
 
     def zenoh(self, system: str) -> None:
         need_modules("bench,fast", "zenoh", "uvloop")

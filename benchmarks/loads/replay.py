@@ -1,0 +1,54 @@
+"""One reader goes through a stream's records one at a time."""
+
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from time import perf_counter
+
+from benchmarks.job import Failed, Figures, Job
+from benchmarks.logs import Log, opened
+
+BATCHES = (256, 1024, 4096)
+_TRIAL = 2000
+
+
+async def run(job: Job) -> Figures:
+    async with filled(job) as log:
+
+        async def timed(batch: int, count: int) -> float:
+            start = perf_counter()
+            await log.replay(batch, count)
+            return perf_counter() - start
+
+        # The others choose the size of their batches themselves.
+        rates = await rates_by_batch(job, BATCHES if job.system == "redis" else BATCHES[:1], timed)
+    return {"rate": max(rates.values())}
+
+
+@asynccontextmanager
+async def filled(job: Job) -> AsyncIterator[Log]:
+    """The first sample fills it, and the others find it so."""
+    async with opened(job, "filled") as log:
+        if not await log.length():
+            await log.fill(secrets.token_bytes(job.work.size), job.work.count)
+        if (length := await log.length()) != job.work.count:
+            raise Failed(f"the stream holds {length:,} records, not {job.work.count:,}")
+        yield log
+
+
+async def rates_by_batch(
+    job: Job, batches: Sequence[int], timed: Callable[[int, int], Awaitable[float]]
+) -> dict[int, float]:
+    """`timed(batch, count)` gives the seconds that it took. The batches share the sample's time.
+
+    A short trial warms up, and shows how many records fit into that time.
+    """
+    rates, seconds = {}, job.seconds / len(batches)
+    for batch in batches:
+        count = min(_TRIAL, job.work.count)
+        count = max(count, min(job.work.count, int(count * seconds / await timed(batch, count))))
+        spent = done = 0.0
+        while spent < seconds * 0.75:
+            spent, done = spent + await timed(batch, count), done + count
+        rates[batch] = done / spent
+    return rates
