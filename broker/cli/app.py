@@ -17,10 +17,14 @@ _COMMANDS = {
     "Start here": {"demo": "demo", "serve": "serve", "doors": "ui mcp", "doctor": "doctor"},
     "Topics": {"topics": "pub sub request reply"},
     "Streams": {"streams": "streams"},
-    "Rooms": {"rooms": "open rooms room", "messages": "say ask read wait tail react"},
+    "Rooms": {
+        "rooms": "open rooms room",
+        "messages": "say ask read wait mark-read message tail react",
+    },
     "Working together": {
         "pending": "pending wait-any",
         "presence": "agents status ring rings",
+        "tasks": "tasks task",
         "lanes": "lanes lane claim-status",
         "reviews": "head review findings finding",
         "artifacts": "put get",

@@ -4,7 +4,7 @@ Only a heading starts at the left edge. Every line of a text, wrapped ones too, 
 so no text can pose as another author's entry.
 """
 
-import re
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -14,8 +14,9 @@ from broker.cli.client import CliNode
 from broker.cli.quantities import clock
 from broker.cli.terminal import paint
 from station_protocol.envelope import Message
-from station_protocol.errors import Forbidden, InvalidRequest, NotFound
-from station_protocol.operations.messages import GetMessage, Read
+from station_protocol.errors import Forbidden, NotFound
+from station_protocol.operations.messages import GetMessage
+from station_protocol.operations.rooms import ListMembers
 from station_protocol.participants import Author
 
 Entry = Annotated[str, typer.Argument(metavar="MESSAGE", help="A message's seq or message_id.")]
@@ -23,21 +24,6 @@ Entry = Annotated[str, typer.Argument(metavar="MESSAGE", help="A message's seq o
 _REMEMBERED = 10_000
 _AUTHOR_COLOURS = ("cyan", "magenta", "blue", "green")
 _KIND_COLOURS = {"claim_confirmed": "green", "claim_disputed": "red"}
-
-
-async def message_id(node: CliNode, room: str, given: str) -> str:
-    """People can name a message by the number that they see."""
-    if re.fullmatch(r"[0-9a-fA-F]{32}", given):
-        return given.lower()
-    if not re.fullmatch(r"#?[1-9][0-9]{0,17}", given):
-        raise InvalidRequest(
-            f"{given!r} names no message; give its seq, like 12, or its message_id"
-        )
-    seq = int(given.lstrip("#"))
-    page = await node.call(Read(room, after_seq=seq - 1, limit=1, mark=False))
-    if not page.messages or page.messages[0].seq != seq:
-        raise NotFound(f"{room} has no entry #{seq}; it has #{page.first_seq} to #{page.last_seq}")
-    return page.messages[0].message_id
 
 
 def author(who: Author) -> str:
@@ -57,6 +43,7 @@ class Narrator:
     def __init__(self, node: CliNode, json: bool) -> None:
         self._node, self._json = node, json
         self._seqs: dict[str, int] = {}
+        self._members: dict[str, str] = {}
 
     async def show(self, *entries: Message) -> None:
         terminal.write(b"".join([await self.render(entry) for entry in entries]))
@@ -76,6 +63,8 @@ class Narrator:
                 paint(f"re {await self._name(entry.room_topic, entry.in_reply_to)}", "dim")
             )
         body = quoted(entry.text) if entry.text else []
+        if entry.to:
+            facts.append(paint(f"to {await self._names(entry)}", "dim"))
         details = [f"lane {entry.lane}"] * bool(entry.lane) + [f"ref {ref}" for ref in entry.refs]
         for detail in details:
             body += quoted(detail, "dim", bar="+")
@@ -88,6 +77,13 @@ class Narrator:
             except (NotFound, Forbidden):  # It was pruned, or we have just left.
                 return message_id
         return f"#{self._seqs[message_id]}"
+
+    async def _names(self, entry: Message) -> str:
+        if not self._members.keys() >= {*entry.to}:
+            with suppress(NotFound, Forbidden):  # We have just left.
+                members = await self._node.call(ListMembers(entry.room_topic))
+                self._members = {member.id: member.name for member in members}
+        return ", ".join(self._members.get(each, "a former member") for each in entry.to)
 
     def _remember(self, entry: Message) -> None:
         self._seqs[entry.message_id] = entry.seq

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from broker.cli import terminal
+from station_protocol.cures import reworded
 from station_protocol.errors import InvalidRequest, StationError
 
 TIMED_OUT = 124
@@ -16,15 +17,19 @@ PIPE_CLOSED = 141
 # A key, a URL's user and password, or a password in a connection string.
 _SECRET = re.compile(r"qs[a-z]_[\w-]{8,}|(?<=://)(?!KEY@)[^\s/]+(?=@)|(?<=password=)[^\s&']+")
 
-# The library names its own calls and arguments as the cure.
-_CURES = {
-    "; join first": "; join it first, with `station room join`",
-    "room.say()": "`station say`",
-    "that put() returned": "that `station put` printed",
-    "members() lists": "`station room members` lists",
-    "needs in_reply_to: the message_id": "needs --reply-to: the seq or message_id",
+COMMAND_OF = {
+    "artifact.put": "`station put`",
+    "presence.list": "`station agents`",
+    "ring.list": "`station rings`",
+    "room.invite": "`station room invite`",
+    "room.join": "`station room join`",
+    "room.members": "`station room members`",
+    "room.say": "`station say`",
+    "work.findings": "`station findings`",
+    "work.lanes": "`station lanes`",
 }
-_LISTING_CALL = re.compile(r"\b(agents|findings|lanes|pending|rings|rooms)\(\) lists")
+"""For the cure of a refusal."""
+_OPTION_OF = {"in_reply_to": "--reply-to", "wait_reply_seconds": "--wait"}
 
 
 def report(error: BaseException) -> int:
@@ -51,7 +56,7 @@ def redact(text: str) -> str:
 
 def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, StationError):
-        return _in_our_words(error.message), error.exit_code
+        return reworded(error, COMMAND_OF, _OPTION_OF).message, error.exit_code
     if isinstance(error, TimeoutError):
         return str(error) or "the station did not answer in time", TIMED_OUT
     if isinstance(error, OSError):
@@ -68,12 +73,6 @@ def _explain(error: BaseException) -> tuple[str, int]:
     if os.environ.get("STATION_DEBUG"):
         raise error
     return f"unexpected {type(error).__name__}: {error}; STATION_DEBUG=1 shows where", 1
-
-
-def _in_our_words(message: str) -> str:
-    for theirs, ours in _CURES.items():
-        message = message.replace(theirs, ours)
-    return _LISTING_CALL.sub(r"`station \1` lists", message)
 
 
 def _abandon_stdout() -> None:

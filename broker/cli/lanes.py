@@ -12,7 +12,6 @@ from broker.cli.options import RoomName
 from broker.cli.quantities import ahead
 from broker.cli.tables import Styled
 from station_protocol.arguments import lane_path, room_name
-from station_protocol.errors import NotFound
 from station_protocol.operations.work import Lane
 
 Path = Annotated[str, typer.Argument(metavar="LANE", help="A path, such as src/api.")]
@@ -45,10 +44,15 @@ async def claim(
     ttl: Annotated[
         float | None, options.seconds("--ttl", "It lapses after this, unless claimed again.")
     ] = None,
+    renew: Annotated[
+        bool, typer.Option("--renew/--no-renew", help="Whether a lane that you hold is renewed.")
+    ] = True,
 ) -> None:
     """Take a lane for yourself alone, or renew it."""
     async with client.connect() as node:
-        sent = await node.room(room).say(text or "", kind="lane_claimed", lane=lane, ttl=ttl)
+        sent = await node.room(room).say(
+            text or "", kind="lane_claimed", lane=lane, ttl=ttl, renew=renew
+        )
     confirm(sent, client.json, f"{'renewed' if sent.duplicate else 'claimed'} {sent.message.lane}")
 
 
@@ -56,19 +60,15 @@ async def release(client: Client, room: RoomName, lane: Path, text: Note = None)
     """Give a lane up. A human may release anyone's."""
     path = lane_path(lane)
     async with client.connect() as node:
-        handle = node.room(room)
-        held = next((each for each in await handle.lanes() if each.lane == path), None)
-        if held is None:
-            raise NotFound(f"nobody holds {path!r} in {room}; `station lanes` lists the open ones")
         words = text or f"Released {path}."
-        sent = await handle.say(words, kind="lane_released", in_reply_to=held.message_id)
+        sent = await node.room(room).say(words, kind="lane_released", lane=path)
     confirm(sent, client.json, f"released {path}")
 
 
 async def claim_status(client: Client, room: RoomName, message: entries.Entry) -> None:
     """Show how far a reported result has been borne out, and why."""
     async with client.connect() as node:
-        claim = await node.room(room).claim_status(await entries.message_id(node, room, message))
+        claim = await node.room(room).claim_status(message)
     if client.json:
         jsonlines.emit(claim)
         return

@@ -5,15 +5,18 @@ from contextlib import aclosing, suppress
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from broker.cli import entries, jsonlines, options, pipes, reading, terminal
 from broker.cli.client import Client, CliNode
 from broker.cli.entries import Narrator
 from broker.cli.options import RoomName
 from broker.cli.quantities import counted
+from broker.client import reply_wait
 from station_protocol.envelope import KINDS
 from station_protocol.errors import Conflict, InvalidRequest
-from station_protocol.operations.messages import MarkRead, Page, Read, Sent, Wait
+from station_protocol.operations.messages import MarkRead, Page, Read, Say, Sent, Wait
+from station_protocol.reading import read_then_mark
 
 Text = Annotated[str | None, typer.Argument(metavar="TEXT", help="Default: stdin.")]
 Refs = Annotated[
@@ -29,6 +32,14 @@ After = Annotated[
     typer.Option("--after-seq", metavar="SEQ", help="Start after this. Default: where you are."),
 ]
 Limit = Annotated[int, typer.Option(metavar="N", help="Entries in a page, up to 200.")]
+To = Annotated[
+    list[str] | None,
+    typer.Option("--to", metavar="WHO", help="Who is asked, or given the task. Repeatable."),
+]
+Epoch = Annotated[
+    str | None,
+    typer.Option("--epoch", metavar="EPOCH", help="Refuse a seq from another history than this."),
+]
 Peek = Annotated[bool, typer.Option("--peek", help="Leave your read position where it is.")]
 
 
@@ -55,33 +66,41 @@ async def say(
         float | None, options.seconds("--wait", "Wait this long for the next message.")
     ] = None,
     lane: Annotated[
-        str | None, typer.Option(metavar="PATH", help="With lane_claimed: the lane.")
+        str | None, typer.Option(metavar="PATH", help="The lane to claim or release.")
     ] = None,
     ttl: Annotated[float | None, options.seconds("--ttl", "With lane_claimed: its life.")] = None,
+    to: To = None,
+    direct: Annotated[
+        bool, typer.Option("--direct", help="With --wait: only a reply to this message.")
+    ] = False,
 ) -> None:
     """Post a message, joining the room if need be."""
-    body = await reading.text_or_stdin(text)
+    op = Say(
+        room,
+        await reading.text_or_stdin(text),
+        kind,
+        reply_to,
+        tuple(refs or ()),
+        idempotency_key,
+        after_seq,
+        require_read,
+        wait,
+        direct,
+        lane,
+        ttl,
+        to=tuple(to or ()),
+    )
     async with client.connect() as node:
-        parent = None if reply_to is None else await entries.message_id(node, room, reply_to)
         try:
-            sent = await node.room(room).say(
-                body,
-                kind=kind,
-                in_reply_to=parent,
-                refs=refs,
-                idempotency_key=idempotency_key,
-                after_seq=after_seq,
-                require_read=require_read,
-                wait_reply_seconds=wait,
-                lane=lane,
-                ttl=ttl,
-            )
+            sent = await reply_wait.send(node.call, op, node.limits)
         except Conflict as refusal:
             _show_missed(refusal, client.json)
             raise
         confirm(sent, client.json, "already sent as" if sent.duplicate else "sent")
         if sent.reply is not None and not client.json:
             await Narrator(node, json=False).show(sent.reply)
+            if not sent.answered:
+                terminal.note("that is the next message, and no reply to yours; see --direct")
     if sent.deadlock is not None:
         raise Conflict(sent.deadlock)
     if sent.timed_out:
@@ -95,14 +114,29 @@ async def ask(
     timeout: Annotated[float, options.seconds("--timeout", "How long to wait.")] = 60,
     refs: Refs = None,
     idempotency_key: Key = None,
+    to: To = None,
+    count: Annotated[int | None, options.count("Wait for answers from this many.")] = None,
 ) -> None:
     """Ask a question, and print the first reply to it."""
-    body = await reading.text_or_stdin(text)
+    question = Say(
+        room,
+        await reading.text_or_stdin(text),
+        "question_asked",
+        refs=tuple(refs or ()),
+        idempotency_key=idempotency_key,
+        wait_reply_seconds=timeout,
+        direct=True,
+        to=tuple(to or ()),
+        count=count,
+    )
     async with client.connect() as node:
-        answer = await node.room(room).ask(
-            body, timeout=timeout, refs=refs, idempotency_key=idempotency_key
-        )
-        await Narrator(node, client.json).show(answer)
+        sent = await reply_wait.send(node.call, question, node.limits, _warn_of_unresolved)
+        answers = reply_wait.replies_of(sent)
+        await Narrator(node, client.json).show(*answers)
+    if not answers:
+        raise reply_wait.no_answer(sent, timeout)
+    if sent.timed_out:
+        raise TimeoutError(f"only {len(answers)} of {count} answered within {timeout:g} s")
 
 
 async def read(
@@ -115,17 +149,18 @@ async def read(
     limit: Limit = 50,
     everything: Annotated[bool, typer.Option("--all", help="Go on, page after page.")] = False,
     peek: Peek = False,
+    epoch: Epoch = None,
 ) -> None:
     """Print what is new in a room, and move your read position."""
     if everything and before_seq is not None:
         raise InvalidRequest("--all reads forward; leave out --before-seq")
     async with client.connect() as node:
-        narrator, mark = Narrator(node, client.json), not peek and before_seq is None
-        page = await node.call(Read(room, after_seq, before_seq, limit, mark=False))
-        await _show_page(node, narrator, room, page, mark)
+        narrator = Narrator(node, client.json)
+        op = Read(room, after_seq, before_seq, limit, not peek, epoch=epoch)
+        page = await _show_page(node, narrator, op)
         while everything and page.has_more:
-            op = Read(room, page.next_after_seq, limit=limit, mark=False, epoch=page.epoch)
-            await _show_page(node, narrator, room, page := await node.call(op), mark)
+            op = replace(op, after_seq=page.next_after_seq, epoch=page.epoch)
+            page = await _show_page(node, narrator, op)
     if page.has_more and before_seq is not None:
         terminal.note(f"there is more: --before-seq {page.messages[0].seq}")
     elif page.has_more:
@@ -141,16 +176,33 @@ async def wait(
     after_seq: After = None,
     limit: Limit = 50,
     peek: Peek = False,
+    epoch: Epoch = None,
 ) -> None:
     """Like read, once someone else has written."""
+    op = Wait(room, after_seq, limit=limit, mark=not peek, epoch=epoch, timeout_seconds=timeout)
     async with client.connect() as node:
-        op = Wait(room, after_seq, limit=limit, mark=False, timeout_seconds=timeout)
-        page = await node.call(op)
-        await _show_page(node, Narrator(node, client.json), room, page, not peek)
+        page = await _show_page(node, Narrator(node, client.json), op)
     if page.timed_out:
         raise TimeoutError(f"nobody wrote in {room} within {timeout:g} s")
     if page.closed and not page.has_more:
         terminal.note("the room is closed")
+
+
+async def mark_read(
+    client: Client,
+    room: RoomName,
+    seq: Annotated[int, typer.Argument(metavar="SEQ", help="The last entry that is dealt with.")],
+    epoch: Epoch = None,
+) -> None:
+    """Move your read position forward, as after `read --peek`."""
+    position = await client.call(MarkRead(room, seq, epoch))
+    jsonlines.done(client.json, f"read to #{position}", read_seq=position)
+
+
+async def message(client: Client, room: RoomName, message: entries.Entry) -> None:
+    """Print one entry. It moves nothing."""
+    async with client.connect() as node:
+        await Narrator(node, client.json).show(await node.room(room).message(message))
 
 
 async def tail(
@@ -198,7 +250,7 @@ async def react(
 ) -> None:
     """Put an emoji on a message."""
     async with client.connect() as node:
-        target = await entries.message_id(node, room, message)
+        target = (await node.room(room).message(message)).message_id
         await node.room(room).react(target, emoji, remove=remove)
     words = f"took {emoji} off" if remove else f"reacted with {emoji}"
     jsonlines.done(client.json, words, message_id=target, emoji=emoji, removed=remove)
@@ -210,20 +262,27 @@ def confirm(sent: Sent, json: bool, verb: str) -> None:
         return
     seq, message_id = terminal.paint(f"#{sent.message.seq}", "bold"), sent.message.message_id
     terminal.out(f"{terminal.clean(verb)} {seq} {terminal.paint(message_id, 'dim')}")
-    if sent.unresolved_mentions:
-        terminal.warn(f"no member is called {', '.join(sent.unresolved_mentions)}")
+    _warn_of_unresolved(sent)
     if sent.unseen_before_send:
         unseen = counted(sent.unseen_before_send, "entry", "entries")
         terminal.warn(f"you had not seen {unseen} before it; see `station read`")
 
 
-async def _show_page(node: CliNode, narrator: Narrator, room: str, page: Page, mark: bool) -> None:
-    if page.pruned:
-        terminal.warn(f"the entries before #{page.first_seq} have been pruned")
-    await narrator.show(*page.messages)
-    # Only now, so that output which went nowhere leaves the entries unread.
-    if mark and page.messages:
-        await node.call(MarkRead(room, page.next_after_seq, page.epoch))
+def _warn_of_unresolved(sent: Sent) -> None:
+    if sent.unresolved_mentions:
+        terminal.warn(reply_wait.unresolved(sent))
+
+
+async def _show_page(node: CliNode, narrator: Narrator, op: Read) -> Page:
+    async def fetch_and_print(read: Read) -> Page:
+        """Output that goes nowhere fails here, and leaves the entries unread."""
+        page = await node.call(read)
+        if page.pruned:
+            terminal.warn(f"the entries before #{page.first_seq} have been pruned")
+        await narrator.show(*page.messages)
+        return page
+
+    return await read_then_mark(op, fetch_and_print, node.call)
 
 
 def _show_missed(refusal: Conflict, json: bool) -> None:

@@ -25,6 +25,14 @@ _SECTIONS = {
     "owed": "You are still owed",
     "unread": "Rooms with something unread",
 }
+_OF_ROOM = {
+    "questions": "Open questions",
+    "tasks": "Open tasks",
+    "lanes": "Lanes",
+    "claims": "Results",
+    "verdicts": "Verdicts",
+    "findings": "Unresolved findings",
+}
 
 
 async def pending(
@@ -35,10 +43,21 @@ async def pending(
     owing = await client.call(work.GetPending(limit))
     if client.json:
         jsonlines.emit(owing)
-    elif lines := list(_sections(owing)):
+    elif lines := list(_sections(owing, _SECTIONS)):
         terminal.out("\n".join(lines[1:]))
     else:
         terminal.note("nothing is pending")
+
+
+async def state(client: Client, room: options.RoomName) -> None:
+    """Show a room's open work, and its newest results and verdicts."""
+    overview = await client.call(work.GetOverview(room))
+    if client.json:
+        jsonlines.emit(overview)
+        return
+    about = overview.room
+    terminal.out("\n".join([_room(about.topic), *entries.quoted(about.purpose or "no purpose")]))
+    terminal.out("\n".join(_sections(overview, _OF_ROOM)))
 
 
 async def wait_any(
@@ -69,32 +88,42 @@ def _cursor(text: str) -> tuple[str, int]:
     return room, int(seq)
 
 
-def _sections(owing: work.Pending) -> Iterator[str]:
-    for field, title in _SECTIONS.items():
-        items, more = getattr(owing, field), owing.left_out.get(field)
+def _sections(summary: work.Pending | work.Overview, titles: dict[str, str]) -> Iterator[str]:
+    for field, title in titles.items():
+        items, more = getattr(summary, field), summary.left_out.get(field)
         if items or more:
             yield from ("", paint(title, "bold"))
         for item in items:
-            yield from _item(item, indent="  ")
+            yield from _item(item, "  ", field == "owed" or isinstance(summary, work.Overview))
         if more:
             yield paint(f"  and at least {more:,} more", "dim")
 
 
-def _item(item: object, indent: str) -> list[str]:
-    heading, text = _describe(item)
+def _item(item: object, indent: str, of_others: bool = False) -> list[str]:
+    heading, text = _describe(item, of_others)
     return [indent + heading, *(entries.quoted(text, indent=indent + "  ") if text else [])]
 
 
-def _describe(item: object) -> tuple[str, str]:
+def _describe(item: object, of_others: bool) -> tuple[str, str]:
     match item:
         case work.Item():
-            return (
-                f"{_room(item.room_topic)} #{item.seq} {entries.author(item.author)}",
-                item.preview,
-            )
+            # An open task that is one member's stands in that member's list, and needs no more.
+            plain = item.state in (None, "open") and len(item.waiting_on) < 2 and not of_others
+            standing = "" if plain or not item.standing else paint(f" ({item.standing})", "dim")
+            who = entries.author(item.author)
+            return f"{_room(item.room_topic)} #{item.seq} {who}{standing}", item.preview
+        case work.ClaimStatus():
+            return f"#{item.seq} {entries.author(item.author)} {item.status}", item.preview
+        case work.ReviewVerdict():
+            facts = clean(f"{item.verdict} {(item.commit or '')[:12]}")
+            return f"#{item.seq} {entries.author(item.author)} {facts}", ""
         case work.Lane():
             lapses = paint(f" lapses {ahead(item.expires_at)}" * bool(item.expires_at), "dim")
-            return f"{_room(item.room_topic)} #{item.seq}{lapses}", item.lane or item.preview
+            holder = f" {entries.author(item.holder)}" * of_others
+            return (
+                f"{_room(item.room_topic)} #{item.seq}{holder}{lapses}",
+                item.lane or item.preview,
+            )
         case work.Finding():
             facts = clean(f"{item.id} {item.severity}, {item.status}")
             return f"{_room(item.room_topic)} {facts} {entries.author(item.author)}", item.text

@@ -13,6 +13,7 @@ from broker.cli.client import Client
 from broker.cli.command import Group
 from broker.cli.options import RoomName
 from broker.cli.terminal import paint
+from station_protocol.arguments import lane_path
 from station_protocol.errors import InvalidRequest, NotFound
 from station_protocol.operations import work
 from station_protocol.operations.rooms import DescribeRoom
@@ -33,17 +34,22 @@ async def head(
     commit: Annotated[
         str | None, typer.Argument(metavar="COMMIT", help="Move the head there.")
     ] = None,
+    lane: Annotated[str | None, typer.Option(metavar="PATH", help="That lane's head.")] = None,
 ) -> None:
-    """Print or move the commit that a room works on."""
+    """Print or move the commit that a room, or one lane of it, works on."""
+    whose = room if lane is None else lane_path(lane)
     if commit is not None:
-        await client.call(work.MoveHead(room, commit))
-        jsonlines.done(client.json, f"the head of {room} is {commit}", head=commit)
+        await client.call(work.MoveHead(room, commit, lane=lane))
+        jsonlines.done(client.json, f"the head of {whose} is {commit}", head=commit)
         return
-    current = (await client.call(DescribeRoom(room))).head
+    if lane is None:
+        current = (await client.call(DescribeRoom(room))).head
+    else:
+        current = (await client.call(work.GetOverview(room))).heads.get(whose)
     if client.json:
         jsonlines.emit({"head": current})
     elif current is None:
-        raise NotFound(f"{room} has no head; set one with `station head ROOM COMMIT`")
+        raise NotFound(f"{whose} has no head; set one with `station head ROOM COMMIT`")
     else:
         terminal.out(terminal.clean(current))
 
@@ -71,12 +77,20 @@ async def review(
             help="JSON objects with text, severity, file and line. `-` reads stdin.",
         ),
     ] = None,
+    commit: Annotated[
+        str | None, typer.Option("--commit", metavar="COMMIT", help="The commit that is judged.")
+    ] = None,
+    result: Annotated[
+        str | None, typer.Option(metavar="MESSAGE", help="The result that is judged.")
+    ] = None,
 ) -> None:
-    """Give a verdict on the room's head, with findings."""
+    """Give a verdict, with findings, on a commit, a result or else the room's head."""
     found = [_from_short(each) for each in short or ()]
     if file is not None:
         found += _from_json(await reading.file_text(file), "stdin" if file.name == "-" else file)
-    given = await client.call(work.SubmitReview(room, verdict, tuple(found)))
+    given = await client.call(
+        work.SubmitReview(room, verdict, tuple(found), commit=commit, result=result)
+    )
     if client.json:
         jsonlines.emit(given)
         return
@@ -110,6 +124,11 @@ async def answer(
 async def resolve(client: Client, room: RoomName, id: FindingId) -> None:
     """Mark a finding as dealt with. For its author, or a human."""
     _show([await client.call(work.ResolveFinding(room, id))], client.json)
+
+
+async def reopen(client: Client, room: RoomName, id: FindingId) -> None:
+    """Make a resolved finding open again. For its author, or a human."""
+    _show([await client.call(work.ReopenFinding(room, id))], client.json)
 
 
 def _from_short(text: str) -> work.NewFinding:
@@ -164,4 +183,6 @@ def _show(findings: list[work.Finding], json: bool) -> None:
         terminal.out("\n".join(lines))
 
 
-finding = Group("Answer and resolve findings.", {"answer": answer, "resolve": resolve})
+finding = Group(
+    "Answer, resolve and reopen findings.", {"answer": answer, "resolve": resolve, "reopen": reopen}
+)

@@ -8,6 +8,7 @@ from broker.cli import jsonlines, tables, terminal
 from broker.cli.client import Client
 from broker.cli.command import Group
 from broker.cli.options import RoomName, Who
+from broker.cli.pending import state
 from broker.cli.quantities import ago
 from broker.cli.tables import Styled
 from station_protocol.arguments import room_topic
@@ -25,6 +26,8 @@ async def open_(
 ) -> None:
     """Create or join a room, and print its topic."""
     opened = await client.call(ops.OpenRoom(room, purpose, private))
+    if opened.warning:
+        terminal.warn(opened.warning)
     if client.json:
         jsonlines.emit(opened)
     else:
@@ -125,9 +128,9 @@ def _standing(room: ops.RoomInfo) -> str:
 
 
 room = Group(
-    "Join, leave and close a room; its members and transcript.",
+    "Join, leave and close a room; its state, members and transcript.",
     {
         each.__name__: each
-        for each in (info, join, leave, close, invite, remove, members, transcript)
+        for each in (info, state, join, leave, close, invite, remove, members, transcript)
     },
 )

@@ -1,26 +1,25 @@
 """A room's entries as they happen: live from a subscription, with each gap filled from the log."""
 
+import asyncio
 import logging
 from collections import deque
-from contextlib import suppress
 
 import msgspec
 
 from broker.client.connection import Connection
 from broker.client.subscription import Subscription
 from station_protocol.envelope import Message, ends_feed
-from station_protocol.errors import Forbidden, NotFound, Unreachable
+from station_protocol.errors import Forbidden, NotFound, Unavailable, Unreachable
 from station_protocol.operations.messages import Read
 from station_protocol.topics import LOBBY
 
 log = logging.getLogger(__name__)
 
+_RETRY_SECONDS = 0.25
+
 
 class Feed:
-    """Each `seq` after `after_seq`, once and in order.
-
-    `current` says that the subscription is older than that entry, so the log has no more than it.
-    """
+    """Each `seq` after `after_seq`, once and in order."""
 
     def __init__(
         self,
@@ -28,15 +27,13 @@ class Feed:
         subscription: Subscription,
         after_seq: int,
         epoch: str | None,
-        *,
-        current: bool,
     ) -> None:
         self.epoch = epoch
         self._connection = connection
         self._subscription = subscription
         self._seq = after_seq
-        self._stale = not current
-        self._was_member = current
+        self._stale = True
+        self._was_member = False
         self._closed = False
         self._losses = 0
         self._stored: deque[Message] = deque()
@@ -49,9 +46,11 @@ class Feed:
             if self._closed:
                 return None
             if self._stale or losses != self._losses:
-                with suppress(Unreachable):  # Like its subscription, a feed outlasts any outage.
+                try:
                     await self._refill()
                     self._losses = losses
+                except (Unreachable, Unavailable):  # A feed outlasts any outage, the store's too.
+                    await asyncio.sleep(_RETRY_SECONDS)
             elif subscription.pending:
                 entry = msgspec.convert((await subscription.get()).payload, Message)
                 if entry.seq == self._seq + 1:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from broker.client.connection import Connection
 from broker.client.feed import Feed
+from broker.client.old_stations import adapted
 from station_protocol.errors import StationError
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.messages import MarkRead
@@ -32,6 +33,8 @@ class Positions:
         """Like the connection's, but after every move so far, which the answer may depend on."""
         if self._moves:
             op = await self._after_moves(op)
+        if getattr(self.connection, "version", None) == 1:
+            op = await adapted(op, self.connection)
         return await self.connection.call(op)
 
     def move(self, mark: MarkRead | MarkOutcomes) -> None:

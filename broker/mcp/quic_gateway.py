@@ -114,10 +114,10 @@ class QuicGateway:
         try:
             if waits:
                 # A wait outlasts a restart of the station, up to its own deadline.
-                result = await client.connection.call(op)
+                result = await client.positions.call(op)
             else:
                 async with asyncio.timeout(_ANSWER_SECONDS):
-                    result = await self._while_linked(client.connection.call(op))
+                    result = await self._while_linked(client.positions.call(op))
         except TimeoutError:
             raise self._advised("the station has stopped answering", doubt=not waits) from None
         if topic is not None and isinstance(result, Page | Sent):

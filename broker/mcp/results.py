@@ -1,10 +1,11 @@
 """Results and errors, in the shape and size in which an agent gets them."""
 
-import re
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
+from station_protocol.cures import reworded
 from station_protocol.errors import StationError
 
 Fields = dict[str, Any]
@@ -14,19 +15,18 @@ RESULT_BYTES = 32_000
 PAGE_BYTES = RESULT_BYTES - 1000
 """What is left of a result for its entries."""
 
-# The station's messages point to the library's calls.
-_TOOL_OF_CALL = {
-    "agents": "mesh_agents",
-    "findings": "mesh_room_state",
-    "lanes": "mesh_room_state",
-    "members": "mesh_room_state",
-    "open_room": "mesh_open_room",
-    "pending": "mesh_pending",
-    "put": "mesh_put",
-    "rings": "mesh_pending",
-    "rooms": "mesh_rooms",
+TOOL_OF = {
+    "artifact.put": "mesh_put",
+    "presence.list": "mesh_agents",
+    "ring.list": "mesh_pending",
+    "room.invite": "mesh_invite",
+    "room.join": "mesh_join_room",
+    "room.members": "mesh_room_state",
+    "room.say": "mesh_say",
+    "work.findings": "mesh_room_state",
+    "work.lanes": "mesh_room_state",
 }
-_CALL = re.compile(rf"\b({'|'.join(_TOOL_OF_CALL)})\(\)")
+"""For the cure of a refusal."""
 
 
 def fields(value: object) -> Fields:
@@ -54,9 +54,6 @@ def fitted(value: object) -> Fields:
     return result | ({"left_out": left_out} if left_out else {})
 
 
-def in_tool_terms(message: str) -> str:
-    return _CALL.sub(lambda call: _TOOL_OF_CALL[call[1]], message)
-
-
-def failure(error: StationError) -> Fields:
-    return {"error": {"code": error.code, "message": in_tool_terms(error.message), **error.details}}
+def failure(error: StationError, arguments: Mapping[str, str] | None = None) -> Fields:
+    error = reworded(error, TOOL_OF, arguments or {})
+    return {"error": {"code": error.code, "message": error.message, **error.details}}

@@ -89,7 +89,7 @@ async def _call_tool(
     try:
         result = await _attended(ctx, gateway, tool.parse(params.arguments or {}).run)
     except StationError as error:
-        result = failure(error)
+        result = failure(error, tool.renamed)
     result["you"] = gateway.name
     return types.CallToolResult(
         content=[types.TextContent(text=msgspec.json.encode(result).decode())],

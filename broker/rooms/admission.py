@@ -1,11 +1,12 @@
 """Who gets into a room, and what the others are told."""
 
-from broker.rooms import bounds
+from broker.rooms import addressing, bounds
 from broker.rooms.log import Log
 from broker.rooms.runner import Context
 from broker.store.rooms import members, rooms
 from broker.store.rooms.members import INVITED, MEMBER, REMOVED, Seat
 from station_protocol.arguments import room_topic
+from station_protocol.cures import with_cure
 from station_protocol.errors import Forbidden, NotFound
 from station_protocol.participants import Author
 from station_protocol.topics import LOBBY
@@ -43,8 +44,18 @@ def as_member(ctx: Context, room: str) -> tuple[Log, Seat]:
     if seat.standing == REMOVED:
         raise _removed(log)
     if seat.standing != MEMBER:
-        raise Forbidden(f"you are not a member of {log.room.topic}; join first")
+        refusal = Forbidden(f"you are not a member of {log.room.topic}")
+        raise with_cure(refusal, "room.join", "join first, with {}")
     return log, seat
+
+
+def as_opener_or_human(ctx: Context, room: str, deed: str) -> Log:
+    if room_topic(room) == LOBBY:
+        raise Forbidden(f"nobody may {deed} the lobby")
+    log, _ = as_member(ctx, room)
+    if ctx.me.id != log.room.opener and ctx.me.kind != "human":
+        raise Forbidden(f"only its opener or a human member may {deed} {log.room.topic}")
+    return log
 
 
 def check_may_join(ctx: Context, log: Log, standing: str | None) -> None:
@@ -58,14 +69,17 @@ def check_has_space(ctx: Context, log: Log | None, who: Author) -> None:
     if log is not None:
         most = bounds.MEMBERS_OF_LOBBY if log.room.topic == LOBBY else bounds.MEMBERS_PER_ROOM
         bounds.check(log.room.member_count, most, "members in this room", "use another room")
-    joined = members.count_rooms(ctx.tx, who.id, MEMBER)
+        if log.room.topic == LOBBY or log.room.closed:
+            return
+    joined = members.count_open_rooms(ctx.tx, who.id, MEMBER)
     bounds.check(
-        joined, bounds.ROOMS_PER_MEMBER, "rooms for one member", f"{who.name} must leave one"
+        joined, bounds.ROOMS_PER_MEMBER, "open rooms for one member", f"{who.name} must leave one"
     )
 
 
 def let_in(ctx: Context, log: Log, who: Author) -> None:
     log.seat(who, MEMBER, ctx.now)
+    addressing.hand_over_waiting(ctx, log, who)
     if keeps_notes(log):
         log.record("note", "participant_joined", who, f"{who.name} joined", ctx.now, about=who.id)
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from broker.store.rooms.heads import SHORT_DIGITS
 from broker.store.rooms.results import Stance
+from station_protocol.envelope import Message
 
 Status = Literal["unconfirmed", "corroborated", "verified", "disputed", "stale"]
 
@@ -23,6 +24,32 @@ def evidence_in(text: str, refs: Iterable[str] = ()) -> list[str]:
     return list(dict.fromkeys([*ids, *counts, *urls, *refs]))
 
 
+def commits_in(text: str) -> list[str]:
+    """Not the ids of 64 digits, which may as well be artifacts."""
+    return [each for each in evidence_in(text) if _HEX.fullmatch(each) and len(each) < 64]
+
+
+def compare(result: Message, confirmation: Message) -> tuple[str | None, str | None]:
+    """A piece of the result's evidence that is repeated, or else how the two differ."""
+    given, offered = (evidence_in(each.text, each.refs) for each in (result, confirmation))
+    repeated = [
+        piece
+        for piece in given
+        if piece in offered
+        or (
+            _HEX.fullmatch(piece)
+            and any(_HEX.fullmatch(o) and same_commit(piece, o) for o in offered)
+        )
+    ]
+    for ours, theirs in (
+        (commits_in(result.text), commits_in(confirmation.text)),
+        (list(filter(_COUNT.fullmatch, given)), list(filter(_COUNT.fullmatch, offered))),
+    ):
+        if repeated and ours and theirs and not set(ours) & set(repeated):
+            return None, f"{theirs[0][:12]}, but the result has {ours[0][:12]}"
+    return next(iter(repeated), None), None
+
+
 def hex_words(text: str) -> list[str]:
     return [word.lower() for word in _HEX.findall(text)]
 
@@ -34,30 +61,37 @@ def same_commit(one: str, other: str) -> bool:
 
 
 def judge(
-    evidence: list[str], stances: list[Stance], outdated: tuple[str, str] | None
+    evidence: list[str], stances: list[Stance], outdated: str | None, revoked: list[Stance]
 ) -> tuple[Status, str]:
-    """`outdated` is a former head that the result names, and the head now."""
+    """`outdated` says how its head has moved on. `revoked` are the stances of revoked keys."""
     if disputes := [stance for stance in stances if stance.disputes]:
         return "disputed", f"disputed by {_names(disputes)} (seq {disputes[0].seq})"
     if outdated is not None:
-        was, now = outdated
-        return "stale", f"it names {was[:12]}, but the room's head has moved to {now[:12]}"
+        return "stale", outdated
     if not evidence:
         return "unconfirmed", (
             "it gives no evidence to repeat: a commit id, a count such as 283/283, a URL or an "
             "artifact id"
         )
     repeating = [stance for stance in stances if stance.evidence is not None]
-    if independent := [stance for stance in repeating if stance.independent]:
+    if independent := [
+        stance for stance in repeating if stance.independent and stance not in revoked
+    ]:
         return "verified", (
             f"{_names(independent)}, admitted by a trusted key other than the reporter's, "
             f"repeated {independent[0].evidence}"
+        )
+    if revoked:
+        return "corroborated", (
+            f"{_names(revoked)} repeated {revoked[0].evidence}, but with a key that is now revoked"
         )
     if repeating:
         return "corroborated", (
             f"{_names(repeating)} repeated {repeating[0].evidence}, but nobody did who was "
             "admitted by a trusted key other than the reporter's"
         )
+    if differing := [stance for stance in stances if stance.mismatch]:
+        return "unconfirmed", f"{differing[0].author.name} confirmed {differing[0].mismatch}"
     if stances:
         return "unconfirmed", f"{_names(stances)} confirmed it without repeating its evidence"
     return "unconfirmed", "no other member has confirmed it"

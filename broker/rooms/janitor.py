@@ -9,6 +9,7 @@ import logging
 
 from broker.rooms import admission, lanes, rings
 from broker.rooms.runner import THE_STATION, Context, RuleRunner
+from broker.store import schema
 from broker.store.rooms import entries, rooms
 from broker.store.rooms import lanes as lane_table
 from broker.store.rooms import rings as ring_table
@@ -18,7 +19,8 @@ log = logging.getLogger("broker.rooms")
 
 _AT_ONCE = 1000
 _RETRY_MS = 1000
-_LONGEST_SLEEP_MS = 60_000  # The wall clock may be set while the loop's own clock runs on.
+_LONGEST_SLEEP_MS = 60_000
+_STEPPED = "clock_stepped"
 
 
 class Janitor:
@@ -28,6 +30,23 @@ class Janitor:
         self._due: int | None = 0
         self._prune_at = 0
         self._sooner = asyncio.Event()
+        self._saved_steps = 0
+
+    async def start(self) -> None:
+        """The stations of a shared store have a clock each, so none saves its steps there."""
+        store = self._runner.store
+        if not store.shared:
+            self._saved_steps = int(await store.read(lambda tx: schema.get_meta(tx, _STEPPED)) or 0)
+            self._runner.clock.carry_on(self._saved_steps)
+
+    def save_steps(self) -> None:
+        """So that stored deadlines mean the same after a restart."""
+        runner, stepped = self._runner, self._runner.clock.stepped()
+        if stepped != self._saved_steps and not runner.store.shared:
+            self._saved_steps = stepped
+            runner.in_background(
+                runner.store.write(_STEPPED, lambda tx: schema.set_meta(tx, _STEPPED, str(stepped)))
+            )
 
     def expect(self, due: str | int | None, _local: object = None) -> None:
         """Something lapses at that time, or with None at an unknown one."""
@@ -39,7 +58,8 @@ class Janitor:
         """Until cancelled."""
         while True:
             self._sooner.clear()
-            left = None if self._due is None else self._due - self._runner.now()
+            self.save_steps()
+            left = None if self._due is None else self._due - self._runner.clock.steady()
             if left is None or left > 0:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(left and min(left, _LONGEST_SLEEP_MS) / 1000):
@@ -51,7 +71,7 @@ class Janitor:
             except Exception as error:
                 if not isinstance(error, StationError):
                     log.exception("a sweep of rooms failed")
-                self.expect(self._runner.now() + _RETRY_MS)
+                self.expect(self._runner.clock.steady() + _RETRY_MS)
 
     async def sweep(self) -> None:
         """Do what is due. Cancelling leaves the rest for the next sweep."""
@@ -67,9 +87,9 @@ class Janitor:
                 self.expect(due)
 
     async def _prune(self, retention_ms: int) -> None:
-        runner, now = self._runner, self._runner.now()
+        runner, now = self._runner, self._runner.clock.steady()
         if now >= self._prune_at:
-            since = now - retention_ms
+            since = runner.clock.now() - retention_ms
             topics = await runner.store.read(lambda tx: rooms.with_entries_before(tx, since))
             more = [
                 await runner.write(topic, THE_STATION, _prune, topic, since) for topic in topics
@@ -81,7 +101,7 @@ class Janitor:
 
 
 def _due(ctx: Context) -> tuple[set[str], list[rings.Record]]:
-    tx, now = ctx.tx, ctx.now
+    tx, now = ctx.tx, ctx.clock.steady()
     return lane_table.topics_due(tx, now, _AT_ONCE), ring_table.due(tx, now, _AT_ONCE)
 
 

@@ -1,47 +1,63 @@
 """Lanes: who holds which work, until a release, a lapse or their leaving."""
 
+import re
+from itertools import takewhile
+
 from msgspec.structs import replace
 
 from broker.rooms import admission, bounds
+from broker.rooms.dispatch import reads
 from broker.rooms.log import Log
 from broker.rooms.runner import DEADLINES, Context
 from broker.store.rooms import entries, lanes
+from station_protocol.cures import with_cure
 from station_protocol.envelope import STATION, Message
-from station_protocol.errors import Conflict, Forbidden
+from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from station_protocol.operations.messages import Say
 from station_protocol.operations.work import Lane, ListLanes
 from station_protocol.participants import Author
 
+_ABSOLUTE = re.compile(r"\s*(?:[/\\~]|[A-Za-z]:[/\\])")
+
 
 def overlap(one: str, other: str) -> bool:
-    """Whether one path is the other, or lies under it."""
-    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
+    """Whether one path is the other, or lies under it. A pattern covers its whole directory."""
+    ours, theirs = (takewhile(_is_literal, path.split("/")) for path in (one, other))
+    return all(a == b for a, b in zip(ours, theirs, strict=False))
 
 
+@reads
 def list_lanes(ctx: Context, op: ListLanes) -> list[Lane]:
     log, _ = admission.as_member(ctx, op.room)
-    return lanes.of_room(ctx.tx, log.room.id)
+    return shown(ctx, lanes.of_room(ctx.tx, log.room.id))
 
 
-def check_free(ctx: Context, log: Log, path: str | None) -> None:
-    held = [lane for lane in lanes.of_room(ctx.tx, log.room.id) if not _lapsed(lane, ctx.now)]
-    own = 0
-    for lane in held:
-        if lane.holder.id == ctx.me.id:
-            own += 1
-        elif path is not None and lane.lane is not None and overlap(path, lane.lane):
-            raise Conflict(
-                f"{lane.holder.name} holds the lane {lane.lane!r} (seq {lane.seq})"
-                f"{'' if lane.lane == path else f', which overlaps {path!r}'}; "
-                "take other work, or wait for its release",
-                holder=lane.holder,
-                lane=lane,
-            )
+def shown(ctx: Context, stored: list[Lane]) -> list[Lane]:
+    """Those that are held, with their deadlines by the wall clock."""
+    stepped = ctx.clock.stepped()
+    return [
+        replace(lane, expires_at=lane.expires_at + stepped) if stepped and lane.expires_at else lane
+        for lane in stored
+        if not _lapsed(ctx, lane)
+    ]
+
+
+def check_free(ctx: Context, log: Log, op: Say, path: str | None) -> None:
+    held = _held(ctx, log)
+    if path is not None:
+        rivals = [lane for lane in held if lane.holder.id != ctx.me.id or not op.renew]
+        _check_clear_of(ctx, rivals, path, _is_absolute(op))
+    own = sum(lane.holder.id == ctx.me.id for lane in held)
     bounds.check(own, bounds.LANES_PER_HOLDER, "open lanes for one member", "release one")
     bounds.check(len(held), bounds.LANES_PER_ROOM, "open lanes in a room", "release one")
 
 
-def claim(ctx: Context, log: Log, message: Message, ttl: float | None) -> None:
+def check_not_anothers(ctx: Context, log: Log, path: str) -> None:
+    others = [lane for lane in _held(ctx, log) if lane.holder.id != ctx.me.id]
+    _check_clear_of(ctx, others, path, absolute=False)
+
+
+def claim(ctx: Context, log: Log, message: Message, op: Say) -> None:
     lane = Lane(
         lane=message.lane,
         holder=message.author,
@@ -51,30 +67,52 @@ def claim(ctx: Context, log: Log, message: Message, ttl: float | None) -> None:
         ttl=None,
         room_topic=message.room_topic,
         preview=message.preview,
+        absolute=_is_absolute(op),
     )
-    _hold(ctx, log, lane, ttl)
+    _hold(ctx, log, lane, op.ttl)
 
 
 def renew(ctx: Context, log: Log, op: Say, path: str | None) -> Message | None:
     """The caller's open claim on this very lane, if it has one, with its time started anew."""
-    if path is None:
+    if path is None or not op.renew:
         return None
     for lane in lanes.held_by(ctx.tx, log.room.id, ctx.me.id):
-        if lane.lane == path and not _lapsed(lane, ctx.now):
+        if lane.lane == path and not _lapsed(ctx, lane):
             _hold(ctx, log, lane, op.ttl or lane.ttl)
             return entries.by_id(ctx.tx, log.room.id, lane.message_id) or _recalled(lane, ctx.now)
     return None
 
 
-def to_release(ctx: Context, log: Log, op: Say) -> Lane | None:
-    """The open lane that a release names."""
-    for lane in lanes.of_room(ctx.tx, log.room.id):
-        if lane.message_id == op.in_reply_to and not _lapsed(lane, ctx.now):
+def claim_again(ctx: Context, log: Log, original: Message, ttl: float | None) -> None:
+    """The repeat of a claim renews its lane. It must not pass for one if the lane is lost."""
+    assert original.lane is not None
+    for lane in _held(ctx, log):
+        if lane.seq == original.seq:
+            _hold(ctx, log, lane, ttl or lane.ttl)
+            return
+    if ctx.me.id in log.roster():  # Who holds what is for members to know.
+        check_not_anothers(ctx, log, original.lane)
+    raise Conflict(
+        f"your claim on {original.lane!r} (seq {original.seq}) was released or has lapsed; "
+        "claim the lane again, with a fresh idempotency_key",
+        reason="lapsed",
+    )
+
+
+def to_release(ctx: Context, log: Log, claim: str | int | None, path: str | None) -> Lane | None:
+    """The open lane that a release names, by its claim or else by its path."""
+    for lane in _held(ctx, log):
+        if lane.lane == path if claim is None else claim in (lane.message_id, lane.seq):
+            if path not in (None, lane.lane):
+                raise InvalidRequest(f"that claim is not on {path!r}; give the claim or the lane")
             if lane.holder.id != ctx.me.id and ctx.me.kind != "human":
                 raise Forbidden(
                     f"only {lane.holder.name}, who holds it, or a human may release this lane"
                 )
             return lane
+    if claim is None:
+        refusal = NotFound(f"nobody holds {path!r} in {log.room.topic}")
+        raise with_cure(refusal, "work.lanes", "{} lists the open ones")
     return None
 
 
@@ -84,7 +122,7 @@ def release(ctx: Context, log: Log, lane: Lane) -> None:
 
 def lapse(ctx: Context, log: Log) -> None:
     for lane in lanes.of_room(ctx.tx, log.room.id):
-        if _lapsed(lane, ctx.now):
+        if _lapsed(ctx, lane):
             _take_back(ctx, log, lane, STATION, "its time ran out")
 
 
@@ -100,13 +138,47 @@ def release_all(ctx: Context, log: Log) -> None:
 
 def _hold(ctx: Context, log: Log, lane: Lane, ttl: float | None) -> None:
     if ttl is not None:
-        lane = replace(lane, ttl=ttl, expires_at=ctx.now + round(ttl * 1000))
+        lane = replace(lane, ttl=ttl, expires_at=ctx.clock.steady() + round(ttl * 1000))
         ctx.tx.announce(DEADLINES, str(lane.expires_at))
     lanes.put(ctx.tx, log.room.id, lane)
 
 
-def _lapsed(lane: Lane, now: int) -> bool:
-    return lane.expires_at is not None and lane.expires_at <= now
+def _held(ctx: Context, log: Log) -> list[Lane]:
+    return [lane for lane in lanes.of_room(ctx.tx, log.room.id) if not _lapsed(ctx, lane)]
+
+
+def _lapsed(ctx: Context, lane: Lane) -> bool:
+    return lane.expires_at is not None and lane.expires_at <= ctx.clock.steady()
+
+
+def _is_literal(segment: str) -> bool:
+    return not {"*", "?", "{"} & set(segment)
+
+
+def _is_absolute(op: Say) -> bool:
+    return _ABSOLUTE.match(op.lane or "") is not None
+
+
+def _tails(path: str) -> list[str]:
+    """Where an absolute path may enter the repository, which only its writer knows."""
+    segments = path.split("/")
+    return ["/".join(segments[at:]) for at, first in enumerate(segments) if _is_literal(first)]
+
+
+def _check_clear_of(ctx: Context, held: list[Lane], path: str, absolute: bool) -> None:
+    for lane in held:
+        if lane.lane is None:
+            continue
+        ours = _tails(path) if absolute and not lane.absolute else []
+        theirs = _tails(lane.lane) if lane.absolute and not absolute else []
+        if any(overlap(a, b) for a in (path, *ours) for b in (lane.lane, *theirs)):
+            raise Conflict(
+                f"{lane.holder.name} holds the lane {lane.lane!r} (seq {lane.seq})"
+                f"{'' if lane.lane == path else f', which overlaps {path!r}'}; "
+                "take other work, or wait for its release",
+                holder=lane.holder,
+                lane=next(iter(shown(ctx, [lane])), lane),
+            )
 
 
 def _take_back(ctx: Context, log: Log, lane: Lane, author: Author, why: str) -> None:

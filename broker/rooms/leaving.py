@@ -1,19 +1,20 @@
 """The ways out of a room: leaving, removal and closing."""
 
-from broker.rooms import admission, lanes, rings
+from broker.rooms import admission, lanes, rings, tasks
+from broker.rooms.dispatch import writes
 from broker.rooms.log import Log
 from broker.rooms.membership import participant
 from broker.rooms.runner import Context
 from broker.store.rooms import members
 from broker.store.rooms.members import INVITED, LEFT, MEMBER, REMOVED
-from station_protocol.arguments import room_topic
-from station_protocol.errors import Forbidden, InvalidRequest, NotFound
+from station_protocol.cures import with_cure
+from station_protocol.errors import InvalidRequest, NotFound
 from station_protocol.names import fold
 from station_protocol.operations import rooms as ops
 from station_protocol.participants import Author
-from station_protocol.topics import LOBBY
 
 
+@writes
 def leave(ctx: Context, op: ops.Leave) -> None:
     log = admission.existing(ctx, op.room)
     standing = members.seat(ctx.tx, log.room.id, ctx.me.id).standing
@@ -25,8 +26,9 @@ def leave(ctx: Context, op: ops.Leave) -> None:
         admission.check_visible(log.room, standing)
 
 
+@writes
 def remove(ctx: Context, op: ops.Remove) -> None:
-    log = _as_opener_or_human(ctx, op.room, "remove members of")
+    log = admission.as_opener_or_human(ctx, op.room, "remove members of")
     # A member whose name was released since is still known by it here.
     namesakes = members.with_handles(ctx.tx, log.room.id, [fold(op.who)])
     who = namesakes[0][1] if len(namesakes) == 1 else participant(ctx, op.who)
@@ -37,30 +39,24 @@ def remove(ctx: Context, op: ops.Remove) -> None:
     if standing == MEMBER:
         _put_out(ctx, log, who, REMOVED, f"{ctx.me.name} removed {who.name}")
     elif standing is None and not was_rung:
-        raise NotFound(f"{who.name} is not in {log.room.topic}; members() lists who is")
+        refusal = NotFound(f"{who.name} is not in {log.room.topic}")
+        raise with_cure(refusal, "room.members", "{} lists who is")
     else:
         log.seat(who, REMOVED, ctx.now)
 
 
+@writes
 def close(ctx: Context, op: ops.CloseRoom) -> None:
-    log = _as_opener_or_human(ctx, op.room, "close")
+    log = admission.as_opener_or_human(ctx, op.room, "close")
     if not log.room.closed:
         lanes.release_all(ctx, log)
         log.record("note", "room_closed", ctx.me, f"{ctx.me.name} closed the room", ctx.now)
         log.room.closed = 1
 
 
-def _as_opener_or_human(ctx: Context, room: str, deed: str) -> Log:
-    if room_topic(room) == LOBBY:
-        raise Forbidden(f"nobody may {deed} the lobby")
-    log, _ = admission.as_member(ctx, room)
-    if ctx.me.id != log.room.opener and ctx.me.kind != "human":
-        raise Forbidden(f"only its opener or a human member may {deed} {log.room.topic}")
-    return log
-
-
 def _put_out(ctx: Context, log: Log, who: Author, standing: str, summary: str) -> None:
     lanes.release_held(ctx, log, who)
+    tasks.give_back_all(ctx, log, who)
     # The note comes first, so that it is the last entry which the leaver receives.
     if admission.keeps_notes(log):
         log.record("note", "participant_left", ctx.me, summary, ctx.now, about=who.id)

@@ -4,7 +4,8 @@ import secrets
 from typing import Any, Literal
 
 from broker.rooms.runner import ENTRIES, NUDGES, Context
-from broker.store.rooms import entries, members, rooms, tallies
+from broker.store.rooms import entries, members, mentions, rooms, tallies
+from station_protocol.arguments import entry_ref
 from station_protocol.envelope import REACTION_KINDS, Message, fresh_id
 from station_protocol.errors import Closed, Conflict, InvalidRequest, NotFound
 from station_protocol.participants import Author
@@ -46,11 +47,17 @@ class Log:
                 last_seq=self.room.last_seq,
             )
 
-    def message(self, message_id: str) -> Message:
-        found = entries.by_id(self._tx, self.room.id, message_id)
-        if found is None:
-            raise NotFound(f"{self.room.topic} has no message {message_id}; read the room for ids")
-        return found
+    def message(self, ref: str | int) -> Message:
+        """By `message_id` or by `seq`."""
+        room, ref = self.room, entry_ref(ref, "message_id")
+        found = entries.find(self._tx, room.id, ref)
+        if found is not None:
+            return found
+        if isinstance(ref, str):
+            raise NotFound(f"{room.topic} has no message {ref}; read the room for ids")
+        raise NotFound(
+            f"{room.topic} has no entry #{ref}; it has #{room.first_seq} to #{room.last_seq}"
+        )
 
     def repeated(self, message_id: str | None, sender: Author, kind: str) -> Message | None:
         """The entry that an earlier try of this call wrote."""
@@ -89,6 +96,8 @@ class Log:
         room.last_seq = message.seq
         room.last_at = now
         room.tally += counts
+        if message.mentions or message.to or message.author.kind == "human":
+            self._call_attention(message)
         receivers = self.roster()
         if not self._batches:
             self.changed()
@@ -130,6 +139,13 @@ class Log:
         if not self._changed:
             self._changed = True
             self._tx.before_commit(lambda: rooms.save(self._tx, self.room))
+
+    def _call_attention(self, entry: Message) -> None:
+        audiences = {*entry.mentions, *entry.to} - {entry.sender}
+        if entry.author.kind == "human" and entry.type == "message":
+            audiences.add(mentions.EVERYONE)
+        for audience in audiences:
+            mentions.add(self._tx, self.room.id, entry.seq, entry.sender, audience)
 
     def _remember(self, ids: frozenset[str]) -> None:
         # A number from a transaction that is rolled back is never seen again, so this is safe.

@@ -3,13 +3,17 @@
 import hashlib
 import secrets
 
+from msgspec.structs import replace
+
 from broker.rooms import admission, bounds
+from broker.rooms.dispatch import reads, writes
 from broker.rooms.log import Log, one_line
 from broker.rooms.runner import Context
 from broker.store import participants
 from broker.store.rooms import entries, members, rooms, tallies
 from broker.store.rooms.members import INVITED, MEMBER, NO_SEAT, Seat
 from station_protocol.arguments import room_name
+from station_protocol.cures import with_cure
 from station_protocol.envelope import PREVIEW_CHARS, STATION
 from station_protocol.errors import Conflict, Forbidden, NotFound
 from station_protocol.operations import rooms as ops
@@ -49,7 +53,11 @@ def open_room(ctx: Context, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
             f"the name {room_name(topic)!r} is taken; choose another, or ask for an invitation"
         )
     log.require_open()
-    return join(ctx, ops.Join(topic))
+    joined = join(ctx, ops.Join(topic))
+    if op.purpose.strip() in ("", joined.purpose.strip()):
+        return joined
+    kept = f"the purpose {one_line(joined.purpose)!r}" if joined.purpose else "no purpose"
+    return replace(joined, warning=f"{joined.name} exists with {kept}; you joined it as it is")
 
 
 def check_may_open(ctx: Context, opener: Author) -> None:
@@ -76,6 +84,7 @@ def announce(ctx: Context, room: ops.RoomInfo) -> None:
         lobby.record("note", "room_opened", ctx.me, summary, ctx.now, note_id, about=room.topic)
 
 
+@writes
 def join(ctx: Context, op: ops.Join) -> ops.RoomInfo:
     log, seat = admission.visible(ctx, op.room)
     if seat.standing != MEMBER:
@@ -84,13 +93,14 @@ def join(ctx: Context, op: ops.Join) -> ops.RoomInfo:
     return info(ctx, log.room, Seat(MEMBER, seat.read_seq))
 
 
+@writes
 def invite(ctx: Context, op: ops.Invite) -> None:
     log, _ = admission.as_member(ctx, op.room)
     log.require_open()
     guest = participant(ctx, op.who)
     if members.seat(ctx.tx, log.room.id, guest.id).standing not in (MEMBER, INVITED):
         bounds.check(
-            members.count_rooms(ctx.tx, guest.id, INVITED),
+            members.count_open_rooms(ctx.tx, guest.id, INVITED),
             bounds.INVITATIONS_PER_INVITEE,
             "invitations for one participant",
             f"{guest.name} must join or leave some of those rooms",
@@ -98,16 +108,19 @@ def invite(ctx: Context, op: ops.Invite) -> None:
         log.seat(guest, INVITED, ctx.now)
 
 
+@reads
 def describe(ctx: Context, op: ops.DescribeRoom) -> ops.RoomInfo:
     log, seat = admission.visible(ctx, op.room)
     return info(ctx, log.room, seat)
 
 
+@reads
 def list_members(ctx: Context, op: ops.ListMembers) -> list[ops.Member]:
     log, _ = admission.as_member(ctx, op.room)
     return members.listing(ctx.tx, log.room.id, bounds.MEMBERS_PER_ROOM)
 
 
+@reads
 def list_rooms(ctx: Context, op: ops.ListRooms) -> list[ops.RoomInfo]:
     seats: dict[str, tuple[rooms.Room, Seat]] = {}
     for standing in (MEMBER, INVITED):
@@ -147,7 +160,8 @@ def info(ctx: Context, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
 def participant(ctx: Context, who: str) -> Author:
     found = participants.find(ctx.tx, who.removeprefix("@"))
     if found is None:
-        raise NotFound(f"nobody is called {who!r}; agents() lists who has been here")
+        refusal = NotFound(f"nobody is called {who!r}")
+        raise with_cure(refusal, "presence.list", "{} lists who has been here")
     return found
 
 

@@ -2,23 +2,30 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 
-from station_protocol.names import INNER_PUNCTUATION, is_name_char
+from broker.rooms import markdown
+from station_protocol.names import INNER_PUNCTUATION, NAME_CHARS, fold, is_name_char
 
-_FENCE = re.compile(r"^[ \t>]*(`{3,}(?=[^`]*$)|~{3,})")
-_TICKS = re.compile(r"`+")
-_BLANK_LINE = re.compile(r"\n[ \t]*\n")
-_URL = re.compile(r"://\S+")
-# After one of these, an @ is inside an e-mail address, or escaped.
-_AT = re.compile(r"(?<![A-Za-z0-9_@\\+=%])(?<![A-Za-z0-9][.-])@([^\s@]+)")
+# A bare link ends at a space, or at the punctuation of a script that has none.
+_URL = re.compile(r"://[^\s\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]+")
+# After one of these, an @ is inside an e-mail address.
+_AT = re.compile(r"(?<![A-Za-z0-9_@\\+=%])(?<![A-Za-z0-9][.-])[@\uff20]([^\s@\uff20]+)")
 _DOMAIN = re.compile(r"\.[A-Za-z]{2,}$")
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana, Han, and Hangul, whose particles follow a name at once.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U0003ffff]"
+)
 
 
 def handles(text: str) -> list[str]:
-    """Each distinct one as typed, with its `@`, outside code, addresses and links."""
+    """Each distinct one as typed, with an `@`, outside code, addresses and links."""
+    if "@" not in text and "\uff20" not in text:
+        return []
     found: dict[str, None] = {}
-    for paragraph in _BLANK_LINE.split(_without_fences(text)):
-        prose = _URL.sub(" ", _without_spans(paragraph))
+    for piece in _prose(text):
+        prose = _URL.sub(" ", piece)
         for match in _AT.finditer(prose):
             name = _name_at_start(match[1])
             # Scripts without spaces put a letter right before a mention, as an address does.
@@ -28,9 +35,27 @@ def handles(text: str) -> list[str]:
     return list(found)
 
 
-def is_spelt_plainly(handle: str) -> bool:
-    """False if it hides an invisible character, and so must name nobody."""
-    return all(map(is_name_char, handle[1:]))
+def readings(handle: str) -> list[str]:
+    """The folded names that a handle may stand for, the longest first.
+
+    In a script without spaces the sentence goes on right after the name. A handle that hides an
+    invisible character names nobody.
+    """
+    name = handle[1 : NAME_CHARS + 2]
+    if not all(map(is_name_char, name)):
+        return []
+    ends = {at for char in _UNSPACED.finditer(name) for at in char.span() if at}
+    return [fold(name[:end]) for end in sorted(ends | {len(name)}, reverse=True)]
+
+
+def _prose(text: str) -> Iterator[str]:
+    """The runs of text that a reader sees outside code."""
+    tokens = markdown.tokens(text.replace("\\@", " "))
+    if tokens is None:
+        yield text
+        return
+    for token in tokens:
+        yield from (each.content for each in token.children or () if each.type == "text")
 
 
 def _name_at_start(word: str) -> str:
@@ -41,30 +66,3 @@ def _name_at_start(word: str) -> str:
 def _continues(char: str) -> bool:
     category = unicodedata.category(char)
     return char in INNER_PUNCTUATION or category[0] in "LMN" or category in ("Cf", "Cc")
-
-
-def _without_fences(text: str) -> str:
-    lines, fence = [], ""
-    for line in text.split("\n"):
-        marker = _FENCE.match(line)
-        if not fence and marker:
-            fence = marker[1]
-        elif fence and marker and marker[1].startswith(fence):
-            fence, line = "", ""
-        lines.append("" if fence else line)
-    return "\n".join(lines)
-
-
-def _without_spans(text: str) -> str:
-    """A run of backticks opens a span only if a run of the same length follows."""
-    batches = list(_TICKS.finditer(text))
-    last_of = {len(run[0]): run.start() for run in batches}
-    parts, start, open_length = [], 0, 0
-    for run in batches:
-        length = len(run[0])
-        if length == open_length:
-            start, open_length = run.end(), 0
-        elif not open_length and run.start() < last_of[length]:
-            parts.append(text[start : run.start()])
-            open_length = length
-    return " ".join([*parts, text[start:]])

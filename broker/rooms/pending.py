@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from typing import TypeVar
 
-from broker.rooms import admission, bounds, membership, rings
+from broker.rooms import admission, bounds, items, membership, reviews, rings
+from broker.rooms import lanes as lane_rules
+from broker.rooms.dispatch import reads
 from broker.rooms.results import status_of
 from broker.rooms.reviews import in_short
 from broker.rooms.runner import Context
@@ -11,6 +13,7 @@ from broker.store.rooms import (
     asks,
     entries,
     findings,
+    heads,
     lanes,
     members,
     mentions,
@@ -20,7 +23,6 @@ from broker.store.rooms import (
 )
 from broker.store.rooms.members import INVITED, MEMBER
 from station_protocol.arguments import room_topic
-from station_protocol.envelope import Message
 from station_protocol.operations import work as ops
 
 T = TypeVar("T")
@@ -34,7 +36,7 @@ class _Cut:
     """Shortens lists, and keeps count of what it left out."""
 
     def __init__(self, ctx: Context, limit: int) -> None:
-        self._tx = ctx.tx
+        self._ctx = ctx
         self._limit = limit
         self.left_out: Counter[str] = Counter()
 
@@ -48,18 +50,15 @@ class _Cut:
         by_room: dict[int, list[int]] = defaultdict(list)
         for room, seq in self(name, places):
             by_room[room].append(seq)
-        return [
-            _item(entry)
-            for room, seqs in by_room.items()
-            for entry in entries.at(self._tx, room, seqs)
-        ]
+        return [item for room, seqs in by_room.items() for item in items.at(self._ctx, room, seqs)]
 
 
+@reads
 def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
     tx, me, cut = ctx.tx, ctx.me.id, _Cut(ctx, op.limit)
     mine = rooms.of_participant(tx, me, MEMBER)
     live = [room.id for room, _ in mine if not room.closed]
-    calling = [
+    calling = mentions.kept(tx, me, _COUNTED) + [
         (room.id, seq)
         for audience in (mentions.EVERYONE, me)
         for room, read_seq in mine
@@ -76,17 +75,24 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
         ]
 
     unresolved = [f for room in live for f in findings.newest(tx, room, _COUNTED, resolved=False)]
+    unresolved = [finding for finding in unresolved if reviews.concerns(finding, me)]
     # It is your move on another's open finding, and on your own once it is answered.
     unresolved.sort(key=lambda f: (f.author.id == me) != (f.status == "answered"))
     invited = [room.topic for room, _ in rooms.of_participant(tx, me, INVITED) if not room.closed]
     owed = [(room, seq) for room in live for seq in asks.asked_by(tx, room, me, _COUNTED)]
     return ops.Pending(
-        mentions=cut.items("mentions", calling),
+        mentions=cut.items("mentions", list(dict.fromkeys(calling))),
         questions=cut.items("questions", put_to_me("question_asked")),
         tasks=cut.items("tasks", put_to_me("task_handed_over")),
-        lanes=cut("lanes", [lane for room in live for lane in lanes.held_by(tx, room, me)]),
+        lanes=cut(
+            "lanes",
+            lane_rules.shown(ctx, [lane for room in live for lane in lanes.held_by(tx, room, me)]),
+        ),
         findings=[in_short(finding) for finding in cut("findings", unresolved)],
-        rings=cut("rings", [rings.shown(ring) for ring in rings.concerning(ctx) if not ring.told]),
+        rings=cut(
+            "rings",
+            [rings.shown(ctx.clock, ring) for ring in rings.concerning(ctx) if not ring.told],
+        ),
         invitations=cut("invitations", invited),
         owed=cut.items("owed", owed),
         unread=cut("unread", _unread(ctx, mine)),
@@ -94,6 +100,7 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
     )
 
 
+@reads
 def overview(ctx: Context, op: ops.GetOverview) -> ops.Overview:
     log, seat = admission.as_member(ctx, op.room)
     tx, room, cut = ctx.tx, log.room.id, _Cut(ctx, bounds.SHOWN_IN_OVERVIEW)
@@ -105,11 +112,13 @@ def overview(ctx: Context, op: ops.GetOverview) -> ops.Overview:
     return ops.Overview(
         room=membership.info(ctx, log.room, seat),
         members=members.listing(tx, room, bounds.MEMBERS_PER_ROOM),
-        lanes=lanes.of_room(tx, room),
+        lanes=lane_rules.shown(ctx, lanes.of_room(tx, room)),
         questions=cut.items("questions", asked["question_asked"]),
         tasks=cut.items("tasks", asked["task_handed_over"]),
         claims=[status_of(ctx, log, claim) for claim in reported],
         findings=[in_short(finding) for finding in cut("findings", unresolved)],
+        verdicts=cut("verdicts", reviews.verdicts(ctx, log)),
+        heads=dict(cut("heads", heads.of_lanes(tx, room, _COUNTED))),
         left_out=dict(cut.left_out),
     )
 
@@ -124,7 +133,10 @@ def activity(ctx: Context, op: ops.WaitAny) -> ops.Activity:
     concerning = rings.concerning(ctx)
     outcomes = [ring for ring in concerning if ring.untold]
     incoming = [ring for ring in concerning if ring.callee.id == ctx.me.id]
-    unread, shown = _unread(ctx, mine), [rings.shown(ring) for ring in incoming + outcomes]
+    unread, shown = (
+        _unread(ctx, mine),
+        [rings.shown(ctx.clock, ring) for ring in incoming + outcomes],
+    )
     return ops.Activity(rooms=unread, rings=shown, timed_out=not (unread or shown))
 
 
@@ -134,15 +146,3 @@ def _unread(ctx: Context, cursors: list[tuple[rooms.Room, int]]) -> list[ops.Unr
         for room, seq in cursors
         if (count := tallies.count_unseen(ctx.tx, room, ctx.me.id, seq))
     ]
-
-
-def _item(entry: Message) -> ops.Item:
-    return ops.Item(
-        room_topic=entry.room_topic,
-        seq=entry.seq,
-        message_id=entry.message_id,
-        kind=entry.kind,
-        author=entry.author,
-        mentions=entry.mentions,
-        preview=entry.preview,
-    )

@@ -6,6 +6,7 @@ import msgspec
 
 from broker.rooms import admission
 from broker.rooms.caller import Caller
+from broker.rooms.dispatch import writes
 from broker.rooms.peers import Alone, Peers
 from broker.rooms.runner import Context, RuleRunner
 from broker.rooms.watches import Waiting, Watches
@@ -94,6 +95,7 @@ class Presence:
         self._runner.in_background(self._runner.write(caller.author.id, caller, _touch))
 
 
+@writes
 def set_status(ctx: Context, op: SetStatus) -> None:
     _touch(ctx)
     profiles.set_status(ctx.tx, ctx.me.id, op.text.strip())

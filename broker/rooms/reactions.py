@@ -1,17 +1,20 @@
 """Reactions: events in the log that never count as unseen."""
 
 from broker.rooms import admission, bounds
+from broker.rooms.dispatch import reads, writes
 from broker.rooms.runner import Context
 from broker.store.rooms import reactions
 from station_protocol.arguments import MAX_SEQ
 from station_protocol.operations.messages import ListReactions, React, Reaction
 
 
+@writes
 def react(ctx: Context, op: React) -> None:
     log, _ = admission.as_member(ctx, op.room)
     log.require_open()
     tx, me, room = ctx.tx, ctx.me, log.room.id
-    seq = log.message(op.message_id).seq
+    target = log.message(op.message_id)
+    seq = target.seq
     own = reactions.emojis_of(tx, room, seq, me.id)
     if (op.emoji in own) != op.remove:
         return
@@ -25,10 +28,11 @@ def react(ctx: Context, op: React) -> None:
         reactions.add(tx, room, seq, op.emoji, me.id)
         kind, summary = "reaction_added", f"{me.name} reacted {op.emoji} to #{seq}"
     log.record(
-        "event", kind, me, summary, ctx.now, in_reply_to=op.message_id, data={"emoji": op.emoji}
+        "event", kind, me, summary, ctx.now, in_reply_to=target.message_id, data={"emoji": op.emoji}
     )
 
 
+@reads
 def list_reactions(ctx: Context, op: ListReactions) -> list[Reaction]:
     log, _ = admission.as_member(ctx, op.room)
     before = MAX_SEQ if op.before_seq is None else op.before_seq

@@ -1,9 +1,10 @@
 """Pages of a log, and read positions."""
 
 from broker.rooms import admission, bounds
+from broker.rooms.dispatch import reads, writes
 from broker.rooms.runner import Context
 from broker.rooms.transcript import render
-from broker.store.rooms import entries, members
+from broker.store.rooms import entries, members, mentions
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed
 from station_protocol.operations.messages import GetMessage, MarkRead, Page, Read, Transcript
@@ -46,36 +47,34 @@ def read(ctx: Context, op: Read, *, only_news: bool = False) -> Page:
         pruned=pruned,
         closed=bool(room.closed),
         epoch=ctx.epoch,
+        skipped=bool(found)
+        and found[0].seq <= seat.read_seq
+        and mentions.any_kept(ctx.tx, room.id, ctx.me.id, found[0].seq - 1, found[-1].seq),
     )
 
 
+@writes
 def mark_read(ctx: Context, op: MarkRead) -> int:
     log, seat = admission.as_member(ctx, op.room)
     ctx.check_epoch(op.epoch)
     log.check_cursor(op.seq, "seq")
+    tx, room, me = ctx.tx, log.room.id, ctx.me.id
+    shown_after = min(op.after_seq or 0, op.seq)
+    if shown_after > seat.read_seq:
+        most = bounds.SKIPPED_MENTIONS
+        mentions.keep(tx, room, me, seat.read_seq, shown_after, mentions.SKIPPED, most)
+    mentions.forget(tx, room, me, shown_after, op.seq)
     if op.seq > seat.read_seq:
-        members.set_read_seq(ctx.tx, log.room.id, ctx.me.id, op.seq)
+        members.set_read_seq(tx, room, me, op.seq)
     return max(op.seq, seat.read_seq)
 
 
+@reads
 def get_message(ctx: Context, op: GetMessage) -> Message:
     return admission.as_member(ctx, op.room)[0].message(op.message_id)
 
 
-def first_reply(
-    ctx: Context, sent: Message, after_seq: int, *, direct: bool
-) -> tuple[Message | None, int]:
-    """The reply, if there is one after `after_seq`, and how far the log was searched."""
-    log, _ = admission.as_member(ctx, sent.room_topic)
-    named = sent.message_id if direct else None
-    reply = entries.first_reply(ctx.tx, log.room.id, sent.sender, after_seq, named)
-    if reply is None and log.room.closed:
-        raise Closed(
-            f"{sent.room_topic} was closed before a reply came; your message is seq {sent.seq}"
-        )
-    return reply, log.room.last_seq
-
-
+@reads
 def transcript(ctx: Context, op: Transcript) -> str:
     room = admission.as_member(ctx, op.room)[0].room
     max_bytes = min(op.max_bytes or ctx.limits.page_bytes, ctx.limits.page_bytes)

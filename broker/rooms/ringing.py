@@ -38,7 +38,7 @@ class Ringing:
                     ring = await runner.read(caller, rings.get, ring_id, as_callee=False)
         if ring.state == "ringing":
             ring = await runner.write(topic, caller, rings.give_up, ring_id)
-        return rings.shown(ring)
+        return rings.shown(runner.clock, ring)
 
     async def hear(self, caller: Caller, op: HearRing) -> None:
         """Cancelling may or may not stop the answer."""

@@ -5,10 +5,13 @@ ringing ──> accepted | declined | unreachable
 """
 
 from broker.rooms import admission, bounds, membership
+from broker.rooms.clock import Clock
+from broker.rooms.dispatch import reads, writes
 from broker.rooms.log import Log
 from broker.rooms.runner import DEADLINES, NUDGES, RINGS, Context
 from broker.store.rooms import profiles, rings
 from broker.store.rooms.rings import Record, State
+from station_protocol.cures import with_cure
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
 from station_protocol.operations.presence import (
     SHOWN_RINGS,
@@ -29,7 +32,7 @@ def policy_answer(policy: str, allowed: list[str], caller: str) -> State:
     return "accepted" if welcome else "declined"
 
 
-def shown(ring: Record) -> Ring:
+def shown(clock: Clock, ring: Record) -> Ring:
     return Ring(
         id=ring.id,
         caller=ring.caller,
@@ -38,10 +41,11 @@ def shown(ring: Record) -> Ring:
         answer="unreachable" if ring.state == "ringing" else ring.state,
         room_topic=ring.topic if ring.listed or ring.state == "accepted" else None,
         rung_at=ring.rung_at,
-        expires_at=None if ring.final else ring.due_at,
+        expires_at=None if ring.final else ring.due_at + clock.stepped(),
     )
 
 
+@writes
 def set_policy(ctx: Context, op: SetContactPolicy) -> None:
     allowed = [membership.participant(ctx, who).id for who in op.allow]
     profiles.touch(ctx.tx, ctx.me, ctx.now)
@@ -60,7 +64,8 @@ def start(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
 def get(ctx: Context, ring_id: str, *, as_callee: bool) -> Record:
     ring = rings.get(ctx.tx, ring_id)
     if ring is None or (ring.callee if as_callee else ring.caller).id != ctx.me.id:
-        raise NotFound(f"there is no ring {ring_id} for you; rings() lists those you can answer")
+        refusal = NotFound(f"there is no ring {ring_id} for you")
+        raise with_cure(refusal, "ring.list", "{} lists those you can answer")
     return ring
 
 
@@ -84,7 +89,7 @@ def answer(ctx: Context, ring_id: str, accept: bool) -> Ring:
         if accept:
             _check_can_meet(ctx, ring)
         _move(ctx, ring, "accepted" if accept else "declined")
-    return shown(ring)
+    return shown(ctx.clock, ring)
 
 
 def void(ctx: Context, topic: str, callee: Author) -> bool:
@@ -117,7 +122,7 @@ def mark_told(ctx: Context, ring_id: str) -> None:
 
 def expire(ctx: Context, ring_id: str) -> None:
     ring = rings.get(ctx.tx, ring_id)
-    if ring is not None and ring.due_at <= ctx.now:
+    if ring is not None and ring.due_at <= ctx.clock.steady():
         if ring.final:
             rings.drop(ctx.tx, ring.id)
         else:
@@ -140,8 +145,9 @@ def concerning(ctx: Context) -> list[Record]:
     ]
 
 
+@reads
 def list_rings(ctx: Context, op: ListRings) -> list[Ring]:
-    return [shown(ring) for ring in concerning(ctx)]
+    return [shown(ctx.clock, ring) for ring in concerning(ctx)]
 
 
 def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
@@ -154,7 +160,9 @@ def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
         listed = bool(log.room.listed)
     callee = membership.participant(ctx, op.who)
     if callee.id == ctx.me.id:
-        raise InvalidRequest("you cannot ring yourself; agents() lists the others")
+        raise with_cure(
+            InvalidRequest("you cannot ring yourself"), "presence.list", "{} lists the others"
+        )
     counts = rings.count_from(ctx.tx, ctx.me.id)
     waiting = counts.get("ringing", 0) + counts.get("deferred", 0)
     bounds.check(waiting, bounds.PENDING_RINGS, "pending rings for a caller", "wait for answers")
@@ -168,7 +176,7 @@ def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
         new_room=op.room is None,
         listed=listed,
         rung_at=ctx.now,
-        due_at=ctx.now + round(op.timeout_seconds * 1000),
+        due_at=ctx.clock.steady() + round(op.timeout_seconds * 1000),
     )
     _save(ctx, ring)
     return ring
@@ -177,7 +185,7 @@ def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
 def _current(ctx: Context, ring_id: str) -> Record:
     """A ring to the caller, lapsed if its time is up, whether or not a sweep has come by."""
     ring = get(ctx, ring_id, as_callee=True)
-    if not ring.final and ring.due_at <= ctx.now:
+    if not ring.final and ring.due_at <= ctx.clock.steady():
         _move(ctx, ring, "unreachable")
     return ring
 
@@ -204,7 +212,7 @@ def _move(ctx: Context, ring: Record, state: State) -> None:
     ring.state = state
     ring.was_deferred |= state == "deferred"
     kept = bounds.DEFERRED_RING_MS if ring.was_deferred else bounds.ANSWERED_RING_MS
-    ring.due_at = ctx.now + kept
+    ring.due_at = ctx.clock.steady() + kept
     _save(ctx, ring)
     ctx.tx.announce(NUDGES, ring.caller.id)
     ctx.tx.announce(NUDGES, ring.callee.id)

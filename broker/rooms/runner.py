@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from broker.rooms.caller import Caller
+from broker.rooms.clock import Clock
 from broker.store.base import Store, Transaction
 from station_protocol.envelope import STATION
 from station_protocol.errors import Conflict, StationError
@@ -26,7 +27,7 @@ NUDGES = "rooms.nudges"
 RINGS = "rooms.rings"
 """The subject is a callee and a ring that it has yet to hear."""
 DEADLINES = "rooms.deadlines"
-"""The subject is a time at which something lapses."""
+"""The subject is a time on the steady clock at which something lapses."""
 
 THE_STATION = Caller(STATION, "", Grants())
 
@@ -45,6 +46,8 @@ class Context:
     limits: Limits
     epoch: str
     rosters: Rosters
+    clock: Clock
+    """For deadlines, which are stored as `clock.steady()` gives them."""
 
     def check_epoch(self, epoch: str | None) -> None:
         if epoch is not None and epoch != self.epoch:
@@ -57,15 +60,12 @@ class Context:
 
 
 class RuleRunner:
-    def __init__(self, store: Store, limits: Limits, clock: Callable[[], float]) -> None:
+    def __init__(self, store: Store, limits: Limits, clock: Clock) -> None:
         self.store = store
         self.limits = limits
-        self._clock = clock
+        self.clock = clock
         self._rosters: Rosters = {}
         self._background: set[asyncio.Future[Any]] = set()
-
-    def now(self) -> int:
-        return int(self._clock() * 1000)
 
     def read(
         self,
@@ -105,5 +105,12 @@ class RuleRunner:
 
     def _context(self, tx: Transaction, caller: Caller) -> Context:
         return Context(
-            tx, caller, caller.author, self.now(), self.limits, self.store.epoch, self._rosters
+            tx,
+            caller,
+            caller.author,
+            self.clock.now(),
+            self.limits,
+            self.store.epoch,
+            self._rosters,
+            self.clock,
         )

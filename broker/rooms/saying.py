@@ -2,13 +2,13 @@
 
 import hashlib
 
-from broker.rooms import admission, bounds, lanes, results
+from broker.rooms import addressing, admission, bounds, lanes, questions, results, tasks
 from broker.rooms.log import Log
-from broker.rooms.mentions import handles, is_spelt_plainly
 from broker.rooms.runner import Context
 from broker.store import artifacts
-from broker.store.rooms import asks, entries, members, mentions
-from station_protocol.arguments import lane_path
+from broker.store.rooms import asks, entries, members
+from station_protocol.arguments import entry_ref, lane_path
+from station_protocol.cures import with_cure
 from station_protocol.envelope import ASKING_KINDS, KINDS, Message
 from station_protocol.errors import (
     Conflict,
@@ -16,9 +16,7 @@ from station_protocol.errors import (
     Missed,
     NotFound,
     StationError,
-    TooLarge,
 )
-from station_protocol.names import fold
 from station_protocol.operations.messages import Say, Sent
 
 
@@ -33,7 +31,7 @@ def say(ctx: Context, op: Say, message_id: str) -> Sent:
     original = None if key is None else entries.by_retry_key(ctx.tx, log.room.id, key)
     # Most sends change nothing before their entry, and so can leave it to that insert to notice a
     # repeated message_id. That makes them one statement.
-    if original is None and (not member or op.kind == "lane_claimed"):
+    if original is None and (not member or op.kind == "lane_claimed" or op.wait_reply_seconds):
         original = _own(ctx, log, message_id)
     if original is None:
         if not member:
@@ -44,6 +42,8 @@ def say(ctx: Context, op: Say, message_id: str) -> Sent:
             original = _own(ctx, log, message_id)
             if original is None:
                 raise
+    if original.kind == "lane_claimed" and original.lane is not None:
+        lanes.claim_again(ctx, log, original, op.ttl)
     return _again(ctx, log, op, original, member=member)
 
 
@@ -57,17 +57,21 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
             raise NotFound(f"there is no artifact {ref}; put it before naming it in refs")
 
     path = None if op.lane is None else lane_path(op.lane)
+    reply_to = None if op.in_reply_to is None else entry_ref(op.in_reply_to, "in_reply_to")
     parent = released = None
     if op.kind == "lane_released":
-        released = lanes.to_release(ctx, log, op)
-    if op.in_reply_to is not None and released is None:
-        parent = _parent(ctx, log, op, op.in_reply_to)
+        released = lanes.to_release(ctx, log, reply_to, path)
+    if reply_to is not None and released is None:
+        parent = _parent(ctx, log, op, reply_to)
     if op.kind == "lane_claimed" and (renewed := lanes.renew(ctx, log, op, path)) is not None:
         return _again(ctx, log, op, renewed, member=True)
-    mentioned, unresolved = _resolve(ctx, log, op.text)
+    mentioned, unresolved = addressing.mentioned(ctx, log, op.text)
+    to = [each.id for each in addressing.named(ctx, log, op.to)] if op.to else []
+    if op.kind == "question_asked" and me.id in to:
+        raise InvalidRequest("you cannot ask yourself; leave your own name out of to")
     unseen = _check_read(ctx, log, op)
     if op.kind == "lane_claimed":
-        lanes.check_free(ctx, log, path)
+        lanes.check_free(ctx, log, op, path)
         lanes.lapse(ctx, log)
 
     if not member:
@@ -75,7 +79,7 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
     message = Message(
         message_id=message_id,
         room_topic=room.topic,
-        in_reply_to=op.in_reply_to,
+        in_reply_to=replied.message_id if (replied := released or parent) else None,
         sent_at=ctx.now if op.sent_at is None else op.sent_at,
         sender=me.id,
         kind=op.kind,
@@ -86,16 +90,15 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
         mentions=mentioned,
         type="message",
         lane=path if released is None else released.lane,
+        to=to,
     )
     log.append(message, ctx.now, key)
-    if mentioned or me.kind == "human":
-        _call_attention(ctx, log, message)
     if released is not None:
         lanes.release(ctx, log, released)
     elif op.kind == "lane_claimed":
-        lanes.claim(ctx, log, message, op.ttl)
-    elif op.kind != "remark_made":
-        _track(ctx, log, message, parent)
+        lanes.claim(ctx, log, message, op)
+    if parent is not None or op.kind in ASKING_KINDS:
+        _track(ctx, log, message, parent, unresolved)
     return Sent(message, False, unseen, unresolved, ctx.epoch)
 
 
@@ -114,58 +117,32 @@ def _again(ctx: Context, log: Log, op: Say, original: Message, *, member: bool) 
     if op.after_seq is not None:
         since = min(op.after_seq, original.seq)
         unseen = log.unseen(ctx.me.id, since) - log.unseen(ctx.me.id, original.seq)
-    unresolved = _resolve(ctx, log, original.text, original.mentions)[1] if member else []
+    unresolved = (
+        addressing.mentioned(ctx, log, original.text, original.mentions)[1] if member else []
+    )
     return Sent(original, True, unseen, unresolved, ctx.epoch)
 
 
-def _parent(ctx: Context, log: Log, op: Say, message_id: str) -> Message:
-    parent = entries.by_id(ctx.tx, log.room.id, message_id)
+def _parent(ctx: Context, log: Log, op: Say, ref: str | int) -> Message:
+    parent = log.message(ref) if isinstance(ref, int) else entries.by_id(ctx.tx, log.room.id, ref)
     if parent is None:
         raise InvalidRequest(
-            f"in_reply_to {message_id} names no message of {log.room.topic}; "
-            "use a message_id that you read in this room"
+            f"in_reply_to {ref} names no message of {log.room.topic}; "
+            "use a message_id that you read in this room",
+            argument="in_reply_to",
         )
     needed = KINDS[op.kind].names
     if needed is not None and parent.kind != needed:
         raise InvalidRequest(
-            f"{op.kind} must reply to a {needed}, but in_reply_to names a {parent.kind}"
+            f"{op.kind} must reply to a {needed}, but in_reply_to names a {parent.kind}",
+            argument="in_reply_to",
         )
     if op.kind == "lane_released":
-        raise Conflict(
-            f"the lane claimed at seq {parent.seq} was already released or has lapsed; "
-            "lanes() lists the open ones"
+        refusal = Conflict(
+            f"the lane claimed at seq {parent.seq} was already released or has lapsed"
         )
+        raise with_cure(refusal, "work.lanes", "{} lists the open ones")
     return parent
-
-
-def _resolve(
-    ctx: Context, log: Log, text: str, among: list[str] | None = None
-) -> tuple[list[str], list[str]]:
-    """The ids of the members that a text mentions, and the handles that match nobody."""
-    typed = handles(text) if "@" in text else None
-    if not typed:
-        return [], []
-    if len(typed) > bounds.HANDLES_PER_MESSAGE:
-        raise TooLarge(
-            f"the text has {len(typed)} @handles; the limit is {bounds.HANDLES_PER_MESSAGE}. "
-            "Put those that mean nobody in a code block"
-        )
-    names = {handle: fold(handle[1:]) for handle in typed if is_spelt_plainly(handle)}
-    known = [(fold(ctx.me.name), ctx.me)]  # The sender may be joining with this very message.
-    if names:
-        known += members.with_handles(ctx.tx, log.room.id, list(names.values()))
-    mentioned: dict[str, None] = {}
-    unresolved = []
-    for handle in typed:
-        ids = [
-            member.id
-            for name, member in known
-            if name == names.get(handle) and (among is None or member.id in among)
-        ]
-        mentioned.update(dict.fromkeys(ids))
-        if not ids:
-            unresolved.append(handle)
-    return list(mentioned), unresolved
 
 
 def _check_read(ctx: Context, log: Log, op: Say) -> int | None:
@@ -187,21 +164,20 @@ def _check_read(ctx: Context, log: Log, op: Say) -> int | None:
     return None if op.after_seq is None else unseen
 
 
-def _call_attention(ctx: Context, log: Log, message: Message) -> None:
-    for audience in [mentions.EVERYONE] if ctx.me.kind == "human" else _others(message):
-        mentions.add(ctx.tx, log.room.id, message.seq, message.sender, audience)
-
-
-def _track(ctx: Context, log: Log, message: Message, parent: Message | None) -> None:
-    room = log.room.id
+def _track(
+    ctx: Context, log: Log, message: Message, parent: Message | None, unresolved: list[str]
+) -> None:
     if message.kind in ASKING_KINDS:
-        for audience in _others(message) or [asks.ANYONE]:
-            asks.add(ctx.tx, room, message.seq, message.kind, message.sender, audience)
-    if parent is not None:
-        if parent.kind in ASKING_KINDS and KINDS[parent.kind].answered_by == message.kind:
-            asks.settle(ctx.tx, room, parent.seq)
-        results.track(ctx, log, message, parent)
-
-
-def _others(message: Message) -> list[str]:
-    return [mentioned for mentioned in message.mentions if mentioned != message.sender]
+        for audience in addressing.audiences(ctx, message, unresolved):
+            asks.add(ctx.tx, log.room.id, message.seq, message.kind, message.sender, audience)
+        if message.kind == tasks.KIND:
+            tasks.add(ctx, log, message)
+    if parent is None:
+        return
+    results.track(ctx, log, message, parent)
+    if parent.kind == "question_asked":
+        questions.replied(ctx, log, parent, message)
+    elif (parent.kind, message.kind) == (tasks.KIND, "result_reported"):
+        tasks.reported(ctx, log, parent, message)
+    elif message.kind == "claim_disputed" and message.sender != parent.sender:
+        tasks.disputed(ctx, log, parent)

@@ -1,86 +1,45 @@
 """The one door to rooms, for QUIC, HTTP and MCP alike."""
 
 import asyncio
-import secrets
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, NoReturn
 
-from msgspec.structs import replace
-
-from broker.rooms import (
+# Importing a module of rules enters them in `dispatch`.
+from broker.rooms import (  # noqa: F401
     admission,
-    lanes,
+    dispatch,
+    heads,
     leaving,
     membership,
-    pending,
-    presence,
     reactions,
-    reading,
-    results,
-    reviews,
-    rings,
-    saying,
 )
 from broker.rooms.caller import Caller
+from broker.rooms.clock import Clock
 from broker.rooms.deadlock import Deadlocks
 from broker.rooms.delivery import Deliver, Delivery
+from broker.rooms.flows import Flows
 from broker.rooms.janitor import Janitor
 from broker.rooms.log import Log
 from broker.rooms.peers import Alone, Peers
 from broker.rooms.presence import Attendance, Presence
 from broker.rooms.ringing import Ringing
-from broker.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, Context, RuleRunner
-from broker.rooms.waits import Waits, deadline_in
+from broker.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, RuleRunner
+from broker.rooms.waits import Waits
 from broker.rooms.watches import Watches
 from broker.store.base import Store
 from station_protocol.arguments import room_topic
-from station_protocol.envelope import Message, fresh_id
+from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.limits import Limits
 from station_protocol.operations import messages as message_ops
-from station_protocol.operations import presence as presence_ops
 from station_protocol.operations import rooms as room_ops
-from station_protocol.operations import work as work_ops
 from station_protocol.operations.base import Operation, R
-from station_protocol.operations.messages import MarkRead, Page, Read, Say, Sent, Wait
+from station_protocol.operations.messages import Read, Say
 from station_protocol.topics import LOBBY
 
 __all__ = ["Attendance", "Rooms"]
 
-_Rules = dict[type[Any], Callable[[Context, Any], Any]]
-
-_READS: _Rules = {
-    room_ops.ListRooms: membership.list_rooms,
-    room_ops.DescribeRoom: membership.describe,
-    room_ops.ListMembers: membership.list_members,
-    message_ops.GetMessage: reading.get_message,
-    message_ops.Transcript: reading.transcript,
-    message_ops.ListReactions: reactions.list_reactions,
-    presence_ops.ListRings: rings.list_rings,
-    work_ops.ListLanes: lanes.list_lanes,
-    work_ops.GetClaimStatus: results.claim_status,
-    work_ops.ListFindings: reviews.list_findings,
-    work_ops.GetOverview: pending.overview,
-    work_ops.GetPending: pending.pending,
-}
-# Each runs in the scope of its room or, if it has none, of its caller.
-_WRITES: _Rules = {
-    room_ops.Join: membership.join,
-    room_ops.Leave: leaving.leave,
-    room_ops.Invite: membership.invite,
-    room_ops.Remove: leaving.remove,
-    room_ops.CloseRoom: leaving.close,
-    message_ops.MarkRead: reading.mark_read,
-    message_ops.React: reactions.react,
-    presence_ops.SetStatus: presence.set_status,
-    presence_ops.SetContactPolicy: rings.set_policy,
-    work_ops.MoveHead: results.move_head,
-    work_ops.SubmitReview: reviews.submit,
-    work_ops.AnswerFinding: reviews.answer,
-    work_ops.ResolveFinding: reviews.resolve,
-}
 # Any other call on the lobby joins it first.
 _FROM_OUTSIDE = (
     Say,
@@ -108,30 +67,18 @@ class Rooms:
         deliver: Deliver,
         peers: Peers | None = None,
         retention_seconds: float | None = None,
-        clock: Callable[[], float] = time.time,
+        clock: Clock | None = None,
     ) -> None:
         peers = peers or Alone()
-        self._runner = runner = RuleRunner(store, limits, clock)
-        self._watches = watches = Watches(runner.now)
+        self._runner = runner = RuleRunner(store, limits, clock or Clock())
+        self._watches = watches = Watches(runner.clock.now)
         self._delivery = Delivery(runner, watches, deliver)
         self._janitor = Janitor(runner, retention_seconds)
         self._presence = Presence(runner, watches, peers)
         self._ringing = Ringing(runner, watches, self._presence)
         self._waits = Waits(runner, watches, Deadlocks(runner, watches, peers))
         self._tasks: list[asyncio.Task[None]] = []
-        self._flows: dict[type[Any], Callable[[Caller, Any], Awaitable[Any]]] = {
-            Say: self._say,
-            Read: self._read,
-            Wait: self._read,
-            room_ops.OpenRoom: self._open,
-            message_ops.DeclareWait: self._waits.declared,
-            work_ops.WaitAny: self._waits.for_anything,
-            presence_ops.MarkOutcomes: self._waits.mark_outcomes,
-            presence_ops.ListAgents: self._presence.agents,
-            presence_ops.RingPeer: self._ringing.ring,
-            presence_ops.HearRing: self._ringing.hear,
-            presence_ops.AnswerRing: self._ringing.answer,
-        }
+        self._flows = Flows(runner, self._waits, self._presence, self._ringing).by_operation
 
     @property
     def waiting(self) -> int:
@@ -144,6 +91,7 @@ class Rooms:
         # Looking first lets a station with a full disk start, and serve what it has.
         if await runner.read(THE_STATION, Log.find, LOBBY) is None:
             await runner.write(LOBBY, THE_STATION, membership.ensure_lobby)
+        await self._janitor.start()
         await self._delivery.start()
         runner.store.listen(NUDGES, self._watches.nudge)
         runner.store.listen(RINGS, self._ringing.announced)
@@ -157,6 +105,7 @@ class Rooms:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._janitor.save_steps()
         await self._runner.settle()
 
     async def sweep(self) -> None:
@@ -173,7 +122,7 @@ class Rooms:
             self._check(caller, op)
         except StationError as refusal:
             return _refuse(refusal)
-        if not isinstance(op, _FROM_OUTSIDE) and _topic_of(op) == LOBBY:
+        if not isinstance(op, _FROM_OUTSIDE) and dispatch.topic_of(op) == LOBBY:
             return self._in_lobby(caller, op)
         return self._dispatch(caller, op)
 
@@ -217,9 +166,7 @@ class Rooms:
     def _dispatch(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
         if flow := self._flows.get(type(op)):
             return flow(caller, op)
-        if rule := _READS.get(type(op)):
-            return self._runner.read(caller, rule, op)
-        return self._runner.write(_topic_of(op) or caller.author.id, caller, _WRITES[type(op)], op)
+        return dispatch.apply(self._runner, caller, op)
 
     async def _in_lobby(self, caller: Caller, op: Operation[R]) -> R:
         await self._join_lobby(caller)
@@ -229,43 +176,6 @@ class Rooms:
         _, seat = await self._runner.read(caller, admission.visible, LOBBY)
         if seat.standing != "member":
             await self._runner.write(LOBBY, caller, membership.join, room_ops.Join(LOBBY))
-
-    async def _open(self, caller: Caller, op: room_ops.OpenRoom) -> room_ops.RoomInfo:
-        me, request = caller.author.id, op.request_id or secrets.token_hex(16)
-        topic = room_topic(op.name or membership.derived_id("room", me, request))
-        room = await self._runner.write(topic, caller, membership.open_room, topic, op)
-        if room.listed and room.opener == me:
-            await self._runner.write(LOBBY, caller, membership.announce, room)
-        return room
-
-    def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
-        message_id = op.message_id or fresh_id(self._runner.now())
-        if op.wait_reply_seconds:
-            return self._say_and_wait(caller, op, message_id, op.wait_reply_seconds)
-        return self._runner.write(room_topic(op.room), caller, saying.say, op, message_id)
-
-    async def _say_and_wait(self, caller: Caller, op: Say, message_id: str, wait: float) -> Sent:
-        deadline = deadline_in(wait)
-        sent = await self._runner.write(room_topic(op.room), caller, saying.say, op, message_id)
-        reply, deadlock = await self._waits.for_reply(caller, sent.message, op.direct, deadline)
-        return replace(sent, reply=reply, deadlock=deadlock, timed_out=not (reply or deadlock))
-
-    async def _read(self, caller: Caller, op: Read) -> Page:
-        if isinstance(op, Wait):
-            page = await self._waits.for_news(caller, op)
-        else:
-            page = await self._runner.read(caller, reading.read, op)
-        if op.mark and op.before_seq is None and page.messages:
-            last = page.next_after_seq
-            if last > page.read_seq:
-                read_seq = await self._dispatch(caller, MarkRead(op.room, last))
-                return replace(page, read_seq=read_seq)
-        return page
-
-
-def _topic_of(op: Operation[Any]) -> str | None:
-    room = getattr(op, "room", None)
-    return None if room is None else room_topic(room)
 
 
 async def _refuse(error: StationError) -> NoReturn:

@@ -9,15 +9,25 @@ from collections.abc import AsyncGenerator
 
 from msgspec.structs import replace
 
-from broker.rooms import pending, reading, rings
+from broker.rooms import admission, pending, reading, rings
 from broker.rooms.caller import Caller
 from broker.rooms.deadlock import Deadlocks
 from broker.rooms.runner import Context, RuleRunner
 from broker.rooms.watches import Question, Waiting, Watches
+from broker.store.rooms import entries
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
-from station_protocol.errors import Forbidden, NotFound
-from station_protocol.operations.messages import DeclareWait, GetMessage, Page, Read, Wait
+from station_protocol.errors import Closed, Forbidden, NotFound
+from station_protocol.operations.messages import (
+    DeclareWait,
+    GetMessage,
+    Page,
+    Read,
+    Say,
+    Sent,
+    Wait,
+    left_before_a_reply,
+)
 from station_protocol.operations.presence import MarkOutcomes, outcomes_among
 from station_protocol.operations.work import Activity, WaitAny
 
@@ -43,34 +53,25 @@ class Waits:
                 if not await watch.sleep(deadline):
                     return page
 
-    async def for_reply(
-        self, caller: Caller, sent: Message, direct: bool, deadline: float
-    ) -> tuple[Message | None, str | None]:
-        """The reply, or else the report of a deadlock, or neither when the time is up."""
-        me, topic, searched = caller.author, sent.room_topic, sent.seq
-        put_to = [other for other in sent.mentions if other != me.id]
-        question = None
-        if put_to and sent.kind in ASKING_KINDS:
-            question = Question(sent.seq, sent.message_id, direct, put_to)
-        with self._watches.watch(me.id, topic, lambda e: ends_wait(sent, e, direct)) as watch:
-            watch.shown = Waiting(me, "a reply", topic, self._watches.since(), question)
-            while True:
-                reply, searched = await self._runner.read(
-                    caller, reading.first_reply, sent, searched, direct=direct
-                )
-                if reply is not None:
-                    return reply, None
-                if question is not None:
-                    question = None
-                    if report := await self._deadlocks.closed_by(caller, watch.shown):
-                        return None, report
-                if not await watch.sleep(deadline):
-                    return None, None
+    async def for_replies(self, caller: Caller, sent: Sent, op: Say, deadline: float) -> Sent:
+        message = sent.message
+        count = min(op.count or 1, len(message.to) or op.count or 1)
+        direct = op.direct or op.count is not None
+        try:
+            replies, deadlock = await self._replies(caller, message, direct, count, deadline)
+        except (Forbidden, NotFound):
+            raise left_before_a_reply(message) from None
+        return replace(
+            sent.with_reply(next(iter(replies), None)),
+            replies=replies if op.count else [],
+            deadlock=deadlock,
+            timed_out=len(replies) < count and not deadlock,
+        )
 
     async def declared(self, caller: Caller, op: DeclareWait) -> str | None:
         deadline = deadline_in(op.timeout_seconds)
         sent = await self._runner.read(caller, _own_message, op)
-        return (await self.for_reply(caller, sent, op.direct, deadline))[1]
+        return (await self._replies(caller, sent, op.direct, 1, deadline))[1]
 
     async def for_anything(self, caller: Caller, op: WaitAny) -> Activity:
         me, deadline = caller.author, deadline_in(op.timeout_seconds)
@@ -111,6 +112,46 @@ class Waits:
             while True:
                 yield
                 await watch.sleep(None)
+
+    async def _replies(
+        self, caller: Caller, sent: Message, direct: bool, count: int, deadline: float
+    ) -> tuple[list[Message], str | None]:
+        """The replies that there are once `count` have come, the time is up, or with its report
+        a deadlock is found.
+        """
+        me, topic, searched = caller.author, sent.room_topic, sent.seq
+        question = None
+        # A wait for some of several can end without the one who is in a cycle.
+        if sent.addressees and sent.kind in ASKING_KINDS and count in (1, len(sent.addressees)):
+            question = Question(sent.seq, direct, count, [a for a in sent.addressees if a != me.id])
+        with self._watches.watch(
+            me.id, topic, lambda e: ends_wait(sent, e, direct), sent.message_id if direct else None
+        ) as watch:
+            watch.shown = Waiting(me, "a reply", topic, self._watches.since(), question)
+            while True:
+                replies, last_seq = await self._runner.read(
+                    caller, _stored_replies, sent, searched, direct, count
+                )
+                if len(replies) == count:
+                    return replies, None
+                searched = searched if replies else last_seq
+                if question is not None:
+                    question = None
+                    if report := await self._deadlocks.closed_by(caller, watch.shown):
+                        return replies, report
+                if not await watch.sleep(deadline):
+                    return replies, None
+
+
+def _stored_replies(
+    ctx: Context, sent: Message, after_seq: int, direct: bool, count: int
+) -> tuple[list[Message], int]:
+    """The replies after `after_seq`, and how far the log was searched."""
+    room = admission.as_member(ctx, sent.room_topic)[0].room
+    found = entries.replies(ctx.tx, room.id, sent, after_seq, direct=direct, count=count)
+    if len(found) < count and room.closed:
+        raise Closed(f"{room.topic} was closed before a reply came; your message is seq {sent.seq}")
+    return found, room.last_seq
 
 
 def _own_message(ctx: Context, op: DeclareWait) -> Message:

@@ -1,8 +1,8 @@
-"""The waits at this station, and what wakes them. An idle one is only an entry in two tables."""
+"""The waits at this station, and what wakes them. An idle one is only an entry in a few tables."""
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -14,11 +14,11 @@ from station_protocol.participants import Author
 
 
 class Question(msgspec.Struct, frozen=True):
-    """A message whose sender waits for those that it mentions."""
+    """A message whose sender waits for `count` of those that it is put to."""
 
     seq: int
-    message_id: str
     direct: bool
+    count: int
     put_to: list[str]
 
 
@@ -65,6 +65,8 @@ class Watches:
         self._now = now
         self._order = itertools.count()
         self._by_topic: dict[str, set[Watch]] = {}
+        self._by_parent: dict[str, set[Watch]] = {}
+        """By the id of the message whose replies they wait for, and again by its room's topic."""
         self._by_participant: dict[str, set[Watch]] = {}
         self._roaming: dict[str, set[Watch]] = {}
         self._stopped = False
@@ -74,12 +76,22 @@ class Watches:
 
     @contextmanager
     def watch(
-        self, participant: str, topic: str | None, wants: Callable[[Message], bool] | None
+        self,
+        participant: str,
+        topic: str | None,
+        wants: Callable[[Message], bool] | None,
+        parent: str | None = None,
     ) -> Iterator[Watch]:
-        """With no topic, all the participant's rooms are watched; with no `wants`, no room is."""
+        """With no topic, all the participant's rooms are watched; with no `wants`, no room is.
+
+        With a `parent`, `wants` is asked only about replies to that message, so that a thousand
+        such waits in a room cost each entry nothing.
+        """
         watch = Watch(participant, wants or (lambda _: False))
         places = [(self._by_participant, participant)]
-        if wants is not None:
+        if parent is not None:
+            places += [(self._by_parent, parent), (self._by_parent, topic or "")]
+        elif wants is not None:
             places.append((self._by_topic, topic) if topic else (self._roaming, participant))
         for table, key in places:
             table.setdefault(key, set()).add(watch)
@@ -101,8 +113,21 @@ class Watches:
     def shown(self) -> list[Waiting]:
         return [watch.shown for watch in self._all() if watch.shown is not None]
 
+    def questions_of(self, participants: Iterable[str]) -> list[Waiting]:
+        return [
+            watch.shown
+            for participant in participants
+            for watch in self._by_participant.get(participant, ())
+            if watch.shown is not None and watch.shown.question is not None
+        ]
+
     def delivered(self, topic: str, entries: list[Message], members: frozenset[str]) -> None:
         concerned = list(self._by_topic.get(topic, ()))
+        for entry in entries if self._by_parent else ():
+            key = topic if entry.kind == "room_closed" else entry.in_reply_to
+            for watch in self._by_parent.get(key or "", ()):
+                if entry.kind == "room_closed" or watch.wants(entry):
+                    watch.wake()
         if self._roaming:
             few, many = sorted((self._roaming, members), key=len)
             concerned += (w for member in few if member in many for w in self._roaming[member])

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable
 
 from broker.store.base import Transaction
+from broker.store.rooms import version3
 from broker.store.rooms.schema import TABLES as ROOM_TABLES
 from broker.store.streams.schema import TABLES as STREAM_TABLES
 from station_protocol.errors import Conflict
@@ -71,7 +72,7 @@ _TABLES = (
     )""",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = ((*_TABLES, *ROOM_TABLES), STREAM_TABLES)
+MIGRATIONS: tuple[tuple[str, ...], ...] = ((*_TABLES, *ROOM_TABLES), STREAM_TABLES, version3.STEP)
 
 
 def table_names() -> list[str]:

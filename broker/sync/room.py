@@ -15,8 +15,12 @@ class Room(Blocking[AsyncRoom]):
 
     say = blocking(AsyncRoom.say)
     ask = blocking(AsyncRoom.ask)
+    ask_many = blocking(AsyncRoom.ask_many)
     read = blocking(AsyncRoom.read)
     wait = blocking(AsyncRoom.wait)
+    mark_read = blocking(AsyncRoom.mark_read)
+    message = blocking(AsyncRoom.message)
+    reactions = blocking(AsyncRoom.reactions)
     transcript = blocking(AsyncRoom.transcript)
     react = blocking(AsyncRoom.react)
     info = blocking(AsyncRoom.info)
@@ -32,11 +36,17 @@ class Room(Blocking[AsyncRoom]):
     submit_review = blocking(AsyncRoom.submit_review)
     answer_finding = blocking(AsyncRoom.answer_finding)
     resolve_finding = blocking(AsyncRoom.resolve_finding)
+    reopen_finding = blocking(AsyncRoom.reopen_finding)
+    overview = blocking(AsyncRoom.overview)
+    tasks = blocking(AsyncRoom.tasks)
+    update_task = blocking(AsyncRoom.update_task)
     findings = blocking(AsyncRoom.findings)
 
-    def messages(self, after_seq: int = 0) -> Generator[Message, None, None]:
+    def messages(
+        self, after_seq: int = 0, *, epoch: str | None = None
+    ) -> Generator[Message, None, None]:
         """History, then live: each `seq` once, in order, until the room closes or you leave it."""
-        entries = self._inner.messages(after_seq)
+        entries = self._inner.messages(after_seq, epoch=epoch)
         try:
             while (entry := self._run(_next(entries))) is not None:
                 yield entry

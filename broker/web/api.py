@@ -1,12 +1,11 @@
 """The routes of the API. Each names the operation that it stands for."""
 
-from msgspec.structs import asdict, replace
-
 from broker.web import artifacts, events, streams
 from broker.web.context import RequestContext
 from broker.web.route import API, Route, operation, plain
 from station_protocol.operations import messages, presence, rooms, stats, work
 from station_protocol.participants import Author
+from station_protocol.reading import read_then_mark
 
 
 async def read_or_wait(ctx: RequestContext, op: messages.Wait) -> messages.Page:
@@ -15,15 +14,11 @@ async def read_or_wait(ctx: RequestContext, op: messages.Wait) -> messages.Page:
     With `wait` (seconds), the answer comes once there is something unseen, or empty and
     `timed_out`. A forward read moves your read position, unless `mark` is false or you have gone.
     """
-    if not op.timeout_seconds:
-        fields = asdict(op)
-        del fields["timeout_seconds"]
-        return await ctx.call(messages.Read(**fields))
-    page = await ctx.call(replace(op, mark=False))
-    if op.mark and page.messages and page.next_after_seq > page.read_seq:
-        read_seq = await ctx.call(messages.MarkRead(op.room, page.next_after_seq))
-        return replace(page, read_seq=read_seq)
-    return page
+    fields = {field: getattr(op, field) for field in messages.Read.__struct_fields__}
+    # Through `ctx.call`, which lets no mark follow once the client has gone.
+    return await read_then_mark(
+        op if op.timeout_seconds else messages.Read(**fields), ctx.call, ctx.call
+    )
 
 
 async def who_am_i(ctx: RequestContext, _: object) -> None:
@@ -63,12 +58,15 @@ ROUTES: list[Route] = [
     operation("POST", MESSAGE + "/reactions", messages.React),
     operation("GET", ROOM + "/reactions", messages.ListReactions),
     operation("GET", MESSAGE + "/claim-status", work.GetClaimStatus),
+    operation("GET", ROOM + "/tasks", work.ListTasks),
+    operation("POST", ROOM + "/tasks/{message_id}", work.UpdateTask),
     operation("GET", ROOM + "/lanes", work.ListLanes),
     operation("PUT", ROOM + "/head", work.MoveHead),
     operation("POST", ROOM + "/reviews", work.SubmitReview),
     operation("GET", ROOM + "/findings", work.ListFindings),
     operation("POST", ROOM + "/findings/{id}/answers", work.AnswerFinding),
     operation("POST", ROOM + "/findings/{id}/resolve", work.ResolveFinding),
+    operation("POST", ROOM + "/findings/{id}/reopen", work.ReopenFinding),
     operation("GET", ROOM + "/overview", work.GetOverview),
     operation("GET", "/pending", work.GetPending),
     operation("POST", "/wait", work.WaitAny),

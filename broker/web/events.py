@@ -25,7 +25,7 @@ async def follow(ctx: RequestContext, start: Follow) -> None:
     It starts after `Last-Event-ID`, else `after_seq`, else your read position. The event `end`
     says that the room closed or you left it, and `error` that the stream was refused.
     """
-    after_seq, epoch = _resume_point(ctx, start)
+    after_seq, epoch = resume_point(ctx, start.after_seq, start.epoch)
     # Reading first lets a refusal have its own status.
     first = await ctx.call(Read(start.room, after_seq, limit=1, mark=False, epoch=epoch))
     if first.closed and not first.messages:
@@ -46,14 +46,16 @@ async def follow(ctx: RequestContext, start: Follow) -> None:
     await ctx.write(b"event: end\ndata: {}\n\n", last=True)
 
 
-def _resume_point(ctx: RequestContext, start: Follow) -> tuple[int | None, str | None]:
+def resume_point(
+    ctx: RequestContext, after_seq: int | None, epoch: str | None
+) -> tuple[int | None, str | None]:
     last = ctx.request.headers.get("last-event-id")
     if not last:
-        return start.after_seq, start.epoch
+        return after_seq, epoch
     found = _EVENT_ID.fullmatch(last)
     if found is None:
         raise InvalidRequest(f"Last-Event-ID must be an event's id or a seq, not {last!r:.80}")
-    return int(found[1]), found[2] or start.epoch
+    return int(found[1]), found[2] or epoch
 
 
 ROUTE = plain(

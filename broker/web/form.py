@@ -9,6 +9,7 @@ import msgspec
 
 from broker.web import bodies
 from broker.web.context import RequestContext
+from station_protocol.cures import reworded
 from station_protocol.errors import InvalidRequest, StationError
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -62,12 +63,9 @@ class Form(Generic[S]):
 
     def reword(self, error: StationError) -> StationError:
         """The same refusal, in the names that the caller used."""
-        message = error.message
-        for attribute, name in self._names.items():
-            # A word like "text" names the field only at the start; a timeout is called that.
-            anywhere = rf"|\b{attribute}\b" if "_" in attribute else ""
-            message = re.sub(rf"^{attribute.removesuffix('_seconds')}\b{anywhere}", name, message)
-        return type(error)(message, **error.details)
+        # A refusal calls `timeout_seconds` a timeout.
+        names = {key.removesuffix("_seconds"): name for key, name in self._names.items()}
+        return reworded(error, {}, names)
 
     def _values(self, given: dict[str, Any]) -> dict[str, Any]:
         values = dict(self._defaults)

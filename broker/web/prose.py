@@ -6,19 +6,13 @@ from contextlib import suppress
 from typing import TypeAlias
 
 import msgspec
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from broker.rooms import markdown
+
 _DEEPEST = 32
-_BRACKETS = 1000
-_CELLS = 10_000
-_SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _BARE_LINK = re.compile(r"""(https?://[^\s<>"]*[^\s<>".,:;!?')\]}*_])""")
 _LEAVES = {"softbreak": "br", "hardbreak": "br", "hr": "hr"}
-
-_parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
-_parser.disable("reference")  # A definition would show as nothing: words that only agents see.
-_parser.validateLink = lambda url: _SAFE_LINK.match(url) is not None  # type: ignore[method-assign]
 
 
 class Element(msgspec.Struct, omit_defaults=True):
@@ -37,24 +31,16 @@ class _TooDeep(Exception):
 
 def parse(text: str) -> list[Node]:
     """What cannot be shown as markdown without a loss is shown as it was typed."""
-    if not _is_costly(text):
+    if (tokens := markdown.tokens(text)) is not None:
         with suppress(_TooDeep):
-            return _tree(_parser.parse(text), 0)
+            return _tree(tokens, 0)
     return [Element("pre", [text])]
-
-
-def _is_costly(text: str) -> bool:
-    """The parser looks far ahead from each bracket, and pads every row of a table to its width."""
-    lines = text.splitlines()
-    widest = max((line.count("|") for line in lines), default=0)
-    return text.count("[") > _BRACKETS or widest * len(lines) > _CELLS
 
 
 def _tree(tokens: Sequence[Token], depth: int) -> list[Node]:
     path = [Element("")]
     for token in tokens:
-        # At its own limit of nesting the parser skips text.
-        if depth + len(path) > _DEEPEST or token.level >= _parser.options.maxNesting - 1:
+        if depth + len(path) > _DEEPEST:
             raise _TooDeep
         if token.hidden:
             continue

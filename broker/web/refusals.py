@@ -5,6 +5,7 @@ import logging
 import msgspec
 from starlette.responses import Response
 
+from station_protocol.cures import reworded
 from station_protocol.errors import StationError
 
 log = logging.getLogger(__name__)
@@ -14,15 +15,8 @@ _HEADERS = {
     429: {"retry-after": "1"},
     503: {"retry-after": "1"},
 }
-# The station's messages point to the library's calls.
-_ROUTE_OF_CALL = {
-    "agents()": "GET /api/v1/agents",
-    "findings()": "GET /api/v1/rooms/{room}/findings",
-    "lanes()": "GET /api/v1/rooms/{room}/lanes",
-    "members()": "GET /api/v1/rooms/{room}/members",
-    "put()": "POST /api/v1/artifacts",
-    "rings()": "GET /api/v1/rings",
-}
+ROUTE_OF: dict[str, str] = {}
+"""How to call each operation, for the cure of a refusal. A route enters itself as it is made."""
 
 
 def as_station_error(error: Exception) -> StationError:
@@ -33,9 +27,7 @@ def as_station_error(error: Exception) -> StationError:
 
 
 def error_json(error: StationError) -> bytes:
-    message = error.message.encode(errors="backslashreplace").decode()
-    for call, route in _ROUTE_OF_CALL.items():
-        message = message.replace(f" {call} ", f" {route} ")
+    message = reworded(error, ROUTE_OF, {}).message.encode(errors="backslashreplace").decode()
     return msgspec.json.encode({"error": {"code": error.code, "message": message, **error.details}})
 
 

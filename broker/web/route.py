@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from broker.web.context import JSON, RequestContext
 from broker.web.form import Form
+from broker.web.refusals import ROUTE_OF
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.operations.base import Operation
 
@@ -38,6 +39,10 @@ class Route:
     media_type: str = JSON
     takes_octets: bool = False
     headers: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.name is not None:
+            ROUTE_OF[self.name] = f"{self.method} {self.path}"
 
 
 def plain(

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.web.context import EVENT_STREAM, RequestContext
-from broker.web.events import Follow, _resume_point
+from broker.web.events import resume_point
 from broker.web.route import API, Route, operation, plain
 from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import Encoding, from_json, to_json
@@ -123,7 +123,7 @@ async def follow(ctx: RequestContext, start: FollowStream) -> None:
     It starts after `Last-Event-ID`, else `after_seq`. The event `missed` says how many records
     were removed before it came to them, and `error` that the stream was refused.
     """
-    after_seq, epoch = _resume_point(ctx, Follow("", start.after_seq, start.epoch))
+    after_seq, epoch = resume_point(ctx, start.after_seq, start.epoch)
     op = ops.ReadRecords(start.stream, after_seq or 0, start.since, start.pattern, epoch=epoch)
     page = await ctx.call(op)  # Reading first lets a refusal have its own status.
     stamp, wait = page.epoch.encode(), min(_POLL_SECONDS, ctx.hub.limits.wait_seconds)

@@ -37,18 +37,19 @@ KINDS: dict[str, Rule] = {
 
 ASKING_KINDS = ("question_asked", "task_handed_over")
 NOTE_KINDS = ("room_opened", "participant_joined", "participant_left", "room_closed", "head_moved")
-REVIEW_KINDS = ("review_submitted", "finding_answered", "finding_resolved")
 REACTION_KINDS = ("reaction_added", "reaction_removed")
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An entry of a room's log: what a member said, a note of the station's, or an event.
 
+    `to` holds the ids of those whom it is addressed to, if its sender named any.
+
     The text of a note or an event is a one-line summary. `about` is the id of the participant
     who joined, left or lost a lane, or the topic of a room that the lobby announces. `data` holds
     the `commit` of a head move, the `verdict` and `findings` (ids) of a review, the `finding`
-    that was answered (with the `answer`) or resolved, or the `emoji` of a reaction to the
-    message `in_reply_to`.
+    that was answered (with the `answer`), resolved or reopened, the `note` on a change of the task
+    `in_reply_to`, or the `emoji` of a reaction to the message `in_reply_to`.
     """
 
     message_id: str
@@ -66,11 +67,17 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     lane: str | None = None
     about: str | None = None
     data: dict[str, Any] | None = None
+    to: list[str] = []
 
     def envelope(self) -> dict[str, Any]:
         """What the sender sent, as plain values, without what the station added to store it."""
         fields: dict[str, Any] = msgspec.to_builtins(self)
         return {name: fields[name] for name in _ENVELOPE if name in fields}
+
+    @property
+    def addressees(self) -> list[str]:
+        """Who is asked or given the task: `to`, or else the others that the text mentions."""
+        return self.to or [each for each in self.mentions if each != self.sender]
 
     @property
     def preview(self) -> str:
@@ -100,6 +107,7 @@ def ends_wait(sent: Message, later: Message, direct: bool) -> bool:
         later.type == "message"
         and later.seq > sent.seq
         and later.sender != sent.sender
+        and (not sent.to or later.sender in sent.to)
         and (not direct or later.in_reply_to == sent.message_id)
     )
 

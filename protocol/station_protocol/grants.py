@@ -2,6 +2,7 @@
 
 import msgspec
 
+from station_protocol.cures import with_cure
 from station_protocol.errors import Forbidden
 from station_protocol.topics import check_pattern, check_topic, covers, is_room
 
@@ -23,7 +24,8 @@ class Grants(msgspec.Struct, frozen=True, kw_only=True):
     def check_publish(self, topic: str) -> None:
         check_topic(topic)
         if is_room(topic):
-            raise Forbidden(f"{topic!r} belongs to rooms; use room.say() instead of publishing")
+            refusal = Forbidden(f"{topic!r} belongs to rooms")
+            raise with_cure(refusal, "room.say", "use {} instead of publishing")
         if not any(covers(granted, topic) for granted in self.publish):
             raise Forbidden(f"this key may not publish to {topic!r}; it needs --publish for it")
 

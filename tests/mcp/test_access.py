@@ -26,6 +26,7 @@ def arguments(room, message_id="0" * 32):
         "mesh_get": {"id": "0" * 64},
         "mesh_pending": {},
         "mesh_room_state": {"room": room},
+        "mesh_task": {"room": room, "id": message_id, "action": "accept"},
         "mesh_claim_status": {"room": room, "message_id": message_id},
         "mesh_move_head": {"room": room, "commit": "abc1234"},
         "mesh_review": {"room": room, "verdict": "approve"},

@@ -42,7 +42,8 @@ async def test_an_agent_is_told_its_name_and_the_released_tools(agent):
     assert client.instructions.startswith("You are ada ")
     assert len(instructions("n" * 64)) < 2048
     tools = (await client.list_tools()).tools
-    assert {t.name: " ".join(t.input_schema["properties"]) for t in tools} == RELEASED
+    arguments = {t.name: " ".join(t.input_schema["properties"]) for t in tools}
+    assert all(arguments[tool].startswith(released) for tool, released in RELEASED.items())
     assert all(t.description for t in tools)
     assert not any(word in str(tools) for word in ("$ref", "anyOf"))
     assert {t.name for t in tools if t.annotations.read_only_hint} == {

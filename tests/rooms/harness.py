@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 
 from broker.rooms.caller import Caller
+from broker.rooms.clock import Clock as StationClock
 from broker.rooms.service import Rooms
 from broker.station.access import names
 from station_protocol.grants import Grants
@@ -66,9 +67,12 @@ class Person:
 class Site:
     """One station's worth of rooms. `delivered` holds each entry with the ids that it went to."""
 
-    def __init__(self, store, clock=None, **options):
+    def __init__(self, store, clock=None, wall=None, limits=None, **options):
         self.store, self.clock, self.delivered = store, clock or Clock(), []
-        self.rooms = Rooms(store, Limits(), deliver=self._deliver, clock=self.clock, **options)
+        clocks = StationClock(wall or self.clock, self.clock)
+        self.rooms = Rooms(
+            store, limits or Limits(), deliver=self._deliver, clock=clocks, **options
+        )
         self._arrived = asyncio.Event()
 
     async def __aenter__(self):

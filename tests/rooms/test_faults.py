@@ -94,9 +94,7 @@ async def test_waits_and_keys_outlive_a_crash(process, join):
     assert started + 3 <= time.monotonic() < back + 3
 
 
-async def test_a_reply_wait_whose_inbox_overflowed_returns_the_first_reply(
-    tmp_path, exits, join, child
-):
+async def test_a_frozen_asker_gets_the_first_reply_and_drops_nothing(tmp_path, exits, join, child):
     limits = Limits(event_window=64 * 1024, silence_seconds=100)
     station = await exits.enter_async_context(Station(tmp_path / "data", port=0, limits=limits))
     ada, bob = await join(station, "ada"), await join(station, "bob")
@@ -109,8 +107,7 @@ async def test_a_reply_wait_whose_inbox_overflowed_returns_the_first_reply(
         await theirs.say(text)
     asker.thaw()
     reply, dropped = await asker.json()
-    assert reply == "first"
-    assert dropped > 0
+    assert (reply, dropped) == ("first", 0)
     await asker.process.wait()
 
 

@@ -38,6 +38,9 @@ def every_call_on(room):
         messages.React(room, SOME_ID, "+1"),
         work.AnswerFinding(room, "1.1", "no"),
         work.ResolveFinding(room, "1.1"),
+        work.ReopenFinding(room, "1.1"),
+        work.ListTasks(room),
+        work.UpdateTask(room, 1, "accept"),
         presence.RingPeer("ada", "let me in", room),
     ]
 
@@ -190,3 +193,10 @@ async def test_rooms_need_the_grant_and_are_bounded(site, monkeypatch):
             with pytest.raises(TooMany, match=f"the limit is {most} "):
                 await person(op)
         await person(op)
+
+
+async def test_opening_a_room_that_has_another_purpose_says_so(site):
+    ada = await site.person("ada")
+    opened = [await ada(OpenRoom("demo", purpose)) for purpose in ("ship it", "", "sink it")]
+    assert [room.warning for room in opened[:2]] == [None, None]
+    assert (opened[2].purpose, "'ship it'" in opened[2].warning) == ("ship it", True)

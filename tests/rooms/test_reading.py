@@ -14,7 +14,7 @@ from station_protocol.operations.messages import (
     Wait,
 )
 from station_protocol.operations.rooms import CloseRoom, DescribeRoom, Leave, OpenRoom
-from station_protocol.operations.work import ListLanes, MoveHead, SubmitReview, WaitAny
+from station_protocol.operations.work import GetPending, ListLanes, MoveHead, SubmitReview, WaitAny
 from tests.rooms.harness import DEMO, Site
 
 
@@ -165,3 +165,21 @@ async def test_retention_prunes_says_so_and_keeps_numbers_and_open_lanes(store, 
         assert (await ada.say("done", "lane_released", claim)).seq == 19
         assert await ada(ListLanes("demo")) == []
         assert [(await p(DescribeRoom("demo"))).unread for p in (ada, bob)] == [0, 1]
+
+
+async def test_a_mention_or_a_persons_message_is_pending_until_it_has_been_shown(site):
+    ada, bob = await site.team("ada", "bob")
+    grace = await site.joiner("grace", "human")
+    said = [await grace.say("stop"), await bob.say("@ada look"), await bob.say("@ada and here")]
+    stop, look, here = (message.seq for message in said)
+    last = (await bob.say()).seq
+    for op, left in [
+        (Read("demo", last - 1, limit=1), [stop, look, here]),
+        (Read("demo", look - 1, limit=1, mark=False), [stop, look, here]),
+        (Read("demo", look - 1, limit=1), [stop, here]),
+        (Read("demo", before_seq=stop + 1), [here]),
+        (MarkRead("demo", last), []),
+    ]:
+        await ada(op)
+        assert [item.seq for item in (await ada(GetPending())).mentions] == left, op
+        assert (await ada(DescribeRoom("demo"))).read_seq == last

@@ -74,6 +74,8 @@ def test_what_ends_a_reply_wait(change, plain, direct):
         ("a ` here\n\n@ada and ` there", ["@ada"]),
         ("@a\u200bda @ @. @@", ["@a\u200bda"]),
         ("请@小明，看 @Åsa", ["@小明", "@Åsa"]),  # noqa: RUF001
+        ("_@ada_ \\@bob @_spider_\n\n    @cy", ["@ada", "@_spider_"]),
+        ("[" * 2000 + "@ada", ["@ada"]),
     ],
 )
 def test_handles(text, found):

@@ -186,3 +186,19 @@ async def test_a_reaction_stands_once_for_each_member(site):
     assert (reaction.seq, reaction.emoji, reaction.authors) == (3, "🎉", [ada.author, bob.author])
     assert await ada(ListReactions("demo", after_seq=3)) == []
     assert [event.type for event in await ada.log(after_seq=3)] == ["event"] * 4
+
+
+async def test_mentions_are_found_in_markdown_and_in_scripts_without_spaces(site):
+    ada, bob, ming, _ = await site.team("ada", "bob", "小明", "小")
+    for text, meant in [
+        ("请@bob看看", bob),
+        ("@bobさん", bob),
+        ("\uff20bob", bob),
+        ("_@bob_", bob),
+        ("[log](https://example.org/a),@bob", bob),
+        ("https://example.org/a\uff0c@bob", bob),
+        ("请@小明看看", ming),
+    ]:
+        sent = await ada(Say("demo", text))
+        assert (sent.message.mentions, sent.unresolved_mentions) == ([meant.id], []), text
+    assert (await ada(Say("demo", "@bobby"))).unresolved_mentions == ["@bobby"]

@@ -16,10 +16,11 @@ from station_protocol.operations.work import (
     ListLanes,
     MoveHead,
     NewFinding,
+    ReopenFinding,
     ResolveFinding,
     SubmitReview,
 )
-from tests.rooms.harness import Site
+from tests.rooms.harness import Clock, Site, outcomes
 
 SOME_ID = "1" * 32
 OLD, NEW = "9fceb02d0ae598e95dc970b74767f19372d61af8", "1a2b3c4d5e"
@@ -223,3 +224,145 @@ async def test_pending_lists_what_is_owed_and_says_what_it_left_out(site):
     view = await cy(GetOverview("demo"))
     assert (len(view.questions), len(view.tasks), view.left_out) == (2, 50, {"tasks": 10})
     assert (len(view.members), len(view.lanes), len(view.claims)) == (4, 1, 2)
+
+
+async def test_the_repeat_of_a_claim_renews_a_held_lane_and_never_passes_for_a_lost_one(site):
+    ada, bob = await site.team("ada", "bob")
+    keyed = Say("demo", "mine", "lane_claimed", lane="src", ttl=100, idempotency_key="k")
+    await ada(keyed)
+    for _ in range(2):
+        await site.pass_time(60)
+        assert (await ada(keyed)).duplicate
+    site.clock.seconds += 100  # Neither a list nor a repeat waits for the sweep.
+    assert await ada(ListLanes("demo")) == []
+    with pytest.raises(Conflict, match="has lapsed"):
+        await ada(keyed)
+    await bob(claim("src/api"))
+    with pytest.raises(Conflict, match="bob holds") as refusal:
+        await ada(keyed)
+    assert refusal.value.holder == bob.author
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "clash"),
+    [
+        ("lib/**", "lib/a.js", True),
+        ("lib/*.js", "lib/a.js", True),
+        ("**", "docs", True),
+        ("/home/ada/repo/lib/a.js", "lib/a.js", True),
+        ("C:\\repo\\lib\\a.js", "lib", True),
+        ("/lib", "lib/a.js", True),
+        ("lib/**", "library/a.js", False),
+        ("/home/ada/repo/lib/**", "docs", False),
+        ("app/[id].js", "app/new.js", False),
+    ],
+)
+@pytest.mark.parametrize("store_url", [None])
+async def test_patterns_and_absolute_paths_exclude_what_they_may_cover(site, one, other, clash):
+    ada, bob = await site.team("ada", "bob")
+    for first, second in [(one, other), (other, one)]:
+        await ada(claim(first))
+        _, refused = await outcomes([bob(claim(second))])
+        assert [type(error) for error in refused] == [Conflict] * clash
+        await ada(Say("demo", "", "lane_released", lane=first))
+        await bob(Leave("demo"))
+
+
+async def test_a_second_process_of_one_identity_can_tell_that_it_did_not_take_the_lane(site):
+    (ada,) = await site.team("ada")
+    assert [(await ada(claim("src"))).duplicate for _ in range(2)] == [False, True]
+    for lane in ("src", "src/api"):
+        with pytest.raises(Conflict, match="ada holds"):
+            await ada(Say("demo", "mine", "lane_claimed", lane=lane, renew=False))
+
+
+async def test_a_lane_is_released_by_its_name(site):
+    ada, bob = await site.team("ada", "bob")
+    held = (await ada(claim("src/api"))).message
+    release = Say("demo", "", "lane_released", lane="./src/api/")
+    with pytest.raises(Forbidden, match="only ada"):
+        await bob(release)
+    assert (await ada(release)).message.in_reply_to == held.message_id
+    with pytest.raises(NotFound, match="nobody holds"):
+        await ada(release)
+    assert await open_lanes(ada) == []
+
+
+@pytest.mark.parametrize("step", [3600, -3600])
+async def test_a_ttl_is_elapsed_time_when_the_wall_clock_is_set(store, step):
+    elapsed, stepped = Clock(), [0]
+
+    def wall():
+        return elapsed() + stepped[0]
+
+    async with Site(store, elapsed, wall) as site:
+        ada, bob = await site.team("ada", "bob")
+        await ada(claim("old", ttl=100))
+        stepped[0] = step
+        await site.pass_time(60)
+        await ada(claim("fresh", ttl=100))
+        deadlines = [lane.expires_at / 1000 - wall() for lane in await bob(ListLanes("demo"))]
+        assert deadlines == [40, 100]
+        await site.pass_time(50)
+        assert await open_lanes(ada) == ["fresh"]
+    if not store.shared:
+        async with Site(store, elapsed, wall) as site:
+            await site.pass_time(40)
+            assert await open_lanes(ada.at(site)) == ["fresh"]
+            await site.pass_time(10)
+            assert await open_lanes(ada.at(site)) == []
+
+
+async def test_a_confirmation_of_another_commit_or_count_verifies_nothing(site):
+    (ada,) = await site.team("ada")
+    ci = await site.joiner("ci", key="ci", trusted=True)
+    task = await ada.say("fix it", "task_handed_over")
+    result = await ada.say("done at aaaaaaa1, 12/12", "result_reported", task)
+    for text, status, reason in [
+        ("12/12 at bbbbbbb2", "unconfirmed", "ci confirmed bbbbbbb2, but the result has aaaaaaa1"),
+        ("green at aaaaaaa1c0ffee", "verified", "repeated aaaaaaa1"),
+        ("11/12 at aaaaaaa1", "unconfirmed", "11/12, but the result has 12/12"),
+    ]:
+        await ci.say(text, "claim_confirmed", result)
+        found = await ada(GetClaimStatus("demo", result.seq))
+        assert (found.status, reason in found.reason) == (status, True), found
+
+
+async def test_each_lane_has_a_head_of_its_own_and_a_review_goes_to_its_results_author(site):
+    ada, bob, cy = await site.team("ada", "bob", "cy")
+    task = await cy.say("fix it", "task_handed_over")
+    await cy(MoveHead("demo", OLD))
+    results = []
+    for person, lane, commit in [(ada, "api", "aaaaaaa1"), (bob, "ui", "bbbbbbb1")]:
+        await person(claim(lane))
+        await person(MoveHead("demo", commit, lane=lane))
+        results.append(await person.say(f"{commit}, on {OLD}", "result_reported", task))
+    with pytest.raises(Conflict, match="ada holds"):
+        await bob(MoveHead("demo", NEW, lane="api"))
+    await bob(MoveHead("demo", "bbbbbbb2", lane="ui"))
+    view = await cy(GetOverview("demo"))
+    assert [each.status for each in view.claims] == ["unconfirmed", "stale"]
+    assert "the head of ui has moved to bbbbbbb2" in view.claims[1].reason
+    assert (view.room.head, view.heads) == (OLD, {"api": "aaaaaaa1", "ui": "bbbbbbb2"})
+
+    by_commit = await cy(SubmitReview("demo", "no", (NewFinding("leaks"),), commit="AAAAAAA1"))
+    by_result = await cy(SubmitReview("demo", "approve", result=results[1].seq))
+    assert (by_commit.message.to, by_result.message.to) == ([ada.id], [bob.id])
+    assert (by_commit.findings[0].commit, by_result.commit) == ("aaaaaaa1", "bbbbbbb1")
+    assert [len((await p(GetPending())).findings) for p in (ada, bob, cy)] == [1, 0, 1]
+    assert [item.kind for item in (await bob(GetPending())).mentions] == ["review_submitted"]
+    await cy(SubmitReview("demo", "approve", result=results[0].message_id))
+    verdicts = (await cy(GetOverview("demo"))).verdicts
+    assert [(v.commit, v.verdict) for v in verdicts] == [
+        ("aaaaaaa1", "approve"),
+        ("bbbbbbb1", "approve"),
+    ]
+    with pytest.raises(InvalidRequest, match="result_reported"):
+        await cy(SubmitReview("demo", "approve", result=task.seq))
+
+    finding = by_commit.findings[0]
+    await cy(ResolveFinding("demo", finding.id))
+    with pytest.raises(Forbidden, match="may reopen"):
+        await ada(ReopenFinding("demo", finding.id))
+    assert [await cy(ReopenFinding("demo", finding.id)) for _ in range(2)] == [finding] * 2
+    assert [entry.kind for entry in await cy.log()].count("finding_reopened") == 1

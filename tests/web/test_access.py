@@ -22,6 +22,7 @@ FOR_OUTSIDERS = {"room.describe", "room.join", "room.leave", "room.say"}
 NAMES = {"file": "main.js", "stream": "jobs", "group": "workers"}
 SAMPLES = {
     "accept": True,
+    "action": "accept",
     "body": "x",
     "commit": "abc1234",
     "emoji": "👍",

@@ -1,31 +1,7 @@
 """The tools. Each translates its arguments to declared operations, and holds no rule."""
 
-from broker.mcp.tools import artifacts, presence, rooms, talk, work
-from broker.mcp.tools.base import Tool
+# Importing a module enters its tools, and so this is the order in which they are listed.
+from broker.mcp.tools import talk, rooms, presence, artifacts, work  # noqa: F401, I001
+from broker.mcp.tools.base import TOOLS
 
-_IN_ORDER: tuple[type[Tool], ...] = (
-    talk.SendMessage,
-    talk.Say,
-    talk.ReadMessages,
-    talk.WaitForMessages,
-    rooms.ListRooms,
-    rooms.OpenRoom,
-    rooms.JoinRoom,
-    rooms.LeaveRoom,
-    rooms.Invite,
-    rooms.CloseRoom,
-    presence.ListAgents,
-    presence.SetStatus,
-    presence.Ring,
-    presence.AnswerRing,
-    artifacts.Put,
-    artifacts.Get,
-    work.Pending,
-    work.RoomState,
-    work.ClaimStatus,
-    work.MoveHead,
-    work.Review,
-    work.Finding,
-)
-
-TOOLS = {each.tool: each for each in _IN_ORDER}
+__all__ = ["TOOLS"]

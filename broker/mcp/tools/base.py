@@ -1,6 +1,7 @@
 """A tool is a struct: its fields are the arguments, and its docstring is what the agent reads."""
 
 import inspect
+from collections.abc import Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
@@ -18,6 +19,9 @@ def note(description: str) -> msgspec.Meta:
 
 
 RoomName = Annotated[str, note("The room's name or topic.")]
+Entry = Annotated[str | int, note("A seq or a message_id.")]
+
+TOOLS: dict[str, type["Tool"]] = {}
 
 
 class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +29,11 @@ class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     read_only: ClassVar[bool] = False
     """It changes nothing that another participant would have to act on."""
     destructive: ClassVar[bool] = False
+    renamed: ClassVar[Mapping[str, str]] = {}
+    """What it calls the arguments of its operation, where that differs."""
+
+    def __init_subclass__(cls) -> None:
+        TOOLS[cls.tool] = cls
 
     async def run(self, gateway: Gateway) -> Fields:
         """Cancelling frees a wait; a change may be made all the same."""
@@ -78,7 +87,8 @@ def _plain(schema: Fields, definitions: Fields) -> Fields:
     """Without references and unions, which not every host's model accepts."""
     schema = dict(schema)
     if "anyOf" in schema:
-        (chosen,) = (each for each in schema.pop("anyOf") if each != {"type": "null"})
+        options = [each for each in schema.pop("anyOf") if each != {"type": "null"}]
+        chosen = next((each for each in options if each.get("type") == "string"), options[0])
         return _plain(chosen | schema, definitions)
     if "$ref" in schema:
         return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)

@@ -1,25 +1,26 @@
 """Saying, reading and waiting."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
-from time import monotonic, time
-from typing import Annotated
+from functools import partial
+from typing import Annotated, ClassVar
 
 from msgspec.structs import asdict, replace
 
+from broker.client import reply_wait
 from broker.mcp.gateway import Gateway
-from broker.mcp.results import PAGE_BYTES, Fields, fields, fitted, in_tool_terms, size
-from broker.mcp.tools.base import RoomName, Tool, note
-from station_protocol.envelope import fresh_id
-from station_protocol.errors import InvalidRequest, StationError, Unavailable, Unreachable
+from broker.mcp.results import PAGE_BYTES, Fields, fields, fitted, size
+from broker.mcp.tools.base import Entry, RoomName, Tool, note
+from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.operations import messages, presence, work
 from station_protocol.operations.base import Operation, R
+from station_protocol.reading import read_then_mark
 
 WAIT_SECONDS = 45
 """Some hosts end a call after 60 s."""
 _MARK_SECONDS = 3
 
-MessageId = Annotated[str, note("The message_id that this answers.")]
 RetryKey = Annotated[str, note("Any string of yours. Repeating it returns the original message.")]
 LastSeen = Annotated[int, note("The last seq that you have read in this room.")]
 RequireRead = Annotated[bool, note("Refuse to send while anything is unseen, and list it.")]
@@ -32,10 +33,11 @@ class SendMessage(Tool, frozen=True):
     """
 
     tool = "send_message"
+    renamed: ClassVar[Mapping[str, str]] = {"text": "body", "in_reply_to": "reply_to"}
     room: RoomName
     body: str
     idempotency_key: RetryKey | None = None
-    reply_to: MessageId | None = None
+    reply_to: Entry | None = None
     after_seq: LastSeen | None = None
     require_read: RequireRead = False
 
@@ -56,14 +58,17 @@ class Say(Tool, frozen=True):
     room_topic: RoomName
     text: str
     kind: messages.Kind = "remark_made"
-    in_reply_to: MessageId | None = None
+    in_reply_to: Entry | None = None
     refs: Annotated[tuple[str, ...], note("Artifact ids from mesh_put.")] = ()
     wait_reply_seconds: Annotated[float, note("45 suits every host; at most 3600.")] | None = None
     idempotency_key: RetryKey | None = None
     after_seq: LastSeen | None = None
     require_read: RequireRead = False
-    lane: Annotated[str, note("With lane_claimed: the path you take, as src/api.")] | None = None
+    lane: Annotated[str, note("The path to claim or release, as src/api.")] | None = None
     ttl: Annotated[float, note("With lane_claimed: seconds until it lapses.")] | None = None
+    to: Annotated[tuple[str, ...], note("Who is asked or given the task.")] = ()
+    direct: Annotated[bool, note("Wait only for a reply to this message.")] = False
+    count: Annotated[int, note("Wait for replies from this many.")] | None = None
 
     async def run(self, gateway: Gateway) -> Fields:
         options = asdict(self)
@@ -107,45 +112,25 @@ class WaitForMessages(Tool, frozen=True):
         activity = await gateway.call(work.WaitAny(self.timeout_seconds, mark=False))
         result = fitted(activity)
         if outcomes := presence.outcomes_among(activity.rings[: len(result.get("rings", ()))]):
-            await _mark(gateway, presence.MarkOutcomes(outcomes))
+            with suppress(StationError, TimeoutError):  # Then the next wait tells them again.
+                await _mark(gateway, presence.MarkOutcomes(outcomes))
         return result
 
 
 async def _say(gateway: Gateway, say: messages.Say) -> Fields:
-    now, started = int(time() * 1000), monotonic()
-    say = replace(say, message_id=fresh_id(now), sent_at=now)
-    say.check(gateway.limits)
-    # Sent before the wait, so that a station which goes away cannot leave the send in doubt.
-    sent = await gateway.call(replace(say, wait_reply_seconds=None))
-    # The gateway's own repeat after a lost link is still the agent's first try.
-    result = fields(replace(sent, duplicate=sent.message.message_id != say.message_id))
-    if say.wait_reply_seconds:
-        left = max(say.wait_reply_seconds - (monotonic() - started), 0.001)
-        again = replace(say, message_id=sent.message.message_id, wait_reply_seconds=left)
-        try:
-            ended = await gateway.call(again)
-        except (Unreachable, Unavailable) as error:
-            return result | {"timed_out": True, "warning": f"sent, but then: {error.message}"}
-        deadlock = ended.deadlock and in_tool_terms(ended.deadlock)
-        result |= fields({"reply": ended.reply, "timed_out": ended.timed_out, "deadlock": deadlock})
-        if size(result) > PAGE_BYTES:
-            # The agent knows what it wrote, and must get the reply whole.
-            result["message"] |= {"text": sent.message.preview, "text_shortened": True}
-    return result
+    sent = await reply_wait.send(gateway.call, say, gateway.limits)
+    result = fields(sent)
+    if sent.reply is not None and size(result) > PAGE_BYTES:
+        # The agent knows what it wrote, and must get the reply whole.
+        result["message"] |= {"text": sent.message.preview, "text_shortened": True}
+    return fitted(result) if sent.replies else result
 
 
 async def _read(gateway: Gateway, read: messages.Read) -> Fields:
-    page = await gateway.call(replace(read, mark=False, max_bytes=PAGE_BYTES))
-    if read.before_seq is None and page.messages and page.next_after_seq > page.read_seq:
-        moved = await _mark(gateway, messages.MarkRead(read.room, page.next_after_seq, page.epoch))
-        page = replace(page, read_seq=moved or page.read_seq)
-    return fields(page)
+    read = replace(read, max_bytes=PAGE_BYTES)
+    return fields(await read_then_mark(read, gateway.call, partial(_mark, gateway)))
 
 
-async def _mark(gateway: Gateway, mark: Operation[R]) -> R | None:
-    """A call of its own, which a wait that was cancelled or abandoned never reaches."""
-    # A mark that could not be stored shows the same things again, and loses none.
-    with suppress(StationError, TimeoutError):
-        async with asyncio.timeout(_MARK_SECONDS):
-            return await gateway.call(mark)
-    return None
+async def _mark(gateway: Gateway, mark: Operation[R]) -> R:
+    async with asyncio.timeout(_MARK_SECONDS):
+        return await gateway.call(mark)

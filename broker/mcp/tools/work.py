@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
+from msgspec.structs import asdict
+
 from broker.mcp.gateway import Gateway
 from broker.mcp.results import PAGE_BYTES, Fields, fields, fitted, size
-from broker.mcp.tools.base import RoomName, Tool, note
+from broker.mcp.tools.base import Entry, RoomName, Tool, note
 from station_protocol.errors import NotFound, StationError
 from station_protocol.operations import work
 
@@ -34,6 +36,21 @@ class RoomState(Tool, frozen=True):
         return fitted(await gateway.call(work.GetOverview(self.room)))
 
 
+class Task(Tool, frozen=True):
+    """Accept or decline a task, or cancel or reassign one that you gave."""
+
+    tool = "mesh_task"
+    room: RoomName
+    id: Entry
+    action: work.TaskAction
+    to: tuple[str, ...] = ()
+    note: str = ""
+
+    async def run(self, gateway: Gateway) -> Fields:
+        update = work.UpdateTask(self.room, self.id, self.action, self.to, self.note)
+        return fields(await gateway.call(update))
+
+
 class ClaimStatus(Tool, frozen=True):
     """Check a result_reported before you build on it.
     Returns: status (unconfirmed, corroborated, verified, disputed or stale) and reason.
@@ -42,47 +59,55 @@ class ClaimStatus(Tool, frozen=True):
     tool = "mesh_claim_status"
     read_only = True
     room: RoomName
-    message_id: str
+    message_id: Entry
 
     async def run(self, gateway: Gateway) -> Fields:
         return fitted(await gateway.call(work.GetClaimStatus(self.room, self.message_id)))
 
 
 class MoveHead(Tool, frozen=True):
-    """Set the commit that a room works on. Claims about earlier commits go stale."""
+    """Set the commit that a room, or your lane, works on. Claims about earlier commits go stale."""
 
     tool = "mesh_move_head"
     room: RoomName
     commit: Annotated[str, note("In hex.")]
+    lane: str | None = None
 
     async def run(self, gateway: Gateway) -> Fields:
-        await gateway.call(work.MoveHead(self.room, self.commit))
+        await gateway.call(work.MoveHead(self.room, self.commit, lane=self.lane))
         return {"head": self.commit}
 
 
 class Review(Tool, frozen=True):
-    """Give a verdict on the room's head, with findings. Returns the findings with their ids."""
+    """Give a verdict on a commit, a result or else the room's head.
+    Returns the findings with their ids.
+    """
 
     tool = "mesh_review"
     room: RoomName
     verdict: Annotated[str, note("A word: approve, request_changes or comment.")]
     findings: tuple[work.NewFinding, ...] = ()
+    commit: str | None = None
+    result: Entry | None = None
 
     async def run(self, gateway: Gateway) -> Fields:
-        return fitted(await gateway.call(work.SubmitReview(self.room, self.verdict, self.findings)))
+        return fitted(await gateway.call(work.SubmitReview(**asdict(self))))
 
 
 class Finding(Tool, frozen=True):
-    """Show a review's finding whole, answer it, or resolve one of your own."""
+    """Show a review's finding whole, answer it, or resolve or reopen one of your own."""
 
     tool = "mesh_finding"
     room: RoomName
     id: Annotated[str, note("Such as 12.1.")]
     answer: str | None = None
     resolve: bool = False
+    reopen: bool = False
 
     async def run(self, gateway: Gateway) -> Fields:
         finding = None
+        if self.reopen:
+            finding = await gateway.call(work.ReopenFinding(self.room, self.id))
         if self.answer is not None:
             finding = await gateway.call(work.AnswerFinding(self.room, self.id, self.answer))
         if self.resolve:

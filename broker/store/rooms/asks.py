@@ -1,4 +1,7 @@
-"""The open questions and tasks: a row for each participant that one is put to. Newest first."""
+"""The open questions and tasks, newest first, with a row for each `audience` whose move it is.
+
+That is a member's id, `ANYONE`, or the `@handle` of someone who has yet to join.
+"""
 
 from broker.store.base import Transaction
 
@@ -14,6 +17,25 @@ def add(tx: Transaction, room: int, seq: int, kind: str, asker: str, audience: s
 
 def settle(tx: Transaction, room: int, seq: int) -> None:
     tx.change("DELETE FROM asks WHERE room = ? AND seq = ?", room, seq)
+
+
+def settle_for(tx: Transaction, room: int, seq: int, audience: str) -> None:
+    tx.change("DELETE FROM asks WHERE room = ? AND seq = ? AND audience = ?", room, seq, audience)
+
+
+def audiences(tx: Transaction, room: int, seqs: list[int]) -> dict[int, list[str]]:
+    found: dict[int, list[str]] = {seq: [] for seq in seqs}
+    marks = ", ".join("?" * len(seqs))
+    sql = f"SELECT seq, audience FROM asks WHERE room = ? AND seq IN ({marks})"
+    for seq, audience in tx.all(sql, room, *seqs):
+        found[seq].append(audience)
+    return found
+
+
+def all_for(tx: Transaction, room: int, kind: str, audience: str) -> list[tuple[int, str]]:
+    """The `seq` and the asker of each."""
+    sql = "SELECT seq, asker FROM asks WHERE room = ? AND kind = ? AND audience = ?"
+    return sorted((seq, asker) for seq, asker in tx.all(sql, room, kind, audience))
 
 
 def put_to(

@@ -1,16 +1,27 @@
-"""The log of every room. An entry that never counts as unseen has no `voice`."""
+"""The log of every room. An entry that never counts as unseen has no `sender_key`."""
 
 import msgspec
 
 from broker.store.base import Row, Transaction
 from broker.store.rooms import tallies
 from broker.store.rooms.rooms import Room
-from broker.store.rooms.tallies import voice
+from broker.store.rooms.tallies import sender_key
 from station_protocol.envelope import Message
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(Message).decode
-_KEYED_BY_SEQ = ("entries", "tallies", "mentions", "asks", "claims", "stances", "reactions")
+_KEYED_BY_SEQ = (
+    "entries",
+    "tallies",
+    "mentions",
+    "asks",
+    "claims",
+    "stances",
+    "reactions",
+    "tasks",
+    "reviews",
+    "mention_states",
+)
 
 
 def add(
@@ -19,7 +30,7 @@ def add(
     """False, and nothing is changed, if the room has an entry with this `message_id`."""
     added = tx.insert(
         "INSERT INTO entries (room, seq, message_id, type, kind, in_reply_to, stored_at,"
-        " voice, tally, retry_key, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " sender_key, tally, retry_key, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (message_id, room) DO NOTHING",
         room.id,
         message.seq,
@@ -28,7 +39,7 @@ def add(
         message.kind,
         message.in_reply_to,
         now,
-        voice(room.id, message.sender) if counts else None,
+        sender_key(room.id, message.sender) if counts else None,
         room.tally,
         retry_key,
         _encode(message).decode(),
@@ -42,6 +53,11 @@ def by_id(tx: Transaction, room: int, message_id: str) -> Message | None:
     return _one(
         tx.one("SELECT body FROM entries WHERE message_id = ? AND room = ?", message_id, room)
     )
+
+
+def find(tx: Transaction, room: int, ref: str | int) -> Message | None:
+    """By `message_id` or by `seq`."""
+    return by_id(tx, room, ref) if isinstance(ref, str) else next(iter(at(tx, room, [ref])), None)
 
 
 def by_retry_key(tx: Transaction, room: int, key: str) -> Message | None:
@@ -78,24 +94,29 @@ def span(
 
 def newest_unseen(tx: Transaction, room: int, participant: str, count: int) -> list[Message]:
     rows = tx.all(
-        "SELECT body FROM entries WHERE room = ? AND voice <> ? ORDER BY seq DESC LIMIT ?",
-        *(room, voice(room, participant), count),
+        "SELECT body FROM entries WHERE room = ? AND sender_key <> ? ORDER BY seq DESC LIMIT ?",
+        *(room, sender_key(room, participant), count),
     )
     return [_decode(body) for (body,) in reversed(rows)]
 
 
-def first_reply(
-    tx: Transaction, room: int, sender: str, after_seq: int, in_reply_to: str | None
-) -> Message | None:
-    """The first later message of another sender; with `in_reply_to`, the first that names it."""
-    query = (
-        "SELECT body FROM entries WHERE room = ? AND seq > ? AND type = 'message' AND voice <> ?"
-    )
-    params: list[object] = [room, after_seq, voice(room, sender)]
-    if in_reply_to is not None:
-        query += " AND in_reply_to = ?"
-        params.append(in_reply_to)
-    return _one(tx.one(f"{query} ORDER BY seq LIMIT 1", *params))
+def replies(
+    tx: Transaction, room: int, sent: Message, after_seq: int, *, direct: bool, count: int
+) -> list[Message]:
+    """What `ends_wait` accepts after `after_seq`: the first of each of up to `count` senders."""
+    where = "room = ? AND seq > ? AND type = 'message' AND sender_key <> ?"
+    params: list[object] = [room, after_seq, sender_key(room, sent.sender)]
+    if direct:
+        where += " AND in_reply_to = ?"
+        params.append(sent.message_id)
+    if sent.to:
+        where += f" AND sender_key IN ({', '.join('?' * len(sent.to))})"
+        params += (sender_key(room, each) for each in sent.to)
+    if count == 1:
+        rows = tx.all(f"SELECT body FROM entries WHERE {where} ORDER BY seq LIMIT 1", *params)
+        return [_decode(body) for (body,) in rows]
+    firsts = f"SELECT MIN(seq) FROM entries WHERE {where} GROUP BY sender_key ORDER BY 1 LIMIT ?"
+    return at(tx, room, [seq for (seq,) in tx.all(firsts, *params, count)])
 
 
 def comings_and_goings(tx: Transaction, room: int, after_seq: int) -> list[Message]:

@@ -1,4 +1,4 @@
-"""The findings of reviews, under the review's `seq` and their place in it."""
+"""Reviews, and their findings under the review's `seq` and their place in it."""
 
 import msgspec
 
@@ -6,6 +6,15 @@ from broker.store.base import Transaction
 from station_protocol.operations.work import Finding
 
 _decode = msgspec.json.Decoder(Finding).decode
+
+
+def add_review(tx: Transaction, room: int, seq: int) -> None:
+    tx.change("INSERT INTO reviews VALUES (?, ?)", room, seq)
+
+
+def newest_reviews(tx: Transaction, room: int, limit: int) -> list[int]:
+    rows = tx.all("SELECT seq FROM reviews WHERE room = ? ORDER BY seq DESC LIMIT ?", room, limit)
+    return [seq for (seq,) in rows]
 
 
 def position(finding_id: str) -> tuple[int, int]:

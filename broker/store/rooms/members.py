@@ -6,6 +6,7 @@ from broker.store.base import Transaction
 from station_protocol.names import fold
 from station_protocol.operations.rooms import Member
 from station_protocol.participants import Author
+from station_protocol.topics import LOBBY
 
 MEMBER, INVITED, LEFT, REMOVED = "member", "invited", "left", "removed"
 
@@ -70,8 +71,23 @@ def with_handles(tx: Transaction, room: int, handles: list[str]) -> list[tuple[s
     return [(handle, Author(*author)) for handle, *author in rows]
 
 
-def count_rooms(tx: Transaction, participant: str, standing: str) -> int:
+def authors(tx: Transaction, room: int, participants: set[str]) -> dict[str, Author]:
+    """By id, as the room knows them, whether or not they are still in it."""
+    if not participants:
+        return {}
     rows = tx.all(
-        "SELECT COUNT(*) FROM members WHERE participant = ? AND standing = ?", participant, standing
+        "SELECT participant, name, kind FROM members"
+        f" WHERE room = ? AND participant IN ({', '.join('?' * len(participants))})",
+        *(room, *participants),
+    )
+    return {row[0]: Author(*row) for row in rows}
+
+
+def count_open_rooms(tx: Transaction, participant: str, standing: str) -> int:
+    """The lobby is not counted."""
+    rows = tx.all(
+        "SELECT COUNT(*) FROM members JOIN rooms ON rooms.id = members.room"
+        " WHERE participant = ? AND standing = ? AND closed = 0 AND topic <> ?",
+        *(participant, standing, LOBBY),
     )
     return int(rows[0][0])

@@ -14,6 +14,10 @@ class Stance(msgspec.Struct, frozen=True):
     """A piece of the result's evidence that a confirmation repeated."""
     independent: bool
     """Admitted by a trusted key other than the reporter's."""
+    mismatch: str | None = None
+    """How a confirmation's commit or count differs from the result's."""
+    key_id: str | None = None
+    """Stances from version 1 of the store have none."""
 
 
 _decode = msgspec.json.Decoder(Stance).decode
@@ -30,6 +34,16 @@ def reporters_key(tx: Transaction, room: int, seq: int) -> str:
 def newest(tx: Transaction, room: int, limit: int) -> list[int]:
     rows = tx.all("SELECT seq FROM claims WHERE room = ? ORDER BY seq DESC LIMIT ?", room, limit)
     return [seq for (seq,) in rows]
+
+
+def is_revoked(tx: Transaction, stance: Stance) -> bool:
+    """Whether the key that admitted its author has been revoked since."""
+    row = tx.one(
+        "SELECT revoked_at FROM access_keys"
+        " WHERE id = COALESCE(CAST(? AS TEXT), (SELECT key_id FROM participants WHERE id = ?))",
+        *(stance.key_id, stance.author.id),
+    )
+    return row is not None and row[0] is not None
 
 
 def put_stance(tx: Transaction, room: int, seq: int, stance: Stance) -> None:

@@ -27,6 +27,7 @@ class Room:
     """How many entries, ever, count as unseen for somebody."""
 
 
+_ROOMS_OF_PARTICIPANT = 2000
 _NAMES = [field.name for field in fields(Room)]
 _CHANGING = _NAMES[_NAMES.index("closed") :]
 _COLUMNS = ", ".join(f"rooms.{name}" for name in _NAMES)
@@ -54,12 +55,14 @@ def count_opened_by(tx: Transaction, opener: str) -> int:
 
 
 def of_participant(tx: Transaction, participant: str, standing: str) -> list[tuple[Room, int]]:
-    """Each with the participant's read position, the most recently active first."""
+    """Each with the participant's read position, the most recently active first.
+
+    Closed rooms pile up without a bound, so they come last and the oldest are left out.
+    """
     rows = tx.all(
         f"SELECT {_COLUMNS}, read_seq FROM members JOIN rooms ON rooms.id = members.room"
-        " WHERE participant = ? AND standing = ? ORDER BY last_at DESC, topic",
-        participant,
-        standing,
+        " WHERE participant = ? AND standing = ? ORDER BY closed, last_at DESC, topic LIMIT ?",
+        *(participant, standing, _ROOMS_OF_PARTICIPANT),
     )
     return [(Room(*row[:-1]), row[-1]) for row in rows]
 

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 const TAGS = new Set(
   "p br hr em strong s code pre blockquote ul ol li table thead tbody tr th td".split(" "),
 );
-const HANDLE = /((?<![A-Za-z0-9_@/\\+=%])@[\p{L}\p{M}\p{N}\p{Cf}_.-]*[\p{L}\p{M}\p{N}_])/u;
+const HANDLE = /((?<![A-Za-z0-9_@/\\+=%])[@\uff20][\p{L}\p{M}\p{N}\p{Cf}_.-]*[\p{L}\p{M}\p{N}_])/u;
 
 export const fold = (name) => name.normalize("NFKC").toLowerCase();
 
@@ -26,7 +26,14 @@ export function prose(nodes, mentioned) {
 function withMentions(text, mentioned) {
   if (!mentioned.size) return text;
   return text.split(HANDLE).map((part, at) => {
-    const name = at % 2 ? fold(part.slice(1)) : null;
-    return mentioned.has(name) ? h("span.mention", { "data-me": mentioned.get(name) }, part) : part;
+    // In a script without spaces the sentence goes on right after the name.
+    for (let end = at % 2 ? part.length : 0; end > 1; end--) {
+      const name = fold(part.slice(1, end));
+      if (mentioned.has(name) && !/^[\w.-]/.test(part.slice(end))) {
+        const attributes = { "data-me": mentioned.get(name) };
+        return [h("span.mention", attributes, part.slice(0, end)), part.slice(end)];
+      }
+    }
+    return part;
   });
 }

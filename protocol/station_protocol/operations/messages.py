@@ -12,14 +12,16 @@ from station_protocol.arguments import (
     check_seconds,
     check_text,
     check_whole,
+    entry_ref,
     lane_path,
     require_str,
     room_topic,
 )
+from station_protocol.cures import with_cure
 from station_protocol.envelope import KINDS, NOTE_KINDS, Message
-from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.errors import Closed, InvalidRequest, TooLarge
 from station_protocol.limits import Limits
-from station_protocol.operations.rooms import InRoom, OnEntry
+from station_protocol.operations.rooms import ADDRESSEES, InRoom, OnEntry, check_addressees
 from station_protocol.participants import Author
 
 TTL_SECONDS = 366 * 86_400
@@ -33,8 +35,11 @@ Kind = Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(KINDS)})]
 class Sent(msgspec.Struct, frozen=True):
     """A stored message and, after a wait, what came of it.
 
-    `unseen_before_send` is null without `after_seq`: unknown, not zero. `deadlock` says who waits
-    on whom, if the station ended the wait for that reason.
+    `unseen_before_send` is null without `after_seq`: unknown, not zero. `answered` says that
+    `reply` names this message, and is not just the next one. `replies` has one from each member
+    who answered a wait with a `count`. `deadlock` says who waits on whom, if the station ended
+    the wait for that reason. `warning` says that the station was lost during it. `dropped` counts
+    entries that an inbox discarded meanwhile, and is 0, as the wait uses none.
     """
 
     message: Message
@@ -46,13 +51,25 @@ class Sent(msgspec.Struct, frozen=True):
     timed_out: bool = False
     dropped: int = 0
     deadlock: str | None = None
+    answered: bool = False
+    replies: list[Message] = []
+    warning: str | None = None
+
+    def with_reply(self, reply: Message | None) -> "Sent":
+        answered = reply is not None and reply.in_reply_to == self.message.message_id
+        return msgspec.structs.replace(self, reply=reply, answered=answered)
+
+
+def left_before_a_reply(sent: Message) -> Closed:
+    return Closed(f"you left {sent.room_topic} before a reply came; your message is seq {sent.seq}")
 
 
 class Page(msgspec.Struct, frozen=True, kw_only=True):
     """Entries in order of `seq`.
 
     `has_more` looks in the direction of the read. `pruned` says that the read reached into the
-    part that retention removed, which is all before `first_seq`.
+    part that retention removed, which is all before `first_seq`. `skipped` says that the page
+    holds a mention that an earlier read jumped over, so that marking it changes something.
     """
 
     messages: list[Message]
@@ -65,6 +82,7 @@ class Page(msgspec.Struct, frozen=True, kw_only=True):
     pruned: bool
     closed: bool
     epoch: str
+    skipped: bool = False
 
 
 class Reaction(msgspec.Struct, frozen=True):
@@ -81,8 +99,11 @@ class Say(InRoom[Sent], frozen=True):
 
     The same `idempotency_key` or `message_id` returns the original. `require_read` refuses the send
     while anything after `after_seq` (or your read position) is unseen. `wait_reply_seconds` waits
-    for the next message of another sender; with `direct`, for one that replies to this one.
-    `lane` and `ttl` (seconds) go with `lane_claimed`.
+    for the next message of another sender; with `direct`, for one that replies to this one; with
+    `count`, for such replies from that many members. `to` names the members who are asked or given
+    the task, and only their replies end the wait. `in_reply_to` is a `message_id` or a `seq`.
+    `lane` goes with `lane_claimed` and `lane_released`. `ttl` (seconds) goes with a claim, and so
+    does `renew`: if that is false, a lane that you hold already is refused like another's.
     """
 
     op = "room.say"
@@ -90,7 +111,7 @@ class Say(InRoom[Sent], frozen=True):
     wait_field = "wait_reply_seconds"
     text: str
     kind: Kind = "remark_made"
-    in_reply_to: str | None = None
+    in_reply_to: str | int | None = None
     refs: tuple[str, ...] = ()
     idempotency_key: str | None = None
     after_seq: int | None = None
@@ -102,12 +123,16 @@ class Say(InRoom[Sent], frozen=True):
     message_id: str | None = None
     sent_at: int | None = None
     epoch: str | None = None
+    to: tuple[str, ...] = ()
+    count: int | None = None
+    renew: bool = True
 
     def check(self, limits: Limits) -> None:
         room_topic(self.room)
         check_text(self.text, "text", limits.text_bytes, blank=bool(self.refs or self.lane))
         check_id(self.message_id, "message_id")
-        check_id(self.in_reply_to, "in_reply_to")
+        if self.in_reply_to is not None:
+            entry_ref(self.in_reply_to, "in_reply_to")
         check_whole(self.sent_at, "sent_at", 0, _LAST_MILLISECOND)
         check_whole(self.after_seq, "after_seq")
         check_seconds(self.wait_reply_seconds, "wait_reply_seconds", limits.wait_seconds)
@@ -116,7 +141,10 @@ class Say(InRoom[Sent], frozen=True):
             check_chars(self.idempotency_key, "idempotency_key", limits.idempotency_key_chars)
         if self.refs:
             self._check_refs(limits)
-        if self.lane is not None or self.ttl is not None:
+        if self.to or self.count is not None:
+            check_addressees(self.to)
+            check_whole(self.count, "count", 1, len(self.to) or ADDRESSEES)
+        if self.lane is not None or self.ttl is not None or not self.renew:
             self._check_lane()
 
     def _check_kind(self) -> None:
@@ -125,10 +153,12 @@ class Say(InRoom[Sent], frozen=True):
         if rule is None:
             why = "is written by room operations only" if self.kind in NOTE_KINDS else "is unknown"
             raise InvalidRequest(f"kind {self.kind!r:.80} {why}; use one of {', '.join(KINDS)}")
-        if rule.needs_reply_to and self.in_reply_to is None:
+        by_name = self.kind == "lane_released" and self.lane is not None
+        if rule.needs_reply_to and self.in_reply_to is None and not by_name:
             raise InvalidRequest(
-                f"{self.kind} needs in_reply_to: the message_id of the "
-                f"{rule.names or 'message'} that it answers"
+                f"{self.kind} needs in_reply_to: the seq or message_id of the "
+                f"{rule.names or 'message'} that it answers",
+                argument="in_reply_to",
             )
 
     def _check_refs(self, limits: Limits) -> None:
@@ -136,13 +166,16 @@ class Say(InRoom[Sent], frozen=True):
             raise TooLarge(f"there are {len(self.refs)} refs; the limit is {limits.refs} refs")
         for ref in self.refs:
             if not (isinstance(ref, str) and _ARTIFACT_ID.fullmatch(ref)):
-                raise InvalidRequest(
-                    f"ref {ref!r:.80} is no artifact id; use the 64 hex digits that put() returned"
-                )
+                refusal = InvalidRequest(f"ref {ref!r:.80} is no artifact id")
+                raise with_cure(refusal, "artifact.put", "use the 64 hex digits that {} returned")
 
     def _check_lane(self) -> None:
-        if self.kind != "lane_claimed":
-            raise InvalidRequest(f"lane and ttl go with kind lane_claimed, not with {self.kind}")
+        releases = self.kind == "lane_released" and self.ttl is None and self.renew
+        if self.kind != "lane_claimed" and not releases:
+            raise InvalidRequest(
+                f"lane, ttl and renew go with kind lane_claimed, not with {self.kind}; "
+                "lane_released takes a lane alone"
+            )
         if self.lane is not None:
             lane_path(self.lane)
         check_seconds(self.ttl, "ttl", TTL_SECONDS)
@@ -206,19 +239,25 @@ class Wait(Read, frozen=True):
 
 
 class MarkRead(InRoom[int], frozen=True):
-    """Move your read position forward to `seq`, and return where it then stands."""
+    """Move your read position forward to `seq`, and return where it then stands.
+
+    With `after_seq`, you were shown only the entries after that one. Earlier mentions, and
+    messages of people, then stay pending.
+    """
 
     op = "room.mark_read"
     seq: int
     epoch: str | None = None
+    after_seq: int | None = None
 
     def check(self, limits: Limits) -> None:
         room_topic(self.room)
         check_whole(self.seq, "seq")
+        check_whole(self.after_seq, "after_seq")
 
 
 class GetMessage(OnEntry[Message], frozen=True):
-    """One entry, by its id."""
+    """One entry, by its `message_id` or its `seq`. It moves no read position."""
 
     op = "room.message"
 

@@ -4,13 +4,14 @@ from typing import ClassVar, Literal
 
 import msgspec
 
-from station_protocol.arguments import check_chars, check_id, check_line, room_topic
-from station_protocol.errors import InvalidRequest
+from station_protocol.arguments import check_chars, check_id, check_line, entry_ref, room_topic
+from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
 
 PURPOSE_CHARS = 1000
 WHO_CHARS = 200
+ADDRESSEES = 50
 
 
 class RoomsOperation(Operation[R], frozen=True):
@@ -33,13 +34,13 @@ class InRoom(RoomsOperation[R], frozen=True):
 
 
 class OnEntry(InRoom[R], frozen=True):
-    """A call on one entry of a room."""
+    """A call on one entry of a room, given by its `message_id` or its `seq`."""
 
-    message_id: str
+    message_id: str | int
 
     def check(self, limits: Limits) -> None:
         room_topic(self.room)
-        check_id(self.message_id, "message_id")
+        entry_ref(self.message_id, "message_id")
 
 
 class OnParticipant(InRoom[R], frozen=True):
@@ -52,8 +53,11 @@ class OnParticipant(InRoom[R], frozen=True):
         check_line(self.who, "who", WHO_CHARS)
 
 
-class RoomInfo(msgspec.Struct, frozen=True, kw_only=True):
-    """A room as the caller sees it. `unread` and `read_seq` are 0 unless it is a member."""
+class RoomInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A room as the caller sees it. `unread` and `read_seq` are 0 unless it is a member.
+
+    `warning` comes from opening a room that exists with another purpose.
+    """
 
     topic: str
     name: str
@@ -72,6 +76,7 @@ class RoomInfo(msgspec.Struct, frozen=True, kw_only=True):
     read_seq: int
     unread: int
     epoch: str
+    warning: str | None = None
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -120,7 +125,7 @@ class Join(InRoom[RoomInfo], frozen=True):
 
 
 class Leave(InRoom[None], frozen=True):
-    """Stop being a member, which releases your lanes and ends your waits in the room."""
+    """Stop being a member, which gives back your lanes and tasks, and ends your waits there."""
 
     op = "room.leave"
 
@@ -138,7 +143,7 @@ class Invite(OnParticipant[None], frozen=True):
 
 
 class Remove(OnParticipant[None], frozen=True):
-    """Put a member out, or take back an invitation. For the opener or a human member."""
+    """Put a member out, or take back an invitation or a ring. For the opener or a human member."""
 
     op = "room.remove"
 
@@ -147,6 +152,13 @@ class ListMembers(InRoom[list[Member]], frozen=True):
     """The members, in the order in which they joined."""
 
     op = "room.members"
+
+
+def check_addressees(to: tuple[str, ...]) -> None:
+    if len(to) > ADDRESSEES:
+        raise TooLarge(f"to has {len(to)} names; the limit is {ADDRESSEES} names")
+    for who in to:
+        check_line(who, "a name in to", WHO_CHARS)
 
 
 def check_purpose(purpose: str, *, blank: bool) -> None:

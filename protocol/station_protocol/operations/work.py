@@ -1,7 +1,7 @@
 """Lanes, claims, reviews, and what each participant owes. Times are unix milliseconds."""
 
 import re
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -12,13 +12,23 @@ from station_protocol.arguments import (
     check_seconds,
     check_text,
     check_whole,
+    entry_ref,
+    lane_path,
     room_topic,
 )
+from station_protocol.cures import with_cure
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
 from station_protocol.operations.presence import Ring
-from station_protocol.operations.rooms import InRoom, Member, OnEntry, RoomInfo, RoomsOperation
+from station_protocol.operations.rooms import (
+    InRoom,
+    Member,
+    OnEntry,
+    RoomInfo,
+    RoomsOperation,
+    check_addressees,
+)
 from station_protocol.participants import Author
 
 REVIEW_FINDINGS = 100
@@ -30,9 +40,15 @@ PENDING_ITEMS = 50
 _COMMIT = re.compile(r"[0-9a-fA-F]{4,64}")
 _FINDING_ID = re.compile(r"[0-9]{1,18}\.[0-9]{1,4}")
 
+TaskState = Literal["open", "accepted", "declined", "cancelled", "done"]
+TaskAction = Literal["accept", "decline", "cancel", "reassign"]
 
-class Lane(msgspec.Struct, frozen=True, kw_only=True):
-    """An open `lane_claimed`. Its `seq` is a fencing number: a later holder's is higher."""
+
+class Lane(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An open `lane_claimed`. Its `seq` is a fencing number: a later holder's is higher.
+
+    `absolute` says that it was claimed by a path from the root of a disk.
+    """
 
     lane: str | None
     holder: Author
@@ -42,10 +58,15 @@ class Lane(msgspec.Struct, frozen=True, kw_only=True):
     ttl: float | None
     room_topic: str
     preview: str
+    absolute: bool = False
 
 
-class Item(msgspec.Struct, frozen=True, kw_only=True):
-    """A message in short."""
+class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A message in short.
+
+    An open question or task has in `waiting_on` the names of those whose move it is, unless it is
+    anyone's. A task has a `state`, and an `assignee` once it is one member's.
+    """
 
     room_topic: str
     seq: int
@@ -54,6 +75,15 @@ class Item(msgspec.Struct, frozen=True, kw_only=True):
     author: Author
     mentions: list[str]
     preview: str
+    waiting_on: list[str] = []
+    state: TaskState | None = None
+    assignee: Author | None = None
+
+    @property
+    def standing(self) -> str:
+        """In words, such as `accepted, with bob`. It is empty if there is nothing to say."""
+        whose = f"with {', '.join(self.waiting_on)}" if self.waiting_on else None
+        return ", ".join(filter(None, (self.state, whose)))
 
 
 class ClaimStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,8 +115,11 @@ class FindingAnswer(msgspec.Struct, frozen=True):
     seq: int
 
 
-class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    """A point of a review. Its `id` is the review's `seq` and its place there, such as `12.1`."""
+class Finding(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A point of a review. Its `id` is the review's `seq` and its place there, such as `12.1`.
+
+    `assignee` is the author of the result that was reviewed.
+    """
 
     id: str
     room_topic: str
@@ -100,10 +133,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     status: Literal["open", "answered", "resolved"]
     answers: list[FindingAnswer]
     resolved_by: Author | None
+    assignee: Author | None = None
 
 
 class Review(msgspec.Struct, frozen=True, kw_only=True):
-    """A verdict on the room's head at that time, with the entry that tells of it."""
+    """A verdict on a commit or a result, with the entry that tells of it."""
 
     id: str
     verdict: str
@@ -112,8 +146,20 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     message: Message
 
 
+class ReviewVerdict(msgspec.Struct, frozen=True, kw_only=True):
+    """A reviewer's last word on one commit or result. `result` is that result's `message_id`."""
+
+    seq: int
+    author: Author
+    verdict: str
+    commit: str | None
+    result: str | None
+
+
 class Overview(msgspec.Struct, frozen=True, kw_only=True):
-    """The state of a room's work: what is open, and the newest claims."""
+    """The state of a room's work: what is open, the newest claims and verdicts, and by lane the
+    newest `heads`.
+    """
 
     room: RoomInfo
     members: list[Member]
@@ -122,6 +168,8 @@ class Overview(msgspec.Struct, frozen=True, kw_only=True):
     tasks: list[Item]
     claims: list[ClaimStatus]
     findings: list[Finding]
+    verdicts: list[ReviewVerdict] = []
+    heads: dict[str, str] = {}
     left_out: dict[str, int]
 
 
@@ -137,10 +185,11 @@ class Unread(msgspec.Struct, frozen=True, kw_only=True):
 class Pending(msgspec.Struct, frozen=True, kw_only=True):
     """What you owe and are owed, the most pressing first.
 
-    `mentions` are unread messages that mention you or come from a human. `questions` and `tasks`
-    are open, and mention you or nobody. `findings` are unresolved. `rings` wait for an answer or
-    have had one that you were not told. `owed` are your own open questions and tasks. `left_out`
-    gives, for each list that was cut, at least how many more there are.
+    `mentions` are entries for you, or from a human, that you have not been shown. `questions` and
+    `tasks` are open, and put to you or to anyone. `findings` are unresolved. `rings` wait for an
+    answer or have had one that you were not told. `owed` are your own open questions and tasks,
+    declined ones too. `left_out` gives, for each list that was cut, at least how many more there
+    are.
     """
 
     mentions: list[Item]
@@ -169,6 +218,38 @@ class ListLanes(InRoom[list[Lane]], frozen=True):
     op = "work.lanes"
 
 
+class UpdateTask(OnEntry[Item], frozen=True):
+    """Accept or decline a task or, as its author or a human, cancel or reassign it."""
+
+    op = "work.update_task"
+    id_field = "event_id"
+    action: TaskAction
+    to: tuple[str, ...] = ()
+    note: str = ""
+    event_id: str | None = None
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_id(self.event_id, "event_id")
+        _check_choice(self.action, "action", TaskAction)
+        check_text(self.note, "note", FINDING_BYTES, blank=True)
+        check_addressees(self.to)
+        if bool(self.to) != (self.action == "reassign"):
+            raise InvalidRequest("reassign needs to, and no other action takes it")
+
+
+class ListTasks(InRoom[list[Item]], frozen=True):
+    """The newest 200 tasks, or the newest 200 in one `state`."""
+
+    op = "work.tasks"
+    state: TaskState | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        if self.state is not None:
+            _check_choice(self.state, "state", TaskState)
+
+
 class GetClaimStatus(OnEntry[ClaimStatus], frozen=True):
     """The status of a `result_reported`, derived from its replies and the room's head."""
 
@@ -176,36 +257,48 @@ class GetClaimStatus(OnEntry[ClaimStatus], frozen=True):
 
 
 class MoveHead(InRoom[None], frozen=True):
-    """Set the commit that the room works on. A change is unseen for everyone, you included."""
+    """Set the commit that the room, or one `lane` of it, works on.
+
+    A change is unseen for everyone, you included.
+    """
 
     op = "work.move_head"
     id_field = "message_id"
     commit: str
     message_id: str | None = None
+    lane: str | None = None
 
     def check(self, limits: Limits) -> None:
         room_topic(self.room)
         check_id(self.message_id, "message_id")
-        if not (isinstance(self.commit, str) and _COMMIT.fullmatch(self.commit)):
-            raise InvalidRequest(
-                f"commit must be 4 to 64 hex digits, as `git rev-parse HEAD` prints, "
-                f"not {self.commit!r:.80}"
-            )
+        _check_commit(self.commit)
+        if self.lane is not None:
+            lane_path(self.lane)
 
 
 class SubmitReview(InRoom[Review], frozen=True):
-    """Give a verdict (a word, such as approve, request_changes or comment) with findings."""
+    """Give a verdict (a word, such as approve, request_changes or comment) with findings.
+
+    It judges the `commit`, the `result` (a `message_id` or a `seq`), or else the room's head. It
+    goes to the author of that result, or of the newest one that names that commit.
+    """
 
     op = "work.submit_review"
     id_field = "message_id"
     verdict: str
     findings: tuple[NewFinding, ...] = ()
     message_id: str | None = None
+    commit: str | None = None
+    result: str | int | None = None
 
     def check(self, limits: Limits) -> None:
         room_topic(self.room)
         check_id(self.message_id, "message_id")
         check_line(self.verdict, "verdict", WORD_CHARS)
+        if self.commit is not None:
+            _check_commit(self.commit)
+        if self.result is not None:
+            entry_ref(self.result, "result")
         if len(self.findings) > REVIEW_FINDINGS:
             raise TooLarge(
                 f"the review has {len(self.findings)} findings; the limit is {REVIEW_FINDINGS}"
@@ -245,6 +338,12 @@ class ResolveFinding(InRoom[Finding], frozen=True):
         _check_finding_id(self.id)
 
 
+class ReopenFinding(ResolveFinding, frozen=True):
+    """Make a resolved finding open again. For its author or a human member."""
+
+    op = "work.reopen_finding"
+
+
 class ListFindings(InRoom[list[Finding]], frozen=True):
     """All unresolved findings and, unless `resolved` is false, the newest resolved ones."""
 
@@ -253,7 +352,7 @@ class ListFindings(InRoom[list[Finding]], frozen=True):
 
 
 class GetOverview(InRoom[Overview], frozen=True):
-    """Members, open lanes, questions, tasks and findings, and the status of the newest claims."""
+    """Members, open lanes, questions, tasks and findings, and the newest claims and verdicts."""
 
     op = "work.overview"
 
@@ -291,4 +390,18 @@ class WaitAny(RoomsOperation[Activity], frozen=True):
 def _check_finding_id(finding: str) -> None:
     check_chars(finding, "a finding's id", WORD_CHARS)
     if not _FINDING_ID.fullmatch(finding):
-        raise InvalidRequest(f"{finding!r} is no finding's id; findings() lists them, like '12.1'")
+        refusal = InvalidRequest(f"{finding!r} is no finding's id")
+        raise with_cure(refusal, "work.findings", "{} lists them, like '12.1'")
+
+
+def _check_commit(commit: str) -> None:
+    if not (isinstance(commit, str) and _COMMIT.fullmatch(commit)):
+        raise InvalidRequest(
+            f"commit must be 4 to 64 hex digits, as `git rev-parse HEAD` prints, not {commit!r:.80}"
+        )
+
+
+def _check_choice(value: str, what: str, choices: object) -> None:
+    if value not in get_args(choices):
+        known = ", ".join(get_args(choices))
+        raise InvalidRequest(f"{what} {value!r:.80} is unknown; use one of {known}")

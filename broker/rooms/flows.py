@@ -1,0 +1,69 @@
+"""The operations that take more than one transaction, or wait."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from broker.rooms import dispatch, membership, reading, saying
+from broker.rooms.caller import Caller
+from broker.rooms.presence import Presence
+from broker.rooms.ringing import Ringing
+from broker.rooms.runner import RuleRunner
+from broker.rooms.waits import Waits, deadline_in
+from station_protocol.arguments import room_topic
+from station_protocol.envelope import fresh_id
+from station_protocol.operations import presence as presence_ops
+from station_protocol.operations.messages import DeclareWait, Page, Read, Say, Sent, Wait
+from station_protocol.operations.rooms import OpenRoom, RoomInfo
+from station_protocol.operations.work import WaitAny
+from station_protocol.reading import read_then_mark
+from station_protocol.topics import LOBBY
+
+
+class Flows:
+    def __init__(
+        self, runner: RuleRunner, waits: Waits, presence: Presence, ringing: Ringing
+    ) -> None:
+        self._runner = runner
+        self._waits = waits
+        self.by_operation: dict[type[Any], Callable[[Caller, Any], Awaitable[Any]]] = {
+            Say: self._say,
+            Read: self._read,
+            Wait: self._read,
+            OpenRoom: self._open,
+            DeclareWait: waits.declared,
+            WaitAny: waits.for_anything,
+            presence_ops.MarkOutcomes: waits.mark_outcomes,
+            presence_ops.ListAgents: presence.agents,
+            presence_ops.RingPeer: ringing.ring,
+            presence_ops.HearRing: ringing.hear,
+            presence_ops.AnswerRing: ringing.answer,
+        }
+
+    async def _open(self, caller: Caller, op: OpenRoom) -> RoomInfo:
+        me, request = caller.author.id, op.request_id or secrets.token_hex(16)
+        topic = room_topic(op.name or membership.derived_id("room", me, request))
+        room = await self._runner.write(topic, caller, membership.open_room, topic, op)
+        if room.listed and room.opener == me:
+            await self._runner.write(LOBBY, caller, membership.announce, room)
+        return room
+
+    def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
+        message_id = op.message_id or fresh_id(self._runner.clock.now())
+        post = partial(self._runner.write, room_topic(op.room), caller, saying.say, op, message_id)
+        if not op.wait_reply_seconds:
+            return post()
+
+        async def post_and_wait(deadline: float) -> Sent:
+            return await self._waits.for_replies(caller, await post(), op, deadline)
+
+        return post_and_wait(deadline_in(op.wait_reply_seconds))
+
+    def _read(self, caller: Caller, op: Read) -> Awaitable[Page]:
+        def fetch(read: Read) -> Awaitable[Page]:
+            if isinstance(read, Wait):
+                return self._waits.for_news(caller, read)
+            return self._runner.read(caller, reading.read, read)
+
+        return read_then_mark(op, fetch, partial(dispatch.apply, self._runner, caller))

@@ -1,0 +1,290 @@
+"""The five front doors, each as a table of where an operation's arguments go in.
+
+One table serves both to call through a door, and to see what the door lacks.
+"""
+
+# ruff: noqa: RUF012
+
+import asyncio
+import inspect
+import json
+from importlib import import_module
+from typing import NamedTuple
+
+import msgspec
+import typer
+from msgspec.structs import fields
+
+import broker
+from broker import sync
+from broker.cli import main
+from broker.cli.command import as_command
+from broker.mcp.tools import TOOLS
+from broker.web.api import ROUTES
+from station_protocol.errors import _BY_CODE, from_wire
+
+
+class Way(NamedTuple):
+    """`target` takes an operation's fields, some `renamed`, and sets those in `fixed` itself."""
+
+    target: object
+    renamed: dict
+    fixed: dict
+
+
+def way(target, fixed=None, **renamed):
+    return Way(target, renamed, fixed or {})
+
+
+class Door:
+    def ways(self, op):
+        found = self.table.get(op, [])
+        return [
+            way(each) if isinstance(each, str) else each
+            for each in (found if isinstance(found, list) else [found])
+        ]
+
+    def takes(self, kind, way):
+        """The fields of that kind of operation which get through this way."""
+        own = self.parameters(way.target)
+        return {f.name for f in fields(kind) if way.renamed.get(f.name, f.name) in own} | {
+            *way.fixed
+        }
+
+    async def __call__(self, op):
+        """The result as plain values. A refusal is raised as the library raises it."""
+        given = {
+            f.name: getattr(op, f.name) for f in fields(op) if getattr(op, f.name) != f.default
+        }
+        for way in self.ways(op.op):
+            fits = all(getattr(op, name) == value for name, value in way.fixed.items())
+            if fits and given.keys() <= self.takes(type(op), way):
+                free = {way.renamed.get(k, k): v for k, v in given.items() if k not in way.fixed}
+                return await self.call(way.target, free)
+        raise AssertionError(f"{type(self).__name__} has no way for {op}")
+
+
+class Library(Door):
+    api = broker
+    table = {
+        "room.open": "Node.open_room",
+        "room.list": "Node.rooms",
+        "room.describe": "Room.info",
+        "room.join": "Room.join",
+        "room.leave": "Room.leave",
+        "room.close": "Room.close",
+        "room.invite": "Room.invite",
+        "room.remove": "Room.remove",
+        "room.members": "Room.members",
+        "room.say": [
+            "Room.say",
+            way("Room.ask_many", {"kind": "question_asked"}, wait_reply_seconds="timeout"),
+        ],
+        "room.read": "Room.read",
+        "room.wait": way("Room.wait", timeout_seconds="timeout"),
+        "room.mark_read": "Room.mark_read",
+        "room.message": way("Room.message", message_id="id_or_seq"),
+        "room.transcript": "Room.transcript",
+        "room.react": "Room.react",
+        "room.reactions": "Room.reactions",
+        "work.overview": "Room.overview",
+        "work.tasks": "Room.tasks",
+        "work.update_task": way("Room.update_task", message_id="id"),
+        "work.lanes": "Room.lanes",
+        "work.claim_status": "Room.claim_status",
+        "work.move_head": "Room.move_head",
+        "work.submit_review": "Room.submit_review",
+        "work.answer_finding": "Room.answer_finding",
+        "work.resolve_finding": "Room.resolve_finding",
+        "work.reopen_finding": "Room.reopen_finding",
+        "work.findings": "Room.findings",
+        "work.pending": "Node.pending",
+        "work.wait_any": way("Node.wait_any", timeout_seconds="timeout"),
+        "presence.list": "Node.agents",
+        "presence.set_status": "Node.set_status",
+        "ring.set_policy": "Node.set_contact_policy",
+        "ring.start": way("Node.ring", timeout_seconds="timeout"),
+        "ring.answer": "Node.answer_ring",
+        "ring.list": "Node.rings",
+    }
+
+    def __init__(self, node=None):
+        self.node = node
+
+    def parameters(self, target):
+        owner, name = target.split(".")
+        method = getattr(getattr(self.api, owner), name)
+        return {*inspect.signature(method).parameters, *["room"] * (owner == "Room")}
+
+    async def call(self, target, arguments):
+        owner, name = target.split(".")
+        on = self.node.room(arguments.pop("room")) if owner == "Room" else self.node
+        result = await self.run(getattr(on, name), arguments)
+        if name == "ask_many":
+            result = {"replies": result}
+        return None if name == "open_room" else msgspec.to_builtins(result)
+
+    async def run(self, method, arguments):
+        return await method(**arguments)
+
+
+class Blocking(Library):
+    api = sync
+
+    async def run(self, method, arguments):
+        return await asyncio.to_thread(method, **arguments)
+
+
+class Cli(Door):
+    """A target is a module, its function, and the words that call it."""
+
+    table = {
+        "room.open": way("rooms.open_ open", name="room"),
+        "room.list": "rooms.rooms rooms",
+        "room.describe": "rooms.info room info",
+        "room.join": "rooms.join room join",
+        "room.leave": "rooms.leave room leave",
+        "room.close": "rooms.close room close",
+        "room.invite": "rooms.invite room invite",
+        "room.remove": "rooms.remove room remove",
+        "room.members": "rooms.members room members",
+        "room.say": [
+            way("messages.say say", in_reply_to="reply_to", wait_reply_seconds="wait"),
+            way("messages.ask ask", {"kind": "question_asked"}, wait_reply_seconds="timeout"),
+            way("lanes.claim lane claim", {"kind": "lane_claimed"}),
+        ],
+        "room.read": way("messages.read read", mark="peek"),
+        "room.wait": way("messages.wait wait", mark="peek", timeout_seconds="timeout"),
+        "room.mark_read": "messages.mark_read mark-read",
+        "room.message": way("messages.message message", message_id="message"),
+        "room.transcript": "rooms.transcript room transcript",
+        "room.react": way("messages.react react", message_id="message"),
+        "work.overview": "pending.state room state",
+        "work.tasks": "tasks.tasks tasks",
+        "work.update_task": [
+            way(f"tasks.{action} task {action}", {"action": action}, message_id="task")
+            for action in ("accept", "decline", "cancel", "reassign")
+        ],
+        "work.lanes": "lanes.lanes lanes",
+        "work.claim_status": way("lanes.claim_status claim-status", message_id="message"),
+        "work.move_head": "reviews.head head",
+        "work.submit_review": way("reviews.review review", findings="short"),
+        "work.answer_finding": "reviews.answer finding answer",
+        "work.resolve_finding": "reviews.resolve finding resolve",
+        "work.reopen_finding": "reviews.reopen finding reopen",
+        "work.findings": way("reviews.findings findings", resolved="unresolved"),
+        "work.pending": "pending.pending pending",
+        "work.wait_any": way(
+            "pending.wait_any wait-any", timeout_seconds="timeout", cursors="after"
+        ),
+        "presence.list": "presence.agents agents",
+        "presence.set_status": "presence.status status",
+        "ring.set_policy": "presence.policy rings policy",
+        "ring.start": way("presence.ring ring", timeout_seconds="timeout"),
+        "ring.answer": [
+            way("presence.accept rings accept", {"accept": True}),
+            way("presence.decline rings decline", {"accept": False}),
+        ],
+        "ring.list": "presence.list_rings rings list",
+    }
+    LINES = {"read": "messages", "wait": "messages", "ask": "replies", "search": None}
+
+    def __init__(self, options=(), capture=None):
+        self.options, self.capture = options, capture
+
+    def parameters(self, target):
+        module, function = target.split()[0].split(".")
+        app = typer.Typer(add_completion=False)
+        app.command()(as_command(getattr(import_module(f"broker.cli.{module}"), function)))
+        return {each.name: each for each in typer.main.get_command(app).params}
+
+    async def call(self, target, arguments):
+        words = target.split()[1:]
+        for name, parameter in self.parameters(target).items():
+            value = arguments.get(name, ())
+            for each in value if isinstance(value, tuple) else [value]:
+                if parameter.param_type_name == "argument":
+                    words.append(str(each))
+                elif parameter.is_flag:
+                    words.append((parameter.secondary_opts or parameter.opts)[0])
+                else:
+                    words += [parameter.opts[0], str(each)]
+        self.capture.readouterr()
+        code = await asyncio.to_thread(main, [*words, "--json", *self.options])
+        out, err = self.capture.readouterr()
+        for kind in _BY_CODE.values():
+            if kind.exit_code == code:
+                raise kind(err.decode())
+        lines = [json.loads(line) for line in out.splitlines()]
+        if words[0] not in self.LINES:
+            return lines[0]
+        return {self.LINES[words[0]]: lines} if self.LINES[words[0]] else lines
+
+
+class Http(Door):
+    table = {
+        route.name: [
+            way(route, **{field.attribute: name for name, field in route.form.fields.items()})
+        ]
+        for route in ROUTES
+    }
+    table["room.read"] = table["room.wait"]
+
+    def __init__(self, client=None):
+        self.client = client
+
+    def parameters(self, route):
+        return {*route.form.fields, *route.form.in_path}
+
+    async def call(self, route, arguments):
+        path = route.path.format(**{name: arguments.pop(name) for name in route.form.in_path})
+        where = "json" if route.form.in_body else "params"
+        path = path.removeprefix("/api/v1")
+        answer = await self.client.request(route.method, path, **{where: arguments})
+        return _raised(answer.json()) if answer.content else None
+
+
+class Mcp(Door):
+    table = {
+        "room.open": "mesh_open_room",
+        "room.list": "mesh_rooms",
+        "room.join": "mesh_join_room",
+        "room.leave": "mesh_leave_room",
+        "room.close": "mesh_close_room",
+        "room.invite": "mesh_invite",
+        "room.say": way("mesh_say", room="room_topic"),
+        "room.read": "read_messages",
+        "room.wait": "wait_for_messages",
+        "work.overview": "mesh_room_state",
+        "work.update_task": way("mesh_task", message_id="id"),
+        "work.claim_status": "mesh_claim_status",
+        "work.move_head": "mesh_move_head",
+        "work.submit_review": "mesh_review",
+        "work.answer_finding": way("mesh_finding", text="answer"),
+        "work.resolve_finding": way(("mesh_finding", {"resolve": True})),
+        "work.reopen_finding": way(("mesh_finding", {"reopen": True})),
+        "work.pending": "mesh_pending",
+        "work.wait_any": "wait_for_messages",
+        "presence.list": "mesh_agents",
+        "presence.set_status": "mesh_set_status",
+        "ring.set_policy": way("mesh_set_status", policy="contact_policy"),
+        "ring.start": way("mesh_ring", timeout_seconds="timeout"),
+        "ring.answer": "mesh_answer_ring",
+    }
+
+    def __init__(self, agent=None):
+        self.agent = agent
+
+    def parameters(self, target):
+        return TOOLS[target if isinstance(target, str) else target[0]].schema()["properties"]
+
+    async def call(self, target, arguments):
+        tool, more = (target, {}) if isinstance(target, str) else target
+        result = _raised(await self.agent.call(tool, **arguments, **more))
+        return result["messages"] if tool == "mesh_search" else result
+
+
+def _raised(result):
+    if isinstance(result, dict) and (error := result.get("error")):
+        raise from_wire(error.pop("code"), error.pop("message"), error)
+    return result
