@@ -14,14 +14,15 @@ from msgspec import structs
 from broker.rooms.artifacts import Artifacts
 from broker.rooms.service import Rooms
 from broker.station.access import Access
-from broker.station.counters import Counters
 from broker.station.datadir import DataDir
 from broker.station.dispatcher import Dispatcher
 from broker.station.hub import Guests, Hub
-from broker.station.server import QuicServer
+from broker.station.readers import Readers
+from broker.station.server import Server
 from broker.store.open import open_store
 from broker.streams.service import Streams
 from broker.transport.certificates import Certificate, load_certificate
+from broker.transport.clock import Clock
 from broker.transport.quic.engine import choose_engine
 from station_protocol.arguments import as_tuple, check_seconds, check_whole
 from station_protocol.errors import Closed, Conflict, InvalidRequest
@@ -42,7 +43,7 @@ _LONGEST_RETENTION = 1000 * 366 * 86_400
 
 class _Running(NamedTuple):
     hub: Hub
-    server: QuicServer
+    server: Server
     url: Url
     parts: AsyncExitStack
 
@@ -52,8 +53,8 @@ class Station:
 
     `advertise` is the `HOST[:PORT]` that URLs name, if not `host`. `cert` and `key` are PEM files;
     without them the station makes a certificate and keeps it in `data_dir`. `retention` is the age
-    in seconds at which room entries are pruned; by default none are. `artifact_quota`, in bytes,
-    replaces the one in `limits`.
+    in seconds at which room entries are pruned; by default none are. `artifact_quota`, `memory`
+    and `max_payload` in bytes, and `resume` in seconds, replace those in `limits`.
 
     `http` is the `HOST:PORT` for the HTTP API, MCP and the page. Off loopback it needs `http_tls`,
     which serves the station's certificate, or `behind_proxy`, which says that a proxy provides TLS.
@@ -76,6 +77,9 @@ class Station:
         limits: Limits | None = None,
         retention: float | None = None,
         artifact_quota: int | None = None,
+        memory: int | None = None,
+        max_payload: int | None = None,
+        resume: float | None = None,
         store: str | None = None,
         backplane: str | None = None,
     ) -> None:
@@ -99,9 +103,15 @@ class Station:
         self._advertised = None if advertise is None else parse_address(advertise, 0)
         self._cert, self._key = cert, key
         self._engine = choose_engine(engine)
-        self._limits = limits or Limits()
-        if artifact_quota is not None:
-            self._limits = structs.replace(self._limits, artifact_quota=artifact_quota)
+        given = {
+            "artifact_quota": artifact_quota,
+            "memory_bytes": memory,
+            "payload_bytes": max_payload,
+            "resume_seconds": resume,
+        }
+        changes = {name: value for name, value in given.items() if value is not None}
+        self._limits = structs.replace(limits or Limits(), **changes)
+        self._limits.check()
         self._retention = retention
         self._store_url = store
         self._running: _Running | None = None
@@ -145,8 +155,8 @@ class Station:
             parts.callback(self._datadir.unlock)
             hub, backplane = await self._open_services(parts)
             certificate = self._certificate()
-            server = QuicServer(hub, self._engine, certificate)
-            bound = await server.listener.bind(self._listen)
+            server = Server(hub, self._engine, certificate)
+            bound = await server.bind(self._listen)
             parts.push_async_callback(server.close)
             url = Url((self._public(bound[1]),), pins=self._pins(certificate))
             announce = partial(self._announce, hub, url.addresses[0])
@@ -155,7 +165,7 @@ class Station:
                 await backplane.start(url, announce)
             if self._http is not None:
                 await self._open_http(hub, self._http, certificate, parts)
-            server.listener.accepting = True
+            await server.start(url)
             self._running = _Running(hub, server, url, parts.pop_all())
 
     async def close(self) -> None:
@@ -215,8 +225,7 @@ class Station:
             datadir.path, self._store_url, mesh=self._backplane_url is not None
         )
         parts.push_async_callback(store.close)
-        guests, counters = Guests(), Counters()
-        dispatcher = Dispatcher(counters)
+        guests, dispatcher = Guests(), Dispatcher(limits, Clock.real())
         access = Access(store, guests.evict)
         parts.push_async_callback(access.close)
         await access.start(datadir)
@@ -240,7 +249,7 @@ class Station:
         )
         parts.push_async_callback(rooms.close)
         await rooms.start()
-        streams = Streams(store, limits, deliver=dispatcher.publish, peers=backplane)
+        streams = Streams(store, limits, deliver=dispatcher.forward, peers=backplane)
         parts.push_async_callback(streams.close)
         await streams.start()
         hub = Hub(
@@ -254,7 +263,7 @@ class Station:
             streams=streams,
             artifacts=artifacts,
             dispatcher=dispatcher,
-            counters=counters,
+            readers=Readers(dispatcher),
             checks=checks,
         )
         return hub, backplane

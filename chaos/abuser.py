@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count, product
 
 from broker import StationError
-from broker.transport.quic.link import Link
+from broker.transport.link import Link
 from station_protocol import frames
 from station_protocol.errors import Unreachable
 from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Frame
@@ -36,7 +36,7 @@ class _Client(RawClient):
         self.received: dict[int, int] = {}
         self.ids = count(1)
 
-    def on_data(self, stream: int, data: bytes, end: bool) -> None:
+    def on_data(self, stream: int, data: frames.Buffer, end: bool) -> None:
         self.received[stream] = self.received.get(stream, 0) + len(data)
         if not self.heedless:
             super().on_data(stream, data, end)
@@ -44,7 +44,7 @@ class _Client(RawClient):
     async def pour(self, batch: Callable[[], list[Frame]], stream: int = CONTROL_STREAM) -> None:
         """Write as fast as QUIC takes it, for as long as the link lasts."""
         while not self.link.closed:
-            if self.link.quic.backlog() < MIB:
+            if self.link.backlog() < MIB:
                 self.send(b"".join(map(encode, batch())), stream)
             await asyncio.sleep(0.001)
 

@@ -41,9 +41,12 @@ _ODD: tuple[object, ...] = (
 _HOME: dict[int, tuple[type, ...]] = {
     CONTROL_STREAM: (
         *(frames.Call, frames.Cancel, frames.Subscribe, frames.Unsubscribe),
-        *(frames.Reply, frames.Credit, frames.Ping),
+        *(frames.Reply, frames.Credit, frames.Ping, frames.Inboxes),
     ),
-    PUBLISH_STREAM: (frames.Publish, frames.Request, frames.Flush, frames.Cancel),
+    PUBLISH_STREAM: (
+        *(frames.Publish, frames.Request, frames.Flush, frames.Cancel),
+        *(frames.Subscribe, frames.Unsubscribe, frames.Reply, frames.Decline),
+    ),
     4: (frames.Upload, frames.Download, frames.Chunk, frames.Credit, frames.Failure),
 }
 _LAST_CALL = 2**40
@@ -51,7 +54,7 @@ _LAST_CALL = 2**40
 
 async def confuse(plan: Plan, case: str, engine: str) -> Outcome:
     outcome, chance = Outcome(case), plan.chance(case)
-    async with Host(plan.new_directory(), engine=engine) as host:
+    async with Host(plan.new_directory(), engine=engine, resume=1) as host:
         idle = await host.ask("vitals")
         async with watching(host.url, outcome, inf):
             for _ in range(plan.count(CONNECTIONS)):
@@ -69,9 +72,9 @@ async def _babble(url: str, chance: Random, outcome: Outcome) -> None:
     sampler = Sampler(chance)
     async with RawClient(url) as client:
         if chance.random() < 0.8:
-            await client.log_in()
+            await client.log_in(chance.choice(frames.VERSIONS))
         elif chance.random() < 0.5:
-            client.send(frames.Hello([frames.VERSION]))
+            client.send(frames.Hello(list(frames.VERSIONS)))
         for _ in range(chance.randint(1, 12)):
             stream = chance.choice(_STREAMS if chance.random() < 0.2 else list(_HOME))
             fitting = stream in _HOME and chance.random() < 0.9

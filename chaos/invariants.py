@@ -8,7 +8,8 @@ import msgpack
 import msgspec
 
 from broker.rooms.mentions import handles
-from broker.station.router import Router, Subscription
+from broker.station.router import Router
+from broker.station.subscription import Subscription
 from chaos.samples import OPERATIONS, sample_frames, sample_operations
 from station_protocol.envelope import STATION, Message
 from station_protocol.errors import InvalidRequest, ProtocolError, StationError
@@ -69,7 +70,7 @@ def topics(data: bytes) -> None:
         return
     assert len(topic.encode()) <= TOPIC_BYTES and topic.count(".") < TOPIC_TOKENS
     assert topic.split() == [topic] and covers(pattern, pattern)
-    router, subscription = Router(), Subscription(1, _NO_SINK, pattern)
+    router, subscription = Router(_NO_SINK), Subscription(1, _NO_SINK, pattern)
     router.add(subscription)
     assert router.matches(topic) == [subscription] * covers(pattern, topic)
     router.remove(subscription)

@@ -116,7 +116,9 @@ async def _try(plan: Plan, outcome: Outcome, fault: Fault, engine: str, url: str
 
         async def dial(name: str) -> Node:
             began = monotonic()
-            node = await connect(relay.url, name=f"{name}-{place}", engine=engine, timeout=60)
+            node = await connect(
+                relay.url, name=f"{name}-{place}", engine=engine, timeout=60, transport="quic"
+            )
             outcome.peak("slowest connect, s", round(monotonic() - began, 1))
             return node
 

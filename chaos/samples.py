@@ -69,7 +69,7 @@ class Sampler:
             case inspect.StrType():
                 is_id = name.endswith("id") or name in ("in_reply_to", "ring", "finding")
                 return pick(self.ids) if is_id and usual else pick(_TEXTS)
-            case inspect.BytesType():
+            case inspect.BytesType() | inspect.MemoryViewType():
                 return self._chance.randbytes(pick((0, 1, 16, 32, 64)))
             case inspect.IntType():
                 return pick(_NUMBERS)

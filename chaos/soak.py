@@ -10,7 +10,7 @@ MEMORY_SLACK = 8 * MIB
 OBJECT_SLACK = 10_000
 """The station's cache of rosters fills and empties by about 8,000."""
 
-_LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 3}
+_LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 3, "resume_seconds": 1}
 
 
 async def run(plan: Plan) -> list[Outcome]:

@@ -12,7 +12,7 @@ pytest_plugins = ["tests.store_fixtures"]
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Keeps each test, and the processes that it starts, away from the account's own station."""
-    for name in ("STATION_URL", "STATION_NAME", "STATION_ENGINE"):
+    for name in ("STATION_URL", "STATION_NAME", "STATION_ENGINE", "STATION_TRANSPORT"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("STATION_HOME", str(tmp_path / "home"))
     return tmp_path / "home"

@@ -1,34 +1,29 @@
-"""A client that sends any frame it likes, on a real QUIC link."""
+"""A client that sends any frame it likes, on a real link."""
 
 import asyncio
 from collections import defaultdict
 
+from broker.client.endpoints import locator
 from broker.transport.dialer import dial
-from broker.transport.quic.engine import choose_engine
 from station_protocol import frames
 from station_protocol.framing import FrameReader, encode
 from station_protocol.urls import parse_url
 
 
 class RawClient:
-    def __init__(self, url, engine=None):
-        self.engine = choose_engine(engine)
+    def __init__(self, url, engine=None, transport="quic"):
+        self._locate = locator(url, transport, engine)
         self.url = parse_url(url)
         self.frames = asyncio.Queue()
         self.lost = asyncio.Event()
-        self._ready = asyncio.Event()
         self._readers = defaultdict(FrameReader)
 
     async def __aenter__(self):
-        async def greet(link, _host):
-            await self._ready.wait()
+        async def adopt(link, _endpoint):
+            link.receiver = self
             return link
 
-        def adopt(link, host):
-            link.receiver = self
-            return greet(link, host)
-
-        self.link = await dial(self.url.addresses, self.engine, adopt, 30)
+        self.link = await dial((await self._locate())[1], adopt, 30)
         return self
 
     async def __aexit__(self, *_):
@@ -43,21 +38,15 @@ class RawClient:
                 pass
         return frame
 
-    async def log_in(self):
-        self.send(frames.Hello([frames.VERSION]))
+    async def log_in(self, version=frames.VERSIONS[-1], session=None):
+        self.send(frames.Hello([version]))
         await self.next(frames.Challenge)
-        self.send(frames.Login(self.url.key))
+        self.send(frames.Login(self.url.key, session=session))
         return await self.next(frames.Welcome)
-
-    def on_ready(self):
-        self._ready.set()
 
     def on_data(self, stream, data, end):
         for frame in self._readers[stream].feed(data):
             self.frames.put_nowait(frame)
-
-    def on_reset(self, stream):
-        pass
 
     def on_lost(self, reason):
         self.lost.set()

@@ -9,8 +9,9 @@ import broker
 def test_the_public_names():
     assert " ".join(broker.__all__) == (
         "Closed Conflict Consumer DeadLetter Event Forbidden InvalidRequest Job Limits Message "
-        "NoResponders Node NotFound Page Reader Record Room Sent Station StationError Stream "
-        "Subscription TooLarge TooMany Unauthorized Unavailable Unconfirmed Unreachable connect"
+        "NoResponders Node NotFound Page Reader Record RemoteError Room Sent Station "
+        "StationError Stream Subscription TooLarge TooMany Unauthorized Unavailable "
+        "Unconfirmed Unreachable connect"
     )
     assert all(getattr(broker, name) for name in broker.__all__)
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from broker.cli import options
-from broker.client.connection import Connection
+from broker.client.connection import Connection, Overflow
 from broker.client.node import Node
 from station_protocol.operations.base import Operation, R
 
@@ -29,12 +29,13 @@ class Client:
     json: options.Json = False
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[CliNode]:
-        node = CliNode(await Connection.open(self.url, name=self.name))
+    async def connect(self, overflow: Overflow = "drop") -> AsyncIterator[CliNode]:
+        node = CliNode(await Connection.open(self.url, name=self.name, overflow=overflow))
         try:
             yield node
         except BaseException:
             # After Ctrl-C or a failure, nobody wants to wait for a lost link to come back.
+            node._parting.cancel()
             await node.connection.close()
             raise
         await node.close()

@@ -3,10 +3,9 @@
 import asyncio
 import os
 import socket
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from importlib.util import find_spec
 from typing import Annotated, Literal
 
@@ -19,15 +18,18 @@ from broker.cli.keys import uses
 from broker.cli.quantities import show_size
 from broker.client import home
 from broker.client.connection import Connection
-from broker.transport import dialer, trust
+from broker.client.endpoints import locator
+from broker.transport import dialer, local, trust
+from broker.transport.link import Link
+from broker.transport.quic.dialer import measure, open_socket
 from broker.transport.quic.engine import choose_engine
-from broker.transport.quic.link import Link
 from broker.transport.quic.udp import BUFFER_BYTES, LINUX
+from broker.transport.tcp import TcpEndpoint
 from station_protocol.errors import StationError, Unavailable, Unreachable
 from station_protocol.operations.stats import DescribeStation
 from station_protocol.urls import Address, Url, format_address
 
-_ORDER = ("engine", "buffers", "url", "udp", "pin", "key", "health")
+_ORDER = ("engine", "buffers", "url", "udp", "tcp", "local", "pin", "key", "health")
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": "dim"}
 
 
@@ -75,7 +77,8 @@ async def doctor(
         given = "--url" if client.url else os.environ.get("STATION_URL") and "STATION_URL"
         report.add(Check("url", "ok", f"{url.where}, from {given or home.default_data_dir()}"))
     if not report.failures:
-        sound = [each for each in url.addresses if await _path(report, url, each, timeout)]
+        sound = [each for each in url.addresses if await _paths(report, url, each, timeout)]
+        await _local(report, url, timeout)
         if sound:
             await _station(report, replace(url, addresses=tuple(sound)), client.name, timeout)
     for name in _ORDER:
@@ -110,67 +113,72 @@ def _buffers() -> Check:
     return Check("buffers", "warn", f"{found}, which slows bursts; run: sudo sysctl -w {limits}")
 
 
-async def _path(report: _Report, url: Url, address: Address, timeout: float) -> bool:
-    before, where = len(report.failures), format_address(address)
-    with report.checking("udp"):
-        size = await _packet_size(address)
-        report.add(Check("udp", "ok", f"{where} answers, with packets of up to {size:,} bytes"))
-    if len(report.failures) == before:
+async def _paths(report: _Report, url: Url, address: Address, timeout: float) -> bool:
+    """One path is enough, so the other's failure is only a warning."""
+    where, alone = format_address(address), replace(url, addresses=(address,))
+    found = await asyncio.gather(_udp(address), _tcp(address, timeout), return_exceptions=True)
+    works = [
+        name for name, each in zip(("udp", "tcp"), found, strict=True) if isinstance(each, str)
+    ]
+    for name, each in zip(("udp", "tcp"), found, strict=True):
+        with report.checking(name):
+            if isinstance(each, str):
+                report.add(Check(name, "ok", f"{where} answers, {each}"))
+            elif works and isinstance(each, StationError):
+                report.add(Check(name, "warn", f"{each.message}; clients use {works[0].upper()}"))
+            else:
+                raise each
+    if works:
         with report.checking("pin"):
-            alone = replace(url, addresses=(address,))
-            pin = await dialer.dial([address], choose_engine(), partial(_shake, alone), timeout)
+            pin = await _pin(alone, "quic" if "udp" in works else "tcp", timeout)
             how = "matches the URL's pin" if url.pins else "is trusted by its chain"
             report.add(Check("pin", "ok", f"the certificate ({pin[:16]}...) {how}"))
-    return len(report.failures) == before
+            return True
+    return False
 
 
-async def _packet_size(address: Address) -> int:
+async def _tcp(address: Address, timeout: float) -> str:
+    async def hang_up(link: Link, _: dialer.Endpoint) -> str:
+        link.close()
+        return "with TLS"
+
+    endpoints = list(map(TcpEndpoint, await dialer.resolve([address])))
+    return await dialer.dial(endpoints, hang_up, timeout)
+
+
+async def _local(report: _Report, url: Url, timeout: float) -> None:
+    try:
+        await _pin(url, "local", timeout)
+    except StationError:
+        report.add(Check("local", "skip", "the station does not run here under this account"))
+    else:
+        report.add(Check("local", "ok", f"its socket in {local.directory_of(url)} answers"))
+
+
+async def _pin(url: Url, transport: str, timeout: float) -> str:
+    """Goes as far as the certificate and sends no key, so a failure here is never the key's."""
+
+    async def verified(link: Link, endpoint: dialer.Endpoint) -> str:
+        with closing(link):
+            return trust.verify(url, endpoint.target.host, link.peer_certificates())
+
+    _, endpoints = await locator(url.reveal(), transport, None)()
+    return await dialer.dial(endpoints, verified, timeout)
+
+
+async def _udp(address: Address) -> str:
     failure = Unreachable(
         f"no answer from {format_address(address)}; check that the station runs, that it listens "
         f"on that address (--listen), and that firewalls let UDP port {address[1]} through"
     )
     for target in await dialer.resolve([address]):
         try:
-            with closing(dialer.open_socket(target)) as udp:
-                if size := await dialer.measure(udp, target.peer):
-                    return size
+            with closing(open_socket(target)) as udp:
+                if size := await measure(udp, target.peer):
+                    return f"with packets of up to {size:,} bytes"
         except Unreachable as error:
             failure = error
     raise failure
-
-
-class _Handshake:
-    """Goes as far as the certificate and sends no key, so a failure here is never the key's."""
-
-    def __init__(self) -> None:
-        self.over = asyncio.Event()
-        self.lost: str | None = None
-
-    def on_ready(self) -> None:
-        self.over.set()
-
-    def on_lost(self, reason: str) -> None:
-        self.lost = reason
-        self.over.set()
-
-    def on_data(self, stream: int, data: bytes, end: bool) -> None:
-        """A station says nothing before it is greeted."""
-
-    def on_reset(self, stream: int) -> None:
-        """No stream is open."""
-
-
-def _shake(url: Url, link: Link, host: str) -> Awaitable[str]:
-    handshake = link.receiver = _Handshake()
-
-    async def verified() -> str:
-        await handshake.over.wait()
-        if handshake.lost is not None:
-            raise dialer.LinkLost(handshake.lost)
-        with closing(link):
-            return trust.verify(url, host, link.quic.peer_certificates())
-
-    return verified()
 
 
 async def _station(report: _Report, url: Url, name: str | None, timeout: float) -> None:

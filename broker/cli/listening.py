@@ -21,7 +21,11 @@ Handler = Callable[[Event], Awaitable[bytes | None]]
 
 
 class Listening:
-    def __init__(self, node: CliNode, subscription: Subscription, handle: Handler) -> None:
+    def __init__(
+        self, node: CliNode, subscription: Subscription, handle: Handler, *, finishes: bool = False
+    ) -> None:
+        """With `finishes`, it handles the events that it was given even when told to stop."""
+        self._finishes = finishes
         self._node, self._subscription, self._handle = node, subscription, handle
         self._printer = pipes.Printer()
         self._handled = 0
@@ -32,22 +36,33 @@ class Listening:
         """Go on until `count` events or `timeout` seconds. Cancelling still gives the account."""
         group = self._subscription.group
         terminal.note(f"{doing} {self._subscription.pattern}" + f" in group {group}" * bool(group))
+        printing = self._printer.run(self._take(count, timeout))
+        working = asyncio.create_task(pipes.until_first(printing, self._report()))
         try:
-            await pipes.until_first(self._printer.run(self._take(count, timeout)), self._report())
+            await asyncio.shield(working)
+        except asyncio.CancelledError:
+            if self._finishes:  # A second signal ends this too.
+                await self._subscription.close()
+                await working
+                await self._node.close()
+            raise
         finally:
+            working.cancel()
+            await asyncio.wait([working])
             await self._settle()
             self._account()
         if count is not None and self._handled < count:
             raise TimeoutError(f"only {self._handled} of {count} came within {timeout:g} s")
 
     async def _take(self, count: int | None, timeout: float | None) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self._take_to_the_end(count)
-                return
-        # What came in time is printed, however long stdout takes.
-        await self._settle()
-        await self._take_to_the_end(count)
+        taking = asyncio.create_task(self._take_to_the_end(count))
+        try:
+            if not (await asyncio.wait([taking], timeout=timeout))[0]:
+                await self._settle()
+            await taking  # What came in time is handled, however long that takes.
+        finally:
+            taking.cancel()
+            await asyncio.wait([taking])
 
     async def _take_to_the_end(self, count: int | None) -> None:
         while self._handled != count and (event := await anext(self._subscription, None)):
@@ -77,6 +92,9 @@ class Listening:
             if self._dropped > dropped and look % _LOOKS_BETWEEN_DROP_REPORTS == 0:
                 more, dropped = self._dropped - dropped, self._dropped
                 await pipes.warn(f"falling behind: {more} more dropped ({dropped} so far)")
+            if not (down or self._node.connected):
+                down = True
+                await pipes.warn("the link is lost; redialling")
             if subscription.interruptions > interruptions:
                 interruptions, down = subscription.interruptions, True
                 await pipes.warn("interrupted: what is published meanwhile cannot be counted")

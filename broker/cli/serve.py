@@ -16,7 +16,7 @@ from broker.cli import failures, options, quantities, terminal
 from broker.cli.owner import ON_POSTGRESQL, data_dir
 from broker.client import home
 from station_protocol.errors import InvalidRequest
-from station_protocol.limits import Limits
+from station_protocol.limits import LARGEST_PAYLOAD, Limits
 from station_protocol.urls import (
     DEFAULT_HTTP_PORT,
     DEFAULT_PORT,
@@ -29,6 +29,12 @@ if TYPE_CHECKING:
     from broker.embedded import Station
 
 _HTTP = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
+_DEFAULTS = {
+    "resume": quantities.show_duration(Limits().resume_seconds),
+    "memory": quantities.show_size(Limits().memory_bytes),
+    "payload": quantities.show_size(Limits().payload_bytes),
+    "largest": quantities.show_size(LARGEST_PAYLOAD),
+}
 _OPEN_FILES = 16_384
 _YOUNG_OBJECTS = 20_000
 """Calls in flight alone pass the default of 700, and are freed without the collector."""
@@ -45,6 +51,12 @@ def _web(flag: str, help: str, **more: Any) -> Any:
     return typer.Option(flag, help=help, rich_help_panel="HTTP, MCP and the page", **more)
 
 
+def _topics(flag: str, help: str) -> Any:
+    return typer.Option(
+        flag, help=help, parser=quantities.size, metavar="SIZE", rich_help_panel="Topics"
+    )
+
+
 def _storage(flag: str, help: str, **more: Any) -> Any:
     return typer.Option(flag, help=help, rich_help_panel="Storage and mesh", **more)
 
@@ -52,7 +64,8 @@ def _storage(flag: str, help: str, **more: Any) -> Any:
 async def serve(
     data: options.Data = None,
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where to serve QUIC (UDP). Port 0 picks one.")
+        str,
+        typer.Option(metavar="HOST:PORT", help="Where to serve QUIC and TCP. Port 0 picks one."),
     ] = f"127.0.0.1:{DEFAULT_PORT}",
     advertise: Annotated[
         str | None, typer.Option(metavar="HOST[:PORT]", help="The address that URLs name.")
@@ -70,10 +83,26 @@ async def serve(
     log_level: Annotated[
         Level, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
     ] = Level.info,
+    resume: Annotated[
+        float | None,
+        options.seconds(
+            "--resume",
+            f"How long a session outlives its link. Default: {_DEFAULTS['resume']}.",
+            rich_help_panel="Topics",
+        ),
+    ] = None,
+    memory: Annotated[
+        int | None,
+        _topics("--memory", f"For all waiting events together. Default: {_DEFAULTS['memory']}."),
+    ] = None,
+    max_payload: Annotated[
+        int | None,
+        _topics("--max-payload", f"Up to {_DEFAULTS['largest']}. Default: {_DEFAULTS['payload']}."),
+    ] = None,
     http: Annotated[
         str | None, _web("--http", f"Where to serve HTTP. Default: {_HTTP}.", metavar="HOST:PORT")
     ] = None,
-    no_http: Annotated[bool, _web("--no-http", "Serve QUIC alone.")] = False,
+    no_http: Annotated[bool, _web("--no-http", "Serve no HTTP.")] = False,
     http_tls: Annotated[bool, _web("--http-tls", "Serve HTTPS, with the certificate.")] = False,
     behind_proxy: Annotated[bool, _web("--behind-proxy", "A proxy in front provides TLS.")] = False,
     retention: Annotated[
@@ -121,6 +150,9 @@ async def serve(
         key=key,
         engine=engine,
         artifact_quota=artifact_quota,
+        memory=memory,
+        max_payload=max_payload,
+        resume=resume,
         retention=retention,
         store=store,
         backplane=backplane,
@@ -173,7 +205,7 @@ def _say_what_next(directory: Path, engine: str, *, page: bool) -> None:
 
 
 def _allow_many_files() -> None:
-    """Each HTTP connection is a file, and the usual soft limit is 1,024."""
+    """Each connection on TCP or the local socket is a file, and the usual soft limit is 1,024."""
     if sys.platform != "win32":
         import resource
 

@@ -22,10 +22,10 @@ from station_protocol.operations.stats import GetStats, Stats, SubscriptionStats
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_COUNTERS = ("published", "delivered", "dropped", "room_entries")
+_COUNTERS = ("published", "routed", "delivered", "dropped", "room_entries")
 _HISTORY = 32
 _BAR_CELLS = 12
-_LINES_ABOVE_INBOXES = 12
+_LINES_ABOVE_INBOXES = 13
 
 
 async def stats(
@@ -89,12 +89,16 @@ def _view(history: Sequence[Stats], where: str, most_inboxes: int) -> "Renderabl
     title.append(
         f"  {now.engine}, up {show_duration(now.uptime_seconds)}, "
         f"{counted(now.connections, 'connection')}, {counted(now.subscriptions, 'subscription')}"
+        + f", {counted(now.held_sessions, 'session')} held"
+        * bool(now.held_sessions)
     )
     headings = "COUNTER|>TOTAL" + "|>PER SECOND|" * (len(history) > 1)
     rows = [_counter(history, name) for name in (*_COUNTERS, "published_bytes")]
     parts: list[RenderableType] = [title, "", tables.table(headings, rows)]
-    if shown := now.inboxes[:most_inboxes]:
-        parts += ["", tables.table("NODE|PATTERN|GROUP|>INBOX||>DROPPED", map(_inbox, shown))]
+    lost = now.lost[: (most_inboxes + 1) // 2]
+    shown = now.inboxes[: most_inboxes - len(lost)]
+    if rows := list(map(_inbox, shown + lost)):
+        parts += ["", tables.table("NODE|PATTERN|GROUP|>INBOX||>DROPPED|STATE", rows)]
     if shown and now.subscriptions > len(shown):
         parts.append(tables.cell(Styled(f"and {now.subscriptions - len(shown):,} more", "dim")))
     return Group(*parts)
@@ -119,16 +123,17 @@ def _counter(history: Sequence[Stats], name: str) -> list[object]:
     return row
 
 
-def _inbox(inbox: SubscriptionStats) -> tuple[object, ...]:
+def _inbox(inbox: SubscriptionStats) -> list[object]:
     share = min(1, inbox.depth / inbox.capacity)
     bar = (terminal.glyph("█", "#") * ceil(share * _BAR_CELLS)).ljust(
         _BAR_CELLS, terminal.glyph("·", ".")
     )
-    return (
+    return [
         inbox.node,
         inbox.pattern,
         inbox.group,
         f"{inbox.depth:,}/{inbox.capacity:,}",
         Styled(bar, "red" if share == 1 else "yellow" if share else "dim"),
         Styled(f"{inbox.dropped:,}", "red" if inbox.dropped else ""),
-    )
+        Styled(inbox.state, {"ok": "dim", "behind": "yellow"}.get(inbox.state, "red")),
+    ]

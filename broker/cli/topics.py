@@ -16,6 +16,7 @@ from broker.cli.client import Client
 from broker.cli.listening import Listening
 from broker.cli.payloads import Form
 from broker.cli.quantities import counted
+from broker.client.connection import Overflow
 from broker.client.event import Event
 from station_protocol.errors import InvalidRequest, StationError, TooLarge
 
@@ -44,12 +45,15 @@ async def pub(
     form: payloads.As = Form.auto,
     count: Annotated[int, options.count("Publish it this many times.")] = 1,
     interval: Annotated[float, options.seconds("--interval", "Pause between events.")] = 0,
+    overflow: Annotated[
+        Overflow, typer.Option(help="What a full inbox does: drop the event, or make us wait.")
+    ] = "drop",
 ) -> None:
     """Publish an event, and wait until the station has routed it."""
     if lines and payload not in (None, "-"):
         raise InvalidRequest("--lines reads stdin; leave out the payload")
     published = 0
-    async with client.connect() as node:
+    async with client.connect(overflow) as node:
         node.connection.welcome.grants.check_publish(topic)
         try:
             async for value in _lines(form) if lines else _once(payload, form):
@@ -158,7 +162,8 @@ async def reply(
     async with client.connect() as node:
         node.connection.welcome.grants.check_serve(pattern)
         subscription = await node.subscribe(pattern, group=group)
-        await Listening(node, subscription, answer).run(count, timeout, "subscribed, to answer on")
+        listening = Listening(node, subscription, answer, finishes=True)
+        await listening.run(count, timeout, "subscribed, to answer on")
 
 
 async def _once(payload: str | None, form: Form) -> AsyncIterator[object]:

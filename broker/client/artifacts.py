@@ -111,7 +111,7 @@ class Artifacts:
 
 def _open(content: Content) -> BinaryIO:
     if not isinstance(content, os.PathLike):
-        return io.BytesIO(content)
+        return io.BytesIO(bytes(content))
     path = Path(content)
     if not path.is_file():
         raise NotFound(f"{path} is not a file")

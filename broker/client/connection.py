@@ -1,25 +1,27 @@
-"""A connection that outlives its links: it redials, restores subscriptions and repeats calls."""
+"""A connection outlives its links and its sessions: it redials, resumes, and repeats calls."""
 
 import asyncio
 import logging
-import os
 import random
+import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from secrets import randbits, token_hex
-from time import monotonic
-from typing import Any, Self, TypeVar
+from secrets import token_hex
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
-from broker.client import home
+from broker.client.dialling import Dialler
+from broker.client.endpoints import Locate, locator
+from broker.client.login import Login
 from broker.client.outbox import Outbox
+from broker.client.requests import Replies
 from broker.client.session import Session
+from broker.client.sharing import LoopShare
 from broker.client.subscriptions import Subscriptions
-from broker.transport.dialer import LinkLost, dial, watch_path
-from broker.transport.quic.engine import choose_engine
-from broker.transport.quic.link import Link
+from broker.transport.clock import Clock
+from broker.transport.link import LinkLost
 from station_protocol import frames
 from station_protocol.errors import (
     Closed,
@@ -30,14 +32,15 @@ from station_protocol.errors import (
     Unauthorized,
     Unreachable,
 )
-from station_protocol.framing import pack, unpack
+from station_protocol.framing import encode, pack, unpack
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.rooms import RoomsOperation
-from station_protocol.runs import join_payloads, pack_payload
+from station_protocol.session import State
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Overflow = Literal["drop", "wait"]
 
 PATIENCE_SECONDS = 60.0
 """How long a call with no deadline of its own waits for a lost link to come back."""
@@ -46,31 +49,41 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _REDIAL_SECONDS = 20.0
 _ANSWER_SECONDS = 2.0
 """How long after a wait's deadline the station's own answer may still come."""
+_RETURN_SECONDS = 0.5
+"""How long closing waits for a lost link, so as to leave no session behind."""
 _FINAL = (Unauthorized, Forbidden, Conflict)
 
 
 class Connection:
     welcome: frames.Welcome
+    version: int
+    """Of the wire."""
+    transport: str
 
     def __init__(
-        self, url: str | None, name: str | None, engine: str | None, timeout: float
+        self, locate: Locate, name: str | None, timeout: float, overflow: Overflow, clock: Clock
     ) -> None:
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidRequest(f"timeout must be above 0 seconds, not {timeout!r}")
-        name = name if name is not None else os.environ.get("STATION_NAME") or None
+        if overflow not in ("drop", "wait"):
+            raise InvalidRequest(f'overflow is "drop" or "wait", not {overflow!r:.80}')
         self.timeout = timeout
+        self.clock = clock
+        self.latest: Session | None = None
+        """The session, with or without a link, until it ends."""
         self.session: Session | None = None
-        """The present link, once the subscriptions hold on it."""
+        """The same, while it has a link and the subscriptions hold in it."""
         self.error: StationError | None = None
         """Why the connection has ended for good."""
-        self.outbox = Outbox()
-        self.subscriptions = Subscriptions(self._reply)
-        self._url = url if url is not None else os.environ.get("STATION_URL") or None
-        self._identity = None if name is None else (name, home.identity(name))
-        self._engine = choose_engine(engine)
-        self._latest: Session | None = None
-        self._origin = randbits(39) * frames.LINKS_PER_ORIGIN
-        self._up = asyncio.Event()
+        self.share = LoopShare(clock)
+        self.share.behind = self._is_behind
+        self.outbox = Outbox(self.share, wait=overflow == "wait")
+        self.replies = Replies(self)
+        self.subscriptions = Subscriptions(self.share, clock, self.replies)
+        self._waits = overflow == "wait"
+        self._dialler = Dialler(locate, name)
+        self._restored = self._redialling = False
+        self._changed = asyncio.Event()
         self._why_down = ""
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -82,33 +95,55 @@ class Connection:
         name: str | None = None,
         engine: str | None = None,
         timeout: float = 10,
+        transport: str | None = None,
+        overflow: Overflow = "drop",
     ) -> Self:
         """Cancelling leaves no socket or task behind."""
-        self = cls(url, name, engine, timeout)
+        if sys.platform == "win32":
+            raise InvalidRequest("quic-station does not run on Windows; use WSL")
+        self = cls(locator(url, transport, engine), name, timeout, overflow, Clock.real())
+        await self.start()
+        return self
+
+    async def start(self) -> None:
         try:
-            await self._link_up(timeout)
+            self._adopt(await self._dialler.log_in(None, self.timeout))
+            if self.error is not None:
+                raise self.error
         except BaseException:
             await self.abort()
             raise
-        return self
 
     async def ready(self, patience: float | None = PATIENCE_SECONDS) -> Session:
-        while self.session is None:
-            if self.error is not None:
-                raise self.error.with_traceback(None)
-            try:
-                async with asyncio.timeout(patience):
-                    await self._up.wait()
-            except TimeoutError:
-                raise Unreachable(
-                    f"the station has been out of reach for {patience:g} s: {self._why_down}"
-                ) from None
+        self.share.check_loop()
+        try:
+            async with asyncio.timeout(patience):
+                while self.session is None:
+                    if self.error is not None:
+                        raise self.error.with_traceback(None)
+                    self._keep_dialling()  # In case the program has cancelled all tasks.
+                    self._changed.clear()
+                    await self._changed.wait()
+        except TimeoutError:
+            raise Unreachable(
+                f"the station has been out of reach for {patience:g} s: {self._why_down}"
+            ) from None
         return self.session
+
+    async def in_order(self, patience: float | None = None) -> Session:
+        """The session, once all that was published so far has been written to it."""
+        self.share.check_loop()
+        session, backlog = self.session or await self.ready(patience), self.outbox.backlog
+        self.outbox.seal()
+        if not backlog.is_clear:
+            await backlog.turn()
+        return session
 
     async def persist(
         self, attempt: Callable[[Session], Awaitable[T]], patience: float | None = PATIENCE_SECONDS
     ) -> T:
         """Run `attempt` on one link after another, until one of them lasts."""
+        self.share.check_loop()
         give_up = None
         while True:
             session = self.session or await self.ready(patience)
@@ -116,8 +151,8 @@ class Connection:
                 return await attempt(session)
             except LinkLost as lost:
                 if patience is not None:
-                    give_up = give_up or monotonic() + patience
-                    if monotonic() > give_up:
+                    give_up = give_up or self.clock.now() + patience
+                    if self.clock.now() > give_up:
                         raise Unreachable(lost.message) from None
 
     async def call(self, op: Operation[R]) -> R:
@@ -133,10 +168,10 @@ class Connection:
         field = op.wait_field
         if field is None or not getattr(op, field):
             return await self.persist(partial(self._call_once, op))
-        deadline = monotonic() + getattr(op, field)
+        deadline = self.clock.now() + getattr(op, field)
 
         def attempt(session: Session) -> Awaitable[R]:
-            left = max(deadline - monotonic(), 0.001)
+            left = max(deadline - self.clock.now(), 0.001)
             return self._call_once(msgspec.structs.replace(op, **{field: left}), session)
 
         async with asyncio.timeout(getattr(op, field) + _ANSWER_SECONDS):
@@ -151,26 +186,40 @@ class Connection:
 
     async def close(self) -> None:
         """Say goodbye, and wait a moment for the station to take what was written before it."""
-        session = self.session
+        session = None
         try:
-            if session is not None:
+            if self.error is None:
+                await self.share.take_turn()  # A program that has blocked may find its link gone.
+            if self.latest is not None and self.session is None:
+                with suppress(StationError):
+                    await self.ready(_RETURN_SECONDS)
+            if (session := self.session) is not None:
                 gone = asyncio.Event()
+                self.subscriptions.reports.send_all()
                 self._finish(Closed("the node is closed"))
-                session.on_end = gone.set
+                session.on_change = gone.set
                 session.send(frames.Goodbye())
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_ANSWER_SECONDS):
                         await gone.wait()
         finally:
-            await self.abort()
+            await self.abort(session)
 
-    async def abort(self) -> None:
+    async def abort(self, session: Session | None = None) -> None:
+        session = session or self.latest
         self._finish(Closed("the node is closed"))
-        if self._latest is not None:
-            self._latest.link.close()
+        if session is not None:
+            session.leave()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _keep_dialling(self) -> None:
+        """Redial if there is no link, and nothing is doing so."""
+        linked = self.latest is not None and self.latest.state is State.LINKED
+        if not (linked or self._redialling or self.error):
+            self._redialling = True
+            self.spawn(self._redial()).add_done_callback(self._redial_ended)
 
     async def _call_once(self, op: Operation[R], session: Session) -> R:
         try:
@@ -182,69 +231,86 @@ class Connection:
         result: R = unpack(answer, op.result_type)
         return result
 
-    async def _reply(self, topic: str, reply_to: bytes, payload: object) -> None:
-        self.welcome.grants.check_serve(topic)
-        packed = pack_payload(payload, self.welcome.limits.payload_bytes)
-        session = self.session or await self.ready()
-        session.send(frames.Reply(reply_to, join_payloads([packed])))
+    def _adopt(self, login: Login) -> None:
+        held, resumed = self.latest, login.welcome.offset is not None
+        if resumed and held is None:
+            login.link.write(frames.CONTROL_STREAM, encode(frames.Goodbye()))
+            login.link.transmit()
+            login.link.close()
+            raise LinkLost("the time to resume the session ran out")
+        if self._waits and login.version == 1:
+            login.link.close()
+            raise InvalidRequest('this station is too old for overflow="wait"; upgrade it')
+        self.transport = login.link.transport
+        if held is not None and resumed:
+            held.attach(login)
+            self.subscriptions.reports.repeat(list(self.subscriptions.open.values()))
+            return
+        if held is not None:
+            held.end(LinkLost("the station no longer has this session"))
+        session = self.latest = Session(login, self.subscriptions)
+        self.welcome, self.version, self._restored = login.welcome, login.version, False
+        self.outbox.learn_limits(session)
+        session.on_change = partial(self._review, session)
+        session.attach(login)
+        if session is self.latest:
+            self.subscriptions.restore(session, partial(self._review, session, restored=True))
 
-    async def _link_up(self, timeout: float) -> None:
-        # Looked up each time, because a local station may come back on another port.
-        url = home.find_url(self._url)
-
-        def greet(link: Link, host: str) -> Awaitable[Session]:
-            return Session(
-                link, host, url, self._identity, self._origin, self.subscriptions
-            ).logged_in()
-
-        again = self._latest is not None
-        session = await dial(url.addresses, self._engine, greet, timeout, in_crowd=again)
-        self._latest = session
-        self._origin += 1
-        self.welcome = session.welcome
-        if session.link.may_narrow:
-            self.spawn(watch_path(session.link, self.welcome.limits.silence_seconds))
-        await self.subscriptions.restore(session)
-        if session.error is not None:
-            raise session.error
-        session.on_end = partial(self._on_link_lost, session)
-        self.session = session
-        self.outbox.attach(session)
-        self._up.set()
-
-    def _on_link_lost(self, session: Session) -> None:
-        assert session.error is not None
-        self.session = None
-        self.outbox.detach()
-        self.subscriptions.interrupt()
+    def _review(self, session: Session, *, restored: bool = False) -> None:
+        """Follow a change in the session's state."""
+        if session is not self.latest:
+            return
+        self._restored |= restored
+        self.session = session if session.state is State.LINKED and self._restored else None
+        self.outbox.backlog.attach(self.session)
+        self._changed.set()
+        if session.state is State.ENDED:
+            self.latest = None
+            self.outbox.backlog.give_up(session)
+            self.subscriptions.interrupt()
         if isinstance(session.error, _FINAL):
             self._finish(session.error)
-        elif self.error is None:
-            self._up.clear()
+        elif session.error is not None:
             self._why_down = session.error.message
             log.info("redialling: %r", self._why_down)
-            self.spawn(self._redial())
+            self._keep_dialling()
 
     async def _redial(self) -> None:
         pause = _FIRST_PAUSE
-        while self.error is None:
+        while self.error is None and (self.latest is None or self.latest.state is State.HELD):
             await asyncio.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            token = self.latest.welcome.session if self.latest else None
             try:
-                await self._link_up(max(self.timeout, _REDIAL_SECONDS))
+                self._adopt(await self._dialler.log_in(token, max(self.timeout, _REDIAL_SECONDS)))
             except _FINAL as error:
-                self._finish(error)
+                self._refused(error)
             except StationError as error:
                 self._why_down = error.message
-                pause = min(2 * pause, _LONGEST_PAUSE)
             except Exception as error:
                 log.exception("redialling failed")
-                self._finish(Unreachable(f"redialling failed: {type(error).__name__}"))
-            else:
-                return
+                self._refused(Unreachable(f"redialling failed: {type(error).__name__}"))
+
+    def _redial_ended(self, task: asyncio.Task[None]) -> None:
+        self._redialling = False
+        if not task.cancelled():
+            self._keep_dialling()
+
+    def _refused(self, error: StationError) -> None:
+        if self.latest is not None:
+            self.latest.end(error)
+        self._finish(error)
+
+    def _is_behind(self) -> bool:
+        if self.session is None:
+            return self.error is None
+        return bool(self.outbox.backlog.bytes or self.session.link.backlog())
 
     def _finish(self, error: StationError) -> None:
         if self.error is None:
-            self.error, self.session = error, None
+            session, self.error, self.session, self.latest = self.latest, error, None, None
+            if session is not None:
+                self.outbox.backlog.give_up(session)
             self.outbox.close(error)
             self.subscriptions.close(error)
-            self._up.set()
+            self._changed.set()

@@ -1,11 +1,17 @@
 """What a subscription yields."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from station_protocol.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from broker.client.requests import Replies
+
+_NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 
 
 class BaseEvent(msgspec.Struct, frozen=True, gc=False):
@@ -18,23 +24,41 @@ class Event(BaseEvent, frozen=True):
     """A payload as it was published, its topic, and its sender's id as the station states it."""
 
     @property
+    def headers(self) -> Mapping[str, str]:
+        return _NO_HEADERS
+
+    @property
     def is_request(self) -> bool:
         return False
 
-    async def reply(self, payload: object) -> None:
+    async def reply(self, payload: object, headers: Mapping[str, str] | None = None) -> None:
         """Answer a request. Only the asker sees it, and only the first answer counts."""
         raise InvalidRequest(f"this event on {self.topic!r} is not a request; check is_request")
 
 
-class RequestEvent(Event, frozen=True):
-    _respond: Callable[[object], Awaitable[None]]
+class EventWithHeaders(Event, frozen=True):
+    """A class of its own, so that an event without headers costs nothing for them."""
+
+    _headers: dict[str, str] | None
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return MappingProxyType(self._headers) if self._headers else _NO_HEADERS
+
+    def __repr__(self) -> str:
+        kind = "Request" if self.is_request else "Event"
+        headers = f", headers={self._headers!r}" if self._headers else ""
+        fields = f"topic={self.topic!r}, payload={self.payload!r}, sender={self.sender!r}"
+        return f"{kind}({fields}{headers})"
+
+
+class RequestEvent(EventWithHeaders, frozen=True):
+    _reply_to: bytes
+    _replies: "Replies"
 
     @property
     def is_request(self) -> bool:
         return True
 
-    async def reply(self, payload: object) -> None:
-        await self._respond(payload)
-
-    def __repr__(self) -> str:
-        return f"Request(topic={self.topic!r}, payload={self.payload!r}, sender={self.sender!r})"
+    async def reply(self, payload: object, headers: Mapping[str, str] | None = None) -> None:
+        await self._replies.send(self.topic, self._reply_to, payload, headers)

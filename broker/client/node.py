@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from broker.client.artifacts import Artifacts, Content
-from broker.client.connection import Connection
+from broker.client.connection import Connection, Overflow
+from broker.client.endpoints import Transport
+from broker.client.parting import Parting
 from broker.client.positions import Positions
 from broker.client.room import Room, Who, id_or_name
 from broker.client.stream import Stream, Streams
 from broker.client.topics import Topics
+from broker.transport.link import LinkLost
 from station_protocol.arguments import as_tuple
 from station_protocol.errors import StationError, Unreachable
 from station_protocol.limits import Limits
@@ -25,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Node(Topics):
-    """It keeps its link alive, redials when that is lost, and restores its subscriptions.
+    """It keeps its link alive, redials when that is lost, and resumes its session.
 
     Calls on rooms, rings and presence are sent again after a lost link, and still take effect once.
     Cancelling one may or may not stop it; a cancelled wait is freed and moves nothing.
@@ -36,6 +39,7 @@ class Node(Topics):
         self._positions = Positions(connection)
         self._call = self._positions.call
         self._artifacts = Artifacts(connection)
+        self._parting = Parting(self.close, self._in_doubt)
         self._streams = Streams(connection)
 
     @property
@@ -56,19 +60,31 @@ class Node(Topics):
         """False while it redials, and once it is closed."""
         return self._connection.session is not None
 
+    @property
+    def transport(self) -> str:
+        """`quic`, `tcp` or `local`: that of its link, or of the last one."""
+        return self._connection.transport
+
     def __repr__(self) -> str:
         return f"<Node {self.name!r}>"
 
     async def close(self) -> None:
         """Hand over what was published, within the time-out, and go. Cancelling goes at once."""
-        connection = self._connection
+        connection, table = self._connection, self._connection.subscriptions
+        self._parting.cancel()
+        if connection.error is None:
+            connection.share.check_loop()
         try:
             with suppress(StationError, TimeoutError):
                 async with asyncio.timeout(connection.timeout):
                     await self._positions.stored()
                     await self._streams.close()
-                    if not self._outbox.idle:
-                        await connection.persist(self._flush_once)
+                    # No other member will get what is on its way to these, so it must arrive.
+                    if members := [each for each in table.open.values() if each.group]:
+                        await table.unsubscribe(members)
+                    while self._in_doubt():
+                        with suppress(LinkLost):
+                            await self._flush_once(None, for_room=False)
             await connection.close()
         finally:
             await connection.abort()
@@ -81,10 +97,8 @@ class Node(Topics):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def flush(self, timeout: float | None = None) -> None:
-        async with asyncio.timeout(timeout):
-            await self._streams.writer.flush()
-        await super().flush(timeout)
+    async def _flush_others(self) -> None:
+        await self._streams.writer.flush()
 
     # Streams
 
@@ -229,14 +243,26 @@ def connect(
     name: str | None = None,
     engine: str | None = None,
     timeout: float = 10,
+    transport: Transport = "auto",
+    overflow: Overflow = "drop",
 ) -> Connecting:
     """Connect to the station at `url`, else `STATION_URL`, else the one on this machine.
 
     With a `name` (by default `STATION_NAME`) the node proves an identity of its own; without, it
-    speaks as its key. Cancelling leaves no socket or task behind.
+    speaks as its key. With `overflow="wait"`, its publishes wait for full inboxes.
+    Cancelling leaves no socket or task behind.
     """
 
     async def opening() -> Node:
-        return Node(await Connection.open(url, name=name, engine=engine, timeout=timeout))
+        return Node(
+            await Connection.open(
+                url,
+                name=name,
+                engine=engine,
+                timeout=timeout,
+                transport=transport,
+                overflow=overflow,
+            )
+        )
 
     return Connecting(opening())

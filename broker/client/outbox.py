@@ -1,21 +1,23 @@
-"""The way out for events: gathered into runs, held while the station is behind, and counted."""
+"""The way out for events: checked, gathered into runs, and sent at the right moment."""
 
-import asyncio
-from collections import deque
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
+from broker.client.backlog import BACKLOG_BYTES, Backlog
+from broker.client.pacer import Pacer
 from broker.client.session import Session
-from station_protocol.errors import StationError
-from station_protocol.frames import Publish, Topics
-from station_protocol.framing import encode
+from broker.client.sharing import BLOCKED_SECONDS, LoopShare
+from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.frames import Headers, Publish, Reply, Topics
+from station_protocol.framing import encode_pieces
 from station_protocol.grants import Grants
-from station_protocol.limits import KIB, MIB, RUN_EVENTS, Limits
-from station_protocol.runs import Packed, join_payloads, pack_payload
+from station_protocol.headers import check_headers
+from station_protocol.limits import KIB, LARGEST_FRAME, RUN_EVENTS
+from station_protocol.runs import Packed, join_lone, join_payloads, pack_payload
 from station_protocol.topics import check_topic
 
 RUN_BYTES = 128 * KIB
-BACKLOG_BYTES = 4 * MIB
-"""How much may wait for the link, or for the station's credit, before `publish` waits too."""
-
 EVENT_COST = 2 * RUN_BYTES // RUN_EVENTS
 """Counted for each event beside its payload, so that a run of tiny events is bounded as well."""
 _CHECKED_TOPICS = 65_536
@@ -23,12 +25,12 @@ _NO_TOPIC = object()
 
 
 class Outbox:
-    def __init__(self) -> None:
-        self.unconfirmed = 0
-        self._loop = asyncio.get_running_loop()
-        self._session: Session | None = None
+    def __init__(self, share: LoopShare, *, wait: bool) -> None:
+        self.share = share
+        self._pacer = Pacer(share.now) if wait else None
+        self.backlog = Backlog(self._pacer)
         self._grants = Grants()
-        self._payload_bytes = Limits().payload_bytes
+        self._version = self.payload_bytes = 0
         self._checked: set[str] = set()
         self._error: StationError | None = None
         # The open run: what was published in this turn of the loop.
@@ -37,127 +39,175 @@ class Outbox:
         self.space = 0
         """While this stays above 0, bytes for the same `topic` may be added to `payloads` as is."""
         self._topics: list[str] = []
-        self._open = False
-        # Sealed runs with their counts, and among them those who wait for their turn to write.
-        self._backlog: deque[tuple[bytes, int] | asyncio.Future[None]] = deque()
-        self._backlog_bytes = 0
-        self._has_room = asyncio.Event()
-        self._has_room.set()
-        self._in_flight: deque[tuple[int, int]] = deque()
-
-    @property
-    def idle(self) -> bool:
-        """Whether the station is known to have every event that was not already counted as lost."""
-        return not (self.payloads or self._backlog_bytes or self._in_flight)
-
-    @property
-    def full(self) -> bool:
-        return self._backlog_bytes >= BACKLOG_BYTES
-
-    def offer(self, topic: str, payload: object) -> bool:
-        """Take an event, unless the caller must first `await room()`."""
-        if self.space <= 0 and not self._open_run():
-            return False
-        try:
-            checked = topic in self._checked
-        except TypeError:
-            checked = False
-        if not checked or type(payload) is not bytes or len(payload) > self._payload_bytes:
-            payload = self.prepare(topic, payload)
-        self._add(topic, payload)
-        return True
+        self._headers: Headers | None = None
+        self._in_turn = 0
+        self._bursts_until = 0.0
+        """After a turn that sent several events, the next turn is expected to as well."""
+        share.on_turn = self._end_turn
 
     def prepare(self, topic: str, payload: object) -> Packed:
         """Refuse what the station would refuse, and freeze the payload. Safe on any thread."""
-        if not isinstance(topic, str):
-            check_topic(topic)
-        if topic not in self._checked:
-            self._grants.check_publish(topic)
-            if len(self._checked) >= _CHECKED_TOPICS:
-                self._checked.clear()
-            self._checked.add(topic)
-        return pack_payload(payload, self._payload_bytes)
+        if not (isinstance(topic, str) and topic in self._checked):
+            self._check_topic(topic)
+        if type(payload) is bytes and len(payload) <= self.payload_bytes:
+            return payload
+        return pack_payload(payload, self.payload_bytes)
 
-    def take(self, events: list[tuple[str, Packed]]) -> None:
-        """Take prepared events from threads, which have waited for room themselves."""
-        if self._error is not None:
-            self.unconfirmed += len(events)
-            return
-        for topic, payload in events:
-            if self.space <= 0:
-                self._seal()
-                self.space = RUN_BYTES
+    def prepare_many(self, topic: str, payloads: object) -> list[Packed]:
+        if isinstance(payloads, str | bytes | Mapping) or not hasattr(payloads, "__iter__"):
+            kind = type(payloads).__name__
+            raise InvalidRequest(f"publish_many takes a list of payloads, not {kind}")
+        self._check_topic(topic)
+        packed = list(payloads)
+        if set(map(type, packed)) == {bytes} and max(map(len, packed)) <= self.payload_bytes:
+            return packed
+        return [pack_payload(payload, self.payload_bytes) for payload in packed]
+
+    def prepare_headers(self, headers: Mapping[str, str] | None) -> Headers | None:
+        checked = check_headers(headers)
+        if checked and self._version == 1:
+            raise InvalidRequest("this station is too old to carry headers; upgrade it")
+        return checked
+
+    def offer(self, topic: str, payload: Packed, headers: Headers | None = None) -> bool:
+        """Take a prepared event, unless the caller must first `await make_space()`."""
+        share = self.share
+        if share.now() >= share.due and share.overdue():
+            return False
+        if self.space > 0 and headers == self._headers and len(payload) < RUN_BYTES:
             self._add(topic, payload)
-        self._seal_and_transmit()
+            return True
+        if not self._may_open():
+            return False
+        at_once = self._is_urgent()
+        self._open(headers)
+        self._add(topic, payload)
+        if at_once:
+            self.transmit()
+        return True
 
-    async def room(self) -> None:
-        if self._has_room.is_set():
-            await asyncio.sleep(0)  # The full run leaves, and readers get their turn.
-        else:
-            await self._has_room.wait()
+    def runs_of(self, payloads: list[Packed]) -> Iterator[list[Packed]]:
+        start = 0
+        while start < len(payloads):
+            size = self._run_bytes()
+            likely = payloads[start : start + 1 + size // (len(payloads[start]) + EVENT_COST)]
+            if sum(map(len, likely)) > 2 * size:
+                ends = list(accumulate(map(len, likely)))
+                likely = likely[: max(1, bisect_left(ends, size))]
+            start += len(likely)
+            yield likely
 
-    async def turn(self) -> None:
-        """Wait until every earlier event is written, or the link is lost.
+    def offer_run(self, topic: str, payloads: list[Packed], headers: Headers | None) -> bool:
+        """Like `offer`, for one of `runs_of`."""
+        if self.share.overdue() or not self._may_open():
+            return False
+        self._open(headers)
+        self._topics, self.payloads = [topic], payloads
+        self.transmit()
+        return True
 
-        What the caller then writes to the same link follows those events.
-        """
-        self._seal()
-        session = self._session
-        if session is not None and (self._backlog or not _window_is_open(session)):
-            turn = self._loop.create_future()
-            self._backlog.append(turn)
-            try:
-                await turn
-            except asyncio.CancelledError:
-                if turn in self._backlog:
-                    self._backlog.remove(turn)
-                raise
+    def take(self, events: Sequence[tuple[str, Packed, Headers | None]]) -> None:
+        """Take prepared events from threads, which have waited for space themselves."""
+        if self._error is not None:
+            self.backlog.lose(len(events), "the node ended before they were sent")
+            return
+        for topic, payload, headers in events:
+            if self.space <= 0 or headers != self._headers or len(payload) >= RUN_BYTES:
+                self._open(headers)
+            self._add(topic, payload)
+        self.transmit()
 
-    def attach(self, session: Session) -> None:
-        self._session = session
-        self._grants = session.welcome.grants
-        self._payload_bytes = session.welcome.limits.payload_bytes
-        self._checked.clear()
-        session.on_credit, session.on_refused = self._pump, self._count_refused
-        self._pump()
+    async def make_space(self) -> None:
+        """Send the open run, and let the loop turn. While the backlog is full, wait."""
+        self.transmit()
+        await self.share.take_turn()
+        while self.backlog.full:
+            self.backlog.changed.clear()
+            await self.backlog.changed.wait()
 
-    def detach(self) -> None:
-        self._session = None
-        self.unconfirmed += sum(count for _, count in self._in_flight)
-        self._in_flight.clear()
-        for item in self._backlog:
-            if not (isinstance(item, tuple) or item.done()):
-                item.set_result(None)
-
-    def close(self, error: StationError) -> None:
-        """What was never sent counts as unconfirmed too."""
-        self.detach()
-        self._seal()
-        self._error = error
-        self.unconfirmed += sum(item[1] for item in self._backlog if isinstance(item, tuple))
-        self._backlog.clear()
-        self._backlog_bytes = 0
-        self._has_room.set()
-
-    def _count_refused(self, count: int) -> None:
-        """A station that came back with lower limits may refuse what was buffered for it."""
-        self.unconfirmed += count
-
-    def _open_run(self) -> bool:
+    async def reply(self, reply: Reply) -> None:
+        """It follows what was published before it, but does not wait for full inboxes."""
+        await self.share.share()
+        while self.backlog.bytes >= BACKLOG_BYTES:
+            self.backlog.changed.clear()
+            await self.backlog.changed.wait()
         if self._error is not None:
             raise self._error.with_traceback(None)
-        if self._open or self.full:
-            return False
-        self._open, self.space = True, min(RUN_BYTES, self._payload_bytes)
-        self._loop.call_soon(self._seal_and_transmit)
-        return True
+        at_once = self._is_urgent()
+        self.seal()
+        self._in_turn += 1
+        self.backlog.add(encode_pieces(reply, LARGEST_FRAME), 1, is_reply=True)
+        if at_once:
+            self.transmit()
+
+    def transmit(self) -> None:
+        self.seal()
+        if self.backlog.session is not None:
+            self.backlog.session.link.transmit()
+
+    def seal(self) -> None:
+        """Close the open run, and pass it on to the backlog."""
+        self.space, payloads = 0, self.payloads
+        if not payloads:
+            return
+        topics: Topics = self._topics[0]
+        if len(self._topics) > 1:
+            self._spell_out_topics()
+            topics = self._topics
+        self._topics, self.payloads, self.topic = [], [], _NO_TOPIC
+        large = len(payloads) == 1 and len(payloads[0]) >= RUN_BYTES // 2
+        head, body = join_lone(payloads[0]) if large else (b"", join_payloads(payloads))
+        publish = Publish(topics, body, self._headers, self._pacer is not None)
+        if self._pacer is not None:
+            self._pacer.add(len(body) + EVENT_COST * len(payloads))
+        self._in_turn += len(payloads)
+        self.backlog.add(encode_pieces(publish, LARGEST_FRAME, head), len(payloads))
+
+    def learn_limits(self, session: Session) -> None:
+        self._grants, self._version = session.welcome.grants, session.version
+        self.payload_bytes = session.welcome.limits.told_to(session.version).payload_bytes
+        self._checked.clear()
+
+    def close(self, error: StationError) -> None:
+        self.backlog.attach(None)
+        self.seal()
+        self._error = error
+        self.backlog.close()
+
+    def _check_topic(self, topic: str) -> None:
+        if not isinstance(topic, str):
+            check_topic(topic)
+        self._grants.check_publish(topic)
+        if len(self._checked) >= _CHECKED_TOPICS:
+            self._checked.clear()
+        self._checked.add(topic)
+
+    def _may_open(self) -> bool:
+        if self._error is not None:
+            raise self._error.with_traceback(None)
+        # After a full run, readers in this process and the link's acknowledgements get a turn.
+        return not (self.backlog.full or (self.payloads and self.space <= 0))
+
+    def _is_urgent(self) -> bool:
+        """Whether to send now. An event that is likely to be followed waits for the turn's end."""
+        now = self.share.now()
+        alone = not (self._in_turn or self.payloads) and now >= self._bursts_until
+        return alone or now < self.share.hurry_until
+
+    def _run_bytes(self) -> int:
+        return RUN_BYTES if self._pacer is None else min(RUN_BYTES, self._pacer.window // 4)
+
+    def _open(self, headers: Headers | None) -> None:
+        self.seal()
+        self._headers, self.space = headers, min(self._run_bytes(), self.payload_bytes)
 
     def _add(self, topic: str, payload: Packed) -> None:
         if topic != self.topic:
             if len(self._topics) < len(self.payloads):
                 self._spell_out_topics()
             self._topics.append(topic)
-            self.topic = topic
+            # `publish` adds to the run unchecked for this topic, so never if the run has headers.
+            self.topic = topic if self._headers is None else _NO_TOPIC
         self.payloads.append(payload)
         self.space -= len(payload) + EVENT_COST
 
@@ -165,42 +215,9 @@ class Outbox:
         """A topic is noted only where it changes; a mixed run needs one for each event."""
         self._topics += self._topics[-1:] * (len(self.payloads) - len(self._topics))
 
-    def _seal_and_transmit(self) -> None:
-        self._seal()
-        if self._session is not None:
-            self._session.link.transmit()
-
-    def _seal(self) -> None:
-        self._open, self.space = False, 0
+    def _end_turn(self) -> None:
         if self.payloads:
-            topics: Topics = self._topics[0]
-            if len(self._topics) > 1:
-                self._spell_out_topics()
-                topics = self._topics
-            data = encode(Publish(topics, join_payloads(self.payloads)))
-            self._backlog.append((data, len(self.payloads)))
-            self._backlog_bytes += len(data)
-            self._topics, self.payloads, self.topic = [], [], _NO_TOPIC
-            self._pump()
-
-    def _pump(self) -> None:
-        session = self._session
-        if session is not None:
-            while self._in_flight and self._in_flight[0][0] <= session.credited:
-                self._in_flight.popleft()
-            while self._backlog and _window_is_open(session):
-                item = self._backlog.popleft()
-                if isinstance(item, tuple):
-                    session.send_published(item[0])
-                    self._backlog_bytes -= len(item[0])
-                    self._in_flight.append((session.published, item[1]))
-                elif not item.done():
-                    item.set_result(None)
-        if self.full:
-            self._has_room.clear()
-        else:
-            self._has_room.set()
-
-
-def _window_is_open(session: Session) -> bool:
-    return session.published - session.credited < session.welcome.limits.publish_window
+            self.transmit()
+        if self._in_turn:
+            self._bursts_until = self.share.now() + BLOCKED_SECONDS if self._in_turn > 1 else 0
+            self._in_turn = 0

@@ -1,39 +1,40 @@
 """A subscription, as its reader sees it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from broker.client.event import Event
 from broker.client.inbox import TICK_SECONDS, Inbox
-from station_protocol.arguments import check_timeout
+from broker.transport.clock import Alarm
+from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import Closed, StationError
+
+if TYPE_CHECKING:
+    from broker.client.subscriptions import Subscriptions
 
 
 class Subscription:
-    """Read it with `async for` or `get`. While the link holds, each event that was published to it
-    has been read, is `pending`, or is counted in `dropped`.
+    """Read it with `async for`, `get` or `get_many`. While the session lasts, each event that was
+    published to it has been read, is `pending`, or is counted in `dropped`.
     """
 
     def __init__(
-        self,
-        pattern: str,
-        group: str | None,
-        capacity: int,
-        unsubscribe: Callable[[], Awaitable[None]],
+        self, table: "Subscriptions", number: int, pattern: str, group: str | None, capacity: int
     ) -> None:
         self.pattern = pattern
         self.group = group
         self.interruptions = 0
         """How often events may have been missed that nobody could count."""
-        self._unsubscribe = unsubscribe
+        self._table, self._number = table, number
+        self._share, self._now = table.share, table.share.now
         self._inbox = Inbox(capacity)
         self._events = self._inbox.events
-        self._dropped_by_station = self._dropped_on_link = 0
+        self._watched = group is not None
+        self._dropped_by_station = self._dropped_in_session = 0
         self._ended: StationError | None = None
-        self._loop = asyncio.get_running_loop()
+        self._new_future = asyncio.get_running_loop().create_future
         self._waiters: list[asyncio.Future[None]] = []
-        self._grace: asyncio.TimerHandle | None = None
+        self._grace = Alarm(table.clock)
 
     @property
     def capacity(self) -> int:
@@ -42,7 +43,7 @@ class Subscription:
     @property
     def pending(self) -> int:
         """Events that wait in the inbox."""
-        return min(len(self._events), self._inbox.capacity)
+        return min(len(self._events), self._inbox.keeps)
 
     @property
     def dropped(self) -> int:
@@ -51,16 +52,30 @@ class Subscription:
 
     async def get(self, timeout: float | None = None) -> Event:
         """The next event, or `TimeoutError`. Cancelling loses nothing."""
-        if not self._events:
+        if not self._events or self._now() >= self._share.due:
             await self._fill(timeout)
         return self._events.popleft()
+
+    async def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[Event]:
+        """The events that have arrived: at least one, and at most `limit`. Otherwise like `get`."""
+        check_whole(0 if limit is None else limit, "limit", 1)
+        await self._fill(timeout)
+        events = self._events
+        if len(events) > limit:
+            return [events.popleft() for _ in range(limit)]
+        taken = list(events)
+        events.clear()
+        return taken
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
+        if self._events and self._now() >= self._share.due and self._share.overdue():
+            await self._share.take_turn()
         while not self._events:
             if isinstance(self._ended, Closed):
+                self._share.check_loop()
                 raise StopAsyncIteration
             await self._changed()
         return self._events.popleft()
@@ -68,7 +83,7 @@ class Subscription:
     async def close(self) -> None:
         """Receive no more; what is pending can still be read. Cancelling closes it all the same."""
         if self._ended is None:
-            await self._unsubscribe()
+            await self._table.unsubscribe([self])
 
     async def __aenter__(self) -> Self:
         return self
@@ -82,20 +97,28 @@ class Subscription:
     # The rest is for this package alone.
 
     async def _fill(self, timeout: float | None) -> None:
+        if (self._events or self._share.due) and self._share.overdue():
+            await self._share.take_turn()
+        if self._events:
+            return
         check_timeout(timeout)
         try:
             async with asyncio.timeout(timeout):
                 while not self._events:
                     await self._changed()
         except TimeoutError:
+            self._share.overdue()  # A program that polls may block next.
             if not self._events:
                 raise TimeoutError(f"no event on {self.pattern!r} in {timeout:g} s") from None
 
     async def _changed(self) -> None:
         """Wait for an event, a loss, a tick of the grace, or the end."""
+        self._share.check_loop()
         if self._ended is not None:
             raise self._ended.with_traceback(None)
-        waiter = self._loop.create_future()
+        if self._watched and not self._events:
+            self._table.reports.drained(self)
+        waiter = self._new_future()
         self._waiters.append(waiter)
         try:
             await waiter
@@ -107,7 +130,7 @@ class Subscription:
     async def _settled(self) -> None:
         """Wait until each event that has arrived so far is within the inbox, or dropped."""
         inbox, mark = self._inbox, self._inbox.admitted
-        while inbox.overfull and mark - inbox.taken > inbox.capacity:
+        while inbox.overfull and mark - inbox.taken > inbox.keeps:
             await self._changed()
 
     def _wake(self) -> None:
@@ -116,27 +139,31 @@ class Subscription:
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)
-        if self._grace is None and self._inbox.overfull:
-            self._grace = self._loop.call_later(TICK_SECONDS, self._tick)
+        if len(self._events) > self._inbox.capacity and self._inbox.overfull:
+            self._grace.set(TICK_SECONDS, self._tick)
 
     def _tick(self) -> None:
-        self._grace = None
-        self._inbox.tick()
+        self._inbox.tick(forced=bool(self._share.yielding))
         self._wake()
 
-    def _note_dropped(self, total_on_link: int) -> None:
-        if total_on_link > self._dropped_on_link:
-            self._dropped_by_station += total_on_link - self._dropped_on_link
-            self._dropped_on_link = total_on_link
+    def _note_dropped(self, total_in_session: int) -> None:
+        if total_in_session > self._dropped_in_session:
+            self._dropped_by_station += total_in_session - self._dropped_in_session
+            self._dropped_in_session = total_in_session
             self._wake()
 
     def _interrupt(self) -> None:
         self.interruptions += 1
         self._wake()
 
-    def _end(self, error: StationError) -> None:
-        self._ended = error
-        if self._grace is not None:
-            self._grace.cancel()
+    def _end_grace(self) -> None:
+        """A group's member keeps all that it was given, since no other member will get it."""
+        self._grace.cancel()
+        if self.group is not None:
+            self._inbox.keep_all()
         self._inbox.trim()
+
+    def _end(self, error: StationError) -> None:
+        self._ended = self._ended or error
+        self._end_grace()
         self._wake()

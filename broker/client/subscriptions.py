@@ -1,79 +1,107 @@
 """All of a node's subscriptions: it hands events to them, and keeps their total size in bounds."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
-from itertools import count, islice, repeat
+from itertools import count, repeat
+from typing import Any
 
-import msgspec
-
-from broker.client.event import Event, RequestEvent
+from broker.client.event import Event, EventWithHeaders, RequestEvent
+from broker.client.order import Order
+from broker.client.reports import Reports
+from broker.client.requests import Replies
 from broker.client.session import Session
+from broker.client.sharing import LoopShare
 from broker.client.subscription import Subscription
-from broker.transport.dialer import LinkLost
+from broker.transport.clock import Clock
+from broker.transport.link import LinkLost
 from station_protocol import frames
-from station_protocol.errors import StationError
+from station_protocol.errors import Closed, StationError
+from station_protocol.framing import unpack
 from station_protocol.limits import Limits
 from station_protocol.runs import unpack_payloads
+from station_protocol.session import State
 
 _EVENT_BYTES = 96
 """What an event costs in memory beside its payload."""
-_REMEMBERED_PUBLISHERS = 16_384
-_REPORTED = 256
-_REPORT_DELAY = 0.5
+_UNSUBSCRIBE_SECONDS = 2.0
 
 
 class Subscriptions:
-    def __init__(self, reply: Callable[[str, bytes, object], Awaitable[None]]) -> None:
+    def __init__(self, share: LoopShare, clock: Clock, replies: Replies) -> None:
+        self.share, self.clock = share, clock
+        self.reports = Reports(clock)
         self.open: dict[int, Subscription] = {}
-        self.ids = count(1)
-        self._reply = reply
-        self.session: Session | None = None
+        self._closing: dict[int, tuple[Subscription, asyncio.Future[Any]]] = {}
+        """Those whose last events may be on their way, each with the answer that follows those."""
+        self._numbers = count(1)
+        self._replies = replies
+        self._session: Session | None = None
+        self._order = Order()
         self._limit = Limits().inbox_bytes
         # Readers free room without telling us, so this is an upper bound until it is weighed again.
         self._bytes = 0
-        self._holding: set[Subscription] = set()
-        self._reported: dict[int, tuple[int, int]] = {}
-        self._dropped_before: dict[int, int] = {}
-        self._newest_links: dict[tuple[str, int], int] = {}
-        self._report_timer: asyncio.TimerHandle | None = None
+        self._holding: dict[Subscription, None] = {}
 
-    async def restore(self, session: Session) -> None:
-        self.session = session
+    def restore(self, session: Session, then: Callable[[], None]) -> None:
+        """Subscribe in a new session. Call `then` once the station has answered, or is gone."""
+        self._session = self.reports.session = session
         self._limit = session.welcome.limits.inbox_bytes
-        self._reported.clear()
-        self._dropped_before = {number: each._inbox.dropped for number, each in self.open.items()}
-        numbers = list(self.open)
-        answers = [self.register(session, number) for number in numbers]
-        outcomes = await asyncio.gather(*answers, return_exceptions=True)
-        for number, outcome in zip(numbers, outcomes, strict=True):
-            if isinstance(outcome, StationError) and not isinstance(outcome, LinkLost):
-                self.remove(number, outcome)
-        if session.error is not None:  # Some may have had events already, so this is a new gap.
-            self.interrupt()
+        answers = []
+        for subscription in self.open.values():
+            subscription._dropped_in_session = 0
+            subscription._inbox.count_afresh()
+            answers.append(self._register(subscription))
+        if answers:
+            asyncio.gather(*answers, return_exceptions=True).add_done_callback(lambda _: then())
+        else:
+            then()
 
-    def register(self, session: Session, number: int) -> asyncio.Future[msgspec.Raw]:
-        each = self.open[number]
-        each._dropped_on_link = 0
-        fields = (number, each.pattern, each.group, each.capacity)
-        return session.start(frames.Subscribe, *fields)
+    async def subscribe(self, pattern: str, group: str | None, capacity: int) -> Subscription:
+        """If the session ends meanwhile, the next restores it with the others."""
+        subscription = Subscription(self, next(self._numbers), pattern, group, capacity)
+        self.open[subscription._number] = subscription
+        try:
+            with suppress(LinkLost):
+                await asyncio.shield(self._register(subscription))
+        except BaseException:
+            self.forget(subscription)
+            raise
+        return subscription
 
-    def remove(self, number: int, why: StationError) -> None:
-        subscription = self.open.pop(number, None)
-        if subscription is not None:
-            self._holding.discard(subscription)
-            self._reported.pop(number, None)
-            subscription._end(why)
+    async def unsubscribe(self, subscriptions: list[Subscription]) -> None:
+        """They go on taking what is on its way, for a moment. What comes later is counted."""
+        try:
+            self.share.check_loop()
+            for subscription in subscriptions:
+                subscription._end_grace()
+            self.reports.repeat(subscriptions)
+            answers = list(filter(None, map(self._withdraw, subscriptions)))
+            if answers and self._session is not None and self._session.state is State.LINKED:
+                await asyncio.wait(answers, timeout=_UNSUBSCRIBE_SECONDS)
+        finally:
+            for subscription in subscriptions:
+                subscription._end(Closed("the subscription is closed"))
+
+    def forget(self, subscription: Subscription) -> None:
+        self._withdraw(subscription)
+        subscription._end(Closed("the subscription is closed"))
 
     def interrupt(self) -> None:
-        for subscription in self.open.values():
+        """The session has ended, and what was on its way is unknown."""
+        self._session = self.reports.session = None
+        for subscription in (*self.open.values(), *(each for each, _ in self._closing.values())):
             subscription._interrupt()
+        self._closing.clear()
 
     def close(self, why: StationError) -> None:
-        if self._report_timer is not None:
-            self._report_timer.cancel()
-        for number in list(self.open):
-            self.remove(number, why)
+        self._session = self.reports.session = None
+        self.reports.close()
+        for subscription in (*self.open.values(), *(each for each, _ in self._closing.values())):
+            subscription._end(why)
+        self.open.clear()
+        self._closing.clear()
 
     async def settled(self) -> None:
         for subscription in [each for each in self._holding if each._inbox.overfull]:
@@ -82,88 +110,84 @@ class Subscriptions:
     # What a session reports
 
     def on_events(self, frame: frames.Events) -> None:
-        topics, sender = frame.topics, frame.sender
-        overtaken = self._is_overtaken(sender, frame.origin)
+        overtaken = self._order.is_overtaken(frame.sender, frame.origin)
         for number in frame.subscriptions:
-            subscription = self.open.get(number)
+            subscription = self.open.get(number) or self._find(number)
             if subscription is None:
                 continue
             # Unpacked for each, so that one reader cannot change another's payload.
             payloads = unpack_payloads(frame.payloads)
-            if overtaken:
-                subscription._inbox.dropped += len(payloads)
-                subscription._wake()
-                continue
-            events: Iterable[Event]
-            if not isinstance(topics, str):
-                events = map(Event, topics, payloads, repeat(sender))
-            elif frame.reply_to is None:
-                events = map(Event, repeat(topics), payloads, repeat(sender))
+            inbox, number = subscription._inbox, len(payloads)
+            size = len(frame.payloads) + number * _EVENT_BYTES
+            events = self._events_of(frame, payloads)
+            if not (overtaken or subscription._ended) and self._has_room(subscription, size):
+                self._bytes += size
+                self._holding[subscription] = None
+                inbox.admit(events, number, size, keep=frame.wait)
             else:
-                respond = partial(self._reply, topics, frame.reply_to)
-                events = [RequestEvent(topics, each, sender, respond) for each in payloads]
-            self._admit(subscription, events, len(payloads), len(frame.payloads))
+                inbox.refuse(events, number)
+            subscription._watched |= frame.wait
+            subscription._wake()
+            self.reports.arrived(subscription)
 
-    def on_dropped(self, subscription: int, total: int) -> None:
-        if subscription in self.open:
-            self.open[subscription]._note_dropped(total)
+    def on_notice(self, frame: frames.Dropped | frames.Interrupted | frames.Stalled) -> None:
+        subscription = self._find(frame.subscription)
+        if subscription is None:
+            return
+        if isinstance(frame, frames.Dropped):
+            subscription._note_dropped(frame.total)
+        elif isinstance(frame, frames.Interrupted):
+            subscription._interrupt()
+        elif subscription._ended is None:
+            subscription._inbox.stop_keeping()
+            subscription._wake()
 
-    def on_interrupted(self, subscription: int) -> None:
-        if subscription in self.open:
-            self.open[subscription]._interrupt()
+    def _find(self, number: int) -> Subscription | None:
+        return self._closing[number][0] if number in self._closing else self.open.get(number)
 
-    def report(self) -> list[tuple[int, int, int]]:
-        """The inboxes that have changed since the station was last told of them."""
-        states = (
-            (number, (each.pending, each._inbox.dropped - self._dropped_before.get(number, 0)))
-            for number, each in self.open.items()
-        )
-        changed = (each for each in states if each[1] != self._reported.get(each[0], (0, 0)))
-        news = dict(islice(changed, _REPORTED))
-        self._reported.update(news)
-        return [(number, *state) for number, state in news.items()]
-
-    def _is_overtaken(self, sender: str, origin: int) -> bool:
-        """Whether events come from a link whose successor has already been heard.
-
-        A station that stood still routes what it held after the publisher has moved to another.
-        """
-        link = origin % frames.LINKS_PER_ORIGIN
-        if not (link or self._newest_links):
-            return False
-        publisher = (sender, origin - link)
-        newest = self._newest_links.get(publisher, 0)
-        if link > newest:
-            self._newest_links.pop(publisher, None)
-            self._newest_links[publisher] = link
-            if len(self._newest_links) > _REMEMBERED_PUBLISHERS:
-                del self._newest_links[next(iter(self._newest_links))]
-        return link < newest
-
-    def _admit(
-        self, subscription: Subscription, events: Iterable[Event], number: int, size: int
-    ) -> None:
-        inbox = subscription._inbox
-        size += number * _EVENT_BYTES
-        if self._bytes + size <= self._limit * 7 // 8 or self._has_room(subscription, size):
-            self._bytes += size
-            self._holding.add(subscription)
-            inbox.admit(events, number, size)
-        else:
-            inbox.dropped += number
-        subscription._wake()
-        if self._report_timer is None and len(inbox.events) >= inbox.capacity:
-            loop = asyncio.get_running_loop()
-            self._report_timer = loop.call_later(_REPORT_DELAY, self._report_now)
+    def _events_of(self, frame: frames.Events, payloads: list[Any]) -> Iterable[Event]:
+        sender, headers = frame.sender, frame.headers
+        topics = repeat(frame.topics) if isinstance(frame.topics, str) else frame.topics
+        if frame.reply_to is not None:
+            more = (repeat(sender), repeat(headers), repeat(frame.reply_to), repeat(self._replies))
+            return map(RequestEvent, topics, payloads, *more)
+        if headers:
+            return map(EventWithHeaders, topics, payloads, repeat(sender), repeat(headers))
+        return map(Event, topics, payloads, repeat(sender))
 
     def _has_room(self, subscription: Subscription, size: int) -> bool:
-        self._holding = {each for each in self._holding if each._events}
+        if self._bytes + size <= self._limit * 7 // 8:
+            return True
+        self._holding = {each: None for each in self._holding if each._events and not each._ended}
         self._bytes = sum(each._inbox.weigh() for each in self._holding)
         # The last eighth is kept for those who hold little, so a stalled reader starves nobody.
         modest = subscription._inbox.weigh() < self._limit // 8
         return self._bytes + size <= (self._limit if modest else self._limit * 7 // 8)
 
-    def _report_now(self) -> None:
-        self._report_timer = None
-        if self.session is not None:
-            self.session.ping()
+    def _register(self, subscription: Subscription) -> asyncio.Future[Any]:
+        def answered(answer: asyncio.Future[Any]) -> None:
+            error = answer.exception()
+            if isinstance(error, StationError) and not isinstance(error, LinkLost):
+                self.open.pop(each._number, None)
+                each._end(error)
+
+        assert self._session is not None
+        each = subscription
+        fields = (each._number, each.pattern, each.group, each.capacity)
+        _, answer = self._session.start(frames.Subscribe, *fields)
+        answer.add_done_callback(answered)
+        return answer
+
+    def _withdraw(self, subscription: Subscription) -> asyncio.Future[Any] | None:
+        number = subscription._number
+        if self.open.pop(number, None) is not None and self._session is not None:
+            _, answer = self._session.start(frames.Unsubscribe, number)
+            answer.add_done_callback(partial(self._withdrawn, subscription))
+            self._closing[number] = (subscription, answer)
+        return self._closing[number][1] if number in self._closing else None
+
+    def _withdrawn(self, subscription: Subscription, answer: asyncio.Future[Any]) -> None:
+        self._closing.pop(subscription._number, None)
+        self._holding.pop(subscription, None)
+        if answer.exception() is None:
+            subscription._note_dropped(unpack(answer.result(), int))

@@ -1,52 +1,67 @@
 """The part of a node that publishes, subscribes and asks."""
 
 import asyncio
+import logging
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from broker.client.connection import Connection
+from broker.client import requests
+from broker.client.connection import PATIENCE_SECONDS, Connection
+from broker.client.event import Event, EventWithHeaders
 from broker.client.outbox import EVENT_COST
-from broker.client.session import Session
 from broker.client.subscription import Subscription
-from broker.transport.dialer import LinkLost
+from broker.transport.link import LinkLost
 from station_protocol import frames
 from station_protocol.arguments import check_timeout, check_whole
-from station_protocol.errors import Closed, TooMany, Unconfirmed, Unreachable
-from station_protocol.framing import unpack
-from station_protocol.runs import join_payloads, unpack_payloads
+from station_protocol.errors import RemoteError, TooMany, Unconfirmed
+from station_protocol.runs import Packed, unpack_payloads
 from station_protocol.topics import check_group
 
-_UNSUBSCRIBE_SECONDS = 2.0
+log = logging.getLogger(__name__)
+
+Headers = Mapping[str, str] | None
 
 
 class Topics:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._outbox = connection.outbox
+        self._share, self._now = connection.share, connection.share.now
         self._reported = 0
 
     @property
     def unconfirmed(self) -> int:
-        """Events that went into a link which died before the station was known to have them."""
-        return self._outbox.unconfirmed
+        """Events and replies that the station refused, or may have lost with a session."""
+        return self._outbox.backlog.unconfirmed
 
-    async def publish(self, topic: str, payload: object) -> None:
+    async def publish(self, topic: str, payload: object, headers: Headers = None) -> None:
         """Send bytes, a str or any msgpack value, with no ack.
 
-        It waits while the station is behind or out of reach, and never for a subscriber.
-        If it is cancelled, the event was not sent.
+        It waits while the station is behind or out of reach, and for a subscriber only with
+        `overflow="wait"`. If it is cancelled, the event was not sent.
         """
         outbox = self._outbox
         # The usual case is written out here, because one more call would cost a fifth of it all.
-        if type(payload) is bytes and topic == outbox.topic:
+        if type(payload) is bytes and topic == outbox.topic and headers is None:
             space = outbox.space - len(payload) - EVENT_COST
-            if space > 0:
+            if space > 0 and self._now() < self._share.due:
                 outbox.space = space
                 outbox.payloads.append(payload)
                 return
-        while not outbox.offer(topic, payload):
-            await outbox.room()
+        packed = outbox.prepare(topic, payload)
+        checked = None if headers is None else outbox.prepare_headers(headers)
+        while not outbox.offer(topic, packed, checked):
+            await outbox.make_space()
+
+    async def publish_many(
+        self, topic: str, payloads: Iterable[object], headers: Headers = None
+    ) -> None:
+        """Like a `publish` of each, in order. If one payload is refused, none is sent.
+
+        If it is cancelled, the first few may have been sent.
+        """
+        await self._publish_prepared(topic, self._outbox.prepare_many(topic, payloads), headers)
 
     async def subscribe(
         self, pattern: str, *, group: str | None = None, capacity: int | None = None
@@ -58,54 +73,99 @@ class Topics:
         """
         return await subscribe(self._connection, pattern, group, capacity)
 
-    async def request(self, topic: str, payload: object = None, *, timeout: float = 5) -> Any:
+    async def request(
+        self, topic: str, payload: object = None, *, timeout: float = 5, headers: Headers = None
+    ) -> Any:
         """The payload of the first reply. After a cancel or a time-out, the reply is ignored.
 
-        A request is never sent twice: if the link is lost under it, it raises `Unreachable`.
+        A request takes effect once. If its session cannot be resumed, it raises `Unreachable`.
         """
-        check_timeout(timeout)
-        payloads = join_payloads([self._outbox.prepare(topic, payload)])
-        try:
-            async with asyncio.timeout(timeout):
-                session = await self._connection.ready(None)
-                await self._outbox.turn()
-                answer = await session.ask(frames.Request, topic, payloads)
-        except TimeoutError:
-            raise TimeoutError(f"no reply on {topic!r} within {timeout:g} s") from None
-        except LinkLost as lost:
-            raise self._connection.error or Unreachable(
-                f"{lost.message}; the request on {topic!r} may or may not have been served"
-            ) from None
-        return unpack_payloads(unpack(answer, bytes))[0]
+        answer = await requests.request(self._connection, topic, payload, headers, timeout)
+        return _payload_of(answer)
+
+    async def request_event(
+        self, topic: str, payload: object = None, *, timeout: float = 5, headers: Headers = None
+    ) -> Event:
+        """Like `request`, but it gives the whole reply: its `payload`, `headers` and `sender`."""
+        answer = await requests.request(self._connection, topic, payload, headers, timeout)
+        return EventWithHeaders(topic, _payload_of(answer), answer.sender, answer.headers)
+
+    async def request_many(
+        self,
+        topic: str,
+        payload: object = None,
+        *,
+        timeout: float = 1,
+        count: int | None = None,
+        headers: Headers = None,
+        return_exceptions: bool = False,
+    ) -> list[Any]:
+        """The payloads of the replies from all responders, and from one member of each group.
+
+        It returns when each has answered, when `count` have, or at the time-out. A responder that
+        raised is logged and left out, unless all did; with `return_exceptions`, its `RemoteError`
+        stands in the list. Cancelling ignores the replies.
+        """
+        check_whole(count, "count", 1)
+        connection = self._connection
+        answers = await requests.request_many(connection, topic, payload, headers, timeout, count)
+        replies = [
+            RemoteError.of(*each.error) if each.error else _payload_of(each) for each in answers
+        ]
+        errors = [each for each in replies if isinstance(each, RemoteError)]
+        if return_exceptions or not errors:
+            return replies
+        if len(errors) == len(replies):
+            raise errors[0]
+        log.warning("%d responders on %r failed, such as: %r", len(errors), topic, str(errors[0]))
+        return [each for each in replies if not isinstance(each, RemoteError)]
 
     async def flush(self, timeout: float | None = None) -> None:
         """Wait until the station has routed all that this node sent, and each event routed to this
         node before then is in its inbox or counted in `dropped`. Cancelling undoes nothing.
 
-        Raises `Unconfirmed`, once, for events that were lost with a link.
+        Raises `Unconfirmed`, once, for events that were refused, or lost with a session.
         """
         check_timeout(timeout)
-        ready = self._connection.ready
+        connection = self._connection
         try:
             async with asyncio.timeout(timeout):
+                await self._flush_others()
                 while True:
                     self._report_losses()
                     with suppress(LinkLost):
-                        await self._flush_once(await (ready() if timeout is None else ready(None)))
+                        await self._flush_once(PATIENCE_SECONDS if timeout is None else None)
                         break
-                await self._connection.subscriptions.settled()
+                await connection.subscriptions.settled()
         except TimeoutError:
             raise TimeoutError(
                 f"the station did not confirm the flush within {timeout:g} s; flush again to go on"
             ) from None
+        connection.subscriptions.reports.send_all()
         self._report_losses()
 
-    async def _flush_once(self, session: Session) -> None:
-        await self._outbox.turn()
-        written = session.published
-        await session.ask(frames.Flush)
-        session.credited = max(session.credited, written)
+    async def _publish_prepared(self, topic: str, payloads: list[Packed], headers: Headers) -> None:
+        outbox = self._outbox
+        checked = outbox.prepare_headers(headers)
+        for run in outbox.runs_of(payloads):
+            while not outbox.offer_run(topic, run, checked):
+                await outbox.make_space()
+
+    async def _flush_others(self) -> None:
+        """What a flush hands over beside events."""
+
+    async def _flush_once(self, patience: float | None, *, for_room: bool = True) -> None:
+        session = await self._connection.in_order(patience)
+        written = session.replay.written
+        await session.ask(frames.Flush, for_room)
+        session.replay.credit(written)
         session.on_credit()
+
+    def _in_doubt(self) -> int:
+        """Events that the station is not known to have, and that are not yet counted as lost."""
+        session, outbox = self._connection.latest, self._outbox
+        sent = 0 if session is None else session.replay.events
+        return len(outbox.payloads) + outbox.backlog.events + sent
 
     def _take_losses(self) -> int:
         lost, self._reported = self.unconfirmed - self._reported, self.unconfirmed
@@ -114,8 +174,8 @@ class Topics:
     def _report_losses(self) -> None:
         if lost := self._take_losses():
             raise Unconfirmed(
-                f"{lost} published events may not have reached the station, because the link was "
-                "lost; they are not sent again",
+                f"{lost} published events may not have reached the station, and are not sent "
+                f"again: {self._outbox.backlog.why_unconfirmed}",
                 count=lost,
             )
 
@@ -131,36 +191,17 @@ async def subscribe(
     session = await connection.ready()
     if len(table.open) >= limits.subscriptions:
         raise TooMany(f"the limit is {limits.subscriptions} subscriptions on one connection")
-    number = next(table.ids)
-    unsubscribe = partial(_unsubscribe, connection, number)
-    subscription = Subscription(pattern, group, capacity or limits.inbox_events, unsubscribe)
-    table.open[number] = subscription
-    try:
+    subscription = await table.subscribe(pattern, group, capacity or limits.inbox_events)
+    if session is not connection.latest:
         try:
-            await table.register(session, number)
-        except LinkLost:
-            await connection.ready()  # The next link restores it with the others.
-    except BaseException:
-        _forget(connection, number)
-        raise
+            await connection.ready()
+        except BaseException:
+            table.forget(subscription)
+            raise
     return subscription
 
 
-def _forget(connection: Connection, number: int) -> None:
-    table = connection.subscriptions
-    table.remove(number, Closed("the subscription is closed"))
-    if table.session is not None:
-        table.session.tell(frames.Unsubscribe, number)
-
-
-async def _unsubscribe(connection: Connection, number: int) -> None:
-    table, session = connection.subscriptions, connection.session
-    if session is None:
-        _forget(connection, number)
-        return
-    subscription = table.open[number]
-    table.remove(number, Closed("the subscription is closed"))
-    # If no answer comes, the link is dying, and the subscription with it.
-    with suppress(LinkLost, TimeoutError):
-        async with asyncio.timeout(_UNSUBSCRIBE_SECONDS):
-            subscription._note_dropped(unpack(await session.ask(frames.Unsubscribe, number), int))
+def _payload_of(answer: frames.Answer) -> Any:
+    if answer.error is not None:
+        raise RemoteError.of(*answer.error)
+    return unpack_payloads(answer.payloads)[0]

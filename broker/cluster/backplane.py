@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from itertools import count
 
@@ -15,11 +15,14 @@ from broker.cluster.peer import Peer
 from broker.cluster.rollcall import RollCall
 from broker.cluster.roster import Roster
 from broker.station.dispatcher import Dispatcher
-from broker.station.router import Subscription
+from broker.station.requests import Reason
+from broker.station.subscription import Subscription
 from broker.store.base import Store
 from station_protocol.errors import Forbidden, StationError, Unauthorized
+from station_protocol.frames import Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
+from station_protocol.runs import compact
 from station_protocol.topics import is_room
 from station_protocol.urls import Url
 
@@ -44,7 +47,10 @@ class Backplane:
         self._roster = Roster(
             station, dispatcher.router, limits, on_output=self._output.set, on_change=self._changed
         )
-        self._roll_call = RollCall(station, store, lambda: dispatcher.published, self._heard_of)
+        self._roster.on_gone = self._station_gone
+        self._roll_call = RollCall(
+            station, store, lambda: dispatcher.counters.published, self._heard_of
+        )
         self._connection: NatsConnection | None = None
         self._task: asyncio.Task[None] | None = None
         self._joined, self._tried = asyncio.Event(), asyncio.Event()
@@ -95,23 +101,42 @@ class Backplane:
 
     # For the dispatcher
 
-    def subscribe(self, subscription: Subscription) -> Awaitable[None] | None:
-        if is_room(subscription.pattern):  # Each station reads the rooms from the store.
-            return None
-        self._roster.local.add(subscription)
-        if not self._joined.is_set():
-            subscription.sink.interrupt(subscription.id)
-        peers = list(self._roster.peers.values())
-        return _reached(peers) if peers else None
+    def subscribe(self, subscription: Subscription) -> None:
+        if not is_room(subscription.pattern):  # Each station reads the rooms from the store.
+            self._roster.local.add(subscription)
+            if not self._joined.is_set():
+                subscription.sink.interrupt(subscription.id)
 
-    def unsubscribe(self, subscription: Subscription) -> None:
+    def unsubscribe(self, subscription: Subscription, then: Callable[[], None] | None) -> None:
         if not is_room(subscription.pattern):
-            self._roster.local.remove(subscription)
+            forget = self._roster.local.remove(subscription)
+            if then is None:
+                forget()
+            else:
+                self.settle(None, forget)
+        if then is not None:
+            self.settle(None, then)
 
-    def reply(self, reply_to: bytes, payloads: bytes, grants: Grants) -> None:
-        peer = self._roster.peers.get(reply_to[: len(self.tag)].hex())
-        if peer is not None and not peer.full:
-            peer.send(messages.Reply(reply_to, payloads, grants.serve), len(payloads))
+    def vacancy_changed(self, member: Subscription) -> None:
+        self._roster.local.tell_vacancy(member)
+
+    def reply(self, reply: Reply, sender: str, owner: Hashable, grants: Grants) -> None:
+        peer = self._asker(reply.reply_to)
+        if peer is None:
+            return
+        if peer.full:
+            self.decline(reply.reply_to, owner, "gone")
+        elif reply.error is None or peer.version > 1:
+            fields = (grants.serve, sender, owner, reply.headers, reply.error)
+            peer.send(messages.Reply(reply.reply_to, reply.payloads, *fields), len(reply.payloads))
+
+    def decline(self, reply_to: bytes, owner: Hashable, reason: Reason) -> None:
+        if peer := self._asker(reply_to):
+            peer.send_new(messages.Declined(reply_to, owner, reason))
+
+    def abandon(self, owner: Hashable) -> None:
+        for peer in self._roster.peers.values():
+            peer.send_new(messages.Gone(owner))
 
     def settle(self, sender: str | None, then: Callable[[], None]) -> None:
         _when_reached([peer for peer in self._roster.peers.values() if peer.lacks(sender)], then)
@@ -218,15 +243,28 @@ class Backplane:
             self._roster.lose(station, "it is not connected to NATS")
 
     def _handle(self, peer: Peer, message: messages.Message) -> None:
+        station = peer.station
         match message:
-            case messages.Reply(reply_to, payloads, serve):
+            case messages.Reply(reply_to, payloads, serve, sender, owner, headers, error):
+                reply = Reply(reply_to, compact(payloads), headers, error)
                 with suppress(Forbidden):
-                    self._dispatcher.reply(reply_to, payloads, Grants(serve=serve))
+                    self._dispatcher.reply(reply, sender, (station, owner), Grants(serve=serve))
+            case messages.Declined(reply_to, owner, reason):
+                self._dispatcher.decline(reply_to, (station, owner), reason)
+            case messages.Gone(owner):
+                self._dispatcher.requests.abandon(lambda each: each == (station, owner))
             case messages.Question(number, name, body) if name in self._responders:
                 answer = self._responders[name](body)
                 peer.send(messages.Answer(number, answer), len(answer))
             case messages.Answer(number, body) if number in self._answers:
                 self._answers[number].append(body)
+
+    def _asker(self, reply_to: bytes) -> Peer | None:
+        """The other station at which a request was made."""
+        return self._roster.peers.get(reply_to[: len(self.tag)].hex())
+
+    def _station_gone(self, station: str) -> None:
+        self._dispatcher.requests.abandon(lambda each: isinstance(each, tuple) and station in each)
 
     def _changed(self) -> None:
         self._join_if_ready()

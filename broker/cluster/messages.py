@@ -1,12 +1,19 @@
-"""What one station says to another. Releases meet in a rolling upgrade: only ever add fields."""
+"""What one station says to another.
 
-from typing import Self
+Releases meet in a rolling upgrade. So a message only ever gains fields, and a new kind of message
+goes only to a station whose `Opening` has stated a version that knows it.
+"""
+
+from typing import Any, Self
 
 import msgspec
 
-from broker.station.router import Sink, Subscription
-from station_protocol.frames import Topics
+from broker.station.requests import Reason
+from broker.station.subscription import Sink, Subscription
+from station_protocol.frames import Buffer, Headers, Topics
 from station_protocol.grants import Grants
+
+VERSION = 2
 
 _ALL = (">",)
 
@@ -21,17 +28,20 @@ class Subscribed(_Message, tag=1):
     group: str | None
     read: tuple[str, ...]
     serve: tuple[str, ...]
+    owner: Any = 0
 
     @classmethod
     def of(cls, number: int, subscription: Subscription) -> Self:
         pattern, grants = subscription.pattern, subscription.grants
         read = _ALL if grants.may_read(pattern) else grants.subscribe
         serve = _ALL if grants.may_serve(pattern) else grants.serve
-        return cls(number, pattern, subscription.group, read, serve)
+        return cls(number, pattern, subscription.group, read, serve, subscription.owner)
 
-    def at(self, sink: Sink) -> Subscription:
+    def at(self, sink: Sink, station: str) -> Subscription:
         grants = Grants(subscribe=self.read, serve=self.serve)
-        return Subscription(self.number, sink, self.pattern, self.group, grants)
+        return Subscription(
+            self.number, sink, self.pattern, self.group, grants, (station, self.owner)
+        )
 
 
 class Unsubscribed(_Message, tag=2):
@@ -46,6 +56,7 @@ class Opening(_Message, tag=3):
     joining: bool
     """Whether the sender is new itself, so that `stations` may not be all."""
     subscriptions: list[Subscribed]
+    version: int = 1
 
 
 class Events(_Message, tag=4):
@@ -53,16 +64,24 @@ class Events(_Message, tag=4):
     sender: str
     topics: Topics
     count: int
-    payloads: bytes
+    payloads: Buffer
     reply_to: bytes | None
     origin: int
+    headers: Headers | None = None
+    wait: bool = False
+    hold: int = 0
+    """If not 0, the sender wants `Released` with this number."""
 
 
 class Reply(_Message, tag=5):
     reply_to: bytes
-    payloads: bytes
+    payloads: Buffer
     serve: tuple[str, ...]
     """Only the asker's station knows the topic, so it is the one to check these grants."""
+    sender: str = ""
+    owner: Any = 0
+    headers: Headers | None = None
+    error: tuple[str, str] | None = None
 
 
 class Losses(_Message, tag=6):
@@ -96,9 +115,40 @@ class Farewell(_Message, tag=11):
 
 
 class Stalled(_Message, tag=12):
-    """All the members of queue groups that others should be preferred to, for now."""
+    """From version 1, in place of `Vacant`: all the members of queue groups that have no room."""
 
     numbers: list[int]
+
+
+# Version 2
+
+
+class Vacant(_Message, tag=13):
+    """The room that a member of a queue group had, after `received` events from this station."""
+
+    number: int
+    received: int
+    linked: bool
+    free: int
+    spare: int
+
+
+class Released(_Message, tag=14):
+    """These events have found room in each inbox."""
+
+    hold: int
+
+
+class Declined(_Message, tag=15):
+    reply_to: bytes
+    owner: Any
+    reason: Reason
+
+
+class Gone(_Message, tag=16):
+    """A session will answer none of the requests that it was given."""
+
+    owner: Any
 
 
 Message = (
@@ -114,6 +164,10 @@ Message = (
     | Reached
     | Farewell
     | Stalled
+    | Vacant
+    | Released
+    | Declined
+    | Gone
 )
 
 encode = msgspec.msgpack.Encoder().encode

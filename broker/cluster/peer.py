@@ -2,12 +2,14 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 
 from broker.cluster import messages
 from broker.cluster.packets import Packets
-from broker.station.router import Router, Subscription
+from broker.station.router import Router
+from broker.station.subscription import UNTOLD, Subscription, Vacancy
 from station_protocol.limits import Limits
-from station_protocol.runs import Run
+from station_protocol.runs import Hold, Run
 from station_protocol.urls import Url
 
 _OVERHEAD_BYTES = 128
@@ -15,7 +17,7 @@ _OVERHEAD_BYTES = 128
 
 
 class Peer:
-    """It lasts for one generation of the link. Positions count the bytes written to it, roughly."""
+    """It lasts until the link to that station is lost. A position counts the bytes sent to it."""
 
     def __init__(
         self,
@@ -29,13 +31,19 @@ class Peer:
         self.packets = Packets(generation)
         self.url: Url | None = None
         """Known, like its subscriptions, once its opening has come."""
+        self.version = 1
         self.silent_beats = 0
+        self.received: Counter[int] = Counter()
+        """How many events it has sent to each of this station's members of queue groups."""
         self._router = router
         self._window = limits.event_window
         self._most = limits.inbox_bytes // 2  # NATS hangs up on a reader that is 64 MiB behind.
         self._wake = wake
         self._subscriptions: dict[int, Subscription] = {}
-        self._stalled: list[Subscription] = []
+        self._sent: Counter[int] = Counter()
+        self._vacancies: dict[int, messages.Vacant] = {}
+        self._holds: dict[int, Hold] = {}
+        self._hold_numbers = count(1)
         self._batch: list[messages.Message] = []
         self._dropped: Counter[int] = Counter()
         self._interrupted: list[int] = []
@@ -45,10 +53,6 @@ class Peer:
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
 
     # The router's side
-
-    @property
-    def congested(self) -> bool:
-        return self._written - self._reached >= self._window
 
     @property
     def full(self) -> bool:
@@ -64,9 +68,27 @@ class Peer:
             events = messages.Events(
                 numbers, run.sender, topics, run.count, run.payloads, run.reply_to, run.origin
             )
+            events.headers, events.wait = run.headers, run.wait
+            if run.wait and self.version > 1:
+                events.hold = next(self._hold_numbers)
+                self._holds[events.hold] = run.hold
+                run.hold.count += 1
+            for subscription in subscriptions:
+                if subscription.group:
+                    self._sent[subscription.id] += run.count
             named = 0 if isinstance(topics, str) else run.count
             self.send(events, len(run.payloads) + _OVERHEAD_BYTES * named)
         self._last_of[run.sender] = self._written
+
+    def vacancy(self, subscription: Subscription) -> Vacancy:
+        """As its station last said, less what has been sent since."""
+        told = self._vacancies.get(subscription.id)
+        if self._written - self._reached >= self._window:
+            return Vacancy(told is None or told.linked, 0)
+        if told is None:
+            return Vacancy(True, UNTOLD)
+        on_the_way = self._sent[subscription.id] - told.received
+        return Vacancy(told.linked, told.free - on_the_way, told.spare)
 
     def lose(self, subscription: int, count: int) -> None:
         # Not woken: the total goes with the next batch, and a mark is due at each heartbeat.
@@ -77,19 +99,26 @@ class Peer:
         self._wake(self)
 
     def add(self, subscribed: messages.Subscribed) -> None:
-        subscription = self._subscriptions[subscribed.number] = subscribed.at(self)
+        subscription = self._subscriptions[subscribed.number] = subscribed.at(self, self.station)
         self._router.add(subscription)
 
     def remove(self, number: int) -> None:
         if subscription := self._subscriptions.pop(number, None):
             self._router.remove(subscription)
+            self._vacancies.pop(number, None)
+            self._sent.pop(number, None)
+
+    def note(self, vacant: messages.Vacant) -> None:
+        if subscription := self._subscriptions.get(vacant.number):
+            self._vacancies[vacant.number] = vacant
+            self._router.retry(subscription)
 
     def stall(self, numbers: list[int]) -> None:
-        for subscription in self._stalled:
-            subscription.stalled = False
-        self._stalled = list(filter(None, map(self._subscriptions.get, numbers)))
-        for subscription in self._stalled:
-            subscription.stalled = True
+        self._vacancies = {n: messages.Vacant(n, self._sent[n], True, 0, 0) for n in numbers}
+
+    def release(self, number: int) -> None:
+        if hold := self._holds.pop(number, None):
+            hold.release()
 
     # The link's side
 
@@ -97,6 +126,11 @@ class Peer:
         self._batch.append(message)
         self._written += size + _OVERHEAD_BYTES
         self._wake(self)
+
+    def send_new(self, message: messages.Message) -> None:
+        """Send a message of version 2, if it knows those."""
+        if self.version > 1:
+            self.send(message)
 
     def tell(self, change: messages.Message) -> None:
         """Send a change in this station's subscriptions."""
@@ -137,4 +171,6 @@ class Peer:
     def give_up(self) -> None:
         for number in list(self._subscriptions):
             self.remove(number)
+        for number in list(self._holds):
+            self.release(number)
         self.reached(self._written)

@@ -32,8 +32,9 @@ class Roster:
         on_output: Callable[[], None],
         on_change: Callable[[], None],
     ) -> None:
-        self.local = LocalSubscriptions(self._tell)
         self.peers: dict[str, Peer] = {}
+        self.local = LocalSubscriptions(self.peers.values())
+        self.on_gone: Callable[[str], None] = lambda _: None
         self.own_url = Url(())
         self.serving = False
         """Whether this station has clients, whose events a station that it meets has missed."""
@@ -78,7 +79,7 @@ class Roster:
         for message in decoded:
             match message:
                 case messages.Events():
-                    self.local.deliver(message)
+                    self.local.deliver(peer, message)
                 case messages.Mark(position):
                     peer.send(messages.Reached(position))
                 case messages.Reached(position):
@@ -87,6 +88,10 @@ class Roster:
                     peer.add(message)
                 case messages.Unsubscribed(number):
                     peer.remove(number)
+                case messages.Vacant():
+                    peer.note(message)
+                case messages.Released(hold):
+                    peer.release(hold)
                 case messages.Stalled(numbers):
                     peer.stall(numbers)
                 case messages.Losses():
@@ -102,7 +107,6 @@ class Roster:
 
     def beat(self, most_silent: int) -> None:
         """Beats are counted, not seconds, so a pause of this process is not held against others."""
-        self.local.review_stalled()
         for peer in list(self.peers.values()):
             peer.silent_beats += 1
             if peer.silent_beats > most_silent:
@@ -159,12 +163,14 @@ class Roster:
     def _open(self, station: str, generation: int) -> Peer:
         peer = Peer(station, generation, self._router, self._limits, self._wake)
         others, subscriptions = list(self.peers), self.local.snapshot()
-        peer.tell(messages.Opening(self.own_url.reveal(), others, self.joining, subscriptions))
+        url = self.own_url.reveal()
+        peer.tell(messages.Opening(url, others, self.joining, subscriptions, messages.VERSION))
         self.peers[station] = peer
         return peer
 
     def _welcome(self, peer: Peer, opening: messages.Opening) -> None:
-        peer.url = parse_url(opening.url)
+        peer.url, peer.version = parse_url(opening.url), opening.version
+        self.local.tell_vacancies(peer)
         log.info("%s is in the mesh", _name(peer))
         for subscribed in opening.subscriptions:
             peer.add(subscribed)
@@ -181,11 +187,8 @@ class Roster:
         self._awake.pop(peer, None)
         self._generation = max(self._generation, peer.packets.generation + 1)
         peer.give_up()
+        self.on_gone(peer.station)
         self._on_change()
-
-    def _tell(self, change: messages.Message) -> None:
-        for peer in self.peers.values():
-            peer.tell(change)
 
     def _wake(self, peer: Peer) -> None:
         if peer not in self._awake:

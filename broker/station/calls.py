@@ -1,4 +1,4 @@
-"""The calls that one connection has in flight."""
+"""The calls that one link has in flight. A client repeats them on its next link."""
 
 import asyncio
 import logging
@@ -13,15 +13,15 @@ from station_protocol.framing import pack
 
 log = logging.getLogger(__name__)
 
-Begin = Callable[[], Awaitable[Any] | None]
+Begin = Callable[[], Awaitable[Any]]
 
 
 class Load(NamedTuple):
-    """A call's part of what one connection may have at the store, which serves all in one line."""
+    """How much of its link's `SHARE` of the store a call takes. Past that, calls queue here."""
 
     parts: int
     waits: bool = False
-    """A wait is only a load as it begins."""
+    """A wait reads the store once and then idles, so it gives its parts back after a moment."""
 
 
 SHARE = 512
@@ -44,7 +44,7 @@ class Calls:
         return bool(self._queued) or load.parts > self._share
 
     def start(self, call: int, limit: int, begin: Begin, load: Load | None = None) -> None:
-        """Answer `call` with the outcome of `begin()`, at once if that is None.
+        """Answer `call` with the outcome of `begin()`.
 
         Calls with a `load` begin in order, each once the connection's share has room for it.
         """
@@ -73,11 +73,7 @@ class Calls:
             future.cancel()
 
     def _begin(self, call: int, begin: Begin, load: Load | None) -> None:
-        work = begin()
-        if work is None:
-            self._send(Result(call))
-            return
-        future = self._open[call] = asyncio.ensure_future(work)
+        future = self._open[call] = asyncio.ensure_future(begin())
         self.running.add(future)
         future.add_done_callback(partial(self._answer, call))
         if load is not None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class Counters:
     published: int = 0
     published_bytes: int = 0
-    delivered: int = 0
     dropped: int = 0
     room_entries: int = 0
+    # Open inboxes keep their own share of these two, which is added when it is asked for.
+    routed: int = 0
+    delivered: int = 0

@@ -1,20 +1,31 @@
 """All live traffic of one station: subscriptions, publishes, requests and room entries."""
 
-import asyncio
 import os
-from collections.abc import Awaitable, Callable, Container, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from itertools import groupby
 from operator import attrgetter
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from broker.station.counters import Counters
-from broker.station.router import Router, Subscription
+from broker.station.groups import Group
+from broker.station.memory import Budget
+from broker.station.requests import Asker, Reason, Request, Requests
+from broker.station.router import Router
+from broker.station.subscription import Subscription
+from broker.transport.clock import Clock
 from station_protocol.envelope import Message
 from station_protocol.errors import NoResponders
+from station_protocol.frames import Reply
 from station_protocol.grants import Grants
+from station_protocol.limits import Limits
 from station_protocol.runs import Run, join_payloads
 
+if TYPE_CHECKING:
+    from asyncio import Future
+
 _ENTRIES_PER_RUN = 32
+
+Then = Callable[[], None]
 
 
 class Mesh(Protocol):
@@ -23,37 +34,54 @@ class Mesh(Protocol):
     tag: bytes
     """Starts each reply address of this station."""
 
-    def subscribe(self, subscription: Subscription) -> Awaitable[None] | None: ...
+    def subscribe(self, subscription: Subscription) -> None: ...
 
-    def unsubscribe(self, subscription: Subscription) -> None: ...
+    def unsubscribe(self, subscription: Subscription, then: Then | None) -> None: ...
 
-    def reply(self, reply_to: bytes, payloads: bytes, grants: Grants) -> None: ...
+    def vacancy_changed(self, member: Subscription) -> None: ...
 
-    def settle(self, sender: str | None, then: Callable[[], None]) -> None: ...
+    def reply(self, reply: Reply, sender: str, owner: Hashable, grants: Grants) -> None: ...
+
+    def decline(self, reply_to: bytes, owner: Hashable, reason: Reason) -> None: ...
+
+    def abandon(self, owner: Hashable) -> None: ...
+
+    def settle(self, sender: str | None, then: Then) -> None: ...
 
 
 class Dispatcher:
-    def __init__(self, counters: Counters) -> None:
-        self.router = Router()
+    def __init__(self, limits: Limits, clock: Clock) -> None:
+        self.limits = limits
+        self.clock = clock
+        self.counters = Counters()
+        self.budget = Budget(limits.memory_bytes, clock)
+        self.router = Router(lambda: Group(clock, self.budget, limits.stall_seconds))
+        self.requests = Requests()
         self.mesh: Mesh | None = None
-        self._counters = counters
-        self._requests: dict[bytes, tuple[str, asyncio.Future[bytes]]] = {}
+        self.record: Callable[[Run], Future[Any] | None] | None = None
+        """Sees each run that is published here. Its publisher waits for the future, if any."""
 
-    @property
-    def published(self) -> int:
-        return self._counters.published
-
-    def subscribe(self, subscription: Subscription) -> Awaitable[None] | None:
-        """Returns something to wait for, if the subscription does not yet hold everywhere."""
+    def subscribe(self, subscription: Subscription, then: Then) -> None:
+        """Call `then` once the subscription holds everywhere."""
         self.router.add(subscription)
-        return self.mesh.subscribe(subscription) if self.mesh else None
+        if self.mesh:
+            self.mesh.subscribe(subscription)
+        self.settle(None, then)
 
-    def unsubscribe(self, subscription: Subscription) -> None:
+    def unsubscribe(self, subscription: Subscription, then: Then | None = None) -> None:
+        """Until `then` is called, its sink still gets what is on its way from other stations."""
         self.router.remove(subscription)
         if self.mesh:
-            self.mesh.unsubscribe(subscription)
+            self.mesh.unsubscribe(subscription, then)
+        elif then is not None:
+            then()
 
-    def settle(self, sender: str | None, then: Callable[[], None]) -> None:
+    def vacancy_changed(self, member: Subscription) -> None:
+        self.router.retry(member)
+        if self.mesh:
+            self.mesh.vacancy_changed(member)
+
+    def settle(self, sender: str | None, then: Then) -> None:
         """Call `then` once every station has what `sender` has published: alone, at once.
 
         With None, it is once they know of each subscription that has been opened or closed.
@@ -63,38 +91,59 @@ class Dispatcher:
         else:
             then()
 
-    def publish(self, run: Run) -> None:
+    def publish(self, run: Run) -> "Future[Any] | None":
+        """Returns a future if the run is also being stored."""
+        self.forward(run)
+        return self.record(run) if self.record else None
+
+    def forward(self, run: Run) -> None:
+        """Give a run to the live subscribers, and to no store."""
         self.router.publish(run)
-        self._count(run)
+        self.counters.published += run.count
+        self.counters.published_bytes += len(run.payloads)
 
-    def request(self, topic: str, run: Run) -> asyncio.Future[bytes]:
-        """The first reply's payloads. Cancel the future to forget the request."""
-        # Only those who were sent the request can know where its reply goes.
-        reply_to = run.reply_to = (self.mesh.tag if self.mesh else b"") + os.urandom(16)
-        if not self.router.request(topic, run):
+    def new_reply_address(self) -> bytes:
+        """It cannot be guessed, so only those who were sent a request can answer it."""
+        return (self.mesh.tag if self.mesh else b"") + os.urandom(16)
+
+    def request(self, run: Run, asker: Asker, *, many: bool = False) -> None:
+        """Route a run of one that has a `reply_to`. The asker may be called before this returns."""
+        topic, reply_to = run.topics, run.reply_to
+        assert isinstance(topic, str) and reply_to is not None
+        targets, responders = self.router.responders(topic)
+        if not responders:
             raise NoResponders(f"nobody answers requests on {topic!r}; start a responder first")
-        self._count(run)
-        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        self._requests[reply_to] = (topic, reply)
-        reply.add_done_callback(lambda _: self._requests.pop(reply_to))
-        return reply
+        self.requests.open[reply_to] = Request(topic, asker, many, responders)
+        self.counters.published += 1
+        self.counters.published_bytes += len(run.payloads)
+        for sink, subscriptions in targets:
+            sink.deliver(subscriptions, run)
 
-    def reply(self, reply_to: bytes, payloads: bytes, grants: Grants) -> None:
-        if request := self._requests.get(reply_to):
-            topic, reply = request
-            grants.check_serve(topic)
-            if not reply.done():
-                reply.set_result(payloads)
+    def forget(self, reply_to: bytes) -> None:
+        """Give up a request. Its asker is called no more."""
+        self.requests.open.pop(reply_to, None)
+
+    def reply(self, reply: Reply, sender: str, owner: Hashable, grants: Grants) -> None:
+        if reply.reply_to in self.requests.open:
+            self.requests.reply(reply, sender, owner, grants)
         elif self.mesh:
-            self.mesh.reply(reply_to, payloads, grants)
+            self.mesh.reply(reply, sender, owner, grants)
+
+    def decline(self, reply_to: bytes, owner: Hashable, reason: Reason) -> None:
+        if reply_to in self.requests.open:
+            self.requests.decline(reply_to, owner, reason)
+        elif self.mesh:
+            self.mesh.decline(reply_to, owner, reason)
+
+    def abandon(self, owner: Hashable) -> None:
+        """A session will answer none of the requests that it was given."""
+        self.requests.abandon(lambda each: each == owner)
+        if self.mesh:
+            self.mesh.abandon(owner)
 
     def show(self, topic: str, entries: list[Message], members: Container[str]) -> None:
-        self._counters.room_entries += len(entries)
+        self.counters.room_entries += len(entries)
         self.router.show(topic, _runs(topic, entries), members)
-
-    def _count(self, run: Run) -> None:
-        self._counters.published += run.count
-        self._counters.published_bytes += len(run.payloads)
 
 
 def _runs(topic: str, entries: list[Message]) -> Iterator[Run]:

@@ -1,21 +1,18 @@
 """What stands behind every front door: the services, and who is connected to them."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from heapq import nlargest
 from importlib.metadata import version
-from time import monotonic
 from typing import Any
 
 from broker.rooms.artifacts import Artifacts
 from broker.rooms.caller import Caller
 from broker.rooms.service import Rooms
 from broker.station.access import Access
-from broker.station.counters import Counters
 from broker.station.datadir import DataDir
 from broker.station.dispatcher import Dispatcher
-from broker.station.outlet import Outlet
+from broker.station.readers import Readers
 from broker.store.base import Store
 from broker.streams.service import Streams
 from station_protocol.errors import Forbidden, StationError, Unauthorized
@@ -28,11 +25,8 @@ from station_protocol.operations.stats import (
     DescribeStation,
     GetStats,
     Stats,
-    SubscriptionStats,
 )
 from station_protocol.operations.streams import StreamsOperation
-
-LISTED_INBOXES = 200
 
 
 class Guests:
@@ -69,17 +63,19 @@ class Hub:
     streams: Streams
     artifacts: Artifacts
     dispatcher: Dispatcher
-    counters: Counters
-    outlets: dict[Outlet, Caller] = field(default_factory=dict)
-    """One for each QUIC connection that has logged in."""
-    started_at: float = field(default_factory=monotonic)
+    readers: Readers
     url: str = ""
     http_url: str | None = None
     checks: dict[str, Callable[[], Awaitable[bool]]] = field(default_factory=dict)
     """How to tell whether each part that can fail alone is up."""
 
-    def call(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
-        """Carry out any declared operation. Cancelling frees a wait."""
+    def call(
+        self, caller: Caller, op: Operation[R], session: ExitStack | None = None
+    ) -> Awaitable[R]:
+        """Carry out any declared operation. Cancelling frees a wait.
+
+        `session` is closed when the caller's session ends, at a door that has sessions.
+        """
         if isinstance(op, RoomsOperation):
             return self.rooms.call(caller, op)
         if isinstance(op, StreamsOperation):
@@ -92,36 +88,7 @@ class Hub:
         return {part: await check() for part, check in self.checks.items()}
 
     def stats(self) -> Stats:
-        inboxes = [
-            (inbox, caller)
-            for outlet, caller in self.outlets.items()
-            for inbox in outlet.inboxes.values()
-        ]
-        worst = nlargest(LISTED_INBOXES, inboxes, key=lambda each: (each[0].depth, each[0].lost))
-        counters = self.counters
-        return Stats(
-            engine=self.engine,
-            uptime_seconds=monotonic() - self.started_at,
-            connections=len(self.outlets),
-            subscriptions=len(inboxes),
-            published=counters.published,
-            published_bytes=counters.published_bytes,
-            delivered=counters.delivered,
-            dropped=counters.dropped,
-            room_entries=counters.room_entries,
-            inbox_depth=sum(inbox.depth for inbox, _ in inboxes),
-            inboxes=[
-                SubscriptionStats(
-                    node=caller.author.name,
-                    pattern=inbox.subscription.pattern,
-                    group=inbox.subscription.group,
-                    capacity=inbox.capacity,
-                    depth=inbox.depth,
-                    dropped=inbox.lost,
-                )
-                for inbox, caller in worst
-            ],
-        )
+        return self.readers.stats(self.engine)
 
     async def _call_station(self, caller: Caller, op: Operation[Any]) -> Any:
         if isinstance(op, DescribeStation):

@@ -1,12 +1,9 @@
-"""One connection's way in. It takes turns with the others, however much it sends."""
+"""One session's way in. It takes turns with the others, however much it sends."""
 
-import asyncio
 from collections import deque
-from collections.abc import Iterator
-from math import inf
-from time import monotonic
+from collections.abc import Callable, Iterator
 
-from broker.transport.quic.link import Link
+from broker.transport.clock import Clock, Timer
 from station_protocol.limits import MIB
 
 TURN_SECONDS = 0.004
@@ -23,14 +20,14 @@ Steps = Iterator[None]
 class Intake:
     """Works at once until its turn is used up. The rest waits, in order, for the loop's next turn.
 
-    While too much waits, the link ignores its packets. To QUIC that is loss, so the sender slows.
+    While too much waits, the link is paused.
     """
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, clock: Clock, pause: Callable[[bool], None]) -> None:
+        self._clock = clock
+        self._pause = pause
         self._left = TURN_SECONDS
-        self._resting: asyncio.Handle | None = None
+        self._resting: Timer | None = None
         self._queue: deque[tuple[Steps, int]] = deque()
         self._queued_bytes = 0
 
@@ -39,24 +36,25 @@ class Intake:
             self._queue.append((steps, size + _QUEUE_ENTRY_BYTES))
             self._queued_bytes += size + _QUEUE_ENTRY_BYTES
             if self._queued_bytes > QUEUED_BYTES:
-                self._link.allowance = 0
+                self._pause(True)
 
     def close(self) -> None:
         if self._resting is not None:
             self._resting.cancel()
         self._queue.clear()
-        self._link.allowance = inf
+        self._pause(False)
 
     def _finishes(self, steps: Steps) -> bool:
-        end = monotonic() + self._left
+        now = self._clock.now
+        end = now() + self._left
         for _ in steps:
-            self._left = left = end - monotonic()
+            self._left = left = end - now()
             if left < -_LONG_STEP_SECONDS:
                 # Others need several turns of the loop for one answer.
-                self._resting = self._loop.call_later(TURN_SECONDS, self._resume)
+                self._resting = self._clock.call_later(TURN_SECONDS, self._resume)
                 return False
             if left < 0:
-                self._resting = self._loop.call_soon(self._resume)
+                self._resting = self._clock.call_soon(self._resume)
                 return False
         return True
 
@@ -68,5 +66,5 @@ class Intake:
                 self._queue.appendleft(entry)
                 return
             self._queued_bytes -= size
-            if self._queued_bytes <= QUEUED_BYTES:
-                self._link.allowance = inf
+            if self._queued_bytes <= QUEUED_BYTES < self._queued_bytes + size:
+                self._pause(False)

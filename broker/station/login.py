@@ -1,8 +1,8 @@
-"""A connection until it has shown a key. It can reach nothing but the door."""
+"""A link until it has shown a key. It may send HELLO and LOGIN, and nothing else."""
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -10,29 +10,22 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from broker.rooms.caller import Caller
 from broker.station.access import Access
 from broker.station.calls import failure_of
-from broker.transport.quic.link import Link
+from broker.transport.link import Discard, Link
 from station_protocol import frames
 from station_protocol.errors import ProtocolError, StationError, Unauthorized
 from station_protocol.framing import FrameReader, encode
 from station_protocol.limits import HELLO_FRAME_BYTES
 
-HANDSHAKE_SECONDS = 10
 LINGER_SECONDS = 2
 
 
-class Leaving:
+class Leaving(Discard):
     """A link that has been told goodbye. Closing at once could lose the reason on the way."""
 
     def __init__(self, link: Link, goodbye: frames.Goodbye, stream: int) -> None:
         link.receiver = self
         link.write(stream, encode(goodbye))
-        self._timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, link.close)
-
-    def on_ready(self) -> None: ...
-
-    def on_data(self, stream: int, data: bytes, end: bool) -> None: ...
-
-    def on_reset(self, stream: int) -> None: ...
+        self._timer = link.clock.call_later(LINGER_SECONDS, link.close)
 
     def on_lost(self, reason: str) -> None:
         self._timer.cancel()
@@ -44,27 +37,20 @@ class Login:
         link: Link,
         access: Access,
         pin: str,
-        seconds: float,
-        admit: Callable[[Link, Caller, int, FrameReader], None],
-        own: Callable[[asyncio.Task[None]], None],
+        admit: Callable[[Link, Caller, int, frames.Login, FrameReader], None],
+        own: Callable[[Iterable[asyncio.Task[None]]], None],
     ) -> None:
         self._link = link
         self._access = access
         self._pin = pin
-        self._seconds = seconds
         self._admit = admit
         self._own = own
         self._reader = FrameReader(HELLO_FRAME_BYTES)
         self._nonce: bytes | None = None
         self._check: asyncio.Task[None] | None = None
-        self._loop = asyncio.get_running_loop()
-        self._deadline = self._loop.call_later(HANDSHAKE_SECONDS, link.close)
+        self._version = 0
 
-    def on_ready(self) -> None:
-        self._deadline.cancel()
-        self._deadline = self._loop.call_later(self._seconds, self._link.close)
-
-    def on_data(self, stream: int, data: bytes, end: bool) -> None:
+    def on_data(self, stream: int, data: frames.Buffer, end: bool) -> None:
         if stream != frames.CONTROL_STREAM:
             self._link.close()
             return
@@ -74,35 +60,31 @@ class Login:
         except StationError as error:
             self._refuse(error)
 
-    def on_reset(self, stream: int) -> None:
-        self._link.close()
-
     def on_lost(self, reason: str) -> None:
-        self._deadline.cancel()
         if self._check is not None:
             self._check.cancel()
 
     def _handle(self, frame: frames.Frame) -> None:
         if isinstance(frame, frames.Hello) and self._nonce is None:
-            if frames.VERSION not in frame.versions:
+            self._version = max(set(frames.VERSIONS) & set(frame.versions), default=0)
+            if not self._version:
                 raise ProtocolError(
-                    f"this station speaks wire version {frames.VERSION} only; upgrade the station"
+                    f"this station speaks wire versions up to {frames.VERSIONS[-1]}; upgrade it"
                 )
             self._nonce = os.urandom(32)
-            challenge = frames.Challenge(frames.VERSION, self._nonce)
+            challenge = frames.Challenge(self._version, self._nonce)
             self._link.write(frames.CONTROL_STREAM, encode(challenge))
         elif isinstance(frame, frames.Login) and self._nonce and self._check is None:
             _check_signature(frame, frames.login_proof(self._nonce, self._pin))
             self._check = asyncio.create_task(self._check_key(frame))
-            self._own(self._check)
+            self._own([self._check])
         else:
             raise ProtocolError("send HELLO, then LOGIN, and nothing else before WELCOME")
 
     async def _check_key(self, login: frames.Login) -> None:
         try:
             caller = await self._access.admit(login.key, login.name, login.identity)
-            self._deadline.cancel()
-            self._admit(self._link, caller, login.origin, self._reader)
+            self._admit(self._link, caller, self._version, login, self._reader)
         except Exception as error:
             self._check = None
             self._refuse(error)

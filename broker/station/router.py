@@ -4,54 +4,20 @@ The router has no I/O. It hands runs to *sinks*: a client's outlet, or another s
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
-from operator import attrgetter
-from typing import Protocol
 from weakref import WeakValueDictionary
 
-from station_protocol.grants import Grants
+from broker.station.groups import Group, Members
+from broker.station.subscription import ANYONE, Sink, Subscription
 from station_protocol.runs import Run
 
 REMEMBERED_ROUTES = 65_536
 REMEMBERED_TARGETS = 2_000_000
 PIECE_EFFORT = 10_000
 """About how many subscriptions are visited before a publisher lets others go first."""
-
-_ANYONE = Grants()
-_SINK = attrgetter("sink")
-
-
-class Sink(Protocol):
-    @property
-    def congested(self) -> bool:
-        """Whether a run would have to wait. A queue group passes such a member over."""
-
-    def deliver(self, subscriptions: Sequence["Subscription"], run: Run) -> None:
-        """Take one run for some of this sink's subscriptions. It must not change the router."""
-
-    def lose(self, subscription: int, count: int) -> None:
-        """Count events that were discarded on their way to a subscription."""
-
-    def interrupt(self, subscription: int) -> None:
-        """Tell a subscription that it may have missed events which nobody could count."""
-
-
-@dataclass(eq=False, slots=True)
-class Subscription:
-    id: int
-    sink: Sink
-    pattern: str
-    group: str | None = None
-    grants: Grants = _ANYONE
-    member: str | None = None
-    """The participant, if rooms may show it what it is a member of."""
-    turn: int = 0
-    """A group's first member counts its turns, so that the count ends with the group."""
-    stalled: bool = False
-    """For a group's member at another station: whether its sink there is congested."""
-
 
 Targets = tuple[tuple[Sink, tuple[Subscription, ...]], ...]
 
@@ -61,7 +27,7 @@ class Route:
     """Topics that reach the same subscriptions share one route, so routes compare by identity."""
 
     targets: Targets
-    groups: tuple[tuple[Subscription, ...], ...]
+    groups: tuple[tuple[Group, Members], ...]
     width: int = 0
 
 
@@ -85,9 +51,11 @@ class _Routes(dict[str, Route]):
 
 
 class Router:
-    def __init__(self) -> None:
+    def __init__(self, new_group: Callable[[], Group]) -> None:
+        self._groups: dict[str, Group] = defaultdict(new_group)
         self._root = _Branch()
         self._routes = _Routes(self._find_route)
+        self._request_routes = _Routes(partial(self._find_route, request=True))
         self._shared: WeakValueDictionary[tuple[Subscription, ...], Route] = WeakValueDictionary()
         self._size = self._remembered = self._effort = 0
 
@@ -97,6 +65,9 @@ class Router:
             branch = branch.children.get(token) or branch.children.setdefault(token, _Branch())
         branch.subscriptions[subscription] = None
         self._size += 1
+        if subscription.group:
+            self._groups[subscription.group].size += 1
+            self._regroup(subscription.group, 2)
         self._forget_routes(subscription.pattern)
 
     def remove(self, subscription: Subscription) -> None:
@@ -106,10 +77,18 @@ class Router:
             trail.append(trail[-1].children[token])
         del trail[-1].subscriptions[subscription]
         self._size -= 1
+        if subscription.group:
+            self._groups[subscription.group].leave(subscription)
+            self._regroup(subscription.group, 1)
         while tokens and not (trail[-1].children or trail[-1].subscriptions):
             trail.pop()
             del trail[-1].children[tokens.pop()]
         self._forget_routes(subscription.pattern)
+
+    def retry(self, member: Subscription) -> None:
+        """A member of a queue group has made room."""
+        if member.group in self._groups:
+            self._groups[member.group].retry()
 
     def matches(self, topic: str) -> list[Subscription]:
         found: list[Subscription] = []
@@ -163,87 +142,95 @@ class Router:
         else:
             self._sort_out(routes, run)
 
-    def request(self, topic: str, run: Run) -> bool:
-        """Deliver a request, unless none of the subscribers may answer it."""
-        _ANYONE.check_publish(topic)
-        found = self.matches(topic)
-        if not any(each.grants.may_serve(topic) for each in found):
-            return False
-        self._follow(_route(found), run)
-        return True
+    def responders(self, topic: str) -> tuple[Targets, list[Hashable]]:
+        """Who gets a request, and the owners of those among them who may answer it."""
+        route = self._request_routes[topic]
+        targets = route.targets
+        for group, members in route.groups:
+            member = group.pick(members)
+            targets += ((member.sink, (member,)),)
+        return targets, [
+            each.owner
+            for _, subscriptions in targets
+            for each in subscriptions
+            if ">" in each.grants.serve or each.grants.may_serve(topic)
+        ]
 
     def show(self, topic: str, runs: Iterable[Run], members: Container[str]) -> None:
         """Deliver a room's entries to its members alone. With no audience, `runs` is not read."""
         found = [each for each in self.matches(topic) if each.member and each.member in members]
         if found:
-            route = _route(found)
+            route = self._route(found)
             for run in runs:
                 self._follow(route, run)
 
     def _follow(self, route: Route, run: Run) -> None:
         for sink, subscriptions in route.targets:
             sink.deliver(subscriptions, run)
-        if route.groups:
-            self._sort_out([Route((), route.groups)] * run.count, run)
+        for group, members in route.groups:
+            group.offer(run, members)
 
     def _sort_out(self, routes: list[Route], run: Run) -> None:
         """Cut a run into the fewest pieces that keep each sink's events in order."""
-        plans: dict[Sink, dict[int, tuple[Subscription, ...]]] = defaultdict(dict)
+        plans: dict[Sink | Group, dict[int, Members]] = defaultdict(dict)
         for position, route in enumerate(routes):
-            for sink, subscriptions in route.targets:
-                plans[sink][position] = subscriptions
-            if route.groups:
-                for sink, chosen in groupby(map(_next_of, route.groups), _SINK):
-                    plan = plans[sink]
-                    plan[position] = (*plan.get(position, ()), *chosen)
+            for taker, subscriptions in route.targets + route.groups:
+                plans[taker][position] = subscriptions
         pieces = [
-            (sink, subscriptions, list(positions))
-            for sink, plan in plans.items()
+            (taker, subscriptions, list(positions))
+            for taker, plan in plans.items()
             for subscriptions, positions in groupby(plan, plan.__getitem__)
         ]
         parts = run.parts(positions for *_, positions in pieces)
-        for (sink, subscriptions, _), part in zip(pieces, parts, strict=True):
-            sink.deliver(subscriptions, part)
+        for (taker, subscriptions, _), part in zip(pieces, parts, strict=True):
+            if isinstance(taker, Group):
+                taker.offer(part, subscriptions)
+            else:
+                taker.deliver(subscriptions, part)
 
-    def _find_route(self, topic: str) -> Route:
-        _ANYONE.check_publish(topic)
+    def _find_route(self, topic: str, *, request: bool = False) -> Route:
+        ANYONE.check_publish(topic)
         # A key that may only serve a topic gets its requests, and not its other events.
         found = tuple(
-            each for each in self.matches(topic) if each.group or each.grants.may_read(topic)
+            each
+            for each in self.matches(topic)
+            if request or each.group or each.grants.may_read(topic)
         )
         route = self._shared.get(found)
         if route is None:
             self._remembered += len(found)
             if self._remembered > REMEMBERED_TARGETS:
-                self._routes.clear()
+                self._forget_routes(">")
                 self._remembered = len(found)
-            route = self._shared[found] = _route(found)
+            route = self._shared[found] = self._route(found)
         return route
 
     def _forget_routes(self, pattern: str) -> None:
-        if "*" in pattern or ">" in pattern:
-            self._routes.clear()
-        else:
-            self._routes.pop(pattern, None)
+        for routes in (self._routes, self._request_routes):
+            if "*" in pattern or ">" in pattern:
+                routes.clear()
+            else:
+                routes.pop(pattern, None)
 
+    def _route(self, subscriptions: Sequence[Subscription]) -> Route:
+        targets: dict[Sink, list[Subscription]] = defaultdict(list)
+        groups: dict[Group, list[Subscription]] = defaultdict(list)
+        for each in subscriptions:
+            # A group of one has no choice to make.
+            if each.group and (group := self._groups[each.group]).size > 1:
+                groups[group].append(each)
+            else:
+                targets[each.sink].append(each)
+        return Route(
+            tuple((sink, tuple(theirs)) for sink, theirs in targets.items()),
+            tuple((group, tuple(members)) for group, members in groups.items()),
+            len(subscriptions),
+        )
 
-def _route(subscriptions: Sequence[Subscription]) -> Route:
-    targets: dict[Sink, list[Subscription]] = defaultdict(list)
-    groups: dict[str, list[Subscription]] = defaultdict(list)
-    for each in subscriptions:
-        (groups[each.group] if each.group else targets[each.sink]).append(each)
-    return Route(
-        tuple((sink, tuple(theirs)) for sink, theirs in targets.items()),
-        tuple(map(tuple, groups.values())),
-        len(subscriptions),
-    )
-
-
-def _next_of(members: tuple[Subscription, ...]) -> Subscription:
-    first = members[0]
-    first.turn += 1
-    member = members[first.turn % len(members)]
-    if member.sink.congested or member.stalled:
-        members = tuple(m for m in members if not (m.sink.congested or m.stalled)) or members
-        member = members[first.turn % len(members)]
-    return member
+    def _regroup(self, name: str, size_that_changes_routes: int) -> None:
+        size = self._groups[name].size
+        if size == size_that_changes_routes:
+            self._shared.clear()
+            self._forget_routes(">")
+        elif not size:
+            del self._groups[name]

@@ -1,67 +1,73 @@
-"""The QUIC front door: it owns the port, and each connection from handshake to goodbye."""
+"""The ports that clients dial: QUIC and TCP on one port number, and the local socket."""
 
-import asyncio
-from contextlib import suppress
-from typing import Any
+import errno
+import logging
+import os
+from functools import partial
 
-from broker.rooms.caller import Caller
 from broker.station.hub import Hub
-from broker.station.login import LINGER_SECONDS, Login
-from broker.station.session import Session
+from broker.station.sessions import Sessions
 from broker.transport.certificates import Certificate
+from broker.transport.local import LocalListener
 from broker.transport.quic.engine import Engine
-from broker.transport.quic.link import Link
-from broker.transport.quic.listener import Listener
-from station_protocol.errors import TooMany, Unavailable
-from station_protocol.frames import CONTROL_STREAM, Welcome
-from station_protocol.framing import FrameReader, encode
+from broker.transport.quic.listener import QuicListener
+from broker.transport.tcp import TcpListener
+from station_protocol.frames import NO_PIN
+from station_protocol.urls import Address, Url, format_address
+
+log = logging.getLogger(__name__)
+
+_FREE_PORT_TRIES = 5
 
 
-class QuicServer:
+class Server:
     def __init__(self, hub: Hub, engine: Engine, certificate: Certificate) -> None:
-        self._hub = hub
-        self._pin = certificate.pin
+        self.sessions = Sessions(hub)
+        self._directory = hub.datadir.path
+        strangers, accept = self.sessions.strangers, self.sessions.accept
+        accept_tls = partial(accept, pin=certificate.pin)
         # The secret must outlive the process, and differ between the stations of a mesh.
         reset_secret = hub.datadir.secret("owner").encode()
-        self.listener = Listener(engine.acceptor(certificate), reset_secret, self._greet)
-        self._sessions: set[Session] = set()
-        self._tasks: set[asyncio.Future[Any]] = set()
+        self.quic = QuicListener(engine.acceptor(certificate), reset_secret, strangers, accept_tls)
+        self._tcp = TcpListener(certificate, self._directory, strangers, accept_tls)
+        self._local = LocalListener(strangers, partial(accept, pin=NO_PIN))
+
+    async def bind(self, address: Address) -> Address:
+        """Take the ports, and return the address that was bound. Only QUIC's is a must."""
+        for tries_left in reversed(range(_FREE_PORT_TRIES)):
+            bound = await self.quic.bind(address)
+            try:
+                await self._tcp.bind(bound)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE and not address[1] and tries_left:
+                    self.quic.close()
+                    continue
+                log.warning(
+                    "cannot listen on TCP %s (%s), so clients without UDP cannot connect",
+                    format_address(bound),
+                    os.strerror(error.errno or 0),
+                )
+            except BaseException:
+                self.quic.close()
+                raise
+            break
+        return bound
+
+    async def start(self, url: Url) -> None:
+        try:
+            await self._local.start(self._directory, url)
+        except OSError as error:
+            log.warning("cannot make a socket in %s: %s", self._directory, error.strerror)
+        await self._tcp.start()
+        self.quic.accepting = True
 
     async def close(self) -> None:
-        """Tell the clients, so that they redial at once, and give them a moment to hear it."""
-        self.listener.accepting = False
-        told = bool(self._sessions)
-        for session in list(self._sessions):
-            session.shut_down()
+        self.quic.accepting = False
+        self._local.close()
         try:
-            if told:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(LINGER_SECONDS):
-                        await self.listener.emptied()
+            await self._tcp.close()
         finally:
-            self.listener.close()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def _greet(self, link: Link) -> Login:
-        hub = self._hub
-        return Login(link, hub.access, self._pin, hub.limits.auth_seconds, self._admit, self._own)
-
-    def _admit(self, link: Link, caller: Caller, origin: int, control: FrameReader) -> None:
-        limits = self._hub.limits
-        if not self.listener.accepting:
-            raise Unavailable("the station is stopping")
-        if len(self._sessions) >= limits.connections:
-            raise TooMany(f"the station is at its limit of {limits.connections} connections")
-        welcome = Welcome(caller.author, caller.grants, limits, self.listener.admit(link))
-        link.write(CONTROL_STREAM, encode(welcome))
-        link.receiver = session = Session(link, caller, origin, control, self._hub, self._forget)
-        self._sessions.add(session)
-
-    def _forget(self, session: Session) -> None:
-        self._sessions.discard(session)
-        for task in session.running:
-            self._own(task)
-
-    def _own(self, task: asyncio.Future[Any]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+            try:
+                await self.sessions.close()
+            finally:
+                self.quic.close()

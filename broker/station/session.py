@@ -1,128 +1,156 @@
-"""A connection that has logged in: one handler for each frame that a client may send."""
+"""A client that has logged in, across its links: its state, and the handler for each frame."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from broker.rooms.caller import Caller
-from broker.station.calls import QUERY, SEND, WAIT, Calls
+from broker.station.asking import Asking
+from broker.station.attachment import Attachment
+from broker.station.calls import failure_of
 from broker.station.hub import Hub
 from broker.station.intake import Intake, Steps
 from broker.station.login import Leaving
 from broker.station.outlet import Outlet
-from broker.station.router import Subscription
-from broker.station.transfers import Transfers
-from broker.transport.heartbeat import Heartbeat
-from broker.transport.quic.link import Link
+from broker.station.outqueue import Answer
+from broker.station.publishing import Publishing
+from broker.station.subscribing import Subscribing
+from broker.station.window import Window
+from broker.transport.clock import Alarm
+from broker.transport.link import Link
 from station_protocol import frames
-from station_protocol.arguments import check_whole
-from station_protocol.errors import InvalidRequest, ProtocolError, StationError, TooMany
-from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Frame
-from station_protocol.framing import FrameReader, encode, pack, unpack
-from station_protocol.limits import FRAME_BYTES, MIB
-from station_protocol.operations.base import OPERATIONS
-from station_protocol.operations.messages import Say
-from station_protocol.operations.rooms import RoomsOperation
-from station_protocol.runs import Run, declared_count
-from station_protocol.topics import check_group, is_room
+from station_protocol.errors import ProtocolError, StationError, TooMany
+from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Buffer, Frame
+from station_protocol.framing import FrameReader, encode
+from station_protocol.runs import declared_count
+from station_protocol.session import TRANSITIONS, Change, State
 
 log = logging.getLogger(__name__)
 
-_CREDIT_DELAY = 0.05
-_BUSY_BACKLOG = 24 * MIB
-_FATAL_BACKLOG = 32 * MIB
+REDIAL_SECONDS = 2.0
+"""A client whose link was closed, and did not just go silent, is back by then or has gone."""
+
+
+class Keeper(Protocol):
+    def changed(self, session: "Session") -> None:
+        """The session is in another state."""
+
+    def own(self, work: Iterable[asyncio.Future[Any]]) -> None:
+        """Take cancelled work, and wait for it before the station stops."""
 
 
 class Session:
-    def __init__(
-        self,
-        link: Link,
-        caller: Caller,
-        origin: int,
-        control: FrameReader,
-        hub: Hub,
-        on_end: Callable[["Session"], None],
-    ) -> None:
-        self._link = link
-        self._caller = caller
-        self._origin = origin
+    def __init__(self, hub: Hub, caller: Caller, version: int, origin: int, keeper: Keeper) -> None:
+        dispatcher = hub.dispatcher
+        self.state = State.NEW
+        self.caller = caller
+        self.version = version
         self._hub = hub
-        self._limits = hub.limits
-        self._dispatcher = hub.dispatcher
-        self._control, self._publishes = control, FrameReader()
-        control.limit = FRAME_BYTES
-        self._outlet = Outlet(partial(link.write, EVENT_STREAM), hub.limits, hub.counters)
-        self._intake = Intake(link)
-        self._calls = Calls(self._send)
-        self._transfers = Transfers(link, hub.artifacts, caller, hub.limits.transfers)
-        self._publishes_anywhere = ">" in caller.grants.publish
-        self._routed = self._credited = self._flushes = 0
-        self._credit_timer: asyncio.TimerHandle | None = None
-        self._ended = False
+        self._keeper = keeper
+        self._clock = dispatcher.clock
+        self._attachment: Attachment | None = None
+        self._received = 0
+        """While it is held: the offset in the publish stream after the last whole frame."""
+        self._window = Window(hub.limits, version, dispatcher.budget)
+        self._outlet = outlet = Outlet(self._window, dispatcher, reports=version > 1)
+        self._intake = Intake(self._clock, self._pause)
+        self._publishing = Publishing(dispatcher, caller, origin, self._answer, self._send)
+        self._asking = Asking(dispatcher, caller, version, outlet, self._publishing, self._answer)
+        self._subscribing = Subscribing(dispatcher, caller, outlet, self._answer)
+        self._expiry, self._absence = Alarm(self._clock), Alarm(self._clock)
+        self._lifetime = ExitStack()
+        self._lifetime.enter_context(hub.guests.admitted(caller, self.refuse))
+        hub.readers.add(outlet, caller)
 
-        self._cleanup = ExitStack()
-        self._cleanup.callback(on_end, self)
-        self._cleanup.callback(Heartbeat(link, hub.limits, partial(self._send, frames.Ping())).stop)
-        self._cleanup.enter_context(hub.guests.admitted(caller, self.refuse))
-        if caller.grants.rooms:
-            attendance = hub.rooms.attend(caller, lambda ring: self._send(frames.Ringing(ring)))
-            self._cleanup.callback(attendance.close)
-        hub.outlets[self._outlet] = caller
-
-    @property
-    def running(self) -> set[asyncio.Future[Any]]:
-        return self._calls.running | self._transfers.running
+    def attach(self, link: Link, control: FrameReader, token: bytes | None) -> None:
+        """Welcome the client on a link, which replaces any that the session still has."""
+        if self._attachment is not None:
+            self._attachment.link.close("the client came back on another link")
+        resumed = self.state is State.HELD
+        self._change(Change.LINK_UP)
+        self._expiry.cancel()
+        self._absence.cancel()
+        caller, limits = self.caller, self._hub.limits
+        welcome = frames.Welcome(
+            caller.author, caller.grants, limits.told_to(self.version), link.reset_tokens(), token
+        )
+        welcome.offset = self._received if resumed else None
+        link.write(CONTROL_STREAM, encode(welcome))
+        control.limit = limits.frame_bytes(self.version)
+        publishes = FrameReader(control.limit, self._received)
+        self._attachment = Attachment(link, self._hub, caller, control, publishes, self._lifetime)
+        link.receiver = self
+        self._window.attach(link, resumed=resumed)
+        if resumed:
+            self._send(frames.Credit(self._publishing.credited))
+            self._outlet.set_linked(True)
 
     def refuse(self, error: StationError) -> None:
-        log.info("ending a connection of %r: %r", self._caller.author.name, error.message)
+        log.info("ending a session of %r: %r", self.caller.author.name, error.message)
         self._leave(frames.Goodbye(error.code, error.message), CONTROL_STREAM)
 
     def shut_down(self) -> None:
         # On the event stream, so that the events which are on their way arrive first.
-        self._link.write(EVENT_STREAM, encode(frames.Credit(self._routed)))
+        if self._attachment is not None:
+            self._attachment.link.write(EVENT_STREAM, encode(self._publishing.last_credit()))
         self._leave(frames.Goodbye(message="the station is stopping", redial=True), EVENT_STREAM)
+
+    def end(self, *, cut_off: bool = True) -> Link | None:
+        """Returns the link that it had, still open."""
+        if self.state is State.ENDED:
+            return None
+        link = self._detach()
+        self._change(Change.END)
+        self._expiry.cancel()
+        self._absence.cancel()
+        self._intake.close()
+        self._window.close()
+        self._publishing.close()
+        self._asking.close()
+        self._subscribing.close()
+        self._hub.readers.remove(self._outlet, cut_off=cut_off)
+        self._lifetime.close()
+        return link
 
     # The link's receiver
 
-    def on_ready(self) -> None: ...
-
-    def on_data(self, stream: int, data: bytes, end: bool) -> None:
-        if self._ended:
+    def on_data(self, stream: int, data: Buffer, end: bool) -> None:
+        if (via := self._attachment) is None:
             return
         if stream == PUBLISH_STREAM:
-            steps = self._dispatch(self._publishes, _ON_PUBLISH_STREAM, data, end)
+            steps = self._dispatch(via, via.publishes, _ON_PUBLISH_STREAM, data, end)
         elif stream == CONTROL_STREAM:
-            steps = self._dispatch(self._control, _ON_CONTROL_STREAM, data, end)
+            steps = self._dispatch(via, via.control, _ON_CONTROL_STREAM, data, end)
         else:
-            steps = self._transfer(stream, data, end)
+            steps = self._transfer(via, stream, data, end)
         self._intake.take(steps, len(data))
 
-    def on_reset(self, stream: int) -> None:
-        self._link.close()
-
     def on_lost(self, reason: str) -> None:
-        if self._ended:
+        if (via := self._attachment) is None:
             return
-        self._ended = True
-        if self._credit_timer is not None:
-            self._credit_timer.cancel()
-        self._intake.close()
-        self._calls.cancel_all()
-        self._transfers.cancel_all()
-        for inbox in self._outlet.inboxes.values():
-            self._dispatcher.unsubscribe(inbox.subscription)
-        del self._hub.outlets[self._outlet]
-        self._cleanup.close()
-        self._outlet.discard()
+        self._detach()
+        self._change(Change.LINK_LOST)
+        if self.version == 1 or not self._hub.limits.resume_seconds:
+            self.end()
+        elif self.state is State.HELD:
+            self._expiry.set(self._hub.limits.resume_seconds, self.end)
+            self._outlet.set_linked(False)
+            # A silent client may only be busy with a request, so that one is left to it.
+            if via.heartbeat.silent:
+                self._outlet.refuse_requests()
+            else:
+                self._absence.set(REDIAL_SECONDS, self._outlet.give_up_requests)
+
+    # Frames
 
     def _dispatch(
-        self, reader: FrameReader, handlers: "_Handlers", data: bytes, end: bool
+        self, via: Attachment, reader: FrameReader, handlers: "_Handlers", data: Buffer, end: bool
     ) -> Steps:
+        """A frame that has begun is finished. The rest of a lost link's input is sent again."""
         try:
-            for frame in reader.feed(data):
+            for frame in () if via.closed else reader.feed(data):
                 handler = handlers.get(type(frame))
                 if handler is None:
                     raise ProtocolError(f"{type(frame).__name__.upper()} does not belong here")
@@ -132,191 +160,117 @@ class Session:
                 except ProtocolError:
                     raise
                 except StationError as error:
-                    if isinstance(frame, frames.Publish):
-                        error.details["count"] = declared_count(frame.payloads)
-                    self._send(frames.Failure.of(getattr(frame, "id", 0), error))
-                if self._ended:
-                    return
+                    self._turn_down(frame, error)
                 yield
+                if via.closed:
+                    break
         except Exception as error:
-            self._fail(error)
+            self.refuse(failure_of(0, error).error())
+        if self.state is State.ENDED:
             return
-        if end:
-            self._link.close()
-        elif reader is self._publishes:
-            self._credit_soon()
+        if end and not via.closed:
+            self._goodbye(frames.Goodbye())
+        elif reader is via.publishes:
+            self._publishing.reached(reader.offset)
 
-    def _transfer(self, stream: int, data: bytes, end: bool) -> Steps:
-        try:
-            self._transfers.feed(stream, data, end)
-        except Exception as error:
-            self._fail(error)
-        else:
-            self._mind_backlog()
+    def _transfer(self, via: Attachment, stream: int, data: Buffer, end: bool) -> Steps:
+        if not via.closed:
+            try:
+                via.transfers.feed(stream, data, end)
+            except Exception as error:
+                self.refuse(failure_of(0, error).error())
+            via.mind_backlog()
             yield
 
-    def _fail(self, error: Exception) -> None:
-        if isinstance(error, StationError):
-            self.refuse(error)
-        else:
-            self._link.fail(error)
-
-    # The publish stream
-
-    def _publish(self, frame: frames.Publish) -> Steps | None:
-        run = self._run(frame.topics, frame.payloads)
-        if self._dispatcher.router.is_light(run):
-            self._dispatcher.publish(run)
-            return None
-        return map(self._dispatcher.publish, self._dispatcher.router.pieces(run))
-
-    def _request(self, frame: frames.Request) -> None:
-        run = self._run(frame.topic, frame.payloads)
-        if run.count != 1:
-            raise ProtocolError("a request holds one payload")
-        begin = partial(self._dispatcher.request, frame.topic, run)
-        self._calls.start(frame.id, self._limits.calls, begin)
-
-    def _flush(self, frame: frames.Flush) -> None:
-        if self._flushes >= self._limits.calls:
-            raise TooMany(f"the limit is {self._limits.calls} flushes in flight")
-        self._flushes += 1
-        self._dispatcher.settle(self._caller.author.id, partial(self._flushed, frame.id))
-
-    def _flushed(self, call: int) -> None:
-        self._flushes -= 1
-        try:
-            if not self._ended:
-                self._outlet.flush(call)
-        except TooMany as error:
-            self._send(frames.Failure.of(call, error))
-
-    def _run(self, topics: frames.Topics, payloads: bytes) -> Run:
-        run = Run.checked(self._caller.author.id, topics, payloads, self._limits.payload_bytes)
-        run.origin = self._origin
-        if not self._publishes_anywhere:  # The router checks the rest, once for each topic.
-            for topic in [topics] if isinstance(topics, str) else set(topics):
-                self._caller.grants.check_publish(topic)
-        return run
-
-    def _credit_soon(self) -> None:
-        self._routed = self._publishes.offset  # Which runs ahead while a frame is under way.
-        if self._routed - self._credited >= self._limits.publish_window // 4:
-            self._give_credit()
-        elif self._credit_timer is None and not self._ended:
-            loop = asyncio.get_running_loop()
-            self._credit_timer = loop.call_later(_CREDIT_DELAY, self._give_credit)
-
-    def _give_credit(self) -> None:
-        if self._credit_timer is not None:
-            self._credit_timer.cancel()
-            self._credit_timer = None
-        self._credited = self._routed
-        # In a mesh this is what slows a publisher to the pace of the backplane.
-        credit = partial(self._send, frames.Credit(self._credited))
-        self._dispatcher.settle(self._caller.author.id, credit)
-
-    # The control stream
+    def _turn_down(self, frame: Frame, error: StationError) -> None:
+        if isinstance(frame, frames.Publish | frames.Reply):
+            error.details["count"] = declared_count(frame.payloads)
+        send = self._send if isinstance(frame, frames.Call) else self._answer
+        send(frames.Failure.of(getattr(frame, "id", 0), error))
 
     def _call(self, frame: frames.Call) -> None:
-        kind = OPERATIONS.get(frame.op)
-        if kind is None:
-            raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
-        op, load = unpack(frame.arguments, kind), None
-        if isinstance(op, RoomsOperation):
-            waits = op.wait_field and getattr(op, op.wait_field)
-            load = WAIT if waits else SEND if kind is Say else QUERY
-            if self._calls.must_queue(load):
-                op.check(self._limits)  # So that nothing oversized is kept meanwhile.
-        begin = partial(self._hub.call, self._caller, op)
-        self._calls.start(frame.id, self._limits.calls, begin, load)
+        assert self._attachment is not None
+        self._attachment.call(frame)
 
     def _cancel(self, frame: frames.Cancel) -> None:
-        self._calls.cancel(frame.id)
-
-    def _subscribe(self, frame: frames.Subscribe) -> None:
-        limit = self._limits.calls + 2 * self._limits.subscriptions
-        self._calls.start(frame.id, limit, partial(self._open_inbox, frame))
-
-    def _open_inbox(self, frame: frames.Subscribe) -> Awaitable[None] | None:
-        grants, limits, pattern = self._caller.grants, self._limits, frame.pattern
-        if frame.subscription in self._outlet.inboxes:
-            raise ProtocolError(f"subscription {frame.subscription} exists already")
-        if frame.group is not None:
-            check_group(frame.group)
-        grants.check_subscribe(pattern, frame.group)
-        check_whole(frame.capacity, "capacity", 1, limits.max_inbox_events)
-        if len(self._outlet.inboxes) >= limits.subscriptions:
-            raise TooMany(f"the limit is {limits.subscriptions} subscriptions on one connection")
-        subscription = Subscription(frame.subscription, self._outlet, pattern, frame.group, grants)
-        if grants.rooms and (is_room(pattern) or grants.may_read(pattern)):
-            subscription.member = self._caller.author.id
-        self._outlet.open(subscription, frame.capacity or limits.inbox_events)
-        return self._dispatcher.subscribe(subscription)
-
-    def _unsubscribe(self, frame: frames.Unsubscribe) -> None:
-        inbox = self._outlet.close(frame.subscription)
-        answer = partial(self._send, frames.Result(frame.id, pack(inbox.dropped if inbox else 0)))
-        if inbox is None:
-            answer()
-        else:
-            self._dispatcher.unsubscribe(inbox.subscription)
-            self._dispatcher.settle(None, answer)
-
-    def _reply(self, frame: frames.Reply) -> None:
-        if Run.checked("", "", frame.payloads, self._limits.payload_bytes).count != 1:
-            raise ProtocolError("a reply holds one payload")
-        self._dispatcher.reply(frame.reply_to, frame.payloads, self._caller.grants)
+        assert self._attachment is not None
+        self._attachment.calls.cancel(frame.id)
+        self._asking.cancel(frame.id)
 
     def _credit(self, frame: frames.Credit) -> None:
-        self._outlet.credit(frame.offset)
-        self._mind_backlog()
+        assert self._attachment is not None
+        self._attachment.mind_backlog()
+        self._window.credit(frame.offset)
 
     def _ping(self, frame: frames.Ping) -> None:
+        for subscription, unread, dropped in frame.inboxes:
+            self._outlet.note(subscription, None, unread, dropped)
+
+    def _inboxes(self, frame: frames.Inboxes) -> None:
         for report in frame.inboxes:
             self._outlet.note(*report)
 
     def _goodbye(self, frame: frames.Goodbye) -> None:
         # The client waits for the close, after which no station may pick it from a queue group.
-        self.on_lost("the client said goodbye")
-        self._dispatcher.settle(None, self._link.close)
+        if link := self.end(cut_off=False):
+            self._hub.dispatcher.settle(None, link.close)
 
     def _send(self, frame: Frame) -> None:
-        if self._ended:
-            return
-        data = encode(frame)
-        if self._mind_backlog() > _BUSY_BACKLOG and isinstance(frame, frames.Result):
-            error = TooMany(f"{_BUSY_BACKLOG // MIB} MiB of answers are unread; read them first")
-            data = min(data, encode(frames.Failure.of(frame.id, error)), key=len)
-        self._link.write(CONTROL_STREAM, data)
+        """On the control stream, if there is a link."""
+        if self._attachment is not None:
+            self._attachment.send(frame)
 
-    def _mind_backlog(self) -> int:
-        """A client that asks, or gives credit, and never reads would grow QUIC's send buffer."""
-        backlog = self._link.quic.backlog()
-        if backlog > _FATAL_BACKLOG + self._limits.event_window:
-            asyncio.get_running_loop().call_soon(self._link.close)
-        return backlog
+    def _answer(self, answer: Answer) -> None:
+        """On the event stream, where it outlasts the link."""
+        if self.state is not State.ENDED:
+            self._outlet.answer(answer)
+            limits = self._hub.limits
+            if self._outlet.queue.answers > (most := 2 * (limits.calls + limits.subscriptions)):
+                error = TooMany(f"{most} answers are unread; give credit for the event stream")
+                self._clock.call_soon(lambda: self.refuse(error))
+
+    # Its state
+
+    def _change(self, change: Change) -> None:
+        self.state = TRANSITIONS[self.state, change]
+        self._keeper.changed(self)
+
+    def _detach(self) -> Link | None:
+        via, self._attachment = self._attachment, None
+        if via is None:
+            return None
+        self._received = via.publishes.offset
+        self._window.attach(None)
+        self._keeper.own(via.close())
+        via.link.pause(False)
+        return via.link
+
+    def _pause(self, paused: bool) -> None:
+        if self._attachment is not None:
+            self._attachment.link.pause(paused)
 
     def _leave(self, goodbye: frames.Goodbye, stream: int) -> None:
-        if not self._ended:
-            self.on_lost(goodbye.message)
-            Leaving(self._link, goodbye, stream)
+        if link := self.end():
+            Leaving(link, goodbye, stream)
 
 
 _Handlers = dict[type, Callable[[Session, Any], Steps | None]]
-_ON_PUBLISH_STREAM: _Handlers = {
-    frames.Publish: Session._publish,
-    frames.Request: Session._request,
-    frames.Flush: Session._flush,
+_ON_EITHER_STREAM: _Handlers = {
+    frames.Subscribe: lambda session, frame: session._subscribing.subscribe(frame),
+    frames.Unsubscribe: lambda session, frame: session._subscribing.unsubscribe(frame),
+    frames.Reply: lambda session, frame: session._asking.reply(frame),
     frames.Cancel: Session._cancel,
 }
-_ON_CONTROL_STREAM: _Handlers = {
+_ON_PUBLISH_STREAM: _Handlers = _ON_EITHER_STREAM | {
+    frames.Publish: lambda session, frame: session._publishing.publish(frame),
+    frames.Flush: lambda session, frame: session._publishing.flush(frame),
+    frames.Request: lambda session, frame: session._asking.request(frame),
+    frames.Decline: lambda session, frame: session._asking.decline(frame),
+}
+_ON_CONTROL_STREAM: _Handlers = _ON_EITHER_STREAM | {
     frames.Call: Session._call,
-    frames.Cancel: Session._cancel,
-    frames.Subscribe: Session._subscribe,
-    frames.Unsubscribe: Session._unsubscribe,
-    frames.Reply: Session._reply,
     frames.Credit: Session._credit,
+    frames.Inboxes: Session._inboxes,
     frames.Ping: Session._ping,
     frames.Goodbye: Session._goodbye,
 }

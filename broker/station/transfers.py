@@ -1,14 +1,14 @@
-"""The artifact streams of one connection."""
+"""The artifact streams of one link."""
 
 import asyncio
 
 from broker.rooms.artifacts import Artifacts
 from broker.rooms.caller import Caller
 from broker.station.calls import failure_of
-from broker.transport.quic.link import Link
+from broker.transport.link import Link
 from broker.transport.transfer import Transfer
 from station_protocol.errors import ProtocolError, TooMany
-from station_protocol.frames import Download, Result, Upload
+from station_protocol.frames import Buffer, Download, Result, Upload
 from station_protocol.framing import pack
 
 
@@ -21,7 +21,7 @@ class Transfers:
         self._streams: dict[int, Transfer] = {}
         self.running: set[asyncio.Task[None]] = set()
 
-    def feed(self, stream: int, data: bytes, end: bool) -> None:
+    def feed(self, stream: int, data: Buffer, end: bool) -> None:
         transfer = self._streams.get(stream)
         if transfer is None:
             # A client may start the next transfer before we see the end of its last.

@@ -141,7 +141,7 @@ class Streams:
     def store_published(self, run: Run) -> Awaitable[object]:
         """Done once the events that belong to streams are on disk."""
         topics = {run.topics} if isinstance(run.topics, str) else set(run.topics)
-        stored = StoredRun(0, run.count, run.topics, run.payloads, run.sender, self._now())
+        stored = StoredRun(0, run.count, run.topics, bytes(run.payloads), run.sender, self._now())
         writes = [
             self._throttle.write(
                 scope_of(name),

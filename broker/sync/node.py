@@ -1,13 +1,16 @@
 """A node whose calls block."""
 
 import atexit
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Self, overload
 
+from broker.client.connection import Overflow
+from broker.client.endpoints import Transport
 from broker.client.node import Node as AsyncNode
 from broker.client.node import connect as connect_async
 from broker.client.outbox import EVENT_COST, RUN_BYTES
@@ -17,6 +20,7 @@ from broker.sync.room import Room
 from broker.sync.stream import Stream
 from broker.sync.subscription import Subscription
 from station_protocol.errors import StationError
+from station_protocol.frames import Headers
 from station_protocol.limits import Limits
 from station_protocol.operations.presence import Ring
 from station_protocol.runs import Packed
@@ -26,13 +30,20 @@ class Node(Blocking[AsyncNode]):
     def __init__(self, inner: AsyncNode, portal: Portal) -> None:
         super().__init__(inner, portal)
         # Waking the loop for each event would cost more than the rest, so they cross in batches.
-        self._handed: list[tuple[str, Packed]] = []
+        self._handed: list[tuple[str, Packed, Headers | None]] = []
         self._handed_bytes = self._taken_bytes = 0
         self._due = False
         # A signal handler may call in while its thread holds this, so the loop never takes it.
         self._lock = threading.RLock()
         # The loop's thread dies with the interpreter, and would take unsent events with it.
         atexit.register(self.close)
+        self._finalizer = None
+        processes = sys.modules.get("multiprocessing")
+        if processes is not None and processes.parent_process() is not None:
+            # Its forked children end without running `atexit`.
+            from multiprocessing.util import Finalize
+
+            self._finalizer = Finalize(None, self.close, exitpriority=0)
 
     @property
     def id(self) -> str:
@@ -54,8 +65,14 @@ class Node(Blocking[AsyncNode]):
     def unconfirmed(self) -> int:
         return self._inner.unconfirmed
 
+    @property
+    def transport(self) -> str:
+        return self._inner.transport
+
     flush = blocking(AsyncNode.flush)
     request = blocking(AsyncNode.request)
+    request_event = blocking(AsyncNode.request_event)
+    request_many = blocking(AsyncNode.request_many)
     streams = blocking(AsyncNode.streams)
     rooms = blocking(AsyncNode.rooms)
     pending = blocking(AsyncNode.pending)
@@ -67,18 +84,21 @@ class Node(Blocking[AsyncNode]):
     answer_ring = blocking(AsyncNode.answer_ring)
     put = blocking(AsyncNode.put)
 
-    def publish(self, topic: str, payload: object) -> None:
+    def publish(
+        self, topic: str, payload: object, headers: Mapping[str, str] | None = None
+    ) -> None:
         """Send with no ack. It blocks while the station is behind or out of reach."""
         if self._portal.error is not None:
             raise self._portal.error.with_traceback(None)
         outbox = self._inner._outbox
         packed = outbox.prepare(topic, payload)
-        while self._handed_bytes - self._taken_bytes >= RUN_BYTES or outbox.full:
-            self._run(self._room())
+        checked = None if headers is None else outbox.prepare_headers(headers)
+        while self._handed_bytes - self._taken_bytes >= RUN_BYTES or outbox.backlog.full:
+            self._run(self._make_space())
         with self._lock:
             if error := self._inner._connection.error:
                 raise error.with_traceback(None)
-            self._handed.append((topic, packed))
+            self._handed.append((topic, packed, checked))
             self._handed_bytes += len(packed) + EVENT_COST
             if not self._due:
                 try:
@@ -87,6 +107,13 @@ class Node(Blocking[AsyncNode]):
                 except BaseException:  # An interrupt must not strand the events that follow.
                     self._due = False
                     raise
+
+    def publish_many(
+        self, topic: str, payloads: Iterable[object], headers: Mapping[str, str] | None = None
+    ) -> None:
+        """Like a `publish` of each, in order. If one payload is refused, none is sent."""
+        packed = self._inner._outbox.prepare_many(topic, payloads)  # A generator runs here.
+        self._run(self._inner._publish_prepared(topic, packed, headers))
 
     def subscribe(
         self, pattern: str, *, group: str | None = None, capacity: int | None = None
@@ -140,6 +167,8 @@ class Node(Blocking[AsyncNode]):
     def close(self) -> None:
         """Hand over what was published, within the time-out, and go."""
         atexit.unregister(self.close)
+        if self._finalizer is not None:
+            self._finalizer.cancel()
         try:
             with suppress(StationError):
                 self._run(self._hand_over())
@@ -160,9 +189,9 @@ class Node(Blocking[AsyncNode]):
         del self._handed[: len(handed)]  # Threads may be adding more at the other end.
         self._inner._outbox.take(handed)
 
-    async def _room(self) -> None:
+    async def _make_space(self) -> None:
         await self._hand_over()
-        await self._inner._outbox.room()
+        await self._inner._outbox.make_space()
 
 
 def connect(
@@ -171,11 +200,22 @@ def connect(
     name: str | None = None,
     engine: str | None = None,
     timeout: float = 10,
+    transport: Transport = "auto",
+    overflow: Overflow = "drop",
 ) -> Node:
     """Like `broker.connect`. Use the node in a `with`, or `close()` it."""
     portal = Portal()
     try:
-        inner = portal.run(connect_async(url, name=name, engine=engine, timeout=timeout))
+        inner = portal.run(
+            connect_async(
+                url,
+                name=name,
+                engine=engine,
+                timeout=timeout,
+                transport=transport,
+                overflow=overflow,
+            )
+        )
     except BaseException:
         portal.close()
         raise

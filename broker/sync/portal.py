@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -21,6 +22,12 @@ _portals: "WeakSet[Portal]" = WeakSet()
 
 class Portal:
     def __init__(self) -> None:
+        gevent = sys.modules.get("gevent.monkey")
+        if gevent is not None and gevent.is_module_patched("threading"):
+            raise InvalidRequest(
+                "the blocking client needs a real thread, and gevent has replaced those; "
+                "call monkey.patch_all(thread=False)"
+            )
         self._loop = new_loop()
         self._stop = asyncio.Event()
         self._lock = threading.RLock()  # A signal handler may close the node amid a call.

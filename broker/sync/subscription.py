@@ -1,6 +1,6 @@
 """A subscription that threads read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import Self
@@ -8,7 +8,7 @@ from typing import Self
 from broker.client import event, subscription
 from broker.client.inbox import GRACE_TICKS
 from broker.sync.portal import Blocking, Portal
-from station_protocol.arguments import check_timeout
+from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import Closed, StationError
 
 
@@ -19,11 +19,15 @@ class Event(event.BaseEvent, frozen=True):
     _portal: Portal
 
     @property
+    def headers(self) -> Mapping[str, str]:
+        return self._source.headers
+
+    @property
     def is_request(self) -> bool:
         return self._source.is_request
 
-    def reply(self, payload: object) -> None:
-        self._portal.run(self._source.reply(payload))
+    def reply(self, payload: object, headers: Mapping[str, str] | None = None) -> None:
+        self._portal.run(self._source.reply(payload, headers))
 
     def __repr__(self) -> str:
         return repr(self._source)
@@ -64,6 +68,18 @@ class Subscription(Blocking[subscription.Subscription]):
             else:
                 return Event(source.topic, source.payload, source.sender, source, self._portal)
             self._run(self._inner._fill(timeout))
+
+    def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[Event]:
+        """The events that have arrived: at least one, and at most `limit`. Otherwise like `get`."""
+        check_whole(0 if limit is None else limit, "limit", 1)
+        events, take = [self.get(timeout)], self._inner._events.popleft
+        with suppress(IndexError):
+            for _ in range(limit - 1):
+                source = take()
+                events.append(
+                    Event(source.topic, source.payload, source.sender, source, self._portal)
+                )
+        return events
 
     def __iter__(self) -> Iterator[Event]:
         return self

@@ -3,6 +3,8 @@
 import codecs
 import hashlib
 import ipaddress
+import ssl
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -41,6 +43,17 @@ class Certificate:
 def pin_of(certificate: x509.Certificate) -> str:
     """The hash of the public key alone, so a renewal that keeps the key keeps the pin."""
     return _pin(certificate.public_key())
+
+
+def server_context(certificate: Certificate, private_dir: Path, alpn: str) -> ssl.SSLContext:
+    """For TLS on TCP. The ssl module reads keys from files only, so one stands in `private_dir`."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols([alpn])
+    with tempfile.TemporaryDirectory(dir=private_dir) as scratch:
+        bundle = Path(scratch, "tls.pem")
+        bundle.write_bytes(certificate.key_pem + certificate.chain_pem)
+        context.load_cert_chain(bundle)
+    return context
 
 
 def make_certificate(hosts: Sequence[str], days: int = DAYS) -> Certificate:

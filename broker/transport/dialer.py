@@ -1,111 +1,167 @@
-"""Dialling: every address, one deadline, and the real reason for a failure."""
+"""Dialling: every address and transport, one deadline, and the real reason for a failure."""
 
 import asyncio
 import random
 import socket
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
-from itertools import count
-from time import monotonic
-from typing import NamedTuple, TypeVar
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from broker.transport.quic import paths
-from broker.transport.quic.engine import Engine
-from broker.transport.quic.link import Link
-from broker.transport.quic.udp import SocketAddress, Source, Udp
+from broker.transport.link import Link, LinkLost
 from station_protocol.errors import StationError, Unreachable
 from station_protocol.urls import Address, format_address
 
 T = TypeVar("T")
 
+HEAD_START_SECONDS = 1.0
+"""How long one transport is tried alone, before the next is tried beside it."""
 _NEXT_ADDRESS_SECONDS = 0.25
-_NEXT_ROUND_SECONDS = 2.0
+_AGAIN_SECONDS = 2.0
 _SLOWING_ROUNDS = 2
-_NARROW_IN_A_ROW = 6
-"""So that mere loss does not pass for a narrow path."""
-_PROBE_SECONDS = (0.2, 0.4, 0.6)
 
 
 class Target(NamedTuple):
+    """One station: its host as the URL names it, and a socket address of that host."""
+
     host: str
     family: int
-    peer: SocketAddress
+    peer: Any
 
 
-class LinkLost(Unreachable):
-    """A link ended under a call. Another link may do better."""
+class Endpoint(Protocol):
+    """One way to reach one station."""
+
+    @property
+    def target(self) -> Target: ...
+
+    @property
+    def transport(self) -> str: ...
+
+    async def open(self, answered: Callable[[], None]) -> Link:
+        """A link whose handshake is done. It calls `answered` at the first sign of a station.
+
+        `LinkLost` says that another try may do better. Any other error is a definite refusal.
+        """
+
+
+Greet = Callable[[Link, Endpoint], Awaitable[T]]
 
 
 async def dial(
-    addresses: Sequence[Address],
-    engine: Engine,
-    greet: Callable[[Link, str], Awaitable[T]],
-    timeout: float,
-    *,
-    in_crowd: bool = False,
+    endpoints: Sequence[Endpoint], greet: Greet[T], timeout: float, *, in_crowd: bool = False
 ) -> T:
-    """The result of the first `greet(link, host)` to succeed. It must set the link's receiver.
+    """The result of the first `greet` to succeed. Earlier endpoints get a head start.
 
-    Attempts overlap, because a slow one cannot be told from a dead one. An address that gives a
-    definite refusal is not tried again. `in_crowd` says that many others may be dialling too: then
-    a station that has answered the probe is only busy, and a second attempt would add to its work.
-    Cancelling leaves no socket or task behind.
+    Attempts overlap, because a slow one cannot be told from a dead one. `in_crowd` says that many
+    others may be dialling too: then a station that has answered is only busy, and a second attempt
+    would add to its work. Cancelling leaves no socket or task behind.
     """
-    attempts: dict[asyncio.Task[T], Target] = {}
-    links: dict[object, Link] = {}
-    answered: set[object] = set()
-    refusals: list[BaseException] = []
-    why = "no answer"
-
-    async def attempt(target: Target) -> T:
-        task = asyncio.current_task()
-        link, measured = await _open(target, engine)
-        links[task] = link
-        if measured and in_crowd:
-            answered.add(task)
-        greeting = greet(link, target.host)
-        link.transmit()
-        return await greeting
-
+    race = _Race(endpoints, greet, in_crowd)
     try:
-        async with asyncio.timeout(timeout):
-            targets = await resolve(addresses)
-            for turn in count():
-                if not targets:
-                    # A station that said no knows more than an address where there was none.
-                    raise min(refusals, key=lambda error: isinstance(error, Unreachable))
-                targets.append(target := targets.pop(0))
-                if target not in [attempts[task] for task in attempts if task in answered]:
-                    attempts[asyncio.create_task(attempt(target))] = target
-                rounds = min((turn + 1) // len(targets), _SLOWING_ROUNDS)
-                pause = _NEXT_ROUND_SECONDS * rounds or _NEXT_ADDRESS_SECONDS
-                done, _ = await asyncio.wait(attempts, timeout=pause, return_when="FIRST_COMPLETED")
-                for task in done:
-                    target, error = attempts.pop(task), task.exception()
-                    if error is None:
-                        del links[task]
-                        return task.result()
-                    if isinstance(error, LinkLost):
-                        why = error.message
-                        await asyncio.sleep(_NEXT_ADDRESS_SECONDS)
-                    elif target in targets:
-                        refusals.append(error)
-                        targets.remove(target)
-    except TimeoutError:
-        pass
-    finally:
-        for task in attempts:
-            task.cancel()
-        for link in links.values():
-            link.close()
-        await asyncio.gather(*attempts, return_exceptions=True)
-    for refusal in refusals:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                won = await race.run()
+                await race.stop(but=won)
+                return won.result()
+    except BaseException:
+        await race.stop()
+        raise
+    await race.stop()
+    for refusal in race.refusals:
         if not isinstance(refusal, Unreachable):
             raise refusal
+    where = ",".join(dict.fromkeys(format_address(each.target.peer) for each in endpoints))
     raise Unreachable(
-        f"cannot reach a station at {','.join(map(format_address, addresses))} within {timeout:g} s"
-        f" ({why}); check that it runs there, and that UDP gets through"
+        f"cannot reach a station at {where} within {timeout:g} s ({race.why}); "
+        "check that it runs there, and run `station doctor`"
     )
+
+
+class _Race(Generic[T]):
+    def __init__(self, endpoints: Sequence[Endpoint], greet: Greet[T], in_crowd: bool) -> None:
+        self.refusals: list[StationError] = []
+        self.why = "no answer"
+        self._greet = greet
+        self._in_crowd = in_crowd
+        self._now = asyncio.get_running_loop().time
+        self._attempts: dict[asyncio.Task[T], Endpoint] = {}
+        self._links: dict[object, Link] = {}
+        self._answered: dict[object, Target] = {}
+        self._rounds: Counter[Endpoint] = Counter()
+        self._due: dict[Endpoint, float] = {}
+        transports = list(dict.fromkeys(each.transport for each in endpoints))
+        for order, transport in enumerate(transports):
+            start = self._now() + order * HEAD_START_SECONDS
+            for place, endpoint in enumerate(e for e in endpoints if e.transport == transport):
+                self._due[endpoint] = start + place * _NEXT_ADDRESS_SECONDS
+
+    async def run(self) -> asyncio.Task[T]:
+        while self._due:
+            endpoint = min(self._due, key=self._due.__getitem__)
+            pause = self._due[endpoint] - self._now()
+            if pause <= 0:
+                self._begin(endpoint)
+            elif not self._attempts:
+                await asyncio.sleep(pause)
+            else:
+                await asyncio.wait(self._attempts, timeout=pause, return_when="FIRST_COMPLETED")
+            for task in [each for each in self._attempts if each.done()]:
+                if (error := task.exception()) is None:
+                    return task
+                self._failed(task, error)
+        # A station that said no knows more than an address where there was none.
+        raise min(self.refusals, key=lambda error: isinstance(error, Unreachable))
+
+    async def stop(self, but: object = None) -> None:
+        for task in self._attempts:
+            task.cancel()
+        for each, link in list(self._links.items()):
+            if each is not but:
+                link.close()
+        if len(self._attempts) > (but is not None):
+            await asyncio.gather(*self._attempts, return_exceptions=True)
+
+    def _begin(self, endpoint: Endpoint) -> None:
+        self._rounds[endpoint] += 1
+        rounds = self._rounds[endpoint]
+        self._due[endpoint] = self._now() + _AGAIN_SECONDS * min(rounds, _SLOWING_ROUNDS)
+        # A station that has answered on one transport gets a round more before another is tried.
+        if not (endpoint.target in self._answered.values() and (self._in_crowd or rounds == 1)):
+            self._attempts[asyncio.create_task(self._attempt(endpoint))] = endpoint
+
+    async def _attempt(self, endpoint: Endpoint) -> T:
+        task = asyncio.current_task()
+        link = await endpoint.open(lambda: self._answered.update({task: endpoint.target}))
+        self._links[task] = link
+        if link.closed:
+            raise LinkLost("the link was lost right after its handshake")
+        return await self._greet(link, endpoint)
+
+    def _failed(self, task: asyncio.Task[T], error: BaseException) -> None:
+        endpoint = self._attempts.pop(task)
+        self._answered.pop(task, None)
+        if link := self._links.pop(task, None):
+            link.close()
+        if not isinstance(error, StationError):
+            raise error
+        if endpoint not in self._due:
+            return
+        if isinstance(error, LinkLost):
+            self.why = error.message
+            self._due[endpoint] = self._now() + _NEXT_ADDRESS_SECONDS
+            return
+        self.refusals.append(error)
+        del self._due[endpoint]
+        if not isinstance(error, Unreachable):  # That station would say the same on any transport.
+            self._due = {e: due for e, due in self._due.items() if e.target != endpoint.target}
+        # The next in line need not wait for a refused one, but an earlier transport keeps its lead.
+        for each in self._due:
+            if each.transport != next(iter(self._due)).transport:
+                break
+            if not self._rounds[each]:
+                self._due[each] = self._now()
+                break
 
 
 async def resolve(addresses: Sequence[Address]) -> list[Target]:
@@ -127,83 +183,3 @@ async def resolve(addresses: Sequence[Address]) -> list[Target]:
     if not targets:
         raise Unreachable(f"cannot resolve the host {shuffled[0][0]!r}; check the URL")
     return targets
-
-
-async def measure(udp: Udp, peer: SocketAddress) -> int | None:
-    """The largest packet that went to `peer` and back, or None if no probe was answered."""
-    answered: list[int] = []
-    complete = asyncio.Event()
-
-    def receive(data: bytes, segment: int, _peer: SocketAddress, _source: Source) -> None:
-        if paths.is_answer(data):
-            answered.append(segment)
-            if segment <= paths.SMALLEST_PACKET or len(data) % segment:
-                complete.set()
-
-    udp.receive, udp.on_refused = receive, complete.set
-    sizes = paths.sizes_to_probe(peer)
-    for patience in _PROBE_SECONDS:
-        for size in sizes:
-            udp.send([paths.probe(size)], peer, [])
-        with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                await complete.wait()
-        if answered:
-            return max((size for size in answered if size in sizes), default=sizes[-1])
-        if complete.is_set():
-            raise _nothing_listens(peer)
-    return None
-
-
-async def watch_path(link: Link, seconds: float) -> None:
-    """End the link if its path stops carrying its packets, so that the next one measures anew.
-
-    The heartbeat cannot tell: its small packets go on crossing while a stream is stuck for ever.
-    """
-    target = Target("", socket.AF_INET6 if ":" in link.peer[0] else socket.AF_INET, link.peer)
-    narrow = 0
-    while narrow < _NARROW_IN_A_ROW:
-        await asyncio.sleep(0 if narrow else seconds)
-        if link.closed:
-            return
-        size = None
-        with suppress(Unreachable), closing(open_socket(target)) as udp:
-            size = await measure(udp, target.peer)
-        narrow = narrow + 1 if size == paths.SMALLEST_PACKET else 0
-    link.close("the path no longer carries packets of its size")
-
-
-def open_socket(target: Target) -> Udp:
-    udp = None
-    try:
-        udp = Udp(target.family, lambda *_: None)
-        udp.connect(target.peer)
-    except OSError as error:
-        if udp is not None:
-            udp.close()
-        raise Unreachable(f"cannot reach {format_address(target.peer)}: {error.strerror}") from None
-    return udp
-
-
-async def _open(target: Target, engine: Engine) -> tuple[Link, bool]:
-    """The link, and whether anything answered the probe."""
-    udp = open_socket(target)
-    try:
-        measured = await measure(udp, target.peer)
-        size = measured or paths.SMALLEST_PACKET
-        quic = engine.dial(target.host, target.peer, paths.cid_stating(size), size, monotonic())
-    except BaseException:
-        udp.close()
-        raise
-    link = Link(quic, udp, target.peer, lambda _: udp.close())
-    # A path that took the largest size has no network in it.
-    link.may_narrow = size == paths.ETHERNET_PACKET
-    udp.receive = link.receive
-    udp.on_refused = lambda: link.close("the station's port is closed")
-    return link, measured is not None
-
-
-def _nothing_listens(peer: SocketAddress) -> StationError:
-    return Unreachable(
-        f"nothing is listening on UDP {format_address(peer)}; start a station with `station serve`"
-    )

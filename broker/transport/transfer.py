@@ -4,10 +4,9 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 
-from broker.transport.dialer import LinkLost
-from broker.transport.quic.link import Link
+from broker.transport.link import Link, LinkLost
 from station_protocol.errors import ProtocolError, StationError
-from station_protocol.frames import Chunk, Credit, Failure, Frame
+from station_protocol.frames import Buffer, Chunk, Credit, Failure, Frame
 from station_protocol.framing import FrameReader, encode
 from station_protocol.limits import CHUNK_BYTES, TRANSFER_WINDOW
 
@@ -30,7 +29,7 @@ class Transfer:
         self._ended: StationError | None = None
         self._finished = False
 
-    def feed(self, data: bytes, end: bool) -> None:
+    def feed(self, data: Buffer, end: bool) -> None:
         if not self._finished:
             for frame in self._reader.feed(data):
                 if isinstance(frame, Credit):

@@ -1,4 +1,4 @@
-"""Whether the station is the one that the URL names. Nothing turns this check off."""
+"""Whether the station is the one that the URL names. Nothing turns this check off on a network."""
 
 import ssl
 from pathlib import Path
@@ -7,11 +7,14 @@ from cryptography import x509
 
 from broker.transport.certificates import pin_of
 from station_protocol.errors import InvalidRequest, Unauthorized
+from station_protocol.frames import NO_PIN
 from station_protocol.urls import Url
 
 
-def verify(url: Url, host: str, certificates: list[bytes]) -> str:
-    """Check the station's certificates (DER, leaf first), and return its pin."""
+def verify(url: Url, host: str, certificates: list[bytes] | None) -> str:
+    """Check the certificates that a link was shown, and return the station's pin."""
+    if certificates is None:
+        return NO_PIN
     leaf, *chain = map(x509.load_der_x509_certificate, certificates)
     pin = pin_of(leaf)
     if url.pins and pin not in url.pins:

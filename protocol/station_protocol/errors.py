@@ -10,8 +10,9 @@ StationError
 ├── TooLarge         past a limit of size
 │   └── TooMany          past a limit of number
 ├── Conflict         the state is not what the caller assumed
-├── NoResponders
-├── Unconfirmed      published events may have been lost with a link
+├── NoResponders     nobody answers a topic, or the responder went away or had no room
+├── RemoteError      the responder raised an exception
+├── Unconfirmed      published events were refused, or may have been lost with a session
 ├── Closed           the node, the subscription or the room is closed
 └── Unavailable      the store failed; the call may be repeated
 """
@@ -99,6 +100,24 @@ class Conflict(StationError):
 
 class NoResponders(StationError):
     code, http_status, exit_code = "no_responders", 404, 9
+
+
+class RemoteError(StationError):
+    """`message` is that of the responder's exception. Its traceback stays with the responder."""
+
+    code, http_status, exit_code = "remote_error", 502, 13
+
+    @classmethod
+    def of(cls, kind: str, message: str) -> "RemoteError":
+        return cls(message, type=kind)
+
+    @property
+    def type(self) -> str:
+        """The name of the exception's class."""
+        return str(self.details.get("type", ""))
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
 
 
 class Unconfirmed(StationError):

@@ -1,10 +1,10 @@
-"""The frames of wire version 1. `protocol/README.md` is their specification.
+"""The frames of the wire. `protocol/README.md` is their specification.
 
 A frame is a msgpack array: its tag, then its fields in order. New fields go at the end, with a
 default, because a reader ignores what follows the fields that it knows.
 """
 
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import msgspec
 
@@ -13,19 +13,25 @@ from station_protocol.grants import Grants
 from station_protocol.limits import RUN_EVENTS, Limits
 from station_protocol.participants import Author
 
-VERSION = 1
+VERSIONS = (1, 2)
 ALPN = "quic-station"
 
 CONTROL_STREAM = 0
 PUBLISH_STREAM = 2
 EVENT_STREAM = 3
 
-LINKS_PER_ORIGIN = 1 << 24
-"""An `origin` is a node's random number times this, plus how often that node has redialled."""
+SESSIONS_PER_ORIGIN = 1 << 24
+"""An `origin` is a node's random number times this, plus how many sessions it has had before."""
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Topics = str | Annotated[list[str], msgspec.Meta(min_length=1, max_length=RUN_EVENTS)]
 """One topic for a whole run, or a topic for each of its events."""
+Headers = dict[str, str]
+
+if TYPE_CHECKING:
+    Buffer = bytes | memoryview
+else:
+    Buffer = memoryview  # So msgspec decodes payloads as a view of what arrived, with no copy.
 
 
 class _Frame(msgspec.Struct, array_like=True, gc=False):
@@ -50,9 +56,15 @@ class Login(_Frame, tag=3):
     identity: bytes | None = None
     signature: bytes | None = None
     origin: Count = 0
+    session: bytes | None = None
+    """The token of a session to resume."""
 
     def __repr__(self) -> str:
         return f"Login(name={self.name!r})"
+
+
+NO_PIN = "00" * 32
+"""Stands for the pin on a link that has no certificate."""
 
 
 def login_proof(nonce: bytes, pin: str) -> bytes:
@@ -65,6 +77,13 @@ class Welcome(_Frame, tag=4):
     grants: Grants
     limits: Limits
     reset_tokens: list[bytes]
+    session: bytes | None = None
+    """The secret that resumes this session."""
+    offset: Count | None = None
+    """If the session was resumed: where the client goes on in the publish stream."""
+
+    def __repr__(self) -> str:
+        return f"Welcome(author={self.author!r})"
 
 
 class Goodbye(_Frame, tag=5):
@@ -75,11 +94,16 @@ class Goodbye(_Frame, tag=5):
 
 class Ping(_Frame, tag=6):
     inboxes: list[tuple[Count, Count, Count]] = []
-    """From a client: (subscription, pending, dropped), for the operator's view."""
+    """From a client of version 1: (subscription, pending, dropped), for the operator's view."""
 
 
 class Credit(_Frame, tag=7):
     offset: Count
+
+
+class Inboxes(_Frame, tag=8):
+    inboxes: list[tuple[Count, Count, Count, Count]]
+    """(subscription, arrived, unread, dropped), counted from the start of the session."""
 
 
 # Calls
@@ -136,16 +160,21 @@ class Unsubscribe(_Frame, tag=21):
 
 class Publish(_Frame, tag=22):
     topics: Topics
-    payloads: bytes
+    payloads: Buffer
+    headers: Headers | None = None
+    wait: bool = False
 
 
 class Events(_Frame, tag=23):
     subscriptions: list[int]
     sender: str
     topics: Topics
-    payloads: bytes
+    payloads: Buffer
     reply_to: bytes | None = None
     origin: Count = 0
+    headers: Headers | None = None
+    wait: bool = False
+    """The publisher waits for this reader, so these events are kept even in a full inbox."""
 
 
 class Dropped(_Frame, tag=24):
@@ -157,19 +186,48 @@ class Interrupted(_Frame, tag=25):
     subscription: Count
 
 
+class Stalled(_Frame, tag=19):
+    """Publishers no longer wait for this subscription."""
+
+    subscription: Count
+
+
 class Flush(_Frame, tag=26):
     id: Count
+    wait: bool = True
+    """Whether the answer also waits until each earlier event has found room."""
 
 
 class Request(_Frame, tag=27):
     id: Count
     topic: str
-    payloads: bytes
+    payloads: Buffer
+    headers: Headers | None = None
+    many: bool = False
 
 
 class Reply(_Frame, tag=28):
     reply_to: bytes
-    payloads: bytes
+    payloads: Buffer
+    headers: Headers | None = None
+    error: tuple[str, str] | None = None
+    """The type and the message of what the responder raised."""
+
+
+class Answer(_Frame, tag=29):
+    """A reply, as the asker gets it."""
+
+    id: Count
+    sender: str
+    payloads: Buffer
+    headers: Headers | None = None
+    error: tuple[str, str] | None = None
+
+
+class Decline(_Frame, tag=18):
+    """The client's inbox had no room for this request."""
+
+    reply_to: bytes
 
 
 # Transfers
@@ -196,6 +254,7 @@ Frame = (
     | Goodbye
     | Ping
     | Credit
+    | Inboxes
     | Call
     | Result
     | Failure
@@ -207,9 +266,12 @@ Frame = (
     | Events
     | Dropped
     | Interrupted
+    | Stalled
     | Flush
     | Request
     | Reply
+    | Answer
+    | Decline
     | Upload
     | Download
     | Chunk

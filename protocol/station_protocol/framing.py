@@ -1,6 +1,6 @@
 """Frames on a stream: each is a 4-byte big-endian length, then that many bytes of msgpack."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from struct import Struct
 from typing import Any
@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 
 from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
-from station_protocol.frames import Frame
+from station_protocol.frames import Answer, Buffer, Events, Frame, Publish, Reply, Request
 from station_protocol.limits import FRAME_BYTES
 
 _LENGTH = Struct(">I")
-_VIEW_BYTES = 4096
-"""Below this, a copy is cheaper than a view."""
+VIEW_BYTES = 16_384
+"""Below this, a copy is cheaper than a view, or than a write of its own."""
+_FIXARRAY, _BIN32 = 0x90, b"\xc6"
 _decode = msgspec.msgpack.Decoder(Frame).decode
 
 MALFORMED = (msgspec.DecodeError, RecursionError, ValueError, TypeError, OverflowError)
@@ -32,11 +33,33 @@ def _plain(value: object) -> str | float:
 _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
-def encode(frame: Frame) -> bytes:
+def encode(frame: Frame, limit: int = FRAME_BYTES) -> bytes:
     body = _encode(frame)
-    if len(body) > FRAME_BYTES:
-        raise TooLarge(f"a frame of {len(body)} bytes is past the limit of {FRAME_BYTES} bytes")
-    return _LENGTH.pack(len(body)) + body
+    return _prefix(len(body), limit) + body
+
+
+def encode_pieces(
+    frame: Publish | Events | Request | Reply | Answer, limit: int, head: bytes = b""
+) -> Sequence[Buffer]:
+    """Like `encode`, but large payloads are a piece of their own, and are not copied.
+
+    `head` is the start of the payloads, if they are in two parts.
+    """
+    payloads = frame.payloads
+    if len(payloads) < VIEW_BYTES and not head:
+        return (encode(frame, limit),)
+    fields = (frame.__struct_config__.tag, *msgspec.structs.astuple(frame))
+    at = 1 + frame.__struct_fields__.index("payloads")
+    size = _LENGTH.pack(len(head) + len(payloads))
+    before = bytes([_FIXARRAY | len(fields)]) + _encode(fields[:at])[1:] + _BIN32 + size + head
+    after = _encode(fields[at + 1 :])[1:]
+    return _prefix(len(before) + len(payloads) + len(after), limit) + before, payloads, after
+
+
+def _prefix(size: int, limit: int) -> bytes:
+    if size > limit:
+        raise TooLarge(f"a frame of {size} bytes is past the limit of {limit} bytes")
+    return _LENGTH.pack(size)
 
 
 def pack(value: object) -> msgspec.Raw:
@@ -70,18 +93,17 @@ def _frame(body: bytes | memoryview) -> Frame:
 
 
 class FrameReader:
-    """Cuts one stream into frames."""
+    """Cuts one stream into frames. Only a frame that comes in parts is copied."""
 
-    __slots__ = ("_missing", "_partial", "limit", "offset")
+    __slots__ = ("_partial", "limit", "offset")
 
-    def __init__(self, limit: int = FRAME_BYTES) -> None:
+    def __init__(self, limit: int = FRAME_BYTES, offset: int = 0) -> None:
         self.limit = limit
-        self.offset = 0
+        self.offset = offset
         """The stream offset at which the last whole frame ended."""
         self._partial = bytearray()
-        self._missing = 0
 
-    def feed(self, data: bytes) -> Iterable[Frame]:
+    def feed(self, data: Buffer) -> Iterable[Frame]:
         """The frames that `data` completes. Raises `ProtocolError`, after which the stream is lost.
 
         An oversized frame is refused by its length, before its body is kept.
@@ -89,33 +111,34 @@ class FrameReader:
         size = len(data) - 4
         if 0 < size <= self.limit and not self._partial and _LENGTH.unpack_from(data)[0] == size:
             # Just one frame, whole: the case in which latency counts.
-            frame = _frame(data[4:] if size < _VIEW_BYTES else memoryview(data)[4:])
+            frame = _frame(data[4:] if size < VIEW_BYTES else memoryview(data)[4:])
             self.offset += size + 4
             return (frame,)
-        return self._cut(data)
+        return self._cut(memoryview(data))
 
-    def _cut(self, data: bytes) -> Iterator[Frame]:
-        if self._partial:
-            self._partial += data
-            if len(data) < self._missing:
-                self._missing -= len(data)
-                return
-            view, self._partial = memoryview(self._partial), bytearray()
-        else:
-            view = memoryview(data)
-        start, end = 0, len(view)
-        self._missing = 0
-        while end - start >= 4:
-            (size,) = _LENGTH.unpack_from(view, start)
-            if size > self.limit:
-                raise ProtocolError(f"a frame of {size} bytes is past the limit of {self.limit}")
-            stop = start + 4 + size
-            if stop > end:
-                self._missing = stop - end
-                break
-            frame = _frame(view[start + 4 : stop])
-            self.offset += stop - start
-            start = stop
-            yield frame
-        if start < end:
-            self._partial += view[start:]
+    def _cut(self, data: memoryview) -> Iterator[Frame]:
+        while self._partial and data:
+            missing = self._length(self._partial) - len(self._partial)
+            self._partial += data[:missing]
+            data = data[missing:]
+            if len(self._partial) == self._length(self._partial):
+                whole, self._partial = self._partial, bytearray()
+                yield self._take(memoryview(whole))
+        while (length := self._length(data)) <= len(data):
+            yield self._take(data[:length])
+            data = data[length:]
+        self._partial += data
+
+    def _length(self, start: bytearray | memoryview) -> int:
+        """Of the frame that begins so, with its prefix; or of the prefix, until that is whole."""
+        if len(start) < 4:
+            return 4
+        size: int = _LENGTH.unpack_from(start)[0]
+        if size > self.limit:
+            raise ProtocolError(f"a frame of {size} bytes is past the limit of {self.limit}")
+        return 4 + size
+
+    def _take(self, whole: memoryview) -> Frame:
+        frame = _frame(whole[4:])
+        self.offset += len(whole)
+        return frame

@@ -1,6 +1,10 @@
 """The limits, in one place. A station tells them to each client, which then refuses locally."""
 
+from typing import Self
+
 import msgspec
+
+from station_protocol.errors import InvalidRequest
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -12,8 +16,20 @@ RUN_EVENTS = 4096
 PAYLOAD_DEPTH = 256
 HELLO_FRAME_BYTES = 4 * KIB
 FRAME_BYTES = 2 * MIB
+"""Of version 1, and of any station whose payloads are no larger than the default."""
+LARGEST_PAYLOAD = 16 * MIB
+LARGEST_FRAME = LARGEST_PAYLOAD + MIB
+HEADERS = 32
+HEADER_BYTES = 8 * KIB
+ERROR_CHARS = 2000
 CHUNK_BYTES = 64 * KIB
 TRANSFER_WINDOW = 512 * KIB
+
+_PAYLOAD_OF_VERSION_1 = FRAME_BYTES - 192 * KIB
+_ABOVE_ZERO = {
+    *("inbox_events", "inbox_bytes", "payload_bytes", "publish_window", "event_window"),
+    *("calls", "auth_seconds", "heartbeat_seconds"),
+}
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,6 +41,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     payload_bytes: int = MIB
     publish_window: int = 2 * MIB
     event_window: int = 4 * MIB
+    memory_bytes: int = 512 * MIB
 
     text_bytes: int = 16_384
     refs: int = 16
@@ -42,3 +59,33 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     auth_seconds: float = 5
     heartbeat_seconds: float = 5
     silence_seconds: float = 15
+    resume_seconds: float = 120
+    stall_seconds: float = 5
+    """How long publishers wait for a reader that takes nothing."""
+
+    def frame_bytes(self, version: int) -> int:
+        return FRAME_BYTES if version == 1 else max(FRAME_BYTES, self.payload_bytes + MIB)
+
+    def told_to(self, version: int) -> Self:
+        """The limits that hold for a client of this version of the wire."""
+        if version > 1 or self.payload_bytes <= _PAYLOAD_OF_VERSION_1:
+            return self
+        return msgspec.structs.replace(self, payload_bytes=_PAYLOAD_OF_VERSION_1)
+
+    def check(self) -> None:
+        """Refuse limits under which a station could not work."""
+        for field in msgspec.structs.fields(self):
+            value, least = getattr(self, field.name), "above 0" * (field.name in _ABOVE_ZERO)
+            fits = isinstance(value, int | field.type) and (value > 0 if least else value >= 0)
+            if not fits or isinstance(value, bool):
+                kind = "a whole number" if field.type is int else "a number of seconds"
+                raise InvalidRequest(
+                    f"the limit {field.name} must be {kind} {least or 'from 0'}, not {value!r:.40}"
+                )
+        if self.payload_bytes > LARGEST_PAYLOAD:
+            raise InvalidRequest(
+                f"a payload may have at most {LARGEST_PAYLOAD // MIB} MiB, not "
+                f"{self.payload_bytes} bytes; put larger content in an artifact"
+            )
+        if self.memory_bytes < 4 * self.payload_bytes:
+            raise InvalidRequest("the memory for waiting events must hold four largest payloads")

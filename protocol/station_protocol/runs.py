@@ -3,19 +3,24 @@
 The station checks a run's framing once and passes the same bytes on. It never decodes a payload.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any, Self
 
 import msgpack
 import msgspec
+from msgspec.structs import replace
 
 from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
-from station_protocol.frames import Topics
-from station_protocol.framing import MALFORMED
+from station_protocol.frames import Buffer, Headers, Topics
+from station_protocol.framing import MALFORMED, VIEW_BYTES
 from station_protocol.limits import PAYLOAD_DEPTH, RUN_EVENTS
 
 Packed = bytes | msgspec.Raw
 """A payload that can no longer change: bytes as they are, anything else already in msgpack."""
+
+OVERHEAD_BYTES = 320
+"""What a waiting run or topic costs beside its bytes, so that tiny events meet a limit too."""
 
 _LONGEST_HEADER = 5
 _join = msgspec.msgpack.Encoder().encode
@@ -26,17 +31,35 @@ _UNDECODABLE = (*MALFORMED, msgpack.UnpackException)
 _DEPTH_GAUGE = b"\x91" * (1024 - PAYLOAD_DEPTH)
 
 
+class Hold(msgspec.Struct):
+    """Counts the places where a run waits for room. Its publisher's flush waits for them all."""
+
+    count: int = 0
+    on_release: Callable[[], None] | None = None
+
+    def release(self) -> None:
+        self.count -= 1
+        if not self.count and self.on_release is not None:
+            self.on_release()
+
+
 class Run(msgspec.Struct, gc=False):
     sender: str
     topics: Topics
     count: int
-    payloads: bytes
+    payloads: Buffer
     reply_to: bytes | None = None
     origin: int = 0
+    headers: Headers | None = None
+    """The same for each of its events."""
+    wait: bool = False
+    """Whether its publisher would rather wait than have a full inbox discard it."""
+    hold: Hold = msgspec.field(default_factory=Hold)
 
     @classmethod
-    def checked(cls, sender: str, topics: Topics, payloads: bytes, payload_bytes: int) -> Self:
+    def checked(cls, sender: str, topics: Topics, payloads: Buffer, payload_bytes: int) -> Self:
         """A run from a publisher that is not trusted to have framed it well."""
+        payloads = compact(payloads)
         count = declared_count(payloads)
         if not 0 < count <= RUN_EVENTS:
             raise ProtocolError(f"a run must be an array of 1 to {RUN_EVENTS} payloads")
@@ -51,6 +74,13 @@ class Run(msgspec.Struct, gc=False):
             raise TooLarge(f"a payload is past the limit of {payload_bytes} bytes")
         return cls(sender, topics, count, payloads)
 
+    @property
+    def weight(self) -> int:
+        """About how much memory it takes while it waits."""
+        topics = 1 if isinstance(self.topics, str) else self.count
+        headers = sum(map(len, chain(*self.headers.items()))) if self.headers else 0
+        return len(self.payloads) + headers + OVERHEAD_BYTES * topics
+
     def parts(self, selections: Iterable[Sequence[int]]) -> list["Run"]:
         """For each rising sequence of positions, a run of just those events."""
         items: list[msgspec.Raw] = []
@@ -64,9 +94,17 @@ class Run(msgspec.Struct, gc=False):
             if not isinstance(topics, str):
                 topics = shortest([topics[position] for position in positions])
             payloads = _join([items[position] for position in positions])
-            count = len(positions)
-            parts.append(Run(self.sender, topics, count, payloads, self.reply_to, self.origin))
+            parts.append(replace(self, topics=topics, count=len(positions), payloads=payloads))
         return parts
+
+
+def compact(payloads: Buffer) -> Buffer:
+    """A copy, if this is a view that would keep much more than itself in memory."""
+    if type(payloads) is memoryview and (
+        len(payloads) < VIEW_BYTES or 2 * len(payloads) < memoryview(payloads.obj).nbytes
+    ):
+        return bytes(payloads)
+    return payloads
 
 
 def shortest(topics: list[str]) -> Topics:
@@ -100,7 +138,14 @@ def join_payloads(payloads: Sequence[object]) -> bytes:
     return _join(payloads)
 
 
-def unpack_payloads(payloads: bytes) -> list[Any]:
+def join_lone(payload: Packed) -> tuple[bytes, Buffer]:
+    """A run of one payload, as a head and a rest, so that the payload need not be copied."""
+    if isinstance(payload, bytes):
+        return b"\x91\xc6" + len(payload).to_bytes(4), payload
+    return b"\x91", memoryview(payload)
+
+
+def unpack_payloads(payloads: Buffer) -> list[Any]:
     """The values of a well-framed run. No payload can make this fail."""
     try:
         values: list[Any] = msgpack.unpackb(payloads, strict_map_key=False)
@@ -111,7 +156,7 @@ def unpack_payloads(payloads: bytes) -> list[Any]:
         for _ in range(reader.read_array_header()):
             start = reader.tell()
             reader.skip()
-            values.append(_unpack_odd(payloads[start : reader.tell()]))
+            values.append(_unpack_odd(bytes(payloads[start : reader.tell()])))
     return values
 
 
@@ -131,7 +176,7 @@ def _hashable(key: Any) -> Any:
     return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
-def declared_count(payloads: bytes) -> int:
+def declared_count(payloads: Buffer) -> int:
     marker = payloads[0] if payloads else 0
     if marker >> 4 == 0x9:
         return marker & 0xF

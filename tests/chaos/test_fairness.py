@@ -1,36 +1,36 @@
 """One connection takes its turn, at the loop and at the store, and holds a bounded amount."""
 
 import asyncio
+from dataclasses import replace
 from itertools import count
-from math import inf
-from types import SimpleNamespace
 
 import pytest
 
 from broker import Station
 from broker.station import calls, intake, router
 from broker.station.calls import QUERY, SEND, SHARE, WAIT, Calls
-from broker.station.router import Router, Subscription
-from broker.transport.quic import listener
+from broker.station.subscription import Subscription
+from broker.transport import strangers as limits
+from broker.transport.clock import Clock
 from chaos.abuser import leave_gap
 from station_protocol import frames
 from station_protocol.limits import MIB
 from station_protocol.runs import Run, join_payloads, unpack_payloads
+from tests.clocks import new_router
 from tests.processes import until
 from tests.raw import RawClient
 
 
 @pytest.fixture
-def link(monkeypatch):
-    """On a clock by which each step takes a third of a turn."""
+async def clock():
+    """One by which each step takes a third of a turn."""
     ticks = count()
-    monkeypatch.setattr(intake, "monotonic", lambda: next(ticks) * intake.TURN_SECONDS / 3)
-    return SimpleNamespace(allowance=inf)
+    return replace(Clock.real(), now=lambda: next(ticks) * intake.TURN_SECONDS / 3)
 
 
-async def test_a_flood_is_worked_off_in_order_and_others_go_between(link):
+async def test_a_flood_is_worked_off_in_order_and_others_go_between(clock):
     done = []
-    flood, other = intake.Intake(link), intake.Intake(link)
+    flood, other = intake.Intake(clock, print), intake.Intake(clock, print)
     flood.take(map(done.append, range(50)), 50)
     flood.take(map(done.append, range(50, 100)), 50)
     other.take(map(done.append, ["other"]), 1)
@@ -39,12 +39,13 @@ async def test_a_flood_is_worked_off_in_order_and_others_go_between(link):
     assert [each for each in done if each != "other"] == list(range(100))
 
 
-async def test_packets_are_ignored_only_while_too_much_waits(link):
-    done, way_in = [], intake.Intake(link)
+async def test_the_link_is_paused_only_while_too_much_waits(clock):
+    done, pauses = [], []
+    way_in = intake.Intake(clock, pauses.append)
     for _ in range(5):
         way_in.take(map(done.append, range(10)), MIB)
-    assert link.allowance == 0
-    await until(lambda: len(done) == 50 and link.allowance == inf)
+    assert pauses[-1]
+    await until(lambda: len(done) == 50 and not pauses[-1])
 
 
 class Store:
@@ -98,9 +99,9 @@ async def test_waits_give_their_share_back_and_end_when_cancelled(monkeypatch):
 
 
 def crowded(patterns, groups=None):
-    table = Router()
+    table = new_router()
     for number, pattern in enumerate(patterns):
-        table.add(Subscription(number, table, pattern, groups and f"{groups}{number}"))
+        table.add(Subscription(number, table, pattern, groups and f"{groups}{number // 2}"))
     return table
 
 
@@ -112,7 +113,7 @@ def run_on(topics, events=100):
     ("groups", "topics"), [(None, ["a", "b"] * 50), (None, list(map(str, range(100)))), ("g", "a")]
 )
 def test_a_run_that_costs_much_is_cut_into_pieces(groups, topics):
-    table, run = crowded(["a", *[">"] * 2000], groups), run_on(topics)
+    table, run = crowded(["a", *[">"] * (4000 if groups else 2000)], groups), run_on(topics)
     assert not table.is_light(run)
     pieces = list(table.pieces(run))
     assert max(piece.count for piece in pieces) <= router.PIECE_EFFORT // 2000
@@ -143,10 +144,15 @@ async def test_credit_for_a_download_that_was_never_sent_is_refused(station, joi
         assert "never sent" in (await client.next(frames.Goodbye)).message
 
 
-async def test_strangers_who_hold_every_place_keep_nobody_out(station, join, exits, monkeypatch):
-    monkeypatch.setattr(listener, "MOST_STRANGERS", 3)
-    strangers = [await exits.enter_async_context(RawClient(station.url)) for _ in range(3)]
-    await join(station)
+@pytest.mark.parametrize("transport", ["quic", "tcp", "local"])
+async def test_strangers_who_hold_every_place_keep_nobody_out(
+    station, join, exits, monkeypatch, transport
+):
+    monkeypatch.setattr(limits, "MOST_STRANGERS", 3)
+    strangers = [
+        await exits.enter_async_context(RawClient(station.url, None, transport)) for _ in range(3)
+    ]
+    await join(station, transport=transport)
     await until(lambda: strangers[0].link.closed)
     assert not strangers[2].link.closed
 
@@ -163,11 +169,16 @@ async def test_a_stranger_cannot_make_aioquic_hold_a_large_gap(tmp_path):
     assert "Over connection data limit" in ended[0]
 
 
-async def test_only_so_much_is_taken_from_a_stranger(station):
-    async with RawClient(station.url) as stranger:
-        (link,) = station._state().server.listener._strangers
+@pytest.mark.parametrize("transport", ["quic", "tcp", "local"])
+async def test_only_so_much_is_taken_from_a_stranger(station, transport):
+    async with RawClient(station.url, None, transport) as stranger:
+        stranger.send(frames.Hello([2]))
+        await stranger.next(frames.Challenge)
+        (link,) = station._state().server.sessions.strangers._links
         taken = []
         link.receiver.on_data = lambda _stream, data, _end: taken.append(len(data))
+        stranger.send(bytes(1000))
+        await until(lambda: taken)
         stranger.send(bytes(MIB))
         await until(lambda: link.allowance < 0)
-    assert 0 < sum(taken) < listener.STRANGER_BYTES
+    assert sum(taken) < limits.STRANGER_BYTES

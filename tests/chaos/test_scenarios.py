@@ -31,7 +31,7 @@ async def test_each_fault_of_the_network_on_one_pair_of_engines(tmp_path):
     cases = tuple(f"{name}, {a} to {b}" for name, (a, b) in zip(faults, pairs, strict=False))
     outcomes = await network.run(Plan(tmp_path, size=0.1, cases=cases))
     assert_held(outcomes, len(faults))
-    assert outcomes[0].figures["interruptions"] >= 2
+    assert outcomes[0].figures["interruptions"] == outcomes[0].figures["events unknown"] == 0
 
 
 async def test_clients_come_back_after_a_restart(tmp_path):

@@ -47,21 +47,25 @@ async def test_the_doctor_names_the_step_that_fails(station, cli):
         return [(line["check"], line["status"]) for line in outcome.lines[2:]]
 
     def failing(step):
-        steps = ["url", "udp", "pin", "key", "health"]
+        steps = ["url", "udp", "tcp", "local", "pin", "key", "health"]
         at = steps.index(step) if step else len(steps)
-        return list(zip(steps, ["ok"] * at + ["fail"] + ["skip"] * 4, strict=False))
+        found = dict(zip(steps, ["ok"] * at + ["fail"] + ["skip"] * 6, strict=False))
+        return found | {"udp": {"tcp": "fail"}, "pin": {"local": "skip"}}.get(step, {})
 
     url = parse_url(station.url)
     with socket.socket(type=socket.SOCK_DGRAM) as unused:
         unused.bind(("127.0.0.1", 0))
         nowhere = unused.getsockname()
-    assert await statuses(station.url, 0) == failing(None)
-    assert await statuses("quic:/x", 2) == failing("url")
-    assert await statuses(replace(url, addresses=(nowhere,)).reveal(), 3) == failing("udp")
-    assert await statuses(replace(url, pins=("0" * 64,)).reveal(), 4) == failing("pin")
-    assert await statuses(replace(url, key="qsk_wrong").reveal(), 4) == failing("key")
+    assert dict(await statuses(station.url, 0)) == failing(None)
+    assert dict(await statuses("quic:/x", 2)) == failing("url")
+    assert dict(await statuses(replace(url, addresses=(nowhere,)).reveal(), 3)) == failing("udp")
+    assert dict(await statuses(replace(url, pins=("0" * 64,)).reveal(), 4)) == failing("pin")
+    assert dict(await statuses(replace(url, key="qsk_wrong").reveal(), 4)) == failing("key")
     mesh = replace(url, addresses=(nowhere, *url.addresses)).reveal()
-    assert await statuses(mesh, 3) == [("url", "ok"), ("udp", "fail"), *failing(None)[1:]]
+    found = await statuses(mesh, 3)
+    assert (found[1:3], dict(found)) == ([("udp", "fail"), ("tcp", "fail")], failing(None))
+    station._state().server.quic.accepting = False
+    assert dict(await statuses(station.url, 0)) == failing(None) | {"udp": "warn"}
     assert "qsk_" not in (await cli("doctor")).out
 
 

@@ -18,7 +18,9 @@ from broker import (
     Unreachable,
     connect,
 )
-from broker.client.outbox import BACKLOG_BYTES
+from broker.client.backlog import BACKLOG_BYTES
+from broker.transport.link import LinkLost
+from station_protocol.frames import Ping
 from station_protocol.operations.stats import GetStats
 from station_protocol.urls import parse_url
 from tests.processes import StationProcess, until
@@ -163,7 +165,7 @@ async def test_after_a_kill_only_the_subscriptions_still_open_come_back(process,
     kept, closed = await node.subscribe("a"), await node.subscribe("b")
     session = node._connection.session
     await process.kill()
-    session.ping()
+    session.send(Ping())
     await until(lambda: not node.connected)
     await closed.close()
     await node.publish("a", "buffered")
@@ -177,11 +179,13 @@ async def test_after_a_kill_only_the_subscriptions_still_open_come_back(process,
 async def test_a_restarted_station_tells_a_client_that_it_has_forgotten_it(process, join):
     node = await join(process)
     subscription = await node.subscribe("t")
-    session = node._connection.session
-    session.link._udp.on_refused = lambda: None
+    link, reasons = node._connection.session.link, []
+    link._udp.on_refused = lambda: None
+    close = link.close
+    link.close = lambda reason="": (reasons.append(reason), close(reason))
     await process.restart()
     await node.flush()
-    assert "no longer knows" in session.error.message
+    assert "no longer knows" in reasons[0]
     assert subscription.interruptions == 1
 
 
@@ -195,35 +199,32 @@ async def test_on_sigterm_clients_are_told_and_nothing_is_in_doubt(process, join
     assert (node.unconfirmed, subscription.interruptions) == (0, 1)
 
 
-async def test_a_new_link_outlives_the_expiry_of_the_old_one(tmp_path, join):
-    async with Station(tmp_path / "data", port=0, limits=Limits(**QUICK)) as station:
-        node = await join(station, "ada")
-        subscription = await node.subscribe("t")
-        vanish(node)
-        await node.flush()
-        assert station.stats().connections == 2
-        await until(lambda: station.stats().connections == 1)
-        await node.publish("t", "still")
-        assert (await subscription.get(5)).payload == "still"
-        assert subscription.interruptions == 1
-        assert [(each.name, each.state) for each in await node.agents()] == [("ada", "online")]
+async def test_a_new_link_takes_the_place_of_one_that_the_station_thinks_alive(station, join):
+    node = await join(station, "ada")
+    subscription = await node.subscribe("t")
+    vanish(node)
+    await node.publish("t", "still")
+    assert (await subscription.get(5)).payload == "still"
+    assert (station.stats().connections, subscription.interruptions) == (1, 0)
+    assert [(each.name, each.state) for each in await node.agents()] == [("ada", "online")]
 
 
-async def test_events_sent_into_a_dead_link_are_counted_and_not_sent_again(quick, join):
+async def test_events_sent_to_a_station_that_then_dies_are_counted_and_not_sent_again(quick, join):
     node = await join(quick)
-    await node.publish("t", "confirmed")
+    subscription = await node.subscribe("t")
+    await node.publish("u", "confirmed")
     await node.flush()
     quick.freeze()
     for number in range(5):
         await node.publish("t", number)
+    await until(lambda: not node.connected)
+    assert (node.unconfirmed, subscription.interruptions) == (0, 0)
+    await quick.restart()
     with pytest.raises(Unconfirmed, match="5 published events") as doubt:
         await node.flush()
     assert doubt.value.count == node.unconfirmed == 5
-    subscribing = asyncio.create_task(node.subscribe("t"))
-    await quick.restart()
-    subscription = await subscribing
     await node.flush()
-    assert subscription.pending == 0
+    assert (subscription.pending, subscription.interruptions) == (0, 1)
 
 
 async def test_while_the_link_is_down_publish_buffers_and_then_waits(process, join, caplog):
@@ -284,7 +285,7 @@ async def test_a_frozen_subscriber_neither_grows_the_station_nor_hurts_others(
     assert (report["ordered"], report["interruptions"], prompt.dropped) == (True, 0, 0)
 
 
-async def test_a_link_lost_before_subscribe_returns_is_an_interruption(station, join):
+async def test_a_session_lost_before_subscribe_returns_is_an_interruption(station, join):
     node, publisher = await join(station), await join(station)
     session = node._connection.session
     session._handle = lambda frame: None  # So events come, and the answer does not.
@@ -292,26 +293,24 @@ async def test_a_link_lost_before_subscribe_returns_is_an_interruption(station, 
     await until(lambda: station.stats().subscriptions)
     await publisher.publish("t", "before the gap")
     await until(lambda: node._connection.subscriptions.open[1].pending)
-    session.link.close()
+    session.end(LinkLost("for the test"))
     subscription = await subscribing
     assert (subscription.pending, subscription.interruptions) == (1, 1)
 
 
-async def test_a_link_lost_while_subscriptions_come_back_is_an_interruption_too(
-    station, join, monkeypatch
-):
+async def test_a_session_lost_while_subscriptions_come_back_is_an_interruption_too(station, join):
     node = await join(station)
-    subscription, table = await node.subscribe("t"), node._connection.subscriptions
-    register = table.register
+    subscription, connection = await node.subscribe("t"), node._connection
+    register = connection.subscriptions._register
 
-    def register_and_lose_the_link(session, number):
-        table.register = register
-        answer = register(session, number)
-        answer.add_done_callback(lambda _: session.link.close())
+    def register_and_lose_the_session(each):
+        connection.subscriptions._register = register
+        answer = register(each)
+        answer.add_done_callback(lambda _: connection.latest.end(LinkLost("again")))
         return answer
 
-    monkeypatch.setattr(table, "register", register_and_lose_the_link)
-    vanish(node)
+    connection.subscriptions._register = register_and_lose_the_session
+    connection.session.end(LinkLost("for the test"))
     await node.flush()
     assert subscription.interruptions == 2
 
@@ -320,7 +319,7 @@ async def test_a_flush_outwaits_an_outage_until_its_own_time_out(station, join, 
     node = await join(station)
     await station.close()
     await until(lambda: not node.connected)
-    monkeypatch.setattr(type(node._connection).ready, "__defaults__", (0.01,))
+    monkeypatch.setattr("broker.client.topics.PATIENCE_SECONDS", 0.01)
     with pytest.raises(Unreachable):
         await node.flush()
     with pytest.raises(TimeoutError, match="flush"):

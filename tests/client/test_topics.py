@@ -126,7 +126,7 @@ async def test_ten_times_the_byte_limits_pass_without_a_false_drop(tmp_path, joi
         await node.flush()
         assert (subscription.pending, subscription.dropped) == (0, 0)
         assert subscription._inbox.weigh() == 0
-        assert node._outbox.idle
+        assert not node._in_doubt()
 
 
 async def test_a_subscription_holds_as_soon_as_it_returns(ada, bob):
@@ -162,12 +162,12 @@ async def test_the_late_reply_to_a_cancelled_request_is_ignored(station, ada, bo
     asking = asyncio.create_task(ada.request("svc", 1))
     first = await requests.get(5)
     asking.cancel()
-    await until(lambda: not station._hub.dispatcher._requests)
+    await until(lambda: not station._hub.dispatcher.requests.open)
     await first.reply("late")
     asking = asyncio.create_task(ada.request("svc", 2))
     await (await requests.get(5)).reply("prompt")
     assert await asking == "prompt"
-    assert not ada._connection.session._calls
+    assert not ada._connection.session._answers
 
 
 async def test_requests_fail_clearly(ada, bob):
@@ -327,7 +327,7 @@ async def test_the_owner_sees_a_slow_readers_own_inbox(station, ada, bob):
         await ada.publish("t", number)
     await until(lambda: station.stats().dropped == 744)
     stats = station.stats()
-    assert (stats.published, stats.delivered, stats.connections) == (1000, 1000, 2)
+    assert (stats.published, stats.routed, stats.delivered) == (1000, 1000, 256)
     (inbox,) = stats.inboxes
     assert (inbox.node, inbox.pattern, inbox.depth, inbox.dropped) == ("bob", "t", 256, 744)
 

@@ -29,7 +29,9 @@ async def test_it_prints_one_url_reports_its_health_and_cleans_up(join, exits, m
         children = psutil.Process(cluster.process.pid).children()
         (nats,) = (child for child in children if child.name() == "nats-server")
         station = next(child for child in children if "serve" in child.cmdline())
-        (http,) = (each.laddr for each in station.net_connections() if each.status == "LISTEN")
+        ports = {port for _, port in parse_url(url).addresses}
+        listening = (each.laddr for each in station.net_connections() if each.status == "LISTEN")
+        (http,) = (each for each in listening if each.port not in ports)
         async with httpx.AsyncClient(trust_env=False) as client, asyncio.timeout(30):
             healthz = f"http://127.0.0.1:{http.port}/healthz"
             assert (await client.get(healthz)).status_code == 200

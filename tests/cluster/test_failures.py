@@ -31,12 +31,12 @@ async def test_killing_a_station_under_load_loses_and_doubles_nothing(mesh, join
     others = await mesh.stations(2)
     url = mesh.url(doomed, *others)
     for station in others:  # So that all these clients begin at the doomed one.
-        station._state().server.listener.accepting = False
-    writers = [await join(url, name) for name in ("ada", "bob", "cyd")]
-    asker = await join(url, "dee")
+        station._state().server.quic.accepting = False
+    writers = [await join(url, name, transport="quic") for name in ("ada", "bob", "cyd")]
+    asker = await join(url, "dee", transport="quic")
     assert not any(station.stats().connections for station in others)
     for station in others:
-        station._state().server.listener.accepting = True
+        station._state().server.quic.accepting = True
     bystander = await join(others[0], "eve")
     news = await bystander.subscribe("news")
     moved = await asker.subscribe("news")
@@ -267,14 +267,14 @@ async def test_a_frozen_station_is_given_up_and_taken_back(mesh, join):
 async def test_what_a_frozen_station_held_never_follows_its_publishers_later_events(mesh, join):
     frozen, other = await mesh.process(**PATIENT), await mesh.station(**PATIENT)
     subscription = await (await join(other)).subscribe("t")
-    other._state().server.listener.accepting = False
-    publisher = await join(mesh.url(frozen, other))
-    other._state().server.listener.accepting = True
+    other._state().server.quic.accepting = False
+    publisher = await join(mesh.url(frozen, other), transport="quic")
+    other._state().server.quic.accepting = True
     frozen.freeze()
     await until(lambda: psutil.Process(frozen.process.pid).status() == psutil.STATUS_STOPPED)
     await publisher.publish("t", "earlier")
     session = publisher._connection.session
-    await until(lambda: session.published and not session.link.quic.backlog())
+    await until(lambda: session.replay.written and not session.link.backlog())
     session.link.close()
     await publisher.publish("t", "later")
     assert (await subscription.get(30)).payload == "later"

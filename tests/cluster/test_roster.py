@@ -10,19 +10,18 @@ from broker.cluster import messages
 from broker.cluster.packets import Packet, Packets
 from broker.cluster.peer import Peer
 from broker.cluster.roster import Roster
-from broker.station.router import Router, Subscription
+from broker.station.subscription import Subscription
 from station_protocol.limits import Limits
 from station_protocol.runs import Run, join_payloads, unpack_payloads
 from station_protocol.urls import Url
+from tests.clocks import new_router
 
 
 class Site:
     """A station with one subscription to everything, which is also that subscription's sink."""
 
-    congested = False
-
     def __init__(self, name):
-        self.name, self.router = name, Router()
+        self.name, self.router = name, new_router()
         self.roster = Roster(name, self.router, Limits(), on_output=list, on_change=list)
         self.roster.own_url, self.roster.serving = Url(((name, 1),)), True
         self.roster.local.add(Subscription(1, self, ">"))
@@ -109,7 +108,7 @@ def test_no_loss_is_silent_and_every_link_heals(loss):
 
 
 def test_word_of_a_gap_travels_ahead_of_the_events_that_follow_it():
-    peer = Peer("far", 0, Router(), Limits(), lambda _: None)
+    peer = Peer("far", 0, new_router(), Limits(), lambda _: None)
     peer.interrupt(1)
     peer.deliver([Subscription(1, peer, "news")], Run("ada", "news", 1, join_payloads([0])))
     (packet,) = peer.take_packets(1 << 20)

@@ -4,11 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker.station import router as routing
-from broker.station.router import Router, Subscription
+from broker.station.subscription import Subscription
 from station_protocol.errors import Forbidden
 from station_protocol.grants import Grants
 from station_protocol.runs import Run, shortest
 from station_protocol.topics import covers
+from tests.clocks import new_router
 
 TOPICS = st.lists(st.sampled_from("ab"), min_size=1, max_size=3).map(".".join)
 PATTERNS = st.builds(
@@ -19,8 +20,6 @@ PATTERNS = st.builds(
 
 
 class Sink:
-    congested = False
-
     def __init__(self):
         self.runs, self.events = [], []
 
@@ -38,7 +37,7 @@ def run_of(*topics):
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(st.one_of(PATTERNS, st.integers(0, 5), st.lists(TOPICS, min_size=1)), max_size=25))
 def test_each_sink_gets_each_matching_event_once_and_in_order(steps):
-    router, sinks, live = Router(), [Sink(), Sink()], []
+    router, sinks, live = new_router(), [Sink(), Sink()], []
     for number, step in enumerate(steps):
         if isinstance(step, str):
             live.append(Subscription(number, sinks[number % 2], step))
@@ -60,7 +59,7 @@ def test_each_sink_gets_each_matching_event_once_and_in_order(steps):
 
 
 def test_a_run_is_passed_on_whole_even_across_topics():
-    router, sink, run = Router(), Sink(), run_of("a.1", "a.2", "a.3")
+    router, sink, run = new_router(), Sink(), run_of("a.1", "a.2", "a.3")
     router.add(Subscription(1, sink, "a.*"))
     router.add(Subscription(2, sink, ">"))
     router.publish(run)
@@ -68,35 +67,26 @@ def test_a_run_is_passed_on_whole_even_across_topics():
 
 
 def test_a_run_with_a_room_topic_delivers_nothing():
-    router, sink = Router(), Sink()
+    router, sink = new_router(), Sink()
     router.add(Subscription(1, sink, ">"))
     with pytest.raises(Forbidden):
         router.publish(run_of("a", "agents.room.x"))
     assert not sink.events
 
 
-def test_a_group_passes_over_a_congested_member():
-    router, sinks = Router(), [Sink(), Sink(), Sink()]
-    for number, sink in enumerate(sinks):
-        router.add(Subscription(number, sink, "a", "workers"))
-    sinks[0].congested = True
-    router.publish(run_of(*"a" * 12))
-    assert [len(sink.events) for sink in sinks] == [0, 6, 6]
-
-
 def test_reading_and_serving_are_separate_grants():
-    router, reader, server = Router(), Sink(), Sink()
-    router.add(Subscription(1, reader, "a", grants=Grants(serve=())))
-    assert not router.request("a", run_of("a"))
-    router.add(Subscription(2, server, "a", grants=Grants(subscribe=())))
+    router, reader, server = new_router(), Sink(), Sink()
+    router.add(Subscription(1, reader, "a", grants=Grants(serve=()), owner="reader"))
+    assert router.responders("a")[1] == []
+    router.add(Subscription(2, server, "a", grants=Grants(subscribe=()), owner="server"))
     router.publish(run_of("a"))
     assert (len(reader.events), len(server.events)) == (1, 0)
-    assert router.request("a", run_of("a"))
-    assert len(server.events) == 1
+    targets, responders = router.responders("a")
+    assert ([sink for sink, _ in targets], responders) == ([reader, server], ["server"])
 
 
 def test_the_remembered_routes_are_bounded(monkeypatch):
     monkeypatch.setattr(routing, "REMEMBERED_ROUTES", 10)
-    router = Router()
+    router = new_router()
     router.publish(run_of(*map(str, range(100))))
     assert len(router._routes) <= 10

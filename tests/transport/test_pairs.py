@@ -10,6 +10,7 @@ import pytest
 
 from broker import Station, Unauthorized, connect
 from broker.transport.quic import listener, paths, udp
+from station_protocol.frames import Ping
 from station_protocol.urls import parse_url
 from tests.processes import until
 
@@ -19,6 +20,7 @@ ENGINES = ("aioquic", "qh3")
 @pytest.fixture(params=itertools.product(ENGINES, ENGINES), ids="-to-".join)
 def engines(request, monkeypatch):
     monkeypatch.setenv("STATION_ENGINE", request.param[0])
+    monkeypatch.setenv("STATION_TRANSPORT", "quic")
     return request.param
 
 
@@ -137,7 +139,7 @@ async def test_junk_datagrams_end_no_connection(station, join):
     node = await join(station)
     subscription = await node.subscribe("watch")
     chance = random.Random(1)
-    live_cid = next(iter(next(iter(station._state().server.listener._routes.values())).cids))
+    live_cid = next(iter(next(iter(station._state().server.quic._routes.values())).cids))
     heads = [b"", b"\xc0\0\0\0\1", b"\xc3\0\0\0\1\x08", b"\xc0\0\0\0\0", b"\x40" + live_cid]
     with socket.socket(type=socket.SOCK_DGRAM) as junk:
         for _ in range(300):
@@ -161,17 +163,19 @@ async def test_the_backlog_counts_what_is_written_and_not_sent(station, join):
     node = await join(station)
     await node.flush()
     link = link_of(node)
-    before = link.quic.backlog()
-    node._connection.session.ping()
-    assert link.quic.backlog() == before + 7
+    before = link.backlog()
+    node._connection.session.send(Ping())
+    assert link.backlog() == before + 7
     await node.flush()
-    assert link.quic.backlog() == 0
+    assert link.backlog() == 0
 
 
 async def test_an_engine_that_raises_ends_its_own_link_alone(station, join):
     victim, bystander = await join(station), await join(station)
     hit, spared = await victim.subscribe("a"), await bystander.subscribe("a")
-    link_of(victim).quic.datagrams = None
+    broken, whole = link_of(victim), link_of(bystander)
+    broken.quic.datagrams = None
     await victim.flush()
-    assert (hit.interruptions, spared.interruptions) == (1, 0)
+    assert (broken.closed, whole.closed) == (True, False)
+    assert (hit.interruptions, spared.interruptions) == (0, 0)
     assert await echo(victim, b"back") == b"back"

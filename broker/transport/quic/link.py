@@ -1,17 +1,16 @@
 """One QUIC connection on the event loop: when to transmit, its timer, and its end."""
 
-import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
-from typing import Protocol
 
+from broker.transport.clock import Clock, Timer
+from broker.transport.link import Link
 from broker.transport.quic.engine import Quic
 from broker.transport.quic.udp import SocketAddress, Source, Udp
-
-log = logging.getLogger(__name__)
+from station_protocol.frames import Buffer
 
 # An acknowledgement of less than this waits a moment for a packet that is leaving anyway. That
 # keeps it off the path of a reply, and two packets is the least that a congestion window holds.
@@ -21,66 +20,53 @@ _ACK_DELAY = 0.018
 _TIMER_SLACK = 0.001
 
 
-class Receiver(Protocol):
-    def on_ready(self) -> None:
-        """The handshake is done."""
+class QuicLink(Link):
+    """Whatever the engine raises ends this link too, and no other."""
 
-    def on_data(self, stream: int, data: bytes, end: bool) -> None: ...
+    transport = "quic"
 
-    def on_reset(self, stream: int) -> None: ...
-
-    def on_lost(self, reason: str) -> None:
-        """Called once, whoever ended the link."""
-
-
-class Link:
-    """Whatever the engine or the receiver raises ends this link, and no other."""
-
-    receiver: Receiver
-
-    def __init__(
-        self, quic: Quic, udp: Udp, peer: SocketAddress, release: Callable[["Link"], None]
-    ) -> None:
+    def __init__(self, quic: Quic, udp: Udp, peer: SocketAddress) -> None:
+        super().__init__(Clock.real())
         self.quic = quic
         self.peer = peer
         self.source: Source = []
-        self.closed = False
-        self.heard_at = monotonic()
-        """When the peer last wrote to a stream."""
-        self.allowance = inf
-        """How many more bytes it takes from the peer. What comes after those is as good as lost."""
-        self.cids = {quic.cid}
-        self.routes: dict[bytes, Link] = {}
-        """The listener's table, in which this link keeps its connection ids."""
-        self.reset_tokens: list[bytes] = []
-        self.may_narrow = False
+        self.on_ready: Callable[[Link], None] = lambda _: None
+        """Called when the handshake is done."""
+        self.peer_reset_tokens: list[bytes] = []
         self._udp = udp
-        self._release = release
-        self._loop = asyncio.get_running_loop()
         self._now = self.heard_at
-        self._ready = self._scheduled = False
+        self._paused = self._scheduled = False
         self._unacknowledged = 0
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Timer | None = None
         self._due = self._timer_at = inf
 
-    def write(self, stream: int, data: bytes, end: bool = False) -> None:
-        """Queue bytes. All that one turn of the loop writes leaves together."""
+    def backlog(self) -> int:
+        return self.quic.backlog()
+
+    def pause(self, paused: bool) -> None:
+        """Its packets are ignored meanwhile. To QUIC that is loss, so the sender slows."""
+        self._paused = paused
+
+    def peer_certificates(self) -> list[bytes]:
+        return self.quic.peer_certificates()
+
+    def write(self, stream: int, data: Buffer, end: bool = False) -> None:
         if self.closed:
             return
         try:
-            self.quic.write(stream, data, end)
+            self.quic.write(stream, data if type(data) is bytes else bytes(data), end)
         except Exception as error:
             # Not at once: the writer may be walking a table that the end of this link changes.
-            self._loop.call_soon(self.close, f"a write failed: {error}")
+            self.clock.call_soon(partial(self.close, f"a write failed: {error}"))
         if not self._scheduled:
             self._scheduled = True
-            self._loop.call_soon(self._transmit_scheduled)
+            self.clock.call_soon(self._transmit_scheduled)
 
     def receive(self, data: bytes, segment: int, peer: SocketAddress, source: Source) -> None:
         self.allowance -= len(data)
-        if self.closed or self.allowance < 0:
+        if self.closed or self._paused or self.allowance < 0:
             return
-        if segment < 64 and data[-16:] in self.reset_tokens:
+        if segment < 64 and data[-16:] in self.peer_reset_tokens:
             self.close("the station no longer knows this connection")
             return
         self._now = now = monotonic()
@@ -94,14 +80,13 @@ class Link:
             # A packet that gave no data came out of order, or may tell of a loss: both are urgent.
             if self._unacknowledged >= _ACK_AT_ONCE_BYTES or self.heard_at < now or quic.backlog():
                 self._scheduled = True
-                self._loop.call_soon(self._transmit_scheduled)
+                self.clock.call_soon(self._transmit_scheduled)
             elif now + _ACK_DELAY < self._due:
                 self._wake_by(now + _ACK_DELAY, now)
         except Exception as error:
             self.fail(error)
 
     def transmit(self) -> None:
-        """Send now what would otherwise leave at the end of this turn."""
         self._scheduled = False
         if self.closed:
             return
@@ -115,26 +100,19 @@ class Link:
         self._unacknowledged = 0
         self._wake_by(inf if due is None else due, now)
 
-    def close(self, reason: str = "closed") -> None:
-        """End the link at once. What the peer has not received by now is lost."""
-        if self.closed:
-            return
-        self.closed = True
+    def _shut(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         with suppress(Exception):
             self.quic.close()
             self._send(monotonic())
-        self._release(self)
-        self.receiver.on_lost(reason)
-        del self.receiver  # So that both are freed now, and not by the cycle collector.
 
     # What the engine reports
 
     def on_handshake(self) -> None:
-        self._ready = True
         self._unacknowledged = _ACK_AT_ONCE_BYTES
-        self.receiver.on_ready()
+        if not self.closed:
+            self.on_ready(self)
 
     def on_data(self, stream: int, data: bytes, end: bool) -> None:
         if not self.closed:
@@ -142,16 +120,10 @@ class Link:
             self.receiver.on_data(stream, data, end)
 
     def on_reset(self, stream: int) -> None:
-        if not self.closed:
-            self.receiver.on_reset(stream)
+        self.close("the peer reset a stream")
 
     def on_connection_id(self, cid: bytes, live: bool) -> None:
-        if not live:
-            self.cids.discard(cid)
-            self.routes.pop(cid, None)
-        elif not self.closed:
-            self.cids.add(cid)
-            self.routes[cid] = self
+        """Only a listener needs to know."""
 
     def on_closed(self, reason: str) -> None:
         self.close(f"QUIC closed the connection: {reason[:200]!r}" if reason else "closed by peer")
@@ -171,7 +143,7 @@ class Link:
             if self._timer is not None:
                 self._timer.cancel()
             self._timer_at = due
-            self._timer = self._loop.call_later(due - now, self._on_timer)
+            self._timer = self.clock.call_later(due - now, self._on_timer)
 
     def _on_timer(self) -> None:
         self._timer, self._timer_at = None, inf
@@ -187,8 +159,3 @@ class Link:
         except Exception as error:
             self.fail(error)
         self.transmit()
-
-    def fail(self, error: Exception) -> None:
-        level = logging.WARNING if self._ready else logging.DEBUG
-        log.log(level, "ending the link with %s", self.peer[0], exc_info=error)
-        self.close(f"the link failed: {type(error).__name__}")

@@ -5,9 +5,8 @@ import errno
 import hmac
 import os
 import socket
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable
-from math import inf
 from time import monotonic
 from typing import NamedTuple
 
@@ -15,18 +14,17 @@ from aioquic.buffer import Buffer  # type: ignore[attr-defined]
 from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, pull_quic_header
 from aioquic.quic.retry import QuicRetryTokenHandler
 
+from broker.transport.link import Link
 from broker.transport.quic import paths
-from broker.transport.quic.engine import CID_BYTES, Acceptor
-from broker.transport.quic.link import Link, Receiver
+from broker.transport.quic.engine import CID_BYTES, Acceptor, Quic
+from broker.transport.quic.link import QuicLink
 from broker.transport.quic.udp import SocketAddress, Source, Udp
+from broker.transport.strangers import Strangers
 from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.urls import Address, format_address
 
 RETRY_AT = 64
 """With this many strangers connected, a new one must first show that its address is real."""
-MOST_STRANGERS = 1024
-STRANGER_BYTES = 128 * 1024
-"""All that is taken from a peer before it has logged in."""
 
 _WAITING_CALLERS, _INITIALS_PER_CALLER = 2048, 4
 _TURN_SECONDS = 0.002
@@ -45,20 +43,47 @@ class _Initial(NamedTuple):
     source: Source
 
 
-class Listener:
+class _AcceptedLink(QuicLink):
+    """It keeps its connection ids in the listener's table."""
+
+    def __init__(self, quic: Quic, peer: SocketAddress, listener: "QuicListener") -> None:
+        super().__init__(quic, listener._udp, peer)
+        self.cids: set[bytes] = set()
+        self._listener = listener
+
+    def reset_tokens(self) -> list[bytes]:
+        return [self._listener._reset_token(cid) for cid in self.cids]
+
+    def on_connection_id(self, cid: bytes, live: bool) -> None:
+        if not live:
+            self.cids.discard(cid)
+            self._listener._routes.pop(cid, None)
+        elif not self.closed:
+            self.cids.add(cid)
+            self._listener._routes[cid] = self
+
+    def _shut(self) -> None:
+        super()._shut()
+        for cid in self.cids:
+            self._listener._routes.pop(cid, None)
+
+
+class QuicListener:
     def __init__(
-        self, accept: Acceptor, reset_secret: bytes, on_link: Callable[[Link], Receiver]
+        self,
+        accept: Acceptor,
+        reset_secret: bytes,
+        strangers: Strangers,
+        on_link: Callable[[Link], None],
     ) -> None:
         self._accept = accept
         self._reset_secret = reset_secret
+        self._strangers = strangers
         self._on_link = on_link
-        self._routes: dict[bytes, Link] = {}
-        self._strangers: dict[Link, str] = {}
-        """Oldest first, each with its host."""
+        self._routes: dict[bytes, _AcceptedLink] = {}
         self._initials: OrderedDict[bytes, list[_Initial]] = OrderedDict()
         self._answering: asyncio.Handle | None = None
         self._retry = QuicRetryTokenHandler()
-        self._empty = asyncio.Event()
         self.accepting = False
 
     async def bind(self, address: Address) -> Address:
@@ -80,18 +105,6 @@ class Listener:
                 ) from None
             raise InvalidRequest(f"cannot listen on {where}: {error.strerror}") from None
         return self._udp.address[0], self._udp.address[1]
-
-    def admit(self, link: Link) -> list[bytes]:
-        """Stop counting `link` as a stranger. Returns the tokens that will tell it of a restart."""
-        self._strangers.pop(link, None)
-        link.allowance = inf
-        return [self._reset_token(cid) for cid in link.cids]
-
-    async def emptied(self) -> None:
-        """Wait until no link is left."""
-        self._empty.clear()
-        if self._routes:
-            await self._empty.wait()
 
     def close(self) -> None:
         self._initials.clear()
@@ -145,10 +158,10 @@ class Listener:
             self._answering = asyncio.get_running_loop().call_soon(self._answer_initials)
 
     def _answer_initials(self) -> None:
-        """A handshake is dear, so those who are connected get their turn between them.
+        """A handshake takes a millisecond or more, so open links are served between handshakes.
 
-        The newest goes first, among callers and among one caller's datagrams: in a crowd the
-        oldest has given up, and its last word says so before any work is done for it.
+        The newest caller goes first, since in a crowd the oldest has probably given up. So does a
+        caller's newest datagram: if that closes the connection, the handshake is skipped.
         """
         self._answering, end = None, monotonic() + _TURN_SECONDS
         while self._initials and monotonic() < end:
@@ -159,7 +172,7 @@ class Listener:
                     link.receive(initial.data, len(initial.data), initial.peer, source)
         self._answer_soon()
 
-    def _open(self, header: QuicHeader, peer: SocketAddress, source: Source) -> Link | None:
+    def _open(self, header: QuicHeader, peer: SocketAddress, source: Source) -> QuicLink | None:
         if not self.accepting:
             return None
         original, retry = header.destination_cid, None
@@ -174,21 +187,13 @@ class Listener:
         elif len(self._strangers) >= RETRY_AT:
             self._udp.send([self._retry_packet(header, peer)], peer, source)
             return None
-        if len(self._strangers) >= MOST_STRANGERS:
-            self._make_room()
         quic = self._accept(paths.stated_size(header.source_cid, peer), original, retry)
-        link = Link(quic, self._udp, peer, self._forget)
-        link.source, link.routes, link.allowance = source, self._routes, STRANGER_BYTES
+        link = _AcceptedLink(quic, peer, self)
+        link.source, link.on_ready = source, self._on_link
+        self._strangers.add(link, peer[0])
         for cid in (quic.cid, header.destination_cid):
             link.on_connection_id(cid, True)
-        self._strangers[link] = peer[0]
-        link.receiver = self._on_link(link)
         return link
-
-    def _make_room(self) -> None:
-        """Turning the newcomer away would let whoever holds every place keep all others out."""
-        [(crowded, _)] = Counter(self._strangers.values()).most_common(1)
-        next(link for link, host in self._strangers.items() if host == crowded).close()
 
     def _retry_packet(self, header: QuicHeader, peer: SocketAddress) -> bytes:
         cid = os.urandom(CID_BYTES)
@@ -201,13 +206,6 @@ class Listener:
         return encode_quic_retry(
             _QUIC_VERSION, cid, header.source_cid, header.destination_cid, token
         )
-
-    def _forget(self, link: Link) -> None:
-        self._strangers.pop(link, None)
-        for cid in link.cids:
-            self._routes.pop(cid, None)
-        if not self._routes:
-            self._empty.set()
 
     def _reset_token(self, cid: bytes) -> bytes:
         return hmac.digest(self._reset_secret, cid, "sha256")[:16]

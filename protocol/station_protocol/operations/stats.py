@@ -1,12 +1,17 @@
 """What a station is doing, for its owner."""
 
+from typing import Literal
+
 import msgspec
 
 from station_protocol.operations.base import Operation
 
+InboxState = Literal["ok", "behind", "full", "stalled", "away", "lost"]
+"""`stalled`: it has events and takes none. `away`: it has no link. `lost`: it was cut off."""
+
 
 class SubscriptionStats(msgspec.Struct, frozen=True):
-    """`depth` and `dropped` add the station's inbox to the client's, as it last reported it."""
+    """`depth` is the events that it is not known to have read, wherever they are."""
 
     node: str
     pattern: str
@@ -14,10 +19,15 @@ class SubscriptionStats(msgspec.Struct, frozen=True):
     capacity: int
     depth: int
     dropped: int
+    state: InboxState = "ok"
 
 
 class Stats(msgspec.Struct, frozen=True):
-    """Counters run from the station's start. `inboxes` lists the subscriptions most behind."""
+    """Counters run from the station's start. `inboxes` lists the subscriptions most behind.
+
+    An event is `routed` once for each subscription that it matches, and is then `delivered`,
+    `dropped`, or still on its way. `lost` lists the readers that were lately cut off with a loss.
+    """
 
     engine: str
     uptime_seconds: float
@@ -30,6 +40,12 @@ class Stats(msgspec.Struct, frozen=True):
     room_entries: int
     inbox_depth: int
     inboxes: list[SubscriptionStats]
+    routed: int = 0
+    held_sessions: int = 0
+    waiting_bytes: int = 0
+    stalled_readers: int = 0
+    lost_readers: int = 0
+    lost: list[SubscriptionStats] = []
 
 
 class About(msgspec.Struct, frozen=True):

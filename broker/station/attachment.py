@@ -1,0 +1,87 @@
+"""The part of a session that lasts only as long as one link: calls, transfers and presence."""
+
+import asyncio
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from broker.rooms.caller import Caller
+from broker.station.calls import QUERY, SEND, WAIT, Calls
+from broker.station.hub import Hub
+from broker.station.transfers import Transfers
+from broker.transport.heartbeat import Heartbeat
+from broker.transport.link import Link
+from station_protocol import frames
+from station_protocol.errors import InvalidRequest, TooMany
+from station_protocol.frames import CONTROL_STREAM, Frame
+from station_protocol.framing import FrameReader, encode, unpack
+from station_protocol.limits import MIB
+from station_protocol.operations.base import OPERATIONS
+from station_protocol.operations.messages import Say
+from station_protocol.operations.rooms import RoomsOperation
+
+_BUSY_BACKLOG = 24 * MIB
+_FATAL_BACKLOG = 32 * MIB
+
+
+class Attachment:
+    def __init__(
+        self,
+        link: Link,
+        hub: Hub,
+        caller: Caller,
+        control: FrameReader,
+        publishes: FrameReader,
+        lifetime: ExitStack,
+    ) -> None:
+        """`lifetime` is the session's, for calls that leave something behind."""
+        self.link = link
+        self.control, self.publishes = control, publishes
+        self.calls = Calls(self.send)
+        self.transfers = Transfers(link, hub.artifacts, caller, hub.limits.transfers)
+        self.heartbeat = Heartbeat(link, hub.limits, partial(self.send, frames.Ping()))
+        self.closed = False
+        self._hub, self._caller, self._lifetime = hub, caller, lifetime
+        self._cleanup = ExitStack()
+        if caller.grants.rooms:
+            attendance = hub.rooms.attend(caller, lambda ring: self.send(frames.Ringing(ring)))
+            self._cleanup.callback(attendance.close)
+
+    def close(self) -> set[asyncio.Future[Any]]:
+        """Returns the work that is still unwinding."""
+        self.closed = True
+        self.heartbeat.stop()
+        self.calls.cancel_all()
+        self.transfers.cancel_all()
+        self._cleanup.close()
+        return self.calls.running | self.transfers.running
+
+    def call(self, frame: frames.Call) -> None:
+        kind, limits = OPERATIONS.get(frame.op), self._hub.limits
+        if kind is None:
+            raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
+        op, load = unpack(frame.arguments, kind), None
+        if isinstance(op, RoomsOperation):
+            waits = op.wait_field and getattr(op, op.wait_field)
+            load = WAIT if waits else SEND if kind is Say else QUERY
+            if self.calls.must_queue(load):
+                op.check(limits)  # So that nothing oversized is kept meanwhile.
+        begin = partial(self._hub.call, self._caller, op, self._lifetime)
+        self.calls.start(frame.id, limits.calls, begin, load)
+
+    def send(self, frame: Frame) -> None:
+        """On the control stream."""
+        if self.closed:
+            return
+        data = encode(frame, self.control.limit)
+        if self.mind_backlog() > _BUSY_BACKLOG and isinstance(frame, frames.Result):
+            error = TooMany(f"{_BUSY_BACKLOG // MIB} MiB of answers are unread; read them first")
+            data = min(data, encode(frames.Failure.of(frame.id, error)), key=len)
+        self.link.write(CONTROL_STREAM, data)
+
+    def mind_backlog(self) -> int:
+        """A client that asks, or gives credit, and never reads would grow the link's buffer."""
+        backlog = self.link.backlog()
+        if backlog > _FATAL_BACKLOG + self._hub.limits.event_window + self.control.limit:
+            self.link.clock.call_soon(self.link.close)
+        return backlog

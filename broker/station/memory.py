@@ -1,0 +1,59 @@
+"""One budget for all the events that wait in a station."""
+
+import ctypes
+from typing import Protocol
+
+from broker.transport.clock import Alarm, Clock
+from station_protocol.limits import MIB
+
+_WORTH_RETURNING = 8 * MIB
+_RETURN_SECONDS = 1.0
+
+
+class Holder(Protocol):
+    queued_bytes: int
+
+    def shed(self, size: int) -> bool:
+        """Discard about that many bytes of the newest events, counted. False if it has none."""
+
+
+class Budget:
+    """Events that are sent and not yet credited cannot be discarded, so windows narrow first."""
+
+    def __init__(self, limit: int, clock: Clock) -> None:
+        self.in_windows = self.in_queues = 0
+        self.holders: dict[Holder, None] = {}
+        self.windows_limit = limit // 4
+        """Half of all, since a link keeps a copy of its own."""
+        self._limit = limit
+        self._freed = 0
+        self._returning = Alarm(clock)
+
+    @property
+    def used(self) -> int:
+        return 2 * self.in_windows + self.in_queues
+
+    @property
+    def spent(self) -> bool:
+        return self.used > self._limit
+
+    def enforce(self) -> None:
+        """The fullest connections lose events until the rest fit."""
+        while self.spent and self.holders:
+            fullest = max(self.holders, key=lambda holder: holder.queued_bytes)
+            if not fullest.shed(fullest.queued_bytes // 8):
+                del self.holders[fullest]
+
+    def freed(self, size: int) -> None:
+        self._freed += size
+        if self._freed >= _WORTH_RETURNING:
+            self._returning.set(_RETURN_SECONDS, self._return_memory)
+
+    def close(self) -> None:
+        self._returning.cancel()
+
+    def _return_memory(self) -> None:
+        """glibc keeps what is freed in the middle of its heap until it is told otherwise."""
+        self._freed = 0
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)

@@ -1,0 +1,99 @@
+"""All the sessions of a station. A link of any kind is handed to `accept`, and logs in here."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from broker.rooms.caller import Caller
+from broker.station.hub import Hub
+from broker.station.login import LINGER_SECONDS, Login
+from broker.station.session import Session
+from broker.transport.link import Link
+from broker.transport.strangers import Strangers
+from station_protocol import frames
+from station_protocol.errors import TooMany, Unavailable
+from station_protocol.framing import FrameReader
+from station_protocol.session import State
+
+
+class Sessions:
+    def __init__(self, hub: Hub) -> None:
+        self.strangers = Strangers()
+        self._hub = hub
+        self._accepting = True
+        self._tokens: dict[Session, bytes] = {}
+        self._by_token: dict[bytes, Session] = {}
+        self._held: dict[Session, None] = {}
+        """Oldest first."""
+        self._links: dict[Link, None] = {}
+        self._no_links = asyncio.Event()
+        self._tasks: set[asyncio.Future[Any]] = set()
+
+    def accept(self, link: Link, pin: str) -> None:
+        """Its handshake is done, and it is among the `strangers`. `pin` is what it was shown."""
+        self.strangers.allow(link, self._hub.limits.auth_seconds)
+        link.receiver = Login(link, self._hub.access, pin, self._admit, self.own)
+
+    async def close(self) -> None:
+        """Tell the clients, so that they redial at once, and give them a moment to hear it."""
+        self._accepting = False
+        self._no_links.clear()
+        for session in list(self._tokens):
+            session.shut_down()
+        try:
+            if self._links:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LINGER_SECONDS):
+                        await self._no_links.wait()
+        finally:
+            self.strangers.close()
+            for link in list(self._links):
+                link.close()
+            self._hub.dispatcher.budget.close()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def changed(self, session: Session) -> None:
+        self._held.pop(session, None)
+        if session.state is State.HELD:
+            self._held[session] = None
+            if len(self._held) > self._hub.limits.connections:
+                next(iter(self._held)).end()
+        elif session.state is State.ENDED:
+            del self._by_token[self._tokens.pop(session)]
+
+    def own(self, work: Iterable[asyncio.Future[Any]]) -> None:
+        for task in work:
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    def _admit(
+        self, link: Link, caller: Caller, version: int, login: frames.Login, control: FrameReader
+    ) -> None:
+        limits = self._hub.limits
+        if not self._accepting:
+            raise Unavailable("the station is stopping")
+        session = self._resumable(login.session, caller) if version > 1 else None
+        takes_over = session is not None and session.state is State.LINKED
+        if len(self._tokens) - len(self._held) - takes_over >= limits.connections:
+            raise TooMany(f"the station is at its limit of {limits.connections} connections")
+        if session is None:
+            session = Session(self._hub, caller, version, login.origin, self)
+            self._by_token[token := os.urandom(16)] = session
+            self._tokens[session] = token
+        self.strangers.admit(link)
+        self._links[link] = None
+        link.on_close.append(self._forget)
+        resumes = version > 1 and limits.resume_seconds
+        session.attach(link, control, self._tokens[session] if resumes else None)
+
+    def _resumable(self, token: bytes | None, caller: Caller) -> Session | None:
+        """A token is good only with the key and the identity that it was given to."""
+        session = self._by_token.get(token) if token else None
+        return session if session is not None and session.caller == caller else None
+
+    def _forget(self, link: Link) -> None:
+        del self._links[link]
+        if not self._links:
+            self._no_links.set()

@@ -1,0 +1,50 @@
+"""A subscription as the router sees it, and the sink that takes its events."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from station_protocol.grants import Grants
+from station_protocol.runs import Run
+
+ANYONE = Grants()
+UNTOLD = 1 << 30
+"""The free slots of a reader that never tells how many it has."""
+
+
+class Vacancy(NamedTuple):
+    """What a member of a queue group can take."""
+
+    linked: bool
+    free: int
+    """Empty slots in its inbox; below 0 if that is overfull."""
+    spare: int = 0
+    """How many more its recent pace says that it would take in a burst."""
+
+
+class Sink(Protocol):
+    """A client's outlet, or another station."""
+
+    def deliver(self, subscriptions: Sequence["Subscription"], run: Run) -> None:
+        """Take one run for some of this sink's subscriptions. It must not change the router."""
+
+    def vacancy(self, subscription: "Subscription") -> Vacancy: ...
+
+    def lose(self, subscription: int, count: int) -> None:
+        """Count events that were discarded on their way to a subscription."""
+
+    def interrupt(self, subscription: int) -> None:
+        """Tell a subscription that it may have missed events which nobody could count."""
+
+
+@dataclass(eq=False, slots=True)
+class Subscription:
+    id: int
+    sink: Sink
+    pattern: str
+    group: str | None = None
+    grants: Grants = ANYONE
+    owner: Hashable = None
+    """Stands for its session, which is who answers its requests."""
+    member: str | None = None
+    """The participant, if rooms may show it what it is a member of."""
