@@ -93,7 +93,7 @@ class Consumer(Source[Job]):
         self._stale: asyncio.TimerHandle | None = None
         self._last_count, self._last_at = 0, 0.0
 
-    async def _fetch(self, *, ahead: bool) -> None:
+    async def _fetch(self) -> None:
         if not self._last_count:
             await self._settler.settled()  # What was handed back comes first.
         wait = poll_seconds(self._connection)

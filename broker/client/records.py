@@ -2,24 +2,26 @@
 
 import asyncio
 import logging
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
 from itertools import chain, repeat
 from time import monotonic
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from broker.client.connection import PATIENCE_SECONDS, Connection
 from station_protocol.arguments import check_timeout, check_whole
-from station_protocol.errors import Closed, StationError, Unavailable, Unreachable
+from station_protocol.errors import Closed, Unavailable, Unreachable
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.streams import ReadRecords, RecordPage, StoredRun
 from station_protocol.runs import unpack_payloads
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 X = TypeVar("X", bound="Record")
 
 _POLL_SECONDS = 60
@@ -84,7 +86,13 @@ async def outlast(connection: Connection, op: Operation[R]) -> R:
                 raise connection.error.with_traceback(None) from None
 
 
-class Source(Generic[X]):
+async def _let_out() -> None:
+    """Turn the loop until a task that has just begun a call has sent it."""
+    for _ in range(3):
+        await asyncio.sleep(0)
+
+
+class Source(ABC, Generic[X]):
     """Records that arrive in batches. Read it with `async for`, `get` or `get_many`."""
 
     def __init__(self, connection: Connection, name: str) -> None:
@@ -93,8 +101,6 @@ class Source(Generic[X]):
         self._connection = connection
         self._name = name
         self._ready: deque[X] = deque()
-        self._low = 0
-        """With no more than this many ready, it is time to ask for more."""
         self._untold = 0
         self._yield_at = 0.0
         self._fetching: asyncio.Task[None] | None = None
@@ -119,7 +125,7 @@ class Source(Generic[X]):
         ready = self._ready
         try:
             while True:
-                if len(ready) <= self._low or monotonic() > self._yield_at:
+                if not ready or monotonic() > self._yield_at:
                     await self._fill(None)
                 yield ready.popleft()
         except Closed:
@@ -153,17 +159,13 @@ class Source(Generic[X]):
         """Return with at least one ready."""
         check_timeout(timeout)
         self._waiting += 1
+        due = monotonic() > self._yield_at
         try:
             self._check_open()
-            if self._ready and len(self._ready) <= self._low and self._fetching is None:
-                self._low, self._yield_at = 0, 0
-                self._fetching = self._connection.spawn(self._fetch_quietly())
-            if self._ready and monotonic() > self._yield_at:
-                # A loop that computes between records must let acks, heartbeats and calls out.
-                for _ in range(3):
-                    await asyncio.sleep(0)
-                self._yield_at = monotonic() + _YIELD_SECONDS
+            if self._ready and due:
+                await _let_out()  # Or a loop that computes would hold up acks and heartbeats.
             if not self._ready:
+                due = True
                 async with asyncio.timeout(timeout):
                     while not self._ready:
                         await self._fetch_next()
@@ -171,13 +173,13 @@ class Source(Generic[X]):
             raise TimeoutError(f"nothing came from {self._name} within {timeout:g} s") from None
         finally:
             self._waiting -= 1
+            if due:
+                self._yield_at = monotonic() + _YIELD_SECONDS
 
     async def _fetch_next(self) -> None:
         self._check_open()
         if self._fetching is None:
-            self._fetching = self._connection.spawn(self._fetch(ahead=False))
-            # Whoever waits for it may have timed out and gone for good.
-            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._fetching = self._spawn(self._fetch())
         task = self._fetching
         await asyncio.wait([task])
         if self._fetching is task:
@@ -185,9 +187,11 @@ class Source(Generic[X]):
         if not task.cancelled():
             task.result()
 
-    async def _fetch_quietly(self) -> None:
-        with suppress(StationError):  # The next fetch meets it too, once what is ready is read.
-            await self._fetch(ahead=True)
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = self._connection.spawn(work)
+        # Whoever was to wait for it may be gone for good.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
 
     def _check_open(self) -> None:
         if self._closed:
@@ -198,7 +202,7 @@ class Source(Generic[X]):
     def _receive(self, runs: Iterable[Iterable[X]]) -> None:
         records = list(chain.from_iterable(runs))
         if self._untold and records:
-            records[0] = msgspec.structs.replace(records[0], missed=self._untold)
+            records[0] = replace(records[0], missed=self._untold)
             self._untold = 0
         self._ready += records
         self._fetching = None
@@ -207,9 +211,9 @@ class Source(Generic[X]):
         self.missed += count
         self._untold += count
 
-    async def _fetch(self, *, ahead: bool) -> None:
-        """Get the next batch and `_receive` it. Unless `ahead`, it may wait for one."""
-        raise NotImplementedError
+    @abstractmethod
+    async def _fetch(self) -> None:
+        """Wait for the next batch, and `_receive` it."""
 
     def _leave_loop(self) -> None:
         """Nobody may read on."""
@@ -223,31 +227,27 @@ class Reader(Source[Record]):
         self._next = start
         self._follow = follow
         self._end: int | None = None
+        self._ahead: asyncio.Task[RecordPage] | None = None
 
-    async def _fetch(self, *, ahead: bool) -> None:
-        op, connection = self._next, self._connection
-        if self._end is not None and op.after_seq >= self._end:
+    async def _fetch(self) -> None:
+        op, ahead, self._ahead = self._next, self._ahead, None
+        if op.after_seq == self._end:
             raise Closed(f"the history of {self._name} has been read")
-        if self._follow and not ahead:
-            wait = poll_seconds(connection)
-            page = await outlast(connection, msgspec.structs.replace(op, wait=wait))
-        else:
-            page = await insist(connection, op, PATIENCE_SECONDS)
-        self._take(page)
-
-    def _take(self, page: RecordPage) -> None:
-        op = self._next
+        page = await (ahead or self._read())
         if page.missed and (op.after_seq or op.epoch):
-            log.warning(
-                "%d records of %s were removed before they were read", page.missed, self._name
-            )
+            log.warning("%d records of %s were removed unread", page.missed, self._name)
         self._miss(page.missed)
-        if not self._follow and self._end is None:
-            self._end = page.last_seq
-        since = None if page.runs else op.since
-        self._next = msgspec.structs.replace(
-            op, after_seq=page.next_after_seq, epoch=page.epoch, since=since
-        )
+        after, since = page.next_after_seq, None if page.runs else op.since
+        self._next = replace(op, after_seq=after, epoch=page.epoch, since=since)
+        if not self._follow:
+            self._end = max(after, page.last_seq if self._end is None else self._end)
+        if after < (self._end or page.last_seq):
+            self._ahead = self._spawn(self._read())
+            await _let_out()
         self._receive(unpack_run(Record, run) for run in page.runs)
-        if page.next_after_seq < page.last_seq:
-            self._low = sum(run.count for run in page.runs)
+
+    def _read(self) -> Coroutine[Any, Any, RecordPage]:
+        connection = self._connection
+        if self._follow:
+            return outlast(connection, replace(self._next, wait=poll_seconds(connection)))
+        return insist(connection, self._next, PATIENCE_SECONDS)

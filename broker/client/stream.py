@@ -1,7 +1,7 @@
 """A handle on a stream."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from hashlib import sha256
 from itertools import chain
@@ -123,7 +123,7 @@ class Stream:
         if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
             raise InvalidRequest("payloads must be a list; for one payload, call append()")
         stored: list[range] = []
-        for piece in _pieces([self._prepare(topic, payload) for payload in payloads]):
+        for piece in _pieces(self._prepare_many(topic, list(payloads))):
             batch = self._batch(topic, piece, headers, idempotency_key, delay, expect_seq)
             if stored:
                 batch.idempotency_key = idempotency_key and _key_of(idempotency_key, len(stored))
@@ -232,6 +232,12 @@ class Stream:
         """Remove the stream with its records and its groups."""
         await self._call(ops.DeleteStream(self.name))
 
+    def _prepare_many(self, topic: str, payloads: list[Any]) -> list[Packed]:
+        if set(map(type, payloads)) == {bytes}:
+            self._prepare(topic, max(payloads, key=len))
+            return payloads
+        return [self._prepare(topic, payload) for payload in payloads]
+
     def _batch(
         self, topic: str, payloads: list[Packed], headers: Mapping[str, str] | None, *options: Any
     ) -> ops.Batch:
@@ -240,15 +246,16 @@ class Stream:
         return batch
 
 
-def _pieces(payloads: list[Packed]) -> Iterator[list[Packed]]:
-    start = size = 0
+def _pieces(payloads: list[Packed]) -> list[list[Packed]]:
+    if sum(map(len, payloads)) + len(payloads) * RECORD_COST <= ops.CALL_BYTES:
+        return [payloads] if payloads else []
+    pieces, start, size = [], 0, 0
     for at, length in enumerate(map(len, payloads)):
         size += length + RECORD_COST
         if size > ops.CALL_BYTES and at > start:
-            yield payloads[start:at]
+            pieces.append(payloads[start:at])
             start, size = at, length + RECORD_COST
-    if payloads:
-        yield payloads[start:]
+    return [*pieces, payloads[start:]]
 
 
 def _key_of(key: str, piece: int) -> str:

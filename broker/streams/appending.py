@@ -33,20 +33,21 @@ _decode = msgspec.msgpack.Decoder(list[Appended]).decode
 
 class Checked(NamedTuple):
     batch: Batch
+    rows: list[StoredRun]
     records: int
     topics: set[str]
     key: str | None
     """A key counts within its topic, so that none can suppress an append to another's topic."""
 
 
-def check(caller: Caller, op: Append, limits: Limits) -> list[Checked | Appended]:
+def check(caller: Caller, op: Append, limits: Limits, now: int) -> list[Checked | Appended]:
     """Each batch, or its refusal, as far as that needs no look at the store."""
     if sum(declared_count(batch.payloads) for batch in op.batches) > CALL_RECORDS:
         raise TooMany(f"the limit is {CALL_RECORDS} records in one call")
     checked: list[Checked | Appended] = []
     for batch in op.batches:
         try:
-            checked.append(_check(caller, batch, limits))
+            checked.append(_check(caller, batch, limits, now))
         except StationError as error:
             checked.append(_refused(error))
     return checked
@@ -59,15 +60,9 @@ def append(context: Context, op: Append, checked: list[Checked | Appended]) -> l
         call = (op.writer, log.stream.id, op.number)
         if not repeats.save_receipt(tx, *call, context.now, _encode(answers)):
             return _decode(repeats.receipt(tx, *call) or b"")
-    sender, now = context.caller.author.id, context.now
     for each, answer in zip(checked, answers, strict=True):
         if isinstance(each, Checked) and not (answer.refusal or answer.duplicate):
-            batch = each.batch
-            run = StoredRun(0, each.records, batch.topics, batch.payloads, sender, now)
-            run.headers = batch.headers
-            if batch.delay:
-                run.due_at = now + round(batch.delay * 1000)
-            log.add(run, each.key)
+            log.add(each.rows, each.key)
     return answers
 
 
@@ -76,10 +71,10 @@ def store_published(tx: Transaction, name: str, run: StoredRun) -> None:
     if log := Log.find(tx, name):
         patterns = log.stream.patterns
         for part in cutting.where(run, lambda topic: matches(patterns, topic)):
-            log.add(replace(part), published=True)
+            log.add(cutting.rows(replace(part)), live=False)
 
 
-def _check(caller: Caller, batch: Batch, limits: Limits) -> Checked:
+def _check(caller: Caller, batch: Batch, limits: Limits, now: int) -> Checked:
     batch.check(limits)
     topics = {batch.topics} if isinstance(batch.topics, str) else set(batch.topics)
     for topic in topics:
@@ -94,7 +89,11 @@ def _check(caller: Caller, batch: Batch, limits: Limits) -> Checked:
     if len(batch.payloads) > limit and max(map(len, payloads)) > limit:
         raise TooLarge(f"a payload is past the limit of {limits.payload_bytes} bytes")
     key = batch.idempotency_key and f"{batch.topics} {batch.idempotency_key}"
-    return Checked(batch, len(payloads), topics, key)
+    run = StoredRun(0, len(payloads), batch.topics, batch.payloads, caller.author.id, now)
+    run.headers = batch.headers or None
+    if batch.delay:
+        run.due_at = now + round(batch.delay * 1000)
+    return Checked(batch, cutting.rows(run, payloads), run.count, topics, key)
 
 
 def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> list[Appended]:

@@ -20,9 +20,10 @@ ROW_BYTES = 64 * KIB
 split_payloads = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
-def parts(run: StoredRun, selections: Iterable[Sequence[int]]) -> Iterator[StoredRun]:
+def parts(
+    run: StoredRun, selections: Iterable[Sequence[int]], payloads: list[msgspec.Raw] | None = None
+) -> Iterator[StoredRun]:
     """For each rising sequence of positions that is not empty, a run of just those records."""
-    payloads: list[msgspec.Raw] = []
     numbers, topics = run.numbers(), run.topics
     for positions in selections:
         if len(positions) == run.count:
@@ -53,15 +54,17 @@ def where(run: StoredRun, wanted: Callable[[str], object]) -> Iterator[StoredRun
     return parts(run, [[at for at, topic in enumerate(run.topics) if topic in chosen]])
 
 
-def rows(run: StoredRun) -> Iterable[StoredRun]:
+def rows(run: StoredRun, payloads: list[msgspec.Raw] | None = None) -> list[StoredRun]:
+    """The run as it is stored. `payloads` spares splitting it again."""
     if run.count == 1 or (len(run.payloads) <= ROW_BYTES and run.count <= RUN_EVENTS):
-        return (run,)
-    ends = [0, *accumulate(map(len, split_payloads(run.payloads)))]
+        return [run]
+    payloads = payloads or split_payloads(run.payloads)
+    ends = [0, *accumulate(map(len, payloads))]
     cuts = [0]
     while (start := cuts[-1]) < run.count:
         fitting = bisect_right(ends, ends[start] + ROW_BYTES) - 1
         cuts.append(min(max(fitting, start + 1), start + RUN_EVENTS))
-    return parts(run, map(range, cuts, cuts[1:]))
+    return list(parts(run, map(range, cuts, cuts[1:]), payloads))
 
 
 def _at(items: list[T], positions: Sequence[int]) -> list[T]:

@@ -58,27 +58,27 @@ class Log:
         found = repeats.keys(self._tx, self.stream.id, wanted - self._keys.keys())
         return found | {name: self._keys[name] for name in wanted & self._keys.keys()}
 
-    def add(self, run: StoredRun, key: str | None = None, *, published: bool = False) -> None:
-        """Give the run the next numbers. A `published` one has reached subscribers already."""
-        stream = self.stream
+    def add(self, rows: list[StoredRun], key: str | None = None, *, live: bool = True) -> None:
+        """Give these runs the next numbers. With `live`, subscribers get them after the commit."""
+        stream, first = self.stream, self.stream.last_seq + 1
         if self._appended is None:
             self._appended = []
             self._tx.before_commit(self.write)
             self._tx.announce(CHANGED, stream.name, self._appended)
-        run.seqs = stream.last_seq + 1
-        stream.last_seq += run.count
-        # A search by time needs times that never fall, whatever the stations' clocks do.
-        run.stored_at = stream.last_at = max(run.stored_at, stream.last_at)
-        if isinstance(run.topics, str):
-            self._newest[run.topics] = stream.last_seq
-        else:
-            self._newest.update(zip(run.topics, run.numbers(), strict=True))
+        for run in rows:
+            run.seqs = stream.last_seq + 1
+            stream.last_seq += run.count
+            # A search by time needs times that never fall, whatever the stations' clocks do.
+            run.stored_at = stream.last_at = max(run.stored_at, stream.last_at)
+            if isinstance(run.topics, str):
+                self._newest[run.topics] = stream.last_seq
+            else:
+                self._newest.update(zip(run.topics, run.numbers(), strict=True))
         if key is not None:
-            self._keys[key] = range(run.seqs, stream.last_seq + 1)
-        pieces = list(cutting.rows(run))
-        self._unwritten += pieces
-        if not published:
-            self._appended += pieces
+            self._keys[key] = range(first, stream.last_seq + 1)
+        self._unwritten += rows
+        if live:
+            self._appended += rows
 
     def write(self) -> None:
         if not self._unwritten:

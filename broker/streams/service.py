@@ -183,7 +183,8 @@ class Streams:
             self._deliver(Run(run.sender, run.topics, run.count, run.payloads))
 
     def _append(self, caller: Caller, op: ops.Append) -> Awaitable[list[ops.Appended]]:
-        job = self._job(caller, appending.append, op, appending.check(caller, op, self._limits))
+        checked = appending.check(caller, op, self._limits, self._now())
+        job = self._job(caller, appending.append, op, checked)
         size = sum([len(batch.payloads) + _ROW_COST for batch in op.batches])
         return self._throttle.write(scope_of(op.stream), job, size)
 
