@@ -65,9 +65,9 @@ class Streams:
 
 
 class Stream:
-    """Calls are sent again after a lost link, and still take effect once.
+    """Appends, reads and verdicts are sent again after a lost link, and still take effect once.
 
-    Cancelling one may or may not stop it.
+    Cancelling a call may or may not stop it.
     """
 
     def __init__(self, streams: Streams, name: str) -> None:

@@ -20,6 +20,7 @@ log = logging.getLogger("broker.streams")
 SWEEP_SECONDS = 1
 RECEIPT_MS = 3_600_000
 """Far longer than a client goes on repeating a call."""
+_RECEIPT_SWEEP_MS = 60_000
 SPARE_BYTES = 16 * MIB
 """A stream at its limit fills what it frees, so this much free space stays in the store's file."""
 
@@ -27,7 +28,7 @@ SPARE_BYTES = 16 * MIB
 class Janitor:
     def __init__(self, store: Store, now: Callable[[], int]) -> None:
         self._store, self._now = store, now
-        self._receipts_due = now() + RECEIPT_MS
+        self._receipts_due = now() + _RECEIPT_SWEEP_MS
 
     async def run(self) -> None:
         """Until cancelled."""
@@ -56,7 +57,7 @@ class Janitor:
         if overdue or deleted:
             await store.shrink(SPARE_BYTES)
         if now >= self._receipts_due:
-            self._receipts_due = now + RECEIPT_MS
+            self._receipts_due = now + _RECEIPT_SWEEP_MS
             forget = partial(repeats.remove_receipts_before, time=now - RECEIPT_MS)
             await store.write("stream receipts", forget)
 

@@ -5,9 +5,10 @@ lease ran out, or that is on its last delivery, goes out alone: then only the gu
 dead letter.
 """
 
+from itertools import islice
 from typing import NamedTuple
 
-from broker.store.streams import groups, jobs
+from broker.store.streams import groups, jobs, runs
 from broker.store.streams.catalog import Stream
 from broker.store.streams.groups import Group
 from broker.store.streams.jobs import Jobs
@@ -20,6 +21,7 @@ from station_protocol.errors import Conflict, NotFound, TooMany
 from station_protocol.operations.streams import GROUPS, StoredRun, Take, Taken
 
 _RANGES_AT_ONCE = 64
+_RUNS_AT_ONCE = 1024
 
 
 class Attempt(NamedTuple):
@@ -113,13 +115,25 @@ class _Hand:
         if group.max_deliveries == 1:
             self._wanted = 1
         overtaken = max(0, stream.first_seq - 1 - group.taken_seq)
-        after = group.taken_seq + overtaken
+        after = self._put_off_delayed(group.taken_seq + overtaken)
         found, group.taken_seq = self._scan(after, stream.last_seq, self._wanted)
         queue.miss(overtaken)
         for run in found:
             if run.due_at > queue.now:
                 queue.put(run.numbers(), Jobs(0, 0, 0, run.due_at))
         self._hold([run for run in found if run.due_at <= queue.now], 1)
+
+    def _put_off_delayed(self, after_seq: int) -> int:
+        """Make jobs of the delayed records that come next, unread. Returns where they end."""
+        queue = self._queue
+        if after_seq < queue.stream.last_seq:
+            for run in islice(runs.extents(queue.tx, queue.stream.id, after_seq), _RUNS_AT_ONCE):
+                if run.due_at <= queue.now:
+                    break
+                first = max(after_seq, run.last_seq - run.records) + 1
+                queue.put(range(first, run.last_seq + 1), Jobs(0, 0, 0, run.due_at))
+                after_seq = run.last_seq
+        return after_seq
 
     def _take_from(self, old: Jobs, deliveries: int, limit: int) -> bool:
         """Whether it took them all. The rest stay as they were."""

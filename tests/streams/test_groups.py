@@ -79,6 +79,16 @@ async def test_delays_hold_a_job_back_and_no_other(node, jobs, clock):
     assert (await consumer.get(30)).payload == "soon"
 
 
+async def test_many_delayed_jobs_cost_the_next_one_few_commits(station, jobs):
+    await asyncio.gather(*(jobs.append_many("jobs.a", [1, 2], delay=100) for _ in range(300)))
+    await jobs.append("jobs.a", "now")
+    commits = []
+    station._hub.store.on_commit = commits.append
+    assert (await jobs.consume("workers", prefetch=1).get(30)).payload == "now"
+    assert len(commits) == 1
+    assert await progress(jobs) == {"lag": 601, "held": 1}
+
+
 async def test_dead_letters_say_why_and_can_be_redriven(node, jobs, clock):
     await jobs.append_many("jobs.a", ["rejected", "retried", "ignored"], headers={"a": "b"})
     consumer = jobs.consume("workers", max_deliveries=2, prefetch=1)

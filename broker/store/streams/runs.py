@@ -20,6 +20,7 @@ class Extent(NamedTuple):
     records: int
     size: int
     stored_at: int
+    due_at: int
 
 
 def size_of(run: StoredRun) -> int:
@@ -45,7 +46,7 @@ def extents(tx: Transaction, stream: int, after_seq: int) -> Iterator[Extent]:
     limit = 4
     while True:
         rows = tx.all(
-            "SELECT last_seq, records, size, stored_at FROM stream_runs"
+            "SELECT last_seq, records, size, stored_at, due_at FROM stream_runs"
             " WHERE stream = ? AND last_seq > ? ORDER BY last_seq LIMIT ?",
             *(stream, after_seq, limit),
         )
