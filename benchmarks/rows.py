@@ -146,6 +146,7 @@ ROWS = (
     _loopback("16k", _BOTH_ENGINES),
     _loopback("fanout"),
     _loopback("topics"),
+    _loopback("batch", needs=("publish_many",)),
     _loopback("latency"),
     _loopback("request"),
     _loopback("paced"),
@@ -153,7 +154,18 @@ ROWS = (
     _veth("1k"),
     _veth("16k", _BOTH_ENGINES),
     _veth("latency"),
+    _tcp("1k"),
+    _tcp("16k"),
+    _tcp("latency", _LOW_LATENCY),
+    _local("128"),
+    _local("1k"),
+    _local("16k", _SHARED_MEMORY),
+    _local("1m", _SHARED_MEMORY),
+    _local("latency", _LOW_LATENCY),
+    _program("bare-loop", needs=("overflow",)),
+    _program("bare-loop", needs=("overflow",), transport="local"),
     _program("blocking"),
+    _program("blocking", transport="local"),
     Row("lossy", "lossy", "1,000 a second", Work("paced", rate=1000, stretch=3), _BROKERS, "lossy"),
     Row(
         "crowd",
@@ -187,6 +199,14 @@ ROWS = (
         "256 B durable, 64 on one node",
         Work("durable", size=256, count=64, shared=True),
         _WITH_REDIS,
+    ),
+    Row(
+        "local-durable",
+        "durable",
+        "256 B durable, 64 sending",
+        _DURABLE,
+        _WITH_REDIS,
+        transport="local",
     ),
     *(_stream(f"stream-{name}", "streams", *load, _LOGS) for name, load in _STREAM_LOADS.items()),
     _stream(
@@ -232,8 +252,16 @@ BY_NAME = {row.name: row for row in ROWS}
 
 HEADLINES = {
     "128": "rate",
+    "batch": "rate",
     "fanout": "rate",
     "latency": "p50",
     "veth-16k": "rate",
+    "tcp-1k": "rate",
+    "tcp-16k": "rate",
+    "local-128": "rate",
+    "local-16k": "rate",
+    "local-latency": "p50",
+    "local-bare-loop": "rate",
+    "local-durable": "rate",
 }
 """The rows of the plot and of the short table, each with its figure."""

@@ -28,6 +28,9 @@ def bench(out, options):
         ("topics", {"station", "nats", "zenoh"}),
         ("request", {"station", "nats", "zenoh"}),
         ("blocking", {"station"}),
+        ("batch", {"station"}),
+        ("local-bare-loop", {"station", "zenoh"}),
+        ("local-durable", {"redis"}),
     ],
 )
 def test_a_run_measures_each_system_and_leaves_only_its_results(tmp_path, row, cases):
@@ -64,7 +67,7 @@ async def test_a_message_too_few_or_too_many_fails_the_sample(station, claimed, 
 async def test_a_node_on_another_transport_fails_the_sample(station, join):
     job = Job("station", Work("latency"), Site([station.url], [], "", "", "tcp"), Settings())
     with pytest.raises(Failed, match="transport tcp, and a node took quic"):
-        check_transport(job, await join(station))
+        check_transport(job, await join(station, transport="quic"))
 
 
 def test_the_station_and_the_clients_of_another_commit_run_its_source(tmp_path):

@@ -106,6 +106,8 @@ def test_a_commit_is_paired_only_in_rows_that_it_can_run():
 
     assert {"128", "veth-16k", "mesh-128"} <= paired()
     assert not {"history", "batch", "bare-loop", "local-128"} & paired()
+    assert {"local-128", "tcp-1k"} <= paired("transport") - paired()
+    assert "local-bare-loop" in paired("transport", "overflow") - paired("transport")
 
 
 def test_publishing_fills_every_table_of_the_page_and_keeps_its_prose():
