@@ -12,11 +12,11 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.fast
 	$(BIN)/station demo
 
-test: .venv/.dev
+test: .venv/.dev node_modules/.installed
 	@scripts/need nats-server postgresql redis-server chromium strace openssl git
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
-lint: .venv/.dev
+lint: .venv/.dev node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
@@ -40,6 +40,11 @@ wheel: .venv/.dev
 $(BIN)/python:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv
 	$(PYTHON) -m venv .venv
+
+node_modules/.installed: package.json
+	@scripts/need npm
+	npm install --silent
+	@touch $@
 
 EXTRAS_fast := fast
 EXTRAS_cluster := fast,cluster
