@@ -1,4 +1,4 @@
-"""The one parser of members' markdown, for the page and for mentions."""
+"""The one parser of members' markdown, for the page, mentions and transcripts."""
 
 import re
 
@@ -9,24 +9,37 @@ from markdown_it.token import Token
 _BRACKETS = 1000
 _CELLS = 10_000
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
-_UNDERSCORED_HANDLE = re.compile(r"@_\w*")
+_MARKS = re.compile(r"_+|\*+")
+_WORD_CHARS = 200
+_WORD_REST = re.compile(r"\S*")
+_NAME_OR_PATH = re.compile(r"@_|/|_\.\w|__\w+__")
+_GLOB_OR_PRODUCT = re.compile(r"/\*|\*/|[A-Za-z0-9=]\*+[A-Za-z0-9]")
 
 
-def _handle(state: StateInline, silent: bool) -> bool:
-    """The underscores of `@_spider_` are a name's, and no emphasis."""
-    found = _UNDERSCORED_HANDLE.match(state.src, state.pos, state.posMax)
-    if found is None:
+def _literal_marks(state: StateInline, silent: bool) -> bool:
+    """The marks in `@_spider_`, `src/__init__.py`, `src/**/*.py` and `2*3*4` are no emphasis."""
+    src = state.src
+    marks = _MARKS.match(src, state.pos, state.posMax)
+    if marks is None:
+        return False
+    start, end = marks.span()
+    if src[start] == "*":
+        literal = _GLOB_OR_PRODUCT.search(src, max(start - 1, 0), end + 1)
+    else:
+        before = src[max(start - _WORD_CHARS, 0) : end].rsplit(maxsplit=1)[-1]
+        literal = _NAME_OR_PATH.search(before + _WORD_REST.findall(src, end, end + _WORD_CHARS)[0])
+    if not literal:
         return False
     if not silent:
-        state.pending += found[0]
-    state.pos = found.end()
+        state.pending += marks[0]
+    state.pos = end
     return True
 
 
 _parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _parser.disable("reference")  # A definition would show as nothing: words that only agents see.
 _parser.validateLink = lambda url: _SAFE_LINK.match(url) is not None  # type: ignore[method-assign]
-_parser.inline.ruler.before("emphasis", "handle", _handle)
+_parser.inline.ruler.before("emphasis", "literal_marks", _literal_marks)
 
 
 def tokens(text: str) -> list[Token] | None:

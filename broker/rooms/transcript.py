@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 
+from broker.rooms import markdown
 from station_protocol.envelope import Message
 
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -13,22 +14,31 @@ _FRAME_BYTES = 100  # for the line that says what is left out
 
 def render(topic: str, purpose: str, entries: list[Message], max_bytes: int) -> str:
     """As many of the last entries as fit, but at least one."""
-    top = [f"# {_plain(topic)}", *([_quoted(purpose)] if purpose.strip() else [])]
+    top = [heading(topic, purpose)]
     max_bytes -= len("\n\n".join(top).encode()) + _FRAME_BYTES
     seqs = {entry.message_id: entry.seq for entry in entries}
     blocks: list[str] = []
     for entry in reversed(entries):
-        block = _block(entry, seqs)
-        max_bytes -= len(block.encode()) + 2
+        shown = block(entry, seqs)
+        max_bytes -= len(shown.encode()) + 2
         if max_bytes < 0 and blocks:
             break
-        blocks.append(block)
+        blocks.append(shown)
     if blocks and (first := entries[-len(blocks)].seq) > 1:
-        top.append(f"The entries before #{first} are left out.")
+        top.append(left_out(first))
     return "\n\n".join([*top, *reversed(blocks)]) + "\n"
 
 
-def _block(entry: Message, seqs: dict[str, int]) -> str:
+def heading(topic: str, purpose: str) -> str:
+    return f"# {_plain(topic)}" + (f"\n\n{_quoted(purpose)}" if purpose.strip() else "")
+
+
+def left_out(first_seq: int) -> str:
+    return f"The entries before #{first_seq} are left out."
+
+
+def block(entry: Message, seqs: dict[str, int]) -> str:
+    """`seqs` gives the `seq` of the entries that it may reply to, by `message_id`."""
     if entry.type != "message":
         return f"- #{entry.seq} {entry.kind}: {_plain(entry.text)}"
     facts = [
@@ -46,9 +56,28 @@ def _block(entry: Message, seqs: dict[str, int]) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Every line stays inside the quotation, and no raw HTML can close it."""
-    lines = (_TAG.sub("&lt;", _UNSEEN.sub("\ufffd", line)) for line in text.splitlines())
-    return "\n".join(f"> {line}".rstrip() for line in lines)
+    """Every line stays inside the quotation. A text whose raw HTML could close that is fenced."""
+    lines = [_UNSEEN.sub("\ufffd", line) for line in text.splitlines()]
+    quoted = _as_quotation(lines)
+    if not _has_raw_html(quoted):
+        return quoted
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return _as_quotation([fence, *lines, fence])
+
+
+def _as_quotation(lines: list[str]) -> str:
+    return "\n".join(f"> {line}" if line else ">" for line in lines)
+
+
+def _has_raw_html(text: str) -> bool:
+    """Outside code. Renderers disagree on where code ends in a table, so there any tag counts."""
+    if not _TAG.search(text):
+        return False
+    tokens = markdown.tokens(text)
+    if tokens is None or any(token.type == "table_open" for token in tokens):
+        return True
+    inline = (each for token in tokens for each in token.children or ())
+    return any(each.type == "text" and _TAG.search(each.content) for each in inline)
 
 
 def _plain(text: str) -> str:

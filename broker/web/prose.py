@@ -6,12 +6,16 @@ from contextlib import suppress
 from typing import TypeAlias
 
 import msgspec
+from linkify_it import LinkifyIt
 from markdown_it.token import Token
 
 from broker.rooms import markdown
 
 _DEEPEST = 32
-_BARE_LINK = re.compile(r"""(https?://[^\s<>"]*[^\s<>".,:;!?')\]}*_])""")
+# A script without spaces sets a link right after a letter, and ends it with its own punctuation.
+_UNSPACED_EDGE = re.compile(
+    r"(?=[\u3000-\u303f\uff01-\uff0f\uff1a-\uff20])|(?<=[^\x00-\x7f])(?=https?://)"
+)
 _LEAVES = {"softbreak": "br", "hardbreak": "br", "hr": "hr"}
 
 
@@ -19,7 +23,8 @@ class Element(msgspec.Struct, omit_defaults=True):
     tag: str
     children: "list[Node]" = []
     href: str | None = None
-    start: int | None = None
+    marker: str | None = None
+    """The number of a list item, as it was typed."""
 
 
 Node: TypeAlias = Element | str
@@ -45,11 +50,12 @@ def _tree(tokens: Sequence[Token], depth: int) -> list[Node]:
         if token.hidden:
             continue
         if token.nesting > 0:
-            href, start = token.attrGet("href"), token.attrGet("start")
+            href = token.attrGet("href")
+            numbered = token.tag == "li" and token.info
             element = Element(
                 token.tag,
                 href=None if href is None else str(href),
-                start=None if start is None else int(start),
+                marker=token.info + token.markup if numbered else None,
             )
             path[-1].children.append(element)
             path.append(element)
@@ -75,8 +81,23 @@ def _leaf(token: Token, depth: int, linked: bool) -> Iterator[Node]:
             yield Element("pre", [token.content.removesuffix("\n")])
         case leaf if leaf in _LEAVES:
             yield Element(_LEAVES[leaf])
-        case _:
-            parts = [token.content] if linked else _BARE_LINK.split(token.content)
-            for at, part in enumerate(parts):
-                if part:
-                    yield Element("a", [part], href=part) if at % 2 else part
+        case _ if not linked and "://" in token.content:
+            yield from _with_links(token.content)
+        case _ if token.content:
+            yield token.content
+
+
+def _with_links(text: str) -> Iterator[Node]:
+    # It keeps the state of its last search, so threads cannot share one.
+    finder = LinkifyIt(options={"fuzzy_link": False, "fuzzy_email": False})
+    piece_start = shown = 0
+    for piece in _UNSPACED_EDGE.split(text):
+        for link in finder.match(piece) or ():
+            if link.schema in ("http:", "https:"):
+                if before := text[shown : piece_start + link.index]:
+                    yield before
+                yield Element("a", [link.raw], href=link.raw)
+                shown = piece_start + link.last_index
+        piece_start += len(piece)
+    if shown < len(text):
+        yield text[shown:]

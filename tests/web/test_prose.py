@@ -47,7 +47,7 @@ def test_markdown_becomes_a_tree():
                 *(" (", Element("a", [link], href=link), ")."),
             ],
         ),
-        Element("ol", [Element("li", ["c"])], start=3),
+        Element("ol", [Element("li", ["c"], marker="3.")]),
         Element("pre", ["d"]),
     ]
 
@@ -73,6 +73,28 @@ def test_what_is_not_shown_as_markdown_stays_as_typed(text):
     tree = parse(text)
     assert text_of(tree) == text
     assert {element.tag for element in elements(tree)} <= {"p", "pre"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["src/__init__.py", "__init__", "a/_b_/c", "_a_.py", "@_spider_", "a/*.py b/**/*.py", "2*3*4"],
+)
+def test_the_marks_in_names_and_paths_are_no_emphasis(text):
+    assert parse(f"see {text} _now_") == [Element("p", [f"see {text} ", Element("em", ["now"])])]
+
+
+@pytest.mark.parametrize(
+    ("before", "link", "after"),
+    [
+        ("", "https://example.org/Go_(game)", ""),
+        ("(", "https://example.org/a/__init__.py", ")."),
+        ("见", "https://example.org/中文", "\uff0c然后"),
+        ("ftp://example.org or ", "http://localhost:8080/?a=*b*c", ", then"),
+    ],
+)
+def test_a_bare_link_ends_where_its_writer_meant(before, link, after):
+    nodes = [before, Element("a", [link], href=link), after]
+    assert parse(before + link + after) == [Element("p", list(filter(None, nodes)))]
 
 
 def test_an_image_is_only_a_link():

@@ -13,13 +13,13 @@ export const fold = (name) => name.normalize("NFKC").toLowerCase();
 export function prose(nodes, mentioned) {
   return nodes.map((node) => {
     if (typeof node === "string") return withMentions(node, mentioned);
-    const { tag, children = [], href, start } = node;
+    const { tag, children = [], href, marker } = node;
     const inner = tag === "code" || tag === "pre" ? children : prose(children, mentioned);
     if (tag === "a" && /^(https?:\/\/|mailto:)/i.test(href)) {
       return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, inner);
     }
     if (/^h[1-6]$/.test(tag)) return h("p.heading", null, inner);
-    return h(TAGS.has(tag) ? tag : "span", { start }, inner);
+    return h(TAGS.has(tag) ? tag : "span", { value: marker && parseInt(marker) }, inner);
   });
 }
 
