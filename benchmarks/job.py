@@ -26,8 +26,8 @@ class Unavailable(Exception):
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The same for every system of a run."""
 
-    seconds: float = 1.0
-    warm_up: float = 0.3
+    seconds: float = 0.8
+    warm_up: float = 0.2
     repeats: int = 3
     window_messages: int = 8192
     window_bytes: int = 2 * 1024 * 1024

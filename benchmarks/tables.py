@@ -22,6 +22,7 @@ METRICS = {
     "unseen": "unseen count, µs",
     "lanes": "`lanes`, µs",
     "pending": "`pending`, µs",
+    "overview": "`overview`, µs",
     "claim_status": "`claim_status`, µs",
     "append": "`append`, µs",
     "replay": "100 records from the middle, µs",

@@ -6,7 +6,7 @@ from benchmarks.job import more_is_better
 from benchmarks.results import Results
 from benchmarks.rows import BY_NAME
 
-_CALLS = ("say", "read", "unseen", "lanes", "pending", "claim_status")
+_CALLS = ("say", "read", "unseen", "lanes", "pending", "overview", "claim_status")
 
 
 class Target(NamedTuple):

@@ -40,6 +40,7 @@ async def run(job: Job) -> Figures:
             "unseen": await cost(count_unseen, _CALLS),
             "lanes": await cost(room.lanes, _CALLS),
             "pending": await cost(node.pending, _CALLS),
+            "overview": await cost(room.overview, _CALLS),
             "claim_status": await cost(lambda: room.claim_status(chance.choice(claims)), _CALLS),
             "say": await cost(lambda: room.say("x" * job.work.size), _SENDS),
         }
