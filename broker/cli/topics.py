@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import shlex
-import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -11,10 +9,11 @@ from typing import Annotated
 
 import typer
 
-from broker.cli import jsonlines, options, payloads, pipes, reading, terminal
+from broker.cli import jsonlines, options, payloads, pipes, terminal
 from broker.cli.client import Client
 from broker.cli.listening import Listening
 from broker.cli.payloads import Form
+from broker.cli.programs import program_of
 from broker.cli.quantities import counted
 from broker.client.connection import Overflow
 from broker.client.event import Event
@@ -56,7 +55,7 @@ async def pub(
     async with client.connect(overflow) as node:
         node.connection.welcome.grants.check_publish(topic)
         try:
-            async for value in _lines(form) if lines else _once(payload, form):
+            async for value in payloads.lines(form) if lines else _once(payload, form):
                 for _ in range(count):
                     if interval and published:
                         await asyncio.sleep(interval)
@@ -89,7 +88,7 @@ async def sub(
     raw: payloads.Raw = False,
 ) -> None:
     """Print events, one a line, and report any loss on stderr."""
-    _one_format(client, raw)
+    payloads.check_one_format(client.json, raw)
 
     async def line(event: Event) -> bytes:
         return payloads.raw_line(event.payload) if raw else _line(event, client.json)
@@ -108,7 +107,7 @@ async def request(
     raw: payloads.Raw = False,
 ) -> None:
     """Send a request, and print the first reply."""
-    _one_format(client, raw)
+    payloads.check_one_format(client.json, raw)
     value = await payloads.given(payload, form)
     async with client.connect() as node:
         answer = await node.request(topic, value, timeout=timeout)
@@ -144,7 +143,7 @@ async def reply(
     if (payload is not None) + echo + (command is not None) != 1:
         raise InvalidRequest("say how to answer, with one of PAYLOAD, --echo and --command")
     fixed = None if payload is None else await payloads.given(payload, form)
-    program = None if command is None else _program(command)
+    program = None if command is None else program_of(command)
 
     async def answer(event: Event) -> bytes | None:
         if not event.is_request:
@@ -170,34 +169,11 @@ async def _once(payload: str | None, form: Form) -> AsyncIterator[object]:
     yield await payloads.given(payload, form)
 
 
-async def _lines(form: Form) -> AsyncIterator[object]:
-    number = 0
-    async for line in reading.stdin_lines(binary=form is Form.bytes):
-        number += 1
-        if form is not Form.json or line.strip():
-            yield payloads.parse(line, form, f"line {number}")
-
-
-def _one_format(client: Client, raw: bool) -> None:
-    if client.json and raw:
-        raise InvalidRequest("--json and --raw are two ways to print; choose one")
-
-
 def _line(event: Event, json: bool) -> bytes:
     if json:
         fields = payloads.fields(event.payload)
         return jsonlines.encode({"topic": event.topic, **fields, "sender": event.sender})
     return terminal.encode(f"{terminal.paint(event.topic, 'cyan')} {payloads.words(event.payload)}")
-
-
-def _program(command: str) -> list[str]:
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise InvalidRequest(f"cannot read --command: {error}") from None
-    if not words or shutil.which(words[0]) is None:
-        raise InvalidRequest(f"--command {command!r} names no program; it is run without a shell")
-    return words
 
 
 async def _output(program: list[str], event: Event, most_bytes: int) -> bytes:

@@ -14,6 +14,7 @@ from broker.streams.context import Context
 from broker.streams.log import Log, matches
 from station_protocol.errors import Conflict, InvalidRequest, StationError, TooLarge, TooMany
 from station_protocol.framing import MALFORMED
+from station_protocol.headers import check_headers
 from station_protocol.limits import Limits
 from station_protocol.operations.streams import (
     CALL_RECORDS,
@@ -66,7 +67,7 @@ def append(context: Context, op: Append, checked: list[Checked | Appended]) -> l
     return answers
 
 
-def store_published(tx: Transaction, name: str, run: StoredRun) -> None:
+def record(tx: Transaction, name: str, run: StoredRun) -> None:
     """Store those events of a published run that the stream holds, as its patterns are now."""
     if log := Log.find(tx, name):
         patterns = log.stream.patterns
@@ -90,7 +91,7 @@ def _check(caller: Caller, batch: Batch, limits: Limits, now: int) -> Checked:
         raise TooLarge(f"a payload is past the limit of {limits.payload_bytes} bytes")
     key = batch.idempotency_key and f"{batch.topics} {batch.idempotency_key}"
     run = StoredRun(0, len(payloads), batch.topics, batch.payloads, caller.author.id, now)
-    run.headers = batch.headers or None
+    run.headers = check_headers(batch.headers)
     if batch.delay:
         run.due_at = now + round(batch.delay * 1000)
     return Checked(batch, cutting.rows(run, payloads), run.count, topics, key)

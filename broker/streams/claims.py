@@ -1,7 +1,7 @@
 """This station's copy of which stream holds which topics, by which it stores plain publishes."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Collection
 
 import msgspec
 
@@ -11,6 +11,7 @@ from broker.store.streams import catalog
 from broker.streams.context import CLAIMED
 from broker.streams.log import matches
 from station_protocol.errors import StationError
+from station_protocol.frames import Topics
 
 _QUESTION = "streams.claim"
 _REMEMBERED_TOPICS = 65_536
@@ -21,21 +22,26 @@ _decode = msgspec.msgpack.Decoder(tuple[str, tuple[str, ...]]).decode
 class Claims:
     """It may claim too much for a moment, as each write looks at the stored patterns again."""
 
-    def __init__(self, store: Store, peers: Peers, changed: Callable[[set[str]], None]) -> None:
-        self._store, self._peers, self._changed = store, peers, changed
+    def __init__(self, store: Store, peers: Peers) -> None:
+        self._store, self._peers = store, peers
         self._patterns: dict[str, tuple[str, ...]] = {}
         self._holders: dict[str, list[str]] = {}
         self._stale = asyncio.Event()
         store.listen(CLAIMED, lambda *_: self._stale.set())
         peers.answer(_QUESTION, self._told)
 
-    def holders(self, topic: str) -> list[str]:
-        found = self._holders.get(topic)
+    def holders(self, topics: Topics) -> Collection[str]:
+        """The streams that hold any of these topics. Every published run asks."""
+        if not self._patterns:
+            return ()
+        if not isinstance(topics, str):
+            return {name for topic in set(topics) for name in self.holders(topic)}
+        found = self._holders.get(topics)
         if found is None:
             if len(self._holders) >= _REMEMBERED_TOPICS:
                 self._holders.clear()
-            found = [name for name, held in self._patterns.items() if matches(held, topic)]
-            self._holders[topic] = found
+            found = [name for name, held in self._patterns.items() if matches(held, topics)]
+            self._holders[topics] = found
         return found
 
     async def spread(self, name: str, patterns: list[str]) -> None:
@@ -73,4 +79,3 @@ class Claims:
 
     def _replace(self, patterns: dict[str, tuple[str, ...]]) -> None:
         self._patterns, self._holders = patterns, {}
-        self._changed({pattern for held in patterns.values() for pattern in held})

@@ -4,8 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -19,6 +18,7 @@ from broker.streams import appending, managing, reading, settling, taking
 from broker.streams.claims import Claims
 from broker.streams.context import CHANGED, FREED, Context, scope_of
 from broker.streams.janitor import Janitor
+from broker.streams.members import Members
 from broker.streams.throttle import Throttle
 from broker.streams.waits import Waits, wait_until
 from station_protocol.errors import StationError, Unavailable
@@ -33,7 +33,8 @@ T = TypeVar("T")
 RESTART_GRACE_MS = 3000
 """After a restart, workers that are still alive get this long to redial and acknowledge."""
 _ALL_STREAMS = "streams"
-_ROW_COST = 256
+_CALL_COST, _ROW_COST, _SEQ_COST = 4096, 256, 32
+"""What the throttle counts beside payloads, in bytes."""
 _READS_AT_ONCE = 2
 """Rooms read through the same few threads."""
 
@@ -43,25 +44,15 @@ _READS: dict[type[Any], Callable[[Context, Any], Any]] = {
     ops.ReadLatest: reading.latest,
 }
 _WRITES: dict[type[Any], Callable[[Context, Any], Any]] = {
-    ops.Settle: settling.settle,
     ops.ListDeadLetters: settling.list_dead_letters,
     ops.DeleteGroup: settling.delete_group,
 }
-
-
-@dataclass(eq=False)
-class Member:
-    """A session, as far as it holds jobs."""
-
-    id: str = field(default_factory=lambda: secrets.token_hex(8))
-    groups: set[tuple[str, str]] = field(default_factory=set)
 
 
 class Streams:
     """Applies the rules of streams, at one station.
 
     `deliver(run)` is called for each appended run, after its commit and in order.
-    `claimed(patterns)` says which plain publishes must be given to `store_published`.
     """
 
     def __init__(
@@ -70,21 +61,25 @@ class Streams:
         limits: Limits,
         *,
         deliver: Callable[[Run], None],
-        claimed: Callable[[set[str]], None] = lambda _: None,
         peers: Peers | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._store, self._limits, self._deliver, self._clock = store, limits, deliver, clock
         self._alone = peers is None
-        self._claims = Claims(store, peers or Alone(), claimed)
+        self._claims = Claims(store, peers or Alone())
         self._janitor = Janitor(store, self._now)
         self._throttle = Throttle(store)
+        self._members = Members(store, self._now)
         self._waits = Waits()
         self._reading = asyncio.Semaphore(_READS_AT_ONCE)
         self._stopping = False
         self._tasks: list[asyncio.Task[None]] = []
-        self._flows: dict[type[Any], Callable[[Caller, Any], Awaitable[Any]]] = {
+        self._flows_of_sessions: dict[type[Any], Callable[..., Awaitable[Any]]] = {
             ops.Append: self._append,
+            ops.Settle: self._settle,
+            ops.Take: self._take,
+        }
+        self._flows: dict[type[Any], Callable[[Caller, Any], Awaitable[Any]]] = {
             ops.ReadRecords: self._read_records,
             ops.OpenStream: self._open,
             ops.Purge: self._purge,
@@ -112,55 +107,51 @@ class Streams:
         self._waits.wake(None)
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, self._throttle.drain(), return_exceptions=True)
+        self._throttle.admit_all()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def sweep(self) -> None:
         """Apply retention now. A timer does so too."""
         await self._janitor.sweep()
 
     def call(
-        self, caller: Caller, op: ops.StreamsOperation[R], member: Member | None = None
+        self, caller: Caller, op: ops.StreamsOperation[R], session: ExitStack | None = None
     ) -> Awaitable[R]:
-        """Refusals come out of the result, too.
+        """Refusals come out of the result, too. Jobs go to others when `session` is closed.
 
         An append or a verdict is queued at once, so they are stored in the order of these calls.
         Cancelling frees a wait; a change may be made all the same.
         """
         try:
             op.check(self._limits)
-            if flow := self._flows.get(type(op)):
-                return flow(caller, op)
+            if flow := self._flows_of_sessions.get(type(op)):
+                return flow(caller, op, session)
         except StationError as refusal:
             return _refuse(refusal)
-        if isinstance(op, ops.Take):
-            return cast("Awaitable[R]", self._take(caller, op, member))
+        if plain := self._flows.get(type(op)):
+            return plain(caller, op)
         if rule := _READS.get(type(op)):
             return self._read(caller, rule, op)
         return self._write(caller, _WRITES[type(op)], op)
 
-    def store_published(self, run: Run) -> Awaitable[object]:
-        """Done once the events that belong to streams are on disk."""
-        topics = {run.topics} if isinstance(run.topics, str) else set(run.topics)
-        stored = StoredRun(0, run.count, run.topics, bytes(run.payloads), run.sender, self._now())
+    def record(self, run: Run) -> asyncio.Future[Any] | None:
+        """Store those events of a published run that belong to streams, if any do."""
+        if not (names := self._claims.holders(run.topics)):
+            return None
+        payloads, now = bytes(run.payloads), self._now()
+        stored = StoredRun(0, run.count, run.topics, payloads, run.sender, now, run.headers)
+        size = len(payloads) + _ROW_COST
         writes = [
             self._throttle.write(
-                scope_of(name),
-                partial(appending.store_published, name=name, run=stored),
-                len(run.payloads) + _ROW_COST,
+                scope_of(name), partial(appending.record, name=name, run=stored), size
             )
-            for name in {name for topic in topics for name in self._claims.holders(topic)}
+            for name in names
         ]
         return writes[0] if len(writes) == 1 else asyncio.gather(*writes)
 
-    def end(self, member: Member) -> None:
-        """Give the jobs that a session held to the other members."""
-        for stream, group in member.groups:
-            end = partial(
-                settling.end_session, stream=stream, name=group, session=member.id, now=self._now()
-            )
-            # If this fails, the jobs come back at their `ack_wait`.
-            ending = asyncio.ensure_future(self._store.write(scope_of(stream), end))
-            ending.add_done_callback(asyncio.Future.exception)
+    def let_go(self, session: ExitStack) -> None:
+        """Give a session's jobs to other members before it ends, as its client seems to be gone."""
+        self._members.let_go(session)
 
     def _now(self) -> int:
         return int(self._clock() * 1000)
@@ -180,13 +171,18 @@ class Streams:
     def _changed(self, name: str | None, appended: object) -> None:
         self._waits.wake(name)
         for run in cast("list[StoredRun]", appended or ()):
-            self._deliver(Run(run.sender, run.topics, run.count, run.payloads))
+            self._deliver(Run(run.sender, run.topics, run.count, run.payloads, headers=run.headers))
 
-    def _append(self, caller: Caller, op: ops.Append) -> Awaitable[list[ops.Appended]]:
+    def _append(self, caller: Caller, op: ops.Append, session: ExitStack | None) -> Awaitable[Any]:
         checked = appending.check(caller, op, self._limits, self._now())
         job = self._job(caller, appending.append, op, checked)
-        size = sum([len(batch.payloads) + _ROW_COST for batch in op.batches])
-        return self._throttle.write(scope_of(op.stream), job, size)
+        size = sum([len(batch.payloads) + _ROW_COST for batch in op.batches], _CALL_COST)
+        return self._throttle.write(scope_of(op.stream), job, size, session)
+
+    def _settle(self, caller: Caller, op: ops.Settle, session: ExitStack | None) -> Awaitable[Any]:
+        job = self._job(caller, settling.settle, op)
+        size = sum([_SEQ_COST * len(each.seqs) + _CALL_COST for each in op.verdicts], _CALL_COST)
+        return self._throttle.write(scope_of(op.stream), job, size, session, at_once=True)
 
     async def _open(self, caller: Caller, op: ops.OpenStream) -> ops.StreamInfo:
         info = await self._store.write(_ALL_STREAMS, self._job(caller, managing.open_stream, op))
@@ -229,18 +225,17 @@ class Streams:
                     if clock() >= deadline or not news.is_set():
                         return page
 
-    async def _take(self, caller: Caller, op: ops.Take, member: Member | None) -> ops.Taken:
+    async def _take(self, caller: Caller, op: ops.Take, session: ExitStack | None) -> ops.Taken:
         loop, lease = asyncio.get_running_loop(), op.lease or secrets.token_hex(16)
         deadline, subject = loop.time() + op.wait, f"{op.stream} {op.group}"
+        member = session and self._members.enter(session, op.stream, op.group)
 
         async def attempt() -> taking.Attempt:
             """It goes on while it is only passing over records that are delayed, or not its own."""
             nonlocal op
             while True:
                 self._check_running()
-                if member is not None and len(member.groups) < self._limits.subscriptions:
-                    member.groups.add((op.stream, op.group))
-                found = await self._write(caller, taking.take, op, lease, member and member.id)
+                found = await self._write(caller, taking.take, op, lease, member)
                 op = replace(op, group_id=found.taken.group_id)
                 if found.again_at is None or found.again_at > self._now():
                     return found

@@ -8,10 +8,10 @@ import broker
 from broker import Closed, InvalidRequest, Unreachable, sync
 
 
-@pytest.mark.parametrize("name", ["Node", "Room", "Subscription"])
+@pytest.mark.parametrize("name", ["Node", "Room", "Subscription", "Stream", "Reader", "Consumer"])
 def test_it_offers_the_same_calls_with_the_same_arguments(name):
     for call, original in inspect.getmembers(getattr(broker, name)):
-        if not call.startswith("_") and call != "capacity":
+        if not call.startswith("_") and call not in ("capacity", "aclose"):
             twin = getattr(getattr(sync, name), call)
             assert not inspect.iscoroutinefunction(twin)
             if callable(original):

@@ -7,11 +7,11 @@ import subprocess
 import sys
 import textwrap
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from broker.store.open import open_store
+from broker.store.schema import MIGRATIONS
 from broker.store.sqlite import FILE_NAME
 from station_protocol.errors import Conflict, Unavailable
 from tests.servers import find_program
@@ -130,7 +130,8 @@ async def test_any_directory_name_works_and_the_files_are_private(tmp_path):
 async def test_the_file_gives_freed_space_back(tmp_path, released):
     if released:
         with closing(sqlite3.connect(tmp_path / "station.db")) as database:
-            database.executescript(Path(__file__).with_name("version1.sql").read_text("utf-8"))
+            version = "INSERT INTO meta VALUES ('version', '1')"
+            database.executescript(";".join(["BEGIN", *MIGRATIONS[0], version, "COMMIT"]))
 
     def size():
         return sum(file.stat().st_size for file in tmp_path.iterdir())
