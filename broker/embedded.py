@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec import structs
 
-from broker.rooms.artifacts import Artifacts
 from broker.rooms.service import Rooms
 from broker.station.access import Access
+from broker.station.access.guests import Guests
+from broker.station.access.meters import MeteredArtifacts, Meters
 from broker.station.datadir import DataDir
 from broker.station.dispatcher import Dispatcher
-from broker.station.hub import Guests, Hub
+from broker.station.hub import Hub
 from broker.station.readers import Readers
 from broker.station.server import Server
 from broker.store.open import open_store
@@ -27,9 +28,10 @@ from broker.transport.quic.engine import choose_engine
 from station_protocol.arguments import as_tuple, check_seconds, check_whole
 from station_protocol.errors import Closed, Conflict, InvalidRequest
 from station_protocol.framing import pack, unpack
+from station_protocol.grants import Bounds
 from station_protocol.limits import Limits
 from station_protocol.operations import admin
-from station_protocol.operations.base import Operation, R
+from station_protocol.operations.base import R
 from station_protocol.operations.stats import Stats
 from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT, Address, Url, parse_address
 
@@ -184,14 +186,32 @@ class Station:
         subscribe: Sequence[str] = (),
         serve: Sequence[str] = (),
         rooms: bool = False,
+        write_rooms: Sequence[str] = (),
+        read_rooms: Sequence[str] = (),
+        max_connections: int | None = None,
+        max_events: int | None = None,
+        max_sends: int | None = None,
+        max_stored: int | None = None,
+        expires_in: float | None = None,
     ) -> str:
         """Make an access key, and return its URL: the only time that the key is shown.
 
-        With any of the last four arguments, the key gets only what they list.
+        With any patterns, or with `rooms`, the key gets only what they list. `max_events` and
+        `max_sends` are for each second, `max_stored` is in bytes, and `expires_in` in seconds.
         """
         patterns = (as_tuple(publish), as_tuple(subscribe), as_tuple(serve))
-        op = admin.CreateKey(name, human, trusted, *patterns, rooms=rooms)
+        some_rooms = (as_tuple(write_rooms), as_tuple(read_rooms))
+        bounds = Bounds(max_connections, max_events, max_sends, max_stored)
+        op = admin.CreateKey(
+            name, human, trusted, *patterns, rooms, *some_rooms, bounds, expires_in
+        )
         return self._url_with((await self._manage(op)).secret)
+
+    async def rotate_key(
+        self, name: str, *, grace: float = admin.GRACE_SECONDS, expires_in: float | None = None
+    ) -> str:
+        """Return the key's URL with a new secret. The old one works for `grace` more seconds."""
+        return self._url_with((await self._manage(admin.RotateKey(name, grace, expires_in))).secret)
 
     async def revoke_key(self, name: str) -> None:
         """End the key's connections and waits, for good."""
@@ -207,6 +227,10 @@ class Station:
         """Let another identity take the name, and end its holder's connections."""
         await self._manage(admin.ReleaseName(name))
 
+    async def audit(self, *, action: str | None = None, limit: int = 100) -> list[admin.AuditEntry]:
+        """The newest entries of the audit log, oldest first."""
+        return await self._manage(admin.ReadAudit(limit, action=action))
+
     async def backup(self, to: File) -> None:
         """Make `to` a data directory that holds a consistent copy. Cancelling removes it."""
         await self._datadir.backup(self._hub.store, Path(to))
@@ -214,9 +238,9 @@ class Station:
     def stats(self) -> Stats:
         return self._hub.stats()
 
-    async def _manage(self, op: Operation[R]) -> R:
+    async def _manage(self, op: admin.AccessOperation[R]) -> R:
         # Decoding is what checks the types at every other door: trusted="no" must not pass as true.
-        checked: Operation[R] = unpack(pack(op), type(op))
+        checked: admin.AccessOperation[R] = unpack(pack(op), type(op))
         return await self._hub.access.manage(checked)
 
     async def _open_services(self, parts: AsyncExitStack) -> tuple[Hub, "Backplane | None"]:
@@ -229,9 +253,6 @@ class Station:
         access = Access(store, guests.evict)
         parts.push_async_callback(access.close)
         await access.start(datadir)
-        artifacts = Artifacts(store, limits, datadir.path)
-        parts.push_async_callback(artifacts.close)
-        await artifacts.start()
         checks: dict[str, Callable[[], Awaitable[bool]]] = {"store": store.healthy}
         backplane = None
         if self._backplane_url is not None:
@@ -252,6 +273,10 @@ class Station:
         streams = Streams(store, limits, deliver=dispatcher.forward, peers=backplane)
         parts.push_async_callback(streams.close)
         await streams.start()
+        meters = Meters(store, lambda topics: False)
+        artifacts = MeteredArtifacts(meters, limits, datadir.path)
+        parts.push_async_callback(artifacts.close)
+        await artifacts.start()
         hub = Hub(
             engine=self._engine.NAME,
             limits=limits,
@@ -259,6 +284,7 @@ class Station:
             store=store,
             access=access,
             guests=guests,
+            meters=meters,
             rooms=rooms,
             streams=streams,
             artifacts=artifacts,

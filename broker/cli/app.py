@@ -31,6 +31,7 @@ _COMMANDS = {
     },
     "Running a station": {
         "keys": "url keys names",
+        "audit": "audit",
         "certs": "certs",
         "stats": "stats",
         "storage": "backup migrate",

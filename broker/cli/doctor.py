@@ -14,7 +14,6 @@ import msgspec
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.client import Client
 from broker.cli.failures import redact
-from broker.cli.keys import uses
 from broker.cli.quantities import show_size
 from broker.client import home
 from broker.client.connection import Connection
@@ -187,7 +186,7 @@ async def _station(report: _Report, url: Url, name: str | None, timeout: float) 
         with report.checking("key"):
             connection = await Connection.open(url.reveal(), name=name, timeout=timeout)
             stack.push_async_callback(connection.close)
-            me, may = connection.welcome.author, uses(connection.welcome.grants)
+            me, may = connection.welcome.author, connection.welcome.grants.describe()
             report.add(Check("key", "ok", f"speaks as {me.name} ({me.kind}); may use {may}"))
         if connection is not None:
             with report.checking("health"):

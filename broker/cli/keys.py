@@ -1,5 +1,6 @@
 """URLs, access keys and names."""
 
+import time
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -8,15 +9,16 @@ import typer
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.command import Group
 from broker.cli.owner import Keeper, data_dir, with_pin
-from broker.cli.quantities import ago
+from broker.cli.quantities import ago, ahead, counted, show_duration, show_size, size
 from broker.cli.tables import Styled
 from broker.client import home
-from station_protocol.grants import Grants
+from station_protocol.grants import Bounds
 from station_protocol.operations import admin
 from station_protocol.operations.stats import DescribeStation
 from station_protocol.urls import parse_url
 
 KeyName = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
+Expires = Annotated[float | None, options.seconds("--expires", "It stops working after this long.")]
 
 
 def url(
@@ -30,7 +32,11 @@ def url(
 
 
 def _patterns(flag: str, may: str) -> Any:
-    return typer.Option(flag, metavar="PATTERN", help=f"May {may} there. Repeatable.")
+    return typer.Option(flag, metavar="PATTERN", help=f"May {may}. Repeatable.")
+
+
+def _bound(flag: str, help: str, metavar: str = "N", **more: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Bounds", **more)
 
 
 async def create(
@@ -40,25 +46,78 @@ async def create(
     trusted: Annotated[
         bool, typer.Option("--trusted", help="Its confirmations make others' claims verified.")
     ] = False,
-    publish: Annotated[list[str] | None, _patterns("--publish", "publish and request")] = None,
-    subscribe: Annotated[list[str] | None, _patterns("--subscribe", "subscribe")] = None,
-    serve: Annotated[list[str] | None, _patterns("--serve", "reply and join groups")] = None,
+    publish: Annotated[
+        list[str] | None, _patterns("--publish", "publish and request there")
+    ] = None,
+    subscribe: Annotated[list[str] | None, _patterns("--subscribe", "subscribe there")] = None,
+    serve: Annotated[list[str] | None, _patterns("--serve", "reply and join groups there")] = None,
     rooms: Annotated[
-        bool, typer.Option("--rooms", help="May use rooms, rings, presence and artifacts.")
+        bool, typer.Option("--rooms", help="May use all rooms, rings, presence and artifacts.")
     ] = False,
+    room: Annotated[list[str] | None, _patterns("--room", "use those rooms")] = None,
+    read_room: Annotated[
+        list[str] | None, _patterns("--read-room", "only read those rooms")
+    ] = None,
+    max_connections: Annotated[
+        int | None, _bound("--max-connections", "Connections at once.")
+    ] = None,
+    max_events: Annotated[
+        int | None, _bound("--max-events", "Events, requests and records a second.")
+    ] = None,
+    max_sends: Annotated[int | None, _bound("--max-sends", "Messages to rooms a second.")] = None,
+    max_stored: Annotated[
+        int | None,
+        _bound(
+            "--max-stored", "Its artifacts, messages and records together.", "SIZE", parser=size
+        ),
+    ] = None,
+    expires: Expires = None,
 ) -> None:
     """Make a key, and print its URL: the only time that it is shown.
 
-    With any of --publish, --subscribe, --serve or --rooms, the key gets only what is listed.
+    With any pattern, or with --rooms, the key gets only what is listed.
     """
+    op = admin.CreateKey(
+        name,
+        human,
+        trusted,
+        publish=tuple(publish or ()),
+        subscribe=tuple(subscribe or ()),
+        serve=tuple(serve or ()),
+        rooms=rooms,
+        write_rooms=tuple(room or ()),
+        read_rooms=tuple(read_room or ()),
+        bounds=Bounds(max_connections, max_events, max_sends, max_stored),
+        expires_in=expires,
+    )
+    await _print_url(keeper, op)
+
+
+async def rotate(
+    keeper: Keeper,
+    name: KeyName,
+    grace: Annotated[
+        float | None,
+        options.seconds("--grace", "How long the old secret still works. Default: 1h."),
+    ] = None,
+    expires: Expires = None,
+) -> None:
+    """Give a key a new secret, and print its URL. Its names, rooms and rights stay."""
+    grace = admin.GRACE_SECONDS if grace is None else grace
+    await _print_url(keeper, admin.RotateKey(name, grace, expires))
+    if not keeper.json:
+        left = f"works for {show_duration(grace)} more" if grace else "works no longer"
+        terminal.note(f"The old secret {left}.")
+
+
+async def _print_url(keeper: Keeper, op: admin.CreateKey | admin.RotateKey) -> None:
     station, directory = keeper.find_url(), keeper.directory()
     if directory is not None:
         station = with_pin(station, data_dir(directory).next_pin())
     elif station.pins:
         for pin in parse_url((await keeper.call(DescribeStation())).url).pins:
             station = with_pin(station, pin)
-    patterns = (tuple(publish or ()), tuple(subscribe or ()), tuple(serve or ()))
-    made = await keeper.call(admin.CreateKey(name, human, trusted, *patterns, rooms=rooms))
+    made = await keeper.call(op)
     revealed = replace(station, key=made.secret).reveal()
     if keeper.json:
         jsonlines.emit({"name": made.name, "url": revealed})
@@ -71,13 +130,28 @@ async def list_keys(keeper: Keeper) -> None:
 
     def row(key: admin.KeyInfo) -> tuple[object, ...]:
         kind = ("user" if key.human else "agent") + (", trusted" if key.trusted else "")
-        may = uses(key.grants)
-        if key.revoked_at is not None:
-            return Styled(key.name, "dim"), kind, ago(key.created_at), Styled("revoked", "red")
+        expired = key.expires_at is not None and key.expires_at <= time.time() * 1000
+        if key.revoked_at is not None or expired:
+            state = Styled("expired" if key.revoked_at is None else "revoked", "red")
+            return Styled(key.name, "dim"), kind, ago(key.created_at), state
+        may = "; ".join([key.grants.describe(), *_limits(key)])
         return Styled(key.name, "bold"), kind, ago(key.created_at), may
 
     listed = await keeper.call(admin.ListKeys())
     tables.show(listed, keeper.json, "KEY|KIND|CREATED|MAY USE", row, "no keys")
+
+
+def _limits(key: admin.KeyInfo) -> list[str]:
+    bounds = key.bounds
+    parts = [
+        bounds.connections and f"at most {counted(bounds.connections, 'connection')}",
+        bounds.events_per_second and f"at most {bounds.events_per_second:,} events/s",
+        bounds.sends_per_second and f"at most {bounds.sends_per_second:,} sends/s",
+        bounds.stored_bytes and f"at most {show_size(bounds.stored_bytes)} stored",
+        key.expires_at and f"expires {ahead(key.expires_at)}",
+        key.grace_ends_at and f"its old secret ends {ahead(key.grace_ends_at)}",
+    ]
+    return [part for part in parts if isinstance(part, str)]
 
 
 async def revoke(keeper: Keeper, name: KeyName) -> None:
@@ -104,15 +178,8 @@ async def release(keeper: Keeper, name: Annotated[str, typer.Argument(metavar="N
     jsonlines.done(keeper.json, f"released the name {name}", released=name)
 
 
-def uses(grants: Grants) -> str:
-    if grants == Grants():
-        return "everything"
-    lists = {"publish": grants.publish, "subscribe": grants.subscribe, "serve": grants.serve}
-    parts = [f"{use} {' '.join(patterns)}" for use, patterns in lists.items() if patterns]
-    return "; ".join(parts + ["rooms"] * grants.rooms)
-
-
 keys = Group(
-    "Create, list and revoke access keys.", {"create": create, "list": list_keys, "revoke": revoke}
+    "Create, list, rotate and revoke access keys.",
+    {"create": create, "list": list_keys, "rotate": rotate, "revoke": revoke},
 )
 names = Group("List and release names.", {"list": list_names, "release": release})

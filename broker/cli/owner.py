@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from broker.cli import options
 from broker.client import home
 from broker.client.connection import Connection
 from station_protocol.errors import Conflict, InvalidRequest, StationError, Unreachable
+from station_protocol.operations.admin import AccessOperation, CreateKey
 from station_protocol.operations.base import Operation, R
 from station_protocol.urls import Url
 
@@ -75,6 +76,11 @@ class Owner:
 
     async def call(self, op: Operation[R]) -> R:
         async with self.connect() as connection:
+            if connection.version == 1 and isinstance(op, CreateKey) and op.has_new_limits:
+                raise InvalidRequest(
+                    "this station is of release 0.1, and would make the key without its bounds, "
+                    "its expiry and its rights to rooms; upgrade it"
+                )
             return await connection.call(op)
 
 
@@ -100,7 +106,7 @@ class Keeper(Owner):
         except Conflict:
             return await super().call(op)
         try:
-            return await self._call_stopped(datadir, op)
+            return await self._call_stopped(datadir, cast(AccessOperation[R], op))
         finally:
             datadir.unlock()
 
@@ -108,13 +114,14 @@ class Keeper(Owner):
         """All stations of a mesh have the same keys and names, so any that runs will do."""
         return mesh
 
-    async def _call_stopped(self, datadir: "DataDir", op: Operation[R]) -> R:
+    async def _call_stopped(self, datadir: "DataDir", op: AccessOperation[R]) -> R:
         from broker.station.access import Access
         from broker.store.open import open_store
 
         async with AsyncExitStack() as parts:
             store = await open_store(datadir.path, self.store, mesh=self.store is not None)
             parts.push_async_callback(store.close)
-            access = Access(store, on_revoked=lambda _: None)
+            access = Access(store, evict=lambda _: None)
             parts.push_async_callback(access.close)
+            await access.start(datadir)
             return await access.manage(op)

@@ -1,8 +1,8 @@
 """An authenticated participant, as every front door presents it to the services."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from station_protocol.grants import Grants
+from station_protocol.grants import Bounds, Grants
 from station_protocol.participants import Author
 
 
@@ -14,3 +14,6 @@ class Caller:
     grants: Grants
     trusted: bool = False
     owner: bool = False
+    bounds: Bounds | None = None
+    secret_id: str | None = field(default=None, compare=False)
+    """The digest of the secret that it showed. With another of that key, it is the same caller."""

@@ -47,6 +47,8 @@ class Asking:
             raise TooMany(f"the limit is {self._limits.calls} calls in flight on one connection")
         run.reply_to = self._open[frame.id] = self._dispatcher.new_reply_address()
         try:
+            if meter := self._publishing.meter:
+                meter.charge(run)
             self._dispatcher.request(run, _Asker(self, frame.id, frame.many), many=frame.many)
         except StationError:
             self.cancel(frame.id)

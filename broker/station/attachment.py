@@ -43,6 +43,10 @@ class Attachment:
         self.closed = False
         self._hub, self._caller, self._lifetime = hub, caller, lifetime
         self._cleanup = ExitStack()
+        # At the end of a rotation's grace only the link goes: the new secret resumes the session.
+        self._cleanup.enter_context(
+            hub.guests.admitted(caller, lambda why: link.close(why.message))
+        )
         if caller.grants.rooms:
             attendance = hub.rooms.attend(caller, lambda ring: self.send(frames.Ringing(ring)))
             self._cleanup.callback(attendance.close)

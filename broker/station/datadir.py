@@ -50,6 +50,9 @@ class DataDir:
             raise InvalidRequest(f"{self.path / name} holds no key; delete it to get a new one")
         return secret
 
+    def replace_secret(self, key: str, secret: str) -> None:
+        self._write(f"{key}.key", f"{secret}\n".encode())
+
     def home(self) -> str:
         """Tells this directory from those of other stations on the same database."""
         return self._read_or_make("id", secrets.token_hex(16))

@@ -1,8 +1,9 @@
 """What stands behind every front door: the services, and who is connected to them."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -10,14 +11,16 @@ from broker.rooms.artifacts import Artifacts
 from broker.rooms.caller import Caller
 from broker.rooms.service import Rooms
 from broker.station.access import Access
+from broker.station.access.guests import Guests
+from broker.station.access.meters import Meters
+from broker.station.access.service import check_owner
 from broker.station.datadir import DataDir
 from broker.station.dispatcher import Dispatcher
 from broker.station.readers import Readers
 from broker.store.base import Store
 from broker.streams.service import Streams
-from station_protocol.errors import Forbidden, StationError, Unauthorized
 from station_protocol.limits import Limits
-from station_protocol.operations.admin import Backup
+from station_protocol.operations.admin import AccessOperation, Backup
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.rooms import RoomsOperation
 from station_protocol.operations.stats import (
@@ -29,28 +32,6 @@ from station_protocol.operations.stats import (
 from station_protocol.operations.streams import StreamsOperation
 
 
-class Guests:
-    """The callers that hold something open, each with the way to end it."""
-
-    def __init__(self) -> None:
-        self._guests: dict[object, tuple[Caller, Callable[[StationError], None]]] = {}
-
-    @contextmanager
-    def admitted(self, caller: Caller, end: Callable[[StationError], None]) -> Iterator[None]:
-        """Within this, `end(error)` is called if the caller's key is revoked."""
-        ticket = object()
-        self._guests[ticket] = (caller, end)
-        try:
-            yield
-        finally:
-            del self._guests[ticket]
-
-    def evict(self, revoked: Callable[[Caller], bool]) -> None:
-        for caller, end in list(self._guests.values()):
-            if revoked(caller):
-                end(Unauthorized("this key was revoked, or this name released; ask the owner"))
-
-
 @dataclass
 class Hub:
     engine: str
@@ -59,6 +40,7 @@ class Hub:
     store: Store
     access: Access
     guests: Guests
+    meters: Meters
     rooms: Rooms
     streams: Streams
     artifacts: Artifacts
@@ -76,11 +58,16 @@ class Hub:
 
         `session` is closed when the caller's session ends, at a door that has sessions.
         """
+        if meter := self.meters.of(caller):
+            return meter.call(op, partial(self._route, caller, op, session))
+        return self._route(caller, op, session)
+
+    def _route(self, caller: Caller, op: Operation[R], session: ExitStack | None) -> Awaitable[R]:
         if isinstance(op, RoomsOperation):
             return self.rooms.call(caller, op)
         if isinstance(op, StreamsOperation):
             return self.streams.call(caller, op)
-        if isinstance(op, Access.OPERATIONS):
+        if isinstance(op, AccessOperation):
             return self.access.call(caller, op)
         return self._call_station(caller, op)
 
@@ -94,8 +81,7 @@ class Hub:
         if isinstance(op, DescribeStation):
             health = await self.health()
             return About(version("quic-station"), self.engine, self.url, self.http_url, health)
-        if not caller.owner:
-            raise Forbidden(f"{op.op} needs the owner's key; `station url --owner` prints its URL")
+        check_owner(caller, op.op)
         match op:
             case GetStats():
                 return self.stats()

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from broker.rooms.caller import Caller
+from broker.station.access.meters import Meter
 from broker.station.calls import failure_of
 from broker.station.dispatcher import Dispatcher
 from broker.station.holds import Holds
@@ -27,10 +28,17 @@ Send = Callable[[frames.Frame], None]
 
 class Publishing:
     def __init__(
-        self, dispatcher: Dispatcher, caller: Caller, origin: int, answer: Send, control: Send
+        self,
+        dispatcher: Dispatcher,
+        caller: Caller,
+        meter: Meter | None,
+        origin: int,
+        answer: Send,
+        control: Send,
     ) -> None:
         self.routed = self.credited = 0
         """Offsets in the publish stream: what has been acted on, and what the client was told."""
+        self.meter = meter
         self._dispatcher = dispatcher
         self._limits = dispatcher.limits
         self._sender, self._grants, self._origin = caller.author.id, caller.grants, origin
@@ -52,6 +60,13 @@ class Publishing:
 
     def publish(self, frame: frames.Publish) -> Steps | None:
         run, router = self.run_of(frame.topics, frame), self._dispatcher.router
+        if self.meter is not None:
+            passed, refusal = self.meter.cut(run)
+            if refusal is not None:
+                self._answer(frames.Failure.of(0, refusal))
+            if passed is None:
+                return None
+            run = passed
         run.wait = frame.wait and len(self._without_room) < _MOST_HOLDS
         if router.is_light(run):
             self._route(run)

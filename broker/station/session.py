@@ -56,23 +56,28 @@ class Session:
         self._window = Window(hub.limits, version, dispatcher.budget)
         self._outlet = outlet = Outlet(self._window, dispatcher, reports=version > 1)
         self._intake = Intake(self._clock, self._pause)
-        self._publishing = Publishing(dispatcher, caller, origin, self._answer, self._send)
+        self._publishing = Publishing(
+            dispatcher, caller, hub.meters.of(caller), origin, self._answer, self._send
+        )
         self._asking = Asking(dispatcher, caller, version, outlet, self._publishing, self._answer)
         self._subscribing = Subscribing(dispatcher, caller, outlet, self._answer)
         self._expiry, self._absence = Alarm(self._clock), Alarm(self._clock)
         self._lifetime = ExitStack()
-        self._lifetime.enter_context(hub.guests.admitted(caller, self.refuse))
+        self._lifetime.enter_context(hub.guests.outlasting(caller, self.refuse))
         hub.readers.add(outlet, caller)
 
-    def attach(self, link: Link, control: FrameReader, token: bytes | None) -> None:
-        """Welcome the client on a link, which replaces any that the session still has."""
+    def attach(self, link: Link, caller: Caller, control: FrameReader, token: bytes | None) -> None:
+        """Welcome the client on a link, which replaces any that the session still has.
+
+        `caller` equals the session's, but may have shown a newer secret.
+        """
         if self._attachment is not None:
             self._attachment.link.close("the client came back on another link")
         resumed = self.state is State.HELD
         self._change(Change.LINK_UP)
         self._expiry.cancel()
         self._absence.cancel()
-        caller, limits = self.caller, self._hub.limits
+        limits = self._hub.limits
         welcome = frames.Welcome(
             caller.author, caller.grants, limits.told_to(self.version), link.reset_tokens(), token
         )

@@ -78,6 +78,7 @@ class Sessions:
         takes_over = session is not None and session.state is State.LINKED
         if len(self._tokens) - len(self._held) - takes_over >= limits.connections:
             raise TooMany(f"the station is at its limit of {limits.connections} connections")
+        self._hub.guests.check_connections(caller, replacing=takes_over)
         if session is None:
             session = Session(self._hub, caller, version, login.origin, self)
             self._by_token[token := os.urandom(16)] = session
@@ -86,7 +87,7 @@ class Sessions:
         self._links[link] = None
         link.on_close.append(self._forget)
         resumes = version > 1 and limits.resume_seconds
-        session.attach(link, control, self._tokens[session] if resumes else None)
+        session.attach(link, caller, control, self._tokens[session] if resumes else None)
 
     def _resumable(self, token: bytes | None, caller: Caller) -> Session | None:
         """A token is good only with the key and the identity that it was given to."""

@@ -7,6 +7,7 @@ import re
 import secrets
 from collections.abc import Callable
 
+from broker.store import access_step
 from broker.store.base import Transaction
 from broker.store.rooms import version3
 from broker.store.rooms.schema import TABLES as ROOM_TABLES
@@ -72,7 +73,12 @@ _TABLES = (
     )""",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = ((*_TABLES, *ROOM_TABLES), STREAM_TABLES, version3.STEP)
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (*_TABLES, *ROOM_TABLES),
+    STREAM_TABLES,
+    version3.STEP,
+    access_step.STEP,
+)
 
 
 def table_names() -> list[str]:

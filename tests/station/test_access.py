@@ -46,7 +46,9 @@ class Door(Access):
 
 @pytest.fixture
 async def door(store, tmp_path):
-    return await Door.open(store, tmp_path / "data")
+    door = await Door.open(store, tmp_path / "data")
+    yield door
+    await door.close()
 
 
 def identity():
@@ -148,7 +150,7 @@ async def test_releasing_a_name_ends_its_holder_and_frees_it(door, store):
     ada, bob = await door.admit(door.local, "ada", identity()), await door.admit(door.local, "bob")
     await door.manage(ReleaseName("ADA"))
     ends = door.revocations.get_nowait()
-    assert (ends(ada), ends(bob)) == (True, False)
+    assert ends(ada) and not ends(bob)
     await refused(NotFound, "nobody", door.manage(ReleaseName("ada")))
     await refused(InvalidRequest, "keys revoke", door.manage(ReleaseName("local")))
     heir = await door.admit(door.local, "ada", identity())
@@ -161,7 +163,7 @@ async def test_revoking_a_key_ends_all_it_admitted_and_its_nodes_may_move_on(doo
     callers = [await door.admit(old), await door.admit(old, "ada", mine)]
     await door.manage(RevokeKey("fleet"))
     ends = door.revocations.get_nowait()
-    assert [*map(ends, callers), ends(await door.admit(door.local))] == [True, True, False]
+    assert all(map(ends, callers)) and not ends(await door.admit(door.local))
     await door.manage(RevokeKey("fleet"))
     await refused(NotFound, "no key", door.manage(RevokeKey("typo")))
     new = await door.key("fleet")
@@ -230,6 +232,6 @@ async def test_stations_share_keys_and_hear_of_revocations_even_after_a_gap(post
     await stores[0].write("s", lambda tx: tx.change(unannounced))
     postgres.restart()
     ends = await two.revocations.get()
-    assert (ends(missed), ends(local)) == (True, False)
+    assert ends(missed) and not ends(local)
     for closable in (one, two, *stores):
         await closable.close()

@@ -75,11 +75,13 @@ async def test_a_backup_is_a_data_directory_that_the_same_url_opens(datadir, sto
     await datadir.backup(store, copy.path)
     with pytest.raises(Conflict, match="not an empty directory"):
         await datadir.backup(store, copy.path)
+    await access.close()
     restored = await open_store(copy.path)
     access = Access(restored, print)
     await access.start(copy)
     assert await access.admit(datadir.secret("local"), "ada") == ada
     assert copy.certificate().pin == pin
+    await access.close()
     await restored.close()
 
 

@@ -23,7 +23,7 @@ def fill(tx):
         for n in range(ROWS):
             marks = ", ".join("?" * len(types))
             tx.change(f"INSERT INTO {table} VALUES ({marks})", *(SAMPLES[t](n) for t in types))
-    tx.change("INSERT INTO key_secrets VALUES ('', '', NULL)")
+    tx.change("INSERT INTO key_secrets VALUES ('', '', NULL, NULL)")
 
 
 def contents(tx):

@@ -1,12 +1,22 @@
-"""What only the owner's key may do: keys, names, sign-in links and backups. Times are unix ms."""
+"""What only the owner's key may do: keys, names, sign-in links, the audit log and backups.
+
+Times are unix milliseconds, and durations are seconds.
+"""
 
 from typing import Literal
 
 import msgspec
 
-from station_protocol.grants import Grants
-from station_protocol.operations.base import Operation
+from station_protocol.arguments import check_seconds, check_whole
+from station_protocol.errors import InvalidRequest
+from station_protocol.grants import Bounds, Grants
+from station_protocol.operations.base import Operation, R
 from station_protocol.participants import Author
+
+GRACE_SECONDS = 3600.0
+AUDIT_PAGE = 1000
+
+_LONGEST = 100 * 366 * 86_400
 
 Proof = Literal["identity", "header", "key", "link"]
 """What shows that a caller is a name's holder: an Ed25519 identity and a key, a key and the
@@ -33,6 +43,21 @@ class KeyInfo(msgspec.Struct, frozen=True):
     grants: Grants
     created_at: int
     revoked_at: int | None
+    expires_at: int | None = None
+    bounds: Bounds = Bounds()
+    grace_ends_at: int | None = None
+    """Until when a secret that a rotation replaced still works."""
+
+
+class AuditEntry(msgspec.Struct, frozen=True):
+    at: int
+    id: str
+    actor_id: str | None
+    actor: str
+    """A participant's name. `station` is the station itself, or whoever has its data directory."""
+    action: str
+    target: str
+    detail: str
 
 
 class NameInfo(msgspec.Struct, frozen=True):
@@ -43,8 +68,15 @@ class NameInfo(msgspec.Struct, frozen=True):
     created_at: int
 
 
-class CreateKey(Operation[NewKey], frozen=True):
-    """With none of the last four the key may do everything; with any, only what is listed."""
+class AccessOperation(Operation[R], frozen=True):
+    """Any call that the access service answers."""
+
+    def check(self) -> None:
+        """Refuse arguments that are wrong whatever the store holds."""
+
+
+class CreateKey(AccessOperation[NewKey], frozen=True):
+    """With no patterns and no `rooms` the key may do everything; else only what is listed."""
 
     op = "keys.create"
     repeatable = False
@@ -55,28 +87,60 @@ class CreateKey(Operation[NewKey], frozen=True):
     subscribe: tuple[str, ...] = ()
     serve: tuple[str, ...] = ()
     rooms: bool = False
+    write_rooms: tuple[str, ...] = ()
+    read_rooms: tuple[str, ...] = ()
+    bounds: Bounds = Bounds()
+    expires_in: float | None = None
+
+    @property
+    def has_new_limits(self) -> bool:
+        """Whether it asks for what a station of release 0.1 would ignore."""
+        return any((self.write_rooms, self.read_rooms, self.expires_in, self.bounds != Bounds()))
+
+    def check(self) -> None:
+        self.bounds.check()
+        _check_expiry(self.expires_in)
+        if self.rooms and (self.write_rooms or self.read_rooms):
+            raise InvalidRequest(
+                "--rooms allows every room; leave it out to allow only those of "
+                "--room and --read-room"
+            )
 
 
-class ListKeys(Operation[list[KeyInfo]], frozen=True):
+class RotateKey(AccessOperation[NewKey], frozen=True):
+    """Gives the key a new secret. Its older ones work for at most `grace` more."""
+
+    op = "keys.rotate"
+    repeatable = False
+    name: str
+    grace: float = GRACE_SECONDS
+    expires_in: float | None = None
+
+    def check(self) -> None:
+        check_seconds(self.grace, "grace", _LONGEST)
+        _check_expiry(self.expires_in)
+
+
+class ListKeys(AccessOperation[list[KeyInfo]], frozen=True):
     """Oldest first, revoked ones included."""
 
     op = "keys.list"
 
 
-class RevokeKey(Operation[None], frozen=True):
+class RevokeKey(AccessOperation[None], frozen=True):
     """Ends the key's connections, waits and browser sessions, and frees its own name."""
 
     op = "keys.revoke"
     name: str
 
 
-class ListNames(Operation[list[NameInfo]], frozen=True):
+class ListNames(AccessOperation[list[NameInfo]], frozen=True):
     """The names of nodes and of people who signed in by link, in order of name."""
 
     op = "names.list"
 
 
-class ReleaseName(Operation[None], frozen=True):
+class ReleaseName(AccessOperation[None], frozen=True):
     """Ends the holder's connections, and lets anyone take the name."""
 
     op = "names.release"
@@ -84,11 +148,36 @@ class ReleaseName(Operation[None], frozen=True):
     name: str
 
 
-class CreateSignIn(Operation[str], frozen=True):
+class CreateSignIn(AccessOperation[str], frozen=True):
     """A token with which one browser can sign in, once and soon, as the human `name`."""
 
     op = "sign_in.create"
     name: str
+
+
+class ReadAudit(AccessOperation[list[AuditEntry]], frozen=True):
+    """The newest entries, oldest first. `before` is an entry's id, and `action` may be a prefix."""
+
+    op = "audit.read"
+    limit: int = 100
+    since: int = 0
+    action: str | None = None
+    before: str | None = None
+
+    def check(self) -> None:
+        check_whole(self.limit, "limit", 1, AUDIT_PAGE)
+        check_whole(self.since, "since")
+
+
+class PruneAudit(AccessOperation[int], frozen=True):
+    """Removes the entries older than `age`, says how many, and leaves one that tells of it."""
+
+    op = "audit.prune"
+    repeatable = False
+    age: float
+
+    def check(self) -> None:
+        check_seconds(self.age, "age", _LONGEST)
 
 
 class Backup(Operation[None], frozen=True):
@@ -97,3 +186,9 @@ class Backup(Operation[None], frozen=True):
     op = "station.backup"
     repeatable = False
     path: str
+
+
+def _check_expiry(seconds: float | None) -> None:
+    check_seconds(seconds, "expires_in", _LONGEST)
+    if seconds == 0:
+        raise InvalidRequest("a key cannot expire at once; leave the expiry out to have none")
