@@ -273,7 +273,8 @@ class Station:
         streams = Streams(store, limits, deliver=dispatcher.forward, peers=backplane)
         parts.push_async_callback(streams.close)
         await streams.start()
-        meters = Meters(store, lambda topics: False)
+        dispatcher.record = streams.record
+        meters = Meters(store, streams.holds)
         artifacts = MeteredArtifacts(meters, limits, datadir.path)
         parts.push_async_callback(artifacts.close)
         await artifacts.start()

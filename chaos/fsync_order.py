@@ -14,7 +14,7 @@ from chaos.outcome import Outcome, Plan
 from tests.servers import find_program
 
 _ROUNDS = 5
-_PROMISES = 2
+_PROMISES = 3
 
 
 async def trace(plan: Plan, case: str) -> Outcome:
@@ -54,7 +54,7 @@ def promises(lines: Iterable[str]) -> Iterable[bool]:
 async def _promise(data_dir: str) -> None:
     async with Station(data_dir, port=0) as station, connect(station.url) as node:
         stream = await node.open_stream("s")
-        consumer = stream.consume("workers", prefetch=1)
+        consumer = stream.consume("workers", prefetch=1, pattern="s.a")
         for first in range(0, _ROUNDS * _PROMISES, _PROMISES):
             await stream.append("s.a", f"marker-{first}.")
             os.write(1, b"promised-%d" % first)
@@ -62,6 +62,9 @@ async def _promise(data_dir: str) -> None:
             await (await consumer.get()).reject(f"marker-{first + 1}.")
             await node.flush()
             os.write(1, b"promised-%d" % (first + 1))
+            await node.publish("s.b", f"marker-{first + 2}.")
+            await node.flush()
+            os.write(1, b"promised-%d" % (first + 2))
 
 
 if __name__ == "__main__":

@@ -23,11 +23,12 @@ def is_poison(value: str) -> bool:
 
 
 class _Player:
-    def __init__(self, node: Node, author: str, journal: Journal) -> None:
+    def __init__(self, node: Node, publisher: Node, author: str, journal: Journal) -> None:
         self._node, self._stream, self._journal = node, node.stream(STREAM), journal
         self._values = (f"{author} {number}" for number in count())
         self._hushed = False
         self._senders = [asyncio.create_task(self._append(size)) for size in (1, 1, 5)]
+        self._senders.append(asyncio.create_task(self._publish(publisher)))
         self._readers = [asyncio.create_task(self._work()), asyncio.create_task(self._follow())]
 
     async def hush(self) -> None:
@@ -50,6 +51,17 @@ class _Player:
                     seqs = await self._stream.append_many("load.many", values, delay=_PAUSE)
                 for seq, value in zip(seqs, values, strict=True):
                     self._journal.note("stored", seq, value)
+            await asyncio.sleep(_PAUSE)
+
+    async def _publish(self, node: Node) -> None:
+        while not self._hushed:
+            values = [next(self._values) for _ in range(3)]
+            with suppress(*_OUTAGES):
+                for value in values:
+                    await node.publish("load.plain", value)
+                await node.flush()
+                for value in values:
+                    self._journal.note("stored", None, value)
             await asyncio.sleep(_PAUSE)
 
     async def _work(self) -> None:
@@ -83,5 +95,5 @@ class _Player:
 @asynccontextmanager
 async def play(url: str, name: str, life: int, directory: str) -> AsyncIterator[_Player]:
     author = f"{name}-{life}"
-    async with await connect_at_last(url, name) as node:
-        yield _Player(node, author, Journal(Path(directory), author))
+    async with await connect_at_last(url, name) as node, await connect_at_last(url) as publisher:
+        yield _Player(node, publisher, author, Journal(Path(directory), author))

@@ -19,6 +19,7 @@ from station_protocol.limits import MIB
 from station_protocol.operations.base import OPERATIONS
 from station_protocol.operations.messages import Say
 from station_protocol.operations.rooms import RoomsOperation
+from station_protocol.operations.streams import Append, Settle, StreamsOperation
 
 _BUSY_BACKLOG = 24 * MIB
 _FATAL_BACKLOG = 32 * MIB
@@ -65,7 +66,8 @@ class Attachment:
         if kind is None:
             raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
         op, load = unpack(frame.arguments, kind), None
-        if isinstance(op, RoomsOperation):
+        # Streams bound their appends and verdicts themselves, in bytes.
+        if isinstance(op, RoomsOperation | StreamsOperation) and kind not in (Append, Settle):
             waits = op.wait_field and getattr(op, op.wait_field)
             load = WAIT if waits else SEND if kind is Say else QUERY
             if self.calls.must_queue(load):

@@ -66,7 +66,7 @@ class Hub:
         if isinstance(op, RoomsOperation):
             return self.rooms.call(caller, op)
         if isinstance(op, StreamsOperation):
-            return self.streams.call(caller, op)
+            return self.streams.call(caller, op, session)
         if isinstance(op, AccessOperation):
             return self.access.call(caller, op)
         return self._call_station(caller, op)

@@ -146,7 +146,11 @@ class Session:
             if via.heartbeat.silent:
                 self._outlet.refuse_requests()
             else:
-                self._absence.set(REDIAL_SECONDS, self._outlet.give_up_requests)
+                self._absence.set(REDIAL_SECONDS, self._give_up_work)
+
+    def _give_up_work(self) -> None:
+        self._outlet.give_up_requests()
+        self._hub.streams.let_go(self._lifetime)
 
     # Frames
 

@@ -1,5 +1,6 @@
 """Makes, changes, describes, purges and deletes streams."""
 
+from broker.store import audit
 from broker.store.base import Transaction
 from broker.store.streams import catalog, dead_letters, groups, jobs, runs
 from broker.store.streams.catalog import Stream
@@ -46,6 +47,7 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
         stream.patterns, stream.former_patterns = patterns, former
         stream.max_age_ms, stream.max_bytes = max_age_ms, op.max_bytes
         catalog.save_settings(tx, stream)
+        _audit(context, "change", stream, " ".join(patterns))
     else:
         patterns = patterns or (f"{op.stream}.>",)
         _check_claim(context, op.stream, patterns)
@@ -53,6 +55,7 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
         stream.max_age_ms, stream.max_bytes = max_age_ms, op.max_bytes
         stream.keep_last = op.keep_last
         catalog.add(tx, stream)
+        _audit(context, "create", stream, " ".join(patterns))
     tx.announce(CLAIMED, stream.name)
     return _describe(context, stream)
 
@@ -68,15 +71,17 @@ def list_streams(context: Context, op: ListStreams) -> list[StreamInfo]:
     return [_describe(context, each) for each in streams if rights.may_see(context.caller, each)]
 
 
-def purge(context: Context, op: Purge) -> tuple[int, Purge | None]:
-    """One step: how many records it removed, and the purge that is left to do."""
+def purge(context: Context, op: Purge, removed: int) -> tuple[int, Purge | None]:
+    """One step: how many records are `removed` with it, and the purge that is left to do."""
     stream = current(context.tx, op.stream)
     rights.check_manage(context.caller, stream, "purge it")
     end, before = stream.last_seq + 1, stream.records
     if op.before_seq is not None:
         end = min(end, op.before_seq)
     more = pruning.prune(context.tx, stream, through_seq=end - 1)
-    return before - stream.records, Purge(op.stream, end) if more else None
+    if not removed and stream.records < before:
+        _audit(context, "purge", stream, f"before seq {end}")
+    return removed + before - stream.records, Purge(op.stream, end) if more else None
 
 
 def apply_retention(tx: Transaction, name: str, now: int) -> bool:
@@ -93,6 +98,7 @@ def delete(context: Context, op: DeleteStream) -> int:
     tx, stream = context.tx, current(context.tx, op.stream)
     rights.check_manage(context.caller, stream, "delete it")
     catalog.mark_deleted(tx, stream.id)
+    _audit(context, "delete", stream)
     Log.existing(tx, op.stream).forget()
     tx.announce(CLAIMED, stream.name)
     tx.announce(CHANGED, stream.name)
@@ -115,6 +121,11 @@ def clear_deleted(tx: Transaction, stream: int) -> bool:
         catalog.remove(tx, stream)
         return False
     return True
+
+
+def _audit(context: Context, deed: str, stream: Stream, detail: str = "") -> None:
+    author = context.caller.author
+    audit.record(context.tx, author, f"stream.{deed}", stream.name, context.now, detail)
 
 
 def _check_claim(context: Context, name: str, patterns: tuple[str, ...]) -> None:

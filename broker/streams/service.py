@@ -22,6 +22,7 @@ from broker.streams.members import Members
 from broker.streams.throttle import Throttle
 from broker.streams.waits import Waits, wait_until
 from station_protocol.errors import StationError, Unavailable
+from station_protocol.frames import Topics
 from station_protocol.limits import Limits
 from station_protocol.operations import streams as ops
 from station_protocol.operations.base import R
@@ -134,6 +135,9 @@ class Streams:
             return self._read(caller, rule, op)
         return self._write(caller, _WRITES[type(op)], op)
 
+    def holds(self, topics: Topics) -> bool:
+        return bool(self._claims.holders(topics))
+
     def record(self, run: Run) -> asyncio.Future[Any] | None:
         """Store those events of a published run that belong to streams, if any do."""
         if not (names := self._claims.holders(run.topics)):
@@ -192,8 +196,7 @@ class Streams:
     async def _purge(self, caller: Caller, op: ops.Purge | None) -> int:
         total = 0
         while op is not None:
-            removed, op = await self._write(caller, managing.purge, op)
-            total += removed
+            total, op = await self._write(caller, managing.purge, op, total)
         await self._store.shrink()
         return total
 

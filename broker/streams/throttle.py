@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from broker.store.base import Store, T, Transaction
-from station_protocol.errors import TooMany
+from station_protocol.errors import Unavailable
 from station_protocol.limits import MIB
 
 ADMITTED_BYTES = MIB
@@ -47,7 +47,7 @@ class Throttle:
         held = self._by_session.get(session, 0)
         if self._unfinished > ALL_BYTES or (session is not None and held > SESSION_BYTES):
             behind = "the store is too far behind with writes to streams; try again soon"
-            write.result.set_exception(TooMany(behind))
+            write.result.set_exception(Unavailable(behind))
             return write.result
         self._by_session[session] = held + size
         self._unfinished += size

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from broker import Conflict, InvalidRequest, NotFound
+from broker import Conflict, InvalidRequest, NotFound, Station
 from station_protocol.operations.streams import Settle, Take, Verdict
 from tests.streams.reading import assert_idle, progress, seqs, take
 
@@ -185,3 +185,45 @@ async def test_a_group_may_take_some_topics_and_can_be_deleted(jobs):
     for wrong in ({"ack_wait": 0}, {"ack_wait": None}, {"max_deliveries": 0}, {"prefetch": 0}):
         with pytest.raises(InvalidRequest, match=next(iter(wrong))):
             jobs.consume("workers", **wrong)
+
+
+async def test_a_session_that_ends_hands_its_jobs_on(station, jobs, join):
+    await jobs.append_many("jobs.a", range(20))
+    leaving = await join(station)
+    *done, _started = await take(leaving.stream("jobs").consume("workers", ack_wait=3600), 3)
+    for job in done:
+        await job.ack()
+    await leaving.close()
+    rest = await take(jobs.consume("workers"), 18)
+    assert sorted((job.seq, job.deliveries) for job in rest) == [
+        (3, 2),
+        *((seq, 1) for seq in range(4, 21)),
+    ]
+
+
+HOLDER = """
+import sys, broker
+node = broker.sync.connect(sys.argv[1], transport="tcp")
+print(node.stream("jobs").consume("workers", ack_wait=3600).get().seq)
+input()
+"""
+
+
+async def test_a_killed_worker_whose_link_closes_loses_its_job_soon(lone, join, child, monkeypatch):
+    monkeypatch.setattr("broker.station.session.REDIAL_SECONDS", 0.01)
+    jobs = await (await join(lone)).open_stream("jobs")
+    await jobs.append("jobs.a", 0)
+    holder = await child(HOLDER, lone.url)
+    assert await holder.line() == "1"
+    await holder.kill()
+    assert (await jobs.consume("workers").get(30)).deliveries == 2
+
+
+async def test_a_restart_ends_every_hold(tmp_path, join, monkeypatch):
+    monkeypatch.setattr("broker.streams.service.RESTART_GRACE_MS", 0)
+    monkeypatch.setattr("broker.streams.members.Members.let_go", lambda *_: None)  # As in a crash.
+    for deliveries in (1, 2):
+        async with Station(tmp_path, port=0) as station, await join(station) as node:
+            jobs = await node.open_stream("jobs")
+            await jobs.append("jobs.a", 0, idempotency_key="k")
+            assert (await jobs.consume("workers", ack_wait=3600).get(30)).deliveries == deliveries

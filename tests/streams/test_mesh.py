@@ -45,6 +45,15 @@ async def test_stations_share_one_log_and_its_groups(nodes):
     assert live.pending == 0
 
 
+async def test_a_publish_at_another_station_is_stored_once_from_the_start(nodes):
+    await nodes[0].subscribe("s.>")
+    for number in range(10):
+        stream = await nodes[0].open_stream(f"s{number}", [f"s.{number}"])
+        await nodes[1].publish(f"s.{number}", number)
+        await nodes[1].flush()
+        assert [record.payload for record in await history(stream)] == [number]
+
+
 async def test_migrating_keeps_records_groups_and_the_epoch(tmp_path, postgres, join):
     async def look(station):
         node = await join(station)

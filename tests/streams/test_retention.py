@@ -6,8 +6,10 @@ import random
 import pytest
 
 from broker import NotFound
+from broker.store import audit
 from broker.store.streams.schema import TABLES
 from broker.streams import pruning
+from station_protocol.operations.admin import ReadAudit
 from tests.streams.reading import history, progress, seqs, take
 
 
@@ -71,6 +73,10 @@ async def test_delete_leaves_no_row_behind(station, node, jobs, monkeypatch):
     tables = [sql.split()[2] for sql in TABLES if "CREATE TABLE" in sql and "receipts" not in sql]
     rows = await station._hub.store.read(lambda tx: [tx.all(f"SELECT * FROM {t}") for t in tables])
     assert not any(rows)
+    deeds = await station._hub.store.read(lambda tx: audit.read(tx, ReadAudit()))
+    assert sorted(each.action for each in deeds if each.target == "jobs") == [
+        *("stream.create", "stream.delete", "stream.purge")
+    ]
     assert await (await node.open_stream("again", ["jobs.>"])).append("jobs.a", 0) == 1
 
 

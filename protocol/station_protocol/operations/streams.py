@@ -29,6 +29,7 @@ TAKE_JOBS = 4096
 REASON_CHARS = 1000
 LONGEST_SECONDS = 100 * 366 * 86_400
 
+_TOKEN_CHARS = 100
 _NAME = re.compile(r"[\w-][\w.-]{0,63}", re.ASCII)
 
 
@@ -270,6 +271,7 @@ class ReadRecords(OnStream[RecordPage], frozen=True):
         super().check(limits)
         check_whole(self.after_seq, "after_seq")
         check_whole(self.since, "since")
+        check_chars(self.epoch or "", "epoch", _TOKEN_CHARS, blank=True)
         if self.pattern is not None:
             check_pattern(self.pattern)
         check_whole(self.limit, "limit", 1, CALL_RECORDS)
@@ -332,6 +334,7 @@ class Take(OnGroup[Taken], frozen=True):
         if self.pattern is not None:
             check_pattern(self.pattern)
         check_id(self.lease, "lease")
+        check_chars(self.group_id or "", "group_id", _TOKEN_CHARS, blank=True)
         check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
