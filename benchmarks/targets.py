@@ -77,6 +77,7 @@ TARGETS = (
     _beside_the_best("stream-consume", "rate", 2),
     _beside_the_best("stream-replay", "rate", 3),
     Target("stream-64", "rate", "at least", 0.7, ("redis",)),
+    Target("local-stream-64", "rate", "at least", 1, ("redis",)),
     Target("stream-beside", "p99", "under", 50_000),
     *(
         Target("stream-backlog", cost, "at most", 1.5, ("short",), "long")
