@@ -46,15 +46,20 @@ class Backlog:
         """Whether a frame may be written to the session now, and would follow all earlier ones."""
         return self.session is not None and not self._items and _window_is_open(self.session)
 
-    def add(self, frame: Sequence[Buffer], events: int, *, is_reply: bool = False) -> None:
-        if self._pacer is None and not is_reply and self.is_clear:
-            assert self.session is not None
-            self.session.write(frame, events)
+    def add(
+        self, frame: Sequence[Buffer], events: int, at_once: bool, *, is_reply: bool = False
+    ) -> None:
+        """With `at_once`, the link does not wait for the end of the turn."""
+        session = self.session
+        if session and not (self._pacer or is_reply and session.version == 1) and self.is_clear:
+            session.write(frame, events, at_once)
             return
         size = sum(map(len, frame))
         self._items.append(Sealed(frame, size, events, is_reply))
         self.bytes += size
         self.pump()
+        if at_once and session is not None:
+            session.link.transmit()
 
     async def turn(self) -> None:
         """Wait until every earlier frame is written, or the session ends."""
@@ -129,8 +134,7 @@ class Backlog:
 
 def _write(session: Session, sealed: Sealed) -> None:
     if sealed.is_reply and session.version == 1:
-        for piece in sealed.frame:
-            session.link.write(CONTROL_STREAM, piece)
+        session.link.write_frame(CONTROL_STREAM, sealed.frame)
     else:
         session.write(sealed.frame, sealed.events)
 

@@ -17,8 +17,8 @@ from station_protocol.limits import KIB, LARGEST_FRAME, RUN_EVENTS
 from station_protocol.runs import Packed, join_lone, join_payloads, pack_payload
 from station_protocol.topics import check_topic
 
-RUN_BYTES = 128 * KIB
-EVENT_COST = 2 * RUN_BYTES // RUN_EVENTS
+RUN_BYTES = 256 * KIB
+EVENT_COST = RUN_BYTES // RUN_EVENTS
 """Counted for each event beside its payload, so that a run of tiny events is bounded as well."""
 _CHECKED_TOPICS = 65_536
 _NO_TOPIC = object()
@@ -79,18 +79,18 @@ class Outbox:
             return True
         if not self._may_open():
             return False
-        at_once = self._is_urgent()
-        self._open(headers)
-        self._add(topic, payload)
-        if at_once:
-            self.transmit()
+        if not self.payloads and self._is_urgent():
+            self._send(topic, [payload], headers, True)
+        else:
+            self._open(headers)
+            self._add(topic, payload)
         return True
 
     def runs_of(self, payloads: list[Packed]) -> Iterator[list[Packed]]:
         start = 0
         while start < len(payloads):
             size = self._run_bytes()
-            likely = payloads[start : start + 1 + size // (len(payloads[start]) + EVENT_COST)]
+            likely = payloads[start : start + max(1, size // (len(payloads[start]) + EVENT_COST))]
             if sum(map(len, likely)) > 2 * size:
                 ends = list(accumulate(map(len, likely)))
                 likely = likely[: max(1, bisect_left(ends, size))]
@@ -101,9 +101,8 @@ class Outbox:
         """Like `offer`, for one of `runs_of`."""
         if self.share.overdue() or not self._may_open():
             return False
-        self._open(headers)
-        self._topics, self.payloads = [topic], payloads
-        self.transmit()
+        self.seal()
+        self._send(topic, payloads, headers, True)
         return True
 
     def take(self, events: Sequence[tuple[str, Packed, Headers | None]]) -> None:
@@ -127,18 +126,17 @@ class Outbox:
 
     async def reply(self, reply: Reply) -> None:
         """It follows what was published before it, but does not wait for full inboxes."""
-        await self.share.share()
+        if self.share.overdue():
+            await self.share.take_turn()
         while self.backlog.bytes >= BACKLOG_BYTES:
             self.backlog.changed.clear()
             await self.backlog.changed.wait()
         if self._error is not None:
             raise self._error.with_traceback(None)
-        at_once = self._is_urgent()
         self.seal()
+        at_once = self._is_urgent()
         self._in_turn += 1
-        self.backlog.add(encode_pieces(reply, LARGEST_FRAME), 1, is_reply=True)
-        if at_once:
-            self.transmit()
+        self.backlog.add(encode_pieces(reply, LARGEST_FRAME), 1, at_once, is_reply=True)
 
     def transmit(self) -> None:
         self.seal()
@@ -155,13 +153,7 @@ class Outbox:
             self._spell_out_topics()
             topics = self._topics
         self._topics, self.payloads, self.topic = [], [], _NO_TOPIC
-        large = len(payloads) == 1 and len(payloads[0]) >= RUN_BYTES // 2
-        head, body = join_lone(payloads[0]) if large else (b"", join_payloads(payloads))
-        publish = Publish(topics, body, self._headers, self._pacer is not None)
-        if self._pacer is not None:
-            self._pacer.add(len(body) + EVENT_COST * len(payloads))
-        self._in_turn += len(payloads)
-        self.backlog.add(encode_pieces(publish, LARGEST_FRAME, head), len(payloads))
+        self._send(topics, payloads, self._headers, False)
 
     def learn_limits(self, session: Session) -> None:
         self._grants, self._version = session.welcome.grants, session.version
@@ -173,6 +165,18 @@ class Outbox:
         self.seal()
         self._error = error
         self.backlog.close()
+
+    def _send(
+        self, topics: Topics, payloads: list[Packed], headers: Headers | None, at_once: bool
+    ) -> None:
+        count, pacer = len(payloads), self._pacer
+        large = count == 1 and len(payloads[0]) >= RUN_BYTES // 2
+        head, body = join_lone(payloads[0]) if large else (b"", join_payloads(payloads))
+        frame = encode_pieces(Publish(topics, body, headers, pacer is not None), LARGEST_FRAME, head)
+        if pacer is not None:
+            pacer.add(len(body) + EVENT_COST * count)
+        self._in_turn += count
+        self.backlog.add(frame, count, at_once)
 
     def _check_topic(self, topic: str) -> None:
         if not isinstance(topic, str):
@@ -191,8 +195,7 @@ class Outbox:
     def _is_urgent(self) -> bool:
         """Whether to send now. An event that is likely to be followed waits for the turn's end."""
         now = self.share.now()
-        alone = not (self._in_turn or self.payloads) and now >= self._bursts_until
-        return alone or now < self.share.hurry_until
+        return (not self._in_turn and now >= self._bursts_until) or now < self.share.hurry_until
 
     def _run_bytes(self) -> int:
         return RUN_BYTES if self._pacer is None else min(RUN_BYTES, self._pacer.window // 4)

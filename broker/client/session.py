@@ -68,7 +68,7 @@ class Session:
         link, limits = self.link, self.welcome.limits
         self.error = None
         self._expiry.cancel()
-        self._control.limit = self.frame_bytes
+        self._control.limit = link.largest_frame = self.frame_bytes
         self._events = FrameReader(self.frame_bytes, self._events.offset)
         self._transfer_streams = count(CONTROL_STREAM + 4, 4)
         self._heartbeat = Heartbeat(link, limits, lambda: self.send(frames.Ping()))
@@ -107,11 +107,10 @@ class Session:
         """On the control stream. Without a link, it is not sent."""
         self.link.write(CONTROL_STREAM, encode(frame, self.frame_bytes))
 
-    def write(self, frame: Sequence[Buffer], events: int = 0) -> None:
+    def write(self, frame: Sequence[Buffer], events: int = 0, at_once: bool = False) -> None:
         """On the publish stream. It is sent again on the next link, until it is credited."""
         self.replay.add(frame, events)
-        for piece in frame:
-            self.link.write(PUBLISH_STREAM, piece)
+        self.link.write_frame(PUBLISH_STREAM, frame, at_once)
 
     def start(self, kind: Callable[..., Frame], *fields: Any) -> tuple[int, asyncio.Future[Any]]:
         """Send the frame `kind(id, *fields)`. The answer, or `LinkLost`, comes in the future."""

@@ -31,6 +31,8 @@ class Window:
 
     def attach(self, link: Link | None, *, resumed: bool = False) -> None:
         """A resumed stream goes on once the client's first credit has said from where."""
+        if link is not None:
+            link.largest_frame = self._frame_bytes
         self._link, self._next_link = (None, link) if resumed else (link, None)
 
     def send(self, frame: Frame) -> None:
@@ -68,8 +70,7 @@ class Window:
         self._replay.add(frame)
         self._budget.in_windows += self._replay.written - before
         if self._link is not None:
-            for piece in frame:
-                self._link.write(EVENT_STREAM, piece)
+            self._link.write_frame(EVENT_STREAM, frame)
 
     def _judge(self) -> None:
         waiting = self._replay.written - self._replay.credited

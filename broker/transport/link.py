@@ -2,13 +2,15 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from math import inf
 from typing import Protocol
 
 from broker.transport.clock import Clock
 from station_protocol.errors import Unreachable
 from station_protocol.frames import Buffer
+from station_protocol.limits import FRAME_BYTES, MIB
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +47,20 @@ class Link(ABC):
         """When the peer last wrote to a stream."""
         self.allowance = inf
         """How many more bytes it takes from the peer. Only a stranger's are counted."""
+        self.largest_frame = FRAME_BYTES
         self.on_close: list[Callable[[Link], None]] = []
+        _reuse_large_buffers()
 
     @abstractmethod
     def write(self, stream: int, data: Buffer, end: bool = False) -> None:
         """Queue bytes. All that one turn of the loop writes leaves together."""
+
+    def write_frame(self, stream: int, pieces: Sequence[Buffer], at_once: bool = False) -> None:
+        """Queue the pieces of one frame. `at_once` also does what `transmit` does."""
+        for piece in pieces:
+            self.write(stream, piece)
+        if at_once:
+            self.transmit()
 
     @abstractmethod
     def transmit(self) -> None:
@@ -97,3 +108,11 @@ class Link(ABC):
         level = logging.WARNING if self.allowance == inf else logging.DEBUG
         log.log(level, "ending a %s link", self.transport, exc_info=error)
         self.close(f"the link failed: {type(error).__name__}")
+
+
+@cache
+def _reuse_large_buffers() -> None:
+    """glibc maps each large buffer anew, and pays a page fault for each 4 KiB of it, until it has
+    seen one of that size freed. This one is never touched, so it costs nothing.
+    """
+    bytes(8 * MIB)

@@ -5,8 +5,9 @@ ends the stream.
 """
 
 import asyncio
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from struct import Struct
 from typing import cast
 
@@ -20,9 +21,20 @@ _HEADER = Struct(">II")
 _END = 1 << 31
 _SHARES = (256 * KIB, 512 * KIB, CHUNK_BYTES)
 """What calls, events and transfers may each write in one round, so that none holds up another."""
+_SCRATCH_BYTES = 64 * KIB
 
 
-class SocketLink(Link, asyncio.Protocol):
+class _Scratch(threading.local):
+    """Small records are read into this and copied out at once, so a thread's links share it."""
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(_SCRATCH_BYTES))
+
+
+_scratch = _Scratch()
+
+
+class SocketLink(Link, asyncio.BufferedProtocol):
     socket: asyncio.Transport
 
     def __init__(self, transport: str, on_open: Callable[["SocketLink"], None] | None = None):
@@ -31,38 +43,43 @@ class SocketLink(Link, asyncio.Protocol):
         self._on_open = on_open
         self._opened = self._scheduled = False
         self._writable = True
-        self._queues: tuple[deque[tuple[bytes, Buffer]], ...] = (deque(), deque(), deque())
+        self._queues: tuple[deque[tuple[int, list[Buffer]]], ...] = (deque(), deque(), deque())
         self._queued = 0
+        self._scratch = _scratch.view
         # The record being read: the start of its header, or its stream and what is missing of it.
         self._head = b""
         self._stream = self._missing = 0
         self._ends = False
+        self._large: memoryview | None = None
+        """A large record is read straight into a buffer of its own, with the next one's header."""
 
     def write(self, stream: int, data: Buffer, end: bool = False) -> None:
-        if self.closed:
+        self._queue(stream, [_HEADER.pack(stream, len(data) + end * _END), data], len(data))
+
+    def write_frame(self, stream: int, pieces: Sequence[Buffer], at_once: bool = False) -> None:
+        size = len(pieces[0]) if len(pieces) == 1 else sum(map(len, pieces))
+        record = [_HEADER.pack(stream, size), *pieces]
+        if at_once and self._writable and not self._queued:
+            self._send(record, size)
             return
-        kind = 0 if stream == CONTROL_STREAM else 1 if stream <= EVENT_STREAM else 2
-        self._queues[kind].append((_HEADER.pack(stream, len(data) + end * _END), data))
-        self._queued += _HEADER.size + len(data)
-        if not self._scheduled:
-            self._scheduled = True
-            self.clock.call_soon(self._transmit_scheduled)
+        self._queue(stream, record, size)
+        if at_once:
+            self.transmit()
 
     def transmit(self) -> None:
         """Records wait here while the socket is full, where an urgent one can still overtake."""
-        while self._queued and self._writable and not self.socket.is_closing():
+        self._scheduled = False
+        while self._queued and self._writable:
             pieces: list[Buffer] = []
             size = 0
-            for queue, share in zip(self._queues, _SHARES, strict=True):
+            for queue, share in zip(self._queues, _SHARES, strict=False):
                 stop = size + share
                 while queue and size < stop:
-                    pieces += queue.popleft()
-                    size += _HEADER.size + len(pieces[-1])
+                    length, record = queue.popleft()
+                    pieces += record
+                    size += length
             self._queued -= size
-            if size < VIEW_BYTES:
-                self.socket.write(b"".join(pieces))
-            else:
-                self.socket.writelines(_joined(pieces))
+            self._send(pieces, size)
 
     def backlog(self) -> int:
         return 0 if self.closed else self._queued + self.socket.get_write_buffer_size()
@@ -71,16 +88,30 @@ class SocketLink(Link, asyncio.Protocol):
         if not self.socket.is_closing():
             (self.socket.pause_reading if paused else self.socket.resume_reading)()
 
+    def _queue(self, stream: int, record: list[Buffer], size: int) -> None:
+        if self.closed:
+            return
+        kind = 0 if stream == CONTROL_STREAM else 1 if stream <= EVENT_STREAM else 2
+        self._queues[kind].append((_HEADER.size + size, record))
+        self._queued += _HEADER.size + size
+        if not self._scheduled:
+            self._scheduled = True
+            self.clock.call_soon(self.transmit)
+
+    def _send(self, pieces: list[Buffer], size: int) -> None:
+        if self.socket.is_closing():
+            return
+        if size < VIEW_BYTES:
+            self.socket.write(b"".join(pieces))
+        else:
+            self.socket.writelines(_joined(pieces))
+
     def _shut(self) -> None:
         self._queued = 0
         for queue in self._queues:
             queue.clear()
         if self._opened:
             self.socket.abort()
-
-    def _transmit_scheduled(self) -> None:
-        self._scheduled = False
-        self.transmit()
 
     # What the socket reports
 
@@ -101,36 +132,56 @@ class SocketLink(Link, asyncio.Protocol):
         self._writable = True
         self.clock.call_soon(self.transmit)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        if self._large is not None:
+            return self._large[-self._missing - _HEADER.size :]
+        return self._scratch[len(self._head) :] if self._head else self._scratch
+
+    def buffer_updated(self, nbytes: int) -> None:
         self.heard_at = self.clock.now()
-        self.allowance -= len(data)
-        if self.allowance < 0:
-            self.close()
-            return
+        self.allowance -= nbytes
         try:
-            self._read(self._head + data)
+            if self.allowance < 0:
+                self.close()
+            elif self._large is None:
+                if self._head:
+                    self._scratch[: len(self._head)] = self._head
+                self._read(self._scratch, len(self._head) + nbytes)
+            elif nbytes < self._missing:
+                self._missing -= nbytes
+            else:
+                large, self._large = self._large, None
+                after, self._missing = nbytes - self._missing, 0
+                self.receiver.on_data(self._stream, large[: -_HEADER.size], self._ends)
+                self._read(large[-_HEADER.size :], after)
         except Exception as error:
             self.fail(error)
 
-    def _read(self, data: bytes) -> None:
-        """Pass on each part of a record as it comes, so that nothing is kept but half a header."""
-        start, size = 0, len(data)
-        while not self.closed:
-            if not self._missing:
+    def _read(self, data: memoryview, size: int) -> None:
+        """Pass on each part of a small record as it comes. A large one gets its buffer."""
+        start, self._head = 0, b""
+        while start < size and not self.closed:
+            begins = not self._missing
+            if begins:
                 if size - start < _HEADER.size:
-                    self._head = data[start:]
+                    self._head = bytes(data[start:size])
                     return
                 self._stream, length = _HEADER.unpack_from(data, start)
                 self._missing, self._ends = length % _END, length >= _END
-                self._head = b""
                 start += _HEADER.size
             stop = min(size, start + self._missing)
+            length, part = self._missing, data[start:stop]
             self._missing -= stop - start
-            part = data[start:stop] if stop - start < VIEW_BYTES else memoryview(data)[start:stop]
-            self.receiver.on_data(self._stream, part, self._ends and not self._missing)
-            if stop == size:
+            if begins and self._missing and VIEW_BYTES <= length <= self._largest():
+                self._large = memoryview(bytearray(length + _HEADER.size))
+                self._large[: len(part)] = part
                 return
+            self.receiver.on_data(self._stream, bytes(part), self._ends and not self._missing)
             start = stop
+
+    def _largest(self) -> float:
+        """A record's length is only a claim, so it buys no more memory than a frame may take."""
+        return min(self.allowance, self.largest_frame + 4)
 
 
 def _joined(pieces: list[Buffer]) -> list[Buffer]:

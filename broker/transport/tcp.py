@@ -35,6 +35,13 @@ class TcpLink(SocketLink):
             options.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         super().connection_made(transport)
 
+    def feed(self, data: bytes) -> None:
+        while data and not self.closed:
+            buffer = self.get_buffer(len(data))
+            size = min(len(buffer), len(data))
+            buffer[:size], data = data[:size], data[size:]
+            self.buffer_updated(size)
+
     def peer_certificates(self) -> list[bytes]:
         # The public method is new in Python 3.13, and this is what it calls.
         chain = self.socket.get_extra_info("ssl_object")._sslobj.get_unverified_chain()
@@ -130,8 +137,7 @@ class TcpListener:
             else:
                 secure.set_protocol(link)
                 link.connection_made(secure)
-                if early.data:
-                    link.data_received(early.data)
+                link.feed(early.data)
 
 
 class _Accepted(asyncio.Protocol):

@@ -22,7 +22,7 @@ from broker.transport.quic.engine import (
 )
 from broker.transport.quic.paths import LOOPBACK_PACKET
 from broker.transport.quic.udp import SocketAddress
-from station_protocol.frames import ALPN
+from station_protocol.frames import ALPN, Buffer
 
 NAME = "aioquic"
 
@@ -72,8 +72,8 @@ class _Connection:
     def on_timer(self, now: float) -> None:
         self._quic.handle_timer(now)
 
-    def write(self, stream: int, data: bytes, end: bool) -> None:
-        self._quic.send_stream_data(stream, data, end)
+    def write(self, stream: int, data: Buffer, end: bool) -> None:
+        self._quic.send_stream_data(stream, bytes(data), end)
 
     def backlog(self) -> int:
         senders = (stream.sender for stream in self._quic._streams.values())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from broker.transport.quic.udp import SocketAddress
 from station_protocol.errors import InvalidRequest
+from station_protocol.frames import Buffer
 
 if TYPE_CHECKING:
     from broker.transport.certificates import Certificate
@@ -59,7 +60,7 @@ class Quic(Protocol):
     def on_timer(self, now: float) -> None: ...
 
     @property
-    def write(self) -> Callable[[int, bytes, bool], None]:
+    def write(self) -> Callable[[int, Buffer, bool], None]:
         """Takes the stream, the data, and whether that ends the stream."""
 
     def backlog(self) -> int:

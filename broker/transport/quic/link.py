@@ -1,8 +1,7 @@
 """One QUIC connection on the event loop: when to transmit, its timer, and its end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from math import inf
 from time import monotonic
 
@@ -51,16 +50,15 @@ class QuicLink(Link):
         return self.quic.peer_certificates()
 
     def write(self, stream: int, data: Buffer, end: bool = False) -> None:
-        if self.closed:
-            return
-        try:
-            self.quic.write(stream, data if type(data) is bytes else bytes(data), end)
-        except Exception as error:
-            # Not at once: the writer may be walking a table that the end of this link changes.
-            self.clock.call_soon(partial(self.close, f"a write failed: {error}"))
-        if not self._scheduled:
-            self._scheduled = True
-            self.clock.call_soon(self._transmit_scheduled)
+        self._queue(stream, (data,), end)
+        self._schedule()
+
+    def write_frame(self, stream: int, pieces: Sequence[Buffer], at_once: bool = False) -> None:
+        self._queue(stream, pieces, False)
+        if at_once:
+            self.transmit()
+        else:
+            self._schedule()
 
     def receive(self, data: bytes, segment: int, peer: SocketAddress, source: Source) -> None:
         self.allowance -= len(data)
@@ -79,8 +77,7 @@ class QuicLink(Link):
                 return
             # A packet that gave no data came out of order, or may tell of a loss: both are urgent.
             if self._unacknowledged >= _ACK_AT_ONCE_BYTES or self.heard_at < now or quic.backlog():
-                self._scheduled = True
-                self.clock.call_soon(self._transmit_scheduled)
+                self._schedule()
             elif now + _ACK_DELAY < self._due:
                 self._wake_by(now + _ACK_DELAY, now)
         except Exception as error:
@@ -95,7 +92,7 @@ class QuicLink(Link):
             self._send(now)
             due = self.quic.timer()
         except Exception as error:
-            self.fail(error)
+            self._fail_soon(error)
             return
         self._unacknowledged = 0
         self._wake_by(inf if due is None else due, now)
@@ -127,6 +124,22 @@ class QuicLink(Link):
 
     def on_closed(self, reason: str) -> None:
         self.close(f"QUIC closed the connection: {reason[:200]!r}" if reason else "closed by peer")
+
+    def _queue(self, stream: int, pieces: Sequence[Buffer], end: bool) -> None:
+        try:
+            for piece in () if self.closed else pieces:
+                self.quic.write(stream, piece, end)
+        except Exception as error:
+            self._fail_soon(error)
+
+    def _fail_soon(self, error: Exception) -> None:
+        # Not at once: the writer may be walking a table that the end of this link changes.
+        self.clock.call_soon(lambda: None if self.closed else self.fail(error))
+
+    def _schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self.clock.call_soon(self._transmit_scheduled)
 
     def _send(self, now: float) -> None:
         for datagrams, peer in self.quic.datagrams(now):

@@ -63,7 +63,7 @@ class _Connection:
         self._quic = quic
         self._core: QuicConnectionCore | None = None
         self.cid = quic.host_cid
-        self.write: Callable[[int, bytes, bool], None] = quic.send_stream_data
+        self.write: Callable[[int, Any, bool], None] = quic.send_stream_data
         self.backlog = quic.get_send_buffer_size
 
     def receive(self, data: bytes, segment: int, peer: SocketAddress, now: float) -> None:
