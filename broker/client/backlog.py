@@ -51,7 +51,7 @@ class Backlog:
     ) -> None:
         """With `at_once`, the link does not wait for the end of the turn."""
         session = self.session
-        if session and not (self._pacer or is_reply and session.version == 1) and self.is_clear:
+        if session and not (self._pacer or (is_reply and session.version == 1)) and self.is_clear:
             session.write(frame, events, at_once)
             return
         size = sum(map(len, frame))

@@ -172,7 +172,9 @@ class Outbox:
         count, pacer = len(payloads), self._pacer
         large = count == 1 and len(payloads[0]) >= RUN_BYTES // 2
         head, body = join_lone(payloads[0]) if large else (b"", join_payloads(payloads))
-        frame = encode_pieces(Publish(topics, body, headers, pacer is not None), LARGEST_FRAME, head)
+        frame = encode_pieces(
+            Publish(topics, body, headers, pacer is not None), LARGEST_FRAME, head
+        )
         if pacer is not None:
             pacer.add(len(body) + EVENT_COST * count)
         self._in_turn += count

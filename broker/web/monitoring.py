@@ -22,13 +22,18 @@ _COMMIT_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5
 _COUNTERS = {
     "published": "Events published",
     "published_bytes": "Bytes of events published",
-    "delivered": "Events sent on to subscriptions",
+    "routed": "Events routed, once for each subscription: delivered, dropped or on their way",
+    "delivered": "Events that were read, or are sure of a slot in an inbox",
     "dropped": "Events that an inbox discarded",
     "room_entries": "Entries of rooms delivered",
+    "lost_readers": "Subscriptions that were cut off with a loss",
 }
 _GAUGES = {
     "uptime_seconds": "Time since the station started",
-    "connections": "QUIC connections that have logged in",
+    "connections": "Sessions that have a link",
+    "held_sessions": "Sessions that wait for their client to come back",
+    "stalled_readers": "Subscriptions that have events and take none",
+    "waiting_bytes": "Memory that waiting events take, of the budget",
     "subscriptions": "Subscriptions",
     "inbox_depth": "Events waiting, in all inboxes",
 }

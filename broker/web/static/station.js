@@ -69,7 +69,7 @@ export class StationView {
     put(this.#summary, [...facts, `engine ${stats.engine}`, `up ${span(now)}`].join(" · "));
     const before = lossesOf(samples.at(-RECENT_SAMPLES) ?? samples[0]);
     const losses = lossesOf(stats);
-    const rows = stats.inboxes.map((inbox) => {
+    const rows = [...stats.lost, ...stats.inboxes].map((inbox) => {
       const growing = losses.get(keyOf(inbox)) > (before.get(keyOf(inbox)) ?? 0);
       return { ...inbox, dropping: inbox.dropped > 0 && growing };
     });
@@ -91,10 +91,11 @@ function inboxes(rows, subscriptions) {
       h("p", null, "Each subscription will show here with the depth of its inbox. Try one:"),
       command("station sub 'sensors.>'"));
   }
+  const open = rows.filter(({ state }) => state !== "lost").length;
   const columns = ["Node", "Subscription", "Inbox", "Dropped", "State"];
   return [
     h("h2", null, "Inboxes", h("span.hint", null,
-      subscriptions > rows.length ? `the fullest ${rows.length} of ${whole(subscriptions)}` : "the fullest first")),
+      subscriptions > open ? `the fullest ${open} of ${whole(subscriptions)}` : "the fullest first")),
     h("table", null,
       h("thead", null, h("tr", null, columns.map((title) => h("th", { scope: "col" }, title)))),
       h("tbody", null, rows.map(row)),
@@ -102,11 +103,18 @@ function inboxes(rows, subscriptions) {
   ];
 }
 
-function row({ node, pattern, group, depth, capacity, dropped, dropping }) {
-  const [tone, state] = dropping ? ["bad", "Dropping"]
-    : depth >= capacity ? ["bad", "Full"]
-    : depth >= capacity / 2 ? ["warn", "Behind"]
-    : ["good", "Keeping up"];
+const STATES = {
+  ok: ["good", "Keeping up"],
+  behind: ["warn", "Behind"],
+  full: ["bad", "Full"],
+  stalled: ["bad", "Stalled"],
+  away: ["warn", "No link"],
+  lost: ["bad", "Cut off"],
+};
+
+function row({ node, pattern, group, depth, capacity, dropped, dropping, state }) {
+  const present = state !== "away" && state !== "lost";
+  const [tone, label] = dropping && present ? ["bad", "Dropping"] : STATES[state];
   return h("tr", { "data-tone": tone },
     h("td", null, h("bdi", null, node)),
     h("td", null, h("code", null, pattern), group && h("span.hint", null, ` group ${group}`)),
@@ -114,6 +122,6 @@ function row({ node, pattern, group, depth, capacity, dropped, dropping }) {
       h(".meter", { "--filled": Math.min(1, depth / capacity) }),
       h("span", null, `${whole(depth)} / ${whole(capacity)}`))),
     h("td", { "data-lost": dropped > 0 }, whole(dropped)),
-    h("td", null, h("span.chip", { "data-tone": tone }, state)),
+    h("td", null, h("span.chip", { "data-tone": tone }, label)),
   );
 }
