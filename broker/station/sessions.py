@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,8 @@ from station_protocol.session import State
 class Sessions:
     def __init__(self, hub: Hub) -> None:
         self.strangers = Strangers()
+        self.others: Sized = ()
+        """The sessions at another door, which count towards the limit of connections."""
         self._hub = hub
         self._accepting = True
         self._tokens: dict[Session, bytes] = {}
@@ -54,6 +56,11 @@ class Sessions:
             self._hub.dispatcher.budget.close()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def check_room(self, *, replacing: bool = False) -> None:
+        most = self._hub.limits.connections
+        if len(self._tokens) - len(self._held) + len(self.others) - replacing >= most:
+            raise TooMany(f"the station is at its limit of {most} connections")
+
     def changed(self, session: Session) -> None:
         self._held.pop(session, None)
         if session.state is State.HELD:
@@ -76,8 +83,7 @@ class Sessions:
             raise Unavailable("the station is stopping")
         session = self._resumable(login.session, caller) if version > 1 else None
         takes_over = session is not None and session.state is State.LINKED
-        if len(self._tokens) - len(self._held) - takes_over >= limits.connections:
-            raise TooMany(f"the station is at its limit of {limits.connections} connections")
+        self.check_room(replacing=takes_over)
         self._hub.guests.check_connections(caller, replacing=takes_over)
         if session is None:
             session = Session(self._hub, caller, version, login.origin, self)

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 
 from broker.transport.certificates import Certificate
 from station_protocol.errors import Forbidden, InvalidRequest
-from station_protocol.urls import format_address
+from station_protocol.urls import format_address, is_loopback
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+?)\.?)(?::([0-9]{1,5}))?")
 
@@ -21,7 +21,7 @@ class Site:
         self._proxied_as = advertise.lower() if behind_proxy and advertise else None
         self._advertise = advertise
         self.secure = self._tls or behind_proxy
-        if not (self.secure or _is_loopback(host)):
+        if not (self.secure or is_loopback(host)):
             raise InvalidRequest(
                 f"HTTP on {host} would send keys over the network in the clear; add --http-tls, "
                 "or --behind-proxy if a proxy provides TLS"
@@ -34,7 +34,7 @@ class Site:
             return "https://" + format_address((self._proxied_as, 443)).removesuffix(":443")
         address = _ip(self._host)
         host = "127.0.0.1" if address is not None and address.is_unspecified else self._host
-        if self._advertise and not _is_loopback(self._host):
+        if self._advertise and not is_loopback(self._host):
             host = self._advertise
         return f"{'https' if self._tls else 'http'}://{format_address((host, port))}"
 
@@ -59,12 +59,12 @@ class Site:
 
     def _answers_to(self, host: str) -> bool:
         if _ip(host) is not None:
-            return self.secure or _is_loopback(host) or host in self._names
+            return self.secure or is_loopback(host) or host in self._names
         return host in self._names or f"*.{host.partition('.')[2]}" in self._names
 
     def _is_own(self, origin: str, authority: str) -> bool:
         own = [f"https://{authority}"] if self.secure else []
-        if not self._tls and _is_loopback(_split(authority)[0]):
+        if not self._tls and is_loopback(_split(authority)[0]):
             own.append(f"http://{authority}")
         if self._proxied_as is not None:
             own.append(self.url(443))  # A proxy may have replaced the Host with ours.
@@ -81,8 +81,3 @@ def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return ipaddress.ip_address(host)
     except ValueError:
         return None
-
-
-def _is_loopback(host: str) -> bool:
-    address = _ip(host)
-    return host.lower() == "localhost" if address is None else address.is_loopback

@@ -5,6 +5,7 @@ import math
 from typing import Any, Literal
 
 import msgpack
+import msgspec
 
 from station_protocol.errors import InvalidRequest
 
@@ -32,6 +33,28 @@ def from_json(value: Any, encoding: Encoding) -> object:
         return msgpack.unpackb(data, strict_map_key=False) if encoding == "msgpack" else data
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         raise InvalidRequest(f"the payload is not valid {encoding}: {error}") from None
+
+
+def to_body(payload: object) -> bytes:
+    """For a reader that knows no `encoding`: bytes and text as they are, all else as JSON.
+
+    Within JSON, bytes become base64, NaN and infinities null, and a map's keys text.
+    """
+    if isinstance(payload, bytes | str):
+        return payload.encode() if isinstance(payload, str) else payload
+    try:
+        return _encode(payload)
+    except RecursionError:  # Only a client that ignores the limit on nesting can send this.
+        return b"null"
+
+
+def _as_text(value: object) -> object:
+    """What is left is msgpack's timestamp, or a key of a type that JSON does not allow."""
+    return value.to_unix() if isinstance(value, msgpack.Timestamp) else _encode(value).decode()
+
+
+def _encode(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=_as_text)
 
 
 def fits_json(value: Any) -> bool:

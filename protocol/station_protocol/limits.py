@@ -63,6 +63,11 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     stall_seconds: float = 5
     """How long publishers wait for a reader that takes nothing."""
 
+    @property
+    def unread_answers(self) -> int:
+        """How many answers may wait for one client. One that keeps to its limits has fewer."""
+        return 2 * (self.calls + self.subscriptions)
+
     def frame_bytes(self, version: int) -> int:
         return FRAME_BYTES if version == 1 else max(FRAME_BYTES, self.payload_bytes + MIB)
 

@@ -3,6 +3,7 @@
 A URL holds a key, so no error here repeats any part of it that could be one.
 """
 
+import ipaddress
 import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlencode
@@ -11,6 +12,7 @@ from station_protocol.errors import InvalidRequest
 
 DEFAULT_PORT = 4433
 DEFAULT_HTTP_PORT = 4480
+DEFAULT_NATS_PORT = 4222
 
 _FORM = "write it as quic://KEY@host:port?pin=HEX, as `station url` prints it"
 _URL = re.compile(r"quic://(?:([^@/?]*)@)?([^@/?]+)/?(?:\?(.*))?", re.IGNORECASE)
@@ -69,3 +71,10 @@ def parse_address(text: str, default_port: int = DEFAULT_PORT) -> Address:
 def format_address(address: Address) -> str:
     host, port = address[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
