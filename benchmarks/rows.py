@@ -209,6 +209,13 @@ ROWS = (
         transport="local",
     ),
     *(_stream(f"stream-{name}", "streams", *load, _LOGS) for name, load in _STREAM_LOADS.items()),
+    _stream(
+        "stream-singles",
+        "streams",
+        "Replay of single appends",
+        Work("replay", 256, count=20_000, batch=1),
+        _systems("station"),
+    ),
     _stream("local-stream-64", "streams", *_STREAM_LOADS["64"], _WITH_REDIS, transport="local"),
     _stream(
         "stream-beside",

@@ -28,7 +28,7 @@ async def run(job: Job) -> Figures:
 @asynccontextmanager
 async def filled(job: Job) -> AsyncIterator[Log]:
     """The first sample fills it, and the others find it so."""
-    async with opened(job, "filled") as log:
+    async with opened(job, f"filled{job.work.batch}") as log:
         if not await log.length():
             await log.fill(secrets.token_bytes(job.work.size), job.work.count)
         if (length := await log.length()) != job.work.count:

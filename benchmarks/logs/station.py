@@ -1,5 +1,6 @@
 """This project's streams, through the public API."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -27,7 +28,11 @@ class StationLog:
         return await repeat_until([append] * in_flight, until)
 
     async def fill(self, payload: bytes, count: int) -> None:
-        await self.append_many([payload] * count)
+        if self._job.work.batch == 1:  # A key gives each a row of its own, as if it came alone.
+            append = partial(self._stream.append, self._topic, payload)
+            await asyncio.gather(*(append(idempotency_key=str(key)) for key in range(count)))
+        else:
+            await self.append_many([payload] * count)
 
     async def length(self) -> int:
         return (await self._stream.info()).records

@@ -8,7 +8,7 @@ from broker.store.streams import runs, topics
 from broker.store.streams.catalog import Stream
 from broker.streams import cutting, rights
 from broker.streams.context import Context
-from broker.streams.log import current
+from broker.streams.log import current, matches
 from station_protocol.errors import Conflict
 from station_protocol.limits import KIB
 from station_protocol.operations.streams import (
@@ -21,7 +21,7 @@ from station_protocol.operations.streams import (
 from station_protocol.topics import covers
 
 PAGE_BYTES = 512 * KIB
-_RUN_COST = 512
+_RUN_COST = 256
 """Counted for each run beside its bytes: its other fields, and the work of reading a row."""
 _TOPICS_AT_ONCE = 1024
 _PAST_ALL_TOPICS = "\U0010ffff" * 64
@@ -86,25 +86,32 @@ def scan(
         return [], after_seq
     budget = budget or Budget()
     end, through, seen = after_seq, last_seq, 0
-    for extent in runs.extents(tx, stream.id, after_seq):
-        if extent.last_seq - extent.records >= last_seq:
+    # With a pattern it is unknown how many of them count, so it looks further.
+    enough = limit if pattern is None else 8 * limit + 64
+    for last, records, size, _, _ in runs.extents(tx, stream.id, after_seq):
+        if last - records >= last_seq:
             break
-        # With a pattern it is unknown how many of them count, so it looks further.
-        if seen >= (limit if pattern is None else 8 * limit + 64) or not budget.spend(extent.size):
-            through = min(end, last_seq)
+        if seen >= enough or not budget.spend(size):
+            through = end
             break
-        seen += min(extent.records, extent.last_seq - after_seq)
-        end = extent.last_seq
-    found: list[StoredRun] = []
-    for run in runs.span(tx, stream.id, after_seq, end):
-        last = last_seq if pattern else min(last_seq, max(after_seq, run.numbers()[0] - 1) + limit)
-        for part in cutting.between(run, after_seq, last):
-            for wanted in cutting.where(part, partial(covers, pattern)) if pattern else [part]:
-                found += cutting.parts(wanted, [range(min(limit, wanted.count))])
-                limit -= found[-1].count
-                if not limit:
-                    return found, found[-1].numbers()[-1]
-    return found, through
+        seen += records if seen else min(records, last - after_seq)
+        end = last
+    through = min(through, last_seq)
+    found = runs.span(tx, stream.id, after_seq, end)
+    if not found:
+        return found, through
+    if pattern is None and seen > limit:
+        last_seq = through = min(last_seq, end - (seen - limit))
+    found[-1:] = cutting.between(found[-1], after_seq, last_seq)
+    found[:1] = [part for run in found[:1] for part in cutting.between(run, after_seq, last_seq)]
+    if pattern is None:
+        return found, through
+    wanted, kept = partial(matches, (pattern,)), list[StoredRun]()
+    for part in (part for run in found for part in cutting.where(run, wanted)):
+        kept += cutting.parts(part, [range(min(limit, part.count))])
+        if not (limit := limit - kept[-1].count):
+            return kept, kept[-1].numbers()[-1]
+    return kept, through
 
 
 def latest(context: Context, op: ReadLatest) -> LatestPage:
