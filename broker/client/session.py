@@ -105,7 +105,7 @@ class Session:
 
     def send(self, frame: Frame) -> None:
         """On the control stream. Without a link, it is not sent."""
-        self.link.write(CONTROL_STREAM, encode(frame, self.frame_bytes))
+        self.link.write_frame(CONTROL_STREAM, (encode(frame, self.frame_bytes),))
 
     def write(self, frame: Sequence[Buffer], events: int = 0, at_once: bool = False) -> None:
         """On the publish stream. It is sent again on the next link, until it is credited."""

@@ -49,18 +49,30 @@ class Link(ABC):
         """How many more bytes it takes from the peer. Only a stranger's are counted."""
         self.largest_frame = FRAME_BYTES
         self.on_close: list[Callable[[Link], None]] = []
+        self._frames_in_turn = 0
+        self._comes_alone = True
+        """Whether the last turn of the loop that wrote frames wrote just one."""
+        self._turn_is_watched = self._transmit_due = False
         _reuse_large_buffers()
 
-    @abstractmethod
     def write(self, stream: int, data: Buffer, end: bool = False) -> None:
-        """Queue bytes. All that one turn of the loop writes leaves together."""
+        """Queue bytes, to leave with all else that this turn of the loop writes."""
+        self._queue(stream, (data,), end)
+        self._transmit_due = True
+        self._watch_turn()
 
     def write_frame(self, stream: int, pieces: Sequence[Buffer], at_once: bool = False) -> None:
-        """Queue the pieces of one frame. `at_once` also does what `transmit` does."""
-        for piece in pieces:
-            self.write(stream, piece)
+        """Like `write`. But while frames come one to a turn, each leaves at once."""
         if at_once:
-            self.transmit()
+            self._send_now(stream, pieces)
+            return
+        if self._comes_alone and not self._frames_in_turn:
+            self._send_now(stream, pieces)
+        else:
+            self._queue(stream, pieces, False)
+            self._transmit_due = True
+        self._frames_in_turn += 1
+        self._watch_turn()
 
     @abstractmethod
     def transmit(self) -> None:
@@ -73,6 +85,9 @@ class Link(ABC):
     @abstractmethod
     def pause(self, paused: bool) -> None:
         """Stop taking the peer's bytes, which slows it, or go on."""
+
+    @abstractmethod
+    def _queue(self, stream: int, pieces: Sequence[Buffer], end: bool) -> None: ...
 
     @abstractmethod
     def _shut(self) -> None: ...
@@ -108,6 +123,23 @@ class Link(ABC):
         level = logging.WARNING if self.allowance == inf else logging.DEBUG
         log.log(level, "ending a %s link", self.transport, exc_info=error)
         self.close(f"the link failed: {type(error).__name__}")
+
+    def _send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
+        self._queue(stream, pieces, False)
+        self.transmit()
+
+    def _watch_turn(self) -> None:
+        if not self._turn_is_watched:
+            self._turn_is_watched = True
+            self.clock.call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        self._turn_is_watched = False
+        if self._frames_in_turn:
+            self._comes_alone, self._frames_in_turn = self._frames_in_turn == 1, 0
+        if self._transmit_due:
+            self._transmit_due = False
+            self.transmit()
 
 
 @cache

@@ -1,7 +1,7 @@
 """A pair of links in one process, for tests and simulations. It needs nothing but a clock."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from broker.transport.clock import Clock
 from broker.transport.link import Link
@@ -24,11 +24,6 @@ class MemoryLink(Link):
         self._paused = self._scheduled = False
         self._unsent: deque[tuple[int, Buffer, bool]] = deque()
 
-    def write(self, stream: int, data: Buffer, end: bool = False) -> None:
-        if not self.closed:
-            self._unsent.append((stream, data, end))
-            self.transmit()
-
     def transmit(self) -> None:
         if not self._scheduled:
             self._scheduled = True
@@ -40,6 +35,10 @@ class MemoryLink(Link):
     def pause(self, paused: bool) -> None:
         self._paused = paused
         self.peer.transmit()
+
+    def _queue(self, stream: int, pieces: Sequence[Buffer], end: bool) -> None:
+        if not self.closed:
+            self._unsent += [(stream, piece, end) for piece in pieces]
 
     def _shut(self) -> None:
         self._unsent = deque([_CLOSE])

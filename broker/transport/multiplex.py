@@ -41,7 +41,7 @@ class SocketLink(Link, asyncio.BufferedProtocol):
         super().__init__(Clock.real())
         self.transport = transport
         self._on_open = on_open
-        self._opened = self._scheduled = False
+        self._opened = False
         self._writable = True
         self._queues: tuple[deque[tuple[int, list[Buffer]]], ...] = (deque(), deque(), deque())
         self._queued = 0
@@ -53,22 +53,8 @@ class SocketLink(Link, asyncio.BufferedProtocol):
         self._large: memoryview | None = None
         """A large record is read straight into a buffer of its own, with the next one's header."""
 
-    def write(self, stream: int, data: Buffer, end: bool = False) -> None:
-        self._queue(stream, [_HEADER.pack(stream, len(data) + end * _END), data], len(data))
-
-    def write_frame(self, stream: int, pieces: Sequence[Buffer], at_once: bool = False) -> None:
-        size = len(pieces[0]) if len(pieces) == 1 else sum(map(len, pieces))
-        record = [_HEADER.pack(stream, size), *pieces]
-        if at_once and self._writable and not self._queued:
-            self._send(record, size)
-            return
-        self._queue(stream, record, size)
-        if at_once:
-            self.transmit()
-
     def transmit(self) -> None:
         """Records wait here while the socket is full, where an urgent one can still overtake."""
-        self._scheduled = False
         while self._queued and self._writable:
             pieces: list[Buffer] = []
             size = 0
@@ -88,15 +74,20 @@ class SocketLink(Link, asyncio.BufferedProtocol):
         if not self.socket.is_closing():
             (self.socket.pause_reading if paused else self.socket.resume_reading)()
 
-    def _queue(self, stream: int, record: list[Buffer], size: int) -> None:
-        if self.closed:
-            return
-        kind = 0 if stream == CONTROL_STREAM else 1 if stream <= EVENT_STREAM else 2
-        self._queues[kind].append((_HEADER.size + size, record))
-        self._queued += _HEADER.size + size
-        if not self._scheduled:
-            self._scheduled = True
-            self.clock.call_soon(self.transmit)
+    def _queue(self, stream: int, pieces: Sequence[Buffer], end: bool) -> None:
+        if not self.closed:
+            size = sum(map(len, pieces))
+            kind = 0 if stream == CONTROL_STREAM else 1 if stream <= EVENT_STREAM else 2
+            record = [_HEADER.pack(stream, size + end * _END), *pieces]
+            self._queues[kind].append((_HEADER.size + size, record))
+            self._queued += _HEADER.size + size
+
+    def _send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
+        size = len(pieces[0])
+        if self._queued or len(pieces) > 1 or size >= VIEW_BYTES or not self._writable:
+            super()._send_now(stream, pieces)
+        elif not self.socket.is_closing():
+            self.socket.write(_HEADER.pack(stream, size) + pieces[0])
 
     def _send(self, pieces: list[Buffer], size: int) -> None:
         if self.socket.is_closing():
@@ -160,6 +151,11 @@ class SocketLink(Link, asyncio.BufferedProtocol):
     def _read(self, data: memoryview, size: int) -> None:
         """Pass on each part of a small record as it comes. A large one gets its buffer."""
         start, self._head = 0, b""
+        if size > _HEADER.size and not self._missing:
+            stream, length = _HEADER.unpack_from(data)
+            if length == size - _HEADER.size:  # Just one record: the case in which latency counts.
+                self.receiver.on_data(stream, data[_HEADER.size : size].tobytes(), False)
+                return
         while start < size and not self.closed:
             begins = not self._missing
             if begins:

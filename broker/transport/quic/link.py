@@ -34,7 +34,7 @@ class QuicLink(Link):
         self.peer_reset_tokens: list[bytes] = []
         self._udp = udp
         self._now = self.heard_at
-        self._paused = self._scheduled = False
+        self._paused = False
         self._unacknowledged = 0
         self._timer: Timer | None = None
         self._due = self._timer_at = inf
@@ -49,17 +49,6 @@ class QuicLink(Link):
     def peer_certificates(self) -> list[bytes]:
         return self.quic.peer_certificates()
 
-    def write(self, stream: int, data: Buffer, end: bool = False) -> None:
-        self._queue(stream, (data,), end)
-        self._schedule()
-
-    def write_frame(self, stream: int, pieces: Sequence[Buffer], at_once: bool = False) -> None:
-        self._queue(stream, pieces, False)
-        if at_once:
-            self.transmit()
-        else:
-            self._schedule()
-
     def receive(self, data: bytes, segment: int, peer: SocketAddress, source: Source) -> None:
         self.allowance -= len(data)
         if self.closed or self._paused or self.allowance < 0:
@@ -71,20 +60,21 @@ class QuicLink(Link):
         quic = self.quic
         try:
             quic.receive(data, segment, peer, now)
-            quic.report(self)
             self._unacknowledged += len(data)
-            if self._scheduled or self.closed:
+            quic.report(self)
+            if self._transmit_due or self.closed or not self._unacknowledged:
                 return
             # A packet that gave no data came out of order, or may tell of a loss: both are urgent.
             if self._unacknowledged >= _ACK_AT_ONCE_BYTES or self.heard_at < now or quic.backlog():
-                self._schedule()
+                self._transmit_due = True
+                self._watch_turn()
             elif now + _ACK_DELAY < self._due:
                 self._wake_by(now + _ACK_DELAY, now)
         except Exception as error:
             self.fail(error)
 
     def transmit(self) -> None:
-        self._scheduled = False
+        self._transmit_due = False
         if self.closed:
             return
         now = monotonic()
@@ -136,18 +126,9 @@ class QuicLink(Link):
         # Not at once: the writer may be walking a table that the end of this link changes.
         self.clock.call_soon(lambda: None if self.closed else self.fail(error))
 
-    def _schedule(self) -> None:
-        if not self._scheduled:
-            self._scheduled = True
-            self.clock.call_soon(self._transmit_scheduled)
-
     def _send(self, now: float) -> None:
         for datagrams, peer in self.quic.datagrams(now):
             self._udp.send(datagrams, peer, self.source)
-
-    def _transmit_scheduled(self) -> None:
-        if self._scheduled:
-            self.transmit()
 
     def _wake_by(self, due: float, now: float) -> None:
         # Only an earlier deadline moves the timer: waking too soon is cheaper than re-arming.
