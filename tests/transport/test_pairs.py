@@ -10,7 +10,8 @@ import pytest
 
 from broker import Station, Unauthorized, connect
 from broker.transport.quic import listener, paths, udp
-from station_protocol.frames import Ping
+from station_protocol.frames import CONTROL_STREAM, Ping
+from station_protocol.framing import encode
 from station_protocol.urls import parse_url
 from tests.processes import until
 
@@ -164,7 +165,7 @@ async def test_the_backlog_counts_what_is_written_and_not_sent(station, join):
     await node.flush()
     link = link_of(node)
     before = link.backlog()
-    node._connection.session.send(Ping())
+    link.write(CONTROL_STREAM, encode(Ping()))
     assert link.backlog() == before + 7
     await node.flush()
     assert link.backlog() == 0
