@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from broker.client.consumer import Consumer, Job
 from broker.client.event import Event
 from broker.client.node import Node, connect
+from broker.client.presence import PresenceWatch
 from broker.client.records import DeadLetter, Reader, Record
 from broker.client.room import Room
+from broker.client.service import Service
 from broker.client.stream import Stream
 from broker.client.subscription import Subscription
 from station_protocol.envelope import Message
@@ -17,6 +19,7 @@ from station_protocol.errors import (
     Closed,
     Conflict,
     Forbidden,
+    InvalidPayload,
     InvalidRequest,
     NoResponders,
     NotFound,
@@ -31,6 +34,7 @@ from station_protocol.errors import (
 )
 from station_protocol.limits import Limits
 from station_protocol.operations.messages import Page, Sent
+from station_protocol.operations.online import PresenceChange
 
 if TYPE_CHECKING:
     from broker.embedded import Station
@@ -42,6 +46,7 @@ __all__ = [
     "DeadLetter",
     "Event",
     "Forbidden",
+    "InvalidPayload",
     "InvalidRequest",
     "Job",
     "Limits",
@@ -50,11 +55,14 @@ __all__ = [
     "Node",
     "NotFound",
     "Page",
+    "PresenceChange",
+    "PresenceWatch",
     "Reader",
     "Record",
     "RemoteError",
     "Room",
     "Sent",
+    "Service",
     "Station",
     "StationError",
     "Stream",

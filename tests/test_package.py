@@ -8,10 +8,11 @@ import broker
 
 def test_the_public_names():
     assert " ".join(broker.__all__) == (
-        "Closed Conflict Consumer DeadLetter Event Forbidden InvalidRequest Job Limits Message "
-        "NoResponders Node NotFound Page Reader Record RemoteError Room Sent Station "
-        "StationError Stream Subscription TooLarge TooMany Unauthorized Unavailable "
-        "Unconfirmed Unreachable connect"
+        "Closed Conflict Consumer DeadLetter Event Forbidden InvalidPayload InvalidRequest Job "
+        "Limits Message NoResponders Node NotFound Page PresenceChange PresenceWatch "
+        "Reader Record RemoteError Room Sent "
+        "Service Station StationError Stream Subscription TooLarge TooMany Unauthorized "
+        "Unavailable Unconfirmed Unreachable connect"
     )
     assert all(getattr(broker, name) for name in broker.__all__)
 
@@ -26,6 +27,7 @@ print(json.dumps(sorted({name.split(".")[0] for name in sys.modules})))
     loaded = set(await (await child(source, station.url)).json())
     assert "msgpack" in loaded
     assert not loaded & {"starlette", "uvicorn", "mcp", "typer", "rich", "sqlite3", "psycopg"}
+    assert not loaded & {"numpy", "pydantic"}
 
 
 async def test_without_the_extra_fast_aioquic_does_everything(tmp_path, child):

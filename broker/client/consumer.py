@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain
 from secrets import token_hex
 from time import monotonic
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from broker.client.connection import Connection
 from broker.client.records import Record, Source, outlast, poll_seconds, unpack_run
 from broker.client.settler import Ruling, Settler
 from station_protocol.arguments import require_str
+from station_protocol.errors import InvalidPayload
 from station_protocol.operations.streams import REASON_CHARS, Action, Take, Taken, Verdict
 
 log = logging.getLogger(__name__)
@@ -86,8 +88,10 @@ class Job(Record, frozen=True):
 class Consumer(Source[Job]):
     """It takes jobs only when asked for one, and no more than its pace will soon use up."""
 
-    def __init__(self, connection: Connection, take: Take, settler: Settler) -> None:
-        super().__init__(connection, f"the group {take.group!r} of the stream {take.stream!r}")
+    def __init__(self, connection: Connection, take: Take, settler: Settler, kind: Any) -> None:
+        super().__init__(
+            connection, f"the group {take.group!r} of the stream {take.stream!r}", kind
+        )
         self._take, self._settler = take, settler
         self._stale_seconds = min(STALE_SECONDS, take.ack_wait / 4)
         self._stale: asyncio.TimerHandle | None = None
@@ -121,6 +125,9 @@ class Consumer(Source[Job]):
         elapsed = max(monotonic() - self._last_at, 1e-6)
         soon = self._last_count * min(self._stale_seconds / 4 / elapsed, _GROWTH)
         return max(1, min(int(soon), self._take.limit))
+
+    def _on_invalid(self, record: Job, error: InvalidPayload) -> None:
+        record._lease.settle(record.seq, "reject", reason=error.message)
 
     def _leave_loop(self) -> None:
         """Hand back the jobs that have not been started."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from station_protocol.errors import InvalidRequest
+from station_protocol.frames import Reason
 
 if TYPE_CHECKING:
     from broker.client.requests import Replies
@@ -35,6 +36,9 @@ class Event(BaseEvent, frozen=True):
         """Answer a request. Only the asker sees it, and only the first answer counts."""
         raise InvalidRequest(f"this event on {self.topic!r} is not a request; check is_request")
 
+    def _decline(self, reason: Reason) -> None:
+        """If somebody waits for an answer, tell them that none will come from here."""
+
 
 class EventWithHeaders(Event, frozen=True):
     """A class of its own, so that an event without headers costs nothing for them."""
@@ -62,3 +66,6 @@ class RequestEvent(EventWithHeaders, frozen=True):
 
     async def reply(self, payload: object, headers: Mapping[str, str] | None = None) -> None:
         await self._replies.send(self.topic, self._reply_to, payload, headers)
+
+    def _decline(self, reason: Reason) -> None:
+        self._replies.decline(self._reply_to, reason)

@@ -138,4 +138,4 @@ class Inbox:
 
 def _decline(event: Event) -> None:
     if type(event) is RequestEvent:
-        event._replies.decline(event._reply_to)
+        event._decline("full")

@@ -13,6 +13,7 @@ from broker.client.connection import Connection, Overflow
 from broker.client.endpoints import Transport
 from broker.client.parting import Parting
 from broker.client.positions import Positions
+from broker.client.presence import PresenceWatch
 from broker.client.room import Room, Who, id_or_name
 from broker.client.stream import Stream, Streams
 from broker.client.topics import Topics
@@ -69,12 +70,17 @@ class Node(Topics):
         return f"<Node {self.name!r}>"
 
     async def close(self) -> None:
-        """Hand over what was published, within the time-out, and go. Cancelling goes at once."""
+        """Let its services finish, hand over what was published within the time-out, and go.
+
+        Cancelling goes at once.
+        """
         connection, table = self._connection, self._connection.subscriptions
         self._parting.cancel()
         if connection.error is None:
             connection.share.check_loop()
         try:
+            if self._services and connection.error is None:
+                await self._drain_services()
             with suppress(StationError, TimeoutError):
                 async with asyncio.timeout(connection.timeout):
                     await self._positions.stored()
@@ -165,6 +171,10 @@ class Node(Topics):
 
     async def agents(self) -> list[presence.Agent]:
         return await self._call(presence.ListAgents())
+
+    def watch_presence(self) -> PresenceWatch:
+        """Those who are online now, and then each who comes or goes, as far as your key may see."""
+        return PresenceWatch(self._connection)
 
     async def set_status(self, text: str) -> None:
         await self._call(presence.SetStatus(text))

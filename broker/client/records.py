@@ -13,8 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.client.connection import PATIENCE_SECONDS, Connection
+from broker.client.typed import Typed
 from station_protocol.arguments import check_timeout, check_whole
-from station_protocol.errors import Closed, Unavailable, Unreachable
+from station_protocol.errors import Closed, InvalidPayload, Unavailable, Unreachable
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.streams import ReadRecords, RecordPage, StoredRun
 from station_protocol.runs import unpack_payloads
@@ -95,12 +96,13 @@ async def _let_out() -> None:
 class Source(ABC, Generic[X]):
     """Records that arrive in batches. Read it with `async for`, `get` or `get_many`."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
+    def __init__(self, connection: Connection, name: str, kind: Any) -> None:
         self.missed = 0
         """How many records were removed before it came to them, in all."""
         self._connection = connection
         self._name = name
         self._ready: deque[X] = deque()
+        self._typed: Typed[X] | None = None if kind is None else Typed(kind, self._on_invalid)
         self._untold = 0
         self._yield_at = 0.0
         self._fetching: asyncio.Task[None] | None = None
@@ -109,6 +111,11 @@ class Source(ABC, Generic[X]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._name}>"
+
+    @property
+    def invalid(self) -> int:
+        """How many it has left out, because their payload did not fit its `type`."""
+        return 0 if self._typed is None else self._typed.invalid
 
     async def get(self, timeout: float | None = None) -> X:
         """The next one, or `TimeoutError`. Cancelling loses nothing."""
@@ -201,6 +208,8 @@ class Source(ABC, Generic[X]):
 
     def _receive(self, runs: Iterable[Iterable[X]]) -> None:
         records = list(chain.from_iterable(runs))
+        if self._typed is not None:
+            records = self._typed.valid(records)
         if self._untold and records:
             records[0] = replace(records[0], missed=self._untold)
             self._untold = 0
@@ -215,6 +224,9 @@ class Source(ABC, Generic[X]):
     async def _fetch(self) -> None:
         """Wait for the next batch, and `_receive` it."""
 
+    def _on_invalid(self, record: X, error: InvalidPayload) -> None:
+        """Its payload does not fit."""
+
     def _leave_loop(self) -> None:
         """Nobody may read on."""
 
@@ -222,8 +234,10 @@ class Source(ABC, Generic[X]):
 class Reader(Source[Record]):
     """A stream's history and then its live records, each once and in order."""
 
-    def __init__(self, connection: Connection, start: ReadRecords, *, follow: bool) -> None:
-        super().__init__(connection, f"the stream {start.stream!r}")
+    def __init__(
+        self, connection: Connection, start: ReadRecords, kind: Any, *, follow: bool
+    ) -> None:
+        super().__init__(connection, f"the stream {start.stream!r}", kind)
         self._next = start
         self._follow = follow
         self._end: int | None = None

@@ -46,11 +46,10 @@ class Replies:
             reply = frames.Reply(reply_to, join_payloads([None]), None, (kind, message))
             await self._connection.outbox.reply(reply)
 
-    def decline(self, reply_to: bytes) -> None:
-        """The inbox had no room for the request, so its asker need not wait."""
+    def decline(self, reply_to: bytes, reason: frames.Reason) -> None:
         session = self._connection.latest
         if session is not None and session.version > 1:
-            session.write((encode(frames.Decline(reply_to)),))
+            session.write((encode(frames.Decline(reply_to, reason)),))
 
 
 async def request(

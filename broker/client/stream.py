@@ -16,6 +16,7 @@ from broker.client.consumer import Consumer
 from broker.client.records import DeadLetter, Reader, Record, unpack_run
 from broker.client.settler import Settler
 from broker.client.stream_writer import Writer
+from broker.client.typed import Typed
 from station_protocol.arguments import as_tuple, check_whole
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.operations import streams as ops
@@ -145,30 +146,38 @@ class Stream:
         since: datetime | timedelta | int | None = None,
         epoch: str | None = None,
         follow: bool = True,
+        type: Any = None,
     ) -> Reader:
         """History and then, with `follow`, live records: each once and in order.
 
         `since` is a time, how long ago, or a record's `stored_at`. With the `epoch` from `info()`,
-        it raises `Conflict` if `after_seq` belongs to another history.
+        it raises `Conflict` if `after_seq` belongs to another history. A record that does not fit
+        `type` is skipped, and counted in the reader's `invalid`.
         """
         op = ops.ReadRecords(self.name, after_seq or 0, _unix_ms(since), pattern, epoch=epoch)
         op.check(self._connection.welcome.limits)
-        return Reader(self._connection, op, follow=follow)
+        return Reader(self._connection, op, type, follow=follow)
 
-    async def last(self, topic: str) -> Record | None:
-        """The topic's newest record."""
+    async def last(self, topic: str, *, type: Any = None) -> Record | None:
+        """The topic's newest record. Raises `InvalidPayload` if it does not fit `type`."""
         check_topic(topic)
-        return next(iter(await self.latest(topic)), None)
+        typed = None if type is None else Typed[Record](type)
+        record = next(iter(await self.latest(topic)), None)
+        return typed.one(record) if typed and record else record
 
-    async def latest(self, pattern: str | None = None) -> list[Record]:
-        """The newest record of each topic that matches, in order of topic."""
+    async def latest(self, pattern: str | None = None, *, type: Any = None) -> list[Record]:
+        """The newest record of each topic that matches, in order of topic.
+
+        One that does not fit `type` is logged and left out.
+        """
+        typed = None if type is None else Typed[Record](type)
         found: list[Record] = []
         after = None
         while True:
             page = await self._call(ops.ReadLatest(self.name, pattern, after))
             found += (record for run in page.runs for record in unpack_run(Record, run))
             if (after := page.next_after_topic) is None:
-                return found
+                return typed.valid(found) if typed else found
 
     def consume(
         self,
@@ -178,17 +187,19 @@ class Stream:
         max_deliveries: int = 5,
         prefetch: int = 256,
         pattern: str | None = None,
+        type: Any = None,
     ) -> Consumer:
         """Jobs for this member of `group`. A new group starts at the oldest record.
 
         A job that has no verdict within `ack_wait` seconds goes to another member. The worker takes
-        up to `prefetch` jobs at a time, and fewer if it is slow.
+        up to `prefetch` jobs at a time, and fewer if it is slow. One that does not fit `type`
+        becomes a dead letter.
         """
         check_whole(prefetch or 0, "prefetch", 1)
         limit = min(prefetch, ops.TAKE_JOBS)
         take = ops.Take(self.name, group, limit, ack_wait, max_deliveries, pattern)
         take.check(self._connection.welcome.limits)
-        consumer = Consumer(self._connection, take, self._streams.settler(self.name, group))
+        consumer = Consumer(self._connection, take, self._streams.settler(self.name, group), type)
         self._streams.consumers.add(consumer)
         return consumer
 

@@ -1,10 +1,14 @@
 """A subscription, as its reader sees it."""
 
 import asyncio
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterator
+from itertools import repeat
+from time import monotonic
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from broker.client.event import Event
 from broker.client.inbox import TICK_SECONDS, Inbox
+from broker.client.typed import Typed
 from broker.transport.clock import Alarm
 from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import Closed, StationError
@@ -13,23 +17,32 @@ if TYPE_CHECKING:
     from broker.client.subscriptions import Subscriptions
 
 
+class Terms(NamedTuple):
+    """What a reader asks for."""
+
+    pattern: str
+    group: str | None
+    capacity: int
+    type: Any
+    answers: bool
+
+
 class Subscription:
     """Read it with `async for`, `get` or `get_many`. While the session lasts, each event that was
     published to it has been read, is `pending`, or is counted in `dropped`.
     """
 
-    def __init__(
-        self, table: "Subscriptions", number: int, pattern: str, group: str | None, capacity: int
-    ) -> None:
-        self.pattern = pattern
-        self.group = group
+    def __init__(self, table: "Subscriptions", number: int, terms: Terms) -> None:
+        self.pattern = terms.pattern
+        self.group = terms.group
+        self._answers = terms.answers
         self.interruptions = 0
         """How often events may have been missed that nobody could count."""
         self._table, self._number = table, number
         self._share, self._now = table.share, table.share.now
-        self._inbox = Inbox(capacity)
+        self._inbox = Inbox(terms.capacity)
         self._events = self._inbox.events
-        self._watched = group is not None
+        self._watched = terms.group is not None
         self._dropped_by_station = self._dropped_in_session = 0
         self._ended: StationError | None = None
         self._new_future = asyncio.get_running_loop().create_future
@@ -50,10 +63,17 @@ class Subscription:
         """Events discarded here or at the station: for want of room, or to keep their order."""
         return self._inbox.dropped + self._dropped_by_station
 
+    @property
+    def invalid(self) -> int:
+        """Of the events that were read, those whose payload did not fit its `type`."""
+        return 0
+
     async def get(self, timeout: float | None = None) -> Event:
         """The next event, or `TimeoutError`. Cancelling loses nothing."""
-        if not self._events or self._now() >= self._share.due:
-            await self._fill(timeout)
+        now = self._now
+        if self._events and now() < self._share.due:
+            return self._events.popleft()
+        await self._fill(timeout)
         return self._events.popleft()
 
     async def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[Event]:
@@ -71,7 +91,10 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        if self._events and self._now() >= self._share.due and self._share.overdue():
+        now = self._now  # Calling it as a local is faster than as an attribute.
+        if self._events and now() < self._share.due:
+            return self._events.popleft()
+        if self._events and self._share.overdue():
             await self._share.take_turn()
         while not self._events:
             if isinstance(self._ended, Closed):
@@ -109,7 +132,10 @@ class Subscription:
         except TimeoutError:
             self._share.overdue()  # A program that polls may block next.
             if not self._events:
-                raise TimeoutError(f"no event on {self.pattern!r} in {timeout:g} s") from None
+                raise self._no_event(timeout) from None
+
+    def _no_event(self, timeout: float | None) -> TimeoutError:
+        return TimeoutError(f"no event on {self.pattern!r} in {timeout:g} s")
 
     async def _changed(self) -> None:
         """Wait for an event, a loss, a tick of the grace, or the end."""
@@ -167,3 +193,47 @@ class Subscription:
         self._ended = self._ended or error
         self._end_grace()
         self._wake()
+
+
+class TypedSubscription(Subscription):
+    """A class of its own, so that reading without a type costs nothing for it."""
+
+    def __init__(self, table: "Subscriptions", number: int, terms: Terms) -> None:
+        super().__init__(table, number, terms)
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+
+        def decline(event: Event, _: object) -> None:
+            if event.is_request and self._ended is None:
+                soon(event._decline, "unfit")
+
+        self._typed = Typed(terms.type, decline)
+
+    @property
+    def invalid(self) -> int:
+        return self._typed.invalid
+
+    async def get(self, timeout: float | None = None) -> Event:
+        return self._typed.one(await super().get(timeout))
+
+    async def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[Event]:
+        for left in countdown(timeout):
+            if events := self._typed.valid(await super().get_many(limit, left)):
+                return events
+        raise self._no_event(timeout)
+
+    async def __anext__(self) -> Event:
+        while not (events := self._typed.valid([await super().__anext__()])):
+            pass
+        return events[0]
+
+
+def countdown(timeout: float | None) -> Iterator[float | None]:
+    """What is left of a time-out for each attempt, of which there is at least one."""
+    check_timeout(timeout)
+    if timeout is None:
+        yield from repeat(None)
+    else:
+        deadline = monotonic() + timeout
+        yield timeout
+        while (left := deadline - monotonic()) > 0:
+            yield left

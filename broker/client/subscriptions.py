@@ -13,7 +13,7 @@ from broker.client.reports import Reports
 from broker.client.requests import Replies
 from broker.client.session import Session
 from broker.client.sharing import LoopShare
-from broker.client.subscription import Subscription
+from broker.client.subscription import Subscription, Terms, TypedSubscription
 from broker.transport.clock import Clock
 from broker.transport.link import LinkLost
 from station_protocol import frames
@@ -58,9 +58,10 @@ class Subscriptions:
         else:
             then()
 
-    async def subscribe(self, pattern: str, group: str | None, capacity: int) -> Subscription:
+    async def subscribe(self, terms: Terms) -> Subscription:
         """If the session ends meanwhile, the next restores it with the others."""
-        subscription = Subscription(self, next(self._numbers), pattern, group, capacity)
+        kind = Subscription if terms.type is None else TypedSubscription
+        subscription = kind(self, next(self._numbers), terms)
         self.open[subscription._number] = subscription
         try:
             with suppress(LinkLost):
@@ -119,7 +120,7 @@ class Subscriptions:
             payloads = unpack_payloads(frame.payloads)
             inbox, number = subscription._inbox, len(payloads)
             size = len(frame.payloads) + number * _EVENT_BYTES
-            events = self._events_of(frame, payloads)
+            events = self._events_of(frame, payloads, subscription)
             if not (overtaken or subscription._ended) and self._has_room(subscription, size):
                 self._bytes += size
                 self._holding[subscription] = None
@@ -145,10 +146,12 @@ class Subscriptions:
     def _find(self, number: int) -> Subscription | None:
         return self._closing[number][0] if number in self._closing else self.open.get(number)
 
-    def _events_of(self, frame: frames.Events, payloads: list[Any]) -> Iterable[Event]:
+    def _events_of(
+        self, frame: frames.Events, payloads: list[Any], reader: Subscription
+    ) -> Iterable[Event]:
         sender, headers = frame.sender, frame.headers
         topics = repeat(frame.topics) if isinstance(frame.topics, str) else frame.topics
-        if frame.reply_to is not None:
+        if frame.reply_to is not None and reader._answers:
             more = (repeat(sender), repeat(headers), repeat(frame.reply_to), repeat(self._replies))
             return map(RequestEvent, topics, payloads, *more)
         if headers:
@@ -173,7 +176,7 @@ class Subscriptions:
 
         assert self._session is not None
         each = subscription
-        fields = (each._number, each.pattern, each.group, each.capacity)
+        fields = (each._number, each.pattern, each.group, each.capacity, each._answers)
         _, answer = self._session.start(frames.Subscribe, *fields)
         answer.add_done_callback(answered)
         return answer

@@ -10,13 +10,15 @@ from broker.client import requests
 from broker.client.connection import PATIENCE_SECONDS, Connection
 from broker.client.event import Event, EventWithHeaders
 from broker.client.outbox import EVENT_COST
-from broker.client.subscription import Subscription
+from broker.client.service import DRAIN_SECONDS, Handler, Service, check_handler
+from broker.client.subscription import Subscription, Terms
 from broker.transport.link import LinkLost
 from station_protocol import frames
 from station_protocol.arguments import check_timeout, check_whole
-from station_protocol.errors import RemoteError, TooMany, Unconfirmed
+from station_protocol.errors import InvalidPayload, RemoteError, StationError, TooMany, Unconfirmed
 from station_protocol.runs import Packed, unpack_payloads
-from station_protocol.topics import check_group
+from station_protocol.topics import check_group, check_pattern
+from station_protocol.values import Convert, converter
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,7 @@ class Topics:
         self._outbox = connection.outbox
         self._share, self._now = connection.share, connection.share.now
         self._reported = 0
+        self._services: set[Service] = set()
 
     @property
     def unconfirmed(self) -> int:
@@ -36,7 +39,7 @@ class Topics:
         return self._outbox.backlog.unconfirmed
 
     async def publish(self, topic: str, payload: object, headers: Headers = None) -> None:
-        """Send bytes, a str or any msgpack value, with no ack.
+        """Send bytes, a str, a msgpack value, a dataclass, a model or an array, with no ack.
 
         It waits while the station is behind or out of reach, and for a subscriber only with
         `overflow="wait"`. If it is cancelled, the event was not sent.
@@ -44,8 +47,8 @@ class Topics:
         outbox = self._outbox
         # The usual case is written out here, because one more call would cost a fifth of it all.
         if type(payload) is bytes and topic == outbox.topic and headers is None:
-            space = outbox.space - len(payload) - EVENT_COST
-            if space > 0 and self._now() < self._share.due:
+            space, now = outbox.space - len(payload) - EVENT_COST, self._now
+            if space > 0 and now() < self._share.due:
                 outbox.space = space
                 outbox.payloads.append(payload)
                 return
@@ -64,31 +67,82 @@ class Topics:
         await self._publish_prepared(topic, self._outbox.prepare_many(topic, payloads), headers)
 
     async def subscribe(
-        self, pattern: str, *, group: str | None = None, capacity: int | None = None
+        self,
+        pattern: str,
+        *,
+        group: str | None = None,
+        capacity: int | None = None,
+        type: Any = None,
+        answers: bool = True,
     ) -> Subscription:
         """Returns once the station has it. Cancelling leaves no subscription behind.
 
         `*` is one token and a final `>` is one or more. Members of a `group` share the events.
         `capacity` is the size of the inbox, by default 256.
+
+        With `type`, each payload is one of those: `get` raises `InvalidPayload` for one that does
+        not fit, and the other ways to read skip it. With `answers=False`, requests come as plain
+        events, and their askers do not wait for this subscription.
         """
-        return await subscribe(self._connection, pattern, group, capacity)
+        return await subscribe(self._connection, pattern, group, capacity, type, answers)
+
+    async def serve(
+        self,
+        pattern: str,
+        handler: Handler,
+        *,
+        concurrency: int = 16,
+        group: str | None = None,
+        capacity: int | None = None,
+        type: Any = None,
+    ) -> Service:
+        """Answer each request with what `handler(event)` returns, or with what it raises.
+
+        Services on the same pattern share its requests. Up to `concurrency` calls run at a time,
+        and up to `capacity` wait. Cancelling leaves no service behind.
+        """
+        check_handler(handler)
+        check_whole(concurrency or 0, "concurrency", 1)
+        check_pattern(pattern)
+        convert = _converter(type)
+        subscription = await self.subscribe(
+            pattern, group=pattern if group is None else group, capacity=capacity
+        )
+        service = Service(self._connection, subscription, handler, concurrency, convert)
+        self._services.add(service)
+        service._taking.add_done_callback(lambda _: self._services.remove(service))
+        return service
 
     async def request(
-        self, topic: str, payload: object = None, *, timeout: float = 5, headers: Headers = None
+        self,
+        topic: str,
+        payload: object = None,
+        *,
+        timeout: float = 5,
+        headers: Headers = None,
+        type: Any = None,
     ) -> Any:
         """The payload of the first reply. After a cancel or a time-out, the reply is ignored.
 
         A request takes effect once. If its session cannot be resumed, it raises `Unreachable`.
         """
+        convert = _converter(type)
         answer = await requests.request(self._connection, topic, payload, headers, timeout)
-        return _payload_of(answer)
+        return _payload_of(answer, convert)
 
     async def request_event(
-        self, topic: str, payload: object = None, *, timeout: float = 5, headers: Headers = None
+        self,
+        topic: str,
+        payload: object = None,
+        *,
+        timeout: float = 5,
+        headers: Headers = None,
+        type: Any = None,
     ) -> Event:
         """Like `request`, but it gives the whole reply: its `payload`, `headers` and `sender`."""
+        convert = _converter(type)
         answer = await requests.request(self._connection, topic, payload, headers, timeout)
-        return EventWithHeaders(topic, _payload_of(answer), answer.sender, answer.headers)
+        return EventWithHeaders(topic, _payload_of(answer, convert), answer.sender, answer.headers)
 
     async def request_many(
         self,
@@ -98,27 +152,26 @@ class Topics:
         timeout: float = 1,
         count: int | None = None,
         headers: Headers = None,
+        type: Any = None,
         return_exceptions: bool = False,
     ) -> list[Any]:
-        """The payloads of the replies from all responders, and from one member of each group.
+        """The payloads of the replies from all responders, but from one member of a named `group`.
 
         It returns when each has answered, when `count` have, or at the time-out. A responder that
-        raised is logged and left out, unless all did; with `return_exceptions`, its `RemoteError`
-        stands in the list. Cancelling ignores the replies.
+        raised, or whose reply does not fit `type`, is logged and left out, unless all are; with
+        `return_exceptions`, its error stands in the list. Cancelling ignores the replies.
         """
         check_whole(count, "count", 1)
-        connection = self._connection
+        connection, convert = self._connection, _converter(type)
         answers = await requests.request_many(connection, topic, payload, headers, timeout, count)
-        replies = [
-            RemoteError.of(*each.error) if each.error else _payload_of(each) for each in answers
-        ]
-        errors = [each for each in replies if isinstance(each, RemoteError)]
+        replies = [_payload_or_error(each, convert) for each in answers]
+        errors = [each for each in replies if isinstance(each, StationError)]
         if return_exceptions or not errors:
             return replies
         if len(errors) == len(replies):
             raise errors[0]
         log.warning("%d responders on %r failed, such as: %r", len(errors), topic, str(errors[0]))
-        return [each for each in replies if not isinstance(each, RemoteError)]
+        return [each for each in replies if not isinstance(each, StationError)]
 
     async def flush(self, timeout: float | None = None) -> None:
         """Wait until the station has routed all that this node sent, and each event routed to this
@@ -151,6 +204,14 @@ class Topics:
             while not outbox.offer_run(topic, run, checked):
                 await outbox.make_space()
 
+    async def _drain_services(self) -> None:
+        services = list(self._services)
+        # All take no more at once, and each gets its time beside the others.
+        await self._connection.subscriptions.unsubscribe([each._subscription for each in services])
+        deadline = self._now() + DRAIN_SECONDS
+        for service in services:
+            await service.close(deadline - self._now())
+
     async def _flush_others(self) -> None:
         """What a flush hands over beside events."""
 
@@ -181,7 +242,12 @@ class Topics:
 
 
 async def subscribe(
-    connection: Connection, pattern: str, group: str | None = None, capacity: int | None = None
+    connection: Connection,
+    pattern: str,
+    group: str | None = None,
+    capacity: int | None = None,
+    kind: Any = None,
+    answers: bool = True,
 ) -> Subscription:
     limits, table = connection.welcome.limits, connection.subscriptions
     if group is not None:
@@ -191,7 +257,8 @@ async def subscribe(
     session = await connection.ready()
     if len(table.open) >= limits.subscriptions:
         raise TooMany(f"the limit is {limits.subscriptions} subscriptions on one connection")
-    subscription = await table.subscribe(pattern, group, capacity or limits.inbox_events)
+    terms = Terms(pattern, group, capacity or limits.inbox_events, kind, bool(answers))
+    subscription = await table.subscribe(terms)
     if session is not connection.latest:
         try:
             await connection.ready()
@@ -201,7 +268,19 @@ async def subscribe(
     return subscription
 
 
-def _payload_of(answer: frames.Answer) -> Any:
+def _converter(kind: Any) -> Convert | None:
+    return None if kind is None else converter(kind)
+
+
+def _payload_of(answer: frames.Answer, convert: Convert | None) -> Any:
     if answer.error is not None:
         raise RemoteError.of(*answer.error)
-    return unpack_payloads(answer.payloads)[0]
+    (payload,) = unpack_payloads(answer.payloads)
+    return payload if convert is None else convert(payload)
+
+
+def _payload_or_error(answer: frames.Answer, convert: Convert | None) -> Any:
+    try:
+        return _payload_of(answer, convert)
+    except (RemoteError, InvalidPayload) as error:
+        return error

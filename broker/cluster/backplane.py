@@ -15,13 +15,13 @@ from broker.cluster.peer import Peer
 from broker.cluster.rollcall import RollCall
 from broker.cluster.roster import Roster
 from broker.station.dispatcher import Dispatcher
-from broker.station.requests import Reason
 from broker.station.subscription import Subscription
 from broker.store.base import Store
 from station_protocol.errors import Forbidden, StationError, Unauthorized
-from station_protocol.frames import Reply
+from station_protocol.frames import Reason, Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
+from station_protocol.participants import Author
 from station_protocol.runs import compact
 from station_protocol.topics import is_room
 from station_protocol.urls import Url
@@ -47,7 +47,7 @@ class Backplane:
         self._roster = Roster(
             station, dispatcher.router, limits, on_output=self._output.set, on_change=self._changed
         )
-        self._roster.on_gone = self._station_gone
+        self._roster.on_met, self._roster.on_gone = self._station_met, self._station_gone
         self._roll_call = RollCall(
             station, store, lambda: dispatcher.counters.published, self._heard_of
         )
@@ -135,8 +135,13 @@ class Backplane:
             peer.send_new(messages.Declined(reply_to, owner, reason))
 
     def abandon(self, owner: Hashable) -> None:
-        for peer in self._roster.peers.values():
-            peer.send_new(messages.Gone(owner))
+        self._tell_all(messages.Gone(owner))
+
+    def come(self, owner: Hashable, author: Author, grants: Grants) -> None:
+        self._tell_all(messages.Came(owner, author, grants))
+
+    def leave(self, owner: Hashable) -> None:
+        self._tell_all(messages.Left(owner))
 
     def settle(self, sender: str | None, then: Callable[[], None]) -> None:
         _when_reached([peer for peer in self._roster.peers.values() if peer.lacks(sender)], then)
@@ -253,6 +258,10 @@ class Backplane:
                 self._dispatcher.decline(reply_to, (station, owner), reason)
             case messages.Gone(owner):
                 self._dispatcher.requests.abandon(lambda each: each == (station, owner))
+            case messages.Came(owner, author, grants):
+                self._dispatcher.online.come(station, owner, author, grants)
+            case messages.Left(owner):
+                self._dispatcher.online.leave(station, owner)
             case messages.Question(number, name, body) if name in self._responders:
                 answer = self._responders[name](body)
                 peer.send(messages.Answer(number, answer), len(answer))
@@ -263,7 +272,16 @@ class Backplane:
         """The other station at which a request was made."""
         return self._roster.peers.get(reply_to[: len(self.tag)].hex())
 
+    def _tell_all(self, message: messages.Message) -> None:
+        for peer in self._roster.peers.values():
+            peer.send_new(message)
+
+    def _station_met(self, peer: Peer) -> None:
+        for owner, visit in self._dispatcher.online.here():
+            peer.send_new(messages.Came(owner, visit.author, visit.grants))
+
     def _station_gone(self, station: str) -> None:
+        self._dispatcher.online.lose(station)
         self._dispatcher.requests.abandon(lambda each: isinstance(each, tuple) and station in each)
 
     def _changed(self) -> None:

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import msgspec
 
-from broker.station.requests import Reason
 from broker.station.subscription import Sink, Subscription
-from station_protocol.frames import Buffer, Headers, Topics
+from station_protocol.frames import Buffer, Headers, Reason, Topics
 from station_protocol.grants import Grants
+from station_protocol.participants import Author
 
 VERSION = 2
 
@@ -151,6 +151,18 @@ class Gone(_Message, tag=16):
     owner: Any
 
 
+class Came(_Message, tag=17):
+    """A session has a link."""
+
+    owner: Any
+    author: Author
+    grants: Grants
+
+
+class Left(_Message, tag=18):
+    owner: Any
+
+
 Message = (
     Subscribed
     | Unsubscribed
@@ -168,6 +180,8 @@ Message = (
     | Released
     | Declined
     | Gone
+    | Came
+    | Left
 )
 
 encode = msgspec.msgpack.Encoder().encode

@@ -34,6 +34,7 @@ class Roster:
     ) -> None:
         self.peers: dict[str, Peer] = {}
         self.local = LocalSubscriptions(self.peers.values())
+        self.on_met: Callable[[Peer], None] = lambda _: None
         self.on_gone: Callable[[str], None] = lambda _: None
         self.own_url = Url(())
         self.serving = False
@@ -171,6 +172,7 @@ class Roster:
     def _welcome(self, peer: Peer, opening: messages.Opening) -> None:
         peer.url, peer.version = parse_url(opening.url), opening.version
         self.local.tell_vacancies(peer)
+        self.on_met(peer)
         log.info("%s is in the mesh", _name(peer))
         for subscribed in opening.subscriptions:
             peer.add(subscribed)

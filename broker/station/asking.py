@@ -69,7 +69,7 @@ class Asking:
         self._dispatcher.reply(frame, caller.author.id, self._outlet.owner, caller.grants)
 
     def decline(self, frame: frames.Decline) -> None:
-        self._dispatcher.decline(frame.reply_to, self._outlet.owner, "full")
+        self._dispatcher.decline(frame.reply_to, self._outlet.owner, frame.reason)
 
     def close(self) -> None:
         for call in list(self._open):

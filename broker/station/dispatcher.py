@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 from broker.station.counters import Counters
 from broker.station.groups import Group
 from broker.station.memory import Budget
-from broker.station.requests import Asker, Reason, Request, Requests
+from broker.station.online import HERE, Online
+from broker.station.requests import Asker, Request, Requests
 from broker.station.router import Router
 from broker.station.subscription import Subscription
 from broker.transport.clock import Clock
 from station_protocol.envelope import Message
 from station_protocol.errors import NoResponders
-from station_protocol.frames import Reply
+from station_protocol.frames import Reason, Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
+from station_protocol.participants import Author
 from station_protocol.runs import Run, join_payloads
 
 if TYPE_CHECKING:
@@ -46,6 +48,10 @@ class Mesh(Protocol):
 
     def abandon(self, owner: Hashable) -> None: ...
 
+    def come(self, owner: Hashable, author: Author, grants: Grants) -> None: ...
+
+    def leave(self, owner: Hashable) -> None: ...
+
     def settle(self, sender: str | None, then: Then) -> None: ...
 
 
@@ -57,6 +63,7 @@ class Dispatcher:
         self.budget = Budget(limits.memory_bytes, clock)
         self.router = Router(lambda: Group(clock, self.budget, limits.stall_seconds))
         self.requests = Requests()
+        self.online = Online()
         self.mesh: Mesh | None = None
         self.record: Callable[[Run], Future[Any] | None] | None = None
         """Sees each run that is published here. Its publisher waits for the future, if any."""
@@ -110,14 +117,16 @@ class Dispatcher:
         """Route a run of one that has a `reply_to`. The asker may be called before this returns."""
         topic, reply_to = run.topics, run.reply_to
         assert isinstance(topic, str) and reply_to is not None
-        targets, responders = self.router.responders(topic)
-        if not responders:
-            raise NoResponders(f"nobody answers requests on {topic!r}; start a responder first")
-        self.requests.open[reply_to] = Request(topic, asker, many, responders)
-        self.counters.published += 1
-        self.counters.published_bytes += len(run.payloads)
+        targets, responders = self.router.responders(topic, many)
+        if responders:
+            self.requests.open[reply_to] = Request(topic, asker, many, responders)
+        if targets:
+            self.counters.published += 1
+            self.counters.published_bytes += len(run.payloads)
         for sink, subscriptions in targets:
             sink.deliver(subscriptions, run)
+        if not responders:  # Watchers have seen it all the same, which helps to find out why.
+            raise NoResponders(f"nobody answers requests on {topic!r}; start a responder first")
 
     def forget(self, reply_to: bytes) -> None:
         """Give up a request. Its asker is called no more."""
@@ -140,6 +149,17 @@ class Dispatcher:
         self.requests.abandon(lambda each: each == owner)
         if self.mesh:
             self.mesh.abandon(owner)
+
+    def set_online(self, owner: Hashable, author: Author, grants: Grants, online: bool) -> None:
+        """A session has got a link, or has none any more."""
+        if online:
+            self.online.come(HERE, owner, author, grants)
+            if self.mesh:
+                self.mesh.come(owner, author, grants)
+        else:
+            self.online.leave(HERE, owner)
+            if self.mesh:
+                self.mesh.leave(owner)
 
     def show(self, topic: str, entries: list[Message], members: Container[str]) -> None:
         self.counters.room_entries += len(entries)

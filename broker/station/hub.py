@@ -19,9 +19,11 @@ from broker.station.dispatcher import Dispatcher
 from broker.station.readers import Readers
 from broker.store.base import Store
 from broker.streams.service import Streams
+from station_protocol.arguments import check_seconds
 from station_protocol.limits import Limits
 from station_protocol.operations.admin import AccessOperation, Backup
 from station_protocol.operations.base import Operation, R
+from station_protocol.operations.online import WatchSessions
 from station_protocol.operations.rooms import RoomsOperation
 from station_protocol.operations.stats import (
     About,
@@ -81,6 +83,9 @@ class Hub:
         if isinstance(op, DescribeStation):
             health = await self.health()
             return About(version("quic-station"), self.engine, self.url, self.http_url, health)
+        if isinstance(op, WatchSessions):
+            check_seconds(op.wait, "wait", self.limits.wait_seconds)
+            return await self.dispatcher.online.watch(caller.grants, op.cursor, op.wait)
         check_owner(caller, op.op)
         match op:
             case GetStats():

@@ -12,10 +12,9 @@ from broker.station.backpressure import Backpressure
 from broker.station.dispatcher import Dispatcher
 from broker.station.inbox import Inbox
 from broker.station.outqueue import Answer, OutQueue, Parked
-from broker.station.requests import Reason
 from broker.station.subscription import UNTOLD, Subscription, Vacancy
 from station_protocol.errors import TooLarge
-from station_protocol.frames import Dropped, Events, Frame, Interrupted, Stalled
+from station_protocol.frames import Dropped, Events, Frame, Interrupted, Reason, Stalled
 from station_protocol.runs import OVERHEAD_BYTES, Run
 from station_protocol.topics import is_room
 
@@ -38,6 +37,7 @@ class Outlet:
         self.inboxes: dict[int, Inbox] = {}
         self.owner = next(_owners)
         self.linked = True
+        self.on_linked: Callable[[bool], None] = lambda _: None
         self.queue = OutQueue(dispatcher.budget, self._discard)
         self._members: dict[Subscription, None] = {}
         """Those of its subscriptions that are in a queue group."""
@@ -79,6 +79,7 @@ class Outlet:
 
     def set_linked(self, linked: bool) -> None:
         self.linked = linked
+        self.on_linked(linked)
         self._takes_requests |= linked
         self._tell_vacancies()
 

@@ -1,6 +1,7 @@
 """Each client's outlet, for the owner's view: who is behind, and who was cut off with a loss."""
 
 from collections import deque
+from functools import partial
 from heapq import nlargest
 
 from msgspec.structs import replace
@@ -30,7 +31,11 @@ class Readers:
         return len(self._outlets)
 
     def add(self, outlet: Outlet, caller: Caller) -> None:
+        """Its client is online from now on, whenever the outlet is linked."""
         self._outlets[outlet] = caller
+        set_online = self._dispatcher.set_online
+        outlet.on_linked = partial(set_online, outlet.owner, caller.author, caller.grants)
+        outlet.on_linked(True)
 
     def remove(self, outlet: Outlet, *, cut_off: bool) -> None:
         """Close the outlet. One that is cut off loses all that it was not known to have read."""
@@ -40,6 +45,7 @@ class Readers:
                 self._lost.appendleft((self._now(), shown))
                 self._cut_off += 1
         del self._outlets[outlet]
+        outlet.on_linked(False)
         outlet.close(cut_off=cut_off)
 
     def stats(self, engine: str) -> Stats:

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 from station_protocol.errors import NoResponders, StationError
-from station_protocol.frames import Reply
+from station_protocol.frames import Reason, Reply
 from station_protocol.grants import Grants
-
-Reason = Literal["gone", "full"]
 
 _WHY: dict[Reason, str] = {
     "gone": "went away before it answered; it may or may not have done the work",
     "full": "has no room for the request; try again, or start more responders",
+    "unfit": "takes another type of payload; its log says which",
 }
 
 

@@ -142,13 +142,14 @@ class Router:
         else:
             self._sort_out(routes, run)
 
-    def responders(self, topic: str) -> tuple[Targets, list[Hashable]]:
+    def responders(self, topic: str, many: bool = False) -> tuple[Targets, list[Hashable]]:
         """Who gets a request, and the owners of those among them who may answer it."""
         route = self._request_routes[topic]
         targets = route.targets
         for group, members in route.groups:
-            member = group.pick(members)
-            targets += ((member.sink, (member,)),)
+            asked = members if many and members[0].is_service else (group.pick(members),)
+            for member in asked:
+                targets += ((member.sink, (member,)),)
         return targets, [
             each.owner
             for _, subscriptions in targets

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from broker.rooms.caller import Caller
 from broker.station.dispatcher import Dispatcher
 from broker.station.outlet import Outlet
@@ -40,6 +42,8 @@ class Subscribing:
         check_whole(frame.capacity, "capacity", 1, limits.max_inbox_events)
         if max(len(self._routed), len(outlet.inboxes) // 2) >= limits.subscriptions:
             raise TooMany(f"the limit is {limits.subscriptions} subscriptions on one connection")
+        if not frame.answers:
+            grants = replace(grants, serve=())
         subscription = Subscription(number, outlet, pattern, frame.group, grants, outlet.owner)
         if grants.rooms and (is_room(pattern) or grants.may_read(pattern)):
             subscription.member = self._caller.author.id

@@ -48,3 +48,8 @@ class Subscription:
     """Stands for its session, which is who answers its requests."""
     member: str | None = None
     """The participant, if rooms may show it what it is a member of."""
+
+    @property
+    def is_service(self) -> bool:
+        """A request to many goes to every member of a group that is named after its pattern."""
+        return self.group == self.pattern

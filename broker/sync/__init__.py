@@ -1,18 +1,38 @@
 """The same calls as `broker`, blocking and thread-safe. Each node runs its link on one thread."""
 
+from typing import TYPE_CHECKING
+
 from broker.sync.node import Node, connect
+from broker.sync.presence import PresenceWatch
 from broker.sync.room import Room
+from broker.sync.service import Service
 from broker.sync.stream import Consumer, Job, Reader, Stream
 from broker.sync.subscription import Event, Subscription
+
+if TYPE_CHECKING:
+    from broker.sync.station import Station
 
 __all__ = [
     "Consumer",
     "Event",
     "Job",
     "Node",
+    "PresenceWatch",
     "Reader",
     "Room",
+    "Service",
+    "Station",
     "Stream",
     "Subscription",
     "connect",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, as `broker.Station` is.
+        if name == "Station":
+            from broker.sync.station import Station
+
+            return Station
+        raise AttributeError(f"module 'broker.sync' has no attribute {name!r}")

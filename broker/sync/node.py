@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Self, overload
+from typing import Any, Self, overload
 
 from broker.client.connection import Overflow
 from broker.client.endpoints import Transport
@@ -16,9 +16,11 @@ from broker.client.node import connect as connect_async
 from broker.client.outbox import EVENT_COST, RUN_BYTES
 from broker.client.room import Who
 from broker.sync.portal import Blocking, Portal, blocking
+from broker.sync.presence import PresenceWatch
 from broker.sync.room import Room
+from broker.sync.service import Handler, Service, Threads, current_service
 from broker.sync.stream import Stream
-from broker.sync.subscription import Subscription
+from broker.sync.subscription import Subscription, TypedSubscription
 from station_protocol.errors import StationError
 from station_protocol.frames import Headers
 from station_protocol.limits import Limits
@@ -116,10 +118,50 @@ class Node(Blocking[AsyncNode]):
         self._run(self._inner._publish_prepared(topic, packed, headers))
 
     def subscribe(
-        self, pattern: str, *, group: str | None = None, capacity: int | None = None
+        self,
+        pattern: str,
+        *,
+        group: str | None = None,
+        capacity: int | None = None,
+        type: Any = None,
+        answers: bool = True,
     ) -> Subscription:
-        inner = self._run(self._inner.subscribe(pattern, group=group, capacity=capacity))
-        return Subscription(inner, self._portal)
+        inner = self._run(
+            self._inner.subscribe(
+                pattern, group=group, capacity=capacity, type=type, answers=answers
+            )
+        )
+        return (Subscription if type is None else TypedSubscription)(inner, self._portal)
+
+    def serve(
+        self,
+        pattern: str,
+        handler: Handler,
+        *,
+        concurrency: int = 16,
+        group: str | None = None,
+        capacity: int | None = None,
+        type: Any = None,
+    ) -> Service:
+        """Like `broker.Node.serve`, with the handler on `concurrency` threads of its own."""
+        threads = Threads(handler, self._portal)
+        serving = self._inner.serve(
+            pattern,
+            threads.handle,
+            concurrency=concurrency,
+            group=group,
+            capacity=capacity,
+            type=type,
+        )
+        return Service(self._run(threads.run(serving)), self._portal)
+
+    def watch_presence(self) -> PresenceWatch:
+        """Like `broker.Node.watch_presence`. From its return on, it misses nobody."""
+
+        async def begin() -> PresenceWatch:
+            return PresenceWatch(await self._inner.watch_presence().__aenter__(), self._portal)
+
+        return self._run(begin())
 
     def stream(self, name: str) -> Stream:
         return Stream(self._inner.stream(name), self._portal)
@@ -165,12 +207,14 @@ class Node(Blocking[AsyncNode]):
         return self._run(self._inner.get(id, to))
 
     def close(self) -> None:
-        """Hand over what was published, within the time-out, and go."""
+        """Let its services finish, hand over what was published within the time-out, and go."""
         atexit.unregister(self.close)
         if self._finalizer is not None:
             self._finalizer.cancel()
         try:
             with suppress(StationError):
+                if (own := current_service()) and own in self._inner._services:
+                    self._run(own.close(0))  # A handler cannot wait for its own end.
                 self._run(self._hand_over())
                 self._run(self._inner.close())
         finally:

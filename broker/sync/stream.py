@@ -45,6 +45,10 @@ class _Source(Blocking[records.Source[Any]], Generic[X]):
     def missed(self) -> int:
         return self._inner.missed
 
+    @property
+    def invalid(self) -> int:
+        return self._inner.invalid
+
     def get(self, timeout: float | None = None) -> X:
         """The next one, or `TimeoutError`. An interrupt loses nothing."""
         while True:
@@ -124,8 +128,11 @@ class Stream(Blocking[AsyncStream]):
         since: datetime | timedelta | int | None = None,
         epoch: str | None = None,
         follow: bool = True,
+        type: Any = None,
     ) -> Reader:
-        inner = self._inner.records(after_seq, pattern, since=since, epoch=epoch, follow=follow)
+        inner = self._inner.records(
+            after_seq, pattern, since=since, epoch=epoch, follow=follow, type=type
+        )
         return Reader(inner, self._portal)
 
     def consume(
@@ -136,6 +143,7 @@ class Stream(Blocking[AsyncStream]):
         max_deliveries: int = 5,
         prefetch: int = 256,
         pattern: str | None = None,
+        type: Any = None,
     ) -> Consumer:
         inner = self._inner.consume(
             group,
@@ -143,5 +151,6 @@ class Stream(Blocking[AsyncStream]):
             max_deliveries=max_deliveries,
             prefetch=prefetch,
             pattern=pattern,
+            type=type,
         )
         return Consumer(inner, self._portal)

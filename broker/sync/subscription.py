@@ -18,6 +18,10 @@ class Event(event.BaseEvent, frozen=True):
     _source: event.Event
     _portal: Portal
 
+    @classmethod
+    def of(cls, source: event.Event, portal: Portal) -> Self:
+        return cls(source.topic, source.payload, source.sender, source, portal)
+
     @property
     def headers(self) -> Mapping[str, str]:
         return self._source.headers
@@ -49,6 +53,10 @@ class Subscription(Blocking[subscription.Subscription]):
     @property
     def dropped(self) -> int:
         return self._inner.dropped
+
+    @property
+    def invalid(self) -> int:
+        return self._inner.invalid
 
     @property
     def interruptions(self) -> int:
@@ -99,3 +107,26 @@ class Subscription(Blocking[subscription.Subscription]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class TypedSubscription(Subscription):
+    """Payloads are converted on the thread that reads them."""
+
+    _inner: subscription.TypedSubscription
+
+    def get(self, timeout: float | None = None) -> Event:
+        return Event.of(self._inner._typed.one(super().get(timeout)._source), self._portal)
+
+    def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[Event]:
+        untyped = Subscription(self._inner, self._portal)
+        for left in subscription.countdown(timeout):
+            sources = (each._source for each in untyped.get_many(limit, left))
+            if valid := self._inner._typed.valid(sources):
+                return [Event.of(each, self._portal) for each in valid]
+        raise self._inner._no_event(timeout)
+
+    def __next__(self) -> Event:
+        try:
+            return self.get_many(1)[0]
+        except Closed:
+            raise StopIteration from None

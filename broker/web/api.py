@@ -1,6 +1,6 @@
 """The routes of the API. Each names the operation that it stands for."""
 
-from broker.web import artifacts, events, streams
+from broker.web import artifacts, events, live, streams, topics
 from broker.web.context import RequestContext
 from broker.web.route import API, Route, operation, plain
 from station_protocol.operations import messages, presence, rooms, stats, work
@@ -80,6 +80,8 @@ ROUTES: list[Route] = [
     operation("POST", "/rings/{id}/answer", presence.AnswerRing),
     *artifacts.ROUTES,
     *streams.ROUTES,
+    *topics.ROUTES,
+    *live.ROUTES,
     operation("GET", "/station", stats.DescribeStation),
     operation("GET", "/stats", stats.GetStats),
 ]

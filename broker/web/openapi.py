@@ -142,6 +142,10 @@ def _responses(route: Route, schemas: _Schemas) -> Schema:
     if route.name == "room.events":
         responses["204"] = {"description": "The room is closed, and nothing is left to send"}
     responses.update({str(s): {"$ref": f"#/components/responses/{s}"} for s in _REFUSALS})
+    if route.name == "topic.request":
+        refused = {JSON: {"schema": schemas.of(Refusal)}}
+        responses["502"] = {"description": "The responder raised", "content": refused}
+        responses["504"] = {"description": "No reply came in time", "content": refused}
     if route.name == "health":
         responses["503"] = {**responses["200"], "description": "A part is down"}
     return responses

@@ -6,7 +6,8 @@ StationError
 ├── Forbidden        the key or the member may not do this
 ├── NotFound
 ├── InvalidRequest
-│   └── ProtocolError    the peer broke the wire protocol
+│   ├── ProtocolError    the peer broke the wire protocol
+│   └── InvalidPayload   a payload does not fit the reader's `type`
 ├── TooLarge         past a limit of size
 │   └── TooMany          past a limit of number
 ├── Conflict         the state is not what the caller assumed
@@ -68,6 +69,18 @@ class InvalidRequest(StationError):
 
 class ProtocolError(InvalidRequest):
     code = "protocol_error"
+
+
+class InvalidPayload(InvalidRequest):
+    code = "invalid_payload"
+    payload: Any = None
+    """As it arrived."""
+
+    @classmethod
+    def of(cls, message: str, payload: object) -> "InvalidPayload":
+        error = cls(message)
+        error.payload = payload
+        return error
 
 
 class TooLarge(StationError):

@@ -4,7 +4,7 @@ A frame is a msgpack array: its tag, then its fields in order. New fields go at 
 default, because a reader ignores what follows the fields that it knows.
 """
 
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -27,6 +27,8 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 Topics = str | Annotated[list[str], msgspec.Meta(min_length=1, max_length=RUN_EVENTS)]
 """One topic for a whole run, or a topic for each of its events."""
 Headers = dict[str, str]
+Reason = Literal["full", "gone", "unfit"]
+"""Why a responder will not answer a request."""
 
 if TYPE_CHECKING:
     Buffer = bytes | memoryview
@@ -151,6 +153,8 @@ class Subscribe(_Frame, tag=20):
     pattern: str
     group: str | None = None
     capacity: int | None = None
+    answers: bool = True
+    """False for a mere watcher, which no request waits for."""
 
 
 class Unsubscribe(_Frame, tag=21):
@@ -225,9 +229,10 @@ class Answer(_Frame, tag=29):
 
 
 class Decline(_Frame, tag=18):
-    """The client's inbox had no room for this request."""
+    """The client will not answer this request."""
 
     reply_to: bytes
+    reason: Reason = "full"
 
 
 # Transfers

@@ -15,6 +15,7 @@ from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
 from station_protocol.frames import Buffer, Headers, Topics
 from station_protocol.framing import MALFORMED, VIEW_BYTES
 from station_protocol.limits import PAYLOAD_DEPTH, RUN_EVENTS
+from station_protocol.values import to_plain
 
 Packed = bytes | msgspec.Raw
 """A payload that can no longer change: bytes as they are, anything else already in msgpack."""
@@ -119,11 +120,13 @@ def pack_payload(payload: object, limit: int) -> Packed:
         size = len(packed)
     else:
         try:
-            body = msgpack.packb(payload)
+            body = msgpack.packb(payload, default=to_plain)
         except UnicodeEncodeError:
             raise InvalidRequest("the payload holds a lone surrogate, not valid Unicode") from None
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InvalidRequest(f"a payload is bytes, str or a msgpack value: {error}") from None
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise InvalidRequest(
+                f"a payload is bytes, str, a msgpack value, a dataclass or the like: {error}"
+            ) from None
         packed, size = msgspec.Raw(body), len(body)
         if isinstance(payload, str):
             size = len(payload.encode()) if size > limit else size

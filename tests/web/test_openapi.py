@@ -78,7 +78,8 @@ async def test_schemathesis_finds_no_fault(station, script, bob, monkeypatch, tm
 
         run()
 
-    del operations["stream.events"]  # It never ends.
+    for endless in ("stream.events", "topic.events", "presence.watch"):
+        del operations[endless]
     for name in [*(name for name in operations if name not in LAST), *LAST]:
         await asyncio.to_thread(fuzz, name, operations[name])
     assert {200, 204, 400} <= statuses

@@ -1,0 +1,125 @@
+"""A service whose handler blocks, and so runs on threads."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
+from inspect import iscoroutinefunction
+from queue import SimpleQueue
+from typing import Any, Self
+
+from broker.client import event, service
+from broker.sync.portal import Blocking, Portal
+from broker.sync.subscription import Event
+from station_protocol.errors import Closed, InvalidRequest, TooMany
+
+Handler = Callable[[Event], Any]
+
+
+_thread = threading.local()
+
+
+def current_service() -> service.Service | None:
+    """The one whose handler this thread runs."""
+    return getattr(_thread, "service", None)
+
+
+class Threads:
+    """`ThreadPoolExecutor` takes no work once the interpreter exits, which is when nodes drain."""
+
+    def __init__(self, handler: Handler, portal: Portal) -> None:
+        service.check_handler(handler)
+        if iscoroutinefunction(handler):
+            raise InvalidRequest(
+                "a blocking node takes a plain function; for this, use broker.connect"
+            )
+        self._handler, self._portal = handler, portal
+        self._work: SimpleQueue[tuple[Event, Future[Any]] | None] = SimpleQueue()
+
+    async def run(self, serving: Awaitable[service.Service]) -> service.Service:
+        """The threads last as long as the service, or until their handlers return."""
+        inner = await serving
+        inner._taking.add_done_callback(lambda _: self._work.put(None))
+        try:
+            for _ in range(inner.concurrency):
+                threading.Thread(
+                    target=self._serve, args=[inner], name="quic-station-handler", daemon=True
+                ).start()
+        except RuntimeError as error:
+            await inner.close(0)
+            raise TooMany(
+                f"cannot run {inner.concurrency} threads ({error}); lower concurrency"
+            ) from None
+        return inner
+
+    def handle(self, source: event.Event) -> asyncio.Future[Any]:
+        outcome: Future[Any] = Future()
+        self._work.put((Event.of(source, self._portal), outcome))
+        return asyncio.wrap_future(outcome)
+
+    def _serve(self, inner: service.Service) -> None:
+        _thread.service = inner
+        for request, outcome in iter(self._work.get, None):
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(Context().run(self._handler, request))
+                except BaseException as error:
+                    outcome.set_exception(_raisable(error))
+        self._work.put(None)
+
+
+def _raisable(error: BaseException) -> Exception:
+    """A future refuses `StopIteration`, and `SystemExit` would stop the node's loop."""
+    if isinstance(error, Exception) and not isinstance(error, StopIteration):
+        return error
+    wrapped = RuntimeError(f"the handler raised {error!r}")
+    wrapped.__cause__ = error
+    return wrapped
+
+
+class Service(Blocking[service.Service]):
+    def __init__(self, inner: service.Service, portal: Portal) -> None:
+        super().__init__(inner, portal)
+        self.pattern, self.group, self.concurrency = inner.pattern, inner.group, inner.concurrency
+
+    @property
+    def active(self) -> int:
+        return self._inner.active
+
+    @property
+    def pending(self) -> int:
+        return self._inner.pending
+
+    @property
+    def dropped(self) -> int:
+        return self._inner.dropped
+
+    @property
+    def handled(self) -> int:
+        return self._inner.handled
+
+    @property
+    def failed(self) -> int:
+        return self._inner.failed
+
+    def wait(self) -> None:
+        """Until it is closed. Raises the error that ends its node."""
+        with suppress(Closed):
+            self._run(self._inner.wait())
+
+    def close(self, timeout: float | None = service.DRAIN_SECONDS) -> None:
+        """Take no more, and finish what it has taken. At the time-out, the askers are told."""
+        inner = self._inner
+        with suppress(Closed):
+            # A handler cannot wait for its own end.
+            self._run(
+                inner._subscription.close() if current_service() is inner else inner.close(timeout)
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
