@@ -44,6 +44,9 @@ class Client:
     def write(self, _stream, data):
         self.frames += self.reader.feed(data)
 
+    def write_frame(self, stream, pieces):
+        self.write(stream, b"".join(pieces))
+
     def catch_up(self):
         while self.window.congested:
             self.window.credit(self.reader.offset)
