@@ -44,6 +44,7 @@ class Appender:
         self._queued: deque[_Queued] = deque()
         self._open: _Queued | None = None
         """The last of the queue, while single records may join it."""
+        self._sending: list[_Queued] = []
         self._busy = False
         self._accepted: set[str] = set()
         """A batch is refused whole, so only topics that the stream is known to take share one."""
@@ -82,7 +83,8 @@ class Appender:
             finally:
                 self._busy = bool(self._queued)
                 if self._busy:
-                    self._writer.connection.spawn(self._send_queued())
+                    sending = self._writer.connection.spawn(self._send_queued())
+                    sending.add_done_callback(self._abandon)
         if appended.refusal is not None:
             raise appended.refusal.error()
         return appended
@@ -98,26 +100,28 @@ class Appender:
         return answers
 
     async def _send_queued(self) -> None:
-        sending: list[_Queued] = []
-        try:
-            while self._queued:
-                sending = self._next_call()
-                batches = [
-                    each.batch or Batch(shortest(each.topics), join_payloads(each.payloads))
-                    for each in sending
-                ]
-                try:
-                    answers = await self._call(batches)
-                except StationError as error:
-                    _fail(sending, error)
-                else:
-                    for each, answer in zip(sending, answers, strict=True):
-                        _answer(each, answer)
-                await asyncio.sleep(0)  # Those who were answered may have more for the next call.
-        finally:
-            self._busy, self._open = False, None
-            _fail([*sending, *self._queued], self._writer.closed())
+        while self._queued:
+            self._sending = self._next_call()
+            batches = [
+                each.batch or Batch(shortest(each.topics), join_payloads(each.payloads))
+                for each in self._sending
+            ]
+            try:
+                answers = await self._call(batches)
+            except StationError as error:
+                _fail(self._sending, error)
+            else:
+                for each, answer in zip(self._sending, answers, strict=True):
+                    _answer(each, answer)
+            await asyncio.sleep(0)  # Those who were answered may have more for the next call.
+        self._busy, self._sending = False, []
+
+    def _abandon(self, sending: asyncio.Task[None]) -> None:
+        """Closing the node cancels the task, perhaps before it has begun."""
+        if sending.cancelled():
+            _fail([*self._sending, *self._queued], self._writer.closed())
             self._queued.clear()
+            self._busy, self._open, self._sending = False, None, []
 
     def _next_call(self) -> list[_Queued]:
         sending = [self._queued.popleft()]

@@ -11,8 +11,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.client.connection import Connection
-from broker.client.records import Record, Source, outlast, poll_seconds, unpack_run
+from broker.client.records import Record, Source, outlast, poll_seconds, take_turn, unpack_run
 from broker.client.settler import Ruling, Settler
+from broker.client.sharing import LoopShare
 from station_protocol.arguments import require_str
 from station_protocol.errors import InvalidPayload
 from station_protocol.operations.streams import REASON_CHARS, Action, Take, Taken, Verdict
@@ -27,10 +28,11 @@ _GROWTH = 8
 class Lease:
     """The jobs that one call took, and that have no verdict yet."""
 
-    __slots__ = ("ack", "ack_wait", "id", "open", "settler")
+    __slots__ = ("ack", "ack_wait", "id", "open", "settler", "share")
 
-    def __init__(self, taken: Taken, settler: Settler, ack_wait: float) -> None:
+    def __init__(self, taken: Taken, settler: Settler, share: LoopShare, ack_wait: float) -> None:
         self.id, self.settler, self.ack_wait = taken.lease, settler, ack_wait
+        self.share = share
         self.open = set(chain.from_iterable(run.numbers() for run in taken.runs))
         self.ack: Ruling = (self.id, "ack", 0, "")
 
@@ -59,14 +61,17 @@ class Job(Record, frozen=True):
         if seq in lease.open:
             lease.settler.add(lease.ack, seq)
             lease.open.remove(seq)
+        share = lease.share
+        if share.now() >= share.due and share.overdue():
+            await take_turn(share)
 
     async def retry(self, delay: float = 0, reason: str = "") -> None:
         """Have it come again after `delay` seconds. On its last delivery it is a dead letter."""
-        self._lease.settle(self.seq, "retry", delay or 0, reason)
+        await self._settle("retry", delay or 0, reason)
 
     async def reject(self, reason: str = "") -> None:
         """Make it a dead letter now. A reason is cut at 1,000 characters."""
-        self._lease.settle(self.seq, "reject", reason=reason)
+        await self._settle("reject", 0, reason)
 
     async def extend(self, seconds: float | None = None) -> None:
         """Hold it for `seconds` from now, by default `ack_wait`, or raise `Conflict` if it is lost.
@@ -77,6 +82,11 @@ class Job(Record, frozen=True):
         if self.seq in lease.open:
             seconds = lease.ack_wait if seconds is None else seconds
             await lease.settler.extend(lease.id, self.seq, seconds)
+
+    async def _settle(self, action: Action, seconds: float, reason: str) -> None:
+        self._lease.settle(self.seq, action, seconds, reason)
+        if self._lease.share.overdue():
+            await take_turn(self._lease.share)
 
     def __repr__(self) -> str:
         return (
@@ -96,20 +106,33 @@ class Consumer(Source[Job]):
         self._stale_seconds = min(STALE_SECONDS, take.ack_wait / 4)
         self._stale: asyncio.TimerHandle | None = None
         self._last_count, self._last_at = 0, 0.0
+        self._asking: Take | None = None
+
+    async def close(self) -> None:
+        """End every loop over it, and hand back the jobs that it has not started."""
+        asking = self._asking
+        await super().close()
+        if asking is not None and asking.lease and self._connection.session is not None:
+            self._settler.release_all(asking.lease)
 
     async def _fetch(self) -> None:
         if not self._last_count:
             await self._settler.settled()  # What was handed back comes first.
-        wait = poll_seconds(self._connection)
-        op = replace(self._take, limit=self._appetite(), lease=token_hex(16), wait=wait)
-        taken = await outlast(self._connection, op)
+        limit, wait = self._appetite(), poll_seconds(self._connection)
+        if limit > 1:  # After a pause, its old pace says nothing of the jobs that come next.
+            wait = min(wait, self._stale_seconds)
+        op = self._asking = replace(self._take, limit=limit, lease=token_hex(16), wait=wait)
+        try:
+            taken = await outlast(self._connection, op)
+        finally:
+            self._asking = None
         self._take = replace(self._take, group_id=taken.group_id)
         if taken.missed:
             log.warning(
                 "%d jobs of %s were removed before they were done", taken.missed, self._name
             )
         self._miss(taken.missed)
-        lease = Lease(taken, self._settler, op.ack_wait)
+        lease = Lease(taken, self._settler, self._connection.share, op.ack_wait)
         self._receive(unpack_run(Job, run, run.deliveries, lease) for run in taken.runs)
         self._last_count, self._last_at = len(lease.open), monotonic()
         if self._stale is not None:

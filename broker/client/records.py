@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.client.connection import PATIENCE_SECONDS, Connection
+from broker.client.sharing import LoopShare
 from broker.client.typed import Typed
 from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import Closed, InvalidPayload, Unavailable, Unreachable
@@ -26,7 +27,6 @@ T = TypeVar("T")
 X = TypeVar("X", bound="Record")
 
 _POLL_SECONDS = 60
-_YIELD_SECONDS = 0.002
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
@@ -93,6 +93,13 @@ async def _let_out() -> None:
         await asyncio.sleep(0)
 
 
+async def take_turn(share: LoopShare) -> None:
+    """For a program that keeps the loop: let its link breathe, and its verdicts out."""
+    await share.take_turn()
+    await _let_out()
+    share.overdue()
+
+
 class Source(ABC, Generic[X]):
     """Records that arrive in batches. Read it with `async for`, `get` or `get_many`."""
 
@@ -104,7 +111,6 @@ class Source(ABC, Generic[X]):
         self._ready: deque[X] = deque()
         self._typed: Typed[X] | None = None if kind is None else Typed(kind, self._on_invalid)
         self._untold = 0
-        self._yield_at = 0.0
         self._fetching: asyncio.Task[None] | None = None
         self._waiting = 0
         self._closed = False
@@ -129,10 +135,10 @@ class Source(ABC, Generic[X]):
         return [self._ready.popleft() for _ in range(min(limit, len(self._ready)))]
 
     async def __aiter__(self) -> AsyncIterator[X]:
-        ready = self._ready
+        ready, share = self._ready, self._connection.share
         try:
             while True:
-                if not ready or monotonic() > self._yield_at:
+                if not ready or share.now() >= share.due:
                     await self._fill(None)
                 yield ready.popleft()
         except Closed:
@@ -154,7 +160,8 @@ class Source(ABC, Generic[X]):
         if self._fetching is not None:
             self._fetching.cancel()
 
-    aclose = close
+    async def aclose(self) -> None:
+        await self.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -165,14 +172,13 @@ class Source(ABC, Generic[X]):
     async def _fill(self, timeout: float | None) -> None:
         """Return with at least one ready."""
         check_timeout(timeout)
+        share = self._connection.share
         self._waiting += 1
-        due = monotonic() > self._yield_at
         try:
             self._check_open()
-            if self._ready and due:
-                await _let_out()  # Or a loop that computes would hold up acks and heartbeats.
+            if share.overdue() and self._ready:
+                await take_turn(share)
             if not self._ready:
-                due = True
                 async with asyncio.timeout(timeout):
                     while not self._ready:
                         await self._fetch_next()
@@ -180,8 +186,7 @@ class Source(ABC, Generic[X]):
             raise TimeoutError(f"nothing came from {self._name} within {timeout:g} s") from None
         finally:
             self._waiting -= 1
-            if due:
-                self._yield_at = monotonic() + _YIELD_SECONDS
+        share.overdue()  # Its clock must run from now, as the program may block next.
 
     async def _fetch_next(self) -> None:
         self._check_open()

@@ -33,6 +33,11 @@ class Settler:
         self._room -= 1
         self._gathering.setdefault(ruling, []).append(seq)
 
+    def release_all(self, lease: str) -> None:
+        """Hand back whatever a call took whose answer will never be read."""
+        self._begin_call()
+        self._gathering[lease, "release", 0, ""] = []
+
     async def settled(self) -> None:
         """Wait until what has been added so far is answered, in whichever way."""
         if self._calls:
@@ -53,20 +58,21 @@ class Settler:
         writer.unanswered.add(answered)
         self._calls.append(_Call(self._gathering, answered))
         if len(self._calls) == 1:
-            writer.connection.spawn(self._send_all())
+            writer.connection.spawn(self._send_all()).add_done_callback(self._abandon)
 
     async def _send_all(self) -> None:
-        try:
-            while self._calls:
-                if len(self._calls) == 1:
-                    self._room = 0
-                await self._send(self._calls[0].seqs)
-                self._finish_call()
-        finally:
+        while self._calls:
+            if len(self._calls) == 1:
+                self._room = 0
+            await self._send(self._calls[0].seqs)
+            self._finish_call()
+
+    def _abandon(self, sending: asyncio.Task[None]) -> None:
+        """Closing the node cancels the task, perhaps before it has begun."""
+        while sending.cancelled() and self._calls:
             self._room = 0
-            while self._calls:
-                self._writer.note_failure(self._writer.closed())
-                self._finish_call()
+            self._writer.note_failure(self._writer.closed())
+            self._finish_call()
 
     async def _send(self, gathered: dict[Ruling, list[int]]) -> None:
         writer = self._writer

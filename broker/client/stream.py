@@ -19,6 +19,7 @@ from broker.client.stream_writer import Writer
 from broker.client.typed import Typed
 from station_protocol.arguments import as_tuple, check_whole
 from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.headers import check_headers
 from station_protocol.operations import streams as ops
 from station_protocol.operations.base import R
 from station_protocol.runs import Packed, join_payloads
@@ -252,7 +253,7 @@ class Stream:
     def _batch(
         self, topic: str, payloads: list[Packed], headers: Mapping[str, str] | None, *options: Any
     ) -> ops.Batch:
-        batch = ops.Batch(topic, join_payloads(payloads), dict(headers or {}) or None, *options)
+        batch = ops.Batch(topic, join_payloads(payloads), check_headers(headers), *options)
         batch.check(self._connection.welcome.limits)
         return batch
 

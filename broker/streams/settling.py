@@ -46,6 +46,8 @@ def _apply(queue: Queue, verdict: Verdict) -> list[int]:
     named = set(verdict.seqs)
     later = queue.now + round(verdict.seconds * 1000)
     for held in jobs.of_lease(queue.tx, queue.group.id, verdict.lease):
+        if verdict.action == "release" and not verdict.seqs:
+            named = set(held.seqs)
         seqs = sorted(named.intersection(held.seqs))
         if not seqs:
             continue

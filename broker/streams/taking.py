@@ -92,7 +92,8 @@ class _Hand:
         earlier = jobs.of_lease(queue.tx, queue.group.id, self._lease)
         for old in earlier:
             self._budget = Budget()  # It all fitted the first time, when it was read in one go.
-            self._take_from(old, old.deliveries, self._wanted)
+            if self._wanted:
+                self._take_from(old, old.deliveries, self._wanted)
         return bool(self.runs)
 
     def take_due(self) -> bool:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from broker import Conflict, InvalidRequest, NotFound, Station
+from broker import Conflict, InvalidRequest, NotFound, Station, sync
 from station_protocol.operations.streams import Settle, Take, Verdict
 from tests.streams.reading import assert_idle, progress, seqs, take
 
@@ -145,18 +145,40 @@ async def test_a_wait_that_was_given_up_keeps_no_job(lone, join):
     assert (await jobs.consume("workers").get(30)).deliveries == 1
 
 
-async def test_a_loop_that_blocks_between_jobs_still_sends_its_acks(process, join):
+async def test_a_loop_that_blocks_still_sends_its_acks(process, join):
     node = await join(process)
     jobs = await node.open_stream("jobs")
-    await jobs.append_many("jobs.a", range(100))
-    async for job in jobs.consume("workers"):
+    await jobs.append_many("jobs.a", range(1000))
+    with sync.connect(process.url) as watcher:
+        async for job in jobs.consume("workers"):
+            if job.seq == 100:
+                await node.flush()
+                await node.publish("free.a", 0)  # Any of our calls starts the clock.
+                time.sleep(0.03)  # noqa: ASYNC251
+            await job.ack()
+            if job.seq == 100:
+                deadline = time.monotonic() + 30  # The loop gets no turn from here on.
+                while watcher.stream("jobs").info().groups[0].lag != 900:
+                    assert time.monotonic() < deadline
+                break
+
+
+async def test_leaving_a_loop_or_closing_hands_back_what_was_not_started(lone, join):
+    jobs = await (await join(lone)).open_stream("jobs")
+    await jobs.append_many("jobs.a", range(20))
+    async for job in jobs.consume("workers", ack_wait=3600):
         await job.ack()
-        if job.seq > 10:
-            time.sleep(0.005)  # noqa: ASYNC251
-        if job.seq == 20:
-            assert len(node._streams.settler("jobs", "workers")._gathering) == 1
+        if job.seq == 3:
             break
-    assert (await jobs.consume("workers").get(30)).seq == 21, "the loop handed the rest back"
+    closing = jobs.consume("workers", ack_wait=3600)
+    asking = asyncio.ensure_future(anext(closing, None))
+    lone._hub.store.on_commit = lambda _: closing._asking and asyncio.ensure_future(closing.close())
+    if job := await asking:
+        await job.retry()
+    await closing.close()
+    rest = await take(jobs.consume("workers"), 17)
+    assert sorted(seqs(rest)) == list(range(4, 21))
+    assert sum(each.deliveries for each in rest) == 17 + bool(job)
 
 
 async def test_repeated_calls_neither_count_twice_nor_look_late(station, node, jobs, lose_answers):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from broker import Conflict, InvalidRequest, NotFound, Station, TooLarge, sync
+from broker import Closed, Conflict, InvalidRequest, Limits, NotFound, Station, TooLarge, sync
 from station_protocol.operations.streams import Append, Batch
 from tests.streams.reading import assert_idle, history, seqs, take
 
@@ -24,7 +24,8 @@ async def test_a_record_comes_back_as_it_was_appended_and_reaches_subscribers(no
         (3, "jobs.b", payloads[2], node.id, {}),
     ]
     assert abs(records[0].stored_at / 1000 - time.time()) < 60
-    assert [event.payload for event in await take(live, 3)] == payloads
+    events = await take(live, 3)
+    assert ([each.payload for each in events], events[0].headers) == (payloads, {"trace": "1"})
     assert (await jobs.info()).records == 3, "what went to subscribers was not stored again"
 
 
@@ -58,6 +59,8 @@ async def test_one_refused_append_takes_none_of_its_neighbours_with_it(lone, joi
     assert "holds jobs.>" in results[2].message
     with pytest.raises(TooLarge):
         await jobs.append("jobs.a", bytes(node.limits.payload_bytes + 1))
+    with pytest.raises(InvalidRequest, match="header"):
+        await jobs.append("jobs.a", 0, headers={"a": 1})
     with pytest.raises(NotFound, match="open it first"):
         await node.stream("none").append("none.a", 0)
     with pytest.raises(InvalidRequest, match="must be a list"):
@@ -199,3 +202,27 @@ async def test_the_blocking_client(process):
         node.flush()
         assert len(jobs.dead_letters("workers")) == 20
         assert [(each.name, each.groups[0].lag) for each in node.streams()] == [("jobs", 10)]
+
+
+async def test_closing_a_node_ends_the_appends_that_wait(lone, join):
+    node = await join(lone)
+    jobs = await node.open_stream("jobs")
+    appends = [asyncio.ensure_future(jobs.append("jobs.a", n)) for n in range(5)]
+    await asyncio.sleep(0)
+    await node._connection.abort()
+    assert {type(each) for each in await asyncio.gather(*appends, return_exceptions=True)} == {
+        Closed
+    }
+
+
+async def test_a_payload_as_large_as_the_station_allows(tmp_path, join):
+    limits = Limits(payload_bytes=4 << 20)
+    async with Station(tmp_path, port=0, limits=limits) as station:
+        node = await join(station, transport="local")
+        jobs, payloads = await node.open_stream("jobs"), [b"a", bytes(4 << 20), b"b"]
+        assert await jobs.append_many("jobs.a", payloads) == range(1, 4)
+        await node.publish("jobs.a", payloads[1])
+        await node.flush()
+        for source in (jobs.records(), jobs.consume("workers")):
+            assert [each.payload for each in await take(source, 4)] == [*payloads, payloads[1]]
+        await node.close()

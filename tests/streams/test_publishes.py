@@ -46,9 +46,11 @@ async def test_they_are_stored_by_the_time_that_flush_returns(node, jobs):
     await node.open_stream("jobs", ["jobs.b"])
     await other.delete()
     for topic in topics[:4]:
-        await node.publish(topic, None)
+        await node.publish(topic, None, headers={"a": "b"})
     await node.flush()
-    assert [each.topic for each in await history(jobs, 10)] == ["jobs.b"]
+    assert [(each.topic, each.headers) for each in await history(jobs, 10)] == [
+        ("jobs.b", {"a": "b"})
+    ]
 
 
 async def test_a_store_that_is_behind_slows_that_publisher_alone(lone, join):

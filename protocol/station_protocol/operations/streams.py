@@ -345,7 +345,8 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     """What a worker says of some jobs that it holds.
 
     `seconds` is the delay of a `retry`, or how long from now an `extend` holds them. `release`
-    hands back jobs that were never started, so that this delivery does not count.
+    hands back jobs that were never started, so that this delivery does not count; with no `seqs`,
+    all of the lease's.
     """
 
     lease: str
