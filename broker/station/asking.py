@@ -37,7 +37,7 @@ class Asking:
         self._open: dict[int, bytes] = {}
         """The reply address of each request in flight."""
 
-    def request(self, frame: frames.Request) -> None:
+    def request(self, frame: frames.Request, *, one_member: bool = False) -> None:
         run = self._publishing.run_of(frame.topic, frame)
         if run.count != 1:
             raise ProtocolError("a request holds one payload")
@@ -49,7 +49,13 @@ class Asking:
         try:
             if meter := self._publishing.meter:
                 meter.charge(run)
-            self._dispatcher.request(run, _Asker(self, frame.id, frame.many), many=frame.many)
+            self._dispatcher.request(
+                run,
+                _Asker(self, frame.id, frame.many),
+                many=frame.many,
+                one_member=one_member,
+                skip=self._publishing.skip,
+            )
         except StationError:
             self.cancel(frame.id)
             raise

@@ -98,14 +98,14 @@ class Dispatcher:
         else:
             then()
 
-    def publish(self, run: Run) -> "Future[Any] | None":
+    def publish(self, run: Run, skip: Hashable = None) -> "Future[Any] | None":
         """Returns a future if the run is also being stored."""
-        self.forward(run)
+        self.forward(run, skip)
         return self.record(run) if self.record else None
 
-    def forward(self, run: Run) -> None:
-        """Give a run to the live subscribers, and to no store."""
-        self.router.publish(run)
+    def forward(self, run: Run, skip: Hashable = None) -> None:
+        """Give a run to the live subscribers, but those of the owner `skip`, and to no store."""
+        self.router.publish(run, skip)
         self.counters.published += run.count
         self.counters.published_bytes += len(run.payloads)
 
@@ -113,11 +113,22 @@ class Dispatcher:
         """It cannot be guessed, so only those who were sent a request can answer it."""
         return (self.mesh.tag if self.mesh else b"") + os.urandom(16)
 
-    def request(self, run: Run, asker: Asker, *, many: bool = False) -> None:
-        """Route a run of one that has a `reply_to`. The asker may be called before this returns."""
+    def request(
+        self,
+        run: Run,
+        asker: Asker,
+        *,
+        many: bool = False,
+        one_member: bool = False,
+        skip: Hashable = None,
+    ) -> None:
+        """Route a run of one that has a `reply_to`. The asker may be called before this returns.
+
+        With `one_member`, even a request for `many` replies goes to one member of a service.
+        """
         topic, reply_to = run.topics, run.reply_to
         assert isinstance(topic, str) and reply_to is not None
-        targets, responders = self.router.responders(topic, many)
+        targets, responders = self.router.responders(topic, many and not one_member, skip)
         if responders:
             self.requests.open[reply_to] = Request(topic, asker, many, responders)
         if targets:

@@ -1,6 +1,6 @@
 """A session's publishes and flushes, and the credit that tells its client how far they are safe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,8 @@ class Publishing:
         self.routed = self.credited = 0
         """Offsets in the publish stream: what has been acted on, and what the client was told."""
         self.meter = meter
+        self.skip: Hashable = None
+        """The owner of its subscriptions, if the client wants no echo."""
         self._dispatcher = dispatcher
         self._limits = dispatcher.limits
         self._sender, self._grants, self._origin = caller.author.id, caller.grants, origin
@@ -105,7 +107,7 @@ class Publishing:
         self._unstored.clear()
 
     def _route(self, run: Run) -> None:
-        storing = self._dispatcher.publish(run)
+        storing = self._dispatcher.publish(run, self.skip)
         if run.hold.count:
             self._without_room.add(run.hold)
         if storing is not None:

@@ -6,7 +6,7 @@ The router has no I/O. It hands runs to *sinks*: a client's outlet, or another s
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from weakref import WeakValueDictionary
 
@@ -131,20 +131,27 @@ class Router:
                 yield from run.parts([range(start, stop)])
                 start, self._effort = stop, 0
 
-    def publish(self, run: Run) -> None:
-        """Deliver all of a run, or, if nobody may publish to one of its topics, raise."""
+    def publish(self, run: Run, skip: Hashable = None) -> None:
+        """Deliver all of a run, or, if nobody may publish to one of its topics, raise.
+
+        `skip` is an owner whose subscriptions are passed over.
+        """
+        known = self._routes if skip is None else self._without(skip, self._routes)
         if isinstance(run.topics, str):
-            self._follow(self._routes[run.topics], run)
+            self._follow(known[run.topics], run)
             return
-        routes = list(map(self._routes.__getitem__, run.topics))
+        routes = list(map(known.__getitem__, run.topics))
         if routes.count(routes[0]) == run.count:
             self._follow(routes[0], run)
         else:
             self._sort_out(routes, run)
 
-    def responders(self, topic: str, many: bool = False) -> tuple[Targets, list[Hashable]]:
+    def responders(
+        self, topic: str, many: bool = False, skip: Hashable = None
+    ) -> tuple[Targets, list[Hashable]]:
         """Who gets a request, and the owners of those among them who may answer it."""
-        route = self._request_routes[topic]
+        known = self._request_routes
+        route = (known if skip is None else self._without(skip, known))[topic]
         targets = route.targets
         for group, members in route.groups:
             asked = members if many and members[0].is_service else (group.pick(members),)
@@ -205,6 +212,14 @@ class Router:
                 self._remembered = len(found)
             route = self._shared[found] = self._route(found)
         return route
+
+    def _without(self, owner: Hashable, routes: _Routes) -> _Routes:
+        @cache
+        def narrowed(route: Route) -> Route:
+            found = (each for _, some in route.targets + route.groups for each in some)
+            return self._route([each for each in found if each.owner != owner])
+
+        return _Routes(lambda topic: narrowed(routes[topic]))
 
     def _forget_routes(self, pattern: str) -> None:
         for routes in (self._routes, self._request_routes):
