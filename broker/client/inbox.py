@@ -74,18 +74,19 @@ class Inbox:
         return self._bytes
 
     def admit(self, events: Iterable[Event], count: int, size: int, keep: bool = False) -> None:
-        waiting = len(self.events)
-        if waiting <= self.capacity:
-            self._ticks, self._pace_mark = 0, self.admitted - waiting
-            self._behind = self._behind and waiting > self.capacity // 2
-        fits = count
-        if (self.weigh() + size > OVERFILL_BYTES or self._behind) and not keep:
-            fits = max(0, min(count, self.capacity - waiting))
-        if not fits:
-            self.refuse(events, count)
-            return
-        self.events.extend(events if fits == count else islice(events, fits))
-        self._add_run(self.admitted, self.admitted + fits, size * fits // count)
+        if self.events or size > OVERFILL_BYTES:
+            fits = self._places(count, size, keep)
+            if not fits:
+                self.refuse(events, count)
+                return
+            self.events.extend(events if fits == count else islice(events, fits))
+            self._add_run(self.admitted, self.admitted + fits, size * fits // count)
+        else:  # The reader has kept up: the case in which latency counts.
+            fits = count
+            self.events.extend(events)
+            self._runs.clear()
+            self._runs.append((self.admitted, self.admitted + count, size))
+            self._bytes, self._behind, self._ticks, self._pace_mark = size, False, 0, self.admitted
         self.admitted += fits
         self.arrived += count
         self.dropped += count - fits
@@ -130,6 +131,16 @@ class Inbox:
                 self._add_run(
                     start, self.admitted, size * (self.admitted - start) // (stop - start)
                 )
+
+    def _places(self, count: int, size: int, keep: bool) -> int:
+        """How many of these events there is room for. An inbox that has room gets a new grace."""
+        waiting = len(self.events)
+        if waiting <= self.capacity:
+            self._ticks, self._pace_mark = 0, self.admitted - waiting
+            self._behind = self._behind and waiting > self.capacity // 2
+        if (self.weigh() + size > OVERFILL_BYTES or self._behind) and not keep:
+            return max(0, min(count, self.capacity - waiting))
+        return count
 
     def _add_run(self, start: int, stop: int, size: int) -> None:
         self._runs.append((start, stop, size))

@@ -109,8 +109,8 @@ class Session:
 
     def write(self, frame: Sequence[Buffer], events: int = 0, at_once: bool = False) -> None:
         """On the publish stream. It is sent again on the next link, until it is credited."""
-        self.replay.add(frame, events)
         self.link.write_frame(PUBLISH_STREAM, frame, at_once)
+        self.replay.add(frame, events)
 
     def start(self, kind: Callable[..., Frame], *fields: Any) -> tuple[int, asyncio.Future[Any]]:
         """Send the frame `kind(id, *fields)`. The answer, or `LinkLost`, comes in the future."""
