@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Annotated, Literal
 
 import msgspec
+from cryptography.x509 import load_der_x509_certificate
 
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.client import Client
@@ -19,6 +20,7 @@ from broker.client import home
 from broker.client.connection import Connection
 from broker.client.endpoints import locator
 from broker.transport import dialer, local, trust
+from broker.transport.certificates import expiry_warning
 from broker.transport.link import Link
 from broker.transport.quic.dialer import measure, open_socket
 from broker.transport.quic.engine import choose_engine
@@ -129,9 +131,12 @@ async def _paths(report: _Report, url: Url, address: Address, timeout: float) ->
                 raise each
     if works:
         with report.checking("pin"):
-            pin = await _pin(alone, "quic" if "udp" in works else "tcp", timeout)
+            pin, chain = await _pin(alone, "quic" if "udp" in works else "tcp", timeout)
+            expires = load_der_x509_certificate(chain[0]).not_valid_after_utc
             how = "matches the URL's pin" if url.pins else "is trusted by its chain"
-            report.add(Check("pin", "ok", f"the certificate ({pin[:16]}...) {how}"))
+            detail, warning = f"the certificate ({pin[:16]}...) {how}", expiry_warning(expires)
+            detail += f", but {warning}" if warning else f", and is valid until {expires.date()}"
+            report.add(Check("pin", "warn" if warning else "ok", detail))
             return True
     return False
 
@@ -154,12 +159,13 @@ async def _local(report: _Report, url: Url, timeout: float) -> None:
         report.add(Check("local", "ok", f"its socket in {local.directory_of(url)} answers"))
 
 
-async def _pin(url: Url, transport: str, timeout: float) -> str:
+async def _pin(url: Url, transport: str, timeout: float) -> tuple[str, list[bytes]]:
     """Goes as far as the certificate and sends no key, so a failure here is never the key's."""
 
-    async def verified(link: Link, endpoint: dialer.Endpoint) -> str:
+    async def verified(link: Link, endpoint: dialer.Endpoint) -> tuple[str, list[bytes]]:
         with closing(link):
-            return trust.verify(url, endpoint.target.host, link.peer_certificates())
+            chain = link.peer_certificates()
+            return trust.verify(url, endpoint.target.host, chain), chain or []
 
     _, endpoints = await locator(url.reveal(), transport, None)()
     return await dialer.dial(endpoints, verified, timeout)

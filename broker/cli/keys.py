@@ -1,7 +1,8 @@
 """URLs, access keys and names."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,23 +13,52 @@ from broker.cli.owner import Keeper, data_dir, with_pin
 from broker.cli.quantities import ago, ahead, counted, show_duration, show_size, size
 from broker.cli.tables import Styled
 from broker.client import home
+from broker.transport.certificates import load_chain
 from station_protocol.grants import Bounds
 from station_protocol.operations import admin
 from station_protocol.operations.stats import DescribeStation
-from station_protocol.urls import parse_url
+from station_protocol.urls import Url, parse_url
 
 KeyName = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
 Expires = Annotated[float | None, options.seconds("--expires", "It stops working after this long.")]
 
 
+@dataclass(frozen=True)
+class Trust:
+    """How the printed URL tells clients to check the station."""
+
+    ca: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Name this authority in the URL, instead of a pin."),
+    ] = None
+    no_pin: Annotated[
+        bool, typer.Option("--no-pin", help="No pin: the certificate has a public authority.")
+    ] = False
+
+    def apply(self, url: Url, directory: Path | None) -> Url:
+        if self.ca is not None:
+            load_chain(self.ca)
+            return replace(url, pins=(), ca=str(self.ca.expanduser().absolute()))
+        if self.no_pin:
+            return replace(url, pins=(), ca=None)
+        served = directory and data_dir(directory).served()
+        if served and served.issuer != served.subject:
+            terminal.note(
+                "This URL pins the certificate's key, so a renewal with a new key shuts it out. "
+                "For one that outlasts renewals, add --ca FILE, or --no-pin for a public authority."
+            )
+        return url
+
+
 def url(
+    trust: Trust,
     data: options.Data = None,
     owner: Annotated[bool, typer.Option("--owner", help="With the owner's key.")] = False,
 ) -> None:
     """Print the URL that clients connect with. It holds a key."""
     datadir = data_dir(data)
     found = home.local_url(datadir.path, "owner" if owner else "local")
-    terminal.out(with_pin(found, datadir.next_pin()).reveal())
+    terminal.out(trust.apply(with_pin(found, datadir.next_pin()), datadir.path).reveal())
 
 
 def _patterns(flag: str, may: str) -> Any:
@@ -41,6 +71,7 @@ def _bound(flag: str, help: str, metavar: str = "N", **more: Any) -> Any:
 
 async def create(
     keeper: Keeper,
+    trust: Trust,
     name: KeyName,
     human: Annotated[bool, typer.Option("--human", help="A user key: a person speaks.")] = False,
     trusted: Annotated[
@@ -90,11 +121,12 @@ async def create(
         bounds=Bounds(max_connections, max_events, max_sends, max_stored),
         expires_in=expires,
     )
-    await _print_url(keeper, op)
+    await _print_url(keeper, trust, op)
 
 
 async def rotate(
     keeper: Keeper,
+    trust: Trust,
     name: KeyName,
     grace: Annotated[
         float | None,
@@ -104,19 +136,20 @@ async def rotate(
 ) -> None:
     """Give a key a new secret, and print its URL. Its names, rooms and rights stay."""
     grace = admin.GRACE_SECONDS if grace is None else grace
-    await _print_url(keeper, admin.RotateKey(name, grace, expires))
+    await _print_url(keeper, trust, admin.RotateKey(name, grace, expires))
     if not keeper.json:
         left = f"works for {show_duration(grace)} more" if grace else "works no longer"
         terminal.note(f"The old secret {left}.")
 
 
-async def _print_url(keeper: Keeper, op: admin.CreateKey | admin.RotateKey) -> None:
+async def _print_url(keeper: Keeper, trust: Trust, op: admin.CreateKey | admin.RotateKey) -> None:
     station, directory = keeper.find_url(), keeper.directory()
     if directory is not None:
         station = with_pin(station, data_dir(directory).next_pin())
     elif station.pins:
         for pin in parse_url((await keeper.call(DescribeStation())).url).pins:
             station = with_pin(station, pin)
+    station = trust.apply(station, directory)
     made = await keeper.call(op)
     revealed = replace(station, key=made.secret).reveal()
     if keeper.json:
@@ -178,8 +211,16 @@ async def release(keeper: Keeper, name: Annotated[str, typer.Argument(metavar="N
     jsonlines.done(keeper.json, f"released the name {name}", released=name)
 
 
+def identity(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+    """Print the secret that proves a name, for STATION_IDENTITY. It is made if there is none."""
+    terminal.out(home.identity(name).private_bytes_raw().hex())
+
+
 keys = Group(
     "Create, list, rotate and revoke access keys.",
     {"create": create, "list": list_keys, "rotate": rotate, "revoke": revoke},
 )
-names = Group("List and release names.", {"list": list_names, "release": release})
+names = Group(
+    "List and release names, and show the identity of one.",
+    {"list": list_names, "release": release, "identity": identity},
+)

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 import msgspec
 
 from broker.client.dialling import Dialler
-from broker.client.endpoints import Locate, locator
+from broker.client.endpoints import locator
 from broker.client.login import Login
 from broker.client.outbox import Outbox
 from broker.client.requests import Replies
@@ -60,9 +60,7 @@ class Connection:
     """Of the wire."""
     transport: str
 
-    def __init__(
-        self, locate: Locate, name: str | None, timeout: float, overflow: Overflow, clock: Clock
-    ) -> None:
+    def __init__(self, dialler: Dialler, timeout: float, overflow: Overflow, clock: Clock) -> None:
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidRequest(f"timeout must be above 0 seconds, not {timeout!r}")
         if overflow not in ("drop", "wait"):
@@ -81,7 +79,7 @@ class Connection:
         self.replies = Replies(self)
         self.subscriptions = Subscriptions(self.share, clock, self.replies)
         self._waits = overflow == "wait"
-        self._dialler = Dialler(locate, name)
+        self._dialler = dialler
         self._restored = self._redialling = False
         self._changed = asyncio.Event()
         self._why_down = ""
@@ -93,6 +91,7 @@ class Connection:
         url: str | None = None,
         *,
         name: str | None = None,
+        identity: str | bytes | None = None,
         engine: str | None = None,
         timeout: float = 10,
         transport: str | None = None,
@@ -101,7 +100,8 @@ class Connection:
         """Cancelling leaves no socket or task behind."""
         if sys.platform == "win32":
             raise InvalidRequest("quic-station does not run on Windows; use WSL")
-        self = cls(locator(url, transport, engine), name, timeout, overflow, Clock.real())
+        dialler = Dialler(locator(url, transport, engine), name, identity)
+        self = cls(dialler, timeout, overflow, Clock.real())
         await self.start()
         return self
 

@@ -10,17 +10,21 @@ from broker.client.endpoints import Locate
 from broker.client.login import Identity, Login
 from broker.transport.dialer import HEAD_START_SECONDS, Endpoint, dial
 from broker.transport.link import Link, LinkLost
-from station_protocol.errors import StationError, Unreachable
+from station_protocol.errors import InvalidRequest, StationError, Unreachable
 from station_protocol.frames import SESSIONS_PER_ORIGIN
 
 _WELCOME_SECONDS = 15
 
 
 class Dialler:
-    def __init__(self, locate: Locate, name: str | None) -> None:
+    def __init__(
+        self, locate: Locate, name: str | None, identity: str | bytes | None = None
+    ) -> None:
         name = name if name is not None else os.environ.get("STATION_NAME") or None
+        if name is None and identity is not None:
+            raise InvalidRequest("an identity proves a name; give the name too")
         self._locate = locate
-        self._identity = None if name is None else Identity(name, home.identity(name))
+        self._identity = None if name is None else Identity(name, home.identity(name, identity))
         self._origin = randbits(39) * SESSIONS_PER_ORIGIN
         self._station: object = None
         """The address of the station that it last logged in to."""

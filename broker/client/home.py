@@ -15,6 +15,8 @@ from station_protocol.errors import InvalidRequest, Unauthorized, Unreachable
 from station_protocol.names import check_name, fold
 from station_protocol.urls import Url, parse_url
 
+_FILE = "file:"
+
 
 def home() -> Path:
     chosen = os.environ.get("STATION_HOME")
@@ -26,12 +28,24 @@ def default_data_dir() -> Path:
 
 
 def find_url(given: str | None = None) -> Url:
-    """The URL given, else `STATION_URL`, else that of the station in the default data directory."""
+    """The URL given, else `STATION_URL`, else that of the station in the default data directory.
+
+    `file:PATH` stands for the URL that the file holds just now.
+    """
     text = given if given is not None else os.environ.get("STATION_URL") or None
+    if isinstance(text, str) and text.startswith(_FILE):
+        text = _read_url(Path(text.removeprefix(_FILE)))
     url = local_url() if text is None else parse_url(text)
     if not url.key:
         raise Unauthorized("the URL holds no access key; `station url` prints one that does")
     return url
+
+
+def _read_url(path: Path) -> str:
+    try:
+        return path.expanduser().read_text("utf-8-sig", "replace")
+    except OSError as error:
+        raise InvalidRequest(f"cannot read a URL from {path}: {error.strerror}") from None
 
 
 def local_url(data_dir: Path | None = None, key: Literal["local", "owner"] = "local") -> Url:
@@ -50,9 +64,23 @@ def local_url(data_dir: Path | None = None, key: Literal["local", "owner"] = "lo
     return replace(parse_url(address), key=secret.strip())
 
 
-def identity(name: str) -> Ed25519PrivateKey:
-    """The key that proves `name`, made at first use."""
+def identity(name: str, given: str | bytes | None = None) -> Ed25519PrivateKey:
+    """The key that proves `name`: the one given, else `STATION_IDENTITY`, else a file's.
+
+    The file is made at first use. With `STATION_NAME` set, the variable is that name's alone.
+    """
     check_name(name)
+    if given is None and fold(os.environ.get("STATION_NAME") or name) == fold(name):
+        given = os.environ.get("STATION_IDENTITY") or None
+    if given is not None:
+        try:
+            raw = bytes.fromhex(given) if isinstance(given, str) else given
+            return Ed25519PrivateKey.from_private_bytes(raw)
+        except (TypeError, ValueError):
+            raise InvalidRequest(
+                "an identity, as an argument or in STATION_IDENTITY, is 64 hex digits or 32 bytes; "
+                f"`station names identity {name}` prints one"
+            ) from None
     # A name may be in any script, and too long for a file's name.
     path = home() / "identities" / f"{hashlib.sha256(fold(name).encode()).hexdigest()[:32]}.key"
     try:
@@ -62,7 +90,7 @@ def identity(name: str) -> Ed25519PrivateKey:
     except OSError as error:
         raise InvalidRequest(
             f"cannot keep the identity of {name!r} in {path.parent}: {error.strerror}; "
-            "set STATION_HOME to a directory that this account may write to"
+            "set STATION_HOME to a directory that this account may write to, or STATION_IDENTITY"
         ) from None
     except ValueError:
         raise InvalidRequest(

@@ -251,6 +251,7 @@ def connect(
     url: str | None = None,
     *,
     name: str | None = None,
+    identity: str | bytes | None = None,
     engine: str | None = None,
     timeout: float = 10,
     transport: Transport = "auto",
@@ -259,7 +260,8 @@ def connect(
     """Connect to the station at `url`, else `STATION_URL`, else the one on this machine.
 
     With a `name` (by default `STATION_NAME`) the node proves an identity of its own; without, it
-    speaks as its key. With `overflow="wait"`, its publishes wait for full inboxes.
+    speaks as its key. The identity is kept in a file, unless `identity` or `STATION_IDENTITY` gives
+    it. With `overflow="wait"`, its publishes wait for full inboxes.
     Cancelling leaves no socket or task behind.
     """
 
@@ -268,6 +270,7 @@ def connect(
             await Connection.open(
                 url,
                 name=name,
+                identity=identity,
                 engine=engine,
                 timeout=timeout,
                 transport=transport,

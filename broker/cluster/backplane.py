@@ -95,6 +95,11 @@ class Backplane:
                 await asyncio.wait([task], timeout=_ANSWER_SECONDS)
             await self._roll_call.close()
 
+    def move_to(self, own_url: Url) -> None:
+        """The other stations learn of it when their link to this one next begins."""
+        self._roster.own_url = own_url
+        self._changed()
+
     async def healthy(self) -> bool:
         """Whether NATS answers and the mesh has been joined. It never waits."""
         return self._joined.is_set()

@@ -29,10 +29,13 @@ class NatsConnection:
     """A connection. Packets go on `PREFIX.TO.FROM`, and greetings on `PREFIX.all.FROM`."""
 
     def __init__(self, client: "Client", prefix: str, station: str, ended: asyncio.Event) -> None:
-        self.largest: int = client.max_payload
         self.ended = ended
         self._client = client
         self._prefix, self._station = prefix, station
+
+    @property
+    def largest(self) -> int:
+        return self._client.max_payload
 
     async def listen(self, to: str, receive: Callable[[str, bytes], None]) -> None:
         """Call `receive(sender, data)`. Empty data on its own subject means that nobody is there.
@@ -84,6 +87,7 @@ class NatsClient:
         """Failures of NATS, within the block too, become `Unavailable` or `Unauthorized`."""
         client, ended = self._library.aio.client.Client(), asyncio.Event()
         _close_abruptly(client)
+        _follow_max_payload(client)
         causes: list[Exception] = []
 
         async def failed(error: Exception) -> None:
@@ -111,6 +115,7 @@ class NatsClient:
                 pending_size=0,  # Each peer bounds what it has in flight.
                 **self._login,
             )
+            await client.flush(_CONNECT_SECONDS)  # An account's own limit comes after the login.
             ended.clear()
             causes.clear()
             yield NatsConnection(client, self._prefix, self._station, ended)
@@ -150,6 +155,17 @@ def _close_abruptly(client: Any) -> None:
         await close(*arguments, **options)
 
     client._close = abort_and_close
+
+
+def _follow_max_payload(client: Any) -> None:
+    """The library keeps the server's first word, and an account's limit comes in a later one."""
+    process = client._process_info
+
+    async def note_and_process(info: dict[str, Any], *arguments: Any, **options: Any) -> None:
+        client._max_payload = info.get("max_payload", client._max_payload)
+        await process(info, *arguments, **options)
+
+    client._process_info = note_and_process
 
 
 def _is_closing(client: Any) -> bool:

@@ -10,17 +10,27 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+from cryptography import x509
+
 from broker.station.tokens import KEY_PREFIX, is_token, new_token
 from broker.store.base import Store
 from broker.store.lock import DirectoryLock
 from broker.store.sqlite import FILE_NAME
-from broker.transport.certificates import Certificate, load_certificate, make_certificate, renewed
+from broker.transport.certificates import (
+    Certificate,
+    load_certificate,
+    load_chain,
+    make_certificate,
+    renewed,
+)
 from station_protocol.errors import Conflict, InvalidRequest, NotFound, Unavailable
 
 # A certificate shares a file with its key, so that one rename replaces both.
 _CERTIFICATE = "certificate.pem"
 _NEXT_CERTIFICATE = "next-certificate.pem"
 _BACKED_UP = (_CERTIFICATE, _NEXT_CERTIFICATE, "local.key", "owner.key")
+_ON_POSTGRESQL = "on-postgresql"
+_SERVED = "served.pem"
 _UNFINISHED = "unfinished-backup"
 
 
@@ -58,7 +68,37 @@ class DataDir:
         return self._read_or_make("id", secrets.token_hex(16))
 
     def write_address(self, public_url: str) -> None:
-        self._write("address", f"{public_url}\n".encode())
+        self._update("address", f"{public_url}\n".encode())
+
+    def note_served(self, certificate: Certificate) -> None:
+        """For the owner's commands, which cannot know what `--cert` named."""
+        self._update(_SERVED, certificate.chain_pem)
+
+    def served(self) -> x509.Certificate | None:
+        return load_chain(self.path / _SERVED)[0] if (self.path / _SERVED).exists() else None
+
+    @property
+    def on_postgresql(self) -> bool:
+        """Whether it was last used with PostgreSQL, so that any SQLite store here is out of use."""
+        return (self.path / _ON_POSTGRESQL).exists()
+
+    def note_store(self, *, on_postgresql: bool) -> None:
+        if on_postgresql:
+            self._update(_ON_POSTGRESQL, b"")
+        else:
+            (self.path / _ON_POSTGRESQL).unlink(missing_ok=True)
+
+    def check_store(self) -> None:
+        """Before SQLite is opened. A new store would silently take the place of a lost one."""
+        file, mark = self.path / FILE_NAME, self.path / "id"
+        lost = not file.exists() or not file.stat().st_size
+        if lost and mark.exists() and not self.on_postgresql:
+            state = "empty" if file.exists() else "missing"
+            raise Conflict(
+                f"{file} is {state}, but a station has run here; "
+                "restore a backup, or give the --store that it used. To start again with "
+                f"nothing but the certificate and the first two keys, delete {mark}"
+            )
 
     def certificate(self, hosts: Sequence[str] = ()) -> Certificate:
         """The certificate, made or renewed for `hosts` if need be. Renewal keeps its pin."""
@@ -69,7 +109,7 @@ class DataDir:
         return current
 
     def replace_certificate(self, certificate: Certificate) -> None:
-        """Serve this from the next start, which shuts out clients that have only the old pin."""
+        """Serve this from the next start or reload, which shuts out clients that have only the old pin."""
         self._save(_CERTIFICATE, certificate)
 
     def stage_certificate(self, hosts: Sequence[str] = ()) -> Certificate:
@@ -85,7 +125,7 @@ class DataDir:
         return None if staged is None else staged.pin
 
     def promote_certificate(self) -> Certificate:
-        """Serve the staged certificate from the next start."""
+        """Serve the staged certificate from the next start or reload."""
         staged = self._load(_NEXT_CERTIFICATE)
         if staged is None:
             raise NotFound("no next certificate is staged; run `station certs rotate` first")
@@ -136,6 +176,13 @@ class DataDir:
             if not (self.path / name).exists():
                 self._write(name, f"{fresh}\n".encode())
             return (self.path / name).read_text("utf-8-sig", errors="replace").strip()
+
+    def _update(self, name: str, content: bytes) -> None:
+        """What is there already needs no free space."""
+        with contextlib.suppress(OSError):
+            if (self.path / name).read_bytes() == content:
+                return
+        self._write(name, content)
 
     def _write(self, name: str, content: bytes) -> None:
         """Replace a file in one step, durably, readable by this account alone."""

@@ -24,6 +24,7 @@ class Server:
     def __init__(self, hub: Hub, engine: Engine, certificate: Certificate) -> None:
         self.sessions = Sessions(hub)
         self._directory = hub.datadir.path
+        self._engine = engine
         strangers, accept = self.sessions.strangers, self.sessions.accept
         accept_tls = partial(accept, pin=certificate.pin)
         # The secret must outlive the process, and differ between the stations of a mesh.
@@ -60,6 +61,14 @@ class Server:
             log.warning("cannot make a socket in %s: %s", self._directory, error.strerror)
         await self._tcp.start()
         self.quic.accepting = True
+
+    def present(self, certificate: Certificate, url: Url) -> None:
+        """Serve another certificate. A login signs the pin that its own link was shown."""
+        acceptor = self._engine.acceptor(certificate)
+        self._tcp.present(certificate)
+        self._tcp.on_link = accept = partial(self.sessions.accept, pin=certificate.pin)
+        self.quic.present(acceptor, accept)
+        self._local.signpost(self._directory, url)
 
     async def close(self) -> None:
         self.quic.accepting = False

@@ -242,6 +242,7 @@ def connect(
     url: str | None = None,
     *,
     name: str | None = None,
+    identity: str | bytes | None = None,
     engine: str | None = None,
     timeout: float = 10,
     transport: Transport = "auto",
@@ -254,6 +255,7 @@ def connect(
             connect_async(
                 url,
                 name=name,
+                identity=identity,
                 engine=engine,
                 timeout=timeout,
                 transport=transport,

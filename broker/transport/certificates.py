@@ -3,9 +3,11 @@
 import codecs
 import hashlib
 import ipaddress
+import os
 import ssl
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -21,6 +23,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from station_protocol.errors import InvalidRequest
 
 DAYS = 3650
+WARNING_DAYS = 30
 _FILE_BYTES = 1024 * 1024
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CURVES = ("secp256r1", "secp384r1")
@@ -46,14 +49,40 @@ def pin_of(certificate: x509.Certificate) -> str:
 
 
 def server_context(certificate: Certificate, private_dir: Path, alpn: str) -> ssl.SSLContext:
-    """For TLS on TCP. The ssl module reads keys from files only, so one stands in `private_dir`."""
+    """For TLS on TCP. The ssl module reads keys from files only, so it is given one briefly."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols([alpn])
-    with tempfile.TemporaryDirectory(dir=private_dir) as scratch:
-        bundle = Path(scratch, "tls.pem")
+    with _scratch_file(private_dir) as bundle:
         bundle.write_bytes(certificate.key_pem + certificate.chain_pem)
         context.load_cert_chain(bundle)
     return context
+
+
+@contextmanager
+def _scratch_file(private_dir: Path) -> Iterator[Path]:
+    """In memory where the system can, so that a station starts on a full disk too."""
+    if hasattr(os, "memfd_create"):
+        with open(os.memfd_create("tls"), "wb") as file:  # noqa: PTH123
+            yield Path(f"/proc/self/fd/{file.fileno()}")
+    else:
+        with tempfile.TemporaryDirectory(dir=private_dir) as scratch:
+            yield Path(scratch, "tls.pem")
+
+
+def expiry_warning(expires: datetime) -> str | None:
+    left = expires - datetime.now(UTC)
+    if left > timedelta(days=WARNING_DAYS):
+        return None
+    if left > timedelta():
+        when = f"expires on {expires:%Y-%m-%d at %H:%M} UTC"
+    else:
+        when = f"expired on {expires.date()}, so clients with no pin refuse it"
+    return f"the station's certificate {when}; renew it, and send the station SIGHUP"
+
+
+def load_chain(path: Path | str) -> list[x509.Certificate]:
+    """Certificates in PEM or DER."""
+    return _parse_chain(_read(path), path)
 
 
 def make_certificate(hosts: Sequence[str], days: int = DAYS) -> Certificate:
@@ -75,7 +104,7 @@ def renewed(certificate: Certificate, hosts: Sequence[str]) -> Certificate:
 def load_certificate(cert_path: Path | str, key_path: Path | str | None = None) -> Certificate:
     """Read a chain, in any order, and its key, as PEM or DER. One PEM file may hold both."""
     key_path = key_path or cert_path
-    chain = _parse_chain(_read(cert_path), cert_path)
+    chain = load_chain(cert_path)
     key = _parse_key(_read(key_path), key_path)
     pin = _pin(key.public_key())
     leaf = next((each for each in chain if pin_of(each) == pin), None)

@@ -90,6 +90,10 @@ class LocalListener:
             partial(LocalLink, self._accept), sock=own.dup(), backlog=_BACKLOG
         )
         self._cleanup.callback(server.close)
+        self.signpost(directory, url)
+
+    def signpost(self, directory: Path, url: Url) -> None:
+        """Let clients that have this URL find the socket."""
         try:
             self._put_up(_signposts(url)[0], directory)
         except OSError as error:

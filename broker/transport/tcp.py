@@ -87,13 +87,19 @@ class TcpListener:
         strangers: Strangers,
         on_link: Callable[[Link], None],
     ) -> None:
-        self.context = server_context(certificate, private_dir, ALPN)
-        self.context.minimum_version = ssl.TLSVersion.TLSv1_3
-        self.context.num_tickets = 0
+        self._private_dir = private_dir
         self._strangers = strangers
-        self._on_link = on_link
+        self.on_link = on_link
+        self.present(certificate)
         self._server: asyncio.Server | None = None
         self._handshakes: set[asyncio.Task[None]] = set()
+
+    def present(self, certificate: Certificate) -> None:
+        """To the connections that are accepted from now on."""
+        context = server_context(certificate, self._private_dir, ALPN)
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.num_tickets = 0
+        self.context = context
 
     async def bind(self, address: Address) -> None:
         """Raises `OSError`."""
@@ -116,21 +122,23 @@ class TcpListener:
 
     def _accept(self, plain: asyncio.Transport) -> None:
         plain.pause_reading()
-        link = TcpLink(self._on_link)
+        link = TcpLink(self.on_link)
         self._strangers.add(link, (plain.get_extra_info("peername") or [""])[0])
         link.on_close.append(lambda _: plain.abort())
-        handshake = asyncio.create_task(self._shake(plain, link))
+        handshake = asyncio.create_task(self._shake(plain, link, self.context))
         self._handshakes.add(handshake)
         handshake.add_done_callback(self._handshakes.discard)
 
-    async def _shake(self, plain: asyncio.Transport, link: TcpLink) -> None:
+    async def _shake(
+        self, plain: asyncio.Transport, link: TcpLink, context: ssl.SSLContext
+    ) -> None:
         secure = None
         try:
             with suppress(OSError):
                 if not plain.is_closing():
                     loop = asyncio.get_running_loop()
                     early = _Early()
-                    secure = await loop.start_tls(plain, early, self.context, server_side=True)
+                    secure = await loop.start_tls(plain, early, context, server_side=True)
         finally:
             if secure is None or secure.is_closing():
                 link.close()

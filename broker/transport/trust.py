@@ -1,11 +1,11 @@
 """Whether the station is the one that the URL names. Nothing turns this check off on a network."""
 
 import ssl
-from pathlib import Path
 
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
-from broker.transport.certificates import pin_of
+from broker.transport.certificates import load_chain, pin_of
 from station_protocol.errors import InvalidRequest, Unauthorized
 from station_protocol.frames import NO_PIN
 from station_protocol.urls import Url
@@ -47,10 +47,6 @@ def _verify_chain(
 
 def _read_authorities(path: str) -> bytes:
     try:
-        data = Path(path).expanduser().read_bytes()
-        x509.load_pem_x509_certificates(data)
-    except OSError as error:
-        raise InvalidRequest(f"cannot read the URL's ca file {path!r}: {error.strerror}") from None
-    except ValueError:
-        raise InvalidRequest(f"the URL's ca file {path!r} holds no PEM certificate") from None
-    return data
+        return b"".join(each.public_bytes(Encoding.PEM) for each in load_chain(path))
+    except InvalidRequest as error:
+        raise InvalidRequest(f"the URL's ca file is unfit: {error.message}") from None

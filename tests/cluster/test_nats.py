@@ -124,3 +124,13 @@ def test_a_nats_py_that_would_send_the_password_in_clear_is_refused(monkeypatch)
     monkeypatch.setattr("nats.aio.client.__version__", "2.16.1")
     with pytest.raises(InvalidRequest, match=r"nats-py 2\.17"):
         NatsClient("tls://127.0.0.1", "prefix", "station")
+
+
+async def test_an_event_crosses_an_account_whose_limit_is_below_the_servers(mesh, join):
+    account = "users: [{user: a, password: b}], limits: {max_payload: 65536}"
+    nats = mesh.own_nats(f"accounts {{ small {{ {account} }} }}")
+    nats.url = nats.url.replace("//", "//a:b@")
+    one, two = await mesh.stations(2)
+    sub = await (await join(two)).subscribe("big")
+    await (await join(one)).publish("big", b"x" * 200_000)
+    assert (len((await sub.get(10)).payload), sub.interruptions) == (200_000, 0)

@@ -86,6 +86,10 @@ class QuicListener:
         self._retry = QuicRetryTokenHandler()
         self.accepting = False
 
+    def present(self, accept: Acceptor, on_link: Callable[[Link], None]) -> None:
+        """Another certificate, for the handshakes that begin from now on."""
+        self._accept, self._on_link = accept, on_link
+
     async def bind(self, address: Address) -> Address:
         """Take the port, and return the address that was bound."""
         where = format_address(address)
