@@ -109,7 +109,7 @@ class DataDir:
         return current
 
     def replace_certificate(self, certificate: Certificate) -> None:
-        """Serve this from the next start or reload, which shuts out clients that have only the old pin."""
+        """Serve this from the next start or reload, which shuts out clients with the old pin."""
         self._save(_CERTIFICATE, certificate)
 
     def stage_certificate(self, hosts: Sequence[str] = ()) -> Certificate:
