@@ -1,8 +1,9 @@
 import asyncio
 
+import psycopg
 import pytest
 
-from broker import Station
+from broker import Station, Unavailable
 
 
 class Clock:
@@ -17,6 +18,21 @@ class Clock:
         self._ahead += seconds
         self._streams._waits.wake(None)
         await self._streams.sweep()
+
+
+@pytest.fixture(scope="session")
+def streams_database(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request):
+    if request.param == "sqlite":
+        return None
+    url = request.getfixturevalue("streams_database")
+    with psycopg.connect(url, autocommit=True) as session:  # Cheaper than a new database.
+        session.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return url
 
 
 @pytest.fixture
@@ -49,7 +65,6 @@ async def jobs(node):
 @pytest.fixture
 def lose_answers(monkeypatch):
     """Makes the station do each kind of call once, and then answer that its store failed."""
-    from broker import Unavailable
 
     def lose_answers(station, *kinds):
         streams, left = station._hub.streams, set(kinds)

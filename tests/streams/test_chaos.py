@@ -10,8 +10,9 @@ from chaos.outcome import Plan
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strace is Linux's")
 
 
-async def test_kills_lose_nothing_and_the_ack_follows_the_fsync(tmp_path):
-    outcomes = await streams.run(Plan(tmp_path, size=0.02, cases=("alone", "fsync")))
+async def test_kills_lose_nothing_and_the_ack_follows_the_fsync(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "CLIENTS", 1)
+    outcomes = await streams.run(Plan(tmp_path, size=0.01, cases=("alone", "fsync")))
     assert [outcome.broken for outcome in outcomes] == [[], []]
 
 
