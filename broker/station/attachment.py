@@ -83,7 +83,8 @@ class Attachment:
         if self.mind_backlog() > _BUSY_BACKLOG and isinstance(frame, frames.Result):
             error = TooMany(f"{_BUSY_BACKLOG // MIB} MiB of answers are unread; read them first")
             data = min(data, encode(frames.Failure.of(frame.id, error)), key=len)
-        self.link.write(CONTROL_STREAM, data)
+        # With no other call in flight, no answer could leave together with this.
+        self.link.write_frame(CONTROL_STREAM, (data,), at_once=not self.calls.running)
 
     def mind_backlog(self) -> int:
         """A client that asks, or gives credit, and never reads would grow the link's buffer."""
