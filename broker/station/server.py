@@ -59,7 +59,7 @@ class Server:
             await self._local.start(self._directory, url)
         except OSError as error:
             log.warning("cannot make a socket in %s: %s", self._directory, error.strerror)
-        await self._tcp.start()
+        self._tcp.start()
         self.quic.accepting = True
 
     def present(self, certificate: Certificate, url: Url) -> None:

@@ -1,16 +1,17 @@
 """The link on TLS over TCP, for networks that block UDP."""
 
 import asyncio
+import logging
 import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import cast
 
 from broker.transport.certificates import Certificate, server_context
+from broker.transport.clock import Alarm, Clock
 from broker.transport.dialer import Target
 from broker.transport.link import Link, LinkLost
 from broker.transport.multiplex import SocketLink
@@ -20,9 +21,13 @@ from station_protocol.frames import ALPN
 from station_protocol.limits import KIB
 from station_protocol.urls import Address, format_address
 
+log = logging.getLogger(__name__)
+
 _UNSENT_BYTES = 128 * KIB
 """What the kernel may hold unsent. With more, a small message would queue behind a transfer."""
 _BACKLOG = 1024
+_ACCEPTED_IN_A_TURN = 16
+_REST_SECONDS = 1.0
 
 
 class TcpLink(SocketLink):
@@ -32,15 +37,9 @@ class TcpLink(SocketLink):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         with suppress(OSError):
             options = transport.get_extra_info("socket")
+            options.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             options.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         super().connection_made(transport)
-
-    def feed(self, data: bytes) -> None:
-        while data and not self.closed:
-            buffer = self.get_buffer(len(data))
-            size = min(len(buffer), len(data))
-            buffer[:size], data = data[:size], data[size:]
-            self.buffer_updated(size)
 
     def peer_certificates(self) -> list[bytes]:
         # The public method is new in Python 3.13, and this is what it calls.
@@ -91,8 +90,9 @@ class TcpListener:
         self._strangers = strangers
         self.on_link = on_link
         self.present(certificate)
-        self._server: asyncio.Server | None = None
-        self._handshakes: set[asyncio.Task[None]] = set()
+        self._port: socket.socket | None = None
+        self._resting = Alarm(Clock.real())
+        self._handshakes: dict[asyncio.Task[None], Link] = {}
 
     def present(self, certificate: Certificate) -> None:
         """To the connections that are accepted from now on."""
@@ -104,65 +104,56 @@ class TcpListener:
     async def bind(self, address: Address) -> None:
         """Raises `OSError`."""
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        port = socket.create_server(address, family=family, dualstack_ipv6=address[0] == "::")
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: _Accepted(self._accept), sock=port, backlog=_BACKLOG, start_serving=False
+        self._port = socket.create_server(
+            address, family=family, backlog=_BACKLOG, dualstack_ipv6=address[0] == "::"
         )
+        self._port.setblocking(False)
 
-    async def start(self) -> None:
-        if self._server is not None:
-            await self._server.start_serving()
+    def start(self) -> None:
+        if self._port is not None:
+            asyncio.get_running_loop().add_reader(self._port, self._accept, self._port)
 
     async def close(self) -> None:
-        if self._server is not None:
-            self._server.close()
-        for handshake in self._handshakes:
-            handshake.cancel()
+        self._resting.cancel()
+        port, self._port = self._port, None
+        if port is not None:
+            asyncio.get_running_loop().remove_reader(port)
+            port.close()
+        for link in list(self._handshakes.values()):
+            link.close()
         await asyncio.gather(*self._handshakes, return_exceptions=True)
 
-    def _accept(self, plain: asyncio.Transport) -> None:
-        plain.pause_reading()
-        link = TcpLink(self.on_link)
-        self._strangers.add(link, (plain.get_extra_info("peername") or [""])[0])
-        link.on_close.append(lambda _: plain.abort())
-        handshake = asyncio.create_task(self._shake(plain, link, self.context))
-        self._handshakes.add(handshake)
-        handshake.add_done_callback(self._handshakes.discard)
-
-    async def _shake(
-        self, plain: asyncio.Transport, link: TcpLink, context: ssl.SSLContext
-    ) -> None:
-        secure = None
-        try:
-            with suppress(OSError):
-                if not plain.is_closing():
-                    loop = asyncio.get_running_loop()
-                    early = _Early()
-                    secure = await loop.start_tls(plain, early, context, server_side=True)
-        finally:
-            if secure is None or secure.is_closing():
-                link.close()
-            else:
-                secure.set_protocol(link)
-                link.connection_made(secure)
-                link.feed(early.data)
+    def _accept(self, port: socket.socket) -> None:
+        """Not a server of the loop's, which tells of a connection only after its handshake."""
+        for _ in range(_ACCEPTED_IN_A_TURN):
+            try:
+                plain, (host, *_) = port.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError as error:
+                log.warning("cannot accept on TCP for a moment: %s", error.strerror)
+                asyncio.get_running_loop().remove_reader(port)
+                self._resting.set(_REST_SECONDS, self.start)
+                return
+            link = TcpLink(self.on_link)
+            self._strangers.add(link, host)
+            link.on_close.append(partial(_hang_up, plain))
+            handshake = asyncio.create_task(_shake(plain, link, self.context))
+            self._handshakes[handshake] = link
+            handshake.add_done_callback(self._handshakes.pop)
 
 
-class _Accepted(asyncio.Protocol):
-    def __init__(self, accept: Callable[[asyncio.Transport], None]) -> None:
-        self._accept = accept
+async def _shake(plain: socket.socket, link: TcpLink, context: ssl.SSLContext) -> None:
+    try:
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: link, plain, ssl=context)
+    except OSError:
+        link.close()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._accept(cast(asyncio.Transport, transport))
 
-
-class _Early(asyncio.Protocol):
-    """Keeps what comes in the one turn between the handshake's end and our hearing of it."""
-
-    data = b""
-
-    def data_received(self, data: bytes) -> None:
-        self.data += data
+def _hang_up(plain: socket.socket, _link: Link) -> None:
+    """This ends a handshake too, after which the loop closes the socket."""
+    with suppress(OSError):
+        plain.shutdown(socket.SHUT_RDWR)
 
 
 def _no_station(where: str) -> Unreachable:
