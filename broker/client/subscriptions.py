@@ -79,7 +79,9 @@ class Subscriptions:
                 subscription._end_grace()
             self.reports.repeat(subscriptions)
             answers = list(filter(None, map(self._withdraw, subscriptions)))
-            if answers and self._session is not None and self._session.state is State.LINKED:
+            linked = self._session is not None and self._session.state is State.LINKED
+            # No other member will get what is on its way to one, so it waits for a lost link too.
+            if answers and (linked or any(each.group for each in subscriptions)):
                 await asyncio.wait(answers, timeout=_UNSUBSCRIBE_SECONDS)
         finally:
             for subscription in subscriptions:

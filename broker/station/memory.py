@@ -1,6 +1,7 @@
 """One budget for all the events that wait in a station."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Protocol
 
 from broker.transport.clock import Alarm, Clock
@@ -8,6 +9,7 @@ from station_protocol.limits import MIB
 
 _WORTH_RETURNING = 8 * MIB
 _RETURN_SECONDS = 1.0
+_EVICT_SECONDS = 0.05
 
 
 class Holder(Protocol):
@@ -25,9 +27,12 @@ class Budget:
         self.holders: dict[Holder, None] = {}
         self.windows_limit = limit // 4
         """Half of all, since a link keeps a copy of its own."""
+        self.held_limit = limit // 2
+        """For the windows of the sessions that have no link. A large frame overfills a window."""
+        self.on_overfull: Callable[[], None] = lambda: None
         self._limit = limit
         self._freed = 0
-        self._returning = Alarm(clock)
+        self._returning, self._evicting = Alarm(clock), Alarm(clock)
 
     @property
     def used(self) -> int:
@@ -44,6 +49,10 @@ class Budget:
             if not fullest.shed(fullest.queued_bytes // 8):
                 del self.holders[fullest]
 
+    def mind_windows(self) -> None:
+        if self.in_windows > self.held_limit:
+            self._evicting.set(_EVICT_SECONDS, self.on_overfull)
+
     def freed(self, size: int) -> None:
         self._freed += size
         if self._freed >= _WORTH_RETURNING:
@@ -51,6 +60,7 @@ class Budget:
 
     def close(self) -> None:
         self._returning.cancel()
+        self._evicting.cancel()
 
     def _return_memory(self) -> None:
         """glibc keeps what is freed in the middle of its heap until it is told otherwise."""

@@ -66,6 +66,11 @@ class Session:
         self._lifetime.enter_context(hub.guests.outlasting(caller, self.refuse))
         hub.readers.add(outlet, caller)
 
+    @property
+    def uncredited(self) -> int:
+        """The bytes that it has sent, and keeps for the next link."""
+        return self._window.uncredited
+
     def attach(self, link: Link, caller: Caller, control: FrameReader, token: bytes | None) -> None:
         """Welcome the client on a link, which replaces any that the session still has.
 
@@ -211,13 +216,15 @@ class Session:
         self._attachment.mind_backlog()
         self._window.credit(frame.offset)
 
-    def _ping(self, frame: frames.Ping) -> None:
+    def _ping(self, frame: frames.Ping) -> Steps:
         for subscription, unread, dropped in frame.inboxes:
             self._outlet.note(subscription, None, unread, dropped)
+            yield
 
-    def _inboxes(self, frame: frames.Inboxes) -> None:
+    def _inboxes(self, frame: frames.Inboxes) -> Steps:
         for report in frame.inboxes:
             self._outlet.note(*report)
+            yield
 
     def _goodbye(self, frame: frames.Goodbye) -> None:
         # The client waits for the close, after which no station may pick it from a queue group.

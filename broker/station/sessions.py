@@ -32,6 +32,8 @@ class Sessions:
         self._links: dict[Link, None] = {}
         self._no_links = asyncio.Event()
         self._tasks: set[asyncio.Future[Any]] = set()
+        self._budget = hub.dispatcher.budget
+        self._budget.on_overfull = self._end_fullest
 
     def accept(self, link: Link, pin: str) -> None:
         """Its handshake is done, and it is among the `strangers`. `pin` is what it was shown."""
@@ -53,7 +55,7 @@ class Sessions:
             self.strangers.close()
             for link in list(self._links):
                 link.close()
-            self._hub.dispatcher.budget.close()
+            self._budget.close()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def check_room(self, *, replacing: bool = False) -> None:
@@ -67,6 +69,7 @@ class Sessions:
             self._held[session] = None
             if len(self._held) > self._hub.limits.connections:
                 next(iter(self._held)).end()
+            self._budget.mind_windows()
         elif session.state is State.ENDED:
             del self._by_token[self._tokens.pop(session)]
 
@@ -99,6 +102,14 @@ class Sessions:
         """A token is good only with the key and the identity that it was given to."""
         session = self._by_token.get(token) if token else None
         return session if session is not None and session.caller == caller else None
+
+    def _end_fullest(self) -> None:
+        """What a held session was sent can only be freed with the session."""
+        held = sorted(self._held, key=lambda session: session.uncredited)
+        excess = sum(session.uncredited for session in held) - self._budget.held_limit
+        while excess > 0:
+            excess -= held[-1].uncredited
+            held.pop().end()
 
     def _forget(self, link: Link) -> None:
         del self._links[link]

@@ -29,6 +29,10 @@ class Window:
         self._link: Link | None = None
         self._next_link: Link | None = None
 
+    @property
+    def uncredited(self) -> int:
+        return self._replay.written - self._replay.credited
+
     def attach(self, link: Link | None, *, resumed: bool = False) -> None:
         """A resumed stream goes on once the client's first credit has said from where."""
         if link is not None:
@@ -58,7 +62,7 @@ class Window:
             self.on_open()
 
     def close(self) -> None:
-        size = self._replay.written - self._replay.credited
+        size = self.uncredited
         self._budget.in_windows -= size
         self._budget.freed(2 * size)
         self._replay.credit(self._replay.written)
@@ -79,3 +83,5 @@ class Window:
         elif waiting >= self._narrow and self._budget.in_windows > self._budget.windows_limit:
             self.congested = True
             self._write(_ASK_FOR_CREDIT)
+        if self.congested:
+            self._budget.mind_windows()
