@@ -15,7 +15,7 @@ from broker.transport.loop import new_loop
 from chaos import report
 from chaos.outcome import Plan
 
-SCENARIOS = ("kills", "network", "storm", "fuzz", "abuse", "soak")
+SCENARIOS = ("simulation", "kills", "streams", "network", "storm", "fuzz", "abuse", "soak")
 
 
 def _arguments() -> argparse.Namespace:
@@ -57,7 +57,8 @@ def main() -> int:
     logging.basicConfig(level=logging.ERROR)
     with TemporaryDirectory(prefix="station-chaos-") as directory:
         os.environ["STATION_HOME"] = str(Path(directory, "home"))
-        os.environ.pop("STATION_NAME", None)
+        for name in ("STATION_NAME", "STATION_TRANSPORT"):
+            os.environ.pop(name, None)
         plan = Plan(Path(directory), arguments.seed, arguments.size, tuple(arguments.case))
         held = [_holds(scenario, plan, arguments.results) for scenario in arguments.scenarios]
     if arguments.publish:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from itertools import count, product
 
 from broker import StationError
@@ -15,6 +15,7 @@ from station_protocol.limits import CHUNK_BYTES, KIB, MIB, RUN_EVENTS, Limits
 from station_protocol.operations.messages import Read, Say
 from station_protocol.operations.rooms import Join
 from station_protocol.runs import join_payloads
+from station_protocol.urls import parse_url
 from tests.raw import RawClient
 
 ROOM = "pages"
@@ -23,6 +24,8 @@ STRANGERS = 1200
 
 _SUBSCRIPTIONS = Limits().subscriptions
 _LONG_RUN = frames.Publish("abuse.a", join_payloads([bytes(100)] * RUN_EVENTS))
+_LARGEST = join_payloads([bytes(MIB)])
+_HALF_A_HELLO = b"\x16\x03\x01\x40\x00" + b"\x01\x00\x3f\xfc" + bytes(16_000)
 _TRANSFER_STREAM = CONTROL_STREAM + 4
 
 
@@ -30,22 +33,25 @@ class _Client(RawClient):
     """It keeps nothing that it is sent once it has logged in."""
 
     def __init__(self, url: str, artifact: str) -> None:
-        super().__init__(url)
+        super().__init__(url, None, "auto")
         self.artifact = artifact
         self.heedless = False
         self.received: dict[int, int] = {}
         self.ids = count(1)
+        self.welcome: frames.Welcome | None = None
 
     def on_data(self, stream: int, data: frames.Buffer, end: bool) -> None:
         self.received[stream] = self.received.get(stream, 0) + len(data)
         if not self.heedless:
             super().on_data(stream, data, end)
 
-    async def pour(self, batch: Callable[[], list[Frame]], stream: int = CONTROL_STREAM) -> None:
-        """Write as fast as QUIC takes it, for as long as the link lasts."""
+    async def pour(
+        self, batch: Callable[[], list[Frame | bytes]], stream: int = CONTROL_STREAM
+    ) -> None:
+        """Write as fast as the link takes it, for as long as the link lasts."""
         while not self.link.closed:
             if self.link.backlog() < MIB:
-                self.send(b"".join(map(encode, batch())), stream)
+                self.send(b"".join(f if type(f) is bytes else encode(f) for f in batch()), stream)
             await asyncio.sleep(0.001)
 
     def subscribe(
@@ -61,7 +67,7 @@ class _Client(RawClient):
 
     def go_deaf(self) -> None:
         """Stop reading the socket, and so stop acknowledging."""
-        self.link._udp.receive = lambda *_: None
+        self.link.pause(True)
 
 
 async def _publishes(client: _Client) -> None:
@@ -158,6 +164,57 @@ async def _tiny_chunks(client: _Client) -> None:
     await client.pour(lambda: [frames.Chunk(b"x")] * (CHUNK_BYTES // 8), _TRANSFER_STREAM)
 
 
+async def _empty_records(client: _Client) -> None:
+    records = (PUBLISH_STREAM.to_bytes(4) + bytes(4)) * 30_000
+    client.link.transmit()
+    while not client.link.closed:
+        if client.link.backlog() < MIB:
+            client.link.socket.write(records)
+        await asyncio.sleep(0.001)
+
+
+async def _reports(client: _Client) -> None:
+    """Each frame is as long as a frame may be."""
+    client.subscribe(["abuse.a"] * 100, grouped=True)
+    rows = encode(frames.Inboxes([(1 + row % 100, 1, row % 2, 0) for row in range(400_000)]))
+    client.send(_LONG_RUN, PUBLISH_STREAM)
+    await client.pour(lambda: [rows])
+
+
+async def _waits_without_end(client: _Client) -> None:
+    """It asks to be waited for, ignores its own pace, and never reads."""
+    client.subscribe(["abuse.a"] * 100, capacity=1)
+    waiting = frames.Publish("abuse.a", join_payloads([bytes(100)]), None, True)
+    await client.pour(lambda: [waiting] * 2000 + [frames.Flush(next(client.ids))], PUBLISH_STREAM)
+
+
+async def _resumes(client: _Client) -> None:
+    """Each time, a full window is sent again, and thousands of groups learn of the member."""
+    client.subscribe(["abuse.b"] * (_SUBSCRIPTIONS - 1), grouped=True)
+    client.subscribe(["abuse.a"])
+    await asyncio.sleep(0.5)
+    for _ in range(10):
+        client.send(_LONG_RUN, PUBLISH_STREAM)
+    await asyncio.sleep(0.3)
+    while True:
+        async with _Client(client.url.reveal(), "") as again:
+            welcome = await again.log_in(session=client.welcome.session)
+            assert welcome.offset is not None
+            again.heedless = True
+            again.send(frames.Credit(0))
+            await asyncio.sleep(0.005)
+
+
+async def _abandons(client: _Client) -> None:
+    """It leaves the session with a large event that was sent, and so cannot be discarded."""
+    topic = f"abuse.{client.welcome.session.hex()}"
+    client.send(frames.Subscribe(1, 1, topic), PUBLISH_STREAM)
+    client.send(frames.Publish(topic, _LARGEST), PUBLISH_STREAM)
+    while client.received.get(EVENT_STREAM, 0) < KIB and not client.link.closed:  # noqa: ASYNC110
+        await asyncio.sleep(0.001)
+
+
+EMPTY_RECORDS = "floods empty records"
 WAYS: dict[str, Callable[[_Client], Awaitable[None]]] = {
     "publishes past its window": _publishes,
     "floods sends": _says,
@@ -171,7 +228,13 @@ WAYS: dict[str, Callable[[_Client], Awaitable[None]]] = {
     "gives credit, acknowledges nothing": _no_acknowledgements,
     "never reads large pages": _unread_pages,
     "never reads downloads": _unread_downloads,
+    "floods reports of inboxes": _reports,
+    "floods events that wait": _waits_without_end,
+    "resumes again and again": _resumes,
+    "abandons full sessions": _abandons,
+    EMPTY_RECORDS: _empty_records,
 }
+HALF_HANDSHAKES = "never finishes a TLS handshake"
 IDLE_STRANGERS = "never authenticates"
 HOARDING_STRANGERS = "never authenticates, leaves gaps"
 
@@ -179,6 +242,7 @@ HOARDING_STRANGERS = "never authenticates, leaves gaps"
 class _Player:
     def __init__(self, url: str, artifact: str) -> None:
         self._url, self._artifact = url, artifact
+        self._address = parse_url(url).addresses[0]
         self._tasks: list[asyncio.Task[None]] = []
         self._connections = 0
         # With more at once, it is this process that falls behind, and not the station.
@@ -187,6 +251,8 @@ class _Player:
     async def begin(self, way: str, size: float) -> None:
         if way in WAYS:
             work = [self._misbehave(WAYS[way])]
+        elif way == HALF_HANDSHAKES:
+            work = [self._shake_half() for _ in range(round(STRANGERS * size))]
         elif way == IDLE_STRANGERS:
             work = [self._loiter(gaps=False) for _ in range(round(STRANGERS * size))]
         else:
@@ -202,16 +268,27 @@ class _Player:
         while True:
             with suppress(StationError, TimeoutError):
                 async with _Client(self._url, self._artifact) as client:
-                    await client.log_in()
+                    client.welcome = await client.log_in()
                     client.heedless = True
                     self._connections += 1
                     await way(client)
+
+    async def _shake_half(self) -> None:
+        while True:
+            with suppress(OSError):
+                async with self._dialling:
+                    reader, writer = await asyncio.open_connection(*self._address)
+                with closing(writer):
+                    writer.write(_HALF_A_HELLO)
+                    self._connections += 1
+                    await reader.read()
+            await asyncio.sleep(0.1)
 
     async def _loiter(self, *, gaps: bool) -> None:
         while True:
             with suppress(Unreachable):
                 async with AsyncExitStack() as stack:
-                    stranger = RawClient(self._url, "aioquic" if gaps else None)
+                    stranger = RawClient(self._url, "aioquic" if gaps else None, "auto")
                     async with self._dialling:
                         await stack.enter_async_context(stranger)
                     self._connections += 1

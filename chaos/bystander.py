@@ -15,7 +15,9 @@ _PATIENCE = 20
 
 
 @asynccontextmanager
-async def watching(url: str, outcome: Outcome, slowest: float) -> AsyncIterator[None]:
+async def watching(
+    url: str, transport: str, outcome: Outcome, slowest: float
+) -> AsyncIterator[None]:
     """Meanwhile each echo, send and new connection must succeed, within `slowest` seconds."""
     seconds: dict[str, list[float]] = defaultdict(list)
     over = asyncio.Event()
@@ -41,17 +43,18 @@ async def watching(url: str, outcome: Outcome, slowest: float) -> AsyncIterator[
         await room.say(str(number))
 
     async def visit(_: int) -> None:
-        await (await connect(url, timeout=_PATIENCE)).close()
+        await (await connect(url, timeout=_PATIENCE, transport=transport)).close()
 
-    async with connect(url, name="bystander") as node:
+    async with connect(url, name="bystander", transport=transport) as node:
         events, room = await node.subscribe("bystander"), await node.open_room(private=True)
+        link = node._connection.session.link
         async with asyncio.TaskGroup() as steps:
             steps.create_task(repeat("echo", echo, 0.02))
             steps.create_task(repeat("send", say, 0.05))
             steps.create_task(repeat("connect", visit, 0.3))
             yield
             over.set()
-        outcome.require(not events.interruptions, "a bystander lost its link")
+        outcome.require(not link.closed, "a bystander lost its link")
     for what, times in seconds.items():
         if what == "echo":
             outcome.figures["median echo, ms"] = round(1000 * median(times), 1)

@@ -7,6 +7,7 @@ from random import Random
 from time import monotonic
 
 from broker import Node, connect
+from chaos.outcome import TRANSPORTS
 from chaos.puppet import vitals
 
 VISITORS = 4
@@ -33,7 +34,8 @@ class _Churn:
 
     async def _visit(self, name: str) -> None:
         number = self._visits = self._visits + 1
-        async with await connect(self._url, name=name) as node:
+        transport = TRANSPORTS[number % len(TRANSPORTS)]
+        async with await connect(self._url, name=name, transport=transport) as node:
             await self._use(node, self._resident, f"v{number}")
             await self._use(self._resident, node, f"r{number}")
             room = await node.open_room("hall")
@@ -77,9 +79,11 @@ class _Churn:
 
 
 async def _vanish(node: Node) -> None:
-    """Go without a word, so that only the station's heartbeat can tell."""
-    assert node._connection.session is not None
-    node._connection.session.link._udp.close()
+    """Go without a goodbye. On QUIC, only the station's heartbeat can tell."""
+    link = node._connection.session.link
+    if link.transport == "quic":
+        link._udp.close()
+    link.close()
     await node._connection.abort()
 
 

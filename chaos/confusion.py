@@ -12,15 +12,15 @@ import msgspec
 from broker import StationError, connect
 from chaos.bystander import watching
 from chaos.host import Host
-from chaos.outcome import Outcome, Plan
+from chaos.outcome import STATIONS, Outcome, Plan
 from chaos.samples import OPERATIONS, ROOM, Sampler
 from station_protocol import frames
 from station_protocol.frames import CONTROL_STREAM, PUBLISH_STREAM
 from station_protocol.framing import pack
 from tests.raw import RawClient
 
-CONNECTIONS = 600
-CALLS = 6000
+CONNECTIONS = 300
+CALLS = 3000
 
 _STREAMS = (CONTROL_STREAM, PUBLISH_STREAM, 4, 8, 6)
 _ODD: tuple[object, ...] = (
@@ -52,14 +52,15 @@ _HOME: dict[int, tuple[type, ...]] = {
 _LAST_CALL = 2**40
 
 
-async def confuse(plan: Plan, case: str, engine: str) -> Outcome:
+async def confuse(plan: Plan, case: str, link: str) -> Outcome:
+    engine, transport = STATIONS[link]
     outcome, chance = Outcome(case), plan.chance(case)
     async with Host(plan.new_directory(), engine=engine, resume=1) as host:
         idle = await host.ask("vitals")
-        async with watching(host.url, outcome, inf):
+        async with watching(host.url, transport, outcome, inf):
             for _ in range(plan.count(CONNECTIONS)):
-                await _babble(host.url, chance, outcome)
-            await _call_everything(host.url, chance, plan.count(CALLS), outcome)
+                await _babble(host.url, transport, chance, outcome)
+            await _call_everything(host.url, transport, chance, plan.count(CALLS), outcome)
         left = await host.settled(idle)
         outcome.require(not left, f"the station was left with {left}")
         host.check_log(outcome)
@@ -67,10 +68,10 @@ async def confuse(plan: Plan, case: str, engine: str) -> Outcome:
     return outcome
 
 
-async def _babble(url: str, chance: Random, outcome: Outcome) -> None:
+async def _babble(url: str, transport: str, chance: Random, outcome: Outcome) -> None:
     """The station must answer a last call, say goodbye or hang up; it must not fall silent."""
     sampler = Sampler(chance)
-    async with RawClient(url) as client:
+    async with RawClient(url, None, transport) as client:
         if chance.random() < 0.8:
             await client.log_in(chance.choice(frames.VERSIONS))
         elif chance.random() < 0.5:
@@ -101,11 +102,13 @@ async def _reacts(client: RawClient) -> bool:
     return False
 
 
-async def _call_everything(url: str, chance: Random, calls: int, outcome: Outcome) -> None:
+async def _call_everything(
+    url: str, transport: str, chance: Random, calls: int, outcome: Outcome
+) -> None:
     """Each operation in turn. No argument may end the connection or fail inside the station."""
     sampler, ids = Sampler(chance), count(1)
     names = list(OPERATIONS) * (calls // len(OPERATIONS) + 1)
-    async with connect(url, name="ada") as ada, RawClient(url) as client:
+    async with connect(url, name="ada") as ada, RawClient(url, None, transport) as client:
         room = await ada.open_room(ROOM)
         task = await room.say("a task", kind="task_handed_over")
         result = await room.say("done", kind="result_reported", in_reply_to=task.message.message_id)

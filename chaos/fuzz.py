@@ -7,8 +7,7 @@ import sys
 
 from chaos.confusion import confuse
 from chaos.invariants import INVARIANTS, corpus
-from chaos.network import ENGINES
-from chaos.outcome import Outcome, Plan
+from chaos.outcome import STATIONS, Outcome, Plan
 
 RUNS = 150_000
 BOMB_MS = 250
@@ -25,7 +24,7 @@ async def run(plan: Plan) -> list[Outcome]:
             return await (defuse() if parser == "bombs" else fuzz(plan, parser))
 
     outcomes = await asyncio.gather(*map(in_turn, filter(plan.wants, [*INVARIANTS, "bombs"])))
-    live = {f"live {engine} station": engine for engine in ENGINES}
+    live = {f"live, on {link}": link for link in STATIONS}
     return outcomes + [await confuse(plan, case, live[case]) for case in filter(plan.wants, live)]
 
 

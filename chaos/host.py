@@ -15,7 +15,7 @@ from chaos.puppet import Puppet, peak_memory, vitals
 
 MIB = 2**20
 _LOG = "complaints.log"
-_PER_CLIENT = ("connections", "subscriptions", "waits", "tasks")
+_PER_CLIENT = ("connections", "held", "subscriptions", "waits", "tasks")
 
 
 class Host(Puppet):
@@ -64,6 +64,7 @@ class _Player:
     async def vitals(self) -> dict[str, int]:
         stats = self._station.stats()
         held = {"connections": stats.connections, "subscriptions": stats.subscriptions}
+        held["held"] = stats.held_sessions
         return vitals() | held | {"waits": self._station._hub.rooms.waiting}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from broker import connect
 from chaos.host import Host
-from chaos.outcome import Outcome, Plan
+from chaos.outcome import TRANSPORTS, Outcome, Plan
 from chaos.puppet import Puppet
 from chaos.worker import PLACE
 from chaos.workload import audit
@@ -16,16 +16,16 @@ from station_protocol.urls import parse_url
 from tests.servers import Nats, Postgres, Server
 
 FAULTS = 200
-CLIENTS = 3
-_LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 2}
+LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 2}
 _PAUSES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 3)
 """The last one outlasts a link."""
 _SHAKY_MESH = "mesh, and its servers too"
 
 
-class _Client(Puppet):
-    def __init__(self, url: str, name: str, directory: Path) -> None:
-        super().__init__("chaos.worker", url=url, name=name, directory=str(directory))
+class Client(Puppet):
+    def __init__(self, module: str, url: str, transport: str, directory: Path) -> None:
+        options = {"url": url, "name": f"on-{transport}", "directory": str(directory)}
+        super().__init__(module, transport=transport, **options)
         self._lives = 0
 
     async def start(self) -> None:
@@ -49,33 +49,33 @@ async def _run(plan: Plan, case: str, stations: int) -> Outcome:
             postgres = stack.enter_context(await asyncio.to_thread(Postgres))
             nats = stack.enter_context(Nats())
             shared = {"store": postgres.new_database(), "backplane": nats.url}
-        hosts = [Host(plan.new_directory(), limits=_LIMITS, **shared) for _ in range(stations)]
+        hosts = [Host(plan.new_directory(), limits=LIMITS, **shared) for _ in range(stations)]
         for host in hosts:
             await stack.enter_async_context(host)
-        url = _url_of_all(hosts)
-        clients = [_Client(url, f"client{number}", journals) for number in range(CLIENTS)]
+        url = url_of_all(hosts)
+        clients = [Client("chaos.worker", url, each, journals) for each in TRANSPORTS]
         for client in clients:
             await stack.enter_async_context(client)
         async with asyncio.TaskGroup() as faults:
-            striking = faults.create_task(_strike(plan, outcome, hosts, clients))
+            striking = faults.create_task(strike(plan, outcome, hosts, clients))
             if case == _SHAKY_MESH:
                 await _shake(plan, outcome, postgres, nats, until=striking)
         for step in ("hush", "finish"):
             await asyncio.gather(*(client.ask(step) for client in clients))
-        async with connect(url, name="client0") as node:
+        async with connect(url, name="on-quic") as node:
             await audit(outcome, node, PLACE, journals)
         for host in hosts:
             host.check_log(outcome)
     return outcome
 
 
-def _url_of_all(hosts: list[Host]) -> str:
+def url_of_all(hosts: list[Host]) -> str:
     urls = [parse_url(host.url) for host in hosts]
     addresses = tuple(url.addresses[0] for url in urls)
     return replace(urls[0], addresses=addresses, pins=tuple(url.pins[0] for url in urls)).reveal()
 
 
-async def _strike(plan: Plan, outcome: Outcome, hosts: list[Host], clients: list[_Client]) -> None:
+async def strike(plan: Plan, outcome: Outcome, hosts: list[Host], clients: list[Client]) -> None:
     """Faults overlap, but each process suffers one at a time."""
     chance = plan.chance(outcome.case)
     latest: dict[Puppet, asyncio.Task[None]] = {}

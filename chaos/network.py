@@ -1,4 +1,4 @@
-"""Two clients and a station, with a faulty relay between them, on each pairing of engines."""
+"""Two clients and a station, with a faulty relay between them, on QUIC and on TCP."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,14 +10,15 @@ from time import monotonic
 
 from broker import Limits, Node, StationError, connect
 from chaos.host import Host
-from chaos.outcome import Outcome, Plan
+from chaos.outcome import ENGINES, Outcome, Plan
 from chaos.relay import Relay, Weather
 from chaos.workload import Workload, audit
 
-ENGINES = ("aioquic", "qh3")
+PATHS = (*product(ENGINES, repeat=2), ("tcp", "qh3"))
+"""What the client dials with, and the engine of the station."""
 SECONDS = 12
 HANDSHAKES = 25
-_AT_ONCE = 20
+_AT_ONCE = 26
 _PATIENCE = 90
 
 Script = Callable[[Relay, float], Awaitable[None]]
@@ -53,20 +54,22 @@ class Fault:
     weather: Weather = field(default_factory=Weather)
     script: Script = _steady
     link_holds: bool = True
-    """If so, an interruption breaks a promise too."""
+    """If so, a lost link breaks a promise too. The session must hold in any case."""
+    on_tcp: bool = True
+    """False if the kernel hides it from TCP."""
     handshake_loss: float = 0
 
 
 FAULTS = {
     "30 s outage": Fault(script=partial(_outage, 30), link_holds=False),
     "address change every 5 s": Fault(script=_moves, link_holds=False),
-    "1200 B from mid-connection": Fault(script=_narrows, link_holds=False),
-    "1200 B from the start": Fault(Weather(largest=1200)),
+    "1200 B from mid-connection": Fault(script=_narrows, link_holds=False, on_tcp=False),
+    "1200 B from the start": Fault(Weather(largest=1200), on_tcp=False),
     "750 ms delay": Fault(Weather(delay=0.75)),
     "30% handshake loss": Fault(handshake_loss=0.3),
     "2% loss": Fault(Weather(loss=0.02)),
-    "reordering": Fault(Weather(reordering=0.25)),
-    "duplication": Fault(Weather(duplication=0.25)),
+    "reordering": Fault(Weather(reordering=0.25), on_tcp=False),
+    "duplication": Fault(Weather(duplication=0.25), on_tcp=False),
     "corruption": Fault(Weather(corruption=0.05)),
     "2 s outage": Fault(script=partial(_outage, 2)),
 }
@@ -84,41 +87,36 @@ async def run(plan: Plan) -> list[Outcome]:
 
     async def trial(name: str, client: str, station: str) -> None:
         found = Outcome(f"{name}, {client} to {station}")
-        if not plan.wants(found.case):
+        if not plan.wants(found.case) or (client == "tcp" and not FAULTS[name].on_tcp):
             return
         async with slots:
             try:
                 await _try(plan, found, FAULTS[name], client, hosts[station].url)
             except (StationError, TimeoutError) as error:
                 found.broken.append(f"a client was left with {error!r}")
-        outcome = outcomes[name]
-        outcome.add("engine pairs", 1)
-        outcome.broken += [f"{client} to {station}: {what}" for what in found.broken]
-        for figure, value in found.figures.items():
-            (outcome.peak if figure.startswith("slowest") else outcome.add)(figure, value)
+        outcomes[name].include(f"{client} to {station}", found, worst=("slowest",))
 
     async with AsyncExitStack() as stack:
         hosts = {each: Host(plan.new_directory(), engine=each, limits=limits) for each in ENGINES}
         for host in hosts.values():
             await stack.enter_async_context(host)
-        await asyncio.gather(*(trial(*each) for each in product(FAULTS, ENGINES, ENGINES)))
+        await asyncio.gather(*(trial(name, *path) for name, path in product(FAULTS, PATHS)))
         done = [outcome for outcome in outcomes.values() if outcome.figures]
         for host, outcome in product(hosts.values(), done[:1]):
             host.check_log(outcome)
     return done
 
 
-async def _try(plan: Plan, outcome: Outcome, fault: Fault, engine: str, url: str) -> None:
+async def _try(plan: Plan, outcome: Outcome, fault: Fault, client: str, url: str) -> None:
     chance, journals = plan.chance(outcome.case), plan.new_directory()
+    way = {"transport": "tcp"} if client == "tcp" else {"transport": "quic", "engine": client}
     place, scale = f"r{chance.getrandbits(48):x}", min(plan.size, 1)
     async with AsyncExitStack() as stack:
         relay = stack.enter_context(closing(Relay(url, chance)))
 
         async def dial(name: str) -> Node:
             began = monotonic()
-            node = await connect(
-                relay.url, name=f"{name}-{place}", engine=engine, timeout=60, transport="quic"
-            )
+            node = await connect(relay.url, name=f"{name}-{place}", timeout=60, **way)
             outcome.peak("slowest connect, s", round(monotonic() - began, 1))
             return node
 
@@ -127,7 +125,7 @@ async def _try(plan: Plan, outcome: Outcome, fault: Fault, engine: str, url: str
         nodes = await asyncio.gather(*map(dial, ["ada", "bob", *["spare"] * spare]))
         relay.weather = fault.weather
         await asyncio.gather(*(node.close() for node in nodes[2:]))
-        loads = []
+        loads, links = [], [(await node._connection.ready()).link for node in nodes[:2]]
         for node in nodes[:2]:
             stack.push_async_callback(node.close)
             load = Workload(node, place, node.name[:3], journals, pause=0.2)
@@ -146,7 +144,12 @@ async def _try(plan: Plan, outcome: Outcome, fault: Fault, engine: str, url: str
         async with connect(url, name=nodes[0].name) as direct:
             await audit(outcome, direct, place, journals)
         interruptions = sum(load.events.interruptions for load in loads)
-        outcome.figures |= {"interruptions": interruptions, "faults": relay.harmed.total()}
+        lost = sum(link.closed for link in links)
+        outcome.figures |= {"faults": relay.harmed.total(), "clients that redialled": lost}
+        outcome.figures["interruptions"] = interruptions
     outcome.require(not outcome.figures["messages unknown"], "a send failed")
-    # A shortened heartbeat may give up on a busy machine, and says so.
-    outcome.require(not (interruptions and fault.link_holds and scale == 1), "the link was lost")
+    outcome.require(not outcome.figures["events unknown"], "some events were not accounted for")
+    outcome.require(not interruptions, "a session was not resumed")
+    # A shortened heartbeat may give up on a busy machine, and TLS ends a link at a flipped bit.
+    excused = scale < 1 or (client == "tcp" and fault.weather.corruption)
+    outcome.require(not (lost and fault.link_holds) or excused, "the link was lost")

@@ -5,6 +5,16 @@ from pathlib import Path
 from random import Random
 from tempfile import mkdtemp
 
+ENGINES = ("aioquic", "qh3")
+TRANSPORTS = ("quic", "tcp", "local")
+STATIONS = {
+    "aioquic": ("aioquic", "quic"),
+    "qh3": ("qh3", "quic"),
+    "tcp": (None, "tcp"),
+    "local": (None, "local"),
+}
+"""Each kind of link that a station serves: its engine, and the transport that its clients dial."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -43,3 +53,10 @@ class Outcome:
 
     def peak(self, name: str, value: float) -> None:
         self.figures[name] = max(self.figures.get(name, value), value)
+
+    def include(self, link: str, trial: "Outcome", *, worst: tuple[str, ...]) -> None:
+        """Add a trial on one link. Of a figure that begins with one of `worst`, keep the peak."""
+        self.add("trials", 1)
+        self.broken += [f"{link}: {what}" for what in trial.broken]
+        for name, value in trial.figures.items():
+            (self.peak if name.startswith(worst) else self.add)(name, value)

@@ -2,6 +2,7 @@
 
 `python -m chaos.puppet MODULE` runs the module's `play(**options)`, an async context manager that
 yields an object. Each later line names a method of that object, and is answered with its result.
+The option `transport` is for all the nodes of the process.
 """
 
 import asyncio
@@ -65,6 +66,7 @@ def vitals() -> dict[str, int]:
 
 
 async def _obey(module: str, options: dict[str, Any]) -> None:
+    os.environ["STATION_TRANSPORT"] = options.pop("transport", "auto")
     orders = asyncio.StreamReader()
     protocol = asyncio.StreamReaderProtocol(orders)
     await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)

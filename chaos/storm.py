@@ -7,8 +7,7 @@ from time import monotonic
 
 from broker import Limits, Node, Subscription, connect
 from chaos.host import MIB, Host
-from chaos.network import ENGINES
-from chaos.outcome import Outcome, Plan
+from chaos.outcome import STATIONS, Outcome, Plan
 from chaos.puppet import Puppet
 
 CLIENTS = 2000
@@ -19,11 +18,10 @@ _TOPIC = "roll.call"
 
 
 async def run(plan: Plan) -> list[Outcome]:
-    cases = {f"{engine} station": engine for engine in ENGINES}
-    return [await _run(plan, case, engine) for case, engine in cases.items() if plan.wants(case)]
+    return [await _run(plan, case, *STATIONS[case]) for case in filter(plan.wants, STATIONS)]
 
 
-async def _run(plan: Plan, case: str, engine: str) -> Outcome:
+async def _run(plan: Plan, case: str, engine: str | None, transport: str) -> Outcome:
     each = plan.count(CLIENTS // _PROCESSES)
     clients = each * _PROCESSES
     outcome = Outcome(case, {"clients": clients})
@@ -32,7 +30,10 @@ async def _run(plan: Plan, case: str, engine: str) -> Outcome:
         limits = {"heartbeat_seconds": Limits().heartbeat_seconds * min(plan.size * 4, 1)}
         host = Host(plan.new_directory(), engine=engine, limits=limits)
         await stack.enter_async_context(host)
-        swarms = [Puppet("chaos.storm", url=host.url, size=each) for _ in range(_PROCESSES)]
+        swarms = [
+            Puppet("chaos.storm", url=host.url, size=each, transport=transport)
+            for _ in range(_PROCESSES)
+        ]
         for swarm in swarms:
             await stack.enter_async_context(swarm)
         for how in ("a kill", "a stop"):

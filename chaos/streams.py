@@ -11,8 +11,8 @@ from broker import Stream, connect
 from chaos.fsync_order import trace
 from chaos.host import Host
 from chaos.journal import Notes, read_journals
-from chaos.kills import _LIMITS, CLIENTS, _Client, _strike, _url_of_all
-from chaos.outcome import Outcome, Plan
+from chaos.kills import LIMITS, Client, strike, url_of_all
+from chaos.outcome import TRANSPORTS, Outcome, Plan
 from chaos.stream_worker import GROUP, STREAM, is_poison
 from tests.servers import Nats, Postgres
 
@@ -41,17 +41,16 @@ async def _run(plan: Plan, case: str, stations: int) -> Outcome:
                 "store": postgres.new_database(),
                 "backplane": stack.enter_context(Nats()).url,
             }
-        hosts = [Host(plan.new_directory(), limits=_LIMITS, **shared) for _ in range(stations)]
+        hosts = [Host(plan.new_directory(), limits=LIMITS, **shared) for _ in range(stations)]
         for host in hosts:
             await stack.enter_async_context(host)
-        url = _url_of_all(hosts)
+        url = url_of_all(hosts)
         async with connect(url) as node:
             await node.open_stream(STREAM)
-        clients = [_Client(url, f"client{number}", journals) for number in range(CLIENTS)]
+        clients = [Client("chaos.stream_worker", url, each, journals) for each in TRANSPORTS]
         for client in clients:
-            client.module = "chaos.stream_worker"
             await stack.enter_async_context(client)
-        await _strike(plan, outcome, hosts, clients)
+        await strike(plan, outcome, hosts, clients)
         await asyncio.gather(*(client.ask("hush") for client in clients))
         async with connect(url) as node:
             await _drain(outcome, node.stream(STREAM))

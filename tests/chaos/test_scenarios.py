@@ -8,7 +8,7 @@ import pytest
 
 from chaos import abuse, confusion, fuzz, kills, network, soak, storm
 from chaos.invariants import INVARIANTS, corpus
-from chaos.outcome import Plan
+from chaos.outcome import ENGINES, Plan
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, and runs atheris")
 
@@ -22,16 +22,17 @@ async def test_kills_and_pauses_lose_nothing(tmp_path):
     assert_held(await kills.run(Plan(tmp_path, size=0.02)), 3)
 
 
-async def test_each_fault_of_the_network_on_one_pair_of_engines(tmp_path):
+async def test_each_fault_of_the_network_on_one_pair_of_engines_and_some_on_tcp(tmp_path):
     # The others take many seconds whatever the size.
     faults = [name for name in network.FAULTS if name not in ("750 ms delay", "30% handshake loss")]
     # In this order the address changes meet aioquic, which follows them: at this pace a redial
     # would often lose its address in mid-handshake, and wait out its deadline.
-    pairs = cycle(pair[::-1] for pair in product(network.ENGINES, repeat=2))
+    pairs = cycle(pair[::-1] for pair in product(ENGINES, repeat=2))
     cases = tuple(f"{name}, {a} to {b}" for name, (a, b) in zip(faults, pairs, strict=False))
+    cases += ("outage, tcp", "address change every 5 s, tcp")
     outcomes = await network.run(Plan(tmp_path, size=0.1, cases=cases))
     assert_held(outcomes, len(faults))
-    assert outcomes[0].figures["interruptions"] == outcomes[0].figures["events unknown"] == 0
+    assert outcomes[0].figures["clients that redialled"] == 4
 
 
 async def test_clients_come_back_after_a_restart(tmp_path):
@@ -61,7 +62,7 @@ async def test_a_station_that_is_sent_nonsense_stays_sound(tmp_path):
 
 async def test_a_flood_starves_nobody(tmp_path):
     way = "mixed runs to 10,000 subscriptions"
-    assert_held([await abuse.endure(Plan(tmp_path, size=0.25), way, timed=False)], 1)
+    assert_held([await abuse.endure(Plan(tmp_path, size=0.25), way, "quic", timed=False)], 1)
 
 
 async def test_churn_leaves_nothing_behind(tmp_path, monkeypatch):
