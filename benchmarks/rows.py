@@ -108,6 +108,7 @@ _LOADS = {
     "batch": ("128 B, batch calls", Work("throughput", calls="batch")),
     "latency": ("One at a time", _LATENCY),
     "request": ("A request's round trip", Work("request")),
+    "serve": ("128 B, 64 requests in flight", Work("serve", count=64)),
     "paced": ("1,000 a second", Work("paced", rate=1000)),
     "bare-loop": ("128 B, a bare loop", Work("bare_loop")),
     "blocking": ("128 B, blocking calls", Work("throughput", calls="blocking")),
@@ -125,6 +126,7 @@ _veth = partial(_row, "veth", link="veth")
 _tcp = partial(_row, "tcp", link="veth", transport="tcp")
 _local = partial(_row, "local", transport="local")
 _program = partial(_row, "programs", cases=_WITH_ZENOH)
+_service = partial(_row, "services", "serve", _systems("station", "nats"), needs=("serve",))
 _stream = partial(Row, needs=("open_stream",))
 _LOGS = _systems("station", "redis", "jetstream")
 _STREAM_LOADS = {
@@ -162,6 +164,8 @@ ROWS = (
     _local("16k", _SHARED_MEMORY),
     _local("1m", _SHARED_MEMORY),
     _local("latency", _LOW_LATENCY),
+    _service(),
+    _service(transport="local"),
     _program("bare-loop", needs=("overflow",)),
     _program("bare-loop", needs=("overflow",), transport="local"),
     _program("blocking"),

@@ -57,6 +57,7 @@ TABLES = {
         "Latency", _PATHS, dict.fromkeys(("latency", "request", "paced"), _PERCENTILES)
     ),
     "programs": Table("Programs", ("programs",), {"bare_loop": ["rate"], "throughput": ["rate"]}),
+    "services": Table("Services", ("services",), {"serve": ["rate", *_CPU]}),
     "cpu": Table("CPU", _PATHS, {"throughput": _CPU, "latency": _CPU}),
     "crowd": Table("Unrelated subscriptions", ("crowd",), {"throughput": _ALL}),
     "idle": Table("Idle connections", ("idle",), {"idle": _ALL}),

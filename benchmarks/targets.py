@@ -57,6 +57,8 @@ TARGETS = (
     Target("latency", "p50", "at most", 1, ("zenoh",)),
     Target("latency", "p99", "at most", 1, ("zenoh",)),
     Target("request", "p50", "at most", 1.1, ("nats",)),
+    _beside_the_best("serve", "rate", 2),
+    _beside_the_best("local-serve", "rate", 2),
     _beside_the_best("veth-1k", "rate", 1.2),
     _beside_the_best("veth-16k", "rate", 0.9),
     _beside_the_best("tcp-1k", "rate", 1.5),

@@ -49,3 +49,24 @@ def test_the_links_between_pages_lead_somewhere():
     ]
     assert len(links) > 20
     assert [link for link in links if not link.exists()] == []
+
+
+async def test_rpc():
+    assert await output_of(ROOT / "examples/rpc.py") == [
+        "3 x tea costs 7.50",
+        "the service raised LookupError: we do not sell coffee",
+        "the service raised InvalidPayload",
+        "workers: ['north', 'south']",
+        "north is offline",
+        "3 x tea costs 7.50",
+    ]
+
+
+async def test_tracing():
+    assert await output_of(ROOT / "examples/tracing.py") == [
+        "serve stock.count, under ask stock.count",
+        "ask stock.count, under serve shop.order",
+        "serve shop.order, under ask shop.order",
+        "ask shop.order, under nothing",
+        "traces: 1",
+    ]

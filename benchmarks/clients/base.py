@@ -90,6 +90,10 @@ class Clients(ABC):
         """It answers each request with the request's payload."""
         raise NotImplementedError
 
+    async def add_service(self, address: str) -> None:
+        """Like `add_responder`, as a handler in a queue group."""
+        raise NotImplementedError
+
     async def add_requester(self, address: str) -> Callable[[], Awaitable[bytes]]:
         """The call that sends one request, and returns the reply."""
         raise NotImplementedError

@@ -11,6 +11,10 @@ from nats.aio.msg import Msg
 from benchmarks.clients.base import Clients, Tally
 
 
+async def _echo(request: Msg) -> None:
+    await request.respond(request.data)
+
+
 class NatsClients(Clients):
     async def add_reader(self, address: str, tally: Tally) -> None:
         async def on_message(_: Msg) -> None:
@@ -21,10 +25,10 @@ class NatsClients(Clients):
         await self._subscribe(address, on_message)
 
     async def add_responder(self, address: str) -> None:
-        async def on_request(request: Msg) -> None:
-            await request.respond(request.data)
+        await self._subscribe(address, _echo)
 
-        await self._subscribe(address, on_request)
+    async def add_service(self, address: str) -> None:
+        await self._subscribe(address, _echo, queue="service")
 
     async def add_requester(self, address: str) -> Callable[[], Awaitable[bytes]]:
         client, patience = await self._connect(address), self.job.settings.patience
@@ -44,9 +48,11 @@ class NatsClients(Clients):
             await client.publish(subject, payload)
         self.sent += count
 
-    async def _subscribe(self, address: str, callback: Callable[[Msg], Awaitable[None]]) -> None:
+    async def _subscribe(
+        self, address: str, callback: Callable[[Msg], Awaitable[None]], queue: str = ""
+    ) -> None:
         client = await self._connect(address)
-        await client.subscribe(self.pattern, cb=callback)
+        await client.subscribe(self.pattern, queue, cb=callback)
         # The first ping may overtake the subscription, which waits for the client's flusher.
         await client.flush()
         await client.flush()

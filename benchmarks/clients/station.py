@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.clients.base import Clients, Tally
 from benchmarks.job import Failed, Job
-from broker import Node, Subscription, connect
+from broker import Event, Node, Subscription, connect
 
 FEATURES = {*inspect.signature(connect).parameters, *dir(Node)}
 
@@ -73,6 +73,12 @@ class StationClients(Clients):
                 await request.reply(request.payload)
 
         self.spawn(respond(await self.subscribe(address)))
+
+    async def add_service(self, address: str) -> None:
+        async def echo(request: Event) -> object:
+            return request.payload
+
+        await (await self.node(address)).serve(self.pattern, echo)
 
     async def add_requester(self, address: str) -> Callable[[], Awaitable[bytes]]:
         node, patience = await self.node(address), self.job.settings.patience

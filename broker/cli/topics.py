@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import re
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Annotated
 
@@ -15,9 +16,12 @@ from broker.cli.listening import Listening
 from broker.cli.payloads import Form
 from broker.cli.programs import program_of
 from broker.cli.quantities import counted
+from broker.client import requests
 from broker.client.connection import Overflow
 from broker.client.event import Event
-from station_protocol.errors import InvalidRequest, StationError, TooLarge
+from station_protocol.errors import InvalidRequest, RemoteError, StationError, TooLarge
+from station_protocol.headers import check_headers
+from station_protocol.runs import unpack_payloads
 
 _COMMAND_SECONDS = 60
 _PARTING_SECONDS = 2
@@ -32,6 +36,14 @@ QueueGroup = Annotated[
     str | None, typer.Option("--group", "-g", metavar="NAME", help="Share events with this group.")
 ]
 Timeout = Annotated[float | None, options.seconds("--timeout", "Stop after this long.")]
+Header = Annotated[
+    list[str] | None,
+    typer.Option("--header", "-H", metavar="NAME:VALUE", help="Send a header. Repeat it for more."),
+]
+
+
+class CommandFailed(Exception):
+    """Its name is what the asker sees as the type of the error."""
 
 
 async def pub(
@@ -47,11 +59,12 @@ async def pub(
     overflow: Annotated[
         Overflow, typer.Option(help="What a full inbox does: drop the event, or make us wait.")
     ] = "drop",
+    header: Header = None,
 ) -> None:
     """Publish an event, and wait until the station has routed it."""
     if lines and payload not in (None, "-"):
         raise InvalidRequest("--lines reads stdin; leave out the payload")
-    published = 0
+    published, headers = 0, _headers(header)
     async with client.connect(overflow) as node:
         node.connection.welcome.grants.check_publish(topic)
         try:
@@ -59,7 +72,7 @@ async def pub(
                 for _ in range(count):
                     if interval and published:
                         await asyncio.sleep(interval)
-                    await node.publish(topic, value)
+                    await node.publish(topic, value, headers)
                     published += 1
         except (InvalidRequest, TooLarge) as error:
             await node.flush()
@@ -94,7 +107,7 @@ async def sub(
         return payloads.raw_line(event.payload) if raw else _line(event, client.json)
 
     async with client.connect() as node:
-        subscription = await node.subscribe(pattern, group=group, capacity=capacity)
+        subscription = await node.subscribe(pattern, group=group, capacity=capacity, answers=False)
         await Listening(node, subscription, line).run(count, timeout, "subscribed to")
 
 
@@ -105,18 +118,36 @@ async def request(
     timeout: Annotated[float, options.seconds("--timeout", "How long to wait.")] = 5,
     form: payloads.As = Form.auto,
     raw: payloads.Raw = False,
+    header: Header = None,
+    many: Annotated[
+        bool, typer.Option("--many", help="Ask all responders, and print each reply.")
+    ] = False,
+    count: Annotated[int | None, options.count("Like --many, but stop after this many.")] = None,
 ) -> None:
     """Send a request, and print the first reply."""
     payloads.check_one_format(client.json, raw)
-    value = await payloads.given(payload, form)
+    many = many or count is not None
+    asked = (topic, await payloads.given(payload, form), _headers(header), timeout)
     async with client.connect() as node:
-        answer = await node.request(topic, value, timeout=timeout)
-    if client.json:
-        jsonlines.emit({"topic": topic, **payloads.fields(answer)})
-    elif raw:
-        terminal.write(payloads.raw_line(answer))
-    else:
-        terminal.out(payloads.words(answer))
+        if many:
+            answers = await requests.request_many(node.connection, *asked, count)
+        else:
+            answers = [await requests.request(node.connection, *asked)]
+    replies = [each for each in answers if each.error is None]
+    for each in replies:
+        (answer,) = unpack_payloads(each.payloads)
+        if client.json:
+            sender = {"sender": each.sender} if many else {}
+            jsonlines.emit(_fields(topic, answer, each.headers) | sender)
+        elif raw:
+            terminal.write(payloads.raw_line(answer))
+        else:
+            terminal.out(payloads.words(answer))
+    if errors := [RemoteError.of(*each.error) for each in answers if each.error]:
+        who = f"{len(errors)} of {len(answers)} responders" if many else "the responder"
+        raise RemoteError(f"{who} raised {errors[0]}")
+    if len(replies) < (count or 1):
+        raise TimeoutError(f"only {len(replies)} of {count or 'them'} replied within {timeout:g} s")
 
 
 async def reply(
@@ -131,18 +162,21 @@ async def reply(
         typer.Option(
             "--command",
             metavar="PROGRAM",
-            help="Answer with its output. It gets the request on stdin, and STATION_TOPIC.",
+            help="Answer with its output. It gets the request on stdin, with STATION_TOPIC and "
+            "STATION_HEADERS (JSON).",
         ),
     ] = None,
     count: Annotated[int | None, options.count("Stop after this many requests.")] = None,
     timeout: Timeout = None,
     group: QueueGroup = None,
     form: payloads.As = Form.auto,
+    header: Header = None,
 ) -> None:
     """Answer requests, and print each one."""
     if (payload is not None) + echo + (command is not None) != 1:
         raise InvalidRequest("say how to answer, with one of PAYLOAD, --echo and --command")
     fixed = None if payload is None else await payloads.given(payload, form)
+    headers = _headers(header)
     program = None if command is None else program_of(command)
 
     async def answer(event: Event) -> bytes | None:
@@ -150,12 +184,14 @@ async def reply(
             return None
         try:
             if program is None:
-                await event.reply(event.payload if echo else fixed)
+                await event.reply(event.payload if echo else fixed, headers)
             else:
                 output = await _output(program, event, node.limits.payload_bytes)
-                await event.reply(payloads.parse_output(output, form, "the command's output"))
-        except (InvalidRequest, TooLarge) as error:
-            await pipes.warn(f"no answer on {event.topic}: {error.message}")
+                value = payloads.parse_output(output, form, "the command's output")
+                await event.reply(value, headers)
+        except (CommandFailed, InvalidRequest, TooLarge) as error:
+            await event.fail(error)
+            await pipes.warn(f"no answer on {event.topic}: {error}")
         return _line(event, client.json)
 
     async with client.connect() as node:
@@ -169,10 +205,25 @@ async def _once(payload: str | None, form: Form) -> AsyncIterator[object]:
     yield await payloads.given(payload, form)
 
 
+def _headers(given: list[str] | None) -> dict[str, str] | None:
+    headers: dict[str, str] = {}
+    for each in given or ():
+        name, *value = re.split("[:=]", each, maxsplit=1)
+        if not value or name in headers:
+            raise InvalidRequest(f"give each --header once, as NAME:VALUE, not {each!r:.80}")
+        headers[name] = value[0].strip()
+    return check_headers(headers)
+
+
+def _fields(topic: str, payload: object, headers: Mapping[str, str] | None) -> dict[str, object]:
+    shown = {"headers": dict(headers)} if headers else {}
+    return {"topic": topic, **payloads.fields(payload), **shown}
+
+
 def _line(event: Event, json: bool) -> bytes:
     if json:
-        fields = payloads.fields(event.payload)
-        return jsonlines.encode({"topic": event.topic, **fields, "sender": event.sender})
+        fields = _fields(event.topic, event.payload, event.headers)
+        return jsonlines.encode(fields | {"sender": event.sender})
     return terminal.encode(f"{terminal.paint(event.topic, 'cyan')} {payloads.words(event.payload)}")
 
 
@@ -185,7 +236,11 @@ async def _output(program: list[str], event: Event, most_bytes: int) -> bytes:
             *program,
             stdin=stdin,
             stdout=asyncio.subprocess.PIPE,
-            env={**os.environ, "STATION_TOPIC": event.topic},
+            env={
+                **os.environ,
+                "STATION_TOPIC": event.topic,
+                "STATION_HEADERS": jsonlines.dumps(dict(event.headers)),
+            },
         )
     assert process.stdout is not None
     try:
@@ -194,11 +249,11 @@ async def _output(program: list[str], event: Event, most_bytes: int) -> bytes:
                 await process.stdout.readexactly(most_bytes + 1)
             except asyncio.IncompleteReadError as end:
                 if code := await process.wait():
-                    raise InvalidRequest(f"the command exited with {code}") from None
+                    raise CommandFailed(f"the command exited with {code}") from None
                 return end.partial
         raise TooLarge(f"the command printed more than the limit of {most_bytes} bytes")
     except TimeoutError:
-        raise InvalidRequest(f"the command ran for more than {_COMMAND_SECONDS} s") from None
+        raise CommandFailed(f"the command ran for more than {_COMMAND_SECONDS} s") from None
     finally:
         if process.returncode is None:
             with suppress(ProcessLookupError):

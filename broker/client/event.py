@@ -34,7 +34,14 @@ class Event(BaseEvent, frozen=True):
 
     async def reply(self, payload: object, headers: Mapping[str, str] | None = None) -> None:
         """Answer a request. Only the asker sees it, and only the first answer counts."""
-        raise InvalidRequest(f"this event on {self.topic!r} is not a request; check is_request")
+        raise self._not_a_request()
+
+    async def fail(self, error: BaseException) -> None:
+        """Answer a request with an error, which its asker raises as `RemoteError`."""
+        raise self._not_a_request()
+
+    def _not_a_request(self) -> InvalidRequest:
+        return InvalidRequest(f"this event on {self.topic!r} is not a request; check is_request")
 
     def _decline(self, reason: Reason) -> None:
         """If somebody waits for an answer, tell them that none will come from here."""
@@ -66,6 +73,9 @@ class RequestEvent(EventWithHeaders, frozen=True):
 
     async def reply(self, payload: object, headers: Mapping[str, str] | None = None) -> None:
         await self._replies.send(self.topic, self._reply_to, payload, headers)
+
+    async def fail(self, error: BaseException) -> None:
+        await self._replies.fail(self._reply_to, error)
 
     def _decline(self, reason: Reason) -> None:
         self._replies.decline(self._reply_to, reason)

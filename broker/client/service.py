@@ -189,3 +189,7 @@ class _Answer:
     ) -> None:
         await self._replies.send(topic, reply_to, payload, headers)
         self.sent = True
+
+    async def fail(self, reply_to: bytes, error: BaseException) -> None:
+        await self._replies.fail(reply_to, error)
+        self.sent = True

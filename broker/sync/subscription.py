@@ -33,6 +33,9 @@ class Event(event.BaseEvent, frozen=True):
     def reply(self, payload: object, headers: Mapping[str, str] | None = None) -> None:
         self._portal.run(self._source.reply(payload, headers))
 
+    def fail(self, error: BaseException) -> None:
+        self._portal.run(self._source.fail(error))
+
     def __repr__(self) -> str:
         return repr(self._source)
 

@@ -58,10 +58,17 @@ def _encode(value: object) -> bytes:
 
 
 def fits_json(value: Any) -> bool:
+    try:
+        return _fits(value)
+    except RecursionError:
+        return False
+
+
+def _fits(value: Any) -> bool:
     if type(value) is list:
-        return all(map(fits_json, value))
+        return all(map(_fits, value))
     if type(value) is dict:
-        return all(type(key) is str for key in value) and all(map(fits_json, value.values()))
+        return all(type(key) is str for key in value) and all(map(_fits, value.values()))
     if type(value) is float:
         return math.isfinite(value)
     return value is None or type(value) in (str, int, bool)

@@ -27,6 +27,7 @@ def bench(out, options):
     [
         ("topics", {"station", "nats", "zenoh"}),
         ("request", {"station", "nats", "zenoh"}),
+        ("serve", {"station", "nats"}),
         ("blocking", {"station"}),
         ("batch", {"station"}),
         ("local-bare-loop", {"station", "zenoh"}),
