@@ -240,8 +240,7 @@ class Session:
         """On the event stream, where it outlasts the link."""
         if self.state is not State.ENDED:
             self._outlet.answer(answer)
-            limits = self._hub.limits
-            if self._outlet.queue.answers > (most := 2 * (limits.calls + limits.subscriptions)):
+            if self._outlet.queue.answers > (most := self._hub.limits.unread_answers):
                 error = TooMany(f"{most} answers are unread; give credit for the event stream")
                 self._clock.call_soon(lambda: self.refuse(error))
 

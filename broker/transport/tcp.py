@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import cast
 
 from broker.transport.certificates import Certificate, server_context
 from broker.transport.clock import Alarm, Clock
@@ -135,17 +136,22 @@ class TcpListener:
                 asyncio.get_running_loop().remove_reader(port)
                 self._resting.set(_REST_SECONDS, self.start)
                 return
-            link = TcpLink(self.on_link)
+            link, context = self._meet(plain)
             self._strangers.add(link, host)
             link.on_close.append(partial(_hang_up, plain))
-            handshake = asyncio.create_task(_shake(plain, link, self.context))
+            handshake = asyncio.create_task(_shake(plain, link, context))
             self._handshakes[handshake] = link
             handshake.add_done_callback(self._handshakes.pop)
 
+    def _meet(self, plain: socket.socket) -> tuple[Link, ssl.SSLContext | None]:
+        """A new connection's link, which is also its protocol, and the TLS that it must speak."""
+        return TcpLink(self.on_link), self.context
 
-async def _shake(plain: socket.socket, link: TcpLink, context: ssl.SSLContext) -> None:
+
+async def _shake(plain: socket.socket, link: Link, context: ssl.SSLContext | None) -> None:
+    loop = asyncio.get_running_loop()
     try:
-        await asyncio.get_running_loop().connect_accepted_socket(lambda: link, plain, ssl=context)
+        await loop.connect_accepted_socket(lambda: cast(asyncio.Protocol, link), plain, ssl=context)
     except OSError:
         link.close()
 
