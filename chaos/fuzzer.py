@@ -20,6 +20,8 @@ if __name__ == "__main__":
         import atheris
 
         with atheris.instrument_imports(include=["station_protocol", "broker"]):
+            import broker.nats.messages
+            import broker.nats.parser
             import broker.rooms.mentions
             import broker.station.router  # noqa: F401
         from chaos.invariants import INVARIANTS

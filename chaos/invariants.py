@@ -10,6 +10,7 @@ import msgspec
 from broker.rooms.mentions import handles
 from broker.station.router import Router
 from broker.station.subscription import Subscription
+from chaos.nats_invariants import NATS_CORPUS, nats
 from chaos.samples import OPERATIONS, sample_frames, sample_operations
 from station_protocol.envelope import STATION, Message
 from station_protocol.errors import InvalidRequest, ProtocolError, StationError
@@ -147,9 +148,10 @@ def corpus(name: str) -> list[bytes]:
         ],
         "urls": [b"quic://k%41@h:1,[::1]:2/?pin=" + b"ab" * 32 + b"&ca=/a%20b", b"h:1?ca=x"],
         "mentions": ["@ada, `@b` a@b.co\n\n~~~\n@c\n~~~\nhttp://x/@d 你好@名.".encode()],
+        "nats": NATS_CORPUS,
     }[name]
 
 
 INVARIANTS: dict[str, Callable[[bytes], None]] = {
-    check.__name__: check for check in (frames, runs, topics, envelopes, urls, mentions)
+    check.__name__: check for check in (frames, runs, topics, envelopes, urls, mentions, nats)
 }

@@ -1,0 +1,60 @@
+"""The protocol's error lines. Clients know an error by its first words, so a reason goes last."""
+
+from station_protocol.errors import ProtocolError, StationError, TooMany, Unauthorized
+
+AUTHORIZATION = "Authorization Violation"
+AUTHORIZATION_TIMEOUT = "Authorization Timeout"
+CONNECTIONS = "Maximum Connections Exceeded"
+CONTROL_LINE = "Maximum Control Line Exceeded"
+INVALID_SUBJECT = "Invalid Subject"
+PARSER = "Parser Error"
+PAYLOAD = "Maximum Payload Violation"
+SLOW_CONSUMER = "Slow Consumer"
+STALE = "Stale Connection"
+SUBSCRIPTIONS = "Maximum Subscriptions Exceeded"
+UNKNOWN = "Unknown Protocol Operation"
+
+_QUOTED_CHARS = 255
+
+
+class Fatal(ProtocolError):
+    """It ends the connection, and its message is already in the protocol's words."""
+
+    def __init__(self, words: str, reason: str | None = None) -> None:
+        super().__init__(f"{words}: {reason}" if reason else words)
+
+
+def last_line(error: StationError) -> bytes:
+    """Why a connection ends."""
+    if isinstance(error, Unauthorized):
+        return error_line(f"{AUTHORIZATION}: {error.message}")
+    if isinstance(error, TooMany):
+        return error_line(f"{CONNECTIONS}: {error.message}")
+    return error_line(error.message)
+
+
+def refused_publish(subject: str, reason: str) -> bytes:
+    """Whatever the reason, these are the only words that every client stays connected after."""
+    return error_line(f"Permissions Violation for Publish to {_quoted(subject)}: {reason}")
+
+
+def refused_events(count: int, reason: str) -> bytes:
+    return error_line(f"Permissions Violation for Publish of {count} events: {reason}")
+
+
+def refused_subscription(subject: str, group: str | None, reason: str) -> bytes:
+    what = _quoted(subject) + (f" using queue {_quoted(group)}" if group else "")
+    return error_line(f"Permissions Violation for Subscription to {what}: {reason}")
+
+
+def error_line(words: str) -> bytes:
+    return f"-ERR '{one_line(words)}'\r\n".encode()
+
+
+def one_line(text: str) -> str:
+    """Text that is safe within a line of the protocol, and on the terminal that shows it."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def _quoted(name: str) -> str:
+    return f'"{name[:_QUOTED_CHARS]}"'
