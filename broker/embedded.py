@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from msgspec import structs
 
 from broker.rooms.service import Rooms
+from broker.rooms.settings import Settings
 from broker.station.access import Access
 from broker.station.access.guests import Guests
 from broker.station.access.meters import MeteredArtifacts, Meters
@@ -55,7 +56,9 @@ class Station:
 
     `advertise` is the `HOST[:PORT]` that URLs name, if not `host`. `cert` and `key` are PEM files;
     without them the station makes a certificate and keeps it in `data_dir`. `retention` is the age
-    in seconds at which room entries are pruned; by default none are. `artifact_quota`, `memory`
+    in seconds at which room entries are pruned; by default none are. With `collect_artifacts`, an
+    artifact goes once the last message that named it is pruned. `budget` is how many messages
+    agents may send in a new room with no word from a person. `artifact_quota`, `memory`
     and `max_payload` in bytes, and `resume` in seconds, replace those in `limits`.
 
     `http` is the `HOST:PORT` for the HTTP API, MCP and the page. Off loopback it needs `http_tls`,
@@ -78,6 +81,8 @@ class Station:
         engine: str | None = None,
         limits: Limits | None = None,
         retention: float | None = None,
+        collect_artifacts: bool = False,
+        budget: int | None = None,
         artifact_quota: int | None = None,
         memory: int | None = None,
         max_payload: int | None = None,
@@ -86,6 +91,7 @@ class Station:
         backplane: str | None = None,
     ) -> None:
         check_whole(port, "port", 0, 65535)
+        check_whole(budget, "budget")
         check_whole(artifact_quota, "artifact_quota")
         if key is not None and cert is None:
             raise InvalidRequest("a private key was given without its certificate; pass cert too")
@@ -114,7 +120,7 @@ class Station:
         changes = {name: value for name, value in given.items() if value is not None}
         self._limits = structs.replace(limits or Limits(), **changes)
         self._limits.check()
-        self._retention = retention
+        self._room_settings = Settings(retention, budget, collect_artifacts)
         self._store_url = store
         self._running: _Running | None = None
 
@@ -266,7 +272,8 @@ class Station:
             limits,
             deliver=dispatcher.show,
             peers=backplane,
-            retention_seconds=self._retention,
+            subscribed=lambda topic: any(each.member for each in dispatcher.router.matches(topic)),
+            settings=self._room_settings,
         )
         parts.push_async_callback(rooms.close)
         await rooms.start()

@@ -19,15 +19,18 @@ _COMMANDS = {
     "Streams": {"streams": "streams"},
     "Rooms": {
         "rooms": "open rooms room",
-        "messages": "say ask read wait mark-read message tail react",
+        "messages": "say ask read wait mark-read message tail react redact",
+        "memory": "search pin pins",
     },
     "Working together": {
         "pending": "pending wait-any",
         "presence": "agents status ring rings",
+        "run": "run",
+        "hook": "hook",
         "tasks": "tasks task",
         "lanes": "lanes lane claim-status",
         "reviews": "head review findings finding",
-        "artifacts": "put get",
+        "artifacts": "put get artifacts",
     },
     "Running a station": {
         "keys": "url keys names",

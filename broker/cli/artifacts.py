@@ -8,16 +8,24 @@ from typing import Annotated
 
 import typer
 
-from broker.cli import jsonlines, pipes, tables, terminal
+from broker.cli import jsonlines, options, pipes, tables, terminal
 from broker.cli.client import Client
-from broker.cli.quantities import show_size
+from broker.cli.command import Group
+from broker.cli.owner import Owner
+from broker.cli.quantities import ago, ahead, show_size
 from broker.client.artifacts import Artifacts
+from broker.client.labels import put_labelled
 from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.operations.artifacts import Artifact, ListArtifacts, RemoveArtifact
 
 
 async def put(
     client: Client,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="`-` reads stdin.")],
+    file_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What messages call it. Default: its own.")
+    ] = None,
+    ttl: Annotated[float | None, options.seconds("--ttl", "Remove it after this.")] = None,
 ) -> None:
     """Store a file, and print its id, for `say --ref` and `get`."""
     async with client.connect() as node:
@@ -27,7 +35,8 @@ async def put(
                 # The id is the hash, which the station is told before the first byte.
                 await _spool(source := Path(scratch, "stdin"), node.limits.artifact_bytes)
             with tables.progress(source.name, of_bytes=True) as update:
-                stored = await Artifacts(node.connection, update).put(source)
+                upload = Artifacts(node.connection, update).put
+                stored = await put_labelled(upload, node.connection, source, file_name, ttl)
             size = source.stat().st_size
     if client.json:
         jsonlines.emit({"id": stored, "size": size})
@@ -58,6 +67,30 @@ async def get(
         _print(await _save(client, id, Path(scratch, "artifact")))
 
 
+async def list_artifacts(owner: Owner) -> None:
+    """List the station's artifacts. A key other than the owner's sees those that it put."""
+
+    def row(each: Artifact) -> tuple[object, ...]:
+        times = (ago(each.created_at), ahead(each.expires_at))
+        return each.id, show_size(each.size), each.refs, *times, each.name or ""
+
+    listed: list[Artifact] = []
+    async with owner.connect() as connection:
+        while more := await connection.call(ListArtifacts(listed[-1].id if listed else None)):
+            listed += more
+    tables.show(listed, owner.json, "ID|>SIZE|>REFS|STORED|EXPIRES|NAME", row, "no artifacts")
+
+
+async def rm(
+    owner: Owner, id: Annotated[str, typer.Argument(metavar="ID", help="As `list` shows it.")]
+) -> None:
+    """Remove an artifact for good, even if messages name it."""
+    async with owner.connect() as connection:
+        gone = await connection.call(RemoveArtifact(id))
+    words = f"removed {id}" if gone else f"{id} stays, as another participant has put it too"
+    jsonlines.done(owner.json, words, id=id, removed=gone)
+
+
 async def _save(client: Client, id: str, to: Path) -> Path:
     async with client.connect() as node:
         with tables.progress(to.name, of_bytes=True) as update:
@@ -86,3 +119,6 @@ def _print(path: Path) -> None:
         text.seek(0)
         for line in text:
             terminal.out(terminal.clean(line.removesuffix("\n").expandtabs()))
+
+
+artifacts = Group("List and remove artifacts.", {"list": list_artifacts, "rm": rm})

@@ -1,7 +1,7 @@
 """The ways in for agents (MCP) and for people (the page)."""
 
 import getpass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -24,18 +24,25 @@ async def mcp(
         str | None,
         typer.Option(metavar="HOST", help="Print the set-up for claude-code, codex or cursor."),
     ] = None,
+    results: Annotated[
+        Literal["full", "brief"] | None,
+        typer.Option(help="JSON, or short text. Default: full, but brief in a printed set-up."),
+    ] = None,
 ) -> None:
     """Serve MCP on stdio, for an agent's host."""
     if print_config is not None:
         from broker.mcp import hosts
 
-        terminal.out(hosts.config(print_config, name, url).rstrip("\n"))
-        host = "claude-code" if print_config.lower() == "claude" else print_config.lower()
+        host = hosts.host_named(print_config)
+        terminal.out(hosts.config(host, name, url, results or "brief").rstrip("\n"))
         terminal.note(f"Add this to {hosts.FILES[host]}.")
+        if host in hosts.HOOK_FILES:
+            named = f" --name {name}" if name else ""
+            terminal.note(f"To wake an idle session: station hook {host}{named} --print-config")
     else:
         from broker.mcp import stdio
 
-        await stdio.serve(url, name)
+        await stdio.serve(url, name, results or "full")
 
 
 async def ui(

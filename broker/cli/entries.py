@@ -20,6 +20,9 @@ from station_protocol.operations.rooms import ListMembers
 from station_protocol.participants import Author
 
 Entry = Annotated[str, typer.Argument(metavar="MESSAGE", help="A message's seq or message_id.")]
+MentionsOnly = Annotated[
+    bool, typer.Option("--mentions-only", help="Only for an entry for you, or from a human.")
+]
 
 _REMEMBERED = 10_000
 _AUTHOR_COLOURS = ("cyan", "magenta", "blue", "green")
@@ -65,7 +68,9 @@ class Narrator:
         body = quoted(entry.text) if entry.text else []
         if entry.to:
             facts.append(paint(f"to {await self._names(entry)}", "dim"))
-        details = [f"lane {entry.lane}"] * bool(entry.lane) + [f"ref {ref}" for ref in entry.refs]
+        details = [f"lane {entry.lane}"] * bool(entry.lane)
+        details += [f"ref {ref}" for ref in entry.refs]
+        details += [f"file {file.name} is {file.id[:12]}" for file in entry.files if file.name]
         for detail in details:
             body += quoted(detail, "dim", bar="+")
         return terminal.encode("\n".join([" ".join(facts), *body]))

@@ -15,7 +15,7 @@ from broker.cli.quantities import counted
 from broker.client import reply_wait
 from station_protocol.envelope import KINDS
 from station_protocol.errors import Conflict, InvalidRequest
-from station_protocol.operations.messages import MarkRead, Page, Read, Say, Sent, Wait
+from station_protocol.operations.messages import MarkRead, Page, Read, Redact, Say, Sent, Wait
 from station_protocol.reading import read_then_mark
 
 Text = Annotated[str | None, typer.Argument(metavar="TEXT", help="Default: stdin.")]
@@ -177,9 +177,18 @@ async def wait(
     limit: Limit = 50,
     peek: Peek = False,
     epoch: Epoch = None,
+    mentions_only: entries.MentionsOnly = False,
 ) -> None:
     """Like read, once someone else has written."""
-    op = Wait(room, after_seq, limit=limit, mark=not peek, epoch=epoch, timeout_seconds=timeout)
+    op = Wait(
+        room,
+        after_seq,
+        limit=limit,
+        mark=not peek,
+        epoch=epoch,
+        timeout_seconds=timeout,
+        mentions_only=mentions_only,
+    )
     async with client.connect() as node:
         page = await _show_page(node, Narrator(node, client.json), op)
     if page.timed_out:
@@ -256,6 +265,12 @@ async def react(
     jsonlines.done(client.json, words, message_id=target, emoji=emoji, removed=remove)
 
 
+async def redact(client: Client, room: RoomName, message: entries.Entry) -> None:
+    """Remove a message's text and files for good. For its author, a human or the owner."""
+    await client.call(Redact(room, message))
+    jsonlines.done(client.json, f"redacted {message}", redacted=message)
+
+
 def confirm(sent: Sent, json: bool, verb: str) -> None:
     if json:
         jsonlines.emit(sent)
@@ -263,6 +278,8 @@ def confirm(sent: Sent, json: bool, verb: str) -> None:
     seq, message_id = terminal.paint(f"#{sent.message.seq}", "bold"), sent.message.message_id
     terminal.out(f"{terminal.clean(verb)} {seq} {terminal.paint(message_id, 'dim')}")
     _warn_of_unresolved(sent)
+    if sent.brake:
+        terminal.warn(sent.brake.advice)
     if sent.unseen_before_send:
         unseen = counted(sent.unseen_before_send, "entry", "entries")
         terminal.warn(f"you had not seen {unseen} before it; see `station read`")

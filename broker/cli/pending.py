@@ -26,6 +26,8 @@ _SECTIONS = {
     "unread": "Rooms with something unread",
 }
 _OF_ROOM = {
+    "pins": "Pinned",
+    "from_people": "Latest from people",
     "questions": "Open questions",
     "tasks": "Open tasks",
     "lanes": "Lanes",
@@ -50,13 +52,15 @@ async def pending(
 
 
 async def state(client: Client, room: options.RoomName) -> None:
-    """Show a room's open work, and its newest results and verdicts."""
+    """Show a room's purpose, pins and latest words of people, and then its work."""
     overview = await client.call(work.GetOverview(room))
     if client.json:
         jsonlines.emit(overview)
         return
     about = overview.room
     terminal.out("\n".join([_room(about.topic), *entries.quoted(about.purpose or "no purpose")]))
+    if about.brake:
+        terminal.out(paint(about.brake.advice, "yellow"))
     terminal.out("\n".join(_sections(overview, _OF_ROOM)))
 
 
@@ -67,9 +71,14 @@ async def wait_any(
         list[str] | None,
         typer.Option(metavar="ROOM=SEQ", help="In that room, look only after SEQ. Repeatable."),
     ] = None,
+    mentions_only: entries.MentionsOnly = False,
 ) -> None:
     """Wait for something unread in any of your rooms, or for a ring."""
-    activity = await client.call(work.WaitAny(timeout, dict(map(_cursor, after or ())), mark=False))
+    activity = await client.call(
+        work.WaitAny(
+            timeout, dict(map(_cursor, after or ())), mark=False, mentions_only=mentions_only
+        )
+    )
     if client.json:
         jsonlines.emit(activity)
     else:

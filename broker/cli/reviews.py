@@ -140,6 +140,10 @@ def _from_short(text: str) -> work.NewFinding:
 
 def _from_json(text: str, source: object) -> list[work.NewFinding]:
     """An array, or one value after another as in JSON Lines."""
+    if fence := re.search(r"^ *(```|~~~)", text, re.MULTILINE):
+        raise InvalidRequest(
+            f"{source} has a markdown fence ({fence[1]}); give the JSON without the fence's lines"
+        )
     values: list[object] = []
     end = 0
     try:

@@ -113,6 +113,18 @@ async def serve(
             rich_help_panel="Storage and mesh",
         ),
     ] = None,
+    collect_artifacts: Annotated[
+        bool, _storage("--collect-artifacts", "Remove those whose last message is pruned.")
+    ] = False,
+    budget: Annotated[
+        int | None,
+        typer.Option(
+            "--budget",
+            min=0,
+            metavar="N",
+            help="Messages that agents may send in a new room with no word from a person.",
+        ),
+    ] = None,
     artifact_quota: Annotated[
         int | None,
         _storage(
@@ -154,6 +166,8 @@ async def serve(
         max_payload=max_payload,
         resume=resume,
         retention=retention,
+        collect_artifacts=collect_artifacts,
+        budget=budget,
         store=store,
         backplane=backplane,
     )

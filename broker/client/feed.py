@@ -40,6 +40,7 @@ class Feed:
 
     async def next(self) -> Message | None:
         """None once the room has closed or the reader has left it. Cancelling loses nothing."""
+        await self._connection.share.share()
         subscription = self._subscription
         while not self._stored:
             losses = subscription.dropped + subscription.interruptions

@@ -11,6 +11,7 @@ from typing import Any, Self, overload
 from broker.client.artifacts import Artifacts, Content
 from broker.client.connection import Connection, Overflow
 from broker.client.endpoints import Transport
+from broker.client.labels import put_labelled
 from broker.client.parting import Parting
 from broker.client.positions import Positions
 from broker.client.presence import PresenceWatch
@@ -19,9 +20,11 @@ from broker.client.stream import Stream, Streams
 from broker.client.topics import Topics
 from broker.transport.link import LinkLost
 from station_protocol.arguments import as_tuple
+from station_protocol.envelope import Message
 from station_protocol.errors import StationError, Unreachable
 from station_protocol.limits import Limits
-from station_protocol.operations import presence, work
+from station_protocol.operations import artifacts, presence, work
+from station_protocol.operations.messages import Search
 from station_protocol.operations.rooms import ListRooms, OpenRoom, RoomInfo
 from station_protocol.operations.streams import ListStreams, OpenStream, StreamInfo
 
@@ -144,23 +147,37 @@ class Node(Topics):
     async def open_room(
         self, name: str | None = None, *, purpose: str = "", private: bool = False
     ) -> Room:
-        """Create a room, or join the one of that name. Without a name it is not listed."""
+        """Create a room, or join the one of that name. Without a name it is not listed.
+
+        A room that exists keeps its purpose, and a warning is logged if you gave another.
+        """
         info = await self._call(OpenRoom(name, purpose, private))
+        if info.warning:
+            log.warning("%s", info.warning)
         self._positions.learn(info.topic, info.epoch, info.read_seq, afresh=False)
         return self.room(info.topic)
 
-    async def rooms(self) -> list[RoomInfo]:
-        """Your rooms, your invitations, and the listed public rooms."""
-        return await self._call(ListRooms())
+    async def rooms(self, *, all: bool = False) -> list[RoomInfo]:
+        """Your rooms, your invitations, and the listed public rooms. The owner can have `all`."""
+        return await self._call(ListRooms(all))
+
+    async def search(
+        self, text: str, author: Who | None = None, kind: str | None = None, limit: int = 20
+    ) -> list[Message]:
+        """The messages in all your rooms that hold every word of `text`, the newest first."""
+        who = None if author is None else id_or_name(author)
+        return await self._call(Search(text, None, who, kind, limit))
 
     async def pending(self) -> work.Pending:
         """What you owe and what you are owed, in all rooms."""
         return await self._call(work.GetPending())
 
-    async def wait_any(self, timeout: float = 60) -> work.Activity:
+    async def wait_any(self, timeout: float = 60, *, mentions_only: bool = False) -> work.Activity:
         """Wait for something unread in any of your rooms, or for a ring. It moves no position."""
         try:
-            activity = await self._call(work.WaitAny(timeout, mark=False))
+            activity = await self._call(
+                work.WaitAny(timeout, mark=False, mentions_only=mentions_only)
+            )
         except TimeoutError:
             return work.Activity(rooms=[], rings=[], timed_out=True)
         if outcomes := presence.outcomes_among(activity.rings):
@@ -204,9 +221,20 @@ class Node(Topics):
 
     # Artifacts
 
-    async def put(self, content: Content) -> str:
-        """Store bytes or a file, and return the SHA-256 id. Cancelling leaves no part behind."""
-        return await self._artifacts.put(content)
+    async def put(self, content: Content, name: str | None = None, ttl: float | None = None) -> str:
+        """Store bytes or a file, and return the SHA-256 id. Cancelling leaves no part behind.
+
+        Messages show it under `name`, by default a file's own. After `ttl` seconds it is removed.
+        """
+        return await put_labelled(self._artifacts.put, self._connection, content, name, ttl)
+
+    async def artifacts(self, *, after: str | None = None) -> list[artifacts.Artifact]:
+        """Up to 1,000 of those that you put, or for the owner of all, in the order of their ids."""
+        return await self._call(artifacts.ListArtifacts(after))
+
+    async def remove_artifact(self, id: str) -> bool:
+        """Remove one that you put or, as the owner, any. False if another has put it too."""
+        return await self._call(artifacts.RemoveArtifact(id))
 
     @overload
     async def get(self, id: str, to: None = None) -> bytes: ...

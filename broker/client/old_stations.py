@@ -7,12 +7,15 @@ from msgspec.structs import fields, replace
 from broker.client.connection import Connection
 from station_protocol.arguments import entry_ref, lane_path
 from station_protocol.errors import InvalidRequest, NotFound
-from station_protocol.operations import messages, work
+from station_protocol.operations import messages, rooms, work
 from station_protocol.operations.base import Operation
 from station_protocol.operations.rooms import OnEntry
 
 _NEWER: dict[type[Any], tuple[str, ...]] = {
     messages.Say: ("to", "count", "renew"),
+    messages.Wait: ("mentions_only",),
+    work.WaitAny: ("mentions_only",),
+    rooms.ListRooms: ("all",),
     work.MoveHead: ("lane",),
     work.SubmitReview: ("commit", "result"),
 }

@@ -33,7 +33,7 @@ class Positions:
         """Like the connection's, but after every move so far, which the answer may depend on."""
         if self._moves:
             op = await self._after_moves(op)
-        if getattr(self.connection, "version", None) == 1:
+        if self.connection.version == 1:
             op = await adapted(op, self.connection)
         return await self.connection.call(op)
 

@@ -87,4 +87,5 @@ async def _outcome(call: Call, repeat: Say, sent: Sent, deadline: float) -> Sent
                 replies=ended.replies,
                 timed_out=ended.timed_out,
                 deadlock=ended.deadlock,
+                brake=ended.brake,
             )

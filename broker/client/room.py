@@ -152,11 +152,21 @@ class Room:
         limit: int = 50,
         mark: bool = True,
         epoch: str | None = None,
+        mentions_only: bool = False,
     ) -> Page:
-        """Like `read`, once someone else has written. Cancelling moves nothing."""
+        """Like `read`, once someone else has written. Cancelling moves nothing.
+
+        With `mentions_only`, that must be an entry for you, or a message of a person.
+        """
         epoch = epoch or self._positions.epoch(self.topic, after_seq)
         wait = messages.Wait(
-            self.topic, after_seq, limit=limit, mark=mark, epoch=epoch, timeout_seconds=timeout
+            self.topic,
+            after_seq,
+            limit=limit,
+            mark=mark,
+            epoch=epoch,
+            timeout_seconds=timeout,
+            mentions_only=mentions_only,
         )
         try:
             return await self._read(wait)
@@ -170,6 +180,10 @@ class Room:
         position = await self._call(messages.MarkRead(self.topic, seq, epoch))
         self._positions.learn(self.topic, epoch, position, afresh=False)
         return position
+
+    async def mark_unread(self, seq: int) -> int:
+        """Move your read position back to just before `seq`, and return it."""
+        return await self._call(messages.MarkUnread(self.topic, seq))
 
     async def message(self, id_or_seq: Entry) -> Message:
         """One entry. It moves no read position."""
@@ -204,6 +218,52 @@ class Room:
     ) -> list[Reaction]:
         return await self._call(messages.ListReactions(self.topic, after_seq, before_seq))
 
+    # Memory
+
+    async def search(
+        self, text: str, author: Who | None = None, kind: str | None = None, limit: int = 20
+    ) -> list[Message]:
+        """The messages that hold every word of `text`, the newest first."""
+        who = None if author is None else id_or_name(author)
+        return await self._call(messages.Search(text, self.topic, who, kind, limit))
+
+    async def pin(self, id: Entry, remove: bool = False) -> None:
+        await self._call(messages.Pin(self.topic, id, remove))
+
+    async def pins(self) -> list[Message]:
+        return await self._call(messages.ListPins(self.topic))
+
+    async def set_purpose(self, text: str) -> None:
+        await self._call(rooms.SetPurpose(self.topic, text))
+
+    # Brakes
+
+    async def set_budget(self, turns: int | None) -> None:
+        """Refuse agents' sends after this many with no word from a person. None lifts it."""
+        await self._call(rooms.SetBudget(self.topic, turns))
+
+    async def pause(self) -> None:
+        """For a person: refuse agents' sends, and wake no agent, until `resume`."""
+        await self._call(rooms.Pause(self.topic))
+
+    async def resume(self) -> None:
+        """For a person: end a pause, and start the budget anew."""
+        await self._call(rooms.Resume(self.topic))
+
+    # Deleting
+
+    async def redact(self, id: Entry) -> None:
+        """Remove an entry's text and files for good. For its author, a person or the owner."""
+        await self._call(messages.Redact(self.topic, id))
+
+    async def delete(self) -> None:
+        """Remove the room for everyone, and free its name. After a lost link it is not repeated."""
+        await self._call(rooms.DeleteRoom(self.topic))
+
+    async def set_retention(self, seconds: float | None) -> None:
+        """Prune entries at this age. With None, the station's retention holds."""
+        await self._call(rooms.SetRetention(self.topic, seconds))
+
     # Membership
 
     async def info(self) -> rooms.RoomInfo:
@@ -234,7 +294,7 @@ class Room:
     # Work
 
     async def overview(self) -> work.Overview:
-        """The members, all open work, and the newest results and verdicts."""
+        """The purpose, the pins and the latest words of people; then the members and the work."""
         return await self._call(work.GetOverview(self.topic))
 
     async def tasks(self, state: work.TaskState | None = None) -> list[work.Item]:

@@ -8,16 +8,18 @@ import contextvars
 from contextlib import suppress
 from functools import partial
 from secrets import token_hex
+from typing import cast, get_args
 
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import RequestBodyLimitMiddleware
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import MutableHeaders, QueryParams
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from broker.mcp.cancellations import Cancellations
+from broker.mcp.form import Results
 from broker.mcp.gateway import INLINE_BYTES, Gateway, user_key_refusal
 from broker.mcp.hub_gateway import HubGateway
 from broker.mcp.requests import peek, surrogate_refusal
@@ -25,7 +27,7 @@ from broker.mcp.results import failure
 from broker.mcp.server import Context, build
 from broker.rooms.caller import Caller
 from broker.station.hub import Hub
-from station_protocol.errors import StationError, TooMany, Unavailable
+from station_protocol.errors import InvalidRequest, StationError, TooMany, Unavailable
 
 _BODY_BYTES = 4 * INLINE_BYTES
 _GATEWAY = "station.gateway"
@@ -41,7 +43,7 @@ class McpDoor:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._sdk = StreamableHTTPSessionManager(
-            build(_gateway_of), stateless=True, max_request_body_size=_BODY_BYTES
+            build(_gateway_of, _results_of), stateless=True, max_request_body_size=_BODY_BYTES
         )
         self._cancellations = Cancellations(hub.store)
         self._open: _Requests = {}
@@ -53,7 +55,7 @@ class McpDoor:
 
     async def handle(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
         """Answer one request. Cancelling frees its wait, and tells a client that still listens."""
-        if refusal := self._refusal(caller):
+        if refusal := self._refusal(caller, scope):
             await JSONResponse(failure(refusal), refusal.http_status)(scope, receive, send)
             return
         gateway = HubGateway(self._hub, caller)
@@ -83,7 +85,9 @@ class McpDoor:
                 task.cancel()
             await asyncio.wait(ours)
 
-    def _refusal(self, caller: Caller) -> StationError | None:
+    def _refusal(self, caller: Caller, scope: Scope) -> StationError | None:
+        if (results := _asked_results(scope)) not in get_args(Results):
+            return InvalidRequest(f"results must be full or brief, not {results!r:.80}")
         if caller.author.kind == "human":
             return user_key_refusal()
         if self._closed:
@@ -154,3 +158,12 @@ def _gateway_of(ctx: Context) -> Gateway:
     assert ctx.request is not None
     gateway: Gateway = ctx.request.scope[_GATEWAY]
     return gateway
+
+
+def _results_of(ctx: Context) -> Results:
+    assert ctx.request is not None
+    return cast(Results, _asked_results(ctx.request.scope))
+
+
+def _asked_results(scope: Scope) -> str:
+    return QueryParams(scope["query_string"]).get("results", "full")

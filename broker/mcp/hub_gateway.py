@@ -42,6 +42,7 @@ class HubGateway:
             raise self._ended from None
         finally:
             self._attending = None
+            self._hub.rooms.expect_back(self._caller)
 
     async def call(self, op: Operation[R]) -> R:
         return await self._hub.call(self._caller, op)

@@ -1,5 +1,6 @@
 """Which name a `station mcp` speaks under, so that no two live ones are the same participant."""
 
+import os
 import platform
 import random
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from broker.client.home import home
+from broker.mcp import name_records
 from broker.store.lock import DirectoryLock
 from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.names import NAME_CHARS, check_name, fold
@@ -30,22 +32,33 @@ class Name:
     def __init__(self, wanted: str | None) -> None:
         if wanted is not None:
             check_name(wanted)
-        self._line = _readable() if wanted is None else _numbered(wanted)
+        self._wanted = wanted
+        self._from_run = bool(os.environ.get(name_records.RUN_NAME))
+        self._line = iter([wanted]) if wanted and self._from_run else _in_order(wanted)
         self.text = next(self._line)
         self._held: set[str] = set()
         self._locks = ExitStack()
 
     def hold(self, marks: Iterable[str]) -> None:
         """Take the name at the station known by `marks`, stepping on while another has it."""
+        if self._from_run:  # `station run` holds it.
+            return
         marks = sorted(marks)
-        while not all(map(self._lock, marks)):
-            self.step_on()
+        try:
+            while not all(map(self._lock, marks)):
+                self.step_on()
+            name_records.save(self._wanted, self.text)
+        except OSError as error:
+            raise InvalidRequest(
+                f"cannot hold a name in {home() / 'mcp'}: {error.strerror}; "
+                "set STATION_HOME to a directory that this account may write to"
+            ) from None
 
     def step_on(self) -> None:
         self.close()
         following = next(self._line, None)
         if following is None:
-            raise Conflict(f"{_TRIES} names up to {self.text!r} are taken; choose another --name")
+            raise Conflict(f"the names up to {self.text!r} are taken; choose another --name")
         self.text = following
 
     def close(self) -> None:
@@ -61,13 +74,22 @@ class Name:
                 self._locks.enter_context(closing(DirectoryLock(directory)))
             except Conflict:
                 return False
-            except OSError as error:
-                raise InvalidRequest(
-                    f"cannot hold a name in {directory.parent}: {error.strerror}; "
-                    "set STATION_HOME to a directory that this account may write to"
-                ) from None
             self._held.add(mark)
         return True
+
+
+def _in_order(wanted: str | None) -> Iterator[str]:
+    """First the names that were this directory's, and then those that are no other's.
+
+    A name that has never had a second holder beside it goes with its agent to any directory.
+    """
+    records, here = name_records.load(wanted), bytes(Path.cwd())
+    own = [record.name for record in records if record.directory == here]
+    known = {fold(record.name) for record in records}
+    if wanted is not None and not own and known == {fold(wanted)}:
+        known.clear()
+    line = _readable() if wanted is None else _numbered(wanted)
+    return iter([*own, *(name for name in line if fold(name) not in known)])
 
 
 def _numbered(name: str) -> Iterator[str]:
@@ -78,6 +100,6 @@ def _numbered(name: str) -> Iterator[str]:
 
 
 def _readable() -> Iterator[str]:
-    """The same line each time in one directory, so that an agent's rooms outlast a restart."""
+    """The same line each time in one directory, even with no record of it."""
     names = [f"{colour}-{animal}" for colour, animal in product(_COLOURS.split(), _ANIMALS.split())]
     return iter(random.Random(ascii((platform.node(), Path.cwd()))).sample(names, _TRIES))

@@ -16,9 +16,11 @@ from msgspec.structs import replace
 from broker.client.artifacts import Artifacts
 from broker.client.connection import Connection
 from broker.client.home import find_url, home
+from broker.client.labels import put_labelled
 from broker.client.positions import Positions
 from broker.mcp.gateway import check_inline, user_key_refusal
 from broker.mcp.hosts import station_command
+from broker.mcp.name_records import wanted_name
 from broker.mcp.names import Name
 from station_protocol.arguments import room_topic
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, StationError, Unreachable
@@ -54,7 +56,7 @@ class QuicGateway:
 
     def __init__(self, url: str | None, name: str | None) -> None:
         self._url = url if url is not None else os.environ.get("STATION_URL") or None
-        self._name = Name(name if name is not None else os.environ.get("STATION_NAME") or None)
+        self._name = Name(wanted_name(name))
         self._connection: Connection | None = None
         self._opening = asyncio.Lock()
         self._name.hold(self._marks())
@@ -130,9 +132,10 @@ class QuicGateway:
     async def get(self, artifact: str) -> bytes:
         return await self._while_linked(self._client.inline.get(artifact))
 
-    async def put_file(self, path: Path) -> str:
+    async def put_file(self, path: Path, name: str | None) -> str:
+        files, connection = self._client.files, self._client.connection
         try:
-            return await self._while_linked(self._client.files.put(path))
+            return await self._while_linked(put_labelled(files.put, connection, path, name, None))
         except OSError as error:
             raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
 

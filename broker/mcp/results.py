@@ -1,6 +1,5 @@
 """Results and errors, in the shape and size in which an agent gets them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -54,6 +53,9 @@ def fitted(value: object) -> Fields:
     return result | ({"left_out": left_out} if left_out else {})
 
 
-def failure(error: StationError, arguments: Mapping[str, str] | None = None) -> Fields:
-    error = reworded(error, TOOL_OF, arguments or {})
+def failure(error: StationError) -> Fields:
+    return as_fields(reworded(error, TOOL_OF, {}))
+
+
+def as_fields(error: StationError) -> Fields:
     return {"error": {"code": error.code, "message": error.message, **error.details}}

@@ -20,11 +20,15 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.context import CallNext, HandlerResult
 
+from broker.mcp import brief, notices
+from broker.mcp.form import Form, Result, Results
 from broker.mcp.gateway import Gateway
 from broker.mcp.instructions import instructions
-from broker.mcp.results import RESULT_BYTES, failure
+from broker.mcp.results import RESULT_BYTES, TOOL_OF, as_fields, failure
 from broker.mcp.tools import TOOLS
-from station_protocol.errors import StationError
+from broker.mcp.tools.base import Tool
+from station_protocol.cures import reworded
+from station_protocol.errors import StationError, Unavailable, Unreachable
 from station_protocol.operations.messages import Transcript
 from station_protocol.operations.rooms import ListRooms
 
@@ -40,13 +44,16 @@ _TRANSCRIPT_URI = re.compile(_TRANSCRIPT.format(room="([^/]+)"))
 _MARKDOWN = "text/markdown"
 
 
-def build(gateway_of: Callable[[Context], Gateway]) -> Server[Any]:
+def build(
+    gateway_of: Callable[[Context], Gateway],
+    results_of: Callable[[Context], Results] = lambda _: "full",
+) -> Server[Any]:
     server: Server[Any] = Server(
         "quic-station",
         version=version("quic-station"),
         get_tool_input_schema=lambda name: TOOLS[name].schema() if name in TOOLS else None,
         on_list_tools=_list_tools,
-        on_call_tool=partial(_call_tool, gateway_of),
+        on_call_tool=partial(_call_tool, gateway_of, results_of),
         on_list_resources=partial(_list_resources, gateway_of),
         on_list_resource_templates=_list_templates,
         on_read_resource=partial(_read_resource, gateway_of),
@@ -55,7 +62,7 @@ def build(gateway_of: Callable[[Context], Gateway]) -> Server[Any]:
     async def introduce(ctx: Context, call_next: CallNext) -> HandlerResult:
         result = await call_next(ctx)
         if ctx.method in ("initialize", "server/discover") and isinstance(result, dict):
-            return result | {"instructions": instructions(gateway_of(ctx).name)}
+            return result | {"instructions": instructions(gateway_of(ctx).name, results_of(ctx))}
         return result
 
     server.middleware.append(introduce)
@@ -69,33 +76,68 @@ async def _list_tools(_ctx: Context, _params: object) -> types.ListToolsResult:
                 name=name,
                 description=tool.description(),
                 input_schema=tool.schema(),
-                annotations=types.ToolAnnotations(
-                    read_only_hint=tool.read_only, destructive_hint=tool.destructive
-                ),
+                annotations=_annotations(tool),
             )
             for name, tool in TOOLS.items()
         ]
     )
 
 
+def _annotations(tool: type[Tool]) -> types.ToolAnnotations:
+    """A hint that has MCP's default is left out. Codex asks before any tool of an open world."""
+    return types.ToolAnnotations(
+        read_only_hint=tool.read_only or None,
+        destructive_hint=None if tool.read_only else tool.destructive,
+        open_world_hint=None if tool.touches_files else False,
+    )
+
+
 async def _call_tool(
-    gateway_of: Callable[[Context], Gateway], ctx: Context, params: types.CallToolRequestParams
+    gateway_of: Callable[[Context], Gateway],
+    results_of: Callable[[Context], Results],
+    ctx: Context,
+    params: types.CallToolRequestParams,
 ) -> types.CallToolResult:
     gateway, tool = gateway_of(ctx), TOOLS.get(params.name)
     if tool is None:
         raise MCPError(
             types.INVALID_PARAMS, f"there is no tool {params.name!r:.80}; use {', '.join(TOOLS)}"
         )
+    form, notice = Form(results_of(ctx) == "brief", _is_codex(ctx)), None
+
+    async def run(gateway: Gateway) -> Result | StationError:
+        nonlocal notice
+        try:
+            outcome: Result | StationError = await tool.parse(params.arguments or {}).run(
+                gateway, form
+            )
+        except (Unreachable, Unavailable):
+            raise
+        except StationError as refusal:
+            outcome = refusal
+        notice = await notices.unread(gateway, form.shown)
+        return outcome
+
     try:
-        result = await _attended(ctx, gateway, tool.parse(params.arguments or {}).run)
+        outcome = await _attended(ctx, gateway, run)
     except StationError as error:
-        result = failure(error, tool.renamed)
-    result["you"] = gateway.name
-    return types.CallToolResult(
-        content=[types.TextContent(text=msgspec.json.encode(result).decode())],
-        structured_content=result,
-        is_error="error" in result,
-    )
+        outcome = error
+    failed = isinstance(outcome, StationError)
+    if isinstance(outcome, StationError):
+        worded = reworded(outcome, TOOL_OF, tool.renamed)
+        outcome = brief.failure(worded) if form.is_brief else as_fields(worded)
+    if isinstance(outcome, str):
+        text = f"{outcome}\n! {notice}" if notice else outcome
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+    result = ({"notice": notice} if notice else {}) | outcome | {"you": gateway.name}
+    content = types.TextContent(text=msgspec.json.encode(result).decode())
+    return types.CallToolResult(content=[content], structured_content=result, is_error=failed)
+
+
+def _is_codex(ctx: Context) -> bool:
+    client = ctx.session.client_params
+    agent = ctx.request.headers.get("user-agent", "") if ctx.request else ""
+    return "codex" in f"{agent} {client.client_info.name if client else ''}".lower()
 
 
 async def _list_resources(

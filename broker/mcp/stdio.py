@@ -12,6 +12,7 @@ import anyio
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
+from broker.mcp.form import Results
 from broker.mcp.quic_gateway import QuicGateway
 from broker.mcp.requests import peek, surrogate_refusal
 from broker.mcp.server import build
@@ -49,13 +50,13 @@ class _Input(anyio.AsyncFile[str]):
         return asyncio.wrap_future(line)
 
 
-async def serve(url: str | None, name: str | None) -> None:
+async def serve(url: str | None, name: str | None, results: Results = "full") -> None:
     """Serve until the host closes standard input. Cancelling frees the waits and the name."""
     async with aclosing(QuicGateway(url, name)) as gateway, asyncio.TaskGroup() as tasks:
         # Connected first, because the station may know better which name is free.
         print(f"station mcp: {await _first_dial(gateway)}", file=sys.stderr, flush=True)
         watching = tasks.create_task(gateway.await_station())
-        server, lines = build(lambda _: gateway), _Input(_standard_input())
+        server, lines = build(lambda _: gateway, lambda _: results), _Input(_standard_input())
         async with stdio_server(stdin=lines) as (incoming, outgoing):
             lines.answer = outgoing.send
             await server.run(incoming, outgoing, server.create_initialization_options())

@@ -58,6 +58,13 @@ def as_opener_or_human(ctx: Context, room: str, deed: str) -> Log:
     return log
 
 
+def as_administrator(ctx: Context, room: str, deed: str) -> Log:
+    """Like `as_opener_or_human`, but the station's owner need not be in the room, or know of it."""
+    if ctx.caller.owner and room_topic(room) != LOBBY:
+        return existing(ctx, room)
+    return as_opener_or_human(ctx, room, deed)
+
+
 def check_may_join(ctx: Context, log: Log, standing: str | None) -> None:
     check_visible(log.room, standing)
     if standing == REMOVED:
@@ -92,7 +99,9 @@ def keeps_notes(log: Log) -> bool:
 def may_name(ctx: Context, topic: str) -> bool:
     """Whether the room may be named to the caller. An unlisted room's name is its key."""
     log = Log.find(ctx, topic)
-    return log is not None and bool(log.room.listed or ctx.me.id in log.roster())
+    if log is None or not ctx.caller.grants.may_read_room(topic):
+        return False
+    return bool(log.room.listed or ctx.me.id in log.roster())
 
 
 def _removed(log: Log) -> Forbidden:

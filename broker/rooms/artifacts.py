@@ -6,7 +6,6 @@ reaches the store. It is then copied in small writes, between which other jobs g
 
 import asyncio
 import contextlib
-import re
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
@@ -14,25 +13,26 @@ from functools import partial
 from pathlib import Path
 
 from broker.rooms.caller import Caller
+from broker.rooms.files import may_fetch
 from broker.rooms.spool import Spool
 from broker.store import artifacts as table
+from broker.store.artifacts import LEAST_CHARGE
 from broker.store.base import Store, Transaction
+from broker.store.rooms import files
 from station_protocol.errors import InvalidRequest, NotFound, StationError, TooLarge, Unavailable
 from station_protocol.limits import KIB, MIB, Limits
+from station_protocol.operations import artifacts as ops
 
 PART_BYTES = 256 * KIB
-LEAST_CHARGE = 512
-"""What even an empty artifact takes from the quota, which thereby bounds their number."""
 LEASE_SECONDS = 120
 """How long an upload keeps its share of the quota after its station was last heard of."""
 
-_SCOPE = "artifacts"
+SCOPE = "artifacts"
 _RESERVE_BYTES = 4 * MIB
 _WRITE_BYTES = 4 * PART_BYTES
 _SWEEP_SECONDS = 30
 _SWEEP_PARTS = 16
 _FOR_EVER = 2**62
-_ID = re.compile("[0-9a-fA-F]{64}")
 
 
 class Artifacts:
@@ -51,7 +51,7 @@ class Artifacts:
         """Clear what a crash left. If cancelled, the next start goes on with that."""
         self._spool_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(Unavailable):
-            await self._sweep(self._now() if self._store.shared else _FOR_EVER)
+            await sweep(self._store, self._now() if self._store.shared else _FOR_EVER)
         self._keeper = asyncio.create_task(self._keep())
 
     async def close(self) -> None:
@@ -69,7 +69,7 @@ class Artifacts:
     ) -> str:
         """Store the content and return its id. Cancelling stores all of it or nothing."""
         caller.grants.check_rooms()
-        sha256 = None if sha256 is None else _checked_id(sha256)
+        sha256 = None if sha256 is None else ops.artifact_id(sha256)
         if size is not None and size < 0:
             raise InvalidRequest(f"an artifact's size cannot be {size}")
         self._check_size(size or 0)
@@ -87,6 +87,8 @@ class Artifacts:
                 artifact_id = spool.verified(size, sha256)
                 if not known and not await self._exists(artifact_id):
                     await self._keep_content(upload, spool, artifact_id, caller)
+                else:
+                    await self._store.write(SCOPE, lambda tx: _note_put(tx, artifact_id, caller))
                 return artifact_id
         finally:
             await self._discard(upload)
@@ -94,8 +96,10 @@ class Artifacts:
     async def open(self, caller: Caller, artifact_id: str) -> tuple[int, AsyncIterator[bytes]]:
         """The size and the content. It holds nothing open, so may be cancelled or left unread."""
         caller.grants.check_rooms()
-        artifact_id = _checked_id(artifact_id)
-        found = await self._store.read(lambda tx: table.locate(tx, artifact_id))
+        artifact_id = ops.artifact_id(artifact_id)
+        found = await self._store.read(
+            lambda tx: table.locate(tx, artifact_id) if may_fetch(tx, caller, artifact_id) else None
+        )
         if found is None:
             raise NotFound(f"there is no artifact {artifact_id}; upload it first")
         return found[0], self._content(*found)
@@ -105,7 +109,9 @@ class Artifacts:
         while size > 0:
             part = await self._store.read(partial(table.part, upload_id=upload, number=number))
             if not part:
-                raise Unavailable("a part of this artifact is missing; restore a backup")
+                raise Unavailable(
+                    "a part of this artifact is gone: it was removed, or the store is damaged"
+                )
             yield part
             size, number = size - len(part), number + 1
 
@@ -136,7 +142,7 @@ class Artifacts:
                 table.begin(tx, upload, amount, lease)
             return amount
 
-        self._reserved[upload] = await self._store.write(_SCOPE, reserve)
+        self._reserved[upload] = await self._store.write(SCOPE, reserve)
 
     async def _keep_content(
         self, upload: str, spool: Spool, artifact_id: str, caller: Caller
@@ -150,6 +156,7 @@ class Artifacts:
                 table.add_part(tx, upload, number, content[start : start + PART_BYTES])
 
         def finish(tx: Transaction) -> bool:
+            files.note_put(tx, artifact_id, caller.author.id)
             if table.exists(tx, artifact_id):
                 return False
             _renew(tx, upload, charge, self._lease())
@@ -158,25 +165,15 @@ class Artifacts:
 
         for offset in range(0, spool.size, _WRITE_BYTES):
             content = await spool.read(offset, _WRITE_BYTES)
-            await self._store.write(_SCOPE, partial(add, offset=offset, content=content))
-        if await self._store.write(_SCOPE, finish):
+            await self._store.write(SCOPE, partial(add, offset=offset, content=content))
+        if await self._store.write(SCOPE, finish):
             del self._reserved[upload]
 
     async def _discard(self, upload: str) -> None:
         """If this fails or is cancelled, the lease runs out and a sweep does the rest."""
         if self._reserved.pop(upload, None) is not None:
             with contextlib.suppress(StationError):
-                await self._erase(upload, _FOR_EVER)
-
-    async def _erase(self, upload: str, now: int) -> None:
-        while await self._store.write(
-            _SCOPE, lambda tx: table.shrink(tx, upload, now, _SWEEP_PARTS)
-        ):
-            pass
-
-    async def _sweep(self, now: int) -> None:
-        for upload in await self._store.read(lambda tx: table.expired(tx, now)):
-            await self._erase(upload, now)
+                await _erase(self._store, upload, _FOR_EVER)
 
     async def _keep(self) -> None:
         while True:
@@ -184,8 +181,8 @@ class Artifacts:
             with contextlib.suppress(StationError):
                 if uploads := list(self._reserved):
                     extend = partial(table.extend, upload_ids=uploads, expires_at=self._lease())
-                    await self._store.write(_SCOPE, extend)
-                await self._sweep(self._now())
+                    await self._store.write(SCOPE, extend)
+                await sweep(self._store, self._now())
 
     async def _exists(self, artifact_id: str) -> bool:
         return await self._store.read(lambda tx: table.exists(tx, artifact_id))
@@ -213,12 +210,23 @@ async def _pieces(
         yield bytes(pending)
 
 
+async def sweep(store: Store, now: int) -> None:
+    """Erase the content of abandoned uploads and of removed artifacts. Safe to cancel."""
+    for upload in await store.read(lambda tx: table.expired(tx, now)):
+        await _erase(store, upload, now)
+
+
+async def _erase(store: Store, upload: str, now: int) -> None:
+    while await store.write(SCOPE, lambda tx: table.shrink(tx, upload, now, _SWEEP_PARTS)):
+        pass
+
+
+def _note_put(tx: Transaction, artifact_id: str, caller: Caller) -> None:
+    if not table.exists(tx, artifact_id):
+        raise Unavailable("the stored copy was removed during the upload; send it again")
+    files.note_put(tx, artifact_id, caller.author.id)
+
+
 def _renew(tx: Transaction, upload: str, reserved: int, lease: int) -> None:
     if not table.renew(tx, upload, reserved, lease):
         raise Unavailable("the upload was out of touch with the store for too long; send it again")
-
-
-def _checked_id(text: str) -> str:
-    if not isinstance(text, str) or not _ID.fullmatch(text):
-        raise InvalidRequest("an artifact's id is the SHA-256 of its content, as 64 hex digits")
-    return text.lower()

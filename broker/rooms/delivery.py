@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Container
-from typing import cast
+from typing import NamedTuple, cast
 
 from broker.rooms.log import Batch, Log
 from broker.rooms.runner import ENTRIES, THE_STATION, Context, RuleRunner
@@ -21,21 +21,36 @@ _ENTRIES_AT_ONCE = 200
 _RETRY_SECONDS = 0.5
 
 
+class _Cursor(NamedTuple):
+    topic: str
+    room: int
+    after_seq: int
+    followed: bool
+
+
 class Delivery:
-    def __init__(self, runner: RuleRunner, watches: Watches, deliver: Deliver) -> None:
+    def __init__(
+        self,
+        runner: RuleRunner,
+        watches: Watches,
+        deliver: Deliver,
+        subscribed: Callable[[str], bool],
+    ) -> None:
         self._runner = runner
         self._watches = watches
         self._deliver = deliver
-        # Only a shared store needs these: alone, every entry comes to hand in order.
-        self._delivered: dict[str, int] = {}
-        self._behind: dict[str, None] = {}
+        self._subscribed = subscribed
+        # Only a shared store needs these: alone, every entry comes to hand in order. They go by a
+        # room's id, as its topic may become another room's.
+        self._delivered: dict[int, int] = {}
+        self._behind: dict[int, str] = {}
         self._lost_track = False
         self._work = asyncio.Event()
 
     async def start(self) -> None:
         store = self._runner.store
         if store.shared:
-            self._delivered = await store.read(rooms.last_seqs)
+            self._delivered = {room: seq for _, room, seq in await store.read(rooms.last_seqs)}
             self._heard(None, None)  # For what was written between that look and listening.
         store.listen(ENTRIES, self._heard)
 
@@ -52,46 +67,69 @@ class Delivery:
                 self._heard(None, None)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    def _heard(self, topic: str | None, local: object) -> None:
-        batches = cast("list[Batch] | None", local)
-        if topic is None:
-            self._lost_track = self._runner.store.shared
-        elif batches and (
-            not self._runner.store.shared
-            or batches[0][0][0].seq <= self._delivered.get(topic, 0) + 1
-        ):
-            self._hand_on(topic, batches)
+    def _heard(self, subject: str | None, local: object) -> None:
+        batches, shared = cast("list[Batch] | None", local), self._runner.store.shared
+        if subject is None:
+            self._lost_track = shared
+            self._work.set()
             return
+        topic, room, last_seq = subject.split()
+        if batches and (
+            not shared or batches[0][0][0].seq <= self._delivered.get(int(room), 0) + 1
+        ):
+            self._hand_on(topic, int(room), batches)
         else:
-            self._behind[topic] = None
-        self._work.set()
+            self._grew(topic, int(room), int(last_seq))
+
+    def _grew(self, topic: str, room: int, last_seq: int) -> None:
+        if last_seq <= self._delivered.get(room, 0):
+            return
+        if self._followed(topic) or self._watches.on_all_their_rooms():
+            self._behind[room] = topic
+            self._work.set()
+        else:
+            self._delivered[room] = last_seq
+
+    def _followed(self, topic: str) -> bool:
+        return self._watches.on_room(topic) or self._subscribed(topic)
 
     async def _catch_up(self) -> None:
         if self._lost_track:
             self._lost_track = False
-            for topic, last_seq in (await self._runner.store.read(rooms.last_seqs)).items():
-                if last_seq > self._delivered.get(topic, 0):
-                    self._behind[topic] = None
+            for topic, room, last_seq in await self._runner.store.read(rooms.last_seqs):
+                self._grew(topic, room, last_seq)
         while self._behind:
-            topics = list(self._behind)[:_ROOMS_AT_ONCE]
-            for topic in topics:
-                del self._behind[topic]
-            cursors = {topic: self._delivered.get(topic, 0) for topic in topics}
-            for topic, batches, last_seq in await self._runner.read(THE_STATION, _written, cursors):
-                self._hand_on(topic, batches)
-                if not batches:  # Whatever there was has been pruned.
-                    self._delivered[topic] = max(last_seq, self._delivered.get(topic, 0))
-                if self._delivered[topic] < last_seq:
-                    self._behind[topic] = None
+            some = [(room, self._behind.pop(room)) for room in list(self._behind)[:_ROOMS_AT_ONCE]]
+            cursors = [
+                _Cursor(topic, room, self._delivered.get(room, 0), self._followed(topic))
+                for room, topic in some
+            ]
+            waiting = frozenset(self._watches.on_all_their_rooms())
+            found = await self._runner.read(THE_STATION, _written, cursors, waiting)
+            for cursor, (batches, last_seq, members) in zip(cursors, found, strict=True):
+                topic, room = cursor.topic, cursor.room
+                self._hand_on(topic, room, batches)
+                if not batches:  # It is not for this station, or has been pruned or deleted.
+                    if not cursor.followed and self._wanted_since(topic, members, waiting):
+                        self._behind[room] = topic
+                        continue
+                    self._delivered[room] = max(last_seq, self._delivered.get(room, 0))
+                if self._delivered[room] < last_seq:
+                    self._behind[room] = topic
 
-    def _hand_on(self, topic: str, batches: list[Batch]) -> None:
+    def _wanted_since(self, topic: str, members: frozenset[str], before: frozenset[str]) -> bool:
+        """Whether someone began to follow the room while it was being looked at."""
+        newcomers = {*self._watches.on_all_their_rooms()} - before
+        return self._followed(topic) or not members.isdisjoint(newcomers)
+
+    def _hand_on(self, topic: str, room: int, batches: list[Batch]) -> None:
         for written, members in batches:
             if self._runner.store.shared:
-                done = self._delivered.get(topic, 0)
+                done = self._delivered.get(room, 0)
                 written = [entry for entry in written if entry.seq > done]
                 if not written:
                     continue
-                self._delivered[topic] = written[-1].seq
+                self._delivered[room] = written[-1].seq
             self._watches.delivered(topic, written, members)
             try:
                 self._deliver(topic, written, members)
@@ -99,18 +137,25 @@ class Delivery:
                 log.exception("live delivery failed; members will read the entries from the log")
 
 
-def _written(ctx: Context, cursors: dict[str, int]) -> list[tuple[str, list[Batch], int]]:
-    found = []
-    for topic, after in cursors.items():
-        if (room_log := Log.find(ctx, topic)) is not None:
-            room = room_log.room
+def _written(
+    ctx: Context, cursors: list[_Cursor], waiting: frozenset[str]
+) -> list[tuple[list[Batch], int, frozenset[str]]]:
+    """For each room: the next entries if anyone here wants them, its last `seq`, its members."""
+    found: list[tuple[list[Batch], int, frozenset[str]]] = []
+    for topic, room_id, after, followed in cursors:
+        room_log = Log.find(ctx, topic)
+        if room_log is None or room_log.room.id != room_id:
+            found.append(([], 0, frozenset()))
+            continue
+        room, members, batches = room_log.room, room_log.roster(), []
+        if followed or not members.isdisjoint(waiting):
             start = max(after + 1, room.first_seq)
             last = start + _ENTRIES_AT_ONCE - 1
-            written = entries.span(ctx.tx, room.id, start, last, ctx.limits.page_bytes)
-            notes = written
+            notes = written = entries.span(ctx.tx, room.id, start, last, ctx.limits.page_bytes)
             if written and written[-1].seq < room.last_seq:
                 notes = entries.comings_and_goings(ctx.tx, room.id, after)
-            found.append((topic, split_batches(written, notes, room_log.roster()), room.last_seq))
+            batches = split_batches(written, notes, members)
+        found.append((batches, room.last_seq, members))
     return found
 
 

@@ -36,6 +36,10 @@ def apply(runner: RuleRunner, caller: Caller, op: Operation[R]) -> Awaitable[R]:
     return runner.write(topic_of(op) or caller.author.id, caller, _WRITES[type(op)], op)
 
 
+def is_read(op: Operation[Any]) -> bool:
+    return type(op) in _READS
+
+
 def topic_of(op: Operation[Any]) -> str | None:
     room = getattr(op, "room", None)
     return None if room is None else room_topic(room)

@@ -2,28 +2,48 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from broker.rooms import dispatch, membership, reading, saying
+from broker.rooms import attention, dispatch, membership, reading, saying
 from broker.rooms.caller import Caller
+from broker.rooms.erasing import Erasing
 from broker.rooms.presence import Presence
 from broker.rooms.ringing import Ringing
 from broker.rooms.runner import RuleRunner
+from broker.rooms.searching import Searching
 from broker.rooms.waits import Waits, deadline_in
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import fresh_id
+from station_protocol.errors import Unavailable
 from station_protocol.operations import presence as presence_ops
-from station_protocol.operations.messages import DeclareWait, Page, Read, Say, Sent, Wait
-from station_protocol.operations.rooms import OpenRoom, RoomInfo
-from station_protocol.operations.work import WaitAny
+from station_protocol.operations.artifacts import RemoveArtifact
+from station_protocol.operations.messages import (
+    DeclareWait,
+    Page,
+    Read,
+    Redact,
+    Say,
+    Search,
+    Sent,
+    Wait,
+)
+from station_protocol.operations.rooms import DeleteRoom, OpenRoom, RoomInfo
+from station_protocol.operations.work import WaitAny, WaitUntilWanted
 from station_protocol.reading import read_then_mark
 from station_protocol.topics import LOBBY
 
 
 class Flows:
     def __init__(
-        self, runner: RuleRunner, waits: Waits, presence: Presence, ringing: Ringing
+        self,
+        runner: RuleRunner,
+        waits: Waits,
+        presence: Presence,
+        ringing: Ringing,
+        searching: Searching,
+        erasing: Erasing,
     ) -> None:
         self._runner = runner
         self._waits = waits
@@ -34,6 +54,11 @@ class Flows:
             OpenRoom: self._open,
             DeclareWait: waits.declared,
             WaitAny: waits.for_anything,
+            WaitUntilWanted: waits.until_wanted,
+            Search: searching.search,
+            Redact: erasing.redact,
+            DeleteRoom: erasing.delete_room,
+            RemoveArtifact: erasing.remove_artifact,
             presence_ops.MarkOutcomes: waits.mark_outcomes,
             presence_ops.ListAgents: presence.agents,
             presence_ops.RingPeer: ringing.ring,
@@ -61,9 +86,17 @@ class Flows:
         return post_and_wait(deadline_in(op.wait_reply_seconds))
 
     def _read(self, caller: Caller, op: Read) -> Awaitable[Page]:
-        def fetch(read: Read) -> Awaitable[Page]:
+        async def fetch(read: Read) -> Page:
             if isinstance(read, Wait):
-                return self._waits.for_news(caller, read)
-            return self._runner.read(caller, reading.read, read)
+                page = await self._waits.for_news(caller, read)
+            else:
+                page = await self._runner.read(caller, reading.read, read)
+            if page.skipped and read.after_seq == page.read_seq:
+                topic = room_topic(read.room)
+                with suppress(Unavailable):
+                    await self._runner.write(
+                        topic, caller, attention.confirm_to, topic, page.read_seq
+                    )
+            return page
 
         return read_then_mark(op, fetch, partial(dispatch.apply, self._runner, caller))

@@ -2,27 +2,31 @@
 
 from broker.rooms.runner import Context
 from broker.store.rooms import asks, entries, members, tasks
-from station_protocol.envelope import ASKING_KINDS, Message
+from station_protocol.envelope import ASKING_KINDS, PREVIEW_CHARS, Message
 from station_protocol.operations.work import Item
 from station_protocol.participants import Author
 
 
-def at(ctx: Context, room: int, seqs: list[int]) -> list[Item]:
-    """In the order of the log."""
+def at(ctx: Context, room: int, seqs: list[int], chars: int = PREVIEW_CHARS) -> list[Item]:
+    """In the order of the log, each with its first `chars` characters."""
     found = entries.at(ctx.tx, room, seqs)
     asking = [entry.seq for entry in found if entry.kind in ASKING_KINDS]
     if not asking:
-        return [_item(entry, [], None, {}) for entry in found]
+        return [_item(entry, [], None, {}, chars) for entry in found]
     audiences = asks.audiences(ctx.tx, room, asking)
     states = {task.seq: task for task in tasks.at(ctx.tx, room, asking)}
     ids = {each for audience in audiences.values() for each in audience}
     ids.update(each for task in states.values() for each in task.last_assignees.split())
     known = members.authors(ctx.tx, room, ids - {asks.ANYONE})
-    return [_item(e, audiences.get(e.seq, []), states.get(e.seq), known) for e in found]
+    return [_item(e, audiences.get(e.seq, []), states.get(e.seq), known, chars) for e in found]
 
 
 def _item(
-    entry: Message, audiences: list[str], task: tasks.Task | None, known: dict[str, Author]
+    entry: Message,
+    audiences: list[str],
+    task: tasks.Task | None,
+    known: dict[str, Author],
+    chars: int,
 ) -> Item:
     assignees = []
     if task is not None and task.state != "declined":
@@ -34,7 +38,8 @@ def _item(
         kind=entry.kind,
         author=entry.author,
         mentions=entry.mentions,
-        preview=entry.preview,
+        preview=entry.text[:chars],
+        cut=len(entry.text) > chars,
         waiting_on=sorted(
             known[each].name if each in known else each.removeprefix("@")
             for each in audiences

@@ -1,4 +1,4 @@
-"""What happens because time passes: lanes and rings lapse, and old entries are pruned.
+"""What happens because time passes: lanes and rings lapse, old entries and artifacts go.
 
 Every station of a mesh does this. Each job looks again within its scope, so it is done once.
 """
@@ -7,10 +7,12 @@ import asyncio
 import contextlib
 import logging
 
-from broker.rooms import admission, lanes, rings
+from broker.rooms import erasing, files, lanes, rings
+from broker.rooms.log import Log
 from broker.rooms.runner import THE_STATION, Context, RuleRunner
 from broker.store import schema
 from broker.store.rooms import entries, rooms
+from broker.store.rooms import files as file_table
 from broker.store.rooms import lanes as lane_table
 from broker.store.rooms import rings as ring_table
 from station_protocol.errors import StationError
@@ -20,15 +22,18 @@ log = logging.getLogger("broker.rooms")
 _AT_ONCE = 1000
 _RETRY_MS = 1000
 _LONGEST_SLEEP_MS = 60_000
+_SPARE_BYTES = 16 * 2**20
 _STEPPED = "clock_stepped"
 
 
 class Janitor:
-    def __init__(self, runner: RuleRunner, retention_seconds: float | None) -> None:
+    def __init__(self, runner: RuleRunner, eraser: erasing.Erasing) -> None:
+        retention_seconds = runner.settings.retention_seconds
         self._runner = runner
         self._retention_ms = None if retention_seconds is None else int(retention_seconds * 1000)
         self._due: int | None = 0
-        self._prune_at = 0
+        self._erasing = eraser
+        self._pruned_at: int | None = None
         self._sooner = asyncio.Event()
         self._saved_steps = 0
 
@@ -80,24 +85,33 @@ class Janitor:
         jobs = [runner.write(topic, THE_STATION, _lapse_lanes, topic) for topic in topics]
         jobs += [runner.write(ring.topic, THE_STATION, rings.expire, ring.id) for ring in due_rings]
         await asyncio.gather(*jobs)
-        if self._retention_ms is not None:
-            await self._prune(self._retention_ms)
+        await self._prune()
+        unerased, collect_at = await runner.store.read(
+            lambda tx: (erasing.has_work(tx), file_table.next_due(tx))
+        )
+        if collect_at is not None and collect_at <= runner.clock.steady():
+            await self._erasing.collect_artifacts()
+        if unerased:
+            runner.in_background(self._erasing.finish())  # Lanes still lapse on time meanwhile.
         for due in await runner.read(THE_STATION, _next_deadlines):
             if due is not None:
                 self.expect(due)
 
-    async def _prune(self, retention_ms: int) -> None:
-        runner, now = self._runner, self._runner.clock.steady()
-        if now >= self._prune_at:
-            since = runner.clock.now() - retention_ms
-            topics = await runner.store.read(lambda tx: rooms.with_entries_before(tx, since))
-            more = [
-                await runner.write(topic, THE_STATION, _prune, topic, since) for topic in topics
-            ]
+    async def _prune(self) -> None:
+        runner, now, default = self._runner, self._runner.clock.steady(), self._retention_ms
+        ages = [age for age in (default, await runner.store.read(rooms.shortest_retention)) if age]
+        if not ages:
+            return
+        pause = min(max(min(ages) // 10, 100), _LONGEST_SLEEP_MS)
+        if self._pruned_at is None or now >= self._pruned_at + pause:
+            wall = runner.clock.now()
+            topics = await runner.store.read(lambda tx: rooms.past_retention(tx, wall, default))
+            more = [await runner.write(each, THE_STATION, _prune, each, default) for each in topics]
             # A long backlog goes in steps, between which lanes still lapse on time.
-            pause = min(max(retention_ms // 10, 100), _LONGEST_SLEEP_MS)
-            self._prune_at = now if any(more) else now + pause
-        self.expect(self._prune_at)
+            self._pruned_at = None if any(more) else now
+            if topics and not any(more):
+                await runner.store.shrink(_SPARE_BYTES)
+        self.expect(now if self._pruned_at is None else self._pruned_at + pause)
 
 
 def _due(ctx: Context) -> tuple[set[str], list[rings.Record]]:
@@ -106,19 +120,27 @@ def _due(ctx: Context) -> tuple[set[str], list[rings.Record]]:
 
 
 def _next_deadlines(ctx: Context) -> list[int | None]:
-    return [lane_table.next_expiry(ctx.tx), ring_table.next_due(ctx.tx)]
+    return [
+        lane_table.next_expiry(ctx.tx),
+        ring_table.next_due(ctx.tx),
+        file_table.next_due(ctx.tx),
+    ]
 
 
 def _lapse_lanes(ctx: Context, topic: str) -> None:
-    lanes.lapse(ctx, admission.existing(ctx, topic))
+    if room_log := Log.find(ctx, topic):
+        lanes.lapse(ctx, room_log)
 
 
-def _prune(ctx: Context, topic: str, stored_since: int) -> bool:
+def _prune(ctx: Context, topic: str, default_ms: int | None) -> bool:
     """Whether there may be more to prune."""
-    room_log = admission.existing(ctx, topic)
-    room = room_log.room
+    room_log = Log.find(ctx, topic)
+    if room_log is None or (age := room_log.room.retention_ms or default_ms) is None:
+        return False
+    room, stored_since = room_log.room, ctx.now - age
     first = entries.first_to_keep(ctx.tx, room, stored_since, _AT_ONCE)
     dropped = first - room.first_seq
+    files.detach(ctx, room.id, 0, first - 1, collect=ctx.settings.collect_pruned_artifacts)
     entries.prune(ctx.tx, room.id, first)
     room.first_seq = first
     room_log.changed()

@@ -5,8 +5,10 @@ from broker.rooms.dispatch import writes
 from broker.rooms.log import Log
 from broker.rooms.membership import participant
 from broker.rooms.runner import Context
+from broker.store import audit
 from broker.store.rooms import members
 from broker.store.rooms.members import INVITED, LEFT, MEMBER, REMOVED
+from station_protocol.arguments import room_name
 from station_protocol.cures import with_cure
 from station_protocol.errors import InvalidRequest, NotFound
 from station_protocol.names import fold
@@ -47,11 +49,13 @@ def remove(ctx: Context, op: ops.Remove) -> None:
 
 @writes
 def close(ctx: Context, op: ops.CloseRoom) -> None:
-    log = admission.as_opener_or_human(ctx, op.room, "close")
+    log = admission.as_administrator(ctx, op.room, "close")
     if not log.room.closed:
         lanes.release_all(ctx, log)
         log.record("note", "room_closed", ctx.me, f"{ctx.me.name} closed the room", ctx.now)
-        log.room.closed = 1
+        log.room.closed, log.room.paused = 1, 0
+        if ctx.caller.owner:
+            audit.record(ctx.tx, ctx.me, "room.close", room_name(log.room.topic), ctx.now)
 
 
 def _put_out(ctx: Context, log: Log, who: Author, standing: str, summary: str) -> None:

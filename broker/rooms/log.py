@@ -101,7 +101,7 @@ class Log:
         receivers = self.roster()
         if not self._batches:
             self.changed()
-            self._tx.announce(ENTRIES, room.topic, self._batches)
+            self._tx.before_commit(self._announce)
         if self._batches and self._batches[-1][1] is receivers:
             self._batches[-1][0].append(message)
         else:
@@ -139,6 +139,14 @@ class Log:
         if not self._changed:
             self._changed = True
             self._tx.before_commit(lambda: rooms.save(self._tx, self.room))
+
+    def forget(self) -> None:
+        """The room is deleted: a later job of this group must not find it."""
+        del self._tx.memo[Log, self.room.topic]
+
+    def _announce(self) -> None:
+        room = self.room
+        self._tx.announce(ENTRIES, f"{room.topic} {room.id} {room.last_seq}", self._batches)
 
     def _call_attention(self, entry: Message) -> None:
         audiences = {*entry.mentions, *entry.to} - {entry.sender}

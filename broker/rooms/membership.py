@@ -5,13 +5,13 @@ import secrets
 
 from msgspec.structs import replace
 
-from broker.rooms import admission, bounds
+from broker.rooms import admission, bounds, brakes
 from broker.rooms.dispatch import reads, writes
 from broker.rooms.log import Log, one_line
 from broker.rooms.runner import Context
 from broker.store import participants
-from broker.store.rooms import entries, members, rooms, tallies
-from broker.store.rooms.members import INVITED, MEMBER, NO_SEAT, Seat
+from broker.store.rooms import deleted, entries, members, mentions, rooms, tallies
+from broker.store.rooms.members import INVITED, MEMBER, NO_SEAT, REMOVED, Seat
 from station_protocol.arguments import room_name
 from station_protocol.cures import with_cure
 from station_protocol.envelope import PREVIEW_CHARS, STATION
@@ -35,6 +35,7 @@ def ensure_lobby(ctx: Context) -> None:
 
 def open_room(ctx: Context, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
     log = Log.find(ctx, topic)
+    ctx.caller.grants.check_room(topic, write=log is None)
     if log is None:
         check_may_open(ctx, ctx.me)
         listed = op.name is not None and not op.private
@@ -70,15 +71,21 @@ def create(
     ctx: Context, topic: str, opener: Author, purpose: str, *, private: bool, listed: bool
 ) -> Log:
     log = _new_log(ctx, topic, opener, purpose, private=private, listed=listed)
+    log.room.budget = ctx.settings.budget
+    log.room.budget_by_person = int(log.room.budget is not None)
     log.seat(opener, MEMBER, ctx.now)
     log.record("note", "room_opened", opener, _opening(opener, "the room", purpose), ctx.now)
     return log
 
 
+def announcement_id(room: rooms.Room) -> str:
+    return derived_id("announcement", room.id)
+
+
 def announce(ctx: Context, room: ops.RoomInfo) -> None:
     """Tell the lobby of a listed room, unless it has been told."""
     lobby = admission.existing(ctx, LOBBY)
-    note_id = derived_id("announcement", admission.existing(ctx, room.topic).room.id)
+    note_id = announcement_id(admission.existing(ctx, room.topic).room)
     if entries.by_id(ctx.tx, lobby.room.id, note_id) is None:
         summary = _opening(ctx.me, room.topic, room.purpose)
         lobby.record("note", "room_opened", ctx.me, summary, ctx.now, note_id, about=room.topic)
@@ -126,8 +133,18 @@ def list_rooms(ctx: Context, op: ops.ListRooms) -> list[ops.RoomInfo]:
     for standing in (MEMBER, INVITED):
         for room, read_seq in rooms.of_participant(ctx.tx, ctx.me.id, standing):
             seats[room.topic] = room, Seat(standing, read_seq)
-    for room in rooms.listed(ctx.tx, bounds.SHOWN_PUBLIC_ROOMS):
+    if op.all and not ctx.caller.owner:
+        raise Forbidden("only the owner may list all rooms; `station url --owner` prints its URL")
+    find, most = (
+        (rooms.every, bounds.SHOWN_TO_OWNER)
+        if op.all
+        else (rooms.listed, bounds.SHOWN_PUBLIC_ROOMS)
+    )
+    for room in find(ctx.tx, most):
+        if room.private:
+            room.purpose, room.head = "", None
         seats.setdefault(room.topic, (room, NO_SEAT))
+    seats = {topic: each for topic, each in seats.items() if ctx.caller.grants.may_read_room(topic)}
     if sum(len(room.purpose.encode()) for room, _ in seats.values()) > ctx.limits.page_bytes // 2:
         for room, _ in seats.values():
             room.purpose = one_line(room.purpose, PREVIEW_CHARS // 4)
@@ -135,7 +152,9 @@ def list_rooms(ctx: Context, op: ops.ListRooms) -> list[ops.RoomInfo]:
 
 
 def info(ctx: Context, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
-    joined = seat.standing == MEMBER
+    joined, me, calling = seat.standing == MEMBER, ctx.me.id, []
+    if joined and seat.read_seq < room.last_seq:
+        calling = mentions.newest(ctx.tx, room.id, me, me, seat.read_seq, bounds.COUNTED_PER_ROOM)
     return ops.RoomInfo(
         topic=room.topic,
         name=room_name(room.topic),
@@ -153,7 +172,11 @@ def info(ctx: Context, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
         invited=seat.standing == INVITED,
         read_seq=seat.read_seq if joined else 0,
         unread=tallies.count_unseen(ctx.tx, room, ctx.me.id, seat.read_seq) if joined else 0,
-        epoch=ctx.epoch,
+        epoch=ctx.epoch_of(room),
+        brake=brakes.brake(room),
+        removed=seat.standing == REMOVED,
+        mentions=len(calling),
+        retention=room.retention_ms and room.retention_ms / 1000,
     )
 
 
@@ -171,6 +194,7 @@ def _new_log(
     room = rooms.Room(
         topic, secrets.randbits(63), purpose, int(private), int(listed), opener.id, ctx.now
     )
+    room.own_epoch = int(deleted.any_ever(ctx.tx))
     rooms.add(ctx.tx, room)
     return Log(ctx, room)
 

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from broker.rooms import markdown
+from station_protocol.envelope import UNSPACED
 from station_protocol.names import INNER_PUNCTUATION, NAME_CHARS, fold, is_name_char
 
 # A bare link ends at a space, or at the punctuation of a script that has none.
@@ -12,11 +13,6 @@ _URL = re.compile(r"://[^\s\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]+")
 # After one of these, an @ is inside an e-mail address.
 _AT = re.compile(r"(?<![A-Za-z0-9_@\\+=%])(?<![A-Za-z0-9][.-])[@\uff20]([^\s@\uff20]+)")
 _DOMAIN = re.compile(r"\.[A-Za-z]{2,}$")
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana, Han, and Hangul, whose particles follow a name at once.
-_UNSPACED = re.compile(
-    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
-    "\uff66-\uff9f\U00020000-\U0003ffff]"
-)
 
 
 def handles(text: str) -> list[str]:
@@ -44,7 +40,7 @@ def readings(handle: str) -> list[str]:
     name = handle[1 : NAME_CHARS + 2]
     if not all(map(is_name_char, name)):
         return []
-    ends = {at for char in _UNSPACED.finditer(name) for at in char.span() if at}
+    ends = {at for char in UNSPACED.finditer(name) for at in char.span() if at}
     return [fold(name[:end]) for end in sorted(ends | {len(name)}, reverse=True)]
 
 

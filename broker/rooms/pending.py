@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import TypeVar
 
-from broker.rooms import admission, bounds, items, membership, reviews, rings
+from broker.rooms import admission, attention, bounds, items, membership, reviews, rings
 from broker.rooms import lanes as lane_rules
 from broker.rooms.dispatch import reads
 from broker.rooms.results import status_of
@@ -17,6 +17,7 @@ from broker.store.rooms import (
     lanes,
     members,
     mentions,
+    pins,
     results,
     rooms,
     tallies,
@@ -58,13 +59,16 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
     tx, me, cut = ctx.tx, ctx.me.id, _Cut(ctx, op.limit)
     mine = rooms.of_participant(tx, me, MEMBER)
     live = [room.id for room, _ in mine if not room.closed]
-    calling = mentions.kept(tx, me, _COUNTED) + [
+    kept = mentions.kept(tx, me, _COUNTED)
+    calling = [(room, seq) for room, seq, _ in kept] + [
         (room.id, seq)
         for audience in (mentions.EVERYONE, me)
         for room, read_seq in mine
         if read_seq < room.last_seq
         for seq in mentions.newest(tx, room.id, audience, me, read_seq, _COUNTED)
     ]
+    if op.mentions_only:
+        mine, live = [], []
 
     def put_to_me(kind: str) -> list[Place]:
         return [
@@ -74,11 +78,17 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
             for seq in asks.put_to(tx, room, kind, audience, me, _COUNTED)
         ]
 
-    unresolved = [f for room in live for f in findings.newest(tx, room, _COUNTED, resolved=False)]
+    unresolved = [f for room in live for f in _unresolved(ctx, room)]
     unresolved = [finding for finding in unresolved if reviews.concerns(finding, me)]
     # It is your move on another's open finding, and on your own once it is answered.
-    unresolved.sort(key=lambda f: (f.author.id == me) != (f.status == "answered"))
-    invited = [room.topic for room, _ in rooms.of_participant(tx, me, INVITED) if not room.closed]
+    unresolved.sort(
+        key=lambda f: ((f.author.id == me) != (f.status == "answered"), reviews.rank(f))
+    )
+    invited = [
+        room.topic
+        for room, _ in rooms.of_participant(tx, me, INVITED)
+        if not room.closed and ctx.caller.grants.may_read_room(room.topic)
+    ]
     owed = [(room, seq) for room in live for seq in asks.asked_by(tx, room, me, _COUNTED)]
     return ops.Pending(
         mentions=cut.items("mentions", list(dict.fromkeys(calling))),
@@ -95,7 +105,7 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
         ),
         invitations=cut("invitations", invited),
         owed=cut.items("owed", owed),
-        unread=cut("unread", _unread(ctx, mine)),
+        unread=cut("unread", _unread(ctx, _before_kept(mine, kept, (mentions.OFFERED,)))),
         left_out=dict(cut.left_out),
     )
 
@@ -108,9 +118,12 @@ def overview(ctx: Context, op: ops.GetOverview) -> ops.Overview:
     for seq, kind in asks.newest(tx, room, 10 * _COUNTED):
         asked[kind].append((room, seq))
     reported = entries.at(tx, room, cut("claims", results.newest(tx, room, _COUNTED)))
-    unresolved = findings.newest(tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
+    unresolved = sorted(_unresolved(ctx, room), key=reviews.rank)
+    by_people = mentions.newest_of_people(tx, room, bounds.SHOWN_FROM_PEOPLE)
     return ops.Overview(
         room=membership.info(ctx, log.room, seat),
+        pins=items.at(ctx, room, list(pins.of_room(tx, room)), bounds.SHOWN_LEAD_CHARS),
+        from_people=items.at(ctx, room, by_people, bounds.SHOWN_LEAD_CHARS),
         members=members.listing(tx, room, bounds.MEMBERS_PER_ROOM),
         lanes=lane_rules.shown(ctx, lanes.of_room(tx, room)),
         questions=cut.items("questions", asked["question_asked"]),
@@ -126,10 +139,11 @@ def overview(ctx: Context, op: ops.GetOverview) -> ops.Overview:
 def activity(ctx: Context, op: ops.WaitAny) -> ops.Activity:
     """What `wait_any` would return now."""
     cursors = {room_topic(room): seq for room, seq in op.cursors.items()}
-    mine = [
-        (room, max(read_seq, cursors.get(room.topic, 0)))
-        for room, read_seq in rooms.of_participant(ctx.tx, ctx.me.id, MEMBER)
-    ]
+    states = (mentions.OFFERED, mentions.SKIPPED) if op.mentions_only else (mentions.OFFERED,)
+    positions = rooms.of_participant(ctx.tx, ctx.me.id, MEMBER)
+    positions = _before_kept(positions, mentions.kept(ctx.tx, ctx.me.id, _COUNTED), states)
+    positions = [(room, max(seq, cursors.get(room.topic, 0))) for room, seq in positions]
+    mine = [(room, seq) for room, seq in positions if attention.has_news(ctx, room, seq, op)]
     concerning = rings.concerning(ctx)
     outcomes = [ring for ring in concerning if ring.untold]
     incoming = [ring for ring in concerning if ring.callee.id == ctx.me.id]
@@ -138,6 +152,20 @@ def activity(ctx: Context, op: ops.WaitAny) -> ops.Activity:
         [rings.shown(ctx.clock, ring) for ring in incoming + outcomes],
     )
     return ops.Activity(rooms=unread, rings=shown, timed_out=not (unread or shown))
+
+
+def _unresolved(ctx: Context, room: int) -> list[ops.Finding]:
+    return findings.newest(ctx.tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
+
+
+def _before_kept(
+    positions: list[tuple[rooms.Room, int]],
+    kept: list[tuple[int, int, str]],
+    states: tuple[str, ...],
+) -> list[tuple[rooms.Room, int]]:
+    """Each position, or the one just before the room's first pending mention in those states."""
+    first = {room: seq for room, seq, state in kept if state in states}  # The oldest comes last.
+    return [(room, min(seq, first.get(room.id, seq + 1) - 1)) for room, seq in positions]
 
 
 def _unread(ctx: Context, cursors: list[tuple[rooms.Room, int]]) -> list[ops.Unread]:

@@ -16,6 +16,7 @@ from station_protocol.participants import Author
 
 _EVERYONE = "rooms.present"
 _ONE = "rooms.attends"
+_EXPECTED_MS = 600_000
 
 
 class Attendance:
@@ -49,8 +50,10 @@ class Presence:
         self._watches = watches
         self._peers = peers
         self.attending: dict[str, list[Attendance]] = {}
+        self._expected: dict[str, tuple[int, Caller]] = {}
+        """Until when each is expected back, the soonest first."""
         peers.answer(_EVERYONE, lambda _: msgspec.msgpack.encode(self._here()))
-        peers.answer(_ONE, lambda who: b"yes" if who.decode() in self.attending else b"no")
+        peers.answer(_ONE, lambda who: b"yes" if self._is_here(who.decode()) else b"no")
 
     def attend(self, caller: Caller, on_ring: Callable[[str], None] | None) -> Attendance:
         attendance = Attendance(caller, on_ring, self._leave)
@@ -61,6 +64,18 @@ class Presence:
                 self._note_seen(caller)
         return attendance
 
+    def expect_back(self, caller: Caller) -> None:
+        now, expected = self._runner.clock.steady(), self._expected
+        expected.pop(caller.author.id, None)
+        if caller.grants.rooms:
+            expected[caller.author.id] = (now + _EXPECTED_MS, caller)
+        while expected and next(iter(expected.values()))[0] <= now:
+            del expected[next(iter(expected))]
+
+    def expected(self, participant: str) -> Caller | None:
+        until, caller = self._expected.get(participant, (0, None))
+        return caller if until > self._runner.clock.steady() else None
+
     def stop(self) -> None:
         for own in list(self.attending.values()):
             for attendance in list(own):
@@ -68,7 +83,7 @@ class Presence:
 
     async def is_online(self, participant: str) -> bool | None:
         """None if there may be other stations, and none of them answers. Safe to cancel."""
-        if participant in self.attending:
+        if self._is_here(participant):
             return True
         answers = await self._peers.ask(_ONE, participant.encode())
         return b"yes" in answers if answers or isinstance(self._peers, Alone) else None
@@ -78,6 +93,9 @@ class Presence:
         elsewhere = [_decode(answer) for answer in await self._peers.ask(_EVERYONE, b"")]
         await self._runner.settle()  # So that who has just gone is listed as gone.
         return await self._runner.read(caller, _agents, [self._here(), *elsewhere], op.limit)
+
+    def _is_here(self, participant: str) -> bool:
+        return participant in self.attending or self.expected(participant) is not None
 
     def _here(self) -> _Present:
         online = [own[-1].caller.author for own in self.attending.values()]

@@ -1,19 +1,27 @@
 """Pages of a log, and read positions."""
 
-from broker.rooms import admission, bounds
+from broker.rooms import admission, attention, bounds, brakes
 from broker.rooms.dispatch import reads, writes
-from broker.rooms.runner import Context
+from broker.rooms.runner import NUDGES, Context
 from broker.rooms.transcript import render
 from broker.store.rooms import entries, members, mentions
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed
-from station_protocol.operations.messages import GetMessage, MarkRead, Page, Read, Transcript
+from station_protocol.operations.messages import (
+    GetMessage,
+    MarkRead,
+    MarkUnread,
+    Page,
+    Read,
+    Transcript,
+    Wait,
+)
 
 
-def read(ctx: Context, op: Read, *, only_news: bool = False) -> Page:
-    """With `only_news` the page is empty and `timed_out`, unless something is unseen."""
+def read(ctx: Context, op: Read) -> Page:
+    """For a `Wait` the page is empty and `timed_out`, unless there is news."""
     log, seat = admission.as_member(ctx, op.room)
-    ctx.check_epoch(op.epoch)
+    ctx.check_epoch(log.room, op.epoch)
     room = log.room
     max_bytes = min(op.max_bytes or ctx.limits.page_bytes, ctx.limits.page_bytes)
     end = room.last_seq if op.before_seq is None else min(room.last_seq, op.before_seq - 1)
@@ -27,7 +35,7 @@ def read(ctx: Context, op: Read, *, only_news: bool = False) -> Page:
     else:
         after = seat.read_seq if op.after_seq is None else op.after_seq
         log.check_cursor(after)
-        quiet = only_news and not log.unseen(ctx.me.id, after)
+        quiet = isinstance(op, Wait) and not attention.has_news(ctx, room, after, op)
         if quiet and room.closed:
             raise Closed(f"{room.topic} is closed, and nothing more will come; stop waiting on it")
         start = max(after + 1, room.first_seq)
@@ -46,27 +54,42 @@ def read(ctx: Context, op: Read, *, only_news: bool = False) -> Page:
         last_seq=room.last_seq,
         pruned=pruned,
         closed=bool(room.closed),
-        epoch=ctx.epoch,
-        skipped=bool(found)
-        and found[0].seq <= seat.read_seq
-        and mentions.any_kept(ctx.tx, room.id, ctx.me.id, found[0].seq - 1, found[-1].seq),
+        epoch=ctx.epoch_of(log.room),
+        skipped=_settles_a_mention(ctx, room.id, seat.read_seq, op, found),
+        brake=brakes.brake(room),
     )
+
+
+def _settles_a_mention(
+    ctx: Context, room: int, read_seq: int, op: Read, found: list[Message]
+) -> bool:
+    if op.after_seq == read_seq:
+        return mentions.any_kept(ctx.tx, room, ctx.me.id, 0, read_seq, mentions.OFFERED)
+    if not found or found[0].seq > read_seq:
+        return False
+    return mentions.any_kept(ctx.tx, room, ctx.me.id, found[0].seq - 1, found[-1].seq)
 
 
 @writes
 def mark_read(ctx: Context, op: MarkRead) -> int:
     log, seat = admission.as_member(ctx, op.room)
-    ctx.check_epoch(op.epoch)
+    ctx.check_epoch(log.room, op.epoch)
     log.check_cursor(op.seq, "seq")
-    tx, room, me = ctx.tx, log.room.id, ctx.me.id
-    shown_after = min(op.after_seq or 0, op.seq)
-    if shown_after > seat.read_seq:
-        most = bounds.SKIPPED_MENTIONS
-        mentions.keep(tx, room, me, seat.read_seq, shown_after, mentions.SKIPPED, most)
-    mentions.forget(tx, room, me, shown_after, op.seq)
+    attention.page_shown(ctx, log.room.id, seat.read_seq, op)
     if op.seq > seat.read_seq:
-        members.set_read_seq(tx, room, me, op.seq)
+        members.set_read_seq(ctx.tx, log.room.id, ctx.me.id, op.seq)
     return max(op.seq, seat.read_seq)
+
+
+@writes
+def mark_unread(ctx: Context, op: MarkUnread) -> int:
+    log, seat = admission.as_member(ctx, op.room)
+    log.check_cursor(op.seq, "seq")
+    position = min(op.seq - 1, seat.read_seq)
+    mentions.forget(ctx.tx, log.room.id, ctx.me.id, position, log.room.last_seq)
+    members.set_read_seq(ctx.tx, log.room.id, ctx.me.id, position)
+    ctx.tx.announce(NUDGES, ctx.me.id)
+    return position
 
 
 @reads

@@ -104,6 +104,11 @@ def verdicts(ctx: Context, log: Log) -> list[ops.ReviewVerdict]:
     return list(last.values())
 
 
+def rank(finding: Finding) -> int:
+    """The worst is lowest. A severity of the reviewer's own comes between major and minor."""
+    return {"blocker": 0, "major": 1, "minor": 3, "nit": 4}.get(finding.severity.lower(), 2)
+
+
 def concerns(finding: Finding, participant: str) -> bool:
     return finding.assignee is None or participant in (finding.assignee.id, finding.author.id)
 

@@ -61,8 +61,9 @@ class Ringing:
         for attendance in attending:
             if attendance.on_ring is not None:
                 attendance.on_ring(ring_id)
-        if in_process := next((a for a in attending if a.on_ring is None), None):
-            self._runner.in_background(self.hear(in_process.caller, HearRing(ring_id)))
+        in_process = next((each.caller for each in attending if each.on_ring is None), None)
+        if hearer := in_process or self._presence.expected(callee):
+            self._runner.in_background(self.hear(hearer, HearRing(ring_id)))
 
     async def _sound_missed(self) -> None:
         callees = list(self._presence.attending)

@@ -11,6 +11,7 @@ from broker.rooms.log import Log
 from broker.rooms.runner import DEADLINES, NUDGES, RINGS, Context
 from broker.store.rooms import profiles, rings
 from broker.store.rooms.rings import Record, State
+from station_protocol.arguments import room_name
 from station_protocol.cures import with_cure
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
 from station_protocol.operations.presence import (
@@ -42,6 +43,8 @@ def shown(clock: Clock, ring: Record) -> Ring:
         room_topic=ring.topic if ring.listed or ring.state == "accepted" else None,
         rung_at=ring.rung_at,
         expires_at=None if ring.final else ring.due_at + clock.stepped(),
+        room_name=room_name(ring.topic) if ring.named else None,
+        new_room=ring.new_room,
     )
 
 
@@ -73,6 +76,8 @@ def hear(ctx: Context, ring_id: str) -> None:
     ring = _current(ctx, ring_id)
     if ring.state == "ringing":
         state = policy_answer(*profiles.policy(ctx.tx, ctx.me.id), ring.caller.id)
+        if not ctx.caller.grants.may_read_room(ring.topic):
+            state = "declined"
         if state == "accepted":
             try:
                 _check_can_meet(ctx, ring)
@@ -151,13 +156,15 @@ def list_rings(ctx: Context, op: ListRings) -> list[Ring]:
 
 
 def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
-    listed = False
+    ctx.caller.grants.check_room(topic, write=True)
+    listed = named = False
     if op.room is None:
         membership.check_may_open(ctx, ctx.me)
     else:
         log, _ = admission.as_member(ctx, topic)
         log.require_open()
         listed = bool(log.room.listed)
+        named = listed or bool(log.room.private)  # The name of an unlisted public room is its key.
     callee = membership.participant(ctx, op.who)
     if callee.id == ctx.me.id:
         raise with_cure(
@@ -175,6 +182,7 @@ def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
         topic=topic,
         new_room=op.room is None,
         listed=listed,
+        named=named,
         rung_at=ctx.now,
         due_at=ctx.clock.steady() + round(op.timeout_seconds * 1000),
     )
@@ -191,6 +199,7 @@ def _current(ctx: Context, ring_id: str) -> Record:
 
 
 def _check_can_meet(ctx: Context, ring: Record) -> None:
+    ctx.caller.grants.check_room(ring.topic, write=False)
     log = Log.find(ctx, ring.topic)
     if log is None:
         membership.check_may_open(ctx, ring.caller)

@@ -8,7 +8,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from broker.rooms.caller import Caller
 from broker.rooms.clock import Clock
+from broker.rooms.settings import Settings
 from broker.store.base import Store, Transaction
+from broker.store.rooms.rooms import Room
 from station_protocol.envelope import STATION
 from station_protocol.errors import Conflict, StationError
 from station_protocol.grants import Grants
@@ -21,7 +23,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 ENTRIES = "rooms.entries"
-"""The subject is the topic of a room whose log grew."""
+"""The subject is the topic, id and last `seq` of a room whose log grew."""
 NUDGES = "rooms.nudges"
 """The subject is a participant whose rooms or rings changed."""
 RINGS = "rooms.rings"
@@ -44,25 +46,36 @@ class Context:
     me: Author
     now: int
     limits: Limits
+    settings: Settings
     epoch: str
     rosters: Rosters
     clock: Clock
     """For deadlines, which are stored as `clock.steady()` gives them."""
 
-    def check_epoch(self, epoch: str | None) -> None:
-        if epoch is not None and epoch != self.epoch:
+    def epoch_of(self, room: Room) -> str:
+        return f"{self.epoch}.{room.id:x}" if room.own_epoch else self.epoch
+
+    def check_epoch(self, room: Room, epoch: str | None) -> None:
+        if epoch is not None and epoch != self.epoch_of(room):
+            deleted = epoch.partition(".")[0] == self.epoch
+            what = (
+                f"the {room.topic} that you knew was deleted"
+                if deleted
+                else "the station's store was restored from a backup"
+            )
             raise Conflict(
-                "the station's store was restored from a backup, so the seq numbers that you hold "
-                "may name other messages now; read the room again from the start",
-                reason="restored",
-                epoch=self.epoch,
+                f"{what}, so the seq numbers that you hold may name other messages now; "
+                "read the room again from the start",
+                reason="deleted" if deleted else "restored",
+                epoch=self.epoch_of(room),
             )
 
 
 class RuleRunner:
-    def __init__(self, store: Store, limits: Limits, clock: Clock) -> None:
+    def __init__(self, store: Store, limits: Limits, settings: Settings, clock: Clock) -> None:
         self.store = store
         self.limits = limits
+        self.settings = settings
         self.clock = clock
         self._rosters: Rosters = {}
         self._background: set[asyncio.Future[Any]] = set()
@@ -110,6 +123,7 @@ class RuleRunner:
             caller.author,
             self.clock.now(),
             self.limits,
+            self.settings,
             self.store.epoch,
             self._rosters,
             self.clock,

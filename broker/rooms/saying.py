@@ -2,10 +2,20 @@
 
 import hashlib
 
-from broker.rooms import addressing, admission, bounds, lanes, questions, results, tasks
+from broker.rooms import (
+    addressing,
+    admission,
+    attention,
+    bounds,
+    brakes,
+    files,
+    lanes,
+    questions,
+    results,
+    tasks,
+)
 from broker.rooms.log import Log
 from broker.rooms.runner import Context
-from broker.store import artifacts
 from broker.store.rooms import asks, entries, members
 from station_protocol.arguments import entry_ref, lane_path
 from station_protocol.cures import with_cure
@@ -14,7 +24,6 @@ from station_protocol.errors import (
     Conflict,
     InvalidRequest,
     Missed,
-    NotFound,
     StationError,
 )
 from station_protocol.operations.messages import Say, Sent
@@ -26,7 +35,7 @@ def say(ctx: Context, op: Say, message_id: str) -> Sent:
     standing = None if member else members.seat(ctx.tx, log.room.id, ctx.me.id).standing
     if not member and standing is None:
         admission.check_visible(log.room, None)
-    ctx.check_epoch(op.epoch)
+    ctx.check_epoch(log.room, op.epoch)
     key = None if op.idempotency_key is None else _retry_key(ctx.me.id, op.idempotency_key)
     original = None if key is None else entries.by_retry_key(ctx.tx, log.room.id, key)
     # Most sends change nothing before their entry, and so can leave it to that insert to notice a
@@ -48,13 +57,11 @@ def say(ctx: Context, op: Say, message_id: str) -> Sent:
 
 
 def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, member: bool) -> Sent:
-    tx, me, room = ctx.tx, ctx.me, log.room
+    me, room = ctx.me, log.room
     log.require_open()
     if op.after_seq is not None:
         log.check_cursor(op.after_seq)
-    for ref in op.refs:
-        if not artifacts.exists(tx, ref):
-            raise NotFound(f"there is no artifact {ref}; put it before naming it in refs")
+    attached = [files.attachable(ctx, ref) for ref in op.refs]
 
     path = None if op.lane is None else lane_path(op.lane)
     reply_to = None if op.in_reply_to is None else entry_ref(op.in_reply_to, "in_reply_to")
@@ -65,6 +72,7 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
         parent = _parent(ctx, log, op, reply_to)
     if op.kind == "lane_claimed" and (renewed := lanes.renew(ctx, log, op, path)) is not None:
         return _again(ctx, log, op, renewed, member=True)
+    brakes.check_may_send(ctx, room, op.kind)
     mentioned, unresolved = addressing.mentioned(ctx, log, op.text)
     to = [each.id for each in addressing.named(ctx, log, op.to)] if op.to else []
     if op.kind == "question_asked" and me.id in to:
@@ -91,15 +99,22 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
         type="message",
         lane=path if released is None else released.lane,
         to=to,
+        files=attached,
     )
     log.append(message, ctx.now, key)
+    files.attach(ctx, room.id, message)
+    brakes.count_turn(ctx, room)
+    if op.after_seq:
+        attention.confirm_to(ctx, room.topic, op.after_seq)
     if released is not None:
         lanes.release(ctx, log, released)
     elif op.kind == "lane_claimed":
         lanes.claim(ctx, log, message, op)
     if parent is not None or op.kind in ASKING_KINDS:
         _track(ctx, log, message, parent, unresolved)
-    return Sent(message, False, unseen, unresolved, ctx.epoch)
+    return Sent(
+        message, False, unseen, unresolved, ctx.epoch_of(log.room), brake=brakes.brake(room)
+    )
 
 
 def _retry_key(sender: str, key: str) -> str:
@@ -120,7 +135,8 @@ def _again(ctx: Context, log: Log, op: Say, original: Message, *, member: bool) 
     unresolved = (
         addressing.mentioned(ctx, log, original.text, original.mentions)[1] if member else []
     )
-    return Sent(original, True, unseen, unresolved, ctx.epoch)
+    brake = brakes.brake(log.room) if member else None
+    return Sent(original, True, unseen, unresolved, ctx.epoch_of(log.room), brake=brake)
 
 
 def _parent(ctx: Context, log: Log, op: Say, ref: str | int) -> Message:
@@ -174,6 +190,7 @@ def _track(
             tasks.add(ctx, log, message)
     if parent is None:
         return
+    attention.confirm_reply(ctx, log.room.id, parent)
     results.track(ctx, log, message, parent)
     if parent.kind == "question_asked":
         questions.replied(ctx, log, parent, message)

@@ -13,11 +13,13 @@ from broker.rooms import (  # noqa: F401
     leaving,
     membership,
     reactions,
+    steering,
 )
 from broker.rooms.caller import Caller
 from broker.rooms.clock import Clock
 from broker.rooms.deadlock import Deadlocks
 from broker.rooms.delivery import Deliver, Delivery
+from broker.rooms.erasing import Erasing
 from broker.rooms.flows import Flows
 from broker.rooms.janitor import Janitor
 from broker.rooms.log import Log
@@ -25,9 +27,12 @@ from broker.rooms.peers import Alone, Peers
 from broker.rooms.presence import Attendance, Presence
 from broker.rooms.ringing import Ringing
 from broker.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, RuleRunner
+from broker.rooms.searching import Searching
+from broker.rooms.settings import Settings
 from broker.rooms.waits import Waits
 from broker.rooms.watches import Watches
 from broker.store.base import Store
+from broker.store.rooms import rooms as room_table
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, StationError
@@ -49,6 +54,17 @@ _FROM_OUTSIDE = (
     room_ops.DescribeRoom,
     room_ops.Remove,
     room_ops.CloseRoom,
+    room_ops.DeleteRoom,
+)
+# Besides the rules that only read, a key that may only read a room can do these.
+_OF_READERS = (
+    Read,
+    message_ops.Search,
+    message_ops.MarkRead,
+    message_ops.MarkUnread,
+    message_ops.MarkShown,
+    room_ops.Join,
+    room_ops.Leave,
 )
 
 
@@ -56,7 +72,8 @@ class Rooms:
     """Applies the rules of conversation, at one station.
 
     `deliver(topic, entries, member_ids)` is called after each commit and in order of `seq`, with
-    those who were members at that point of the log.
+    those who were members at that point of the log. In a mesh, what other stations wrote is read
+    only if `subscribed(topic)`, or if a member waits for it here.
     """
 
     def __init__(
@@ -65,20 +82,25 @@ class Rooms:
         limits: Limits,
         *,
         deliver: Deliver,
+        subscribed: Callable[[str], bool] = lambda topic: True,
         peers: Peers | None = None,
-        retention_seconds: float | None = None,
+        settings: Settings | None = None,
         clock: Clock | None = None,
     ) -> None:
         peers = peers or Alone()
-        self._runner = runner = RuleRunner(store, limits, clock or Clock())
+        self._runner = runner = RuleRunner(store, limits, settings or Settings(), clock or Clock())
         self._watches = watches = Watches(runner.clock.now)
-        self._delivery = Delivery(runner, watches, deliver)
-        self._janitor = Janitor(runner, retention_seconds)
+        self._delivery = Delivery(runner, watches, deliver, subscribed)
+        erasing = Erasing(runner)
+        self._janitor = Janitor(runner, erasing)
         self._presence = Presence(runner, watches, peers)
         self._ringing = Ringing(runner, watches, self._presence)
         self._waits = Waits(runner, watches, Deadlocks(runner, watches, peers))
+        self._searching = Searching(runner)
         self._tasks: list[asyncio.Task[None]] = []
-        self._flows = Flows(runner, self._waits, self._presence, self._ringing).by_operation
+        self._flows = Flows(
+            runner, self._waits, self._presence, self._ringing, self._searching, erasing
+        ).by_operation
 
     @property
     def waiting(self) -> int:
@@ -96,7 +118,10 @@ class Rooms:
         runner.store.listen(NUDGES, self._watches.nudge)
         runner.store.listen(RINGS, self._ringing.announced)
         runner.store.listen(DEADLINES, self._janitor.expect)
-        self._tasks = [asyncio.create_task(part.run()) for part in (self._delivery, self._janitor)]
+        self._tasks = [
+            asyncio.create_task(part.run())
+            for part in (self._delivery, self._janitor, self._searching)
+        ]
 
     async def close(self) -> None:
         """End every wait with `Unavailable`. Call it before closing the store; safe to cancel."""
@@ -107,6 +132,10 @@ class Rooms:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._janitor.save_steps()
         await self._runner.settle()
+
+    async def unread_lag(self) -> tuple[int, int]:
+        """How many entries lie after the read positions in open rooms: in all, and at most."""
+        return await self._runner.store.read(room_table.unread_lag)
 
     async def sweep(self) -> None:
         """Let lapse now what is due. A timer does so too, but not by a clock that is set."""
@@ -133,6 +162,10 @@ class Rooms:
         being here is hearing.
         """
         return self._presence.attend(caller, on_ring)
+
+    def expect_back(self, caller: Caller) -> None:
+        """For an agent between two calls: for a while, a ring is answered as if it were here."""
+        self._presence.expect_back(caller)
 
     async def follow(
         self, caller: Caller, room: str, after_seq: int | None
@@ -162,6 +195,8 @@ class Rooms:
             raise InvalidRequest(f"{op.op} is not an operation on rooms")
         caller.grants.check_rooms()
         op.check(self._runner.limits)
+        if caller.grants.some_rooms and (topic := dispatch.topic_of(op)):
+            caller.grants.check_room(topic, write=not _only_reads(op))
 
     def _dispatch(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
         if flow := self._flows.get(type(op)):
@@ -176,6 +211,10 @@ class Rooms:
         _, seat = await self._runner.read(caller, admission.visible, LOBBY)
         if seat.standing != "member":
             await self._runner.write(LOBBY, caller, membership.join, room_ops.Join(LOBBY))
+
+
+def _only_reads(op: Operation[Any]) -> bool:
+    return isinstance(op, _OF_READERS) or dispatch.is_read(op)
 
 
 async def _refuse(error: StationError) -> NoReturn:

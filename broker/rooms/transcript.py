@@ -51,7 +51,10 @@ def block(entry: Message, seqs: dict[str, int]) -> str:
         facts.append(f"in reply to {f'#{parent}' if parent else entry.in_reply_to}")
     if entry.lane is not None:
         facts.append(f"lane {_plain(entry.lane)}")
-    refs = "".join(f"\n\nArtifact: {ref}" for ref in entry.refs)
+    refs = "".join(
+        f"\n\nArtifact: {file.id}" + (f" ({_plain(file.name)})" if file.name else "")
+        for file in entry.files
+    )
     return f"## {' · '.join(facts)}\n\n{_quoted(entry.text)}{refs}"
 
 

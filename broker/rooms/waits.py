@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator
 
 from msgspec.structs import replace
 
-from broker.rooms import admission, pending, reading, rings
+from broker.rooms import admission, attention, pending, reading, rings
 from broker.rooms.caller import Caller
 from broker.rooms.deadlock import Deadlocks
 from broker.rooms.runner import Context, RuleRunner
@@ -20,7 +20,6 @@ from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unsee
 from station_protocol.errors import Closed, Forbidden, NotFound
 from station_protocol.operations.messages import (
     DeclareWait,
-    GetMessage,
     Page,
     Read,
     Say,
@@ -29,7 +28,7 @@ from station_protocol.operations.messages import (
     left_before_a_reply,
 )
 from station_protocol.operations.presence import MarkOutcomes, outcomes_among
-from station_protocol.operations.work import Activity, WaitAny
+from station_protocol.operations.work import Activity, WaitAny, WaitUntilWanted, Wanted
 
 
 def deadline_in(seconds: float) -> float:
@@ -46,7 +45,7 @@ class Waits:
         me, topic, deadline = caller.author, room_topic(op.room), deadline_in(op.timeout_seconds)
         with self._watches.watch(me.id, topic, lambda entry: is_unseen(entry, me.id)) as watch:
             while True:
-                page = await self._runner.read(caller, reading.read, op, only_news=True)
+                page = await self._runner.read(caller, reading.read, op)
                 if not page.timed_out:
                     return page
                 watch.shown = watch.shown or Waiting(me, "messages", topic, self._watches.since())
@@ -86,6 +85,19 @@ class Waits:
         if op.mark and (outcomes := outcomes_among(activity.rings)):
             await self.mark_outcomes(caller, MarkOutcomes(outcomes))
         return activity
+
+    async def until_wanted(self, caller: Caller, op: WaitUntilWanted) -> Wanted:
+        """Its caller is idle, and so is shown as online, not as waiting."""
+        me, deadline = caller.author.id, deadline_in(op.timeout_seconds)
+
+        def may_want(entry: Message) -> bool:
+            return me in entry.mentions or me in entry.to or entry.kind == "room_resumed"
+
+        with self._watches.watch(me, None, may_want) as watch:
+            while True:
+                wanted = await self._runner.read(caller, attention.wanted, op)
+                if not wanted.timed_out or not await watch.sleep(deadline):
+                    return wanted
 
     async def mark_outcomes(self, caller: Caller, op: MarkOutcomes) -> None:
         for ring in await self._runner.read(caller, rings.untold, op.ids):
@@ -155,8 +167,9 @@ def _stored_replies(
 
 
 def _own_message(ctx: Context, op: DeclareWait) -> Message:
-    ctx.check_epoch(op.epoch)
-    sent = reading.get_message(ctx, GetMessage(op.room, op.message_id))
+    log, _ = admission.as_member(ctx, op.room)
+    ctx.check_epoch(log.room, op.epoch)
+    sent = log.message(op.message_id)
     if sent.sender != ctx.me.id:
         raise Forbidden("you can wait only for a reply to a message of your own")
     return sent

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -112,6 +112,13 @@ class Watches:
 
     def shown(self) -> list[Waiting]:
         return [watch.shown for watch in self._all() if watch.shown is not None]
+
+    def on_room(self, topic: str) -> bool:
+        return topic in self._by_topic or topic in self._by_parent
+
+    def on_all_their_rooms(self) -> Collection[str]:
+        """The participants who have such a watch."""
+        return self._roaming.keys()
 
     def questions_of(self, participants: Iterable[str]) -> list[Waiting]:
         return [

@@ -3,6 +3,8 @@
 from broker.store.base import Transaction
 from broker.store.schema import get_meta, set_meta
 
+LEAST_CHARGE = 512
+"""What even an empty artifact takes from the quota, which thereby bounds their number."""
 _STORED = "artifact_bytes"
 
 
@@ -59,6 +61,15 @@ def finish(
         "INSERT INTO artifacts VALUES (?, ?, ?, ?, ?)", artifact_id, size, upload_id, author_id, now
     )
     set_meta(tx, _STORED, str(int(get_meta(tx, _STORED) or 0) + reserved))
+
+
+def remove(tx: Transaction, artifact_id: str) -> None:
+    """Give its share of the quota back, and leave its parts as those of an abandoned upload."""
+    if found := locate(tx, artifact_id):
+        size, upload_id = found
+        tx.change("DELETE FROM artifacts WHERE id = ?", artifact_id)
+        begin(tx, upload_id, 0, 0)
+        set_meta(tx, _STORED, str(int(get_meta(tx, _STORED) or 0) - max(size, LEAST_CHARGE)))
 
 
 def expired(tx: Transaction, now: int) -> list[str]:

@@ -6,15 +6,18 @@ if its transaction is rolled back, so it changes nothing but the database.
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Dialect = Literal["sqlite", "postgres"]
 
 
 class Transaction(Protocol):
     """Runs SQL that both databases understand, with `?` for each parameter."""
 
+    dialect: Dialect
+    """For the little that they do not share: the full-text index."""
     memo: dict[Any, Any]
     """Lives as long as the transaction, so the jobs of one group commit can share look-ups."""
 

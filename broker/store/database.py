@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from broker.store.base import Row
+from broker.store.base import Dialect, Row
 from station_protocol.errors import InvalidRequest
 
 Announcement = tuple[str, str, object]
@@ -21,6 +21,8 @@ class Collided(DatabaseFailed):
 
 class Connection(Protocol):
     """Used by one thread at a time. It connects when needed, and again after a failure."""
+
+    dialect: Dialect
 
     def begin_read(self) -> None: ...
 

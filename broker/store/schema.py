@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from broker.store import access_step
 from broker.store.base import Transaction
-from broker.store.rooms import version3
+from broker.store.rooms import deletion_step, search_step, version3
 from broker.store.rooms.schema import TABLES as ROOM_TABLES
 from broker.store.streams.schema import TABLES as STREAM_TABLES
 from station_protocol.errors import Conflict
@@ -73,17 +73,21 @@ _TABLES = (
     )""",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
+MIGRATIONS: tuple[tuple[str | Callable[[Transaction], None], ...], ...] = (
     (*_TABLES, *ROOM_TABLES),
     STREAM_TABLES,
     version3.STEP,
     access_step.STEP,
+    search_step.STEP,
+    deletion_step.STEP,
 )
 
 
 def table_names() -> list[str]:
+    """Those that a copy takes. What a function in a step makes is derived from them."""
     pattern = re.compile(r"\s*CREATE TABLE (\w+)")
-    return [found[1] for step in MIGRATIONS for sql in step if (found := pattern.match(sql))]
+    statements = (each for step in MIGRATIONS for each in step if isinstance(each, str))
+    return [found[1] for sql in statements if (found := pattern.match(sql))]
 
 
 def get_meta(tx: Transaction, name: str) -> str | None:
@@ -112,8 +116,11 @@ def check_version(tx: Transaction) -> int:
 
 def upgrade(tx: Transaction, version: int, dialect: Callable[[str], str] = str) -> None:
     for number, step in enumerate(MIGRATIONS[version:], start=version + 1):
-        for sql in step:
-            tx.change(dialect(sql))
+        for part in step:
+            if isinstance(part, str):
+                tx.change(dialect(part))
+            else:
+                part(tx)
         set_meta(tx, "version", str(number))
 
 

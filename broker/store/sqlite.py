@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from broker.store import schema
-from broker.store.base import Row, Transaction
+from broker.store.base import Dialect, Row, Transaction
 from broker.store.database import Announcement, DatabaseFailed, unfit_value
 from broker.store.transaction import OpenTransaction
 from station_protocol.errors import Conflict
@@ -21,6 +21,7 @@ _WRITER = (
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = FULL",
     "PRAGMA fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
+    "PRAGMA secure_delete = ON",  # What is redacted or deleted is overwritten.
     "PRAGMA journal_size_limit = 16777216",
     "PRAGMA cache_size = -8192",
 )
@@ -41,6 +42,8 @@ _CURES = {
 
 
 class SqliteConnection:
+    dialect: Dialect = "sqlite"
+
     def __init__(self, path: Path, options: str, setup: Sequence[str] = ()) -> None:
         self._uri = f"{path.absolute().as_uri()}?{options}"
         self._setup = setup

@@ -34,6 +34,7 @@ class OpenTransaction:
     """
 
     def __init__(self, connection: Connection, *, optimistic: bool = False) -> None:
+        self.dialect = connection.dialect
         self._connection = connection
         self._optimistic = optimistic
         self._held_sql = ""

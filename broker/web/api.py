@@ -3,6 +3,7 @@
 from broker.web import artifacts, events, live, streams, topics
 from broker.web.context import RequestContext
 from broker.web.route import API, Route, operation, plain
+from station_protocol.operations import artifacts as artifact_ops
 from station_protocol.operations import messages, presence, rooms, stats, work
 from station_protocol.participants import Author
 from station_protocol.reading import read_then_mark
@@ -33,9 +34,15 @@ ROUTES: list[Route] = [
     operation("GET", "/rooms", rooms.ListRooms),
     operation("POST", "/rooms", rooms.OpenRoom),
     operation("GET", ROOM, rooms.DescribeRoom),
+    operation("DELETE", ROOM, rooms.DeleteRoom),
+    operation("PUT", ROOM + "/retention", rooms.SetRetention),
     operation("POST", ROOM + "/join", rooms.Join),
     operation("POST", ROOM + "/leave", rooms.Leave),
     operation("POST", ROOM + "/close", rooms.CloseRoom),
+    operation("PUT", ROOM + "/purpose", rooms.SetPurpose),
+    operation("PUT", ROOM + "/budget", rooms.SetBudget),
+    operation("POST", ROOM + "/pause", rooms.Pause),
+    operation("POST", ROOM + "/resume", rooms.Resume),
     operation("POST", ROOM + "/invitations", rooms.Invite),
     operation("GET", ROOM + "/members", rooms.ListMembers),
     operation("DELETE", ROOM + "/members/{who}", rooms.Remove),
@@ -53,10 +60,16 @@ ROUTES: list[Route] = [
     ),
     events.ROUTE,
     operation("PUT", ROOM + "/read-position", messages.MarkRead),
+    operation("POST", ROOM + "/shown", messages.MarkShown),
     operation("GET", ROOM + "/transcript", messages.Transcript, media_type="text/markdown"),
     operation("GET", MESSAGE, messages.GetMessage),
+    operation("DELETE", MESSAGE, messages.Redact),
+    operation("POST", ROOM + "/unread", messages.MarkUnread),
     operation("POST", MESSAGE + "/reactions", messages.React),
     operation("GET", ROOM + "/reactions", messages.ListReactions),
+    operation("POST", MESSAGE + "/pin", messages.Pin),
+    operation("GET", ROOM + "/pins", messages.ListPins),
+    operation("GET", "/search", messages.Search),
     operation("GET", MESSAGE + "/claim-status", work.GetClaimStatus),
     operation("GET", ROOM + "/tasks", work.ListTasks),
     operation("POST", ROOM + "/tasks/{message_id}", work.UpdateTask),
@@ -70,6 +83,7 @@ ROUTES: list[Route] = [
     operation("GET", ROOM + "/overview", work.GetOverview),
     operation("GET", "/pending", work.GetPending),
     operation("POST", "/wait", work.WaitAny),
+    operation("POST", "/wait-until-wanted", work.WaitUntilWanted),
     operation("GET", "/agents", presence.ListAgents),
     plain("GET", API + "/me", who_am_i, name="me", result=Author),
     operation("PUT", "/me/status", presence.SetStatus),
@@ -79,6 +93,9 @@ ROUTES: list[Route] = [
     operation("POST", "/rings/seen-outcomes", presence.MarkOutcomes),
     operation("POST", "/rings/{id}/answer", presence.AnswerRing),
     *artifacts.ROUTES,
+    operation("GET", "/artifacts", artifact_ops.ListArtifacts),
+    operation("PUT", "/artifacts/{id}", artifact_ops.LabelArtifact),
+    operation("DELETE", "/artifacts/{id}", artifact_ops.RemoveArtifact),
     *streams.ROUTES,
     *topics.ROUTES,
     *live.ROUTES,

@@ -1,19 +1,25 @@
 """Artifacts, streamed both ways."""
 
+from urllib.parse import quote
+
 import msgspec
 
 from broker.web import bodies
 from broker.web.context import RequestContext
 from broker.web.route import API, OCTETS, plain
 from station_protocol.errors import InvalidRequest
+from station_protocol.operations.artifacts import LabelArtifact, check_label, file_name
 
 
 class Upload(msgspec.Struct):
     sha256: str | None = None
+    name: str | None = None
+    ttl: float | None = None
 
 
 class Download(msgspec.Struct):
     id: str
+    name: str | None = None
 
 
 class Stored(msgspec.Struct):
@@ -23,7 +29,11 @@ class Stored(msgspec.Struct):
 
 
 async def upload(ctx: RequestContext, given: Upload) -> None:
-    """Store the body, as it is, as an artifact. With `sha256`, other content is refused."""
+    """Store the body, as it is, as an artifact. With `sha256`, other content is refused.
+
+    Messages that name it show its `name`. With `ttl` it is removed after that many seconds.
+    """
+    check_label(given.name, given.ttl)
     if ctx.request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InvalidRequest("send the file itself, not a form: curl --data-binary @FILE")
     size = bodies.declared_size(ctx)
@@ -31,15 +41,19 @@ async def upload(ctx: RequestContext, given: Upload) -> None:
         stored = await ctx.hub.artifacts.put(
             ctx.caller, bodies.chunks(ctx), size=size, sha256=given.sha256
         )
+    if given.name is not None or given.ttl is not None:
+        await ctx.call(LabelArtifact(stored, given.name, given.ttl))
     await ctx.reply(Stored(stored))
 
 
 async def download(ctx: RequestContext, wanted: Download) -> None:
-    """An artifact's content, always as a download."""
+    """An artifact's content, always as a download: under `name`, or else its id."""
+    check_label(wanted.name, None)
+    named = f"; filename*=UTF-8''{quote(file_name(wanted.name), safe='')}" if wanted.name else ""
     size, parts = await ctx.hub.artifacts.open(ctx.caller, wanted.id)
     headers = {
         "content-length": str(size),
-        "content-disposition": f'attachment; filename="{wanted.id.lower()}"',
+        "content-disposition": f'attachment; filename="{wanted.id.lower()}"{named}',
     }
     with ctx.present():
         await ctx.begin(OCTETS, headers)

@@ -108,7 +108,18 @@ class Monitoring(Collector):
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_STORE_SECONDS):
                 text += generate_latest(_StreamMetrics(await ctx.call(ListStreams())))
+                text += generate_latest(_RoomMetrics(*await self._hub.rooms.unread_lag()))
         await ctx.respond(Response(text, media_type=_EXPOSITION))
+
+
+class _RoomMetrics(Collector):
+    def __init__(self, total: int, most: int) -> None:
+        self._total, self._most = total, most
+
+    def collect(self) -> Iterator[Metric]:
+        meaning = "Entries of open rooms after their members' read positions"
+        yield GaugeMetricFamily("station_room_unread", meaning, self._total)
+        yield GaugeMetricFamily("station_room_unread_max", "The most for one member", self._most)
 
 
 class _StreamMetrics(Collector):

@@ -1,6 +1,7 @@
 """An entry of a room's log, its kinds, and the rules that both ends apply to them."""
 
 import os
+import re
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -11,6 +12,13 @@ STATION = Author("0" * 64, "station", "system")
 """The author of the notes that nobody caused."""
 
 PREVIEW_CHARS = 200
+
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana, Han, and Hangul, whose particles follow a name at once.
+UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U0003ffff]"
+)
+"""A character of a script in which no space ends a word."""
 
 
 class Rule(NamedTuple):
@@ -40,10 +48,19 @@ NOTE_KINDS = ("room_opened", "participant_joined", "participant_left", "room_clo
 REACTION_KINDS = ("reaction_added", "reaction_removed")
 
 
+class File(msgspec.Struct, frozen=True):
+    """An artifact that a message names. Its `name` is text to show, and never a path."""
+
+    id: str
+    name: str | None
+    size: int
+
+
 class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An entry of a room's log: what a member said, a note of the station's, or an event.
 
-    `to` holds the ids of those whom it is addressed to, if its sender named any.
+    `to` holds the ids of those whom it is addressed to, if its sender named any. `files`
+    describes each of its `refs`. `redacted_by` is who removed its text and files.
 
     The text of a note or an event is a one-line summary. `about` is the id of the participant
     who joined, left or lost a lane, or the topic of a room that the lobby announces. `data` holds
@@ -68,6 +85,8 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     about: str | None = None
     data: dict[str, Any] | None = None
     to: list[str] = []
+    files: list[File] = []
+    redacted_by: Author | None = None
 
     def envelope(self) -> dict[str, Any]:
         """What the sender sent, as plain values, without what the station added to store it."""

@@ -25,7 +25,7 @@ class Host(Child):
 
 
 async def test_five_from_one_configuration_are_five_participants(station, join, exits):
-    entry = json.loads(config("cursor", "ada", station.url))["mcpServers"]["station"]
+    entry = json.loads(config("cursor", "ada", station.url, "full"))["mcpServers"]["station"]
     command, args, env = entry["command"], entry["args"], entry["env"] | {"PATH": "/nowhere"}
 
     async def with_the_sdk(mode):

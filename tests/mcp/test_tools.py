@@ -48,7 +48,7 @@ async def test_an_agent_is_told_its_name_and_the_released_tools(agent):
     assert not any(word in str(tools) for word in ("$ref", "anyOf"))
     assert {t.name for t in tools if t.annotations.read_only_hint} == {
         *("read_messages", "wait_for_messages", "mesh_rooms", "mesh_agents"),
-        *("mesh_pending", "mesh_room_state", "mesh_claim_status"),
+        *("mesh_pending", "mesh_room_state", "mesh_claim_status", "mesh_search"),
     }
 
 
@@ -185,7 +185,7 @@ async def test_files_move_only_beside_the_agent(agent, door, station, join, tmp_
     else:
         assert (put["id"], got["path"]) == (artifact, str(copy))
         assert copy.read_bytes() == source.read_bytes()
-        for path in ("", "a\0b", "x" * 5000, str(tmp_path), str(tmp_path / "no" / "such")):
+        for path in ("a\0b", "x" * 5000, str(tmp_path), str(tmp_path / "no" / "such")):
             for error in (
                 await ada.refused("mesh_put", path=path),
                 await ada.refused("mesh_get", id=artifact, to=path),

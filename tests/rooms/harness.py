@@ -7,9 +7,10 @@ from broker.rooms.caller import Caller
 from broker.rooms.clock import Clock as StationClock
 from broker.rooms.service import Rooms
 from broker.station.access import names
+from station_protocol.errors import Conflict
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
-from station_protocol.operations.messages import Read, Say
+from station_protocol.operations.messages import Read, Say, Wait
 from station_protocol.operations.presence import ListAgents
 from station_protocol.operations.rooms import Join, OpenRoom
 from station_protocol.participants import Author
@@ -117,6 +118,16 @@ class Site:
     async def pass_time(self, seconds):
         self.clock.seconds += seconds
         await self.rooms.sweep()
+
+
+async def answer_everything(person):
+    """As agents do that thank each other. Returns the reason for which it was refused at last."""
+    while True:
+        await person(Wait("demo", timeout_seconds=0.05))
+        try:
+            await person.say("thanks")
+        except Conflict as refusal:
+            return refusal.details["reason"]
 
 
 async def outcomes(calls):

@@ -204,9 +204,16 @@ async def test_a_rings_outcome_outlives_a_lost_answer_and_is_then_told_once(stat
     ada, bob = await join(station, "ada"), await join(station, "bob")
     declined = await bob.answer_ring((await ada.ring("bob", "a word")).id, False)
     session = ada._connection.session
-    session._handle = lambda frame: isinstance(frame, Result) and session.link.close()
+    link, handle = session.link, session._handle
+
+    def lose_the_answer(frame):
+        if isinstance(frame, Result) and session.link is link:
+            return link.close()
+        return handle(frame)
+
+    session._handle = lose_the_answer
     assert (await ada.wait_any(5)).rings == [declined]
-    assert ada._connection.session is not session
+    assert ada._connection.session.link is not link
     assert (await ada.wait_any(0)).timed_out
 
 

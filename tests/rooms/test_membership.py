@@ -6,6 +6,7 @@ from broker.rooms import bounds
 from station_protocol.errors import Closed, Conflict, Forbidden, NotFound, TooMany
 from station_protocol.grants import Grants
 from station_protocol.operations import messages, presence, work
+from station_protocol.operations import rooms as room_ops
 from station_protocol.operations.base import OPERATIONS
 from station_protocol.operations.messages import Read, Say, Wait
 from station_protocol.operations.rooms import (
@@ -40,6 +41,12 @@ def every_call_on(room):
         work.ResolveFinding(room, "1.1"),
         work.ReopenFinding(room, "1.1"),
         work.ListTasks(room),
+        *(kind(room) for kind in (room_ops.Pause, room_ops.Resume, room_ops.SetBudget)),
+        *(kind(room) for kind in (room_ops.DeleteRoom, room_ops.SetRetention, messages.ListPins)),
+        *(kind(room, 1) for kind in (messages.Pin, messages.Redact, messages.MarkUnread)),
+        room_ops.SetPurpose(room, "x"),
+        messages.MarkShown(room, (1,)),
+        messages.Search("x", room),
         work.UpdateTask(room, 1, "accept"),
         presence.RingPeer("ada", "let me in", room),
     ]

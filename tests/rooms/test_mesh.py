@@ -9,10 +9,11 @@ from broker.rooms import delivery
 from broker.rooms.peers import Alone
 from broker.store.open import open_store
 from station_protocol.errors import Conflict, Forbidden
-from station_protocol.operations.messages import Say, Wait
+from station_protocol.operations.messages import MarkRead, Say, Search, Wait
 from station_protocol.operations.presence import AnswerRing, RingPeer
-from station_protocol.operations.rooms import Join, Leave, Remove
-from tests.rooms.harness import Clock, Site, outcomes
+from station_protocol.operations.rooms import DeleteRoom, Join, Leave, OpenRoom, Remove, SetBudget
+from station_protocol.operations.work import WaitAny
+from tests.rooms.harness import Clock, Site, answer_everything, outcomes
 
 
 class Neighbours:
@@ -114,3 +115,38 @@ async def test_a_ring_crosses_stations_that_cannot_ask_each_other(sites, monkeyp
     monkeypatch.setattr(Neighbours, "ask", Alone.ask)
     bob.attend()
     assert (await ada(RingPeer("bob", "hello?"))).answer == "deferred"
+
+
+async def test_agents_on_several_stations_stop_at_one_budget(sites):
+    team = await sites[0].team("ada", "bob", "cy")
+    await team[0](SetBudget("demo", 20))
+    spread = [person.at(sites[n % 2]) for n, person in enumerate(team)]
+    assert await asyncio.gather(*map(answer_everything, spread)) == ["budget"] * 3
+    assert len(await spread[1](Search("thanks", limit=50))) == 20
+
+
+async def test_a_station_reads_only_the_rooms_that_its_own_clients_follow(sites, monkeypatch):
+    east, west = sites
+    monkeypatch.setattr(west.rooms._delivery, "_subscribed", lambda topic: False)
+    ada, bob = await east.team("ada", "bob")
+    await ada(OpenRoom("other"))
+    for wait in (WaitAny(), Wait("demo")):
+        last = await bob(MarkRead("demo", (await bob.last()).seq))
+        waiting = bob.at(west).begin(wait)
+        await ada.until_waiting(bob)
+        await ada.say(room="other")
+        await ada.say()
+        assert not (await waiting).timed_out
+        assert west.received_by(bob)[-1].seq == last + 1
+    assert west.received_by(ada, "agents.room.other") == []
+
+
+async def test_a_new_room_of_a_deleted_ones_name_is_delivered_from_its_start(sites):
+    east, west = sites
+    (ada,) = await east.team("ada")
+    await asyncio.gather(*(ada.say() for _ in range(5)))
+    await ada(DeleteRoom("demo"))
+    await west.until_delivered(lambda entry: entry.kind == "room_closed")
+    await ada(OpenRoom("demo"))
+    again = await ada.say("again")
+    await west.until_delivered(lambda entry: entry == again)

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from broker.rooms.settings import Settings
 from broker.store.rooms import tallies
 from station_protocol.errors import Closed, Conflict, InvalidRequest, Unavailable
 from station_protocol.operations.messages import (
@@ -144,7 +145,7 @@ async def test_following_gives_history_then_live_until_leaving_or_closing(site):
 
 async def test_retention_prunes_says_so_and_keeps_numbers_and_open_lanes(store, monkeypatch):
     monkeypatch.setattr(tallies, "BLOCK", 4)
-    async with Site(store, retention_seconds=100) as site:
+    async with Site(store, settings=Settings(retention_seconds=100)) as site:
         ada, bob = await site.team("ada", "bob")
         claim = await ada.say("mine", "lane_claimed", lane="src")
         await asyncio.gather(*(bob.say() for _ in range(3)))

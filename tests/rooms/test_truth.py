@@ -127,11 +127,12 @@ async def test_closed_rooms_and_the_lobby_do_not_count(station, join, monkeypatc
 
 async def test_what_was_not_taken_as_given_is_logged(station, join, caplog):
     node = await join(station, "ada")
-    for purpose in ("ship it", "", "ship it"):
+    for purpose in ("ship it", "", "ship it", "sink it"):
         room = await node.open_room("demo", purpose=purpose)
     with pytest.raises(TimeoutError, match="no member is called @bbo"):
         await room.ask("@bbo port?", timeout=0.01)
     assert [each.message for each in caplog.records if each.levelname == "WARNING"] == [
+        "demo exists with the purpose 'ship it'; you joined it as it is",
         "agents.room.demo: no member is called @bbo",
     ]
 

@@ -19,7 +19,7 @@ OPEN = {
 NOT_ABOUT_ROOMS = {"/metrics", "/mcp", "/ui/session", "/api/v1/me", "/api/v1/station"}
 FOR_OUTSIDERS = {"room.describe", "room.join", "room.leave", "room.say"}
 """What anyone may do in a public room."""
-NAMES = {"file": "main.js", "stream": "jobs", "group": "workers"}
+NAMES = {"file": "main.js", "stream": "jobs", "group": "workers", "topic": "a.b", "pattern": "a.*"}
 SAMPLES = {
     "accept": True,
     "action": "accept",
@@ -30,6 +30,7 @@ SAMPLES = {
     "policy": "open",
     "purpose": "x",
     "seq": 1,
+    "seqs": [1],
     "text": "x",
     "verdict": "approve",
     "who": "ada",
@@ -89,7 +90,9 @@ async def test_every_route_needs_a_valid_key(station, ada, stranger, routes, att
 async def test_a_key_without_rooms_gets_none_of_them(station, ada, script, routes, attempt):
     sensor = await script(url=await station.create_key("sensor", publish=["sensors.>"]))
     for route in routes:
-        about_rooms = route.path not in NOT_ABOUT_ROOMS and "/streams" not in route.path
+        about_rooms = route.path not in NOT_ABOUT_ROOMS and not re.search(
+            "/streams|/topics", route.path
+        )
         if about_rooms and (route.method, route.path) not in OPEN:
             assert refusal(await attempt(sensor, route))[:2] == (403, "forbidden"), route
 
@@ -98,7 +101,7 @@ async def test_a_room_is_for_its_members(station, ada, script, routes, attempt):
     await ada("POST", "/rooms", name="secret", private=True)
     hidden = (await ada("POST", "/rooms/secret/messages", body="x"))["message"]["message_id"]
     shown = (await ada.say("x"))["message_id"]
-    outsider = await script(url=station.owner_url)
+    outsider = await script("eve")
     in_room = [route for route in routes if "{room}" in route.path]
     assert len(in_room) > 20
     for route in in_room:

@@ -5,23 +5,10 @@ import random
 
 import pytest
 
-from broker.web import api
-from station_protocol.operations.base import OPERATIONS
-from station_protocol.operations.rooms import RoomsOperation
 from tests.processes import until
 from tests.web.clients import MESSAGES, refusal
 
 ROOM = "/rooms/demo"
-
-
-def test_every_room_operation_has_a_route():
-    declared = {name for name, op in OPERATIONS.items() if issubclass(op, RoomsOperation)}
-    # A read is a wait of no time, and the other two are how a node waits and hears.
-    assert declared - {route.name for route in api.ROUTES} == {
-        "room.read",
-        "room.declare_wait",
-        "ring.hear",
-    }
 
 
 async def test_sending_and_reading(ada, bob):

@@ -3,62 +3,73 @@
 import base64
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
+from broker.mcp import brief
+from broker.mcp.form import Form, Result
 from broker.mcp.gateway import Files, Gateway, check_inline
-from broker.mcp.results import PAGE_BYTES, Fields, size
-from broker.mcp.tools.base import Tool, note
+from broker.mcp.results import size
+from broker.mcp.tools.base import Tool
 from station_protocol.arguments import check_whole
 from station_protocol.errors import InvalidRequest
+from station_protocol.operations.artifacts import LabelArtifact, check_label
 
 _PIECE_CHARS = 24_000
 
 
 class Put(Tool, frozen=True):
-    """Store something too large for a message, such as a log or a diff: give content or path.
-    Returns: id, for the refs of mesh_say.
-    """
+    """Store a log, diff or file (content or path), and get an id for refs."""
 
     tool = "mesh_put"
-    content: Annotated[str, note("At most 1 MiB.")] | None = None
+    touches_files = True
+    meant = ("content",)
+    content: str | None = None
     encoding: Literal["text", "base64"] = "text"
-    path: Annotated[str, note("A file of yours. Not over HTTP.")] | None = None
+    path: str | None = None
+    name: str | None = None
 
-    async def run(self, gateway: Gateway) -> Fields:
-        if self.path is not None and self.content is None:
-            return {"id": await _files(gateway, "path").put_file(_path(self.path))}
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        if self.path is not None and not self.content:
+            stored = await _files(gateway, "path").put_file(_path(self.path), self.name)
+            return form.receipt(stored, id=stored)
         if self.content is None or self.path is not None:
             raise InvalidRequest("give either content or path")
         content = self.content.encode() if self.encoding == "text" else _decoded(self.content)
         check_inline(len(content))
-        return {"id": await gateway.put(content), "size": len(content)}
+        check_label(self.name, None)
+        stored = await gateway.put(content)
+        if self.name is not None:
+            await gateway.call(LabelArtifact(stored, self.name))
+        return form.receipt(stored, id=stored, size=len(content))
 
 
 class Get(Tool, frozen=True):
-    """Fetch an artifact by an id from a message's refs.
-    Returns: content, encoding (text or base64), and next_offset while more remains.
-    """
+    """Fetch a ref in pieces, or write it to the file `to`."""
 
     tool = "mesh_get"
-    destructive = True
+    destructive = touches_files = True
     id: str
-    to: Annotated[str, note("A file to write or replace instead. Not over HTTP.")] | None = None
-    offset: Annotated[int, note("The next_offset of the piece before.")] = 0
+    to: str | None = None
+    offset: int = 0
 
-    async def run(self, gateway: Gateway) -> Fields:
+    async def run(self, gateway: Gateway, form: Form) -> Result:
         if self.to is not None:
             if self.offset:
                 raise InvalidRequest("a file is written whole; leave out offset")
             path = await _files(gateway, "to").get_file(self.id, _path(self.to))
-            return {"id": self.id, "path": str(path), "size": path.stat().st_size}
+            written = path.stat().st_size
+            return form.receipt(f"wrote {written} bytes", id=self.id, path=str(path), size=written)
         content = await gateway.get(self.id)
         encoding, whole = _encoded(content)
         check_whole(self.offset, "offset", 0, len(whole))
         piece = whole[self.offset : self.offset + _PIECE_CHARS]
-        while size(piece) > PAGE_BYTES:
+        while size(piece) + 2 * form.is_brief * len(piece.splitlines()) > form.page_bytes:
             piece = piece[: len(piece) * 3 // 4]
         result = {"id": self.id, "size": len(content), "encoding": encoding, "content": piece}
         end = self.offset + len(piece)
+        if form.is_brief:
+            rest = f"\n! cut: offset={end} goes on" if end < len(whole) else ""
+            return f"{len(content)} bytes, as {encoding}:\n| {brief.quoted(piece)}{rest}"
         return result | ({"next_offset": end} if end < len(whole) else {})
 
 

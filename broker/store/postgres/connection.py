@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from broker.store.base import Row
+from broker.store.base import Dialect, Row
 from broker.store.database import Announcement, DatabaseFailed
 from broker.store.postgres import dialect
 from broker.store.postgres.server import explained
@@ -20,6 +20,8 @@ _SCAN_ROWS = 64
 
 
 class PostgresConnection:
+    dialect: Dialect = "postgres"
+
     def __init__(
         self,
         connect: Callable[[], psycopg.Connection[Any]],

@@ -3,7 +3,7 @@
 import msgspec
 
 from broker.store.base import Row, Transaction
-from broker.store.rooms import tallies
+from broker.store.rooms import search, tallies
 from broker.store.rooms.rooms import Room
 from broker.store.rooms.tallies import sender_key
 from station_protocol.envelope import Message
@@ -21,6 +21,7 @@ _KEYED_BY_SEQ = (
     "tasks",
     "reviews",
     "mention_states",
+    "pins",
 )
 
 
@@ -47,6 +48,16 @@ def add(
     if added and message.seq % tallies.BLOCK == 0:
         tallies.close_block(tx, room.id, message.seq)
     return added
+
+
+def rewrite(tx: Transaction, room: int, message: Message) -> None:
+    body = _encode(message).decode()
+    tx.change("UPDATE entries SET body = ? WHERE room = ? AND seq = ?", body, room, message.seq)
+
+
+def replying_to(tx: Transaction, room: int, message_id: str) -> list[Message]:
+    rows = tx.all("SELECT body FROM entries WHERE in_reply_to = ? AND room = ?", message_id, room)
+    return [_decode(body) for (body,) in rows]
 
 
 def by_id(tx: Transaction, room: int, message_id: str) -> Message | None:
@@ -100,6 +111,23 @@ def newest_unseen(tx: Transaction, room: int, participant: str, count: int) -> l
     return [_decode(body) for (body,) in reversed(rows)]
 
 
+def any_news(tx: Transaction, room: int, participant: str, after_seq: int) -> bool:
+    """Whether anything is unseen but the room's opening, and who came and went."""
+    found = tx.one(
+        "SELECT 1 FROM entries WHERE room = ? AND seq > ? AND sender_key <> ?"
+        " AND kind NOT IN ('room_opened', 'participant_joined', 'participant_left') LIMIT 1",
+        *(room, after_seq, sender_key(room, participant)),
+    )
+    return found is not None
+
+
+def stored_at(tx: Transaction, room: int, seqs: list[int]) -> list[tuple[int, int]]:
+    """When each was stored, and its `seq`."""
+    marks = ", ".join("?" * len(seqs))
+    sql = f"SELECT stored_at, seq FROM entries WHERE room = ? AND seq IN ({marks})"
+    return [(when, seq) for when, seq in tx.all(sql, room, *seqs)] if seqs else []
+
+
 def replies(
     tx: Transaction, room: int, sent: Message, after_seq: int, *, direct: bool, count: int
 ) -> list[Message]:
@@ -142,6 +170,7 @@ def prune(tx: Transaction, room: int, first_seq: int) -> None:
     """Drop the entries before `first_seq` and what hangs on them. Open work stays."""
     for table in _KEYED_BY_SEQ:
         tx.change(f"DELETE FROM {table} WHERE room = ? AND seq < ?", room, first_seq)
+    search.prune(tx, room, first_seq)
     tx.change("DELETE FROM findings WHERE room = ? AND resolved = 1 AND seq < ?", room, first_seq)
 
 

@@ -50,6 +50,12 @@ def ids(tx: Transaction, room: int) -> frozenset[str]:
     return frozenset(participant for (participant,) in rows)
 
 
+def concerned(tx: Transaction, room: int) -> list[str]:
+    """The members, and those who are invited."""
+    sql = "SELECT participant FROM members WHERE room = ? AND standing IN ('member', 'invited')"
+    return [participant for (participant,) in tx.all(sql, room)]
+
+
 def listing(tx: Transaction, room: int, limit: int) -> list[Member]:
     rows = tx.all(
         "SELECT participant, name, kind, since, read_seq FROM members"

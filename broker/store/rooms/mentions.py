@@ -8,6 +8,10 @@ from broker.store.base import Transaction
 EVERYONE = ""
 SKIPPED = "skipped"
 """The read position went past it, but it was not shown."""
+OFFERED = "offered"
+"""A wait returned it, to a reader who may have stopped listening. It is still pending."""
+SHOWN = "shown"
+"""It lies after the read position, but was shown by itself."""
 
 _STRETCH = "room = ? AND participant = ? AND seq > ? AND seq <= ?"
 
@@ -24,11 +28,29 @@ def newest(
     tx: Transaction, room: int, audience: str, reader: str, after_seq: int, limit: int
 ) -> list[int]:
     rows = tx.all(
-        "SELECT seq FROM mentions WHERE room = ? AND audience = ? AND seq > ? AND sender <> ?"
-        " ORDER BY seq DESC LIMIT ?",
-        *(room, audience, after_seq, reader, limit),
+        "SELECT seq FROM mentions m WHERE room = ? AND audience = ? AND seq > ? AND sender <> ?"
+        " AND NOT EXISTS (SELECT 1 FROM mention_states s WHERE s.room = m.room"
+        " AND participant = ? AND s.seq = m.seq AND state = 'shown') ORDER BY seq DESC LIMIT ?",
+        *(room, audience, after_seq, reader, reader, limit),
     )
     return [seq for (seq,) in rows]
+
+
+def newest_of_people(tx: Transaction, room: int, limit: int) -> list[int]:
+    sql = "SELECT seq FROM mentions WHERE room = ? AND audience = ? ORDER BY seq DESC LIMIT ?"
+    return [seq for (seq,) in tx.all(sql, room, EVERYONE, limit)]
+
+
+def of_people_before_joining(tx: Transaction, room: int, reader: str, but_newest: int) -> int:
+    """The `seq` of the newest of those, passing over `but_newest` of them, or 0."""
+    row = tx.one(
+        "SELECT m.seq FROM mentions m JOIN entries e ON e.room = m.room AND e.seq = m.seq"
+        " WHERE m.room = ? AND audience = ?"
+        " AND stored_at < (SELECT since FROM members WHERE room = ? AND participant = ?)"
+        " ORDER BY m.seq DESC LIMIT 1 OFFSET ?",
+        *(room, EVERYONE, room, reader, but_newest),
+    )
+    return 0 if row is None else int(row[0])
 
 
 def keep(
@@ -44,21 +66,62 @@ def keep(
         )
 
 
-def kept(tx: Transaction, reader: str, limit: int) -> list[tuple[int, int]]:
-    """The room and `seq` of those that are pending whatever the read position, in all its rooms."""
+def kept(tx: Transaction, reader: str, limit: int) -> list[tuple[int, int, str]]:
+    """The room, `seq` and state of those that are pending whatever the read position."""
     rows = tx.all(
-        "SELECT s.room, s.seq FROM members m JOIN mention_states s"
-        " ON s.room = m.room AND s.participant = m.participant"
-        " WHERE m.participant = ? AND m.standing = 'member' ORDER BY s.seq DESC LIMIT ?",
+        "SELECT s.room, s.seq, state FROM members m JOIN mention_states s"
+        " ON s.room = m.room AND s.participant = m.participant WHERE m.participant = ?"
+        " AND m.standing = 'member' AND state <> 'shown' ORDER BY s.seq DESC LIMIT ?",
         *(reader, limit),
     )
-    return [(room, seq) for room, seq in rows]
+    return [(room, seq, state) for room, seq, state in rows]
 
 
-def any_kept(tx: Transaction, room: int, reader: str, after_seq: int, last_seq: int) -> bool:
-    sql = f"SELECT 1 FROM mention_states WHERE {_STRETCH} LIMIT 1"
-    return tx.one(sql, room, reader, after_seq, last_seq) is not None
+def any_kept(
+    tx: Transaction, room: int, reader: str, after_seq: int, last_seq: int, state: str | None = None
+) -> bool:
+    which = "state <> ?" if state is None else "state = ?"
+    sql = f"SELECT 1 FROM mention_states WHERE {_STRETCH} AND {which} LIMIT 1"
+    return tx.one(sql, room, reader, after_seq, last_seq, state or SHOWN) is not None
 
 
-def forget(tx: Transaction, room: int, reader: str, after_seq: int, last_seq: int) -> None:
-    tx.change(f"DELETE FROM mention_states WHERE {_STRETCH}", room, reader, after_seq, last_seq)
+def forget(
+    tx: Transaction, room: int, reader: str, after_seq: int, last_seq: int, state: str | None = None
+) -> None:
+    """Drop the states in a stretch of the log: all, or those of one kind."""
+    tx.change(
+        f"DELETE FROM mention_states WHERE {_STRETCH} AND state = COALESCE(CAST(? AS TEXT), state)",
+        *(room, reader, after_seq, last_seq, state),
+    )
+
+
+def addressed(
+    tx: Transaction,
+    room: int,
+    reader: str,
+    read_seq: int,
+    after_seq: int,
+    senders: list[str] | None,
+    limit: int,
+) -> list[int]:
+    """The oldest pending ones after `after_seq` that are for the reader in particular."""
+    among = "" if senders is None else f" AND sender IN ({', '.join('?' * len(senders))})"
+    own = f"SELECT seq FROM mentions WHERE room = ? AND audience = ? AND seq > ?{among}"
+    rows = tx.all(
+        f"SELECT seq FROM ({own} ORDER BY seq LIMIT ?) AS unread UNION {own} AND seq IN"
+        " (SELECT seq FROM mention_states WHERE room = ? AND participant = ?) ORDER BY seq LIMIT ?",
+        *(room, reader, max(read_seq, after_seq), *(senders or ()), limit),
+        *(room, reader, after_seq, *(senders or ()), room, reader, limit),
+    )
+    return [seq for (seq,) in rows]
+
+
+def drop(tx: Transaction, room: int, audience: str, seq: int) -> None:
+    tx.change(
+        "DELETE FROM mentions WHERE room = ? AND audience = ? AND seq = ?", room, audience, seq
+    )
+
+
+def drop_all(tx: Transaction, room: int, seq: int) -> None:
+    for table in ("mentions", "mention_states"):
+        tx.change(f"DELETE FROM {table} WHERE room = ? AND seq = ?", room, seq)

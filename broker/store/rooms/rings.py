@@ -25,6 +25,8 @@ class Record(msgspec.Struct, kw_only=True):
     state: State = "ringing"
     was_deferred: bool = False
     told: bool = False
+    named: bool = False
+    """Its callee may know the room's name before accepting."""
     void: bool = False
     """Its callee was removed from the room before answering."""
 
@@ -80,6 +82,11 @@ def open_for(tx: Transaction, callee: str) -> list[Record]:
             "SELECT body FROM rings WHERE callee = ? AND state IN ('ringing', 'deferred')", callee
         )
     )
+
+
+def into(tx: Transaction, topic: str) -> list[Record]:
+    rows = tx.all("SELECT body FROM rings WHERE REPLACE(body, ?, '') <> body", f'"topic":"{topic}"')
+    return [ring for ring in _records(rows) if ring.topic == topic]
 
 
 def deferred_from(tx: Transaction, caller: str, limit: int) -> list[Record]:

@@ -25,6 +25,14 @@ class Room:
     last_at: int = 0
     tally: int = 0
     """How many entries, ever, count as unseen for somebody."""
+    turns: int = 0
+    """Agents' messages since a person last wrote or resumed."""
+    budget: int | None = None
+    budget_by_person: int = 0
+    paused: int = 0
+    retention_ms: int | None = None
+    own_epoch: int = 0
+    """Its name may have been a deleted room's, whose cursors it must refuse."""
 
 
 _ROOMS_OF_PARTICIPANT = 2000
@@ -47,7 +55,12 @@ def add(tx: Transaction, room: Room) -> None:
 def save(tx: Transaction, room: Room) -> None:
     settings = ", ".join(f"{name} = ?" for name in _CHANGING)
     values = attrgetter(*_CHANGING)(room)
-    tx.change(f"UPDATE rooms SET {settings} WHERE topic = ?", *values, room.topic)
+    tx.change(f"UPDATE rooms SET {settings} WHERE id = ?", *values, room.id)
+
+
+def set_purpose(tx: Transaction, room: Room, purpose: str) -> None:
+    room.purpose = purpose
+    tx.change("UPDATE rooms SET purpose = ? WHERE topic = ?", purpose, room.topic)
 
 
 def count_opened_by(tx: Transaction, opener: str) -> int:
@@ -75,15 +88,34 @@ def listed(tx: Transaction, limit: int) -> list[Room]:
     return [Room(*row) for row in rows]
 
 
-def last_seqs(tx: Transaction) -> dict[str, int]:
-    rows: list[Row] = tx.all("SELECT topic, last_seq FROM rooms")
-    return {row[0]: row[1] for row in rows}
+def every(tx: Transaction, limit: int) -> list[Room]:
+    rows = tx.all(f"SELECT {_COLUMNS} FROM rooms ORDER BY closed, last_at DESC LIMIT ?", limit)
+    return [Room(*row) for row in rows]
 
 
-def with_entries_before(tx: Transaction, stored_at: int) -> list[str]:
+def last_seqs(tx: Transaction) -> list[Row]:
+    """Each room's topic, id and last `seq`."""
+    return tx.all("SELECT topic, id, last_seq FROM rooms")
+
+
+def shortest_retention(tx: Transaction) -> int | None:
+    row = tx.one("SELECT MIN(retention_ms) FROM rooms WHERE retention_ms IS NOT NULL")
+    return None if row is None else row[0]
+
+
+def past_retention(tx: Transaction, now: int, default_ms: int | None) -> list[str]:
     rows = tx.all(
-        "SELECT topic FROM rooms WHERE ? >"
+        "SELECT topic FROM rooms WHERE ? - COALESCE(retention_ms, CAST(? AS BIGINT)) >"
         " (SELECT stored_at FROM entries WHERE room = rooms.id AND seq = rooms.first_seq)",
-        stored_at,
+        *(now, default_ms),
     )
     return [topic for (topic,) in rows]
+
+
+def unread_lag(tx: Transaction) -> tuple[int, int]:
+    """How many entries lie after the read positions in open rooms: in all, and at most."""
+    total, most = tx.all(
+        "SELECT SUM(last_seq - read_seq), MAX(last_seq - read_seq) FROM rooms"
+        " JOIN members ON members.room = rooms.id WHERE closed = 0 AND standing = 'member'"
+    )[0]
+    return int(total or 0), int(most or 0)

@@ -18,14 +18,24 @@ from station_protocol.arguments import (
     room_topic,
 )
 from station_protocol.cures import with_cure
-from station_protocol.envelope import KINDS, NOTE_KINDS, Message
+from station_protocol.envelope import KINDS, NOTE_KINDS, Message, Rule
 from station_protocol.errors import Closed, InvalidRequest, TooLarge
 from station_protocol.limits import Limits
-from station_protocol.operations.rooms import ADDRESSEES, InRoom, OnEntry, check_addressees
+from station_protocol.operations.rooms import (
+    ADDRESSEES,
+    WHO_CHARS,
+    Brake,
+    InRoom,
+    OnEntry,
+    RoomsOperation,
+    check_addressees,
+)
 from station_protocol.participants import Author
 
 TTL_SECONDS = 366 * 86_400
 EMOJI_CHARS = 32
+QUERY_CHARS = 500
+FOUND_MESSAGES = 50
 _LAST_MILLISECOND = 253_402_300_799_999  # of the year 9999, past which dates cannot be shown
 _ARTIFACT_ID = re.compile(r"[0-9a-f]{64}")
 
@@ -54,6 +64,7 @@ class Sent(msgspec.Struct, frozen=True):
     answered: bool = False
     replies: list[Message] = []
     warning: str | None = None
+    brake: Brake | None = None
 
     def with_reply(self, reply: Message | None) -> "Sent":
         answered = reply is not None and reply.in_reply_to == self.message.message_id
@@ -68,8 +79,8 @@ class Page(msgspec.Struct, frozen=True, kw_only=True):
     """Entries in order of `seq`.
 
     `has_more` looks in the direction of the read. `pruned` says that the read reached into the
-    part that retention removed, which is all before `first_seq`. `skipped` says that the page
-    holds a mention that an earlier read jumped over, so that marking it changes something.
+    part that retention removed, which is all before `first_seq`. `skipped` says that the read
+    accounts for a mention that is pending before the read position, so that it is worth marking.
     """
 
     messages: list[Message]
@@ -83,6 +94,7 @@ class Page(msgspec.Struct, frozen=True, kw_only=True):
     closed: bool
     epoch: str
     skipped: bool = False
+    brake: Brake | None = None
 
 
 class Reaction(msgspec.Struct, frozen=True):
@@ -148,11 +160,7 @@ class Say(InRoom[Sent], frozen=True):
             self._check_lane()
 
     def _check_kind(self) -> None:
-        require_str(self.kind, "kind")
-        rule = KINDS.get(self.kind)
-        if rule is None:
-            why = "is written by room operations only" if self.kind in NOTE_KINDS else "is unknown"
-            raise InvalidRequest(f"kind {self.kind!r:.80} {why}; use one of {', '.join(KINDS)}")
+        rule = _rule_of(self.kind)
         by_name = self.kind == "lane_released" and self.lane is not None
         if rule.needs_reply_to and self.in_reply_to is None and not by_name:
             raise InvalidRequest(
@@ -225,11 +233,17 @@ class Read(InRoom[Page], frozen=True):
 
 
 class Wait(Read, frozen=True):
-    """Read, once there is something unseen. After `timeout_seconds` the page is empty."""
+    """Read, once there is something unseen. After `timeout_seconds` the page is empty.
+
+    With `mentions_only` that must be for you, or from a human. With `skip_joins` it must be more
+    than who came and went. A paused room ends no agent's wait.
+    """
 
     op = "room.wait"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
+    mentions_only: bool = False
+    skip_joins: bool = False
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
@@ -242,18 +256,88 @@ class MarkRead(InRoom[int], frozen=True):
     """Move your read position forward to `seq`, and return where it then stands.
 
     With `after_seq`, you were shown only the entries after that one. Earlier mentions, and
-    messages of people, then stay pending.
+    messages of people, then stay pending. With `unconfirmed`, so do those that were shown, until
+    you go on from `seq`, reply to them or read them again.
     """
 
     op = "room.mark_read"
     seq: int
     epoch: str | None = None
     after_seq: int | None = None
+    unconfirmed: bool = False
 
     def check(self, limits: Limits) -> None:
         room_topic(self.room)
         check_whole(self.seq, "seq")
         check_whole(self.after_seq, "after_seq")
+
+
+class MarkUnread(InRoom[int], frozen=True):
+    """Move your read position back to just before `seq`, and return where it then stands."""
+
+    op = "room.mark_unread"
+    seq: int
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_whole(self.seq, "seq", 1)
+
+
+class Redact(OnEntry[None], frozen=True):
+    """Remove an entry's text and files for good. For its author, a human member or the owner."""
+
+    op = "room.redact"
+
+
+class MarkShown(InRoom[None], frozen=True):
+    """Take single mentions out of what is pending, or put them back. It moves no read position."""
+
+    op = "room.mark_shown"
+    seqs: tuple[int, ...]
+    shown: bool = True
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_whole(len(self.seqs), "the number of seqs", 0, limits.page_messages)
+        for seq in self.seqs:
+            check_whole(seq, "a seq", 1)
+
+
+class Search(RoomsOperation[list[Message]], frozen=True):
+    """The newest messages that hold every word of `text`, in one `room` or in all of yours.
+
+    The text is never syntax. It may be empty if an `author` (a name or an id) or a `kind` is given.
+    """
+
+    op = "room.search"
+    text: str = ""
+    room: str | None = None
+    author: str | None = None
+    kind: Kind | None = None
+    limit: int = 20
+
+    def check(self, limits: Limits) -> None:
+        check_chars(self.text, "text", QUERY_CHARS, blank=bool(self.author or self.kind))
+        check_whole(self.limit, "limit", 1, FOUND_MESSAGES)
+        if self.room is not None:
+            room_topic(self.room)
+        if self.author is not None:
+            check_line(self.author, "author", WHO_CHARS)
+        if self.kind is not None:
+            _rule_of(self.kind)
+
+
+class Pin(OnEntry[None], frozen=True):
+    """Keep an entry at the top of the room's state, or with `remove` no longer."""
+
+    op = "room.pin"
+    remove: bool = False
+
+
+class ListPins(InRoom[list[Message]], frozen=True):
+    """The pinned entries, in the order of the log."""
+
+    op = "room.pins"
 
 
 class GetMessage(OnEntry[Message], frozen=True):
@@ -296,3 +380,12 @@ class ListReactions(InRoom[list[Reaction]], frozen=True):
         room_topic(self.room)
         check_whole(self.after_seq, "after_seq")
         check_whole(self.before_seq, "before_seq")
+
+
+def _rule_of(kind: str) -> Rule:
+    require_str(kind, "kind")
+    rule = KINDS.get(kind)
+    if rule is None:
+        why = "is written by room operations only" if kind in NOTE_KINDS else "is unknown"
+        raise InvalidRequest(f"kind {kind!r:.80} {why}; use one of {', '.join(KINDS)}")
+    return rule

@@ -31,11 +31,12 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True):
     waiting_on: str | None = None
 
 
-class Ring(msgspec.Struct, frozen=True, kw_only=True):
+class Ring(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A call from one participant to another.
 
     `room_topic` is null until the ring is accepted, unless it names a listed room. A deferred ring
-    that nobody answers by `expires_at` becomes unreachable.
+    that nobody answers by `expires_at` becomes unreachable. `room_name` is there for a room that
+    was opened by name, and `new_room` says that accepting makes one.
     """
 
     id: str
@@ -46,6 +47,8 @@ class Ring(msgspec.Struct, frozen=True, kw_only=True):
     room_topic: str | None
     rung_at: int
     expires_at: int | None
+    room_name: str | None = None
+    new_room: bool = False
 
 
 class ListAgents(RoomsOperation[list[Agent]], frozen=True):

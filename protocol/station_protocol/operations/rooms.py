@@ -4,7 +4,15 @@ from typing import ClassVar, Literal
 
 import msgspec
 
-from station_protocol.arguments import check_chars, check_id, check_line, entry_ref, room_topic
+from station_protocol.arguments import (
+    check_chars,
+    check_id,
+    check_line,
+    check_seconds,
+    check_whole,
+    entry_ref,
+    room_topic,
+)
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
@@ -12,6 +20,7 @@ from station_protocol.operations.base import Operation, R
 PURPOSE_CHARS = 1000
 WHO_CHARS = 200
 ADDRESSEES = 50
+LONGEST_SECONDS = 100 * 366 * 86_400
 
 
 class RoomsOperation(Operation[R], frozen=True):
@@ -53,10 +62,25 @@ class OnParticipant(InRoom[R], frozen=True):
         check_line(self.who, "who", WHO_CHARS)
 
 
+class Brake(msgspec.Struct, frozen=True, kw_only=True):
+    """Why agents should hold back. `turns` counts their messages since a person last wrote, and
+    `left` what remains of the `budget`.
+    """
+
+    turns: int
+    budget: int | None
+    left: int | None
+    paused: bool
+    advice: str
+
+
 class RoomInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A room as the caller sees it. `unread` and `read_seq` are 0 unless it is a member.
 
-    `warning` comes from opening a room that exists with another purpose.
+    `warning` comes from opening a room that exists with another purpose. `brake` is there while
+    the room has a budget, is paused, or has had 30 turns. `removed` says that you need an
+    invitation. `mentions` counts, up to 100, the unread entries that are for you. `retention` is in
+    seconds.
     """
 
     topic: str
@@ -77,6 +101,10 @@ class RoomInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     unread: int
     epoch: str
     warning: str | None = None
+    brake: Brake | None = None
+    removed: bool = False
+    mentions: int = 0
+    retention: float | None = None
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -107,9 +135,13 @@ class OpenRoom(RoomsOperation[RoomInfo], frozen=True):
 
 
 class ListRooms(RoomsOperation[list[RoomInfo]], frozen=True):
-    """Your rooms with their unread counts, your invitations, and the listed public rooms."""
+    """Your rooms with their unread counts, your invitations, and the listed public rooms.
+
+    With `all`, the owner gets every room, but not the purpose or head of a private one.
+    """
 
     op = "room.list"
+    all: bool = False
 
 
 class DescribeRoom(InRoom[RoomInfo], frozen=True):
@@ -131,9 +163,32 @@ class Leave(InRoom[None], frozen=True):
 
 
 class CloseRoom(InRoom[None], frozen=True):
-    """Refuse all further sends; the room stays readable. For its opener or a human member."""
+    """Refuse all further sends; the room stays readable. For its opener, a human or the owner."""
 
     op = "room.close"
+
+
+class DeleteRoom(InRoom[None], frozen=True):
+    """Remove a room with all that was said, and free its name. For those who may close it."""
+
+    op = "room.delete"
+    repeatable = False
+
+
+class SetRetention(InRoom[None], frozen=True):
+    """Prune the room's entries at this age. With null, the station's own retention holds again.
+
+    For those who may close it.
+    """
+
+    op = "room.set_retention"
+    seconds: float | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_seconds(self.seconds, "seconds", LONGEST_SECONDS)
+        if self.seconds == 0:
+            raise InvalidRequest("a retention must be above 0 seconds; to keep nothing, delete")
 
 
 class Invite(OnParticipant[None], frozen=True):
@@ -152,6 +207,43 @@ class ListMembers(InRoom[list[Member]], frozen=True):
     """The members, in the order in which they joined."""
 
     op = "room.members"
+
+
+class SetPurpose(InRoom[RoomInfo], frozen=True):
+    """Say anew what the room is for. For its opener or a human member."""
+
+    op = "room.set_purpose"
+    purpose: str
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_purpose(self.purpose, blank=True)
+
+
+class SetBudget(InRoom[RoomInfo], frozen=True):
+    """Refuse agents' sends after this many `turns` with no word from a person. Null lifts it.
+
+    An agent may lower a budget that a person set, but not raise or lift it.
+    """
+
+    op = "room.set_budget"
+    turns: int | None = None
+
+    def check(self, limits: Limits) -> None:
+        room_topic(self.room)
+        check_whole(self.turns, "turns")
+
+
+class Pause(InRoom[RoomInfo], frozen=True):
+    """Refuse agents' sends, and wake no agent, until a resume. For a human member."""
+
+    op = "room.pause"
+
+
+class Resume(InRoom[RoomInfo], frozen=True):
+    """End a pause, and start the budget anew. For a human member."""
+
+    op = "room.resume"
 
 
 def check_addressees(to: tuple[str, ...]) -> None:

@@ -20,7 +20,7 @@ from station_protocol.cures import with_cure
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
-from station_protocol.operations.presence import Ring
+from station_protocol.operations.presence import SHOWN_RINGS, Ring
 from station_protocol.operations.rooms import (
     InRoom,
     Member,
@@ -65,7 +65,8 @@ class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A message in short.
 
     An open question or task has in `waiting_on` the names of those whose move it is, unless it is
-    anyone's. A task has a `state`, and an `assignee` once it is one member's.
+    anyone's. A task has a `state`, and an `assignee` once it is one member's. `cut` says that
+    the text goes on after `preview`.
     """
 
     room_topic: str
@@ -78,6 +79,7 @@ class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     waiting_on: list[str] = []
     state: TaskState | None = None
     assignee: Author | None = None
+    cut: bool = False
 
     @property
     def standing(self) -> str:
@@ -157,11 +159,15 @@ class ReviewVerdict(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Overview(msgspec.Struct, frozen=True, kw_only=True):
-    """The state of a room's work: what is open, the newest claims and verdicts, and by lane the
-    newest `heads`.
+    """All that one needs to take up a room's work.
+
+    It leads with the purpose, the `pins` and the latest messages `from_people`. Then come what is
+    open, the newest claims and verdicts, and by lane the newest `heads`.
     """
 
     room: RoomInfo
+    pins: list[Item] = []
+    from_people: list[Item] = []
     members: list[Member]
     lanes: list[Lane]
     questions: list[Item]
@@ -208,6 +214,14 @@ class Activity(msgspec.Struct, frozen=True, kw_only=True):
     """Rooms with something unread, rings to answer, and outcomes of your deferred rings."""
 
     rooms: list[Unread]
+    rings: list[Ring]
+    timed_out: bool = False
+
+
+class Wanted(msgspec.Struct, frozen=True, kw_only=True):
+    """The oldest entries that are for you and that you have not been shown, and rings to you."""
+
+    messages: list[Message]
     rings: list[Ring]
     timed_out: bool = False
 
@@ -352,16 +366,20 @@ class ListFindings(InRoom[list[Finding]], frozen=True):
 
 
 class GetOverview(InRoom[Overview], frozen=True):
-    """Members, open lanes, questions, tasks and findings, and the newest claims and verdicts."""
+    """A room's purpose, pins and latest words of people, its members, and its work."""
 
     op = "work.overview"
 
 
 class GetPending(RoomsOperation[Pending], frozen=True):
-    """What you owe and are owed in all your rooms, with at most `limit` in each list."""
+    """What you owe and are owed in all your rooms, with at most `limit` in each list.
+
+    With `mentions_only`, the work in rooms is left out, which costs far less.
+    """
 
     op = "work.pending"
     limit: int = 20
+    mentions_only: bool = False
 
     def check(self, limits: Limits) -> None:
         check_whole(self.limit, "limit", 1, PENDING_ITEMS)
@@ -372,6 +390,7 @@ class WaitAny(RoomsOperation[Activity], frozen=True):
 
     It moves no read position. `cursors` gives, by room, a later `seq` to look after instead.
     The outcome of a ring is told once or, if `mark` is false, until you mark it yourself.
+    `mentions_only` and `skip_joins` are as for a wait on one room.
     """
 
     op = "work.wait_any"
@@ -379,12 +398,39 @@ class WaitAny(RoomsOperation[Activity], frozen=True):
     timeout_seconds: float = 60
     cursors: dict[str, int] = msgspec.field(default_factory=dict)
     mark: bool = True
+    mentions_only: bool = False
+    skip_joins: bool = False
 
     def check(self, limits: Limits) -> None:
         check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
-        for room, seq in self.cursors.items():
-            room_topic(room)
-            check_whole(seq, "a cursor")
+        _check_cursors(self.cursors)
+
+
+class WaitUntilWanted(RoomsOperation[Wanted], frozen=True):
+    """Wait until you are mentioned, asked, given a task or rung, in a room that is not paused.
+
+    It marks nothing. `cursors` (by room) and `known_rings` say what to pass over. With `authors`
+    (names or ids), only those count.
+    """
+
+    op = "work.wait_until_wanted"
+    wait_field = "timeout_seconds"
+    timeout_seconds: float = 60
+    cursors: dict[str, int] = msgspec.field(default_factory=dict)
+    known_rings: tuple[str, ...] = ()
+    authors: tuple[str, ...] = ()
+
+    def check(self, limits: Limits) -> None:
+        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
+        _check_cursors(self.cursors)
+        check_whole(len(self.known_rings), "the number of known_rings", 0, 2 * SHOWN_RINGS)
+        check_addressees(self.authors)
+
+
+def _check_cursors(cursors: dict[str, int]) -> None:
+    for room, seq in cursors.items():
+        room_topic(room)
+        check_whole(seq, "a cursor")
 
 
 def _check_finding_id(finding: str) -> None:

@@ -1,0 +1,71 @@
+"""Which working directory each name of `station mcp` was last used in.
+
+So worktrees that share one set-up keep their names, and a host's hook finds its session's.
+"""
+
+import os
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from broker.client.home import home
+from station_protocol.names import fold
+
+RUN_NAME = "STATION_RUN_NAME"
+"""The variable by which `station run` gives its program a name, whatever the set-up says."""
+
+
+class Record(msgspec.Struct):
+    name: str
+    directory: bytes
+    host: int
+    """The id of the process that started the server."""
+
+
+def wanted_name(given: str | None) -> str | None:
+    return os.environ.get(RUN_NAME) or (
+        given if given is not None else os.environ.get("STATION_NAME") or None
+    )
+
+
+def load(wanted: str | None) -> list[Record]:
+    """Those of one set-up, less any whose directory has gone."""
+    found = []
+    for file in _place(wanted).glob("*.json"):
+        with suppress(OSError, msgspec.DecodeError):
+            record = msgspec.json.decode(file.read_bytes(), type=Record)
+            if Path(os.fsdecode(record.directory)).is_dir():
+                found.append(record)
+    return sorted(found, key=lambda record: (len(record.name), record.name))
+
+
+def save(wanted: str | None, name: str) -> None:
+    record = Record(name, bytes(Path.cwd()), os.getppid())
+    write_whole(_place(wanted) / f"{digest(name)}.json", record)
+
+
+def write_whole(file: Path, value: msgspec.Struct) -> None:
+    """Another process sees the old content or the new, and never a part."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = file.with_suffix(f".{os.getpid()}")
+    draft.write_bytes(msgspec.json.encode(value))
+    draft.replace(file)
+
+
+def of_session(wanted: str | None, directory: Path, host: int) -> str | None:
+    """The name of the server that this host started, or else of the nearest directory."""
+    records = load(wanted)
+    for place in (directory, *directory.parents):
+        if here := [each for each in records if each.directory == bytes(place)]:
+            return next((each for each in here if each.host == host), here[0]).name
+    return wanted
+
+
+def digest(name: str) -> str:
+    return sha256(fold(name).encode()).hexdigest()[:32]
+
+
+def _place(wanted: str | None) -> Path:
+    return home() / "mcp" / "names" / digest(wanted or "")

@@ -1,0 +1,87 @@
+"""Search, and the task that keeps its index up with the logs.
+
+Indexing a batch costs far less than indexing each message as it is sent. A search first has the
+index catch up with its rooms, so it finds all that was sent before it.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from broker.rooms import admission, membership
+from broker.rooms.caller import Caller
+from broker.rooms.runner import ENTRIES, Context, RuleRunner
+from broker.store.rooms import entries, rooms, search
+from broker.store.rooms.members import MEMBER
+from station_protocol.envelope import Message
+from station_protocol.errors import StationError, Unavailable
+from station_protocol.operations.messages import Search
+
+log = logging.getLogger("broker.rooms")
+
+GATHER_SECONDS = 2.0
+
+
+class Searching:
+    def __init__(self, runner: RuleRunner) -> None:
+        self._runner = runner
+        self._written = asyncio.Event()
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        store = self._runner.store
+        store.listen(ENTRIES, self._heard)
+        while True:
+            await asyncio.sleep(GATHER_SECONDS)
+            self._written.clear()
+            try:
+                await self._catch_up(await store.read(search.behind))
+            except Exception as error:
+                if not isinstance(error, StationError):
+                    log.exception("indexing rooms failed")
+            await self._written.wait()
+
+    async def search(self, caller: Caller, op: Search) -> list[Message]:
+        """Safe to cancel."""
+        behind, found = await self._runner.read(caller, _search, op, if_current=True)
+        if behind:
+            with suppress(Unavailable):  # While writes fail, what is indexed can still be found.
+                await self._catch_up(behind)
+            _, found = await self._runner.read(caller, _search, op, if_current=False)
+        return found
+
+    def _heard(self, _topic: str | None, local: object) -> None:
+        if local is not None:  # Each station of a mesh indexes after its own writes.
+            self._written.set()
+
+    async def _catch_up(self, behind: list[tuple[str, int]]) -> None:
+        for topic, room in behind:
+            while await self._runner.store.write(topic, partial(search.index_more, room=room)):
+                pass
+
+
+def _search(
+    ctx: Context, op: Search, *, if_current: bool
+) -> tuple[list[tuple[str, int]], list[Message]]:
+    """The rooms whose index is behind, or else what was found."""
+    tx = ctx.tx
+    if op.room is None:
+        mine = [room.id for room, _ in rooms.of_participant(tx, ctx.me.id, MEMBER)]
+    else:
+        mine = [admission.as_member(ctx, op.room)[0].room.id]
+    sender = None if op.author is None else membership.participant(ctx, op.author).id
+    wanted = search.phrases(op.text)
+    if not mine or (op.text.strip() and not wanted):
+        return [], []
+    if if_current and (behind := search.behind(tx, mine)):
+        return behind, []
+    hits = [
+        (when, seq, room)
+        for room in mine
+        for when, seq in entries.stored_at(
+            tx, room, search.find(tx, room, wanted, sender, op.kind, op.limit)
+        )
+    ]
+    newest = sorted(hits, reverse=True)[: op.limit]
+    return [], [entries.at(tx, room, [seq])[0] for _, seq, room in newest]
