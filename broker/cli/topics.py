@@ -21,7 +21,6 @@ from broker.client.connection import Overflow
 from broker.client.event import Event
 from station_protocol.errors import InvalidRequest, RemoteError, StationError, TooLarge
 from station_protocol.headers import check_headers
-from station_protocol.runs import unpack_payloads
 
 _COMMAND_SECONDS = 60
 _PARTING_SECONDS = 2
@@ -135,14 +134,13 @@ async def request(
             answers = [await requests.request(node.connection, *asked)]
     replies = [each for each in answers if each.error is None]
     for each in replies:
-        (answer,) = unpack_payloads(each.payloads)
         if client.json:
             sender = {"sender": each.sender} if many else {}
-            jsonlines.emit(_fields(topic, answer, each.headers) | sender)
+            jsonlines.emit(_fields(topic, each.payload, each.headers) | sender)
         elif raw:
-            terminal.write(payloads.raw_line(answer))
+            terminal.write(payloads.raw_line(each.payload))
         else:
-            terminal.out(payloads.words(answer))
+            terminal.out(payloads.words(each.payload))
     if errors := [RemoteError.of(*each.error) for each in answers if each.error]:
         who = f"{len(errors)} of {len(answers)} responders" if many else "the responder"
         raise RemoteError(f"{who} raised {errors[0]}")

@@ -1,13 +1,15 @@
-"""What a subscription yields."""
+"""What a subscription yields, and what a request gets."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from station_protocol import frames
 from station_protocol.errors import InvalidRequest
 from station_protocol.frames import Reason
+from station_protocol.runs import unpack_payloads
 
 if TYPE_CHECKING:
     from broker.client.requests import Replies
@@ -79,3 +81,14 @@ class RequestEvent(EventWithHeaders, frozen=True):
 
     def _decline(self, reason: Reason) -> None:
         self._replies.decline(self._reply_to, reason)
+
+
+class Answer(msgspec.Struct, gc=False):
+    payload: Any
+    sender: str
+    headers: dict[str, str] | None = None
+    error: tuple[str, str] | None = None
+
+    @classmethod
+    def of(cls, frame: frames.Answer) -> Self:
+        return cls(unpack_payloads(frame.payloads)[0], frame.sender, frame.headers, frame.error)

@@ -79,7 +79,9 @@ class Inbox:
             if not fits:
                 self.refuse(events, count)
                 return
+            events = iter(events)
             self.events.extend(events if fits == count else islice(events, fits))
+            _decline(events)
             self._add_run(self.admitted, self.admitted + fits, size * fits // count)
         else:  # The reader has kept up: the case in which latency counts.
             fits = count
@@ -97,8 +99,7 @@ class Inbox:
     def refuse(self, events: Iterable[Event], count: int) -> None:
         self.arrived += count
         self.dropped += count
-        if count == 1:  # A request is always a run of one.
-            _decline(*events)
+        _decline(events)
 
     def tick(self, forced: bool = False) -> None:
         """Let a moment of an overfull inbox's grace pass.
@@ -119,7 +120,7 @@ class Inbox:
         while self.overfull:
             self._behind = True
             try:
-                _decline(self.events.pop())
+                _decline([self.events.pop()])
             except IndexError:  # A reading thread has taken them all meanwhile.
                 break
             self.admitted -= 1
@@ -147,6 +148,8 @@ class Inbox:
         self._bytes += size
 
 
-def _decline(event: Event) -> None:
-    if type(event) is RequestEvent:
+def _decline(run: Iterable[Event]) -> None:
+    for event in run:
+        if type(event) is not RequestEvent:  # A run holds only requests, or none.
+            return
         event._decline("full")

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from broker.client.backlog import BACKLOG_BYTES, Backlog
+from broker.client.batches import SMALL_BYTES, Batch, ReplyBatch
 from broker.client.pacer import Pacer
 from broker.client.session import Session
 from broker.client.sharing import BLOCKED_SECONDS, LoopShare
 from station_protocol.errors import InvalidRequest, StationError
-from station_protocol.frames import Headers, Publish, Reply, Topics
+from station_protocol.frames import Headers, Publish, Topics
 from station_protocol.framing import encode_pieces
 from station_protocol.grants import Grants
 from station_protocol.headers import check_headers
@@ -38,6 +39,8 @@ class Outbox:
         self.topic: object = _NO_TOPIC
         self.space = 0
         """While this stays above 0, bytes for the same `topic` may be added to `payloads` as is."""
+        self.batch: Batch | None = None
+        """Open in place of a run, so that events, requests and replies keep their order."""
         self._topics: list[str] = []
         self._headers: Headers | None = None
         self._in_turn = 0
@@ -79,7 +82,7 @@ class Outbox:
             return True
         if not self._may_open():
             return False
-        if not self.payloads and self._is_urgent():
+        if not (self.payloads or self.batch) and self._is_urgent():
             self._send(topic, [payload], headers, True)
         else:
             self._open(headers)
@@ -124,7 +127,7 @@ class Outbox:
             self.backlog.changed.clear()
             await self.backlog.changed.wait()
 
-    async def reply(self, reply: Reply) -> None:
+    async def reply(self, reply: ReplyBatch, alone: bool) -> None:
         """It follows what was published before it, but does not wait for full inboxes."""
         if self.share.overdue():
             await self.share.take_turn()
@@ -133,10 +136,18 @@ class Outbox:
             await self.backlog.changed.wait()
         if self._error is not None:
             raise self._error.with_traceback(None)
+        self.begin(reply, alone)
+
+    def begin(self, batch: Batch, alone: bool) -> None:
+        """Send a batch of one now, or leave it open for this turn. With `alone`, none may join."""
         self.seal()
         at_once = self._is_urgent()
         self._in_turn += 1
-        self.backlog.add(encode_pieces(reply, LARGEST_FRAME), 1, at_once, is_reply=True)
+        if at_once or alone or self._version == 1 or len(batch.payloads[0]) > SMALL_BYTES:
+            batch.send(at_once)
+        else:
+            self.batch = batch
+        self.share.overdue()
 
     def transmit(self) -> None:
         self.seal()
@@ -144,7 +155,11 @@ class Outbox:
             self.backlog.session.link.transmit()
 
     def seal(self) -> None:
-        """Close the open run, and pass it on to the backlog."""
+        """Close the open run or batch, and pass it on."""
+        if (batch := self.batch) is not None:
+            self.batch = None
+            self._in_turn += len(batch.names) - 1
+            batch.send(False)
         self.space, payloads = 0, self.payloads
         if not payloads:
             return
@@ -221,7 +236,7 @@ class Outbox:
         self._topics += self._topics[-1:] * (len(self.payloads) - len(self._topics))
 
     def _end_turn(self) -> None:
-        if self.payloads:
+        if self.payloads or self.batch:
             self.transmit()
         if self._in_turn:
             self._bursts_until = self.share.now() + BLOCKED_SECONDS if self._in_turn > 1 else 0

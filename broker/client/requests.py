@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from broker.client.batches import ReplyBatch, RequestBatch
+from broker.client.event import Answer
 from broker.client.session import Session
 from broker.transport.link import LinkLost
 from station_protocol import frames
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from broker.client.connection import Connection
 
 MOST_REPLIES = 65_536
+_NIL = msgspec.Raw(b"\xc0")
 
 Headers = Mapping[str, str] | None
 
@@ -32,9 +35,14 @@ class Replies:
         connection = self._connection
         if ">" not in connection.welcome.grants.serve:
             connection.welcome.grants.check_serve(topic)
-        packed = pack_payload(payload, connection.outbox.payload_bytes)
-        checked = None if headers is None else connection.outbox.prepare_headers(headers)
-        await connection.outbox.reply(frames.Reply(reply_to, join_payloads([packed]), checked))
+        outbox, share = connection.outbox, connection.share
+        packed, batch = pack_payload(payload, outbox.payload_bytes), outbox.batch
+        if headers is None and batch and batch.takes(None, packed) and share.now() < share.due:
+            batch.names.append(reply_to)
+            batch.payloads.append(packed)
+        else:
+            checked = None if headers is None else outbox.prepare_headers(headers)
+            await outbox.reply(ReplyBatch(outbox.backlog, reply_to, packed, checked), bool(checked))
 
     async def fail(self, reply_to: bytes, error: BaseException) -> None:
         """Have the asker raise `RemoteError`. A station of version 1 lets it time out instead."""
@@ -43,8 +51,10 @@ class Replies:
                 text[:ERROR_CHARS].encode(errors="replace").decode()
                 for text in (type(error).__name__, str(error))
             )
-            reply = frames.Reply(reply_to, join_payloads([None]), None, (kind, message))
-            await self._connection.outbox.reply(reply)
+            outbox = self._connection.outbox
+            await outbox.reply(
+                ReplyBatch(outbox.backlog, reply_to, _NIL, None, (kind, message)), True
+            )
 
     def decline(self, reply_to: bytes, reason: frames.Reason) -> None:
         session = self._connection.latest
@@ -54,20 +64,52 @@ class Replies:
 
 async def request(
     connection: "Connection", topic: str, payload: object, headers: Headers, timeout: float | None
-) -> frames.Answer:
-    fields = _fields(connection, topic, payload, headers, timeout)
+) -> Answer:
+    outbox, key = connection.outbox, (topic, timeout)
+    packed, batch = outbox.prepare(topic, payload), outbox.batch
     try:
-        async with asyncio.timeout(timeout):
-            session = await connection.in_order()
-            answer = await session.ask(frames.Request, *fields)
+        if headers is None and type(batch) is RequestBatch and batch.takes(key, packed):
+            call, future = batch.session.expect()
+            batch.names.append(call)
+            batch.payloads.append(packed)
+        else:
+            check_timeout(timeout)
+            connection.share.check_loop()
+            checked = None if headers is None else outbox.prepare_headers(headers)
+            outbox.seal()
+            session, left = connection.session, timeout
+            if session is None or not outbox.backlog.is_clear:
+                session, left = await _wait_for_turn(connection, timeout)
+            call, future = session.expect()
+            outbox.begin(
+                batch := RequestBatch(session, key, call, packed, checked, left), bool(checked)
+            )
+        try:
+            answer = await future
+        except asyncio.CancelledError:
+            if outbox.batch is batch:  # The cancel must follow its request.
+                outbox.seal()
+            batch.session.cancel(call)
+            raise
+        finally:
+            batch.one_ended()
     except TimeoutError:
         raise TimeoutError(f"no reply on {topic!r} within {timeout:g} s") from None
     except LinkLost as lost:
         raise _in_doubt(connection, topic, lost) from None
-    if isinstance(answer, msgspec.Raw):  # From a station of version 1.
-        return frames.Answer(0, "", unpack(answer, bytes))
-    assert isinstance(answer, frames.Answer)
-    return answer
+    if type(answer) is Answer:
+        return answer
+    return Answer.of(frames.Answer(0, "", unpack(answer, bytes)))  # From a station of version 1.
+
+
+async def _wait_for_turn(
+    connection: "Connection", timeout: float | None
+) -> tuple[Session, float | None]:
+    """The session, and what is left of the time-out."""
+    async with asyncio.timeout(timeout) as scope:
+        session = await connection.in_order()
+    deadline = scope.when()
+    return session, None if deadline is None else deadline - asyncio.get_running_loop().time()
 
 
 async def request_many(
@@ -77,10 +119,16 @@ async def request_many(
     headers: Headers,
     timeout: float | None,
     count: int | None,
-) -> list[frames.Answer]:
+) -> list[Answer]:
     """The replies that have come by the time-out, or sooner if there will be no more."""
-    fields = _fields(connection, topic, payload, headers, timeout)
-    answers: list[frames.Answer] = []
+    check_timeout(timeout)
+    outbox = connection.outbox
+    fields = (
+        topic,
+        join_payloads([outbox.prepare(topic, payload)]),
+        outbox.prepare_headers(headers),
+    )
+    answers: list[Answer] = []
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
@@ -91,11 +139,11 @@ async def request_many(
 
 
 async def _gather(
-    session: Session, fields: tuple[object, ...], answers: list[frames.Answer], count: int
+    session: Session, fields: tuple[object, ...], answers: list[Answer], count: int
 ) -> None:
     wanted = count
 
-    def take(answer: frames.Answer) -> None:
+    def take(answer: Answer) -> None:
         nonlocal wanted
         if not done.done():
             answers.append(answer)
@@ -112,15 +160,6 @@ async def _gather(
     finally:
         del session.gathering[call]
         session.cancel(call)
-
-
-def _fields(
-    connection: "Connection", topic: str, payload: object, headers: Headers, timeout: float | None
-) -> tuple[object, ...]:
-    check_timeout(timeout)
-    outbox = connection.outbox
-    checked = None if headers is None else outbox.prepare_headers(headers)
-    return topic, join_payloads([outbox.prepare(topic, payload)]), checked
 
 
 def _in_doubt(connection: "Connection", topic: str, lost: LinkLost) -> StationError:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import isawaitable
+from types import CoroutineType
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from broker.client.connection import Connection
 from broker.client.event import Event, RequestEvent
 from broker.client.requests import Replies
 from broker.client.subscription import Subscription
+from broker.client.workers import Workers
 from station_protocol.arguments import check_timeout
 from station_protocol.errors import Closed, InvalidPayload, InvalidRequest, StationError
 from station_protocol.values import Convert
@@ -50,14 +52,11 @@ class Service:
         self._connection, self._replies = connection, connection.replies
         self._subscription = subscription
         self._handler, self._convert = handler, convert
-        self._calls: set[asyncio.Task[None]] = set()
-        self._call_ended = asyncio.Event()
-        self._taking = connection.spawn(self._take())
-
-    @property
-    def active(self) -> int:
+        self.active = 0
         """Calls of the handler that are running."""
-        return len(self._calls)
+        self._abandoned = 0
+        self._workers = Workers(subscription, self._call, concurrency)
+        self._taking = connection.spawn(self._take())
 
     @property
     def pending(self) -> int:
@@ -82,7 +81,7 @@ class Service:
         At the time-out, or if this is cancelled, the handlers are cancelled and the askers told.
         """
         check_timeout(timeout)
-        if asyncio.current_task() in self._calls:  # A handler cannot wait for its own end.
+        if asyncio.current_task() in self._workers.tasks:  # A handler cannot wait for its own end.
             await self._subscription.close()
             return
         try:
@@ -104,46 +103,31 @@ class Service:
         return f"<Service {self.pattern!r} active={self.active} handled={self.handled}>"
 
     async def _take(self) -> None:
-        calls, start = self._calls, asyncio.get_running_loop().create_task
         try:
-            with suppress(StationError):  # For `wait` to raise.
-                async for event in self._subscription:
-                    if self._connection.error is not None:
-                        self._subscription._events.appendleft(event)
-                        return
-                    calls.add(start(self._call(event)))
-                    if len(calls) >= self.concurrency:
-                        await self._until_fewer_than(self.concurrency)
-                await self._until_fewer_than(1)
+            await self._workers.run()
         finally:
-            await self._give_up()
-
-    async def _until_fewer_than(self, calls: int) -> None:
-        while len(self._calls) >= calls:
-            self._call_ended.clear()
-            await self._call_ended.wait()
-
-    async def _give_up(self) -> None:
-        self._connection.subscriptions.forget(self._subscription)
-        waiting = self._subscription._events
-        if unfinished := len(waiting) + len(self._calls):
-            log.warning("the service on %r ends with %d unfinished", self.pattern, unfinished)
-        while waiting:
-            waiting.popleft()._decline("gone")
-        if self._calls:
-            await asyncio.sleep(0)  # A task that has not begun would skip its clean-up.
-            for call in self._calls:
-                call.cancel()
-            await self._until_fewer_than(1)
+            self._connection.subscriptions.forget(self._subscription)
+            waiting = self._subscription._events
+            if unfinished := len(waiting) + self._abandoned:
+                log.warning("the service on %r ends with %d unfinished", self.pattern, unfinished)
+            while waiting:
+                waiting.popleft()._decline("gone")
 
     async def _call(self, event: Event) -> None:
-        """In a task of its own, so that no context variable passes from one call to the next."""
+        if self._connection.error is not None:  # No answer could get out.
+            self._abandoned += 1
+            return
         answer = _Answer(self._replies)
         reply_to = event._reply_to if type(event) is RequestEvent else None
+        self.active += 1
         try:
             try:
-                result = self._handler(self._shown(event, answer))
-                if isawaitable(result):
+                payload = event.payload if self._convert is None else self._convert(event.payload)
+                if reply_to is None:
+                    result = self._handler(replace(event, payload=payload))
+                else:
+                    result = self._handler(replace(event, payload=payload, _replies=answer))
+                if type(result) is CoroutineType or isawaitable(result):
                     result = await result
                 if reply_to is not None and not answer.sent:
                     await self._replies.send(event.topic, reply_to, result, None)
@@ -153,19 +137,13 @@ class Service:
                     with suppress(StationError):
                         await self._replies.fail(reply_to, error)
         except BaseException:
+            self._abandoned += 1
             if not answer.sent:
                 event._decline("gone")
             raise
         finally:
+            self.active -= 1
             self.handled += 1
-            self._calls.discard(asyncio.current_task())
-            self._call_ended.set()
-
-    def _shown(self, event: Event, answer: "_Answer") -> Event:
-        payload = event.payload if self._convert is None else self._convert(event.payload)
-        if type(event) is not RequestEvent:
-            return replace(event, payload=payload)
-        return replace(event, payload=payload, _replies=answer)
 
     def _note_failure(self, event: Event, error: Exception) -> None:
         self.failed += 1

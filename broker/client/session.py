@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any, Protocol
 
+from broker.client.event import Answer
 from broker.client.login import Login, error_of
 from broker.transport.clock import Alarm
 from broker.transport.heartbeat import Heartbeat
@@ -16,6 +17,7 @@ from station_protocol.errors import Closed, ProtocolError, StationError
 from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Buffer, Frame
 from station_protocol.framing import FrameReader, encode, encode_pieces, pack
 from station_protocol.operations.presence import HearRing
+from station_protocol.runs import unpack_payloads
 from station_protocol.session import TRANSITIONS, Change, Replay, State
 
 log = logging.getLogger(__name__)
@@ -47,7 +49,7 @@ class Session:
         self.on_change: Callable[[], None] = lambda: None
         self.on_credit: Callable[[], None] = lambda: None
         self.on_refused: Callable[[frames.Failure], None] = lambda _: None
-        self.gathering: dict[int, Callable[[frames.Answer], None]] = {}
+        self.gathering: dict[int, Callable[[Answer], None]] = {}
         """For each request to many: what takes its replies."""
         self._listener = listener
         self._clock = login.link.clock
@@ -121,6 +123,20 @@ class Session:
         self._put(kind(call, *fields), lasting)
         answer = (self._answers if lasting else self._calls)[call] = self._new_future()
         return call, answer
+
+    def expect(self) -> tuple[int, asyncio.Future[Any]]:
+        """Like `start`, for a request whose frame the caller writes."""
+        if self.error is not None and self.state is not State.HELD:
+            raise LinkLost(self.error.message)
+        call = next(self._call_ids)
+        answer = self._answers[call] = self._new_future()
+        return call, answer
+
+    def time_out(self, call: int) -> None:
+        answer = self._answers.get(call)
+        if answer is not None and not answer.done():
+            self.cancel(call)
+            answer.set_exception(TimeoutError())
 
     async def ask(self, kind: Callable[..., Frame], *fields: Any) -> Any:
         """Like `start`, but cancelling tells the station to forget the call."""
@@ -220,9 +236,13 @@ class Session:
                     answer.set_result(value)
             case frames.Answer(call):
                 if gather := self.gathering.get(call):
-                    gather(frame)
+                    gather(Answer.of(frame))
                 elif answer := self._awaited(call):
-                    answer.set_result(frame)
+                    answer.set_result(Answer.of(frame))
+            case frames.Answers(calls, sender, payloads):
+                for call, payload in zip(calls, unpack_payloads(payloads), strict=True):
+                    if answer := self._awaited(call):
+                        answer.set_result(Answer(payload, sender))
             case frames.Credit(offset):
                 self.replay.credit(offset)
                 self.on_credit()

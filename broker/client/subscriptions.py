@@ -20,7 +20,7 @@ from station_protocol import frames
 from station_protocol.errors import Closed, StationError
 from station_protocol.framing import unpack
 from station_protocol.limits import Limits
-from station_protocol.runs import unpack_payloads
+from station_protocol.runs import addresses_in, unpack_payloads
 from station_protocol.session import State
 
 _EVENT_BYTES = 96
@@ -154,7 +154,8 @@ class Subscriptions:
         sender, headers = frame.sender, frame.headers
         topics = repeat(frame.topics) if isinstance(frame.topics, str) else frame.topics
         if frame.reply_to is not None and reader._answers:
-            more = (repeat(sender), repeat(headers), repeat(frame.reply_to), repeat(self._replies))
+            addresses = addresses_in(frame.reply_to, len(payloads))
+            more = (repeat(sender), repeat(headers), addresses, repeat(self._replies))
             return map(RequestEvent, topics, payloads, *more)
         if headers:
             return map(EventWithHeaders, topics, payloads, repeat(sender), repeat(headers))

@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from broker.client import requests
+from broker.client.batches import ReplyBatch
 from broker.client.connection import PATIENCE_SECONDS, Connection
-from broker.client.event import Event, EventWithHeaders
+from broker.client.event import Answer, Event, EventWithHeaders
 from broker.client.outbox import EVENT_COST
 from broker.client.service import DRAIN_SECONDS, Handler, Service, check_handler
 from broker.client.subscription import Subscription, Terms
@@ -16,7 +17,7 @@ from broker.transport.link import LinkLost
 from station_protocol import frames
 from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import InvalidPayload, RemoteError, StationError, TooMany, Unconfirmed
-from station_protocol.runs import Packed, unpack_payloads
+from station_protocol.runs import Packed
 from station_protocol.topics import check_group, check_pattern
 from station_protocol.values import Convert, converter
 
@@ -225,8 +226,9 @@ class Topics:
     def _in_doubt(self) -> int:
         """Events that the station is not known to have, and that are not yet counted as lost."""
         session, outbox = self._connection.latest, self._outbox
+        replies = len(outbox.batch.names) if isinstance(outbox.batch, ReplyBatch) else 0
         sent = 0 if session is None else session.replay.events
-        return len(outbox.payloads) + outbox.backlog.events + sent
+        return len(outbox.payloads) + replies + outbox.backlog.events + sent
 
     def _take_losses(self) -> int:
         lost, self._reported = self.unconfirmed - self._reported, self.unconfirmed
@@ -272,14 +274,13 @@ def _converter(kind: Any) -> Convert | None:
     return None if kind is None else converter(kind)
 
 
-def _payload_of(answer: frames.Answer, convert: Convert | None) -> Any:
+def _payload_of(answer: Answer, convert: Convert | None) -> Any:
     if answer.error is not None:
         raise RemoteError.of(*answer.error)
-    (payload,) = unpack_payloads(answer.payloads)
-    return payload if convert is None else convert(payload)
+    return answer.payload if convert is None else convert(answer.payload)
 
 
-def _payload_or_error(answer: frames.Answer, convert: Convert | None) -> Any:
+def _payload_or_error(answer: Answer, convert: Convert | None) -> Any:
     try:
         return _payload_of(answer, convert)
     except (RemoteError, InvalidPayload) as error:

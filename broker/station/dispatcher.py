@@ -1,10 +1,12 @@
 """All live traffic of one station: subscriptions, publishes, requests and room entries."""
 
 import os
-from collections.abc import Callable, Container, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec.structs import replace
 
 from broker.station.counters import Counters
 from broker.station.groups import Group
@@ -12,7 +14,7 @@ from broker.station.memory import Budget
 from broker.station.online import HERE, Online
 from broker.station.requests import Asker, Request, Requests
 from broker.station.router import Router
-from broker.station.subscription import Subscription
+from broker.station.subscription import Sink, Subscription
 from broker.transport.clock import Clock
 from station_protocol.envelope import Message
 from station_protocol.errors import NoResponders
@@ -20,12 +22,13 @@ from station_protocol.frames import Reason, Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
 from station_protocol.participants import Author
-from station_protocol.runs import Run, join_payloads
+from station_protocol.runs import Run, addresses_in, join_payloads
 
 if TYPE_CHECKING:
     from asyncio import Future
 
 _ENTRIES_PER_RUN = 32
+_ADDRESS_BYTES = 16
 
 Then = Callable[[], None]
 
@@ -111,7 +114,11 @@ class Dispatcher:
 
     def new_reply_address(self) -> bytes:
         """It cannot be guessed, so only those who were sent a request can answer it."""
-        return (self.mesh.tag if self.mesh else b"") + os.urandom(16)
+        return (self.mesh.tag if self.mesh else b"") + os.urandom(_ADDRESS_BYTES)
+
+    def _new_reply_addresses(self, count: int) -> list[bytes]:
+        secrets = addresses_in(os.urandom(_ADDRESS_BYTES * count), count)
+        return [self.mesh.tag + each for each in secrets] if self.mesh else secrets
 
     def request(
         self,
@@ -138,6 +145,40 @@ class Dispatcher:
             sink.deliver(subscriptions, run)
         if not responders:  # Watchers have seen it all the same, which helps to find out why.
             raise NoResponders(f"nobody answers requests on {topic!r}; start a responder first")
+
+    def request_together(self, run: Run, askers: Sequence[Asker]) -> list[bytes] | None:
+        """Like a `request` of each, but those for one subscription travel as one run.
+
+        Returns their addresses. That is None, and nothing is done, unless each has a responder and
+        all who get them can take them so, and have room.
+        """
+        topic, router, count = run.topics, self.router, run.count
+        assert isinstance(topic, str)
+        shares: dict[tuple[Sink, tuple[Subscription, ...]], list[int]] = {}
+        if router.has_choice(topic):
+            plans = [router.responders(topic) for _ in askers]
+            for position, (targets, _) in enumerate(plans):
+                for target in targets:
+                    shares.setdefault(target, []).append(position)
+        else:
+            plans = [router.responders(topic)] * count
+            shares = {target: list(range(count)) for target in plans[0][0]}
+        if not all(owners for _, owners in plans) or not all(
+            _takes_batch(each, len(share))
+            for (_, theirs), share in shares.items()
+            for each in theirs
+        ):
+            return None
+        addresses = self._new_reply_addresses(count)
+        for reply_to, asker, (_, owners) in zip(addresses, askers, plans, strict=True):
+            self.requests.open[reply_to] = Request(topic, asker, False, owners[:])
+        self.counters.published += count
+        self.counters.published_bytes += len(run.payloads)
+        for ((sink, theirs), share), part in zip(
+            shares.items(), run.parts(shares.values()), strict=True
+        ):
+            sink.deliver(theirs, replace(part, reply_to=b"".join([addresses[at] for at in share])))
+        return addresses
 
     def forget(self, reply_to: bytes) -> None:
         """Give up a request. Its asker is called no more."""
@@ -175,6 +216,13 @@ class Dispatcher:
     def show(self, topic: str, entries: list[Message], members: Container[str]) -> None:
         self.counters.room_entries += len(entries)
         self.router.show(topic, _runs(topic, entries), members)
+
+
+def _takes_batch(subscription: Subscription, count: int) -> bool:
+    if not subscription.takes_batches:
+        return False
+    linked, free, _ = subscription.sink.vacancy(subscription)
+    return linked and free >= count
 
 
 def _runs(topic: str, entries: list[Message]) -> Iterator[Run]:

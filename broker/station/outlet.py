@@ -12,10 +12,11 @@ from broker.station.backpressure import Backpressure
 from broker.station.dispatcher import Dispatcher
 from broker.station.inbox import Inbox
 from broker.station.outqueue import Answer, OutQueue, Parked
+from broker.station.owed import Owed
 from broker.station.subscription import UNTOLD, Subscription, Vacancy
 from station_protocol.errors import TooLarge
 from station_protocol.frames import Dropped, Events, Frame, Interrupted, Reason, Stalled
-from station_protocol.runs import OVERHEAD_BYTES, Run
+from station_protocol.runs import OVERHEAD_BYTES, Run, addresses_in
 from station_protocol.topics import is_room
 
 _PACE_SECONDS = 0.25
@@ -36,6 +37,7 @@ class Outlet:
         """`reports` says whether the client tells what it has read. If not, sent counts as read."""
         self.inboxes: dict[int, Inbox] = {}
         self.owner = next(_owners)
+        self.owed = Owed(dispatcher.clock)
         self.linked = True
         self.on_linked: Callable[[bool], None] = lambda _: None
         self.queue = OutQueue(dispatcher.budget, self._discard)
@@ -44,7 +46,7 @@ class Outlet:
         self._stream = stream
         self._dispatcher = dispatcher
         self._budget = dispatcher.budget
-        self._reports = reports
+        self.reports = reports
         self._now = dispatcher.clock.now
         self._limits = dispatcher.limits
         self._backpressure = Backpressure(dispatcher.clock, self._limits.stall_seconds, self._stall)
@@ -90,6 +92,7 @@ class Outlet:
     def give_up_requests(self) -> None:
         """Fail those that it was given, too."""
         self.refuse_requests()
+        self.owed.clear()
         if self._was_asked:
             self._was_asked = False
             self._dispatcher.abandon(self.owner)
@@ -130,6 +133,9 @@ class Outlet:
                 for inbox in inboxes:
                     self._discard(inbox, run, "gone")
                 return
+            for inbox in inboxes:
+                if inbox.subscription.grants.serve:
+                    self.owed.add(run.count)
         if run.wait:
             inboxes = self._deliver_held(inboxes, run)
         if self._stream.congested:
@@ -143,7 +149,7 @@ class Outlet:
         inbox = self.inboxes[subscription.id]
         if self._stream.congested:
             return Vacancy(self.linked, 0)
-        if not self._reports:
+        if not self.reports:
             return Vacancy(self.linked, UNTOLD)
         recent = inbox.pace and self._now() - inbox.moved_at < _PACE_SECONDS
         return Vacancy(self.linked, inbox.fits - inbox.depth, 2 * inbox.pace if recent else 0)
@@ -214,7 +220,7 @@ class Outlet:
                 moved[inbox] = None
             else:
                 stream.send(item() if callable(item) else item)
-        if not self._reports:
+        if not self.reports:
             for inbox in moved:
                 self._moved(inbox)
 
@@ -248,7 +254,7 @@ class Outlet:
             if held or not inbox.unread or inbox.subscription.group:
                 self._note_arrival(inbox, run)
             inbox.sent += run.count
-            inbox.unread += run.count * self._reports
+            inbox.unread += run.count * self.reports
 
     def _send_in_halves(self, inboxes: list[Inbox], run: Run, held: bool) -> None:
         """A client of version 1 takes no large frame. One event that is too large is dropped."""
@@ -276,10 +282,11 @@ class Outlet:
     def _discard(self, inbox: Inbox, run: Run, reason: Reason = "full") -> None:
         self.lose(inbox.subscription.id, run.count)
         if run.reply_to is not None and inbox.subscription.grants.may_serve(str(run.topics)):
-            self._dispatcher.decline(run.reply_to, self.owner, reason)
+            for reply_to in addresses_in(run.reply_to, run.count):
+                self._dispatcher.decline(reply_to, self.owner, reason)
 
     def _stall(self, inbox: Inbox) -> None:
-        if self._reports:
+        if self.reports:
             self._notify(Stalled, inbox.subscription.id)
 
     def _notify(self, kind: type, subscription: int) -> None:

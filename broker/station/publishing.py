@@ -50,7 +50,9 @@ class Publishing:
         self._offered = self._flushes = 0
         self._crediting = Alarm(dispatcher.clock)
 
-    def run_of(self, topics: frames.Topics, frame: frames.Publish | frames.Request) -> Run:
+    def run_of(
+        self, topics: frames.Topics, frame: frames.Publish | frames.Request | frames.Requests
+    ) -> Run:
         run = Run.checked(self._sender, topics, frame.payloads, self._limits.payload_bytes)
         run.origin = self._origin
         if frame.headers is not None:

@@ -164,6 +164,10 @@ class Router:
             if ">" in each.grants.serve or each.grants.may_serve(topic)
         ]
 
+    def has_choice(self, topic: str) -> bool:
+        """Whether requests on it may differ in who gets them."""
+        return bool(self._request_routes[topic].groups)
+
     def show(self, topic: str, runs: Iterable[Run], members: Container[str]) -> None:
         """Deliver a room's entries to its members alone. With no audience, `runs` is not read."""
         found = [each for each in self.matches(topic) if each.member and each.member in members]

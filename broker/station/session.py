@@ -29,7 +29,7 @@ from station_protocol.session import TRANSITIONS, Change, State
 
 log = logging.getLogger(__name__)
 
-REDIAL_SECONDS = 2.0
+REDIAL_SECONDS = 1.0
 """A client whose link was closed, and did not just go silent, is back by then or has gone."""
 
 
@@ -92,6 +92,7 @@ class Session:
         publishes = FrameReader(control.limit, self._received)
         self._attachment = Attachment(link, self._hub, caller, control, publishes, self._lifetime)
         link.receiver = self
+        self._outlet.owed.look = link.probe
         self._window.attach(link, resumed=resumed)
         if resumed:
             self._send(frames.Credit(self._publishing.credited))
@@ -280,6 +281,8 @@ _ON_PUBLISH_STREAM: _Handlers = _ON_EITHER_STREAM | {
     frames.Publish: lambda session, frame: session._publishing.publish(frame),
     frames.Flush: lambda session, frame: session._publishing.flush(frame),
     frames.Request: lambda session, frame: session._asking.request(frame),
+    frames.Requests: lambda session, frame: session._asking.requests(frame),
+    frames.Replies: lambda session, frame: session._asking.replies(frame),
     frames.Decline: lambda session, frame: session._asking.decline(frame),
 }
 _ON_CONTROL_STREAM: _Handlers = _ON_EITHER_STREAM | {

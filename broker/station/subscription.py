@@ -48,6 +48,8 @@ class Subscription:
     """Stands for its session, which is who answers its requests."""
     member: str | None = None
     """The participant, if rooms may show it what it is a member of."""
+    takes_batches: bool = False
+    """Whether a run for it may hold more than one request."""
 
     @property
     def is_service(self) -> bool:

@@ -106,6 +106,9 @@ class Link(ABC):
     def watch(self, reset_tokens: list[bytes], seconds: float) -> None:  # noqa: B027
         """At a client: look out for failures that the heartbeat would find late, or never."""
 
+    def probe(self) -> None:  # noqa: B027
+        """At a station: close if the peer's process has ended, where that would not show itself."""
+
     def close(self, reason: str = "closed") -> None:
         """End the link at once. What the peer has not received by now is lost."""
         if self.closed:

@@ -10,7 +10,7 @@ import msgspec
 
 from station_protocol.errors import StationError, from_wire
 from station_protocol.grants import Grants
-from station_protocol.limits import RUN_EVENTS, Limits
+from station_protocol.limits import RUN_CALLS, RUN_EVENTS, Limits
 from station_protocol.participants import Author
 
 VERSIONS = (1, 2)
@@ -175,6 +175,7 @@ class Events(_Frame, tag=23):
     topics: Topics
     payloads: Buffer
     reply_to: bytes | None = None
+    """If they are requests: the address of each, all of one length, end to end."""
     origin: Count = 0
     headers: Headers | None = None
     wait: bool = False
@@ -228,6 +229,26 @@ class Answer(_Frame, tag=29):
     error: tuple[str, str] | None = None
 
 
+class Requests(_Frame, tag=15):
+    """Like a `Request` for each of the ids, with the payloads in their order."""
+
+    ids: Annotated[list[Count], msgspec.Meta(max_length=RUN_CALLS)]
+    topic: str
+    payloads: Buffer
+    headers: Headers | None = None
+
+
+class Replies(_Frame, tag=16):
+    reply_to: Annotated[list[bytes], msgspec.Meta(max_length=RUN_CALLS)]
+    payloads: Buffer
+
+
+class Answers(_Frame, tag=17):
+    ids: list[Count]
+    sender: str
+    payloads: Buffer
+
+
 class Decline(_Frame, tag=18):
     """The client will not answer this request."""
 
@@ -276,6 +297,9 @@ Frame = (
     | Request
     | Reply
     | Answer
+    | Requests
+    | Replies
+    | Answers
     | Decline
     | Upload
     | Download

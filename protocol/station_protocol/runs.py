@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
 from station_protocol.frames import Buffer, Headers, Topics
 from station_protocol.framing import MALFORMED, VIEW_BYTES
-from station_protocol.limits import PAYLOAD_DEPTH, RUN_EVENTS
+from station_protocol.limits import MIB, PAYLOAD_DEPTH, RUN_EVENTS
 from station_protocol.values import to_plain
 
 Packed = bytes | msgspec.Raw
@@ -27,6 +27,7 @@ _LONGEST_HEADER = 5
 _join = msgspec.msgpack.Encoder().encode
 _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_idle_packers: list[Any] = []
 _UNDECODABLE = (*MALFORMED, msgpack.UnpackException)
 # msgpack's reader goes 1,024 levels deep, so under this many more it measures a payload's depth.
 _DEPTH_GAUGE = b"\x91" * (1024 - PAYLOAD_DEPTH)
@@ -99,6 +100,14 @@ class Run(msgspec.Struct, gc=False):
         return parts
 
 
+def addresses_in(reply_to: bytes, count: int) -> list[bytes]:
+    """The reply address of each request of a run."""
+    if count == 1:
+        return [reply_to]
+    size = len(reply_to) // count
+    return [reply_to[start : start + size] for start in range(0, len(reply_to), size)]
+
+
 def compact(payloads: Buffer) -> Buffer:
     """A copy, if this is a view that would keep much more than itself in memory."""
     if type(payloads) is memoryview and (
@@ -120,7 +129,7 @@ def pack_payload(payload: object, limit: int) -> Packed:
         size = len(packed)
     else:
         try:
-            body = msgpack.packb(payload, default=to_plain)
+            body = _pack(payload)
         except UnicodeEncodeError:
             raise InvalidRequest("the payload holds a lone surrogate, not valid Unicode") from None
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
@@ -135,6 +144,18 @@ def pack_payload(payload: object, limit: int) -> Packed:
     if size > limit:
         raise TooLarge(f"the payload is {size} bytes; the limit is {limit} bytes")
     return packed
+
+
+def _pack(value: object) -> bytes:
+    """Making a packer costs more than most values do. Each is used by one call at a time."""
+    try:
+        packer = _idle_packers.pop()
+    except IndexError:
+        packer = msgpack.Packer(default=to_plain)
+    body: bytes = packer.pack(value)
+    if len(body) < MIB:  # Its buffer never shrinks.
+        _idle_packers.append(packer)
+    return body
 
 
 def join_payloads(payloads: Sequence[object]) -> bytes:

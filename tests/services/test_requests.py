@@ -77,10 +77,29 @@ async def test_a_request_fails_when_its_responder_is_killed(stations, join, chil
     source = """
 import os, sys
 from broker import sync
-service = sync.connect(sys.argv[1], transport="tcp").serve("job", lambda _: os._exit(1))
+service = sync.connect(sys.argv[1], transport="quic").serve("job", lambda _: os._exit(1))
 print("ready", flush=True)
 service.wait()
 """
     await (await child(source, stations[1].url)).line()
     with pytest.raises(NoResponders, match="went away"):
         await (await join(stations[0])).request("job", timeout=LONG)
+
+
+async def test_a_responder_that_is_only_busy_keeps_its_request(station, join, child):
+    source = """
+import asyncio, sys, time
+from broker import connect
+async def main():
+    node = await connect(sys.argv[1], transport="quic")
+    service = await node.serve("job", lambda _: time.sleep(0.8) or node.connected)
+    print("ready", flush=True)
+    await service.wait()
+asyncio.run(main())
+"""
+    await (await child(source, station.url)).line()
+    node = await join(station)
+    async with node.watch_presence() as watch:
+        assert await node.request("job", timeout=LONG) is True
+        await join(station, "marker")
+        assert [(await watch.get(LONG)).state for _ in range(2)] == ["online"] * 2

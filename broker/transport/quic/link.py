@@ -27,7 +27,7 @@ class QuicLink(Link):
     def __init__(self, quic: Quic, udp: Udp, peer: SocketAddress) -> None:
         super().__init__(Clock.real())
         self.quic = quic
-        self.peer = peer
+        self.peer = self.sent_to = peer
         self.source: Source = []
         self.on_ready: Callable[[Link], None] = lambda _: None
         """Called when the handshake is done."""
@@ -129,6 +129,7 @@ class QuicLink(Link):
     def _send(self, now: float) -> None:
         for datagrams, peer in self.quic.datagrams(now):
             self._udp.send(datagrams, peer, self.source)
+            self.sent_to = peer
 
     def _wake_by(self, due: float, now: float) -> None:
         # Only an earlier deadline moves the timer: waking too soon is cheaper than re-arming.

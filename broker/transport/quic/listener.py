@@ -7,6 +7,7 @@ import os
 import socket
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from broker.transport.link import Link
 from broker.transport.quic import paths
 from broker.transport.quic.engine import CID_BYTES, Acceptor, Quic
 from broker.transport.quic.link import QuicLink
-from broker.transport.quic.udp import SocketAddress, Source, Udp
+from broker.transport.quic.udp import LINUX, SocketAddress, Source, Udp
 from broker.transport.strangers import Strangers
 from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.urls import Address, format_address
@@ -27,6 +28,7 @@ RETRY_AT = 64
 """With this many strangers connected, a new one must first show that its address is real."""
 
 _WAITING_CALLERS, _INITIALS_PER_CALLER = 2048, 4
+_PROBES, _PROBE_SECONDS = 32, 0.2
 _TURN_SECONDS = 0.002
 _INITIAL_BYTES = range(paths.SMALLEST_PACKET, paths.LOOPBACK_PACKET + 1)
 _QUIC_VERSION = 1
@@ -54,6 +56,22 @@ class _AcceptedLink(QuicLink):
     def reset_tokens(self) -> list[bytes]:
         return [self._listener._reset_token(cid) for cid in self.cids]
 
+    def probe(self) -> None:
+        """Its machine refuses a datagram if the process has ended, and takes it if that is busy."""
+        probes = self._listener._probes
+        if not LINUX or self.closed or self in probes or len(probes) >= _PROBES:
+            return
+        if monotonic() - self.heard_at >= _PROBE_SECONDS:
+            with suppress(OSError):
+                twin = probes[self] = self._udp.twin(self.sent_to, self.source)
+                twin.on_refused = lambda: self.close("the client's port is closed")
+                twin.send([b""], self.sent_to, [])
+                self.clock.call_later(_PROBE_SECONDS, self._end_probe)
+
+    def _end_probe(self) -> None:
+        if twin := self._listener._probes.pop(self, None):
+            twin.read_and_close()
+
     def on_connection_id(self, cid: bytes, live: bool) -> None:
         if not live:
             self.cids.discard(cid)
@@ -64,6 +82,8 @@ class _AcceptedLink(QuicLink):
 
     def _shut(self) -> None:
         super()._shut()
+        if twin := self._listener._probes.pop(self, None):
+            twin.close()
         for cid in self.cids:
             self._listener._routes.pop(cid, None)
 
@@ -81,6 +101,7 @@ class QuicListener:
         self._strangers = strangers
         self._on_link = on_link
         self._routes: dict[bytes, _AcceptedLink] = {}
+        self._probes: dict[_AcceptedLink, Udp] = {}
         self._initials: OrderedDict[bytes, list[_Initial]] = OrderedDict()
         self._answering: asyncio.Handle | None = None
         self._retry = QuicRetryTokenHandler()

@@ -74,6 +74,26 @@ class Udp:
         self._socket.connect(peer)
         self._connected = True
 
+    def twin(self, peer: SocketAddress, source: Source) -> "Udp":
+        """A second socket on this address, for one peer. Only such a one hears of a refusal."""
+        host, *rest = self.address
+        for level, _, info in source:
+            dialled = info[4:8] if level == socket.IPPROTO_IP else info[:16]
+            host = str(ipaddress.ip_address(dialled))
+        twin = Udp(self._socket.family, self.receive)
+        try:
+            for each in (self, twin):
+                each._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            twin._socket.bind((host, *rest))
+            twin.connect(peer)
+        except OSError:
+            twin.close()
+            raise
+        finally:
+            for each in (self, twin):  # Or another program could take the port too.
+                each._try(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+        return twin
+
     def close(self) -> None:
         if not self._closed:
             self._closed = True
@@ -119,6 +139,12 @@ class Udp:
             if len(batch) > 1 and error.errno in _GSO_REFUSED:
                 self._segments = False
                 self.send(batch, peer, source)
+
+    def read_and_close(self) -> None:
+        if not self._closed:
+            self._lone_reads = 0
+            self._read()
+            self.close()
 
     def _read(self) -> None:
         for reads in range(_READS_PER_TURN):
