@@ -29,18 +29,33 @@ class Subscribed(_Message, tag=1):
     read: tuple[str, ...]
     serve: tuple[str, ...]
     owner: Any = 0
+    watches: bool = False
 
     @classmethod
     def of(cls, number: int, subscription: Subscription) -> Self:
         pattern, grants = subscription.pattern, subscription.grants
         read = _ALL if grants.may_read(pattern) else grants.subscribe
         serve = _ALL if grants.may_serve(pattern) else grants.serve
-        return cls(number, pattern, subscription.group, read, serve, subscription.owner)
+        return cls(
+            number,
+            pattern,
+            subscription.group,
+            read,
+            serve,
+            subscription.owner,
+            subscription.watches,
+        )
 
     def at(self, sink: Sink, station: str) -> Subscription:
         grants = Grants(subscribe=self.read, serve=self.serve)
         return Subscription(
-            self.number, sink, self.pattern, self.group, grants, (station, self.owner)
+            self.number,
+            sink,
+            self.pattern,
+            self.group,
+            grants,
+            (station, self.owner),
+            watches=self.watches,
         )
 
 

@@ -138,6 +138,10 @@ class Dispatcher:
         targets, responders = self.router.responders(topic, many and not one_member, skip)
         if responders:
             self.requests.open[reply_to] = Request(topic, asker, many, responders)
+        else:
+            targets = tuple(
+                (sink, (each,)) for sink, theirs in targets for each in theirs if each.watches
+            )
         if targets:
             self.counters.published += 1
             self.counters.published_bytes += len(run.payloads)

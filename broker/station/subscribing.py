@@ -45,6 +45,7 @@ class Subscribing:
         if not frame.answers:
             grants = replace(grants, serve=())
         subscription = Subscription(number, outlet, pattern, frame.group, grants, outlet.owner)
+        subscription.watches = not frame.answers and self._caller.grants.may_serve(pattern)
         subscription.takes_batches = outlet.reports
         if grants.rooms and (is_room(pattern) or grants.may_read(pattern)):
             subscription.member = self._caller.author.id

@@ -48,6 +48,8 @@ class Subscription:
     """Stands for its session, which is who answers its requests."""
     member: str | None = None
     """The participant, if rooms may show it what it is a member of."""
+    watches: bool = False
+    """It could answer and has chosen not to, so it also sees the requests that nobody answers."""
     takes_batches: bool = False
     """Whether a run for it may hold more than one request."""
 

@@ -71,7 +71,7 @@ async def test_requests(station, script, join, caplog):
 
 async def test_an_event_stream(station, script, join):
     node = await join(station)
-    http = await script(url=await station.create_key("panel", subscribe=["t.>"]))
+    http = await script(url=await station.create_key("panel", subscribe=["t.>"], serve=["t.>"]))
     async with (
         node.watch_presence() as watch,
         http.stream("GET", "/topics/t.>/events", headers={"last-event-id": "live"}) as response,
