@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec import structs
 
+from broker.nats.server import NatsServer
 from broker.rooms.service import Rooms
 from broker.rooms.settings import Settings
 from broker.station.access import Access
@@ -34,7 +35,16 @@ from station_protocol.limits import Limits
 from station_protocol.operations import admin
 from station_protocol.operations.base import R
 from station_protocol.operations.stats import Stats
-from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT, Address, Url, parse_address
+from station_protocol.urls import (
+    DEFAULT_HTTP_PORT,
+    DEFAULT_NATS_PORT,
+    DEFAULT_PORT,
+    Address,
+    Url,
+    format_address,
+    parse_address,
+    parse_url,
+)
 
 if TYPE_CHECKING:
     from broker.cluster import Backplane
@@ -63,6 +73,7 @@ class Station:
 
     `http` is the `HOST:PORT` for the HTTP API, MCP and the page. Off loopback it needs `http_tls`,
     which serves the station's certificate, or `behind_proxy`, which says that a proxy provides TLS.
+    `nats` is the `HOST:PORT` for NATS clients. Off loopback it needs `nats_tls`.
     `store` (PostgreSQL) and `backplane` (NATS) are URLs; with both, the station joins a mesh.
     """
 
@@ -75,6 +86,8 @@ class Station:
         http: str | Address | None = None,
         http_tls: bool = False,
         behind_proxy: bool = False,
+        nats: str | Address | None = None,
+        nats_tls: bool = False,
         advertise: str | None = None,
         cert: File | None = None,
         key: File | None = None,
@@ -100,9 +113,11 @@ class Station:
             raise InvalidRequest("retention must be above 0 seconds; leave it out to keep all")
         if backplane is not None and store is None:
             raise InvalidRequest("a backplane needs a PostgreSQL store that all its stations share")
-        if not isinstance(http, str | tuple | None):
-            raise InvalidRequest(f"http is an address such as '127.0.0.1:4480', not {http!r}")
-        self._http = parse_address(http, DEFAULT_HTTP_PORT) if isinstance(http, str) else http
+        if nats_tls and nats is None:
+            raise InvalidRequest("TLS for NATS clients needs an address for them; add --nats")
+        self._nats = self._nats_address = _address("nats", nats, DEFAULT_NATS_PORT)
+        self._nats_tls = nats_tls
+        self._http = _address("http", http, DEFAULT_HTTP_PORT)
         self._http_address = self._http
         self._http_tls, self._behind_proxy = http_tls, behind_proxy
         self._backplane_url = backplane
@@ -147,6 +162,20 @@ class Station:
         """Where HTTP listens. Behind a proxy, `http_url` names the proxy instead."""
         return self._http_address
 
+    @property
+    def nats_address(self) -> Address | None:
+        """Where it listens for NATS clients."""
+        return self._nats_address
+
+    @property
+    def nats_url(self) -> str | None:
+        """All that a NATS client needs, with the `local` key as its token."""
+        if self._nats_address is None:
+            return None
+        host, port = self._nats_address
+        where = format_address((self.address[0] if _is_wildcard(host) else host, port))
+        return f"{'tls' if self._nats_tls else 'nats'}://{parse_url(self.url).key}@{where}"
+
     async def __aenter__(self) -> Self:
         await self.start()
         return self
@@ -173,6 +202,10 @@ class Station:
                 await backplane.start(url, announce)
             if self._http is not None:
                 await self._open_http(hub, self._http, certificate, parts)
+            if self._nats is not None:
+                door = NatsServer(hub, server.sessions, certificate, tls=self._nats_tls)
+                parts.push_async_callback(door.close)
+                self._nats_address = await door.listen(self._nats)
             await server.start(url)
             self._running = _Running(hub, server, url, parts.pop_all())
 
@@ -353,6 +386,13 @@ class Station:
         if self._running is None:
             raise Closed("the station is not running; enter it with `async with`")
         return self._running
+
+
+def _address(door: str, given: str | Address | None, usual_port: int) -> Address | None:
+    if not isinstance(given, str | tuple | None):
+        example = f"127.0.0.1:{usual_port}"
+        raise InvalidRequest(f"{door} is an address such as {example!r}, not {given!r}")
+    return parse_address(given, usual_port) if isinstance(given, str) else given
 
 
 def _is_wildcard(host: str) -> bool:

@@ -57,6 +57,10 @@ def _topics(flag: str, help: str) -> Any:
     )
 
 
+def _nats(flag: str, help: str, **more: Any) -> Any:
+    return typer.Option(flag, help=help, rich_help_panel="NATS clients", **more)
+
+
 def _storage(flag: str, help: str, **more: Any) -> Any:
     return typer.Option(flag, help=help, rich_help_panel="Storage and mesh", **more)
 
@@ -105,6 +109,11 @@ async def serve(
     no_http: Annotated[bool, _web("--no-http", "Serve no HTTP.")] = False,
     http_tls: Annotated[bool, _web("--http-tls", "Serve HTTPS, with the certificate.")] = False,
     behind_proxy: Annotated[bool, _web("--behind-proxy", "A proxy in front provides TLS.")] = False,
+    nats: Annotated[
+        str | None,
+        _nats("--nats", "Speak the NATS protocol there; a key is the token.", metavar="HOST:PORT"),
+    ] = None,
+    nats_tls: Annotated[bool, _nats("--nats-tls", "With TLS, and the certificate.")] = False,
     retention: Annotated[
         float | None,
         options.seconds(
@@ -157,6 +166,8 @@ async def serve(
         http=None if no_http else http or _HTTP,
         http_tls=http_tls,
         behind_proxy=behind_proxy,
+        nats=nats,
+        nats_tls=nats_tls,
         advertise=advertise,
         cert=cert,
         key=key,
@@ -202,6 +213,8 @@ def _say_ready(station: "Station", bound: Address, *, advertised: bool, http_tls
     if station.http_address is not None:
         http = f"{'https' if http_tls else 'http'}://{format_address(station.http_address)}"
         where += f" and {http}" + f" (as {station.http_url})" * (http != station.http_url)
+    if station.nats_address is not None:
+        where += f" and nats://{format_address(station.nats_address)}"
     terminal.out(f"{terminal.paint('station ready', 'bold green')} on {where}")
     if not advertised and station.address != bound:
         terminal.warn(f"its URLs name {public}; for other machines, add --advertise HOST")

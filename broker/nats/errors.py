@@ -1,6 +1,14 @@
 """The protocol's error lines. Clients know an error by its first words, so a reason goes last."""
 
-from station_protocol.errors import ProtocolError, StationError, TooMany, Unauthorized
+from station_protocol.errors import (
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    ProtocolError,
+    StationError,
+    TooMany,
+    Unauthorized,
+)
 
 AUTHORIZATION = "Authorization Violation"
 AUTHORIZATION_TIMEOUT = "Authorization Timeout"
@@ -15,6 +23,8 @@ SUBSCRIPTIONS = "Maximum Subscriptions Exceeded"
 UNKNOWN = "Unknown Protocol Operation"
 
 _QUOTED_CHARS = 255
+_NOT_ADMITTED = (Unauthorized, Forbidden, Conflict, InvalidRequest)
+"""A bad key or name. Clients stop redialling after these, so a store that is down is not one."""
 
 
 class Fatal(ProtocolError):
@@ -26,10 +36,10 @@ class Fatal(ProtocolError):
 
 def last_line(error: StationError) -> bytes:
     """Why a connection ends."""
-    if isinstance(error, Unauthorized):
-        return error_line(f"{AUTHORIZATION}: {error.message}")
     if isinstance(error, TooMany):
         return error_line(f"{CONNECTIONS}: {error.message}")
+    if isinstance(error, _NOT_ADMITTED) and not isinstance(error, ProtocolError):
+        return error_line(f"{AUTHORIZATION}: {error.message}")
     return error_line(error.message)
 
 

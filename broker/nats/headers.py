@@ -49,6 +49,5 @@ def error_in(headers: Headers | None) -> tuple[str, str] | None:
     return headers.get(_ERROR_CODE, "500")[:ERROR_CHARS], headers[_ERROR][:ERROR_CHARS]
 
 
-def with_error(headers: Headers | None, kind: str, message: str) -> Headers:
-    """Headers that already tell of the error are left as they are."""
-    return {_ERROR: one_line(f"{kind}: {message}"), _ERROR_CODE: "500"} | (headers or {})
+def error_headers(kind: str, message: str) -> Headers:
+    return {_ERROR: one_line(f"{kind}: {message}"), _ERROR_CODE: "500"}

@@ -25,7 +25,7 @@ class NatsLink(Link, asyncio.Protocol):
         self._socket: asyncio.Transport | None = None
         self._unsent: list[Buffer] = []
         self._unsent_bytes = 0
-        self._leaving = self._heard_end = False
+        self._paused = self._leaving = self._heard_end = False
 
     def send(self, data: bytes) -> None:
         self.write_frame(STREAM, (data,))
@@ -42,7 +42,8 @@ class NatsLink(Link, asyncio.Protocol):
         return self._unsent_bytes + socket.get_write_buffer_size() if socket else 0
 
     def pause(self, paused: bool) -> None:
-        if not self._heard_end and (socket := self._open_socket()):
+        if paused != self._paused and not self._heard_end and (socket := self._open_socket()):
+            self._paused = paused
             (socket.pause_reading if paused else socket.resume_reading)()
 
     def leave(self, last: bytes) -> None:

@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 
 from broker.nats.errors import refused_publish
-from broker.nats.headers import header_block, no_responders, with_error
+from broker.nats.headers import error_headers, error_in, header_block, no_responders
 from broker.nats.messages import bodies_of, template
 from broker.nats.stream import MessageStream
 from broker.nats.subscriptions import Subscriptions
@@ -76,8 +76,10 @@ class Requests:
             self._answered[answer.id] = first[0]
             self._place_freed()
         if reply := self._answered.get(answer.id):
-            headers = with_error(answer.headers, *answer.error) if answer.error else answer.headers
-            body = b"" if answer.error and not answer.headers else bodies_of(answer.payloads)[0]
+            if answer.error is None or error_in(answer.headers):
+                (body,), headers = bodies_of(answer.payloads), answer.headers
+            else:
+                body, headers = b"", (answer.headers or {}) | error_headers(*answer.error)
             self._send(reply, body, header_block(headers) if self._stream.headers else b"")
 
     def ended(self, call: int, reason: str = "") -> None:
@@ -133,8 +135,8 @@ class Requests:
             self._alarm.set(_LOOK_SECONDS, self._start_waiting)
 
     def _fail(self, reply: str, reason: str) -> None:
-        if self._wants_status and (sids := self._subscriptions.take_reply(reply)):
-            self._tell(sids[-1].join(template(reply, [b""], no_responders(reason))))
+        for sid in self._subscriptions.take_reply(reply, 1) if self._wants_status else ():
+            self._tell(sid.join(template(reply, [b""], no_responders(reason))))
 
     def _send(self, reply: str, body: bytes, headers: bytes) -> None:
         message = template(reply, [body], headers)

@@ -125,10 +125,10 @@ class Subscriptions:
     def expects(self, subject: str) -> bool:
         return bool(self._own.matches(subject))
 
-    def take_reply(self, subject: str) -> list[bytes]:
-        """The sids that a reply to this subject goes to. It counts towards their ends."""
+    def take_reply(self, subject: str, most: int | None = None) -> list[bytes]:
+        """The sids that a reply goes to, the closest match first. It counts towards their ends."""
         sids, totals = [], self._outlet.totals
-        for each in self._own.matches(subject):
+        for each in self._own.matches(subject)[::-1][:most]:
             if each.id in totals:
                 if self._outlet.left(each.id) <= 0:
                     continue
