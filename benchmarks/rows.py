@@ -12,6 +12,7 @@ SYSTEMS = {
     "station": "Station",
     "aioquic": "Station, aioquic alone",
     "nats": "NATS",
+    "door": "Station, to nats-py",
     "zenoh": "Zenoh",
     "zenoh-shm": "Zenoh, shared memory",
     "zenoh-low": "Zenoh, low-latency mode",
@@ -69,7 +70,8 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def peers(self) -> tuple[str, ...]:
         """The cases that are not this project's."""
-        return tuple(case.name for case in self.cases if case.system not in ("station", "aioquic"))
+        ours = ("station", "aioquic", "door")
+        return tuple(case.name for case in self.cases if case.system not in ours)
 
     def against(self, commit: str, features: set[str]) -> "Row":
         """With a twin on `commit` after each of the station's cases, if that can run the row.
@@ -136,6 +138,7 @@ _STREAM_LOADS = {
     "consume": ("Consume and acknowledge", Work("consume", 256, count=100_000)),
     "replay": ("Replay", Work("replay", 256, count=100_000)),
 }
+_DOOR = _systems("door", "nats")
 _MESH = (
     Case("plain", "One plain station"),
     Case("within", "One station of a mesh", mesh="within"),
@@ -256,6 +259,11 @@ ROWS = (
         _systems("station"),
         fresh=True,
     ),
+    *(
+        Row(f"door-{load}", "door", *_LOADS[load], _DOOR, transport="tcp")
+        for load in ("128", "16k", "fanout", "request")
+    ),
+    Row("door-local-128", "door", *_LOADS["128"], _DOOR, transport="local"),
     Row("mesh-128", "mesh", "128 B", _SMALL, _MESH),
     Row("mesh-latency", "mesh", "One at a time", _LATENCY, _MESH),
     Row("mesh-durable", "mesh", "256 B durable, 64 sending", _DURABLE, _MESH),

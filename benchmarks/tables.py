@@ -67,6 +67,7 @@ TABLES = {
     "backlog": Table("Long streams", ("backlog",), {"backlog": _ALL}),
     "history": Table("Long rooms", ("history",), {"history": _ALL}),
     "artifact": Table("Artifacts", ("artifact",), {"artifact": _ALL}),
+    "door": Table("NATS clients", ("door",), {"throughput": _ALL, "request": _PERCENTILES}),
     "mesh": Table(
         "Mesh", ("mesh",), {"throughput": _ALL, "latency": _PERCENTILES, "durable": ["rate", "p50"]}
     ),

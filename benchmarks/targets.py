@@ -88,6 +88,7 @@ TARGETS = (
     *(Target("history", call, "at most", 1.5, ("short",), "long") for call in _CALLS),
     Target("artifact", "broker_growth", "under", 64),
     Target("artifact", "client_growth", "under", 64),
+    Target("door-128", "rate", "at least", 0.8, ("nats",), "door"),
     Target("mesh-128", "rate", "at least", 0.5, ("plain",), "across"),
     Target("mesh-128", "rate", "at least", 0.95, ("plain",), "within"),
 )

@@ -8,7 +8,7 @@ __all__ = ["Clients", "clients_for"]
 
 def clients_for(job: Job) -> Clients:
     """Only the library that is measured gets loaded."""
-    if job.system == "nats":
+    if job.system in ("nats", "door"):
         from benchmarks.clients.nats import NatsClients
 
         return NatsClients(job)

@@ -15,6 +15,7 @@ from benchmarks.stage.network import Network
 from benchmarks.stage.process import ROOT, Process, environment, output_of, python, running
 from broker.client.home import local_url
 from broker.transport.certificates import make_certificate
+from station_protocol.urls import parse_url
 
 _WORKER = python("benchmarks.worker")
 
@@ -44,7 +45,8 @@ class Servers(ExitStack):
         elif system.startswith("zenoh"):
             self.zenoh(system)
         else:
-            {"nats": self.nats, "redis": self.redis, "jetstream": self.jetstream}[system]()
+            others = {"nats": self.nats, "redis": self.redis, "jetstream": self.jetstream}
+            (others | {"door": self.door})[system]()
 
     def station(self, system: str, *options: str) -> None:
         if system == "station":
@@ -56,6 +58,14 @@ class Servers(ExitStack):
         self._serve([*command, "--cert", str(self._cert), "--key", str(self._key)])
         # In a mesh the URL names every station, and each client is meant for one.
         self.addresses.append(replace(local_url(data), addresses=(address,)).reveal())
+
+    def door(self) -> None:
+        """A station's NATS port, with TLS wherever nats-server has it."""
+        need_modules("bench", "nats")
+        address, tls = f"{self.network.host}:{_free_port()}", self.transport != "local"
+        self.station("station", "--nats", address, *["--nats-tls"] * tls)
+        key = parse_url(self.addresses.pop()).key
+        self.addresses.append(f"{'tls' if tls else 'nats'}://{key}@{address}")
 
     def mesh(self, system: str) -> None:
         """Two stations. The backplane's CPU counts as the broker's."""

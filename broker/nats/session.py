@@ -112,6 +112,9 @@ class NatsSession:
             self._intake.take(self._carry_out(self._parser.feed(bytes(data)), len(data)), len(data))
 
     def on_lost(self, reason: str) -> None:
+        """Its PUBs that still wait are carried out, but nothing more is routed to it."""
+        self._subscriptions.close()
+        self._outlet.give_up_requests()
         self._intake.take(self._finish(cut_off=True), 0)
 
     def _finish(self, *, cut_off: bool) -> Steps:

@@ -84,6 +84,7 @@ class Subscriptions:
         self._subscribing = Subscribing(dispatcher, caller, outlet, self._answered)
         self._answer = answer
         self._open: dict[bytes, _Open] = {}
+        self._closed = False
         # Replies never enter the station's router, so nobody else can be given one.
         self._own = Router(partial(Group, dispatcher.clock, dispatcher.budget, 0))
         # Not at once, since the router must not change while it delivers.
@@ -91,6 +92,8 @@ class Subscriptions:
 
     def subscribe(self, op: Sub) -> bytes | None:
         """Returns the error line, if it is refused."""
+        if self._closed:
+            return None
         if entry := self._open.get(op.sid):
             number = entry.for_replies.id
             if number not in self._outlet.totals or self._outlet.left(number) > 0:
@@ -145,7 +148,10 @@ class Subscriptions:
         self._outlet.totals.pop(number, None)
 
     def close(self) -> None:
-        self._open.clear()
+        """No more can be opened."""
+        self._closed = True
+        while self._open:
+            self._own.remove(self._open.popitem()[1].for_replies)
         self._subscribing.close()
 
     def _end(self, number: int) -> None:
