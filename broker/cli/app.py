@@ -15,7 +15,7 @@ from broker.cli.command import Group, as_command, run_async
 # Python has a use for the name, or a `Group`.
 _COMMANDS = {
     "Start here": {"demo": "demo", "serve": "serve", "doors": "ui mcp", "doctor": "doctor"},
-    "Topics": {"topics": "pub sub request reply"},
+    "Topics": {"topics": "pub sub request reply", "online": "presence"},
     "Streams": {"streams": "streams"},
     "Rooms": {
         "rooms": "open rooms room",

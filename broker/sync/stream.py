@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import astuple
 
 from broker.client import consumer, records
 from broker.client.stream import Stream as AsyncStream
 from broker.sync.portal import Blocking, Portal, blocking
-from station_protocol.errors import Closed, StationError
+from broker.sync.reading import Reading
+from station_protocol.errors import Closed
 
 X = TypeVar("X", bound=records.Record)
 
@@ -38,7 +39,7 @@ class Job(records.Record, frozen=True):
         return repr(self._source)
 
 
-class _Source(Blocking[records.Source[Any]], Generic[X]):
+class _Source(Reading[records.Source[Any], X]):
     """Read it with `for`, `get` or `get_many`. Threads that share one each get some."""
 
     @property
@@ -68,22 +69,6 @@ class _Source(Blocking[records.Source[Any]], Generic[X]):
         finally:
             # Not waited for: the garbage collector may close a generator on the loop's own thread.
             self._portal.start(self._leave_loop)
-
-    def __next__(self) -> X:
-        try:
-            return self.get()
-        except Closed:
-            raise StopIteration from None
-
-    def close(self) -> None:
-        with suppress(StationError):
-            self._run(self._inner.close())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     async def _leave_loop(self) -> None:
         self._inner._leave_loop()

@@ -7,9 +7,10 @@ from typing import Self
 
 from broker.client import event, subscription
 from broker.client.inbox import GRACE_TICKS
-from broker.sync.portal import Blocking, Portal
+from broker.sync.portal import Portal
+from broker.sync.reading import Reading
 from station_protocol.arguments import check_timeout, check_whole
-from station_protocol.errors import Closed, StationError
+from station_protocol.errors import Closed
 
 
 class Event(event.BaseEvent, frozen=True):
@@ -40,7 +41,7 @@ class Event(event.BaseEvent, frozen=True):
         return repr(self._source)
 
 
-class Subscription(Blocking[subscription.Subscription]):
+class Subscription(Reading[subscription.Subscription, Event]):
     """Read it with `for` or `get`. Threads that share one each get some of its events."""
 
     def __init__(self, inner: subscription.Subscription, portal: Portal) -> None:
@@ -94,22 +95,6 @@ class Subscription(Blocking[subscription.Subscription]):
 
     def __iter__(self) -> Iterator[Event]:
         return self
-
-    def __next__(self) -> Event:
-        try:
-            return self.get()
-        except Closed:
-            raise StopIteration from None
-
-    def close(self) -> None:
-        with suppress(StationError):
-            self._run(self._inner.close())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class TypedSubscription(Subscription):

@@ -47,3 +47,8 @@ async def test_a_command_that_fails_is_a_remote_error(station, spawn, join):
         await node.request("t", headers={"code": "3"}, timeout=PATIENCE)
     reply = await node.request_event("t", headers={"code": "0"}, timeout=PATIENCE)
     assert reply.headers == {"by": "me"}
+
+
+async def test_presence(station, cli, join):
+    await join(await station.create_key("sensor", publish=["t"]))
+    assert (await cli("presence", "--timeout", "50ms")).out == "sensor online\n"
