@@ -43,7 +43,7 @@ def add(tx: Transaction, stream: int, run: StoredRun) -> int:
 
 def extents(tx: Transaction, stream: int, after_seq: int) -> Iterator[Extent]:
     """From the run that holds the first record after `after_seq`. Most callers need only a few."""
-    limit = 4
+    limit = 8
     while True:
         rows = tx.all(
             "SELECT last_seq, records, size, stored_at, due_at FROM stream_runs"
@@ -53,7 +53,7 @@ def extents(tx: Transaction, stream: int, after_seq: int) -> Iterator[Extent]:
         yield from map(Extent._make, rows)
         if len(rows) < limit:
             return
-        after_seq, limit = rows[-1][0], min(8 * limit, 1024)
+        after_seq, limit = rows[-1][0], min(4 * limit, 1024)
 
 
 def span(tx: Transaction, stream: int, after_seq: int, last_seq: int) -> list[StoredRun]:
