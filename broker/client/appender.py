@@ -6,6 +6,7 @@ link, and the station need remember only one answer to tell a repeat.
 
 import asyncio
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from broker.client.stream_writer import Writer
@@ -23,6 +24,7 @@ from station_protocol.runs import Packed, join_payloads, shortest
 RECORD_COST = CALL_BYTES // CALL_RECORDS
 """Counted for each record beside its payload, so that a call of tiny ones is bounded as well."""
 _BATCH_COST = CALL_BYTES // CALL_BATCHES
+_JOINED_RECORDS = 256
 _KNOWN_TOPICS = 65_536
 
 
@@ -56,6 +58,7 @@ class Appender:
         if (
             run is None
             or run.size + size > CALL_BYTES
+            or len(run.seqs) >= _JOINED_RECORDS
             or not (topic == run.topics[0] or self._accepted.issuperset((topic, run.topics[0])))
         ):
             run = self._open = _Queued(_BATCH_COST, None, None, [], [], [])
@@ -100,21 +103,26 @@ class Appender:
         return answers
 
     async def _send_queued(self) -> None:
+        answered = 0
         while self._queued:
-            self._sending = self._next_call()
+            self._sending = sending = self._next_call(answered)
             batches = [
                 each.batch or Batch(shortest(each.topics), join_payloads(each.payloads))
-                for each in self._sending
+                for each in sending
             ]
             try:
                 answers = await self._call(batches)
             except StationError as error:
-                _fail(self._sending, error)
+                _fail(sending, error)
             else:
-                for each, answer in zip(self._sending, answers, strict=True):
-                    _answer(each, answer)
-            await asyncio.sleep(0)  # Those who were answered may have more for the next call.
-        self._busy, self._sending = False, []
+                # On the next turn, so that the next call leaves before these callers run.
+                asyncio.get_running_loop().call_soon(_answer, sending, answers)
+            answered, self._sending = _callers(sending), []
+            if not self._queued:
+                answered = 0
+                for _ in range(2):  # They may have more at once, which then shares a call.
+                    await asyncio.sleep(0)
+        self._busy = False
 
     def _abandon(self, sending: asyncio.Task[None]) -> None:
         """Closing the node cancels the task, perhaps before it has begun."""
@@ -123,26 +131,34 @@ class Appender:
             self._queued.clear()
             self._busy, self._open, self._sending = False, None, []
 
-    def _next_call(self) -> list[_Queued]:
+    def _next_call(self, answered: int) -> list[_Queued]:
+        """Of very many callers it takes half, so that each half works while the other is stored."""
+        half = max(_JOINED_RECORDS, (answered + _callers(self._queued)) // 2)
         sending = [self._queued.popleft()]
-        size = sending[0].size
-        while self._queued and (size := size + self._queued[0].size) <= CALL_BYTES:
-            sending.append(self._queued.popleft())
+        size, callers = sending[0].size, _callers(sending)
+        while self._queued and callers < half and size + self._queued[0].size <= CALL_BYTES:
+            sending.append(queued := self._queued.popleft())
+            size, callers = size + queued.size, callers + _callers([queued])
         if not self._queued:
             self._open = None
         return sending
 
 
-def _answer(queued: _Queued, appended: Appended) -> None:
-    if queued.answer is not None:
-        if not queued.answer.done():
-            queued.answer.set_result(appended)
-    elif appended.refusal is not None:
-        _fail([queued], appended.refusal.error())
-    else:
-        for number, seq in enumerate(queued.seqs, appended.seq):
-            if not seq.done():
-                seq.set_result(number)
+def _callers(queued: Iterable[_Queued]) -> int:
+    return sum([len(each.seqs) or 1 for each in queued])
+
+
+def _answer(sent: list[_Queued], answers: list[Appended]) -> None:
+    for queued, appended in zip(sent, answers, strict=True):
+        if queued.answer is not None:
+            if not queued.answer.done():
+                queued.answer.set_result(appended)
+        elif appended.refusal is not None:
+            _fail([queued], appended.refusal.error())
+        else:
+            for number, seq in enumerate(queued.seqs, appended.seq):
+                if not seq.done():
+                    seq.set_result(number)
 
 
 def _fail(queued: list[_Queued], error: StationError) -> None:

@@ -11,11 +11,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.client.connection import Connection
-from broker.client.records import Record, Source, outlast, poll_seconds, take_turn, unpack_run
+from broker.client.records import (
+    Record,
+    Source,
+    let_out,
+    outlast,
+    poll_seconds,
+    take_turn,
+    unpack_run,
+)
 from broker.client.settler import Ruling, Settler
 from broker.client.sharing import LoopShare
 from station_protocol.arguments import require_str
-from station_protocol.errors import InvalidPayload
+from station_protocol.errors import InvalidPayload, StationError
 from station_protocol.operations.streams import REASON_CHARS, Action, Take, Taken, Verdict
 
 log = logging.getLogger(__name__)
@@ -23,6 +31,8 @@ log = logging.getLogger(__name__)
 STALE_SECONDS = 1.0
 """A job that has waited this long for its turn, or a quarter of `ack_wait`, is handed back."""
 _GROWTH = 8
+_AHEAD_FROM = 512
+"""A worker that can use twice so many asks for the next lot while it works on this one."""
 
 
 class Lease:
@@ -106,42 +116,58 @@ class Consumer(Source[Job]):
         self._stale_seconds = min(STALE_SECONDS, take.ack_wait / 4)
         self._stale: asyncio.TimerHandle | None = None
         self._last_count, self._last_at = 0, 0.0
-        self._asking: Take | None = None
+        self._unread: set[str] = set()
+        """The leases of calls whose answer has not been read yet."""
+        self._ahead: asyncio.Task[Taken] | None = None
 
     async def close(self) -> None:
         """End every loop over it, and hand back the jobs that it has not started."""
-        asking = self._asking
         await super().close()
-        if asking is not None and asking.lease and self._connection.session is not None:
-            self._settler.release_all(asking.lease)
+        self._give_up_calls()
 
     async def _fetch(self) -> None:
+        limit, wait = self._appetite(), poll_seconds(self._connection)
+        ahead, self._ahead = self._ahead, None
         if not self._last_count:
             await self._settler.settled()  # What was handed back comes first.
-        limit, wait = self._appetite(), poll_seconds(self._connection)
-        if limit > 1:  # After a pause, its old pace says nothing of the jobs that come next.
+        elif limit > 1:  # After a pause, its old pace says nothing of the jobs that come next.
             wait = min(wait, self._stale_seconds)
-        op = self._asking = replace(self._take, limit=limit, lease=token_hex(16), wait=wait)
-        try:
-            taken = await outlast(self._connection, op)
-        finally:
-            self._asking = None
+        taken = await (ahead or self._ask(limit=limit, wait=wait))
         self._take = replace(self._take, group_id=taken.group_id)
+        count = sum(run.count for run in taken.runs)
+        if _AHEAD_FROM <= count <= limit // 2 and self._waiting:
+            self._ahead = self._spawn(self._ask(limit=limit - count, ahead=True))
+            await let_out()
         if taken.missed:
-            log.warning(
-                "%d jobs of %s were removed before they were done", taken.missed, self._name
-            )
+            log.warning("%d jobs of %s were removed undone", taken.missed, self._name)
         self._miss(taken.missed)
-        lease = Lease(taken, self._settler, self._connection.share, op.ack_wait)
+        self._unread.discard(taken.lease)
+        lease = Lease(taken, self._settler, self._connection.share, self._take.ack_wait)
         self._receive(unpack_run(Job, run, run.deliveries, lease) for run in taken.runs)
-        self._last_count, self._last_at = len(lease.open), monotonic()
+        if count or not ahead:
+            self._last_count, self._last_at = count, monotonic()
         if self._stale is not None:
             self._stale.cancel()
         if not self._waiting:
             self._leave_loop()
-        elif self._ready:
+        elif count:
             loop = asyncio.get_running_loop()
             self._stale = loop.call_later(self._stale_seconds, self._leave_loop)
+
+    async def _ask(self, **fields: Any) -> Taken:
+        self._unread.add(lease := token_hex(16))
+        try:
+            return await outlast(self._connection, replace(self._take, lease=lease, **fields))
+        except StationError:
+            self._unread.discard(lease)
+            raise
+
+    def _give_up_calls(self) -> None:
+        if self._ahead is not None:
+            self._ahead.cancel()
+            self._ahead = None
+        while self._unread and self._connection.session is not None:
+            self._settler.release_all(self._unread.pop())
 
     def _appetite(self) -> int:
         """As many as it would have done, at the pace of the last lot, well before they go stale."""
@@ -154,6 +180,8 @@ class Consumer(Source[Job]):
 
     def _leave_loop(self) -> None:
         """Hand back the jobs that have not been started."""
+        if self._ahead is not None and self._fetching is None:
+            self._give_up_calls()
         if self._ready and self._connection.error is None:
             self._last_count = 0
             with suppress(IndexError):  # A thread of the blocking client may take the last one.

@@ -87,7 +87,7 @@ async def outlast(connection: Connection, op: Operation[R]) -> R:
                 raise connection.error.with_traceback(None) from None
 
 
-async def _let_out() -> None:
+async def let_out() -> None:
     """Turn the loop until a task that has just begun a call has sent it."""
     for _ in range(3):
         await asyncio.sleep(0)
@@ -96,7 +96,7 @@ async def _let_out() -> None:
 async def take_turn(share: LoopShare) -> None:
     """For a program that keeps the loop: let its link breathe, and its verdicts out."""
     await share.take_turn()
-    await _let_out()
+    await let_out()
     share.overdue()
 
 
@@ -262,7 +262,7 @@ class Reader(Source[Record]):
             self._end = max(after, page.last_seq if self._end is None else self._end)
         if after < (self._end or page.last_seq):
             self._ahead = self._spawn(self._read())
-            await _let_out()
+            await let_out()
         self._receive(unpack_run(Record, run) for run in page.runs)
 
     def _read(self) -> Coroutine[Any, Any, RecordPage]:

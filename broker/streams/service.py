@@ -240,11 +240,11 @@ class Streams:
                 self._check_running()
                 found = await self._write(caller, taking.take, op, lease, member)
                 op = replace(op, group_id=found.taken.group_id)
-                if found.again_at is None or found.again_at > self._now():
+                if op.ahead or found.again_at is None or found.again_at > self._now():
                     return found
 
         taken, _ = await attempt()
-        if taken.runs or not op.wait:
+        if taken.runs or op.ahead or not op.wait:
             return taken
         line = self._waits.line(subject)
         try:

@@ -39,7 +39,7 @@ def take(context: Context, op: Take, lease: str, session: str | None) -> Attempt
     hand = _Hand(queue, op, lease, session)
     if not hand.take_again():
         queue.bury_lapsed()
-        if hand.take_due():
+        if hand.may_go_ahead() if op.ahead else hand.take_due():
             hand.take_new()
     missed, again_at = 0, None
     if hand.runs:
@@ -95,6 +95,12 @@ class _Hand:
             if self._wanted:
                 self._take_from(old, old.deliveries, self._wanted)
         return bool(self.runs)
+
+    def may_go_ahead(self) -> bool:
+        """Not while a job is due again, as that comes first and may have to go out alone."""
+        queue = self._queue
+        due = jobs.due(queue.tx, queue.group.id, queue.now, 1)
+        return not due and queue.group.max_deliveries > 1
 
     def take_due(self) -> bool:
         """Whether new records may be added."""

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from broker import Conflict, InvalidRequest, NotFound, Station, sync
+from broker import Conflict, Consumer, InvalidRequest, NotFound, Station, sync
 from station_protocol.operations.streams import Settle, Take, Verdict
 from tests.streams.reading import assert_idle, progress, seqs, take
 
@@ -172,13 +172,30 @@ async def test_leaving_a_loop_or_closing_hands_back_what_was_not_started(lone, j
             break
     closing = jobs.consume("workers", ack_wait=3600)
     asking = asyncio.ensure_future(anext(closing, None))
-    lone._hub.store.on_commit = lambda _: closing._asking and asyncio.ensure_future(closing.close())
+    lone._hub.store.on_commit = lambda _: closing._unread and asyncio.ensure_future(closing.close())
     if job := await asking:
         await job.retry()
     await closing.close()
     rest = await take(jobs.consume("workers"), 17)
     assert sorted(seqs(rest)) == list(range(4, 21))
     assert sum(each.deliveries for each in rest) == 17 + bool(job)
+
+
+async def test_a_fast_worker_asks_ahead_and_hands_that_back_too(node, jobs, monkeypatch):
+    monkeypatch.setattr("broker.client.consumer.STALE_SECONDS", 60)
+    monkeypatch.setattr(Consumer, "_appetite", lambda _: 4096)
+    await jobs.append_many("jobs.a", [bytes(400)] * 5000)
+    consumer = jobs.consume("workers", prefetch=4096, ack_wait=3600)
+    async for job in consumer:
+        await job.ack()
+        if job.seq == 1500:
+            assert (await consumer._ahead).runs
+            assert (await progress(jobs))["held"] <= 4096
+            break
+    rest = jobs.consume("workers", ack_wait=3600)
+    assert sorted((job.seq, job.deliveries) for job in await take(rest, 3500)) == [
+        (seq, 1) for seq in range(1501, 5001)
+    ]
 
 
 async def test_repeated_calls_neither_count_twice_nor_look_late(station, node, jobs, lose_answers):

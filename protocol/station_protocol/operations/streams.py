@@ -314,6 +314,7 @@ class Take(OnGroup[Taken], frozen=True):
 
     If there are none, it waits for up to `wait` seconds. `lease` is 32 fresh hex digits that name
     this hold; a repeat gets the same jobs. With `group_id`, it refuses a group that was deleted.
+    A worker that has other jobs to do first says `ahead`, and gets only new records.
     """
 
     op = "stream.take"
@@ -324,6 +325,7 @@ class Take(OnGroup[Taken], frozen=True):
     pattern: str | None = None
     lease: str | None = None
     group_id: str | None = None
+    ahead: bool = False
     wait: float = 0
 
     def check(self, limits: Limits) -> None:
