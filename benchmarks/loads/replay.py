@@ -41,14 +41,12 @@ async def rates_by_batch(
 ) -> dict[int, float]:
     """`timed(batch, count)` gives the seconds that it took. The batches share the sample's time.
 
-    A short trial warms up, and shows how many records fit into that time.
+    Shorter passes warm up, until one fills that time or covers the stream. That one counts.
     """
     rates, seconds = {}, job.seconds / len(batches)
     for batch in batches:
-        count = min(_TRIAL, job.work.count)
-        count = max(count, min(job.work.count, int(count * seconds / await timed(batch, count))))
-        spent = done = 0.0
-        while spent < seconds * 0.75:
-            spent, done = spent + await timed(batch, count), done + count
-        rates[batch] = done / spent
+        count, most = min(_TRIAL, job.work.count), job.work.count
+        while (taken := await timed(batch, count)) < seconds * 0.6 and count < most:
+            count = min(most, int(count * seconds / taken))
+        rates[batch] = count / taken
     return rates
