@@ -14,6 +14,9 @@ from station_protocol.errors import InvalidRequest, StationError, Unreachable
 from station_protocol.frames import SESSIONS_PER_ORIGIN
 
 _WELCOME_SECONDS = 15
+_TURN_SECONDS = 2
+"""A link that waited longer to log in may have been given up by the station, with no word of it."""
+_UNANSWERED = "the station did not answer the login"
 
 
 class Dialler:
@@ -49,7 +52,11 @@ class Dialler:
                     link.close()
                     return resumed
             await login.greet()
-            await one_at_a_time.acquire()
+            try:
+                async with asyncio.timeout(_TURN_SECONDS):
+                    await one_at_a_time.acquire()
+            except TimeoutError:
+                raise LinkLost(_UNANSWERED) from None
             try:
                 await self._log_in(login, session)
             except BaseException:
@@ -75,4 +82,4 @@ class Dialler:
             async with asyncio.timeout(_WELCOME_SECONDS):
                 await login.log_in(self._identity, self._origin, session)
         except TimeoutError:
-            raise LinkLost("the station did not answer the login") from None
+            raise LinkLost(_UNANSWERED) from None

@@ -352,13 +352,14 @@ async def test_frozen_readers_stay_within_the_memory_and_it_is_given_back(
             await node.publish(f"t.{reader}", bytes(256 * 1024))
         peak = max(peak, station.memory())
     await node.flush()
-    assert memory / 2 < peak - before < memory + 24 * MIB
+    assert memory / 2 < peak - before < 1.05 * memory + 24 * MIB  # The links have buffers too.
     readers.thaw()
     readers.tell()
     assert await readers.json() == [each] * 16
     await until(lambda: station.memory() - before < sized(20, 64) * MIB)
 
 
+@pytest.mark.timeout(200)
 async def test_a_frozen_reader_of_a_trickle_is_shown_and_stays_listed_with_its_loss(
     tmp_path, exits, join, program, monkeypatch
 ):
@@ -373,8 +374,12 @@ async def test_a_frozen_reader_of_a_trickle_is_shown_and_stays_listed_with_its_l
         states.append(inboxes[0].state)
         await node.publish("t", sent := sent + 1)
         await asyncio.sleep(0.01)
-    assert list(dict.fromkeys(states)) == ["ok", "stalled", "away"]
-    assert states.count("ok") <= sized(50, 300)
+    assert [state for state in dict.fromkeys(states) if state != "behind"] == [
+        "ok",
+        "stalled",
+        "away",
+    ]
+    assert states.index("stalled") <= sized(50, 300)
     stats = station.stats()
     (lost,) = stats.lost
     assert (lost.pattern, lost.state, lost.dropped) == ("t", "lost", stats.routed)

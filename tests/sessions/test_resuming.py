@@ -1,14 +1,17 @@
 """A session outlives its link, and what was on its way takes effect once."""
 
 import asyncio
+from itertools import count
 
 import pytest
 
+from broker.client.login import Login
+from chaos.simulation.network import Route
 from tests.processes import until
 
 
-async def read(subscription, count):
-    return [(await subscription.get(20)).payload for _ in range(count)]
+async def read(subscription, events):
+    return [(await subscription.get(20)).payload for _ in range(events)]
 
 
 @pytest.mark.parametrize("lost", ["lose_output", "lose_input"])
@@ -135,3 +138,25 @@ async def test_a_room_call_that_loses_its_answer_takes_effect_once(world):
     await saying
     entries = (await room.read(after_seq=0)).messages
     assert [each.text for each in entries if each.type == "message"] == ["once"]
+
+
+@pytest.mark.parametrize("world", ["memory"], indirect=True)
+async def test_a_login_that_is_lost_does_not_make_the_next_ones_stale(world, monkeypatch):
+    """No link's end is heard of. Each would wait for the last until the station had given it up."""
+    node, log_in, logins = await world.join(), Login.log_in, count()
+
+    async def lose_the_first(login, *arguments):
+        login.link.stalled = next(logins) == 0
+        await log_in(login, *arguments)
+
+    monkeypatch.setattr(Login, "log_in", lose_the_first)
+    monkeypatch.setattr("broker.transport.memory.MemoryLink._shut", lambda _: None)
+    monkeypatch.setattr("chaos.simulation.network.Route.open", never_answering(Route.open))
+    world.cut(node)
+    await node.flush(19)
+    assert next(logins) == 2
+
+
+def never_answering(open_):
+    """As on TCP, where attempts go on overlapping."""
+    return lambda route, _answered: open_(route, lambda: None)
