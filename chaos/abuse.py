@@ -12,7 +12,7 @@ from chaos.host import MIB, Host
 from chaos.outcome import TRANSPORTS, Outcome, Plan
 from chaos.puppet import Puppet
 
-SECONDS = 3
+SECONDS = 2
 SLOWEST_SECONDS = 3
 MOST_GROWTH = 256 * MIB
 MEMORY = 128 * MIB

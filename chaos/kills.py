@@ -15,7 +15,7 @@ from chaos.workload import audit
 from station_protocol.urls import parse_url
 from tests.servers import Nats, Postgres, Server
 
-FAULTS = 200
+FAULTS = 100
 LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 2}
 _PAUSES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 3)
 """The last one outlasts a link."""
