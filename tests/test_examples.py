@@ -1,7 +1,9 @@
-"""The examples, and the code in the README, run as they stand."""
+"""The examples, and the code in the README and the tutorial, run as they stand."""
 
 import re
 from pathlib import Path
+
+import pytest
 
 from tests.processes import Child
 
@@ -31,13 +33,15 @@ async def test_blocking(station, monkeypatch):
     ]
 
 
-async def test_the_readme_prints_what_its_comments_say(station, monkeypatch):
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+async def test_a_page_prints_what_its_comments_say(station, monkeypatch, page):
     monkeypatch.setenv("STATION_URL", station.url)
-    (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    programs = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    # Twice, since none may trip over what its first run stored.
+    source = "\n".join(programs * 2)
     promised = re.findall(r"print\(.*\)  # (.*)", source)
     assert promised
     assert await output_of("-c", source) == promised
-    assert await output_of("-c", source) == promised, "it tripped over what its first run stored"
 
 
 def test_the_links_between_pages_lead_somewhere():
