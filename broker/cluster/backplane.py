@@ -131,13 +131,13 @@ class Backplane:
             return
         if peer.full:
             self.decline(reply.reply_to, owner, "gone")
-        elif reply.error is None or peer.version > 1:
+        else:
             fields = (grants.serve, sender, owner, reply.headers, reply.error)
             peer.send(messages.Reply(reply.reply_to, reply.payloads, *fields), len(reply.payloads))
 
     def decline(self, reply_to: bytes, owner: Hashable, reason: Reason) -> None:
         if peer := self._asker(reply_to):
-            peer.send_new(messages.Declined(reply_to, owner, reason))
+            peer.send(messages.Declined(reply_to, owner, reason))
 
     def abandon(self, owner: Hashable) -> None:
         self._tell_all(messages.Gone(owner))
@@ -279,11 +279,11 @@ class Backplane:
 
     def _tell_all(self, message: messages.Message) -> None:
         for peer in self._roster.peers.values():
-            peer.send_new(message)
+            peer.send(message)
 
     def _station_met(self, peer: Peer) -> None:
         for owner, visit in self._dispatcher.online.here():
-            peer.send_new(messages.Came(owner, visit.author, visit.grants))
+            peer.send(messages.Came(owner, visit.author, visit.grants))
 
     def _station_gone(self, station: str) -> None:
         self._dispatcher.online.lose(station)

@@ -48,7 +48,7 @@ class LocalSubscriptions:
         if (number := self._numbers.get(member)) is not None:
             vacancy = member.sink.vacancy(member)
             for peer in [only] if only else self._peers:
-                peer.send_new(messages.Vacant(number, peer.received[number], *vacancy))
+                peer.send(messages.Vacant(number, peer.received[number], *vacancy))
 
     def tell_vacancies(self, peer: Peer) -> None:
         for subscription in self._numbers:

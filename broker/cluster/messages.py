@@ -1,7 +1,6 @@
 """What one station says to another.
 
-Releases meet in a rolling upgrade. So a message only ever gains fields, and a new kind of message
-goes only to a station whose `Opening` has stated a version that knows it.
+Releases that share a version of the store meet in a rolling upgrade, so those only add fields.
 """
 
 from typing import Any, Self
@@ -12,8 +11,6 @@ from broker.station.subscription import Sink, Subscription
 from station_protocol.frames import Buffer, Headers, Reason, Topics
 from station_protocol.grants import Grants
 from station_protocol.participants import Author
-
-VERSION = 2
 
 _ALL = (">",)
 
@@ -71,7 +68,6 @@ class Opening(_Message, tag=3):
     joining: bool
     """Whether the sender is new itself, so that `stations` may not be all."""
     subscriptions: list[Subscribed]
-    version: int = 1
 
 
 class Events(_Message, tag=4):
@@ -129,15 +125,6 @@ class Farewell(_Message, tag=11):
     """The last message of a station that stops: nothing of its was lost."""
 
 
-class Stalled(_Message, tag=12):
-    """From version 1, in place of `Vacant`: all the members of queue groups that have no room."""
-
-    numbers: list[int]
-
-
-# Version 2
-
-
 class Vacant(_Message, tag=13):
     """The room that a member of a queue group had, after `received` events from this station."""
 
@@ -190,7 +177,6 @@ Message = (
     | Mark
     | Reached
     | Farewell
-    | Stalled
     | Vacant
     | Released
     | Declined

@@ -31,7 +31,6 @@ class Peer:
         self.packets = Packets(generation)
         self.url: Url | None = None
         """Known, like its subscriptions, once its opening has come."""
-        self.version = 1
         self.silent_beats = 0
         self.received: Counter[int] = Counter()
         """How many events it has sent to each of this station's members of queue groups."""
@@ -69,7 +68,7 @@ class Peer:
                 numbers, run.sender, topics, run.count, run.payloads, run.reply_to, run.origin
             )
             events.headers, events.wait = run.headers, run.wait
-            if run.wait and self.version > 1:
+            if run.wait:
                 events.hold = next(self._hold_numbers)
                 self._holds[events.hold] = run.hold
                 run.hold.count += 1
@@ -113,9 +112,6 @@ class Peer:
             self._vacancies[vacant.number] = vacant
             self._router.retry(subscription)
 
-    def stall(self, numbers: list[int]) -> None:
-        self._vacancies = {n: messages.Vacant(n, self._sent[n], True, 0, 0) for n in numbers}
-
     def release(self, number: int) -> None:
         if hold := self._holds.pop(number, None):
             hold.release()
@@ -126,11 +122,6 @@ class Peer:
         self._batch.append(message)
         self._written += size + _OVERHEAD_BYTES
         self._wake(self)
-
-    def send_new(self, message: messages.Message) -> None:
-        """Send a message of version 2, if it knows those."""
-        if self.version > 1:
-            self.send(message)
 
     def tell(self, change: messages.Message) -> None:
         """Send a change in this station's subscriptions."""

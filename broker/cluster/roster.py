@@ -93,8 +93,6 @@ class Roster:
                     peer.note(message)
                 case messages.Released(hold):
                     peer.release(hold)
-                case messages.Stalled(numbers):
-                    peer.stall(numbers)
                 case messages.Losses():
                     self.local.count(message)
                 case messages.Opening():
@@ -165,12 +163,12 @@ class Roster:
         peer = Peer(station, generation, self._router, self._limits, self._wake)
         others, subscriptions = list(self.peers), self.local.snapshot()
         url = self.own_url.reveal()
-        peer.tell(messages.Opening(url, others, self.joining, subscriptions, messages.VERSION))
+        peer.tell(messages.Opening(url, others, self.joining, subscriptions))
         self.peers[station] = peer
         return peer
 
     def _welcome(self, peer: Peer, opening: messages.Opening) -> None:
-        peer.url, peer.version = parse_url(opening.url), opening.version
+        peer.url = parse_url(opening.url)
         self.local.tell_vacancies(peer)
         self.on_met(peer)
         log.info("%s is in the mesh", _name(peer))

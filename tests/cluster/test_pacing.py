@@ -44,7 +44,7 @@ async def test_a_reader_at_another_station_that_takes_nothing_is_given_up(mesh, 
 
 async def test_a_publisher_stops_waiting_for_a_station_that_has_gone(mesh, join):
     east, west = await mesh.stations(2, stall_seconds=600)
-    publisher, reader = await join(east, overflow="wait"), await join(west, timeout=0.1)
+    publisher, reader = await join(east, overflow="wait"), await join(west)
     events = await reader.subscribe("t")
     publishing = asyncio.create_task(publisher.publish_many("t", range(10_000)))
     await until(lambda: events.pending >= 256)
