@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strace is Linux
 
 
 async def test_kills_lose_nothing_and_the_ack_follows_the_fsync(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "CLIENTS", 1)
+    monkeypatch.setattr(streams, "TRANSPORTS", ("quic",))
     outcomes = await streams.run(Plan(tmp_path, size=0.01, cases=("alone", "fsync")))
     assert [outcome.broken for outcome in outcomes] == [[], []]
 
