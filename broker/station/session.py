@@ -164,6 +164,7 @@ class Session:
         self, via: Attachment, reader: FrameReader, handlers: "_Handlers", data: Buffer, end: bool
     ) -> Steps:
         """A frame that has begun is finished. The rest of a lost link's input is sent again."""
+        frame = None
         try:
             for frame in () if via.closed else reader.feed(data):
                 handler = handlers.get(type(frame))
@@ -181,6 +182,8 @@ class Session:
                     break
         except Exception as error:
             self.refuse(failure_of(0, error).error())
+        if frame is None:
+            yield  # Input that completes no frame uses up the turn too.
         if self.state is State.ENDED:
             return
         if end and not via.closed:

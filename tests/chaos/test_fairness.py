@@ -182,3 +182,16 @@ async def test_only_so_much_is_taken_from_a_stranger(station, transport):
         stranger.send(bytes(MIB))
         await until(lambda: link.allowance < 0)
     assert sum(taken) < limits.STRANGER_BYTES
+
+
+async def test_a_flood_of_empty_records_pauses_its_link(station):
+    async with RawClient(station.url, None, "local") as client:
+        await client.log_in()
+        ((far, _),) = station._running.server.sessions._links.items()
+        pauses, pause = [], far.pause
+        far.pause = lambda paused: (pauses.append(paused), pause(paused))
+        while True not in pauses and len(pauses) < 50:
+            client.link.socket.write((frames.PUBLISH_STREAM.to_bytes(4) + bytes(4)) * 50_000)
+            pauses.append(None)
+            await asyncio.sleep(0.01)
+    assert True in pauses
