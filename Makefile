@@ -13,7 +13,7 @@ demo: .venv/.fast
 	$(BIN)/station demo
 
 test: .venv/.dev node_modules/.installed
-	@scripts/need nats-server postgresql redis-server chromium strace openssl git
+	@scripts/need nats-server postgresql redis-server nginx chromium strace openssl git
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/.dev node_modules/.installed

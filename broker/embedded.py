@@ -1,6 +1,8 @@
 """A whole station, put together inside the caller's event loop."""
 
+import asyncio
 import ipaddress
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -21,14 +23,15 @@ from broker.station.datadir import DataDir
 from broker.station.dispatcher import Dispatcher
 from broker.station.hub import Hub
 from broker.station.readers import Readers
+from broker.station.served import ServedCertificate
 from broker.station.server import Server
-from broker.store.open import open_store
+from broker.store.open import NEW_EPOCH, open_store
 from broker.streams.service import Streams
 from broker.transport.certificates import Certificate, load_certificate
 from broker.transport.clock import Clock
 from broker.transport.quic.engine import choose_engine
 from station_protocol.arguments import as_tuple, check_seconds, check_whole
-from station_protocol.errors import Closed, Conflict, InvalidRequest
+from station_protocol.errors import Closed, Conflict, InvalidRequest, StationError
 from station_protocol.framing import pack, unpack
 from station_protocol.grants import Bounds
 from station_protocol.limits import Limits
@@ -49,15 +52,21 @@ from station_protocol.urls import (
 if TYPE_CHECKING:
     from broker.cluster import Backplane
 
+log = logging.getLogger(__name__)
+
 File = str | PathLike[str]
 
 _LONGEST_RETENTION = 1000 * 366 * 86_400
+_RETRY_SECONDS = 1
 
 
 class _Running(NamedTuple):
     hub: Hub
     server: Server
+    served: ServedCertificate
+    bound: Address
     url: Url
+    outdated: asyncio.Event
     parts: AsyncExitStack
 
 
@@ -72,7 +81,8 @@ class Station:
     and `max_payload` in bytes, and `resume` in seconds, replace those in `limits`.
 
     `http` is the `HOST:PORT` for the HTTP API, MCP and the page. Off loopback it needs `http_tls`,
-    which serves the station's certificate, or `behind_proxy`, which says that a proxy provides TLS.
+    which serves the station's certificate, or `behind_proxy`, which says that a proxy provides TLS,
+    at `public_url`.
     `nats` is the `HOST:PORT` for NATS clients. Off loopback it needs `nats_tls`.
     `store` (PostgreSQL) and `backplane` (NATS) are URLs; with both, the station joins a mesh.
     """
@@ -86,6 +96,7 @@ class Station:
         http: str | Address | None = None,
         http_tls: bool = False,
         behind_proxy: bool = False,
+        public_url: str | None = None,
         nats: str | Address | None = None,
         nats_tls: bool = False,
         advertise: str | None = None,
@@ -120,6 +131,9 @@ class Station:
         self._http = _address("http", http, DEFAULT_HTTP_PORT)
         self._http_address = self._http
         self._http_tls, self._behind_proxy = http_tls, behind_proxy
+        if public_url is not None and not behind_proxy:
+            raise InvalidRequest("a public URL is a proxy's, so it needs --behind-proxy")
+        self._public_url = public_url
         self._backplane_url = backplane
         self._datadir = DataDir(Path(data_dir))
         self._listen = (host, port)
@@ -187,33 +201,69 @@ class Station:
         """Cancelling, like a failure, leaves nothing open."""
         if self._running is not None:
             raise Conflict("this station is running already")
-        async with AsyncExitStack() as parts:
+        async with AsyncExitStack() as whole:
             self._datadir.lock()
-            parts.callback(self._datadir.unlock)
-            hub, backplane = await self._open_services(parts)
-            certificate = self._certificate()
+            whole.callback(self._datadir.unlock)
+            self._check_store()
+            self._running = await self._open(again=False)
+            self._follower = asyncio.create_task(self._follow_epochs())
+            whole.pop_all()
+
+    async def _follow_epochs(self) -> None:
+        """All that the services hold in memory is of one history, so a new one starts them over."""
+        while True:
+            await self._state().outdated.wait()
+            log.warning("the store has a new epoch, so the station starts over")
+            await self._state().parts.aclose()
+            while self._state().outdated.is_set():
+                try:
+                    self._running = await self._open(again=True)
+                except StationError as error:
+                    log.warning("cannot start over yet: %s", error.message)
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _open(self, *, again: bool) -> _Running:
+        """Opening `again` takes the same ports."""
+        async with AsyncExitStack() as parts:
+            outdated = asyncio.Event()
+            hub, backplane = await self._open_services(parts, outdated.set)
+            served = ServedCertificate(self._certificate)
+            parts.callback(served.close)
+            certificate = served.current
             server = Server(hub, self._engine, certificate)
-            bound = await server.bind(self._listen)
+            bound = await server.bind(self._state().bound if again else self._listen)
             parts.push_async_callback(server.close)
             url = Url((self._public(bound[1]),), pins=self._pins(certificate))
             announce = partial(self._announce, hub, url.addresses[0])
             announce(url)
+            self._datadir.note_served(certificate)
+            self._datadir.note_store(on_postgresql=self._store_url is not None)
+            served.watch(partial(self._present, backplane))
             if backplane is not None:
                 await backplane.start(url, announce)
-            if self._http is not None:
-                await self._open_http(hub, self._http, certificate, parts)
-            if self._nats is not None:
+            if http := self._http_address if again else self._http:
+                await self._open_http(hub, http, served, parts)
+            if nats := self._nats_address if again else self._nats:
                 door = NatsServer(hub, server.sessions, certificate, tls=self._nats_tls)
                 parts.push_async_callback(door.close)
-                self._nats_address = await door.listen(self._nats)
+                self._nats_address = await door.listen(nats)
+                served.watch(door.present)
             await server.start(url)
-            self._running = _Running(hub, server, url, parts.pop_all())
+            return _Running(hub, server, served, bound, url, outdated, parts.pop_all())
 
     async def close(self) -> None:
         """Tell the clients and stop. Cancelling only cuts short the time they get to hear it."""
         running, self._running = self._running, None
         if running is not None:
-            await running.parts.aclose()
+            async with AsyncExitStack() as whole:
+                whole.callback(self._datadir.unlock)
+                whole.push_async_callback(running.parts.aclose)
+                self._follower.cancel()
+                await asyncio.wait([self._follower])
+
+    async def reload_certificate(self) -> None:
+        """Serve what the certificate's files hold now, and lose no link. SIGHUP does this."""
+        self._state().served.reload()
 
     async def create_key(
         self,
@@ -282,12 +332,15 @@ class Station:
         checked: admin.AccessOperation[R] = unpack(pack(op), type(op))
         return await self._hub.access.manage(checked)
 
-    async def _open_services(self, parts: AsyncExitStack) -> tuple[Hub, "Backplane | None"]:
+    async def _open_services(
+        self, parts: AsyncExitStack, on_new_epoch: Callable[[], None]
+    ) -> tuple[Hub, "Backplane | None"]:
         datadir, limits = self._datadir, self._limits
         store = await open_store(
             datadir.path, self._store_url, mesh=self._backplane_url is not None
         )
         parts.push_async_callback(store.close)
+        store.listen(NEW_EPOCH, lambda epoch, _: on_new_epoch() if epoch else None)
         guests, dispatcher = Guests(), Dispatcher(limits, Clock.real())
         access = Access(store, guests.evict)
         parts.push_async_callback(access.close)
@@ -336,20 +389,40 @@ class Station:
         return hub, backplane
 
     async def _open_http(
-        self, hub: Hub, address: Address, certificate: Certificate, parts: AsyncExitStack
+        self, hub: Hub, address: Address, served: ServedCertificate, parts: AsyncExitStack
     ) -> None:
         from broker.web import WebServer
 
         web = WebServer(
             hub,
             address,
-            certificate=certificate if self._http_tls else None,
+            certificate=served.current if self._http_tls else None,
             behind_proxy=self._behind_proxy,
+            public_url=self._public_url,
             advertise=self._advertised[0] if self._advertised else None,
         )
         parts.push_async_callback(web.close)
         hub.http_url = await web.start()
         self._http_address = web.address
+        if self._http_tls:
+            served.watch(web.present)
+
+    def _present(self, backplane: "Backplane | None", certificate: Certificate) -> None:
+        running = self._state()
+        url = replace(running.url, pins=self._pins(certificate))
+        running.server.present(certificate, url)
+        self._running = running._replace(url=url)
+        self._datadir.note_served(certificate)
+        if backplane is None:
+            self._announce(running.hub, url.addresses[0], url)
+        else:
+            backplane.move_to(url)
+
+    def _check_store(self) -> None:
+        if self._store_url is None:
+            self._datadir.check_store()
+            if self._datadir.on_postgresql:
+                log.warning("serving from SQLite, but last time it was PostgreSQL; see --store")
 
     def _announce(self, hub: Hub, own: Address, url: Url) -> None:
         """Its own address comes first, which is how the owner's commands find it in a mesh."""

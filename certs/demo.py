@@ -32,9 +32,9 @@ async def pin_and_rotate(directory: Path) -> None:
         await dial(station, "both pins", f"{old}&{new}")
         await dial(station, "the new pin alone", new)
 
-    print("`station certs promote` and a restart put it to use.")
-    datadir.promote_certificate()
-    async with Station(directory, port=0) as station:
+        print("`station certs promote` and SIGHUP put it to use.")
+        datadir.promote_certificate()
+        await station.reload_certificate()
         await dial(station, "both pins", f"{old}&{new}")
         await dial(station, "the old pin alone", old)
 

@@ -40,7 +40,9 @@ def new(data: options.Data = None, hosts: Hosts = None, json: options.Json = Fal
     datadir.replace_certificate(made)
     _announce(datadir, made.pin, alone=not _is_running(datadir))
     _show(datadir, json)
-    terminal.note("Restart the station, and then give each client its URL with the new pin alone.")
+    terminal.note(
+        "Send the station SIGHUP, and then give each client its URL with the new pin alone."
+    )
 
 
 def rotate(data: options.Data = None, hosts: Hosts = None, json: options.Json = False) -> None:
@@ -52,11 +54,11 @@ def rotate(data: options.Data = None, hosts: Hosts = None, json: options.Json = 
 
 
 def promote(data: options.Data = None, json: options.Json = False) -> None:
-    """Serve the staged certificate from the next start."""
+    """Serve the staged certificate from the next SIGHUP or start."""
     datadir = data_dir(data)
     _announce(datadir, datadir.promote_certificate().pin)
     _show(datadir, json)
-    terminal.note("Restart the station to serve it.")
+    terminal.note("Send the station SIGHUP, or restart it, to serve it.")
 
 
 def _with_certificate(datadir: DataDir) -> DataDir:
@@ -65,7 +67,7 @@ def _with_certificate(datadir: DataDir) -> DataDir:
     if (announced := _announced(datadir)) is not None:
         raise NotFound(
             f"{datadir.path} holds no certificate, for its station serves yours from --cert "
-            f"(pin {announced.pins[0]}); to change it, replace that file and restart"
+            f"(pin {announced.pins[0]}); to change it, replace that file and send SIGHUP"
         )
     raise NotFound(
         f"{datadir.path} holds no certificate; `station serve` or `station certs new` makes one"
@@ -79,7 +81,7 @@ def _announced(datadir: DataDir) -> Url | None:
 
 
 def _announce(datadir: DataDir, pin: str, *, alone: bool = False) -> None:
-    """So that URLs made from now on work both before and after the restart."""
+    """So that URLs made from now on work both before and after the reload."""
     if (url := _announced(datadir)) is not None:
         datadir.write_address(with_pin(replace(url, pins=()) if alone else url, pin).reveal())
 

@@ -18,9 +18,6 @@ from station_protocol.urls import Url
 if TYPE_CHECKING:
     from broker.station.datadir import DataDir
 
-ON_POSTGRESQL = "on-postgresql"
-"""A file that says that any SQLite store beside it is out of use."""
-
 
 def data_dir(given: Path | None) -> "DataDir":
     from broker.station.datadir import DataDir
@@ -95,12 +92,12 @@ class Keeper(Owner):
         if directory is None:
             return await super().call(op)
         self.find_url()  # Refuses a directory in which no station has run.
-        if self.store is None and (directory / ON_POSTGRESQL).exists():
+        datadir = data_dir(directory)
+        if self.store is None and datadir.on_postgresql:
             try:
                 return await super().call(op)
             except Unreachable as error:
                 raise Unreachable(f"{error.message}, or name its database with --store") from None
-        datadir = data_dir(directory)
         try:
             datadir.lock()
         except Conflict:
@@ -118,6 +115,8 @@ class Keeper(Owner):
         from broker.station.access import Access
         from broker.store.open import open_store
 
+        if self.store is None:
+            datadir.check_store()
         async with AsyncExitStack() as parts:
             store = await open_store(datadir.path, self.store, mesh=self.store is not None)
             parts.push_async_callback(store.close)

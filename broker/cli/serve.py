@@ -4,18 +4,19 @@ import asyncio
 import gc
 import logging
 import shlex
+import signal
 import sys
 from contextlib import suppress
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from broker.cli import failures, options, quantities, terminal
-from broker.cli.owner import ON_POSTGRESQL, data_dir
+from broker.cli import options, quantities, terminal
+from broker.cli.logs import Format, Level, log_to_stderr
+from broker.cli.owner import data_dir
 from broker.client import home
-from station_protocol.errors import InvalidRequest
+from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.limits import LARGEST_PAYLOAD, Limits
 from station_protocol.urls import (
     DEFAULT_HTTP_PORT,
@@ -28,6 +29,8 @@ from station_protocol.urls import (
 if TYPE_CHECKING:
     from broker.embedded import Station
 
+log = logging.getLogger(__name__)
+
 _HTTP = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
 _DEFAULTS = {
     "resume": quantities.show_duration(Limits().resume_seconds),
@@ -38,13 +41,6 @@ _DEFAULTS = {
 _OPEN_FILES = 16_384
 _YOUNG_OBJECTS = 20_000
 """Calls in flight alone pass the default of 700, and are freed without the collector."""
-
-
-class Level(StrEnum):
-    debug = "debug"
-    info = "info"
-    warning = "warning"
-    error = "error"
 
 
 def _web(flag: str, help: str, **more: Any) -> Any:
@@ -87,6 +83,9 @@ async def serve(
     log_level: Annotated[
         Level, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
     ] = Level.info,
+    log_format: Annotated[
+        Format, typer.Option(metavar="FORMAT", envvar="STATION_LOG_FORMAT", help="text or json.")
+    ] = Format.text,
     resume: Annotated[
         float | None,
         options.seconds(
@@ -109,6 +108,9 @@ async def serve(
     no_http: Annotated[bool, _web("--no-http", "Serve no HTTP.")] = False,
     http_tls: Annotated[bool, _web("--http-tls", "Serve HTTPS, with the certificate.")] = False,
     behind_proxy: Annotated[bool, _web("--behind-proxy", "A proxy in front provides TLS.")] = False,
+    public_url: Annotated[
+        str | None, _web("--public-url", "The proxy's own, like https://HOST:8443.", metavar="URL")
+    ] = None,
     nats: Annotated[
         str | None,
         _nats("--nats", "Speak the NATS protocol there; a key is the token.", metavar="HOST:PORT"),
@@ -151,7 +153,7 @@ async def serve(
         _storage("--backplane", "NATS, to join a mesh.", envvar="STATION_BACKPLANE", metavar="URL"),
     ] = None,
 ) -> None:
-    """Run a station. The first start makes its certificate and keys."""
+    """Run a station. The first start makes its certificate and keys; SIGHUP reloads the former."""
     from broker.embedded import Station
 
     if no_http and (http or http_tls or behind_proxy):
@@ -166,6 +168,7 @@ async def serve(
         http=None if no_http else http or _HTTP,
         http_tls=http_tls,
         behind_proxy=behind_proxy,
+        public_url=public_url,
         nats=nats,
         nats_tls=nats_tls,
         advertise=advertise,
@@ -182,12 +185,14 @@ async def serve(
         store=store,
         backplane=backplane,
     )
-    _log_to_stderr(log_level)
+    log_to_stderr(log_level, log_format)
+    hangup = asyncio.Event()
+    if sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
     _allow_many_files()
     # A signal is how a station is meant to end, so it is no failure.
     with suppress(asyncio.CancelledError):
         async with station:
-            _note_store(directory, on_postgresql=store is not None)
             # What start-up made lives for ever, and need not be scanned by each collection.
             gc.collect()
             gc.freeze()
@@ -195,16 +200,17 @@ async def serve(
             bound = (host, port or station.address[1])
             _say_ready(station, bound, advertised=bool(advertise), http_tls=http_tls)
             _say_what_next(directory, station.stats().engine, page=station.http_url is not None)
-            await asyncio.Future()
+            await _reload_on_sighup(station, hangup)
 
 
-def _note_store(directory: Path, *, on_postgresql: bool) -> None:
-    mark = directory / ON_POSTGRESQL
-    if on_postgresql:
-        mark.touch()
-    elif mark.exists():
-        terminal.warn("serving from SQLite, but last time it was PostgreSQL; see --store")
-        mark.unlink()
+async def _reload_on_sighup(station: "Station", hangup: asyncio.Event) -> None:
+    """Until cancelled."""
+    while await hangup.wait():
+        hangup.clear()
+        try:
+            await station.reload_certificate()
+        except StationError as error:
+            log.error("the old certificate stays: %s", error.message)
 
 
 def _say_ready(station: "Station", bound: Address, *, advertised: bool, http_tls: bool) -> None:
@@ -217,7 +223,7 @@ def _say_ready(station: "Station", bound: Address, *, advertised: bool, http_tls
         where += f" and nats://{format_address(station.nats_address)}"
     terminal.out(f"{terminal.paint('station ready', 'bold green')} on {where}")
     if not advertised and station.address != bound:
-        terminal.warn(f"its URLs name {public}; for other machines, add --advertise HOST")
+        log.warning("its URLs name %s; for other machines, add --advertise HOST", public)
 
 
 def _say_what_next(directory: Path, engine: str, *, page: bool) -> None:
@@ -241,24 +247,3 @@ def _allow_many_files() -> None:
         if 0 <= soft < wanted:
             with suppress(OSError, ValueError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-class _Formatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return terminal.clean(super().formatMessage(record))
-
-    def format(self, record: logging.LogRecord) -> str:
-        lines = failures.redact(super().format(record)).split("\n")
-        return "\n  ".join(map(terminal.clean, lines))
-
-
-def _log_to_stderr(level: Level) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    # Libraries stay at warnings: at lower levels they log each packet and request.
-    wanted = logging.getLevelNamesMapping()[level.upper()]
-    logging.basicConfig(level=max(wanted, logging.WARNING), handlers=[handler])
-    logging.getLogger("broker").setLevel(wanted)
-    if level is not Level.debug:
-        # The engines warn of each failed handshake, which would let any stranger fill the log.
-        logging.getLogger("quic").setLevel(logging.ERROR)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from broker.cli import jsonlines, options, tables, terminal
-from broker.cli.owner import ON_POSTGRESQL, Owner, data_dir
+from broker.cli.owner import Owner, data_dir
 from broker.cli.quantities import counted
 from station_protocol.operations.admin import Backup
 
@@ -49,7 +49,7 @@ async def migrate(
         rows = await migration.migrate(
             directory, store, lambda doing, done, total: update(done, total, doing)
         )
-    (directory / ON_POSTGRESQL).touch()
+    data_dir(data).note_store(on_postgresql=True)
     if json:
         jsonlines.emit({"rows": rows})
     else:

@@ -19,6 +19,10 @@ class Collided(DatabaseFailed):
     """The database undid this transaction to let another finish, so a second try may work."""
 
 
+class DiskFull(DatabaseFailed):
+    """A job that deletes may still get through, if it runs apart from those that add."""
+
+
 class Connection(Protocol):
     """Used by one thread at a time. It connects when needed, and again after a failure."""
 

@@ -6,6 +6,9 @@ from broker.store.base import Store
 from broker.store.sqlite import FILE_NAME, SqliteDatabase
 from broker.store.threaded import ThreadedStore
 
+NEW_EPOCH = "epoch"
+"""The channel that names a new epoch. The store then refuses all calls, and must be opened anew."""
+
 
 async def open_store(data_dir: Path, url: str | None = None, mesh: bool = False) -> Store:
     """Open SQLite in `data_dir`, or PostgreSQL at `url`. Cancelling leaves nothing open.
@@ -16,4 +19,4 @@ async def open_store(data_dir: Path, url: str | None = None, mesh: bool = False)
         return await ThreadedStore.open(SqliteDatabase(Path(data_dir) / FILE_NAME))
     from broker.store.postgres.database import PostgresDatabase
 
-    return await ThreadedStore.open(PostgresDatabase(url, mesh=mesh))
+    return await ThreadedStore.open(PostgresDatabase(url, Path(data_dir), mesh=mesh))

@@ -4,12 +4,14 @@ import logging
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from broker.store import schema
 from broker.store.base import Dialect, Row, Transaction
-from broker.store.database import Announcement, DatabaseFailed, unfit_value
+from broker.store.database import Announcement, DatabaseFailed, DiskFull, unfit_value
+from broker.store.reserve import Reserve
 from broker.store.transaction import OpenTransaction
 from station_protocol.errors import Conflict
 
@@ -27,6 +29,7 @@ _WRITER = (
 )
 _INCREMENTAL = 2
 _SHRINK_PAGES = 1024
+_MOST_PAGES = 2**32 - 2
 _DAMAGED = "the store is damaged; restore a backup"
 _CURES = {
     sqlite3.SQLITE_FULL: "free some space on the station's disk and try again",
@@ -152,33 +155,76 @@ class SqliteConnection:
         return self._cursor
 
 
+class _Writer(SqliteConnection):
+    """On a full disk it stops the file from growing, and keeps the reserve's space for deleting."""
+
+    def __init__(self, path: Path, reserve: Reserve) -> None:
+        super().__init__(path, "mode=rw", _WRITER)
+        self._reserve = reserve
+        self._capped = False
+
+    def begin_write(self, scopes: set[str]) -> None:
+        room = self._reserve.keep_up()
+        if room is not None:
+            # The log is not used again from its start until the file has taken all of it.
+            self._run_script("PRAGMA wal_checkpoint(PASSIVE)")
+            ((pages, size),) = self.query("SELECT * FROM pragma_page_count, pragma_page_size", ())
+            room = self._reserve.keep_up() or 0
+            self._run_script(f"PRAGMA max_page_count = {pages + room // size}")
+            # Overwriting a deleted page would take its size in the log. `shrink` cuts it off.
+            self._run_script("PRAGMA secure_delete = FAST")
+        elif self._capped:
+            self._run_script(f"PRAGMA max_page_count = {_MOST_PAGES}; PRAGMA secure_delete = ON")
+        self._capped = room is not None
+        super().begin_write(scopes)
+
+    def change(self, sql: str, params: Sequence[Any]) -> int:
+        try:
+            return super().change(sql, params)
+        except DiskFull:
+            self._reserve.release()
+            raise
+
+    def shrink(self, spare_bytes: int) -> bool:
+        more = super().shrink(spare_bytes)
+        self._reserve.trim()
+        return more
+
+
 class SqliteDatabase:
     shared = False
     readers = 2
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._opened = False
+
+    @cached_property
+    def _reserve(self) -> Reserve:
+        return Reserve(self._path)
 
     def open(self, heard: Callable[[str | None, str | None], None]) -> str:
         if self._path.exists():
+            self._reserve.release_if_full()
             # Either way of looking writes nothing; without a log, this way makes no file either.
             logged = any(Path(f"{self._path}-{end}").exists() for end in ("wal", "journal"))
             with closing(SqliteConnection(self._path, "mode=ro" if logged else "immutable=1")) as c:
                 self._version(OpenTransaction(c))
         else:
             _create_private(self._path)
-        with closing(self.connection(writes=True)) as connection:
+        with closing(SqliteConnection(self._path, "mode=rw", _WRITER)) as connection:
             connection.allow_shrinking()
             connection.begin_write(set())
             tx = OpenTransaction(connection)
             schema.upgrade(tx, self._version(tx))
             epoch = schema.ensure_epoch(tx)
             connection.commit()
+        self._opened = True
         return epoch
 
     def connection(self, *, writes: bool) -> SqliteConnection:
         if writes:
-            return SqliteConnection(self._path, "mode=rw", _WRITER)
+            return _Writer(self._path, self._reserve)
         return SqliteConnection(self._path, "mode=ro")
 
     def backup(self, to: Path) -> None:
@@ -187,7 +233,8 @@ class SqliteDatabase:
             schema.forget_epoch(OpenTransaction(target))
 
     def close(self) -> None:
-        """The connections hold all that there is to let go of."""
+        if self._opened:
+            self._reserve.refill()
 
     def _version(self, tx: Transaction) -> int:
         tables = tx.all("SELECT name FROM sqlite_master WHERE type = 'table'")
@@ -213,5 +260,6 @@ def _create_private(path: Path) -> None:
 def _explained(error: Exception) -> Exception:
     if not isinstance(error, sqlite3.Error):
         return unfit_value(error)
-    cure = _CURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
-    return error if cure is None else DatabaseFailed(f"the store failed ({error}): {cure}")
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    kind = DiskFull if code == sqlite3.SQLITE_FULL else DatabaseFailed
+    return kind(f"the store failed ({error}): {_CURES[code]}") if code in _CURES else error

@@ -249,4 +249,6 @@ def _settle(future: asyncio.Future[Any], outcome: Outcome) -> None:
 
 
 def _probe(tx: Transaction) -> None:
+    """It needs new pages for a moment, as a message may."""
+    set_meta(tx, "probe", os.urandom(16_384).hex())
     set_meta(tx, "probe", os.urandom(8).hex())

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from broker.store.base import Row, Transaction
-from broker.store.database import Announcement, Collided, Connection, DatabaseFailed
+from broker.store.database import Announcement, Collided, Connection, DatabaseFailed, DiskFull
 from station_protocol.errors import StationError, Unavailable
 
 Job = Callable[[Transaction], Any]
@@ -140,6 +140,10 @@ def run_writes(connection: Connection, writes: Sequence[tuple[str, Job]], report
             finally:
                 connection.rollback()
     except DatabaseFailed as failure:
+        if isinstance(failure, DiskFull) and len(writes) > 1:
+            for write in writes:
+                run_writes(connection, [write], report)
+            return None
         report.failure = str(failure)
         report.outcomes += [(None, Unavailable(report.failure)) for _ in writes]
     except Exception as error:

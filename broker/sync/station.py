@@ -86,6 +86,7 @@ class Station(Blocking[embedded.Station]):
     list_names = blocking(embedded.Station.list_names)
     release_name = blocking(embedded.Station.release_name)
     audit = blocking(embedded.Station.audit)
+    reload_certificate = blocking(embedded.Station.reload_certificate)
     backup = blocking(embedded.Station.backup)
 
     def stats(self) -> Stats:

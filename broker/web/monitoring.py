@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from broker.station.hub import Hub
+from broker.transport.certificates import WARNING_DAYS, expiry_warning
 from broker.web.context import RequestContext
 from broker.web.route import Route, plain
 from station_protocol.errors import Unavailable
@@ -87,6 +88,18 @@ class Monitoring(Collector):
             yield CounterMetricFamily(f"station_{name}", meaning, getattr(stats, name))
         for name, meaning in _GAUGES.items():
             yield GaugeMetricFamily(f"station_{name}", meaning, getattr(stats, name))
+        if served := self._hub.datadir.served():
+            expires = served.not_valid_after_utc
+            yield GaugeMetricFamily(
+                "station_certificate_expiry_timestamp_seconds",
+                "When the certificate expires",
+                expires.timestamp(),
+            )
+            yield GaugeMetricFamily(
+                "station_certificate_expires_soon",
+                f"1 from {WARNING_DAYS} days before that",
+                expiry_warning(expires) is not None,
+            )
         deepest = max((inbox.depth for inbox in stats.inboxes), default=0)
         yield GaugeMetricFamily("station_inbox_depth_max", "Events in the fullest inbox", deepest)
         yield GaugeMetricFamily("station_waits", "Waits on rooms", self._hub.rooms.waiting)

@@ -2,15 +2,12 @@
 
 import asyncio
 import errno
-import ssl
-import tempfile
-from pathlib import Path
 
 from uvicorn import Config
 from uvicorn.server import ServerState
 
 from broker.station.hub import Hub
-from broker.transport.certificates import Certificate
+from broker.transport.certificates import Certificate, server_context
 from broker.web.app import App
 from broker.web.connection import Connection, most_connections
 from broker.web.site import Site
@@ -36,11 +33,12 @@ class WebServer:
         certificate: Certificate | None,
         behind_proxy: bool,
         advertise: str | None,
+        public_url: str | None,
     ) -> None:
         self._hub = hub
         self.address = address
         self._certificate = certificate
-        self._site = Site(address[0], certificate, behind_proxy, advertise)
+        self._site = Site(address[0], certificate, behind_proxy, advertise, public_url)
         self._state = ServerState()
         self._app: App | None = None
         self._listener: asyncio.Server | None = None
@@ -61,8 +59,12 @@ class WebServer:
         )
         config.load()
         most = most_connections(limits.connections)
-        certificate = self._certificate
-        tls = _tls_context(certificate, self._hub.datadir.path) if certificate else None
+        tls = None
+        if self._certificate is not None:
+            self.present(self._certificate)
+            tls = self._tls
+            # A listener keeps its context for good, but each handshake may switch to another.
+            tls.sni_callback = lambda handshake, *_: setattr(handshake, "context", self._tls)
         try:
             self._listener = await asyncio.get_running_loop().create_server(
                 lambda: Connection(config, self._state, limits.silence_seconds, most),
@@ -75,6 +77,11 @@ class WebServer:
             raise _cannot_listen(self.address, error) from None
         self.address = (self.address[0], self._listener.sockets[0].getsockname()[1])
         return self._site.url(self.address[1])
+
+    def present(self, certificate: Certificate) -> None:
+        """To the connections that are accepted from now on."""
+        self._tls = server_context(certificate, self._hub.datadir.path, "http/1.1")
+        self._site.answer_to(certificate.hosts)
 
     async def close(self) -> None:
         """End every wait and stream. Cancelling cuts short the time clients get to hear it."""
@@ -98,17 +105,6 @@ class WebServer:
         await asyncio.sleep(0)  # A closed transport lets go of its socket on the next turn.
         if self._state.tasks:
             await asyncio.wait(self._state.tasks, timeout=_FAREWELL_SECONDS)
-
-
-def _tls_context(certificate: Certificate, private_dir: Path) -> ssl.SSLContext:
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.set_alpn_protocols(["http/1.1"])
-    # The ssl module reads keys from files only.
-    with tempfile.TemporaryDirectory(dir=private_dir) as scratch:
-        bundle = Path(scratch, "https.pem")
-        bundle.write_bytes(certificate.key_pem + certificate.chain_pem)
-        context.load_cert_chain(bundle)
-    return context
 
 
 def _cannot_listen(address: Address, error: OSError) -> Conflict | InvalidRequest:

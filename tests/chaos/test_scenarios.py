@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from importlib.util import find_spec
 from itertools import cycle, product
 
 import pytest
@@ -10,7 +11,7 @@ from chaos import abuse, confusion, fuzz, kills, network, soak, storm
 from chaos.invariants import INVARIANTS, corpus
 from chaos.outcome import ENGINES, Plan
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, and runs atheris")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 
 def assert_held(outcomes, cases):
@@ -39,6 +40,7 @@ async def test_clients_come_back_after_a_restart(tmp_path):
     assert_held(await storm.run(Plan(tmp_path, size=0.02, cases=("qh3",))), 1)
 
 
+@pytest.mark.skipif(not find_spec("atheris"), reason="atheris has no wheel for this platform")
 async def test_the_fuzzer_runs_and_no_bomb_goes_off(tmp_path):
     bombs, frames = await asyncio.gather(
         fuzz.defuse(), fuzz.fuzz(Plan(tmp_path, size=0.01), "runs")

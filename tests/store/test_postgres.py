@@ -165,7 +165,7 @@ async def test_a_restored_dump_gets_a_new_epoch(opened, url, postgres):
 async def test_a_running_station_does_not_serve_another_history(opened, url):
     store = await opened()
     with psycopg.connect(url) as connection:
-        connection.execute("UPDATE meta SET value = 'other' WHERE name = 'epoch'")
+        connection.execute("ALTER TABLE meta RENAME TO old; CREATE TABLE meta AS TABLE old")
     with pytest.raises(Unavailable, match="restart the station"):
         await store.write("s", count("n"))
 

@@ -123,7 +123,8 @@ async def test_any_directory_name_works_and_the_files_are_private(tmp_path):
     await store.write("s", lambda tx: tx.change("INSERT INTO meta VALUES ('a', 'b')"))
     modes = {path.name: path.stat().st_mode & 0o777 for path in place.iterdir()}
     await store.close()
-    assert modes == {FILE_NAME: 0o600, f"{FILE_NAME}-wal": 0o600, f"{FILE_NAME}-shm": 0o600}
+    names = (FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", "reserve")
+    assert modes == dict.fromkeys(names, 0o600)
 
 
 @pytest.mark.parametrize("released", [False, True])
@@ -134,7 +135,7 @@ async def test_the_file_gives_freed_space_back(tmp_path, released):
             database.executescript(";".join(["BEGIN", *MIGRATIONS[0], version, "COMMIT"]))
 
     def size():
-        return sum(file.stat().st_size for file in tmp_path.iterdir())
+        return sum(file.stat().st_size for file in tmp_path.glob("station.db*"))
 
     store = await open_store(tmp_path)
     try:
@@ -144,6 +145,6 @@ async def test_the_file_gives_freed_space_back(tmp_path, released):
         await store.shrink(spare_bytes=6 << 20)
         assert 5 << 20 < size() < 7 << 20
         await store.shrink()
-        assert size() < 1 << 20
+        assert max(size(), (tmp_path / "reserve").stat().st_size) < 1 << 20
     finally:
         await store.close()

@@ -89,15 +89,15 @@ def has_other_stations(tx: Transaction) -> bool:
 
 def epoch(tx: Transaction) -> str:
     """The stored epoch, or a new one if the tables are not where they were last opened."""
-    if schema.get_meta(tx, "home") != _home(tx):
+    if schema.get_meta(tx, "home") != home(tx):
         schema.forget_epoch(tx)
         settle(tx)
     return schema.ensure_epoch(tx)
 
 
 def settle(tx: Transaction) -> None:
-    schema.set_meta(tx, "home", _home(tx))
+    schema.set_meta(tx, "home", home(tx))
 
 
-def _home(tx: Transaction) -> str:
+def home(tx: Transaction) -> str:
     return str(tx.all(f"SELECT {HOME}")[0][0])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,39 +11,56 @@ import psycopg
 
 from broker.store import schema
 from broker.store.database import DatabaseFailed
-from broker.store.postgres import catalog
+from broker.store.open import NEW_EPOCH
+from broker.store.postgres import catalog, history, marks
 from broker.store.postgres.connection import PostgresConnection
+from broker.store.postgres.history import MarkingConnection
 from broker.store.postgres.listener import Listener
+from broker.store.postgres.marks import Marks
 from broker.store.postgres.server import ANSWER_SECONDS, STATEMENT_SECONDS, Server
 from broker.store.sqlite import new_file
 from broker.store.transaction import OpenTransaction
 from station_protocol.errors import Conflict
+
+_STARTING_OVER = "PostgreSQL has another history now, and the station is starting over; try again"
+
+
+class _Borrowed(PostgresConnection):
+    """Runs a transaction on a session that its owner goes on to use."""
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
 
 
 class PostgresDatabase:
     shared = True
     readers = 4
 
-    def __init__(self, url: str, *, mesh: bool) -> None:
+    def __init__(self, url: str, data_dir: Path, *, mesh: bool) -> None:
         self._server = Server(url)
-        self._listener = Listener(self._server, mesh=mesh)
+        self._marks = Marks(data_dir)
+        self._listener = Listener(self._server, self._marks, mesh=mesh)
         self._connections: list[PostgresConnection] = []
-        self._history: tuple[str | None, ...] = ()
+        self._epoch = ""
+        self._home: str | None = None
 
     def open(self, heard: Callable[[str | None, str | None], None]) -> str:
         self._upgrade_if_old()
-        self._listener.start(heard, self._interrupt_stuck)
-        with closing(PostgresConnection(lambda: catalog.first_session(self._server))) as connection:
+        self._heard = heard
+        self._listener.attach()
+        with closing(self._first_connection()) as connection:
             connection.begin_write({"schema"})
             tx = OpenTransaction(connection)
             catalog.upgrade(tx, catalog.version(tx))
-            epoch = catalog.epoch(tx)
-            self._history = (epoch, schema.get_meta(tx, "home"))
-            connection.commit()
-        return epoch
+            self._home, last = catalog.home(tx), marks.stored(tx, self._marks.station)
+            self._epoch = self._settle(connection, tx)
+        self._marks.begin(self._epoch, last)
+        self._listener.start(self._announce, self._interrupt_stuck, self._check_history)
+        return self._epoch
 
     def connection(self, *, writes: bool) -> PostgresConnection:
-        connection = PostgresConnection(self._connect, self._listener.notify)
+        connection = MarkingConnection(self._connect, self._marks, self._listener.notify)
         self._connections.append(connection)
         return connection
 
@@ -65,10 +83,16 @@ class PostgresDatabase:
 
     def close(self) -> None:
         self._listener.stop()
+        self._marks.close()
+
+    def _first_connection(self) -> PostgresConnection:
+        return PostgresConnection(
+            partial(catalog.first_session, self._server), self._listener.notify
+        )
 
     def _upgrade_if_old(self) -> None:
         """Stations of the older release must not find their tables changed under them."""
-        with closing(PostgresConnection(lambda: catalog.first_session(self._server))) as connection:
+        with closing(self._first_connection()) as connection:
             connection.begin_write({"schema"})
             tx = OpenTransaction(connection)
             version = catalog.version(tx)
@@ -84,17 +108,38 @@ class PostgresDatabase:
             raise DatabaseFailed(refusal)
         session = self._server.connect()
         try:
-            sql = f"SELECT value, {catalog.HOME} FROM meta WHERE name = 'epoch'"
-            same = session.execute(sql.encode()).fetchone() == self._history
-        except psycopg.errors.UndefinedTable:
-            same = False
-        except psycopg.Error:
+            self._check_history(session)
+        except BaseException:
             session.close()
             raise
-        if not same:
-            session.close()
-            raise DatabaseFailed("the database was restored or replaced; restart the station")
         return session
+
+    def _check_history(self, session: psycopg.Connection[Any]) -> None:
+        """Any new session may be with another server than the last."""
+        with closing(_Borrowed(lambda: session, self._listener.notify)) as connection:
+            connection.begin_write({"schema"})
+            tx = OpenTransaction(connection)
+            # A restore may still be under way, so the station must not start over by itself.
+            if not catalog.version(tx) or catalog.home(tx) != self._home:
+                raise DatabaseFailed("the database was restored or replaced; restart the station")
+            epoch = self._settle(connection, tx)
+        if epoch != self._epoch:
+            self._announce(NEW_EPOCH, epoch)
+            raise DatabaseFailed(_STARTING_OVER)
+
+    def _settle(self, connection: PostgresConnection, tx: OpenTransaction) -> str:
+        """Commit, and tell the other stations of a new epoch."""
+        before, epoch = schema.get_meta(tx, "epoch"), history.settle(tx, self._marks)
+        connection.commit([] if epoch == before else [(NEW_EPOCH, epoch, None)])
+        return epoch
+
+    def _announce(self, channel: str | None, subject: str | None) -> None:
+        if channel == NEW_EPOCH:
+            if subject == self._epoch:
+                return
+            self._listener.refusal = _STARTING_OVER
+            self._interrupt_stuck()
+        self._heard(channel, subject)
 
     def _interrupt_stuck(self) -> None:
         overdue = time.monotonic() - STATEMENT_SECONDS - ANSWER_SECONDS

@@ -15,6 +15,7 @@ from psycopg.sql import Literal
 
 from broker.store.database import Announcement, DatabaseFailed
 from broker.store.postgres import catalog
+from broker.store.postgres.marks import Marks
 from broker.store.postgres.server import ANSWER_SECONDS, DOWN, Server
 from station_protocol.errors import Conflict
 
@@ -25,43 +26,52 @@ _PAYLOAD_BYTES = 7900
 _PING_SECONDS = 1
 _RETRY_SECONDS = 0.2
 
-_payloads = msgspec.json.Decoder(tuple[str, int, str, str | None])
+_payloads = msgspec.json.Decoder(tuple[str, str, int, int, str, str | None])
 
 
 class Listener:
     """A thread with a session of its own, which also holds the station's claim on the database."""
 
-    def __init__(self, server: Server, *, mesh: bool) -> None:
+    def __init__(self, server: Server, marks: Marks, *, mesh: bool) -> None:
         self.refusal: str | None = None
         """Why calls should fail at once, rather than each find it out slowly."""
         self._server = server
+        self._marks = marks
         self._mesh = mesh
         self._origin = secrets.token_hex(8)
         self._stopping = threading.Event()
         self._alarm, self._waker = socket.socketpair()
         self._thread: threading.Thread | None = None
+        self._first: psycopg.Connection[Any] | None = None
 
-    def notify(self, announcements: Sequence[Announcement]) -> str:
-        """The SQL that tells the other stations."""
+    def notify(self, announcements: Sequence[Announcement], commit: int = 0) -> str:
+        """The SQL that tells the other stations, with the number of its commit."""
         if not self._mesh:
             return ""
-        statements = []
+        statements, source = [], (self._origin, self._marks.station, commit)
         # The number stops PostgreSQL from merging equal notifications.
         for number, (channel, subject, _) in enumerate(announcements):
-            payload = msgspec.json.encode((self._origin, number, channel, subject))
+            payload = msgspec.json.encode((*source, number, channel, subject))
             if len(payload) > _PAYLOAD_BYTES:
-                payload = msgspec.json.encode((self._origin, number, channel, None))
+                payload = msgspec.json.encode((*source, number, channel, None))
             statements.append(f"NOTIFY {_CHANNEL}, {Literal(payload.decode()).as_string()};")
         return "".join(statements)
 
+    def attach(self) -> None:
+        """Claim the database. What is announced from now on is heard after `start`."""
+        self._first = self._attach(catalog.first_session(self._server))
+
     def start(
-        self, heard: Callable[[str | None, str | None], None], tick: Callable[[], None]
+        self,
+        heard: Callable[[str | None, str | None], None],
+        tick: Callable[[], None],
+        check: Callable[[psycopg.Connection[Any]], None],
     ) -> None:
-        """`tick` is called about once a second, and whenever `refusal` is set."""
-        self._heard, self._tick = heard, tick
-        session = self._attach(catalog.first_session(self._server))
+        """`tick` is called about once a second and when `refusal` is set; `check` may refuse a
+        later session."""
+        self._heard, self._tick, self._check = heard, tick, check
         self._thread = threading.Thread(
-            target=self._run, args=(session,), name="station-store", daemon=True
+            target=self._run, args=(self._first,), name="station-store", daemon=True
         )
         self._thread.start()
 
@@ -70,12 +80,16 @@ class Listener:
         self._waker.close()
         if self._thread is not None:
             self._thread.join()
+        elif self._first is not None:
+            self._first.close()
         self._alarm.close()
 
     def _attach(self, session: psycopg.Connection[Any]) -> psycopg.Connection[Any]:
         try:
             catalog.lock_database(session, mesh=self._mesh)
             session.execute(f"LISTEN {_CHANNEL}".encode())
+            if self._thread is not None:
+                self._check(session)
         except BaseException as error:
             session.close()
             if isinstance(error, psycopg.Error):
@@ -142,9 +156,10 @@ class Listener:
 
     def _receive(self, payload: bytes) -> None:
         try:
-            origin, _, channel, subject = _payloads.decode(payload)
+            origin, station, commit, _, channel, subject = _payloads.decode(payload)
         except (msgspec.DecodeError, UnicodeError):
             self._heard(None, None)
         else:
             if origin != self._origin:
+                self._marks.note(station, commit)
                 self._heard(channel, subject)

@@ -1,5 +1,6 @@
 """Reaches the PostgreSQL server, and explains its failures without its password."""
 
+import os
 import re
 from typing import Any
 
@@ -19,6 +20,7 @@ DOWN = "PostgreSQL does not answer; try again when it is back"
 
 _DEFAULTS: dict[str, Any] = {
     "application_name": "quic-station",
+    "target_session_attrs": "primary",
     "connect_timeout": ANSWER_SECONDS,
     "keepalives_idle": ANSWER_SECONDS,
     "keepalives_interval": 2,
@@ -43,7 +45,7 @@ _SETTINGS = f"""
 
 class Server:
     def __init__(self, url: str) -> None:
-        self._options = {**_DEFAULTS, **_parse(url), "client_encoding": "UTF8"}
+        self._options = {**_DEFAULTS, **_without_home(), **_parse(url), "client_encoding": "UTF8"}
 
     def connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(
@@ -87,6 +89,17 @@ def explained(error: Exception) -> Exception:
     if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError | psycopg.InternalError):
         return DatabaseFailed(DOWN)
     return error
+
+
+def _without_home() -> dict[str, Any]:
+    """libpq gives up TLS, silently, if it may not look for a client certificate in the home."""
+    try:
+        os.stat(os.path.expanduser("~/.postgresql/postgresql.crt"))  # noqa: PTH111, PTH116
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError:
+        return {"sslcert": os.environ.get("PGSSLCERT") or f"{os.devnull}/none"}
+    return {}
 
 
 def _parse(url: str) -> dict[str, Any]:
