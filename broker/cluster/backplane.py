@@ -282,6 +282,7 @@ class Backplane:
             peer.send(message)
 
     def _station_met(self, peer: Peer) -> None:
+        peer.on_declined = self._dispatcher.decline
         for owner, visit in self._dispatcher.online.here():
             peer.send(messages.Came(owner, visit.author, visit.grants))
 

@@ -1,13 +1,14 @@
 """Another station, as a sink in this station's router. There is no I/O here."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count
 
 from broker.cluster import messages
 from broker.cluster.packets import Packets
 from broker.station.router import Router
 from broker.station.subscription import UNTOLD, Subscription, Vacancy
+from station_protocol.frames import Reason
 from station_protocol.limits import Limits
 from station_protocol.runs import Hold, Run
 from station_protocol.urls import Url
@@ -34,6 +35,7 @@ class Peer:
         self.silent_beats = 0
         self.received: Counter[int] = Counter()
         """How many events it has sent to each of this station's members of queue groups."""
+        self.on_declined: Callable[[bytes, Hashable, Reason], None] = lambda *_: None
         self._router = router
         self._window = limits.event_window
         self._most = limits.inbox_bytes // 2  # NATS hangs up on a reader that is 64 MiB behind.
@@ -62,6 +64,9 @@ class Peer:
         if self.full:
             for number in numbers:
                 self.lose(number, run.count)
+            if run.reply_to is not None:
+                for subscription in subscriptions:
+                    self.on_declined(run.reply_to, subscription.owner, "full")
             self._written += 1  # So that the publisher's flush waits for the count.
         else:
             events = messages.Events(

@@ -1,12 +1,13 @@
 """A station on a thread of its own."""
 
 import atexit
+from collections.abc import Coroutine
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from broker import embedded
-from broker.sync.portal import Blocking, Portal, blocking
+from broker.sync.portal import Blocking, Portal, T, blocking
 from station_protocol.errors import Closed, Conflict
 from station_protocol.operations.stats import Stats
 from station_protocol.urls import Address
@@ -19,21 +20,23 @@ class Station(Blocking[embedded.Station]):
     """
 
     def __init__(self, data_dir: embedded.File | None = None, **options: Any) -> None:
-        self._data_dir, self._options = data_dir, options
+        self._temporary: TemporaryDirectory[str] | None = None
+        if data_dir is None:
+            self._temporary = TemporaryDirectory(prefix="station-")
+            data_dir, options = self._temporary.name, {"port": 0, **options}
+        self._inner = embedded.Station(data_dir, **options)
         self._running: ExitStack | None = None
 
     def start(self) -> None:
         if self._running is not None:
             raise Conflict("this station is running already")
         with ExitStack() as parts:
-            data_dir, options = self._data_dir, self._options
-            if data_dir is None:
-                data_dir = parts.enter_context(TemporaryDirectory(prefix="station-"))
-                options = {"port": 0, **options}
-            self._inner, self._portal = embedded.Station(data_dir, **options), Portal()
+            if self._temporary is not None:
+                parts.callback(self._temporary.cleanup)
+            self._portal = Portal()
             parts.callback(self._portal.close)
-            parts.callback(self._stop)
-            self._run(self._inner.start())
+            parts.callback(lambda: self._portal.run(self._inner.close()))
+            self._portal.run(self._inner.start())
             self._running = parts.pop_all()
         atexit.register(self.close)
 
@@ -53,11 +56,6 @@ class Station(Blocking[embedded.Station]):
 
     def __repr__(self) -> str:
         return f"<Station {'stopped' if self._running is None else 'running'}>"
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("_inner", "_portal"):
-            raise Closed("the station is not running; enter it with `with`")
-        raise AttributeError(f"'Station' object has no attribute {name!r}")
 
     @property
     def url(self) -> str:
@@ -79,6 +77,14 @@ class Station(Blocking[embedded.Station]):
     def http_address(self) -> Address | None:
         return self._inner.http_address
 
+    @property
+    def nats_url(self) -> str | None:
+        return self._inner.nats_url
+
+    @property
+    def nats_address(self) -> Address | None:
+        return self._inner.nats_address
+
     create_key = blocking(embedded.Station.create_key)
     revoke_key = blocking(embedded.Station.revoke_key)
     rotate_key = blocking(embedded.Station.rotate_key)
@@ -95,5 +101,8 @@ class Station(Blocking[embedded.Station]):
 
         return self._run(on_its_thread())
 
-    def _stop(self) -> None:
-        self._run(self._inner.close())
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._running is None:
+            work.close()
+            raise Closed("the station is not running; enter it with `with`")
+        return self._portal.run(work)

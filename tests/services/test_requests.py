@@ -103,3 +103,11 @@ asyncio.run(main())
         assert await node.request("job", timeout=LONG) is True
         await join(station, "marker")
         assert [(await watch.get(LONG)).state for _ in range(2)] == ["online"] * 2
+
+
+async def test_a_request_that_the_backplane_has_no_room_for(mesh, join, monkeypatch):
+    asker, server = [await join(station) for station in await mesh.stations(2)]
+    await server.serve("job", print)
+    monkeypatch.setattr("broker.cluster.peer.Peer.full", True)
+    with pytest.raises(NoResponders, match="no room"):
+        await asker.request("job", timeout=LONG)
