@@ -7,13 +7,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos cluster wheel
+.PHONY: demo test lint page bench chaos cluster wheel
 
 demo: .venv/.fast
 	$(BIN)/station demo
 
 test: .venv/.dev node_modules/.installed
-	@scripts/need nats-server postgresql redis-server nginx chromium strace openssl git
+	@scripts/need nats-server postgresql redis-server nginx chromium-headless-shell strace openssl git
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/.dev node_modules/.installed
@@ -21,6 +21,13 @@ lint: .venv/.dev node_modules/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/page_types.py
+	node_modules/.bin/tsc
+
+page: .venv/.dev node_modules/.installed
+	@scripts/need nats-server postgresql nginx chromium-headless-shell firefox-esr
+	for setup in firefox nginx mesh; do PAGE_SETUP=$$setup $(BIN)/pytest -q tests/page $(ARGS) || exit; done
+	PAGE_SETUP=whole $(BIN)/pytest -q tests/page -k 'no_screen or long_room'
 
 bench: .venv/.dev
 	@scripts/need nats-server postgresql redis-server iproute2 openssl

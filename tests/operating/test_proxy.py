@@ -1,47 +1,13 @@
 """The manual's recipe for nginx, in a browser."""
 
-import re
-import shutil
-import socket
-from contextlib import suppress
-from pathlib import Path
-
 import pytest
 from playwright.async_api import async_playwright
 
 from broker import Forbidden, InvalidRequest, Station
-from broker.transport.certificates import make_certificate
 from broker.web.site import Site
-from tests.servers import Server, find_program
-from tests.web.clients import PATIENCE_MS, sign_in_token
-from tests.web.conftest import OFFLINE
-
-RECIPES = Path(__file__).parents[2] / "docs" / "recipes.md"
-
-
-class Nginx(Server):
-    def forward_to(self, port):
-        certificate = make_certificate([])
-        (self.directory / "station.pem").write_bytes(certificate.chain_pem)
-        (self.directory / "station.key").write_bytes(certificate.key_pem)
-        (server,) = re.findall(r"```nginx\n(.*?)```", RECIPES.read_text(), re.DOTALL)
-        server = server.replace("8443", f"127.0.0.1:{self.port}").replace(":4480", f":{port}")
-        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        paths = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-        (self.directory / "nginx.conf").write_text(
-            "daemon off; master_process off; pid pid; events {} "
-            f"http {{ access_log off; {paths} {server.replace('/etc/nginx/', '')} }}"
-        )
-        return self
-
-    def command(self):
-        program = find_program("nginx", "nginx", "usr/sbin")
-        return [program, "-p", self.directory, "-c", "nginx.conf", "-e", "stderr"]
-
-    def answers(self):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            return True
-        return False
+from tests.page.setups import Nginx, launch
+from tests.page.tab import PATIENCE_MS
+from tests.web.clients import sign_in_token
 
 
 async def test_the_page_works_on_another_port_with_the_default_host(tmp_path, exits, join):
@@ -51,9 +17,8 @@ async def test_the_page_works_on_another_port_with_the_default_host(tmp_path, ex
     )
     exits.enter_context(nginx.forward_to(station.http_address[1]))
     lobby = (await join(station, "ada")).room("lobby")
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        browser = await launch(playwright)
         page = await browser.new_page(ignore_https_errors=True)
         page.set_default_timeout(PATIENCE_MS)
         await page.goto(f"https://localhost:{nginx.port}/#sign-in={await sign_in_token(station)}")

@@ -1,4 +1,4 @@
-"""A script, a bare socket and a person: the three ways in which these tests reach a station."""
+"""A script and a bare socket: the two ways in which these tests reach a station."""
 
 import asyncio
 import json
@@ -6,16 +6,12 @@ import re
 from urllib.parse import urlsplit
 
 import httpx
-from playwright.async_api import expect
 
 from station_protocol.operations.admin import CreateSignIn
 from station_protocol.urls import parse_url
 
 API = "/api/v1"
 MESSAGES = "/rooms/demo/messages"
-PATIENCE_MS = 45_000
-
-expect.set_options(timeout=PATIENCE_MS)
 
 
 def bearer(url):
@@ -96,36 +92,3 @@ class Socket:
         head = await self.reader.readuntil(b"\r\n\r\n")
         size = int(re.search(rb"content-length: (\d+)", head)[1])
         return int(head.split()[1]), json.loads(await self.reader.readexactly(size))
-
-
-class Tab:
-    def __init__(self, page):
-        self.page = page
-        self.composer = page.get_by_role("textbox", name="Message")
-        self.messages = page.get_by_role("log").get_by_role("article")
-
-    def button(self, name, within=None):
-        return (within or self.page).get_by_role("button", name=name, exact=True)
-
-    def section(self, name):
-        return self.page.get_by_role("region", name=name)
-
-    def message(self, text):
-        return self.messages.filter(has=self.page.locator(".prose", has_text=text))
-
-    async def enter(self, room):
-        await self.page.get_by_role("navigation").get_by_role("link", name=room).click()
-        await self.button("Join room").click()
-        await expect(self.composer).to_be_visible()
-
-    async def say(self, text):
-        await self.composer.fill(text)
-        await self.composer.press("Enter")
-
-    async def shown(self):
-        """The messages, as (seq, name, kind of author, text)."""
-        rows = await self.messages.evaluate_all(
-            """all => all.map(one => [Number(one.dataset.seq), ...[".author", ".role", ".prose"]
-                .map(part => one.querySelector(part).textContent)])"""
-        )
-        return list(map(tuple, rows))

@@ -1,19 +1,7 @@
-import shutil
-
 import pytest
-from playwright.async_api import async_playwright
 
 from broker import Limits, Station
-from tests.web.clients import PATIENCE_MS, Script, Socket, Tab, sign_in_token
-
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
+from tests.web.clients import Script, Socket
 
 
 @pytest.fixture
@@ -66,39 +54,3 @@ async def bob(script, ada):
 @pytest.fixture
 def dial(station, exits):
     return lambda: exits.enter_async_context(Socket(station))
-
-
-@pytest.fixture
-async def browser(station):
-    """A context of Chromium, in which no script may fail and nothing may leave the station."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "these tests need chromium on PATH"
-    faults = []
-
-    def on_request(request):
-        if not request.url.startswith("http://127.0.0.1:"):
-            faults.append(request.url)
-
-    def on_console(message):
-        if "Content Security Policy" in message.text:
-            faults.append(message.text)
-
-    async with async_playwright() as playwright:
-        launched = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        context = await launched.new_context(viewport={"width": 1280, "height": 720})
-        context.set_default_timeout(PATIENCE_MS)
-        context.on("weberror", lambda failure: faults.append(failure.error.stack))
-        context.on("request", on_request)
-        context.on("console", on_console)
-        yield context
-        await launched.close()
-    assert faults == []
-
-
-@pytest.fixture
-async def tab(station, browser):
-    """A tab in which `operator` has followed a sign-in link, and is in the lobby."""
-    tab = Tab(await browser.new_page())
-    await tab.page.goto(f"{station.http_url}/#sign-in={await sign_in_token(station)}")
-    await tab.composer.wait_for()
-    return tab

@@ -1,7 +1,5 @@
 import asyncio
 
-from playwright.async_api import expect
-
 from broker.web import api
 from station_protocol.operations.base import OPERATIONS
 from station_protocol.operations.streams import StreamsOperation
@@ -57,7 +55,7 @@ async def test_an_event_stream_resumes_and_tells_what_it_missed(script):
         assert (await anext(sent))["event"] == "error"
 
 
-async def test_a_worker_over_http_and_its_lag(station, script, tab):
+async def test_a_worker_over_http_and_its_lag(station, script):
     ada = await script("ada")
     await ada("PUT", JOBS)
     taking = asyncio.create_task(ada("POST", WORKERS + "/take", limit=3, wait=60))
@@ -76,6 +74,3 @@ async def test_a_worker_over_http_and_its_lag(station, script, tab):
     sensor = await script(url=await station.create_key("sensor", publish=["sensors.>"]))
     assert 'jobs"' not in (await sensor.get(metrics)).text
     assert refusal(await sensor.get(JOBS + "/records"))[0] == 403
-    await tab.page.get_by_role("link", name="Station activity").click()
-    cells = tab.section("Streams").locator("td")
-    await expect(cells).to_have_text(["jobs 5 records", "workers", "3", "1", "Working"])

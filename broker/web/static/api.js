@@ -2,18 +2,36 @@
 
 const PATIENCE_MS = 20_000;
 
-// Sends "up", "down" and "signed-out".
+// Sends "up", "down", and "signed-out" with the reason as its detail.
 export const link = new EventTarget();
 
 export class Refusal extends Error {
-  constructor({ code, message }) {
+  /** @param {{code?: string, message: string}} error */
+  constructor({ code = "internal", message }) {
     // The advice to call a route is for scripts.
-    super(message[0].toUpperCase() + message.slice(1).replace(/; GET \/api.*/, "."));
+    super(message[0].toUpperCase() + message.slice(1).replace(/; [^;]*\b[A-Z]+ \/api.*/, "."));
     this.code = code;
+  }
+
+  // Whether the same call may succeed later, with nobody doing anything.
+  get passing() {
+    return this.code === "unreachable" || this.code === "unavailable";
   }
 }
 
+/** @param {Refusal} reason */
+export function signedOut(reason) {
+  link.dispatchEvent(new CustomEvent("signed-out", { detail: reason.message }));
+}
+
+/**
+ * @param {string} method
+ * @param {string} path
+ * @param {Record<string, any> | Blob} [values]
+ * @returns {Promise<any>}
+ */
 export async function call(method, path, values = {}) {
+  /** @type {RequestInit} */
   const request = { method, signal: AbortSignal.timeout(PATIENCE_MS) };
   if (values instanceof Blob) {
     Object.assign(request, { body: values, signal: null });
@@ -33,24 +51,38 @@ export async function call(method, path, values = {}) {
   }
   link.dispatchEvent(new Event(response.status === 503 ? "down" : "up"));
   if (response.ok) return answer;
-  if (response.status === 401) link.dispatchEvent(new Event("signed-out"));
-  throw new Refusal(answer?.error ?? { message: `The station answered ${response.status}.` });
+  const refusal = new Refusal(answer?.error ?? { message: `The station answered ${response.status}.` });
+  if (response.status === 401) signedOut(refusal);
+  throw refusal;
 }
 
+/** @type {typeof call} */
 export const api = (method, path, values) => call(method, `api/v1${path}`, values);
 
+/** @param {string} name */
 export const roomPath = (name) => `/rooms/${encodeURIComponent(name)}`;
 
+// For work that the next refresh does again. The banner tells of a lost link.
+/** @param {unknown} error */
+export function ignoreRefusal(error) {
+  if (!(error instanceof Refusal)) throw error;
+}
+
 // Runs `work` one at a time. Calls that come during a run share one further run.
+/** @param {() => Promise<unknown>} work */
 export function coalesced(work) {
+  /** @type {Promise<unknown> | null} */
   let running = null;
+  /** @type {Promise<unknown> | null} */
   let queued = null;
-  return function run() {
+  /** @returns {Promise<unknown>} */
+  function run() {
     if (!running) return (running = work().finally(() => (running = null)));
     const again = () => {
       queued = null;
       return run();
     };
     return (queued ??= running.then(again, again));
-  };
+  }
+  return run;
 }

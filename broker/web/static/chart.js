@@ -16,6 +16,11 @@ export class Chart {
   #since = h("span");
   #plot = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" });
 
+  /**
+   * @param {string} title
+   * @param {string} unit
+   * @param {string} tone
+   */
   constructor(title, unit, tone) {
     this.#title = title;
     this.element = h("figure.chart", { "data-tone": tone },
@@ -26,20 +31,25 @@ export class Chart {
     );
   }
 
-  // `points` are [seconds before now, rate], the oldest first.
+  /**
+   * @param {number[][]} points Each is [seconds before now, rate], the oldest first.
+   * @param {number} total
+   */
   draw(points, total) {
     const peak = Math.max(0, ...points.map(([, rate]) => rate));
     const top = roundUp(peak);
     const seconds = Math.max(LEAST_SECONDS, points[0]?.[0] ?? 0);
+    const latest = points.at(-1)?.[1];
+    /** @param {number[]} point */
     const place = ([age, rate]) => `${WIDTH * (1 - age / seconds)},${HEIGHT * (1 - rate / top)}`;
     const line = points.map(place).join(" ");
     this.#since.textContent = `${Math.round(seconds)} s ago`;
-    this.#value.textContent = points.length ? compact(points.at(-1)[1]) : "–";
+    this.#value.textContent = latest === undefined ? "–" : compact(latest);
     this.#total.textContent = `${compact(total)} in all`;
     this.#scale.textContent = compact(top);
     this.#plot.setAttribute("aria-label", `${this.#title}: at most ${compact(peak)} a second`);
     this.element.toggleAttribute("data-quiet", peak === 0);
-    this.element.toggleAttribute("data-active", points.at(-1)?.[1] > 0);
+    this.element.toggleAttribute("data-active", Boolean(latest));
     put(this.#plot, points.length > 0 && [
       svg("polygon", { points: `${place([points[0][0], 0])} ${line} ${place([0, 0])}` }),
       svg("polyline", { points: line }),
@@ -47,7 +57,8 @@ export class Chart {
   }
 }
 
+/** @param {number} value */
 function roundUp(value) {
   const decade = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return decade * [1, 2, 5, 10].find((step) => step * decade >= value);
+  return decade * ([1, 2, 5].find((step) => step * decade >= value) ?? 10);
 }

@@ -1,153 +1,270 @@
-// Where a person writes. A draft survives a reload, and a failed send comes back.
+// Where a person writes. The whole draft survives a reload and a change of rooms.
 
 import { api } from "./api.js";
 import { Completion } from "./completion.js";
-import { h, put } from "./dom.js";
-import { KINDS, oneLine, roomLabel, whole } from "./format.js";
+import { h, redraw } from "./dom.js";
+import { KINDS, oneLine, size, whole } from "./format.js";
 import { icon } from "./icons.js";
-import { attempt, iconButton, toast } from "./widgets.js";
+import { Stored } from "./stored.js";
+import { action, attempt, iconButton } from "./widgets.js";
+
+/** @import { Person } from "./format.js" */
+/** @import { Shell } from "./shell.js" */
+/** @typedef {Pick<Api.Item, "message_id" | "kind" | "author" | "preview">} Target */
+/** @typedef {{target: Target, waiting: boolean}} Call A message whose author expects a reply. */
+/**
+ * @typedef {object} Draft
+ * @property {string} body
+ * @property {string} kind
+ * @property {Target | null} parent
+ * @property {{id: string, name: string}[]} files
+ * @property {boolean} chosen Whether the person picked the parent or the kind.
+ */
 
 const OPENERS = ["remark_made", "question_asked", "task_handed_over", "help_requested", "help_offered"];
-// The kinds that a reply can add. One that stands before the openers is the default.
+// The kinds that a reply can have. The first is the default.
+/** @type {Record<string, string[]>} */
 const REPLIES = {
   question_asked: ["answer_given", ...OPENERS],
   help_requested: ["help_offered", ...OPENERS.slice(0, -1)],
   task_handed_over: [...OPENERS, "result_reported"],
   result_reported: [...OPENERS, "claim_confirmed", "claim_disputed"],
 };
+/** @type {Draft} */
+const BLANK = { body: "", kind: OPENERS[0], parent: null, files: [], chosen: false };
 
 // A phone has no Shift+Enter, so there Enter is a new line.
 const touch = matchMedia("(pointer: coarse)");
 
+/** @param {Target | null} parent */
+const kindsFor = (parent) => REPLIES[parent?.kind ?? ""] ?? OPENERS;
+
 export class Composer {
-  #room;
-  #draftKey;
-  #parent = null;
-  #files = [];
+  #shell;
+  #options;
+  #stored;
+  #draft;
   #uploads = 0;
-  #queue = Promise.resolve();
-  #input = h("textarea", { rows: 1, dir: "auto", "aria-label": "Message" });
+  /** @type {Call[]} */
+  #calls = [];
+  /** @type {Set<string>} The calls that were just answered, or put aside. */
+  #passed = new Set();
+  #input = h("textarea", { rows: 1, dir: "auto" });
   #kind = h("select", { "aria-label": "Kind of message" });
+  #notice = h(".notice", { role: "note" });
   #context = h(".context");
   #attached = h(".refs");
   #hint = h("span.hint");
-  #problem = h("p.problem", { role: "alert" });
-  #send = h("button.send", { "aria-label": "Send", title: "Send" }, icon("send"));
+  #send = h("button.send", { "aria-label": "Send", title: "Send" }, icon("up"));
 
-  constructor(room) {
-    this.#room = room;
-    this.#draftKey = `draft ${room.me.id} ${room.name}`;
-    const completion = new Completion(this.#input, () => room.people().filter((who) => who.id !== room.me.id));
+  /**
+   * @param {Shell} shell
+   * @param {object} options
+   * @param {string} options.room
+   * @param {string} options.place Tells the composers of one room apart.
+   * @param {string} options.label
+   * @param {string} [options.placeholder]
+   * @param {Target} [options.under] What it replies to unless there is something else.
+   * @param {() => Person[]} options.people
+   * @param {() => unknown} [options.onSend]
+   */
+  constructor(shell, options) {
+    this.#shell = shell;
+    this.#options = options;
+    this.#stored = new Stored(sessionStorage, `draft ${shell.me.id} ${options.room} ${options.place}`, BLANK);
+    this.#draft = this.#stored.value;
+    const completion = new Completion(this.#input, () => options.people().filter((who) => who.id !== shell.me.id));
     const picker = h("input", { type: "file", multiple: true, hidden: true });
     picker.onchange = () => {
-      this.#attach([...picker.files]);
+      this.#attach(picker.files);
       picker.value = "";
     };
-    this.#input.placeholder = `Message ${roomLabel(room.name)}`;
-    this.#input.value = sessionStorage.getItem(this.#draftKey) ?? "";
-    this.#input.addEventListener("input", () => this.#edited());
+    Object.assign(this.#input, { ariaLabel: options.label, placeholder: options.placeholder ?? options.label });
+    this.#kind.onchange = () => this.#edit({ kind: this.#kind.value, chosen: true });
+    this.#input.oninput = () => this.#edit({ body: this.#input.value });
     this.#input.addEventListener("keydown", (event) => {
       if (event.isComposing) return;
       if (completion.takes(event)) event.preventDefault();
       else if (event.key === "Enter" && !event.shiftKey && !touch.matches) this.#submit(event);
+      else if (event.key === "Escape" && this.#cancelReply()) event.preventDefault();
+    });
+    this.#input.addEventListener("paste", (event) => {
+      // Cells of a spreadsheet come as text and as a picture of it.
+      if (!event.clipboardData?.files.length || event.clipboardData.types.includes("text/rtf")) return;
+      event.preventDefault();
+      this.#attach(event.clipboardData.files);
     });
     this.element = h("form.composer", { onsubmit: (event) => this.#submit(event) },
       completion.element,
-      this.#problem,
+      this.#notice,
       h(".box", null, this.#context, this.#input, this.#attached,
         h(".tools", null, this.#kind, iconButton("attach", "Attach a file", () => picker.click()), picker, this.#hint, this.#send)),
     );
-    this.replyTo(null);
-    requestAnimationFrame(() => this.#edited());
+    this.#edit({});
+    requestAnimationFrame(() => this.#fit());
   }
 
   focus() {
     this.#input.focus();
   }
 
-  // Returns whether there was a reply to give up.
-  cancelReply() {
-    const had = this.#parent !== null;
-    if (had) this.replyTo(null);
-    return had;
+  /** @param {HTMLElement} area Where files can be dropped. */
+  takeDrops(area) {
+    area.addEventListener("dragover", (event) => {
+      if (!event.dataTransfer?.types.includes("Files") || !this.element.isConnected) return;
+      event.preventDefault();
+      this.element.toggleAttribute("data-drop", true);
+    });
+    area.addEventListener("dragleave", () => this.element.removeAttribute("data-drop"));
+    area.addEventListener("drop", (event) => {
+      if (!event.dataTransfer?.files.length || !this.element.isConnected) return;
+      event.preventDefault();
+      this.element.removeAttribute("data-drop");
+      this.#attach(event.dataTransfer.files);
+      this.focus();
+    });
   }
 
-  replyTo(parent) {
-    this.#parent = parent;
-    put(this.#kind, (REPLIES[parent?.kind] ?? OPENERS).map((kind) => h("option", { value: kind }, KINDS[kind].label)));
-    put(this.#context, parent && [
+  /** @param {Target} target */
+  replyTo(target) {
+    this.#edit({ ...aimedAt(target), chosen: true });
+    this.focus();
+  }
+
+  // An empty draft replies to the first of these. One that has been begun is never turned.
+  /** @param {Call[]} calls */
+  offer(calls) {
+    this.#calls = calls;
+    this.#passed = new Set(calls.map(({ target }) => target.message_id).filter((id) => this.#passed.has(id)));
+    this.#edit({});
+  }
+
+  // A draft quotes what it replies to, and must not keep words that were redacted.
+  /** @param {Api.Message[]} news */
+  hear(news) {
+    const { parent } = this.#draft;
+    if (parent && news.some((entry) => entry.kind === "message_redacted" && entry.in_reply_to === parent.message_id)) {
+      this.#edit({ parent: { ...parent, preview: "[removed]" } });
+    }
+  }
+
+  // Takes back a message that was refused, ahead of what has been written since.
+  /** @param {Draft} draft */
+  restore(draft) {
+    const { body, files } = this.#draft;
+    this.#edit({ ...draft, body: [draft.body, body].filter(Boolean).join("\n"), files: [...draft.files, ...files], chosen: true });
+    this.focus();
+  }
+
+  get #call() {
+    const sending = this.#shell.outbox.sends.map((send) => send.draft.parent?.message_id);
+    return this.#calls.find(({ target: { message_id: id } }) => !this.#passed.has(id) && !sending.includes(id));
+  }
+
+  get begun() {
+    const { body, files, chosen } = this.#draft;
+    return Boolean(body || files.length || chosen || this.#uploads);
+  }
+
+  // What it is aimed at when nothing calls. A thread's first message is not answered again.
+  get #resting() {
+    return { ...aimedAt(this.#options.under ?? null), kind: OPENERS[0] };
+  }
+
+  // Returns whether there was a reply to give up.
+  #cancelReply() {
+    const id = this.#draft.parent?.message_id;
+    if (!id || id === this.#options.under?.message_id) return false;
+    for (const { target } of this.#calls) if (!this.#draft.chosen || target.message_id === id) this.#passed.add(target.message_id);
+    this.#edit({ ...this.#resting, chosen: false });
+    this.focus();
+    return true;
+  }
+
+  /** @param {Partial<Draft>} change */
+  #edit(change) {
+    Object.assign(this.#draft, change);
+    const call = this.#call;
+    if (!this.begun) Object.assign(this.#draft, call ? aimedAt(call.target) : this.#resting);
+    this.#stored.value = this.begun ? this.#draft : BLANK;
+    this.#draw(call);
+  }
+
+  /** @param {Call | undefined} call */
+  #draw(call) {
+    const { body, kind, parent, files } = this.#draft;
+    if (this.#input.value !== body) this.#input.value = body;
+    this.#fit();
+    redraw(this.#kind, kindsFor(parent), () => kindsFor(parent).map((each) => h("option", { value: each }, KINDS[each].label)));
+    if (this.#kind.value !== kind) this.#kind.value = kind;
+
+    const aimed = call?.target.message_id === parent?.message_id;
+    const fixed = parent?.message_id === this.#options.under?.message_id;
+    redraw(this.#notice, [call, aimed, fixed], () => call && !(aimed && fixed && !call.waiting) && [
+      h("span", null, h("b", null, h("bdi", null, call.target.author.name)), call.waiting ? " is waiting for your answer" : " asked you"),
+      !aimed && action("act", "Make this the answer", () => this.replyTo(call.target)),
+    ]);
+    redraw(this.#context, [parent, fixed], () => parent && !fixed && [
       icon("reply"),
       h("bdi", null, parent.author.name),
-      h("span", null, oneLine(parent.text ?? parent.preview)),
-      iconButton("close", "Cancel the reply", () => this.replyTo(null)),
+      h("span", null, parent.preview),
+      iconButton("close", "Cancel the reply", () => this.#cancelReply()),
     ]);
-  }
+    redraw(this.#attached, files, () => files.map((file) => h("span.artifact", null, icon("file"), h("bdi", null, file.name),
+      iconButton("close", `Take off ${file.name}`, () => {
+        this.#edit({ files: this.#draft.files.filter((other) => other.id !== file.id) });
+        this.focus();
+      }))));
 
-  #edited() {
-    const input = this.#input;
-    input.style.height = "auto";
-    input.style.height = `${input.scrollHeight}px`;
-    if (input.value) sessionStorage.setItem(this.#draftKey, input.value);
-    else sessionStorage.removeItem(this.#draftKey);
-    const over = new Blob([input.value]).size - this.#room.session.text_bytes;
-    this.#send.disabled = over > 0 || this.#uploads > 0 || !(input.value.trim() || this.#files.length);
+    const over = new Blob([body]).size - this.#shell.session.text_bytes;
+    this.#send.disabled = over > 0 || this.#uploads > 0 || !(body.trim() || files.length);
     this.#hint.toggleAttribute("data-urgent", over > 0 || this.#uploads > 0);
     if (over > 0) this.#hint.textContent = `${whole(over)} bytes too long: attach it as a file`;
     else this.#hint.textContent = this.#uploads ? "Uploading…" : "Enter sends · Shift+Enter for a new line · @ mentions";
-    put(this.#attached, this.#files.map((file) => h("span.artifact", null, icon("file"), h("bdi", null, file.name),
-      iconButton("close", `Take off ${file.name}`, () => {
-        this.#files = this.#files.filter((other) => other !== file);
-        this.#edited();
-      }))));
   }
 
-  async #attach(files) {
+  #fit() {
+    const input = this.#input;
+    if (CSS.supports("field-sizing", "content") || !input.isConnected) return;
+    input.style.height = "auto";
+    input.style.height = `${input.scrollHeight}px`;
+  }
+
+  /** @param {FileList | null} chosen */
+  async #attach(chosen) {
+    const files = [...(chosen ?? [])];
     this.#uploads += files.length;
+    this.#edit({});
     for (const file of files) {
-      this.#edited();
       await attempt(async () => {
-        const most = this.#room.session.artifact_bytes;
-        if (file.size > most) throw new Error(`${file.name} is over the limit of ${whole(most)} bytes.`);
-        const { id } = await api("POST", "/artifacts", file);
-        this.#files.push({ id, name: file.name });
+        const most = this.#shell.session.artifact_bytes;
+        if (file.size > most) throw new Error(`${file.name} is over the limit of ${size(most)}.`);
+        const { id } = await api("POST", `/artifacts?${new URLSearchParams({ name: file.name })}`, file);
+        this.#draft.files = [...this.#draft.files.filter((other) => other.id !== id), { id, name: file.name }];
       });
       this.#uploads -= 1;
+      this.#edit({});
     }
-    this.#edited();
   }
 
+  /** @param {Event} event */
   #submit(event) {
     event.preventDefault();
     if (this.#send.disabled) return;
-    const draft = { body: this.#input.value, kind: this.#kind.value, parent: this.#parent, files: this.#files };
-    [this.#input.value, this.#problem.textContent, this.#files] = ["", "", []];
-    this.replyTo(null);
-    this.#edited();
-    this.#queue = this.#queue.then(() => this.#post(draft));
+    attempt(() => {
+      const { room, place, onSend } = this.#options;
+      const draft = { ...this.#draft };
+      this.#shell.outbox.add(room, place, draft);
+      if (draft.parent) this.#passed.add(draft.parent.message_id);
+      this.#edit(BLANK);
+      this.focus();
+      return onSend?.();
+    });
   }
+}
 
-  async #post(draft) {
-    const { body, kind, parent, files } = draft;
-    const message = { body, kind, reply_to: parent?.message_id, refs: files.map((file) => file.id) };
-    // The first try may have been stored though its answer was lost, so a second uses the same key.
-    const signature = JSON.stringify(message);
-    const retry = `${this.#draftKey} retry`;
-    const failed = JSON.parse(sessionStorage.getItem(retry));
-    const key = failed?.signature === signature ? failed.key : crypto.randomUUID();
-    try {
-      const sent = await this.#room.say({ ...message, idempotency_key: key });
-      sessionStorage.removeItem(retry);
-      const lost = sent.unresolved_mentions;
-      if (lost.length) toast(`Sent, but no member of this room is called ${lost.join(" or ")}.`, "warn");
-    } catch (error) {
-      sessionStorage.setItem(retry, JSON.stringify({ signature, key }));
-      if (!this.element.isConnected) toast(`Not sent to ${this.#room.name}. ${error.message}`, "bad");
-      this.#problem.textContent = `Not sent. ${error.message}`;
-      this.#input.value = [body, this.#input.value].filter(Boolean).join("\n");
-      this.#files = [...files, ...this.#files];
-      this.replyTo(parent);
-      this.#kind.value = kind;
-      this.#edited();
-    }
-  }
+/** @param {Target | null} target */
+function aimedAt(target) {
+  const parent = target && { message_id: target.message_id, kind: target.kind, author: target.author, preview: oneLine(target.preview) };
+  return { parent, kind: kindsFor(parent)[0] };
 }

@@ -1,30 +1,99 @@
-// A review's finding in full, with its answers. The panel has only the start of each.
+// A review's findings: as cards, and in full with their answers.
 
-import { api } from "./api.js";
+import { api, roomPath } from "./api.js";
+import { card } from "./card.js";
 import { h } from "./dom.js";
-import { dialog, field } from "./widgets.js";
+import { roomName } from "./format.js";
+import { action, attempt, chip, dialog, field } from "./widgets.js";
 
-const SEVERITY_TONES = new Map([["blocker", "bad"], ["major", "warn"]]);
+/** @import { Child } from "./dom.js" */
+/** @import { Shell } from "./shell.js" */
 
-export function findingFacts({ severity, file, line, author }) {
-  return [
-    h("span.chip", { "data-tone": SEVERITY_TONES.get(severity) ?? "plain" }, severity),
-    file ? h("code", { title: file }, line ? `${file}:${line}` : file) : h("bdi", null, author.name),
-  ];
+// A severity is any word. One that is not here ranks between major and minor.
+const SEVERITIES = new Map([
+  ["blocker", { rank: 0, tone: "bad" }],
+  ["critical", { rank: 0, tone: "bad" }],
+  ["major", { rank: 1, tone: "warn" }],
+  ["minor", { rank: 3, tone: "plain" }],
+  ["nit", { rank: 4, tone: "plain" }],
+]);
+
+/** @param {Api.Finding} finding */
+const weigh = ({ severity }) => SEVERITIES.get(severity.toLowerCase()) ?? { rank: 2, tone: "plain" };
+
+/** @param {Api.Finding} finding */
+export const blocks = (finding) => weigh(finding).rank === 0;
+
+/** @param {Api.Finding[]} findings */
+export const worstFirst = (findings) => findings.toSorted((a, b) => weigh(a).rank - weigh(b).rank);
+
+/** @type {{said: string, id: string} | undefined} The last answer, if it is not known to have arrived. */
+let unconfirmed;
+
+/**
+ * @param {Shell} shell
+ * @param {Api.Finding} finding
+ * @param {Child} [where]
+ */
+export function findingCard(shell, finding, where) {
+  const { id, room_topic: topic, status } = finding;
+  const last = finding.answers.at(-1);
+  const show = () => attempt(() => showFinding(shell, finding));
+  /** @param {string} deed */
+  const change = (deed) => () => shell.change("POST", `${roomPath(roomName(topic))}/findings/${id}/${deed}`);
+  return card({
+    key: `${topic} ${id}`,
+    title: [
+      h("button.title", { dir: "auto", "data-key": "show", onclick: show }, h("span", null, finding.text)),
+      place(finding),
+    ],
+    aside: last && `${last.author.name}: ${last.text}`,
+    facts: [facts(finding), where],
+    actions: shell.canWriteIn(topic) && (status === "resolved"
+      ? action("act", "Reopen", change("reopen"))
+      : [action("act", "Answer", show), action("act", "Resolve", change("resolve"))]),
+  });
 }
 
-export async function showFinding(room, id) {
-  const finding = (await api("GET", `${room.path}/findings`)).find((each) => each.id === id);
-  const remark = ({ author, text }) =>
-    h(".remark", null, h("b", null, h("bdi", null, author.name)), h("p", { dir: "auto" }, text));
+/** @param {Api.Finding} finding */
+function facts(finding) {
+  return [chip(weigh(finding).tone, finding.severity), h("code", null, finding.id)];
+}
+
+/** @param {Api.Finding} finding */
+function place({ file, line }) {
+  return (file || line) && h("code.path", null, file && line ? `${file}:${line}` : file ?? `line ${line}`);
+}
+
+/**
+ * A card has only the start of the text and of the last answer.
+ * @param {Shell} shell
+ * @param {Api.Finding} short
+ */
+async function showFinding(shell, short) {
+  const { id, room_topic: topic } = short;
+  const path = `${roomPath(roomName(topic))}/findings`;
+  /** @type {Api.Finding[]} */
+  const findings = await api("GET", path);
+  const finding = findings.find((each) => each.id === id) ?? short;
+  const open = finding.status !== "resolved" && shell.canWriteIn(topic);
+  /** @param {Record<string, string>} values */
+  const submit = async ({ text }) => {
+    const said = JSON.stringify([topic, id, text]);
+    if (unconfirmed?.said !== said) unconfirmed = { said, id: crypto.randomUUID().replaceAll("-", "") };
+    await shell.change("POST", `${path}/${id}/answers`, { text, message_id: unconfirmed.id });
+    unconfirmed = undefined;
+  };
   dialog({
     title: `Finding ${id}`,
     action: "Answer",
     content: [
-      h(".facts", null, findingFacts(finding)),
-      [finding, ...finding.answers].map(remark),
-      field("Your answer", { name: "text", required: true }),
+      h(".facts", null, chip(weigh(finding).tone, finding.severity), finding.resolved_by && `resolved by ${finding.resolved_by.name}`),
+      place(finding),
+      [finding, ...finding.answers].map(({ author, text }) =>
+        h(".remark", null, h("b", null, h("bdi", null, author.name)), h("p", { dir: "auto" }, text))),
+      open && field("Your answer", { name: "text", required: true }),
     ],
-    submit: ({ text }) => api("POST", `${room.path}/findings/${id}/answers`, { text }),
+    submit: open ? submit : undefined,
   });
 }

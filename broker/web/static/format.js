@@ -1,5 +1,6 @@
-// Words for kinds, times and numbers.
+// Words for kinds, rooms, people, times and numbers.
 
+/** @type {Record<string, {label: string, tone?: string}>} */
 export const KINDS = {
   remark_made: { label: "Remark" },
   question_asked: { label: "Question", tone: "warn" },
@@ -22,17 +23,20 @@ export const CLAIM_TONES = {
   stale: "warn",
 };
 
+/** @param {Intl.DateTimeFormatOptions} options */
 const format = (options) => new Intl.DateTimeFormat(undefined, options).format;
 export const clock = format({ timeStyle: "short" });
-export const moment = format({ dateStyle: "medium", timeStyle: "medium" });
+export const moment = format({ dateStyle: "medium", timeStyle: "short" });
 const date = format({ dateStyle: "full" });
 
+/** @param {number} ms */
 export function day(ms) {
   const today = new Date();
   const yesterday = new Date(today).setDate(today.getDate() - 1);
   return { [date(today)]: "Today", [date(yesterday)]: "Yesterday" }[date(ms)] ?? date(ms);
 }
 
+/** @param {number} seconds */
 export function span(seconds) {
   if (seconds < 60) return "under a minute";
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;
@@ -46,19 +50,35 @@ export const compact = new Intl.NumberFormat(undefined, {
   maximumSignificantDigits: 3,
 }).format;
 
-export function count(number, noun, plural = `${noun}s`) {
-  return `${whole(number)} ${number === 1 ? noun : plural}`;
+/** @type {(number: number, noun: string, plural?: string) => string} */
+export const count = (number, noun, plural = `${noun}s`) => `${whole(number)} ${number === 1 ? noun : plural}`;
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
+  return `${whole(Number((bytes / 1024 ** power).toFixed(1)))} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
-// Rooms that nobody named have 32 hex digits for a name.
-export function roomLabel(name) {
-  return /^[0-9a-f]{32}$/.test(name) ? `${name.slice(0, 8)}…` : name;
-}
+/** @param {string} nameOrTopic */
+export const roomName = (nameOrTopic) => nameOrTopic.replace(/^agents\.(room\.|(?=lobby$))/, "");
 
-export function roomLink(nameOrTopic) {
-  return `#/room/${encodeURIComponent(nameOrTopic.replace(/^agents\.(room\.|(?=lobby$))/, ""))}`;
-}
+/** @type {(nameOrTopic: string, seq?: number) => string} */
+export const roomLink = (nameOrTopic, seq) =>
+  `#/room/${encodeURIComponent(roomName(nameOrTopic))}${seq ? `/${seq}` : ""}`;
 
+/** @param {string} text */
 export function oneLine(text) {
-  return text.replace(/\*\*|`/g, "").replace(/\s+/g, " ").trim().slice(0, 200);
+  const plain = text.replace(/(?<=^|\s)\*\*(\S(?:.*?\S)?)\*\*|`/g, "$1");
+  return plain.replace(/\s+/g, " ").trim().slice(0, 200);
+}
+
+/** @typedef {Api.Author & Pick<Api.Agent, "state"> & Partial<Api.Agent>} Person */
+
+/** @param {Person} person */
+export function doing({ state, waiting_on: waitingOn, last_seen: lastSeen }) {
+  if (state === "waiting") return `waiting for ${waitingOn?.replace(/ in agents\..*/, "") ?? "news"}`;
+  if (state === "online") return "online";
+  if (!lastSeen) return "away";
+  const seconds = (Date.now() - lastSeen) / 1000;
+  return seconds < 60 ? "just left" : `seen ${span(seconds)} ago`;
 }

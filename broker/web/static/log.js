@@ -1,112 +1,165 @@
-// The part of a room's log that the page holds: always an unbroken run up to the newest entry.
-// So every reply and reaction to an entry that is here is here too.
+// The part of a room's log that the page holds: an unbroken stretch of bounded length, anywhere.
 
-import { api, call, roomPath } from "./api.js";
+import { call, roomPath } from "./api.js";
 
-const PAGE = 60;
-const LONG_PAGE = 200;
-const KEPT = 600;
-const MOST = 5000;
+const PAGE = 50;
+const NEWS = 150;
+const MOST = 200;
+// These change what is drawn for earlier entries, in ways that only the station can work out.
+const REDRAWING = new Set(["claim_confirmed", "claim_disputed", "head_moved", "message_redacted"]);
 
 export class Log {
-  entries = [];
-  byId = new Map();
-  hasOlder = false;
-  pruned = false;
+  /** @type {Api.Row[]} Reactions are folded into the rows that they are on. */
+  rows = [];
+  // The stretch, as its first and last `seq`, and the first that the station still has.
+  from = 1;
+  to = 0;
+  firstSeq = 1;
+  #heard = 0;
   #name;
-  #epoch = null;
-  #outside = new Map();
+  #epoch;
+  /** @type {Promise<unknown>} */
   #busy = Promise.resolve();
 
-  constructor(name) {
-    this.#name = name;
+  /** @param {Api.RoomInfo} room */
+  constructor(room) {
+    this.#name = room.name;
+    this.#epoch = room.epoch;
+    this.#heard = room.last_seq;
   }
 
-  get lastSeq() {
-    return this.entries.at(-1)?.seq ?? 0;
+  get hasOlder() {
+    return this.from > this.firstSeq;
   }
 
-  get full() {
-    return this.entries.length >= MOST;
+  get hasNewer() {
+    return this.to < this.#heard;
   }
 
-  // `reading` keeps the old entries, which the person is looking at.
-  catchUp(room, reading) {
+  // Holds `seq` with what is around it, or without one the end.
+  /** @param {number} [seq] */
+  open(seq) {
     return this.#inTurn(async () => {
-      // After a restored backup the same numbers name other entries.
-      if (room.epoch !== this.#epoch || room.last_seq - this.lastSeq > KEPT) {
-        const page = await this.#fetch({ before_seq: room.last_seq + 1, limit: PAGE, epoch: room.epoch });
-        this.#epoch = room.epoch;
-        this.#hold(page.messages, page);
-        // Reading goes on where it stopped, if that is near enough.
-        const resumes = room.unread && room.read_seq && room.last_seq - room.read_seq < LONG_PAGE;
-        if (resumes && this.entries[0]?.seq > room.read_seq) await this.#older(room.read_seq);
-      }
-      while (this.lastSeq < room.last_seq) {
-        const page = await this.#fetch({ after_seq: this.lastSeq, limit: LONG_PAGE });
-        if (!page.messages.length) break;
-        this.#hold([...this.entries, ...page.messages]);
-      }
-      const most = reading ? MOST + LONG_PAGE : KEPT;
-      if (this.entries.length > most) this.#hold(this.entries.slice(-most), { has_more: true });
+      const end = this.#heard + 1;
+      const at = Math.min(seq ?? end, end);
+      if (at === end ? this.to && !this.hasNewer : this.from <= at && at <= this.to) return;
+      const [before, after] = await Promise.all([
+        this.#fetch({ before_seq: at, limit: at === end ? PAGE : PAGE / 2 }),
+        at === end ? [] : this.#fetch({ after_seq: at - 1, before_seq: end, limit: PAGE }),
+      ]);
+      const rows = [...before, ...after];
+      [this.from, this.to] = [rows[0]?.entry.seq ?? end, rows.at(-1)?.entry.seq ?? end - 1];
+      this.rows = rows.filter(isDrawn);
     });
   }
 
-  // One more page, or as many as it takes to reach `seq`.
-  older(seq) {
-    return this.#inTurn(() => this.#older(seq));
+  older() {
+    return this.#inTurn(async () => {
+      if (!this.hasOlder) return;
+      const rows = await this.#fetch({ before_seq: this.from, limit: PAGE });
+      this.from = rows[0]?.entry.seq ?? this.firstSeq;
+      this.rows = [...rows.filter(isDrawn), ...this.rows];
+      if (this.rows.length > MOST) this.to = this.rows.splice(MOST)[0].entry.seq - 1;
+    });
   }
 
-  // Any entry of the room, or null if it was pruned.
-  async find(id) {
-    if (this.byId.has(id)) return this.byId.get(id);
-    if (!this.#outside.has(id)) {
-      if (this.#outside.size >= KEPT) this.#outside.clear();
-      const entry = api("GET", `${roomPath(this.#name)}/messages/${id}`);
-      this.#outside.set(id, entry.catch(() => void this.#outside.delete(id)));
+  newer() {
+    return this.#inTurn(async () => {
+      if (!this.hasNewer) return;
+      const rows = await this.#fetch({ after_seq: this.to, before_seq: this.#heard + 1, limit: PAGE });
+      this.#append(rows, rows.at(-1)?.entry.seq ?? this.#heard);
+    });
+  }
+
+  /**
+   * Takes in what has happened up to `lastSeq`.
+   * @param {number} lastSeq
+   * @param {() => boolean} following Whether the person is at the end, so that old rows may go.
+   * @returns {Promise<Api.Message[] | null>} The new entries, or null if they were too many to look at.
+   */
+  catchUp(lastSeq, following) {
+    return this.#inTurn(async () => {
+      if (lastSeq <= this.#heard) return [];
+      const rows = await this.#fetch({ after_seq: this.#heard, before_seq: lastSeq + 1, limit: NEWS });
+      const news = rows.map((row) => row.entry);
+      const reached = news.at(-1)?.seq ?? lastSeq;
+      if (reached < lastSeq || news.some(redraws)) await this.#fetchAgain();
+      else for (const entry of news) this.#react(entry);
+      if (!this.hasNewer && (following() || this.rows.length + rows.length <= MOST)) this.#append(rows, reached);
+      this.#heard = lastSeq;
+      return reached < lastSeq ? null : news;
+    });
+  }
+
+  /**
+   * @param {Api.Row[]} rows
+   * @param {number} to
+   */
+  #append(rows, to) {
+    this.rows = [...this.rows, ...rows.filter(isDrawn)];
+    this.to = to;
+    const gone = this.rows.splice(0, this.rows.length - MOST).at(-1);
+    if (gone) this.from = gone.entry.seq + 1;
+  }
+
+  async #fetchAgain() {
+    const again = [];
+    for (let after = this.from - 1; after < this.to; ) {
+      const rows = await this.#fetch({ after_seq: after, before_seq: this.to + 1, limit: NEWS });
+      again.push(...rows.filter(isDrawn));
+      after = rows.at(-1)?.entry.seq ?? this.to;
     }
-    return (await this.#outside.get(id)) ?? null;
+    this.rows = again;
   }
 
-  async #older(seq) {
-    do {
-      if (!this.hasOlder || this.full) return;
-      const page = await this.#fetch({ before_seq: this.entries[0].seq, limit: seq ? LONG_PAGE : PAGE });
-      this.#hold([...page.messages, ...this.entries], page);
-    } while (seq && this.entries[0].seq > seq);
+  /** @param {Api.Message} entry */
+  #react({ kind, author, data, in_reply_to: id }) {
+    const row = isReaction(kind) && this.rows.find((each) => each.entry.message_id === id);
+    if (!row) return;
+    let reaction = row.reactions.find((each) => each.emoji === data?.emoji);
+    if (!reaction) {
+      reaction = { emoji: data?.emoji, authors: [], seq: row.entry.seq, message_id: row.entry.message_id };
+      row.reactions.push(reaction);
+    }
+    reaction.authors = reaction.authors.filter((each) => each.id !== author.id);
+    if (kind === "reaction_added") reaction.authors.push(author);
+    row.reactions = row.reactions.filter((each) => each.authors.length);
   }
 
+  /** @param {{after_seq?: number, before_seq: number, limit: number}} span */
   async #fetch(span) {
-    const path = `ui${roomPath(this.#name)}/entries`;
-    const { page, prose } = await call("GET", path, { epoch: this.#epoch, ...span });
-    for (const entry of page.messages) entry.prose = prose[entry.seq];
-    return page;
+    /** @type {Api.Stretch} */
+    const stretch = await call("GET", `ui${roomPath(this.#name)}/entries`, { epoch: this.#epoch, ...span });
+    this.firstSeq = stretch.first_seq;
+    return stretch.rows;
   }
 
-  #hold(entries, oldest) {
-    this.entries = entries;
-    if (oldest) [this.hasOlder, this.pruned] = [oldest.has_more, oldest.first_seq > 1];
-    this.byId = new Map(entries.map((entry) => [entry.message_id, entry]));
-    for (const entry of entries) {
-      const parent = this.byId.get(entry.in_reply_to);
-      Object.assign(entry, { replies: [], reactions: new Map(), root: entry });
-      if (parent && entry.type === "message") (entry.root = parent.root).replies.push(entry);
-      else if (parent && isReaction(entry)) react(parent.reactions, entry);
-    }
-  }
-
+  /**
+   * @template T
+   * @param {() => Promise<T>} work
+   */
   #inTurn(work) {
-    return (this.#busy = this.#busy.then(work, work));
+    const done = this.#busy.then(work, work);
+    this.#busy = done;
+    return done;
   }
 }
 
-export function isReaction(entry) {
-  return entry.kind === "reaction_added" || entry.kind === "reaction_removed";
-}
+/** @param {Api.Message} entry */
+export const redraws = (entry) => REDRAWING.has(entry.kind);
 
-function react(reactions, { kind, author, data: { emoji } }) {
-  const others = (reactions.get(emoji) ?? []).filter((each) => each.id !== author.id);
-  const authors = kind === "reaction_added" ? [...others, author] : others;
-  if (authors.length) reactions.set(emoji, authors);
-  else reactions.delete(emoji);
+/** @param {string} kind */
+const isReaction = (kind) => kind === "reaction_added" || kind === "reaction_removed";
+
+/** @param {Api.Row} row */
+const isDrawn = (row) => !isReaction(row.entry.kind);
+
+/**
+ * One entry of any room, or undefined if retention has removed it.
+ * @param {string} room
+ * @param {number} seq
+ * @returns {Promise<Api.Row | undefined>}
+ */
+export async function fetchRow(room, seq) {
+  return (await call("GET", `ui${roomPath(room)}/entries`, { after_seq: seq - 1, before_seq: seq + 1 })).rows[0];
 }

@@ -3,36 +3,51 @@ import { h, put } from "./dom.js";
 import { announceSession } from "./feed.js";
 import { Shell } from "./shell.js";
 import { signInForm } from "./sign-in.js";
+import { Stored } from "./stored.js";
 import { applyTheme } from "./theme.js";
 import { empty, toast } from "./widgets.js";
 
 const RETRY_MS = 1000;
 const SIGN_IN = "#sign-in=";
 
-const app = document.getElementById("app");
+const app = /** @type {HTMLElement} */ (document.getElementById("app"));
+const whySignedOut = new Stored(sessionStorage, "signed out", "");
 
+/** @param {string} token */
 async function signIn(token) {
   await call("POST", "ui/session", { token });
   announceSession();
 }
 
+/** @param {string} [problem] */
 async function start(problem) {
   try {
     const session = await call("GET", "ui/session");
-    link.addEventListener("signed-out", () => location.reload(), { once: true });
+    link.addEventListener("signed-out", (event) => {
+      whySignedOut.value = /** @type {CustomEvent} */ (event).detail;
+      location.reload();
+    }, { once: true });
     put(app, new Shell(session).element);
     if (problem) toast(problem, "bad");
   } catch (error) {
     if (error.code === "unauthorized") {
-      put(app, signInForm(problem, (token) => signIn(token).then(() => start())));
+      put(app, signInForm(problem ?? reason, (token) => signIn(token).then(() => start())));
     } else {
-      put(app, empty("Waiting for the station", h("p", null, error.message)));
+      put(app, h("main.sign-in", null, empty("Waiting for the station", h("p", null, error.message))));
       setTimeout(() => start(problem), RETRY_MS);
     }
   }
 }
 
+const reason = whySignedOut.value;
+whySignedOut.value = "";
 applyTheme();
+// By the second click of a double click, another item's button may have moved under the pointer.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !(event.target instanceof Element && event.target.closest("button"))) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
 addEventListener("hashchange", () => location.hash.startsWith(SIGN_IN) && location.reload());
 if (location.hash.startsWith(SIGN_IN)) {
   const token = location.hash.slice(SIGN_IN.length);

@@ -1,12 +1,18 @@
 // One entry. Every message has its own avatar, in a margin that no text can reach.
 
-import { h, put, redraw } from "./dom.js";
-import { CLAIM_TONES, KINDS, clock, count, moment, oneLine, roomLink } from "./format.js";
+import { h } from "./dom.js";
+import { CLAIM_TONES, KINDS, clock, count, moment, oneLine, roomLink, size } from "./format.js";
 import { icon } from "./icons.js";
 import { fold, prose } from "./prose.js";
-import { avatar, copy, iconButton, menu } from "./widgets.js";
+import { attempt, avatar, chip, confirm, copy, iconButton, menu } from "./widgets.js";
+
+/** @import { Child, Part } from "./dom.js" */
+/** @import { IconName } from "./icons.js" */
+/** @import { Conversation } from "./conversation.js" */
+/** @import { Shell } from "./shell.js" */
 
 const EMOJI = ["👍", "✅", "👀", "🎉", "❤️", "🤔", "🚀", "👎"];
+/** @type {Record<string, IconName>} */
 const NOTE_ICONS = {
   head_moved: "commit",
   room_opened: "hash",
@@ -14,112 +20,167 @@ const NOTE_ICONS = {
   participant_joined: "invite",
   participant_left: "leave",
   finding_resolved: "check",
+  task_accepted: "check",
+  message_pinned: "pin",
+  message_unpinned: "pin",
+  purpose_changed: "edit",
+  budget_changed: "gauge",
+  message_redacted: "trash",
+  room_paused: "pause",
+  room_resumed: "play",
 };
 
-// Returns the element, and a function that brings its changing parts up to date.
-export function drawEntry(entry, room) {
-  return entry.type === "message" ? message(entry, room) : { element: note(entry), update() {} };
+/**
+ * An entry of the open room, with its buttons.
+ * @param {Api.Row} row
+ * @param {Conversation} room
+ * @param {{replies?: number, inThread?: boolean}} place
+ * @returns {Part}
+ */
+export function entryPart(row, room, place) {
+  const { entry, reactions, claim, quote } = row;
+  if (entry.type !== "message") return [[entry.seq, entry.text], () => note(row)];
+  const pinned = room.isPinned(entry.seq);
+  const names = entry.mentions.map((id) => room.shell.names.get(id));
+  const key = [entry.seq, entry.text, entry.refs, reactions, claim?.reason, quote, names, pinned, place, room.info.closed];
+  return [key, () => message(row, room, { ...place, pinned })];
 }
 
-function time({ sent_at, seq }) {
-  const attributes = { datetime: new Date(sent_at).toISOString(), title: `${moment(sent_at)} · seq ${seq}` };
-  return h("time", attributes, clock(sent_at));
-}
-
-function note(entry) {
-  const announces = entry.kind === "room_opened" && entry.about;
-  return h(".note", { "data-seq": entry.seq, tabindex: -1 },
-    icon(NOTE_ICONS[entry.kind] ?? "file"),
-    h("p", null,
-      h("bdi", null, entry.text),
-      announces && h("a", { href: roomLink(entry.about) }, "Go there"),
-      time(entry),
-    ),
-  );
-}
-
-function message(entry, room) {
-  const { author, message_id: id } = entry;
-  const kind = KINDS[entry.kind] ?? { label: entry.kind, tone: "plain" };
-  const status = h("span.status");
-  const text = h(".prose", { dir: "auto" });
-  const footer = h(".under");
-  const pick = ({ currentTarget }) =>
-    menu(currentTarget, "emoji", EMOJI.map((emoji) => [emoji, () => room.react(entry, emoji)]));
-  const attributes = {
-    "data-seq": entry.seq,
-    "data-mentions-me": entry.mentions.includes(room.me.id),
-    "aria-label": `${author.name}, ${author.kind}`,
-    tabindex: -1,
-    onkeydown: (event) => {
-      if (event.key !== "r" || event.target !== element || event.ctrlKey || event.metaKey) return;
-      event.preventDefault();
-      room.reply(entry);
-    },
-  };
-  const element = h("article.message", attributes,
+/**
+ * Who said what, for any view.
+ * @param {Api.Row} row
+ * @param {Shell} shell
+ * @param {{marks?: Child, under?: Child, dated?: boolean}} [extras]
+ */
+export function said(row, shell, { marks, under, dated } = {}) {
+  const { entry, claim } = row;
+  const { author } = entry;
+  const kind = KINDS[entry.kind];
+  const mentioned = new Map(entry.mentions.map((id) => [fold(shell.names.get(id) ?? ""), id === shell.me.id]));
+  const addressees = entry.to?.map((id) => (id === shell.me.id ? "you" : shell.names.get(id) ?? "someone"));
+  return [
     avatar(author),
     h(".said", null,
       h("header", null,
         h("bdi.author", null, author.name),
         h("span.role", { "data-kind": author.kind }, author.kind),
-        kind.tone && h("span.chip", { "data-tone": kind.tone }, kind.label),
+        kind?.tone && chip(kind.tone, kind.label),
+        addressees && h("bdi.role", null, `to ${addressees.join(", ")}`),
         entry.lane && h("code", null, entry.lane),
-        status,
-        time(entry),
+        claim && chip(CLAIM_TONES[claim.status], claim.status, { title: claim.reason, "data-outline": true }),
+        marks,
+        time(entry, dated),
       ),
-      entry.in_reply_to && quote(entry, room),
-      text,
-      entry.refs && h(".refs", null, entry.refs.map(artifact)),
-      footer,
+      entry.type === "message" && entry.in_reply_to && quoteLine(row),
+      h(".prose", { dir: "auto", "data-redacted": Boolean(entry.redacted_by) }, entry.type === "message" && !entry.redacted_by ? prose(row.prose, mentioned) : entry.text),
+      entry.refs && h(".refs", null, entry.refs.map((id) => download(entry.files?.find((file) => file.id === id) ?? { id }))),
+      under,
     ),
-    h(".actions", null,
-      iconButton("reply", "Reply", () => room.reply(entry)),
-      iconButton("smile", "React", pick),
-      iconButton("thread", "Show thread", () => room.showThread(entry)),
-      iconButton("copy", "Copy text", () => copy(entry.text)),
+  ];
+}
+
+/** @type {(entry: Api.Message, dated?: boolean) => HTMLElement} */
+const time = ({ sent_at: sentAt, seq, room_topic: topic }, dated) =>
+  h("a.when", { href: roomLink(topic, seq), title: `${moment(sentAt)} · #${seq}`, tabindex: dated ? null : -1 },
+    h("time", { datetime: new Date(sentAt).toISOString() }, dated ? moment(sentAt) : clock(sentAt)));
+
+/** @param {Api.Row} row */
+function note({ entry, quote }) {
+  return h(".note", { "data-seq": entry.seq, "data-stop": entry.seq, tabindex: -1 },
+    icon(NOTE_ICONS[entry.kind] ?? "file"),
+    h("p", null,
+      h("bdi", null, entry.text),
+      entry.kind === "room_opened" && entry.about && h("a", { href: roomLink(entry.about) }, "Go there"),
+      quote && h("a", { href: roomLink(entry.room_topic, quote.seq), "aria-label": `Show #${quote.seq}` }, "Show"),
+      time(entry),
     ),
   );
-
-  function update() {
-    const names = entry.mentions.filter((each) => room.names.has(each))
-      .map((each) => [fold(room.names.get(each)), each === room.me.id]);
-    redraw(text, names, () => prose(entry.prose, new Map(names)));
-    const claim = room.overview?.claims.find((each) => each.message_id === id);
-    redraw(status, claim?.reason ?? null, () =>
-      claim && h("span.chip.outline", { "data-tone": CLAIM_TONES[claim.status], title: claim.reason }, claim.status));
-    const replies = entry.replies.length;
-    redraw(footer, [[...entry.reactions], replies], () => [
-      [...entry.reactions].map(([emoji, authors]) => reaction(entry, emoji, authors, room)),
-      replies > 0 && h("button.replies", { "data-key": "replies", onclick: () => room.showThread(entry) },
-        icon("thread"), count(replies, "reply", "replies")),
-    ]);
-  }
-
-  return { element, update };
 }
 
-function quote(entry, room) {
-  const line = h("button.quote", { title: "Show the message that this answers" }, icon("reply"), "…");
-  room.log.find(entry.in_reply_to).then((parent) => {
-    if (!parent) return put(line, icon("reply"), h("span", null, "an earlier message"));
-    put(line, icon("reply"), h("bdi", null, parent.author.name), h("span", null, oneLine(parent.text)));
-    line.onclick = () => room.reveal(parent.seq);
-  });
-  return line;
+/**
+ * @param {Api.Row} row
+ * @param {Conversation} room
+ * @param {{replies?: number, inThread?: boolean, pinned: boolean}} facts
+ */
+function message(row, room, { replies, inThread, pinned }) {
+  const { entry, reactions } = row;
+  const { author, seq } = entry;
+  const { shell, me, info: { closed } } = room;
+  const path = `${room.path}/messages/${seq}`;
+  const intact = !entry.redacted_by;
+  const reply = () => room.reply({ ...entry, preview: entry.text }, inThread);
+  /** @param {Api.Reaction | undefined} reaction */
+  const isMine = (reaction) => reaction?.authors.some((each) => each.id === me.id) ?? false;
+  /** @param {string} emoji */
+  const react = (emoji) =>
+    shell.change("POST", `${path}/reactions`, { emoji, remove: isMine(reactions.find((each) => each.emoji === emoji)) });
+
+  const marks = pinned && h("span.role.pinned", null, icon("pin"), "pinned");
+  const under = h(".under", null,
+    reactions.map((reaction) => h("button.reaction", {
+      title: reaction.authors.map((each) => each.name).join(", "),
+      "data-key": reaction.emoji,
+      "aria-pressed": String(isMine(reaction)),
+      disabled: closed,
+      onclick: () => attempt(() => react(reaction.emoji)),
+    }, h("bdi", null, reaction.emoji), " ", h("b", null, reaction.authors.length))),
+    replies && h("button.replies", { "data-key": "replies", onclick: () => room.showThread(seq) },
+      icon("thread"), count(replies, "reply", "replies")),
+  );
+  const element = h("article.message", {
+    "data-seq": seq,
+    "data-stop": seq,
+    "data-mentions-me": [...entry.mentions, ...(entry.to ?? [])].includes(me.id),
+    "aria-label": `${author.name}, ${author.kind}`,
+    tabindex: -1,
+    onkeydown(event) {
+      if (event.key !== "r" || event.target !== element || event.ctrlKey || event.metaKey || closed) return;
+      event.preventDefault();
+      reply();
+    },
+  }, said(row, shell, { marks, under }));
+
+  const buttons = () => [
+    !closed && iconButton("reply", "Reply", reply),
+    !closed && iconButton("smile", "React", ({ currentTarget }) =>
+      menu(currentTarget, "emoji", EMOJI.map((emoji) => [null, emoji, () => react(emoji)]))),
+    !inThread && iconButton("thread", "Show thread", () => room.showThread(seq)),
+    iconButton("more", "More actions", ({ currentTarget }) => menu(currentTarget, "list", [
+      ["link", "Copy link", () => copy(new URL(roomLink(entry.room_topic, seq), location.href).href)],
+      intact && ["copy", "Copy text", () => copy(entry.text)],
+      author.id !== me.id && ["unread", "Mark unread from here", () => room.markUnread(seq)],
+      intact && !closed && ["pin", pinned ? "Unpin" : "Pin", () => shell.change("POST", `${path}/pin`, { remove: pinned })],
+      intact && ["trash", "Redact", () => redact(entry, room)],
+    ])),
+  ];
+  // Most messages are never pointed at, and their buttons would be most of the page's nodes.
+  const addButtons = () => element.querySelector(".actions") ?? element.append(h(".actions", null, buttons()));
+  element.addEventListener("pointerenter", addButtons);
+  element.addEventListener("focusin", addButtons);
+  return element;
 }
 
-function artifact(id) {
-  const attributes = { href: `api/v1/artifacts/${id}`, download: id, title: `Download ${id}` };
-  return h("a.artifact", attributes, icon("file"), h("code", null, id.slice(0, 12)), icon("down"));
+/** @param {Api.Row} row */
+function quoteLine({ quote, entry }) {
+  if (!quote) return h("p.quote", null, icon("reply"), h("span", null, "an earlier message"));
+  return h("a.quote", { href: roomLink(entry.room_topic, quote.seq), title: "Show the message that this answers" },
+    icon("reply"), h("bdi", null, quote.name), h("span", null, oneLine(quote.preview)));
 }
 
-function reaction(entry, emoji, authors, room) {
-  const attributes = {
-    title: authors.map((author) => author.name).join(", "),
-    "data-key": emoji,
-    "aria-pressed": String(authors.some((author) => author.id === room.me.id)),
-    onclick: () => room.react(entry, emoji),
-  };
-  return h("button.reaction", attributes, h("bdi", null, emoji), h("b", null, authors.length));
+/** @param {Pick<Api.File, "id"> & Partial<Api.File>} file */
+function download({ id, name, size: bytes }) {
+  const href = `api/v1/artifacts/${id}${name ? `?${new URLSearchParams({ name })}` : ""}`;
+  return h("a.artifact", { href, download: name ?? id, title: `Download ${name ?? id}` },
+    icon("file"), name ? h("bdi", null, name) : h("code", null, id.slice(0, 12)), bytes != null && h("small", null, size(bytes)));
+}
+
+/**
+ * @param {Api.Message} entry
+ * @param {Conversation} room
+ */
+function redact({ seq, author, text, refs = [] }, { shell, path }) {
+  const files = refs.length ? ` and ${count(refs.length, "file")}` : "";
+  confirm(`Redact message #${seq} by ${author.name}?`,
+    [text && h("blockquote", { dir: "auto" }, oneLine(text)), `Its text${files} will be removed for everyone. This cannot be undone.`],
+    "Redact", () => shell.change("DELETE", `${path}/messages/${seq}`));
 }

@@ -1,136 +1,220 @@
-// Beside the conversation: who is here and what is open, or else one thread.
+// Beside the conversation: who is here and what is open, tasks, findings and pins, or one thread.
 
-import { h, redraw } from "./dom.js";
-import { findingFacts, showFinding } from "./finding.js";
-import { CLAIM_TONES, count, oneLine, span } from "./format.js";
-import { drawEntry } from "./message.js";
-import { attempt, avatar, iconButton } from "./widgets.js";
+import { api } from "./api.js";
+import { card, section } from "./card.js";
+import { all, h, redraw } from "./dom.js";
+import { findingCard, worstFirst } from "./finding.js";
+import { CLAIM_TONES, doing, oneLine, roomLink, span } from "./format.js";
+import { TASK_STATES, taskActions, whose } from "./tasks.js";
+import { action, attempt, avatar, chip, confirm, iconButton } from "./widgets.js";
 
+/** @import { Conversation } from "./conversation.js" */
+/** @import { Person } from "./format.js" */
+/** @typedef {typeof TABS[number]} Tab */
+
+const TABS = /** @type {const} */ (["Now", "Tasks", "Findings", "Pins"]);
 const MEMBERS_SHOWN = 100;
+const FINDINGS_SHOWN = 5;
 
 export class Panel {
   #room;
-  #thread = [];
-  #body = h(".panel-body");
+  /** @type {Tab} */
+  #tab = "Now";
+  /** @type {Api.Finding[]} */
+  #findings = [];
+  /** @type {Api.Item[]} */
+  #tasks = [];
   #header = h("header");
+  #lists = h(".panel-body", { role: "tabpanel", tabindex: 0 });
+  #content = h(".panel-content");
+  element = h("aside.panel", { "aria-label": "Members and open work" }, this.#header, this.#content);
 
+  /** @param {Conversation} room */
   constructor(room) {
     this.#room = room;
-    this.element = h("aside.panel", { "aria-label": "Members and open work" }, this.#header, this.#body);
   }
 
-  draw(root) {
-    const room = this.#room;
-    this.element.toggleAttribute("data-thread", Boolean(root));
-    redraw(this.#header, Boolean(root), () => [
-      root && iconButton("back", "Back to the room’s state", () => room.showThread(null)),
-      h("h2", null, root ? "Thread" : "In this room"),
-      iconButton("close", "Hide this panel", () => room.showPanel(false)),
+  // The overview cuts its lists, so the whole ones are fetched where they are shown.
+  /** @param {Api.Overview} overview */
+  async load(overview) {
+    const { path } = this.#room;
+    const resolved = this.#tab === "Findings";
+    this.#findings = resolved || overview.findings.length ? await api("GET", `${path}/findings`, { resolved }) : [];
+    if (this.#tab === "Tasks") this.#tasks = (await Promise.all(TASK_STATES.map(([state]) => api("GET", `${path}/tasks`, { state })))).flat();
+  }
+
+  focus() {
+    all(this.#header, '[aria-selected="true"]')[0]?.focus();
+  }
+
+  draw() {
+    const { thread, overview, info, shell } = this.#room;
+    this.element.toggleAttribute("data-thread", Boolean(thread));
+    redraw(this.#header, [Boolean(thread), this.#tab], () => [
+      thread ? [iconButton("back", "Leave the thread", () => this.#room.closeThread()), h("h2", null, "Thread")] : this.#tabs(),
+      iconButton("close", "Hide this panel", () => this.#room.showPanel(false)),
     ]);
-    if (root) this.#drawThread(root);
-    else if (room.overview) this.#drawWork(room.overview, room.people());
+    const content = thread?.element ?? this.#lists;
+    if (this.#content.firstChild !== content) this.#content.replaceChildren(content);
+    if (thread) return thread.draw();
+    if (!overview) return;
+    this.#lists.ariaLabel = this.#tab;
+    const people = this.#room.people();
+    const { lanes, questions, tasks, claims, verdicts, pins = [] } = overview;
+    /** @type {Record<Tab, [unknown, () => import("./dom.js").Child]>} */
+    const tabs = {
+      Now: [
+        [people.map((who) => [who.id, who.name, who.state, who.status, doing(who)]), lanes, lanes.map(lapse), questions, tasks, claims, verdicts, this.#findings, overview.left_out],
+        () => this.#now(overview, people),
+      ],
+      Tasks: [this.#tasks, () => this.#tasks.length
+        ? TASK_STATES.map(([state, title]) => section(title, this.#tasks.filter((task) => task.state === state).reverse().map((task) => this.#task(task))))
+        : nothing("No tasks yet. Choose the kind Task in the composer, and mention who should do it.")],
+      Findings: [this.#findings, () => this.#findings.length
+        ? [section("Unresolved", this.#unresolved().map((each) => findingCard(shell, each))),
+          section("Resolved", this.#findings.filter((each) => each.status === "resolved").reverse().map((each) => findingCard(shell, each)))]
+        : nothing("No review has had a finding yet.")],
+      Pins: [pins, () => section("Pins", pins.map((pin) => this.#pin(pin)))
+        || nothing("Nothing is pinned. Pin a decision from its message’s menu, and agents see it first when they take up this room.")],
+    };
+    const [data, build] = tabs[this.#tab];
+    redraw(this.#lists, [this.#tab, info.closed, data], build);
   }
 
-  #drawThread(root) {
-    const entries = [root, ...root.replies];
-    redraw(this.#body, entries.map((entry) => entry.message_id), () => {
-      this.#thread = entries.map((entry) => drawEntry(entry, this.#room));
-      const reply = h("button.button", { "data-key": "reply", onclick: () => this.#room.reply(root) }, "Reply in this thread");
-      return [this.#thread.map((node) => node.element), reply];
+  #tabs() {
+    /** @param {KeyboardEvent} event */
+    const onkeydown = ({ key }) => {
+      const step = { ArrowRight: 1, ArrowLeft: TABS.length - 1 }[key];
+      if (step) this.#show(TABS[(TABS.indexOf(this.#tab) + step) % TABS.length]);
+    };
+    return h(".tabs", { role: "tablist", onkeydown }, TABS.map((tab) => h("button", {
+      role: "tab",
+      "aria-selected": String(tab === this.#tab),
+      tabindex: tab === this.#tab ? 0 : -1,
+      "data-key": tab,
+      onclick: () => this.#show(tab),
+    }, tab)));
+  }
+
+  /** @param {Tab} tab */
+  #show(tab) {
+    this.#tab = tab;
+    return attempt(async () => {
+      if (this.#room.overview) await this.load(this.#room.overview);
+      this.draw();
+      this.#lists.scrollTop = 0;
+      this.focus();
     });
-    for (const node of this.#thread) node.update();
   }
 
-  #drawWork({ lanes, questions, tasks, claims, findings, left_out: leftOut }, people) {
-    const presence = people.map((who) => [who.id, who.name, who.state, who.status, doing(who)]);
-    const work = [lanes, questions, tasks, claims, findings];
-    redraw(this.#body, [presence, work, leftOut, lanes.map(lapse), this.#room.info.closed], () => [
-      section("Members", people.slice(0, MEMBERS_SHOWN).map((who) => this.#member(who)), people.length - MEMBERS_SHOWN),
-      section("Open questions", questions.map((item) => this.#asked(item, "Answer")), leftOut.questions),
-      section("Open tasks", tasks.map((item) => this.#asked(item, "Reply")), leftOut.tasks),
+  #unresolved() {
+    return worstFirst(this.#findings.filter((each) => each.status !== "resolved"));
+  }
+
+  /**
+   * @param {Api.Overview} overview
+   * @param {Person[]} people
+   */
+  #now({ lanes, questions, tasks, claims, verdicts = [], left_out: leftOut }, people) {
+    const findings = this.#unresolved();
+    /** @param {Api.ClaimStatus} claim */
+    const calm = (claim) => Number(claim.status !== "disputed");
+    /** @param {Tab} tab */
+    const seeAll = (tab) => action("act", `All ${tab.toLowerCase()}`, () => this.#show(tab));
+    const work = [
+      section("Open questions", questions.map((item) => this.#question(item)), leftOut.questions),
+      section("Open tasks", tasks.map((task) => this.#task(task, true)), leftOut.tasks, seeAll("Tasks")),
+      section("Findings", findings.slice(0, FINDINGS_SHOWN).map((each) => findingCard(this.#room.shell, each)),
+        findings.length - FINDINGS_SHOWN, seeAll("Findings")),
       section("Lanes", lanes.map((lane) => this.#lane(lane))),
-      section("Claims", claims.map((claim) => this.#claim(claim)), leftOut.claims),
-      section("Findings", findings.map((finding) => this.#finding(finding)), leftOut.findings),
-      work.every((list) => !list.length) && h("section", null,
-        h("h3", null, "Open work"),
-        h("p.hint", null, "Nothing is open. Questions, tasks, claimed lanes, reported results and review findings gather here."),
-      ),
-    ]);
+      section("Claims", claims.toReversed().sort((a, b) => calm(a) - calm(b)).map((claim) => this.#claim(claim)), leftOut.claims),
+      section("Verdicts", verdicts.map((verdict) => this.#verdict(verdict)), leftOut.verdicts),
+    ];
+    return [
+      section("Members", people.slice(0, MEMBERS_SHOWN).map((who) => this.#member(who)), people.length - MEMBERS_SHOWN),
+      work.some(Boolean) ? work : nothing("Nothing is open. Questions, tasks, claimed lanes, reported results and review findings gather here."),
+    ];
   }
 
+  /** @param {Person} who */
   #member(who) {
-    const { me, info } = this.#room;
-    const removable = who.id !== me.id && info.name !== "lobby";
-    return h("li.member", { "data-state": who.state },
+    const { me, info, shell, path } = this.#room;
+    const remove = () => confirm(`Remove ${who.name}?`, "Their lanes and tasks are given back, and coming back takes an invitation.",
+      "Remove", () => shell.change("DELETE", `${path}/members/${who.id}`));
+    return h("li.member", { "data-state": who.state, "data-stop": who.id, tabindex: -1 },
       avatar(who, who.state),
       h("div", null,
         h("p", null, h("bdi", null, who.name), h("small", null, doing(who))),
         who.status && h("p.hint", { dir: "auto", title: who.status }, who.status),
       ),
-      removable && iconButton("close", `Remove ${who.name}`, () => this.#room.remove(who), { "data-key": who.id }),
+      who.id !== me.id && info.name !== "lobby" && !info.closed && iconButton("close", `Remove ${who.name}`, remove),
     );
   }
 
-  #asked(item, verb) {
-    const facts = h("bdi", null, item.author.name);
-    return this.#card({ ...this.#of(item), facts, verb, act: () => this.#room.reply(item) });
+  /** @param {Api.Item} item */
+  #question(item) {
+    const facts = h("bdi", null, `${item.author.name} → ${item.waiting_on?.join(", ") ?? "anyone"}`);
+    return card({ ...this.#of(item), facts, actions: this.#act("Answer", () => this.#room.reply(item)) });
   }
 
+  /** @param {Api.Item} task */
+  #task(task, withState = false) {
+    const state = withState && task.state !== "open" && chip(task.state === "declined" ? "bad" : "info", task.state);
+    return card({ ...this.#of(task), facts: [state, h("bdi", null, whose(task))], actions: taskActions(this.#room.shell, task, "act") });
+  }
+
+  /** @param {Api.Lane} lane */
   #lane(lane) {
-    const path = lane.lane && { title: h("code", null, lane.lane) };
+    const { shell, path } = this.#room;
+    const name = lane.lane ?? "the lane";
+    const message = { body: `Released ${name}.`, kind: "lane_released", reply_to: lane.message_id };
+    const release = () => confirm(`Release ${name}?`, `${lane.holder.name} may still be working in it.`, "Release",
+      () => shell.change("POST", `${path}/messages`, message));
     const facts = [h("bdi", null, lane.holder.name), lapse(lane)];
-    return this.#card({ ...this.#of(lane), ...path, facts, verb: "Release", act: () => this.#room.release(lane) });
+    return card({ ...this.#of(lane, lane.lane && h("code", null, lane.lane)), facts, actions: this.#act("Release", release) });
   }
 
+  /** @param {Api.ClaimStatus} claim */
   #claim(claim) {
-    const status = h("span.chip", { "data-tone": CLAIM_TONES[claim.status] }, claim.status);
-    const facts = [status, h("bdi", null, claim.author.name)];
-    return this.#card({ ...this.#of(claim), aside: claim.reason, facts });
+    return card({ ...this.#of(claim), aside: claim.reason, facts: [chip(CLAIM_TONES[claim.status], claim.status), h("bdi", null, claim.author.name)] });
   }
 
-  #finding(finding) {
-    const last = finding.answers.at(-1);
-    return this.#card({
-      key: finding.id,
-      title: finding.text,
-      show: () => attempt(() => showFinding(this.#room, finding.id)),
-      aside: last && `${last.author.name}: ${last.text}`,
-      facts: findingFacts(finding),
-      verb: "Resolve",
-      act: () => this.#room.resolve(finding),
-    });
+  /** @param {Api.ReviewVerdict} verdict */
+  #verdict({ seq, author, verdict, commit }) {
+    const facts = [h("bdi", null, author.name), commit && h("code", null, commit.slice(0, 7))];
+    return card({ ...this.#of({ seq, preview: verdict.replaceAll("_", " ") }), facts });
   }
 
-  // What the cards of messages have in common.
-  #of({ seq, preview }) {
-    return { key: seq, title: oneLine(preview), show: () => this.#room.reveal(seq) };
+  /** @param {Api.Item} pin */
+  #pin(pin) {
+    const { shell, path } = this.#room;
+    const unpin = () => shell.change("POST", `${path}/messages/${pin.seq}/pin`, { remove: true });
+    return card({ ...this.#of(pin), facts: h("bdi", null, pin.author.name), actions: this.#act("Unpin", unpin) });
   }
 
-  #card({ key, title, show, aside, facts, verb, act }) {
-    return h("li.card", null,
-      h("button.title", { dir: "auto", "data-key": `show ${key}`, onclick: show }, h("span", null, title)),
-      aside && h("p.aside", { dir: "auto", title: aside }, aside),
-      h(".facts", null, facts,
-        verb && !this.#room.info.closed && h("button.act", { "data-key": `act ${key}`, onclick: act }, verb)),
-    );
+  /**
+   * What the cards of messages have in common.
+   * @param {{seq: number, preview: string}} message
+   * @param {import("./dom.js").Child} [words]
+   */
+  #of({ seq, preview }, words) {
+    const attributes = { href: roomLink(this.#room.info.name, seq), dir: "auto", "data-key": "show" };
+    return { key: seq, title: h("a.title", attributes, h("span", null, words || oneLine(preview) || `#${seq}`)) };
+  }
+
+  /**
+   * @param {string} label
+   * @param {() => unknown} work
+   */
+  #act(label, work) {
+    return !this.#room.info.closed && action("act", label, work);
   }
 }
 
-function section(title, items, more = 0) {
-  return items.length > 0 && h("section", { "aria-label": title },
-    h("h3", null, title, h("span", null, items.length + Math.max(more, 0))),
-    h("ul", null, items),
-    more > 0 && h("p.hint", null, `and ${count(more, "other")}`),
-  );
-}
+/** @param {string} words */
+const nothing = (words) => h("p.hint.nothing", null, words);
 
-function doing({ state, waiting_on: waitingOn, last_seen: lastSeen }) {
-  if (state === "waiting") return `waiting for ${waitingOn?.replace(/ in agents\..*/, "") ?? "news"}`;
-  if (state === "online") return "online";
-  const seconds = (Date.now() - lastSeen) / 1000;
-  return !lastSeen ? "away" : seconds < 60 ? "just left" : `seen ${span(seconds)} ago`;
-}
-
+/** @param {Api.Lane} lane */
 function lapse({ expires_at: expiresAt }) {
   return expiresAt && `${span((expiresAt - Date.now()) / 1000)} left`;
 }

@@ -7,22 +7,34 @@ const TAGS = new Set(
 );
 const HANDLE = /((?<![A-Za-z0-9_@/\\+=%])[@\uff20][\p{L}\p{M}\p{N}\p{Cf}_.-]*[\p{L}\p{M}\p{N}_])/u;
 
+/** @param {string} name */
 export const fold = (name) => name.normalize("NFKC").toLowerCase();
 
-// `mentioned` maps the folded names that the station resolved to whether each is the reader's.
+/**
+ * @param {Api.Row["prose"]} nodes
+ * @param {Map<string, boolean>} mentioned The folded names that the station resolved, and whether
+ *   each is the reader's.
+ * @returns {import("./dom.js").Children}
+ */
 export function prose(nodes, mentioned) {
   return nodes.map((node) => {
     if (typeof node === "string") return withMentions(node, mentioned);
     const { tag, children = [], href, marker } = node;
-    const inner = tag === "code" || tag === "pre" ? children : prose(children, mentioned);
-    if (tag === "a" && /^(https?:\/\/|mailto:)/i.test(href)) {
+    const inner = prose(children, tag === "code" || tag === "pre" ? new Map() : mentioned);
+    if (tag === "a" && /^(https?:\/\/|mailto:)/i.test(href ?? "")) {
       return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, inner);
     }
     if (/^h[1-6]$/.test(tag)) return h("p.heading", null, inner);
-    return h(TAGS.has(tag) ? tag : "span", { value: marker && parseInt(marker) }, inner);
+    if (marker) return h("li", null, h("span.marker", null, marker), " ", h("div", null, inner));
+    // What scrolls sideways must be reachable by keyboard.
+    return h(TAGS.has(tag) ? tag : "span", { tabindex: (tag === "pre" || tag === "table") && 0 }, inner);
   });
 }
 
+/**
+ * @param {string} text
+ * @param {Map<string, boolean>} mentioned
+ */
 function withMentions(text, mentioned) {
   if (!mentioned.size) return text;
   return text.split(HANDLE).map((part, at) => {

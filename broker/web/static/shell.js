@@ -1,117 +1,233 @@
 // The frame of the page: it keeps the lists fresh, and shows the view that the address names.
 
-import { api, coalesced, link } from "./api.js";
-import { h, put } from "./dom.js";
+import { AgentsView } from "./agents.js";
+import { api, coalesced, ignoreRefusal, link } from "./api.js";
+import { h, put, redraw } from "./dom.js";
 import { follow } from "./feed.js";
-import { roomLabel, roomLink } from "./format.js";
+import { oneLine, roomName } from "./format.js";
+import { icon } from "./icons.js";
+import { NOTHING_PENDING, Needs } from "./needs.js";
+import { NeedsView } from "./needs-view.js";
+import { Notifications } from "./notifications.js";
+import { Outbox } from "./outbox.js";
 import { RoomView } from "./room.js";
+import { SearchView } from "./search.js";
 import { Sidebar } from "./sidebar.js";
 import { StationView } from "./station.js";
-import { empty, iconButton } from "./widgets.js";
+import { empty } from "./widgets.js";
 
-// Presence, invitations and other people's rooms send no hint.
+/** @import { Child } from "./dom.js" */
+/** @import { Person } from "./format.js" */
+/** @import { IconName } from "./icons.js" */
+/**
+ * @typedef {object} View
+ * @property {HTMLElement} element
+ * @property {string} title
+ * @property {string} address Of its link in the sidebar.
+ * @property {() => Promise<unknown>} [refresh]
+ * @property {() => void} [draw]
+ * @property {() => void} [close]
+ * @property {() => void} [write] Puts the focus where one types.
+ * @property {() => void} [dismiss] For the Escape key.
+ */
+
+// Presence and other people's rooms send no hint.
 const POLL_MS = 4000;
+const PENDING_ITEMS = 50;
 
 export class Shell {
+  /** @type {Api.RoomInfo[]} */
   rooms = [];
-  rings = [];
+  /** @type {Api.Agent[]} */
   agents = [];
+  /** @type {Map<string, string>} By id. */
+  names = new Map();
+  pending = NOTHING_PENDING;
+  /** @type {View | null} */
   view = null;
   refresh = coalesced(() => this.#load().catch((error) => this.#failed(error)));
 
   #sidebar = new Sidebar(this);
   #main = h("main");
   #offline = h(".offline", { role: "alert", hidden: true }, "The station does not answer. Trying again…");
+  // Only narrow screens show it.
+  #roomsButton = h("button.icon-button", { "data-narrow": true, onclick: () => this.#showRooms(true) });
   #presenceAt = -Infinity;
 
+  /** @param {Api.Session} session */
   constructor(session) {
     this.session = session;
+    this.me = session.me;
+    this.outbox = new Outbox(this);
+    this.needs = new Needs(this);
+    this.notifications = new Notifications();
     const scrim = h(".scrim", { onclick: () => this.#showRooms(false) });
-    this.element = h(".shell", null, this.#sidebar.element, scrim, this.#main, this.#offline);
+    this.element = h(".shell", null, this.#offline, h(".frame", null, this.#sidebar.element, scrim, this.#main));
     link.addEventListener("up", () => (this.#offline.hidden = true));
     link.addEventListener("down", () => (this.#offline.hidden = false));
     addEventListener("hashchange", () => this.#route());
     addEventListener("keydown", (event) => this.#onKey(event));
+    addEventListener("storage", () => this.draw());
     this.#sidebar.element.addEventListener("click", ({ target }) => {
-      if (target.closest("a")) this.#showRooms(false);
+      if (target instanceof Element && target.closest("a")) this.#showRooms(false);
     });
-    const look = () => document.hidden || this.refresh();
+    const look = () => (document.hidden && !this.notifications.on) || this.refresh();
     document.addEventListener("visibilitychange", look);
     setInterval(look, POLL_MS);
     this.refresh();
   }
 
-  get ringing() {
-    return this.rings.filter((ring) => ring.callee.id === this.session.me.id && ring.answer === "deferred");
+  /** @type {typeof api} */
+  change = async (method, path, values) => {
+    const answer = await api(method, path, values);
+    await this.refresh();
+    return answer;
+  };
+
+  /** @param {string} nameOrTopic */
+  room(nameOrTopic) {
+    const name = roomName(nameOrTopic);
+    return this.rooms.find((room) => room.name === name);
   }
 
-  // Only narrow screens show it.
-  roomsButton() {
-    return iconButton("menu", "Rooms", () => this.#showRooms(true), { "data-narrow": true });
+  /** @param {string} nameOrTopic */
+  canWriteIn(nameOrTopic) {
+    const room = this.room(nameOrTopic);
+    return Boolean(room?.joined && !room.closed);
+  }
+
+  // A room that a ring made has 32 hex digits for a name, so it goes by its caller and purpose.
+  /** @param {string} nameOrTopic */
+  label(nameOrTopic) {
+    const name = roomName(nameOrTopic);
+    if (!/^[0-9a-f]{32}$/.test(name)) return name;
+    const room = this.room(name);
+    const words = room && [this.names.get(room.opener), oneLine(room.purpose).slice(0, 60)].filter(Boolean).join(": ");
+    return words || `${name.slice(0, 8)}…`;
+  }
+
+  /**
+   * With their presence, those who are here first.
+   * @param {Api.Author[]} members
+   * @returns {Person[]}
+   */
+  present(members) {
+    const known = new Map(this.agents.map((agent) => [agent.id, agent]));
+    /** @type {(who: Api.Author) => Person} */
+    const withState = (who) => ({ ...who, ...known.get(who.id), state: who.id === this.me.id ? "online" : known.get(who.id)?.state ?? "gone" });
+    return members.map(withState)
+      .sort((a, b) => Number(a.state === "gone") - Number(b.state === "gone") || a.name.localeCompare(b.name));
+  }
+
+  /** @param {Pick<Api.Item, "author" | "room_topic">} message */
+  isWaitingOn({ author, room_topic: topic }) {
+    return this.agents.some((agent) => agent.id === author.id && agent.waiting_on === `a reply in ${topic}`);
+  }
+
+  /** @type {(picture: IconName, title: Child, subtitle: Child, ...tools: Child[]) => Child} */
+  bar = (picture, title, subtitle, ...tools) =>
+    [this.#roomsButton, h(".naming", null, h("h1", null, icon(picture), title), subtitle), tools];
+
+  draw() {
+    if (!this.view) return;
+    this.needs = new Needs(this);
+    this.#sidebar.draw();
+    const calling = this.needs.alerts.length;
+    const unread = this.rooms.some((room) => room.unread);
+    this.#roomsButton.ariaLabel = calling ? `Rooms, ${calling} for you` : "Rooms";
+    redraw(this.#roomsButton, [calling, unread], () =>
+      [icon("menu"), calling ? h("b.badge", { "data-calling": true }, Math.min(calling, 99)) : unread && h("i.dot")]);
+    document.title = `${calling ? `(${calling}) ` : unread ? "• " : ""}${this.view.title} · station`;
+    this.notifications.show(this.needs.alerts);
+    this.view.draw?.();
   }
 
   async #load() {
     const stale = performance.now() - this.#presenceAt > POLL_MS / 4;
-    [this.rooms, this.rings, this.agents] = await Promise.all([
+    [this.rooms, this.pending, this.agents] = await Promise.all([
       api("GET", "/rooms"),
-      api("GET", "/rings"),
+      api("GET", "/pending", { limit: PENDING_ITEMS }),
       stale ? api("GET", "/agents") : this.agents,
     ]);
     if (stale) this.#presenceAt = performance.now();
+    for (const { id, name } of [this.me, ...this.agents]) this.names.set(id, name);
     if (!this.view) {
       follow(this.refresh);
       this.#route();
     }
-    this.#draw();
-    await this.view.refresh();
+    this.outbox.sendAll();
+    try {
+      await this.view?.refresh?.();
+    } finally {
+      this.draw();
+    }
   }
 
+  /** @param {Error} error */
   #failed(error) {
-    if (!error.code) throw error;
+    ignoreRefusal(error);
     if (this.view) return;
     this.#sidebar.draw();
     put(this.#main, empty("Your rooms cannot be shown", h("p", null, error.message)));
   }
 
   #route() {
-    const [, kind, name] = location.hash.split("/");
-    const station = kind === "station" && this.session.owner;
-    if (!station && !(kind === "room" && name)) {
-      history.replaceState(null, "", roomLink(this.#latestRoom()));
-      return this.#route();
+    const [path, query] = location.hash.split("?");
+    const [, kind, name, seq] = path.split("/");
+    const stays = kind === "room" && this.view instanceof RoomView && this.view.name === decoded(name);
+    const view = stays ? this.view : this.#viewOf(kind, decoded(name), new URLSearchParams(query));
+    if (view instanceof RoomView) {
+      // So that the same link works twice, and a reload goes on from where reading stopped.
+      history.replaceState(null, "", view.address);
+      if (Number(seq) > 0) view.reveal(Number(seq));
     }
-    this.view?.close();
-    this.view = station ? new StationView(this) : new RoomView(this, decoded(name));
-    put(this.#main, this.view.element);
-    this.#draw();
+    if (view && view !== this.view) {
+      this.view?.close?.();
+      this.view = view;
+      put(this.#main, view.element);
+      view.write?.();
+    }
+    this.draw();
     this.refresh();
   }
 
-  #latestRoom() {
+  /**
+   * @param {string | undefined} kind
+   * @param {string} name
+   * @param {URLSearchParams} query
+   * @returns {View}
+   */
+  #viewOf(kind, name, query) {
+    if (kind === "needs") return new NeedsView(this);
+    if (kind === "agents") return new AgentsView(this);
+    if (kind === "search") return new SearchView(this, query);
+    if (kind === "station" && this.session.owner) return new StationView(this);
+    if (kind === "room" && name) return new RoomView(this, name);
     const own = this.rooms.filter((room) => room.joined && !room.closed && room.name !== "lobby");
-    return own.sort((a, b) => b.last_at - a.last_at)[0]?.name ?? "lobby";
+    return new RoomView(this, own.sort((a, b) => b.last_at - a.last_at)[0]?.name ?? "lobby");
   }
 
-  #draw() {
-    this.#sidebar.draw();
-    const unread = this.rooms.reduce((sum, room) => sum + room.unread, 0);
-    this.element.toggleAttribute("data-calling", unread > 0 || this.ringing.length > 0);
-    const place = this.view.name ? roomLabel(this.view.name) : "Activity";
-    document.title = `${unread ? `(${unread}) ` : ""}${place} · station`;
-  }
-
+  /** @param {boolean} open */
   #showRooms(open) {
+    const was = this.element.hasAttribute("data-rooms");
     this.element.toggleAttribute("data-rooms", open);
     if (open) this.#sidebar.focus();
+    else if (was) this.#roomsButton.focus();
   }
 
+  /** @param {KeyboardEvent} event */
   #onKey(event) {
     if (event.defaultPrevented || document.querySelector("dialog, .menu")) return;
     const step = event.altKey && { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const typing = event.target instanceof Element && event.target.matches("input, textarea, select");
     if (step) {
       event.preventDefault();
       this.#sidebar.step(step);
-    } else if (event.key === "/" && !event.target.matches("input, textarea, select")) {
+    } else if (event.key === "k" && (event.ctrlKey || event.metaKey)) {
+      event.preventDefault();
+      if (this.view instanceof SearchView) this.view.write();
+      else location.hash = "#/search";
+    } else if (event.key === "/" && !typing) {
       event.preventDefault();
       this.view?.write?.();
     } else if (event.key === "Escape") {
@@ -121,9 +237,9 @@ export class Shell {
   }
 }
 
-function decoded(name) {
+function decoded(name = "") {
   try {
-    return decodeURIComponent(name);
+    return roomName(decodeURIComponent(name));
   } catch {
     return name;
   }

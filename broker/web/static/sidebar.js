@@ -1,127 +1,137 @@
-// The list of rooms, rings that wait for an answer, and who is signed in.
+// The views and rooms, rings that wait for an answer, and who is signed in.
 
-import { api, call } from "./api.js";
-import { h, redraw } from "./dom.js";
+import { call, link } from "./api.js";
+import { all, h, redraw } from "./dom.js";
 import { announceSession } from "./feed.js";
-import { roomLabel, roomLink } from "./format.js";
+import { roomLink } from "./format.js";
 import { icon } from "./icons.js";
+import { ringCard } from "./rings.js";
+import { newRoom, roomIcon } from "./room-actions.js";
+import { forgetAll } from "./stored.js";
 import { switchTheme } from "./theme.js";
-import { attempt, avatar, dialog, field, iconButton } from "./widgets.js";
+import { attempt, avatar, confirm, iconButton } from "./widgets.js";
 
-const GROUPS = {
-  "Your rooms": (room) => room.name === "lobby" || (room.joined && !room.closed),
-  Invitations: (room) => room.invited && !room.closed,
-  "Other rooms": (room) => !room.closed,
-  Closed: (room) => room.joined,
-};
+/** @import { IconName } from "./icons.js" */
+/** @import { Shell } from "./shell.js" */
+/** @typedef {{href: string, picture: IconName, label: string, about?: string, unread?: number, calling?: number}} Place */
+
+const RINGS_SHOWN = 2;
+/** @type {[string, (room: Api.RoomInfo) => boolean][]} */
+const GROUPS = [
+  ["Your rooms", (room) => room.name === "lobby" || (room.joined && !room.closed)],
+  ["Invitations", (room) => room.invited && !room.closed],
+  ["Other rooms", (room) => !room.closed],
+  ["Closed", (room) => room.joined],
+];
 
 export class Sidebar {
   #shell;
+  #views = h("ul.views");
   #list = h(".room-list");
+  // Below the rooms, so that a ring never moves a link from under the pointer.
+  #rings = h("ul.rings", { "aria-label": "Rings", "aria-live": "polite" });
   #footer = h("footer");
 
+  /** @param {Shell} shell */
   constructor(shell) {
     this.#shell = shell;
     const logo = h("img", { src: "static/icon.svg", alt: "", width: 26, height: 26 });
-    const brand = h("header", null, logo, h("b", null, "station"), iconButton("plus", "New room", newRoom));
-    this.element = h("nav.sidebar", { "aria-label": "Rooms" }, brand, this.#list, this.#footer);
+    const brand = h("header", null, logo, h("b", null, "station"), iconButton("plus", "New room", () => newRoom(shell)));
+    this.element = h("nav.sidebar", { "aria-label": "Rooms", tabindex: -1 }, brand, this.#views, this.#list, this.#rings, this.#footer);
   }
 
   draw() {
-    const { rooms, ringing, session, view } = this.#shell;
-    const groups = Object.fromEntries(Object.keys(GROUPS).map((title) => [title, []]));
+    const shell = this.#shell;
+    const { rooms, needs, session, view } = shell;
+    const here = view?.address;
+    /** @type {Place[]} */
+    const views = [
+      { href: "#/needs", picture: "inbox", label: "Needs you", calling: needs.alerts.length },
+      { href: "#/search", picture: "search", label: "Search" },
+      { href: "#/agents", picture: "people", label: "Agents" },
+    ];
+    redraw(this.#views, [views, here], () => views.map((each) => h("li", null, place(each, here))));
+
+    const groups = GROUPS.map(([title]) => ({ title, places: /** @type {Place[]} */ ([]) }));
     for (const room of rooms.toSorted(byName)) {
-      const { name, purpose, unread, private: hidden } = room;
-      const title = Object.keys(GROUPS).find((each) => GROUPS[each](room));
-      groups[title]?.push({ name, purpose, unread, hidden, current: name === view?.name });
+      groups[GROUPS.findIndex(([, holds]) => holds(room))]?.places.push({
+        href: roomLink(room.name),
+        picture: roomIcon(room),
+        label: shell.label(room.name),
+        about: room.purpose,
+        unread: room.unread,
+        calling: room.joined ? needs.inRoom(room) : 0,
+      });
     }
-    redraw(this.#list, [groups, ringing], () => [
-      ringing.map((ring) => this.#ring(ring)),
-      Object.entries(groups).map(([title, members]) => members.length > 0 && [
-        h("h2", null, title),
-        h("ul", null, members.map(roomItem)),
-      ]),
-    ]);
-    const atStation = view !== null && !view.name;
-    redraw(this.#footer, atStation, () => [
-      session.owner && h("a.place", { href: "#/station", "data-key": "station", "aria-current": atStation && "page" },
-        icon("pulse"), h("span", null, "Station activity")),
+    const rings = here === "#/needs" ? [] : needs.rings.slice(0, RINGS_SHOWN);
+    redraw(this.#list, [groups, here], () => groups.map(({ title, places }) => places.length > 0 && [
+      h("h2", null, title),
+      h("ul", null, places.map((each) => h("li", null, place(each, here)))),
+    ]));
+    redraw(this.#rings, rings, () => rings.map((ring) => ringCard(shell, ring)));
+    redraw(this.#footer, here === "#/station", () => [
+      session.owner && place({ href: "#/station", picture: "pulse", label: "Station activity" }, here),
       h(".me", null,
         avatar(session.me),
         h("bdi", null, session.me.name),
         iconButton("theme", "Switch between light and dark", switchTheme),
-        iconButton("leave", "Sign out", signOut),
+        iconButton("leave", "Sign out", () => this.#signOut()),
       ),
     ]);
   }
 
   focus() {
-    this.element.querySelector("[aria-current], a")?.focus();
+    (all(this.element, "[aria-current]")[0] ?? all(this.element, "a")[0])?.focus();
   }
 
+  /** @param {number} by */
   step(by) {
-    const places = [...this.element.querySelectorAll("a.place")];
-    const at = places.findIndex((place) => place.hasAttribute("aria-current"));
+    const places = all(this.element, "a.place");
+    const at = places.findIndex((each) => each.hasAttribute("aria-current"));
     places.at((at + by) % places.length)?.click();
   }
 
-  #ring(ring) {
-    const answer = (accept) => () => attempt(async () => {
-      const answered = await api("POST", `/rings/${ring.id}/answer`, { accept });
-      if (answered.answer === "accepted") location.hash = roomLink(answered.room_topic);
-      await this.#shell.refresh();
-    });
-    return h(".ring", { role: "alert" },
-      h("b", null, h("bdi", null, ring.caller.name), " is ringing you"),
-      h("p", { dir: "auto" }, ring.purpose),
-      h(".buttons", null,
-        h("button.button", { onclick: answer(false) }, "Decline"),
-        h("button.button", { onclick: answer(true), "data-tone": "main" }, "Accept"),
-      ),
-    );
+  #signOut() {
+    if (!this.#shell.outbox.sends.length) attempt(signOut);
+    else confirm("Sign out?", "Messages of yours have not been sent yet, and would be discarded.", "Sign out", signOut);
   }
 }
 
-function byName(a, b) {
-  return (b.name === "lobby") - (a.name === "lobby") || a.name.localeCompare(b.name);
-}
+/** @type {(a: Api.RoomInfo, b: Api.RoomInfo) => number} */
+const byName = (a, b) => Number(b.name === "lobby") - Number(a.name === "lobby") || a.name.localeCompare(b.name);
 
-function roomItem({ name, purpose, unread, hidden, current }) {
+/**
+ * @param {Place} place
+ * @param {string | undefined} here
+ */
+function place({ href, picture, label, about, unread = 0, calling = 0 }, here) {
   const attributes = {
-    href: roomLink(name),
-    title: purpose,
-    "data-key": name,
-    "data-unread": unread > 0,
-    "aria-current": current && "page",
+    href,
+    title: about,
+    "data-key": href,
+    "data-unread": unread + calling > 0,
+    "aria-current": href === here && "page",
   };
-  return h("li", null, h("a.place", attributes,
-    icon(name === "lobby" ? "home" : hidden ? "lock" : "hash"),
-    h("span", null, roomLabel(name)),
-    unread > 0 && h("b.badge", { "aria-label": `${unread} unread` }, unread > 999 ? "999+" : unread),
-  ));
+  /** @type {(number: number, what: string) => import("./dom.js").Child} */
+  const figure = (number, what) => [number > 999 ? "999+" : number, h("span.unseen", null, ` ${what}`)];
+  return h("a.place", attributes,
+    icon(picture),
+    h("span", null, label),
+    unread > 0 && h("small.unread", null, figure(unread, "unread")),
+    calling > 0 && h("b.badge", { "data-calling": true }, figure(calling, "for you")),
+  );
 }
 
-export function newRoom() {
-  dialog({
-    title: "New room",
-    action: "Open room",
-    content: [
-      field("Name", { name: "name", required: true, placeholder: "release-2", autocapitalize: "none" }),
-      field("Purpose", { name: "purpose", placeholder: "What should get done here?" }),
-      h("label.check", null, h("input", { type: "checkbox", name: "private" }), "Private: only by invitation"),
-    ],
-    async submit({ name, purpose, private: hidden }) {
-      const room = await api("POST", "/rooms", { name: name.trim(), purpose, private: Boolean(hidden) });
-      location.hash = roomLink(room.name);
-    },
+async function signOut() {
+  // The station ends the session's stream at once. That is no news, and must not reload the page yet.
+  /** @param {Event} event */
+  const expected = (event) => event.stopImmediatePropagation();
+  link.addEventListener("signed-out", expected, true);
+  await call("DELETE", "ui/session").catch((error) => {
+    link.removeEventListener("signed-out", expected, true);
+    throw error;
   });
-}
-
-function signOut() {
-  return attempt(async () => {
-    await call("DELETE", "ui/session");
-    sessionStorage.clear();
-    announceSession();
-    location.replace(location.pathname);
-  });
+  forgetAll();
+  announceSession();
+  location.replace(location.pathname);
 }

@@ -2,9 +2,11 @@
 
 import { h } from "./dom.js";
 import { count, whole } from "./format.js";
+import { chip } from "./widgets.js";
 
 const COLUMNS = ["Stream", "Group", "Lag", "Dead letters", "State"];
 
+/** @param {Api.StreamInfo[]} streams */
 export function streamTable(streams) {
   return [
     h("h2", null, "Streams", h("span.hint", null, "lag is the jobs that a group has not done yet")),
@@ -16,14 +18,20 @@ export function streamTable(streams) {
   ];
 }
 
+/** @param {Api.StreamInfo} stream */
 function naming({ name, records }) {
   return h("td", null, name, h("span.hint", null, ` ${count(records, "record")}`));
 }
 
+/** @param {Api.StreamInfo} stream */
 function bare(stream) {
   return h("tr", null, naming(stream), h("td", { colspan: 4 }, h("span.hint", null, "no groups")));
 }
 
+/**
+ * @param {Api.StreamInfo} stream
+ * @param {Api.GroupInfo} group
+ */
 function row(stream, { name, lag, held, dead_letters: dead, missed }) {
   const [tone, state] = held ? ["good", "Working"] : lag ? ["warn", "Waiting"] : ["good", "Done"];
   return h("tr", { "data-tone": tone },
@@ -34,6 +42,6 @@ function row(stream, { name, lag, held, dead_letters: dead, missed }) {
       h(".meter", { "--filled": Math.min(1, lag / Math.max(1, stream.records)) }),
       h("span", null, whole(lag)))),
     h("td", { "data-lost": dead > 0 }, whole(dead)),
-    h("td", null, h("span.chip", { "data-tone": tone }, state)),
+    h("td", null, chip(tone, state)),
   );
 }

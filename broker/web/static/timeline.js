@@ -1,154 +1,276 @@
-// The scrolling conversation. Nodes are kept between draws, so selections and the focus survive.
+// The scrolling conversation: where it stands, and what of it has been on screen.
 
-import { h, put } from "./dom.js";
-import { count, day } from "./format.js";
+import { ignoreRefusal } from "./api.js";
+import { all, arrange, h, redraw } from "./dom.js";
+import { day, whole } from "./format.js";
 import { icon } from "./icons.js";
-import { isReaction } from "./log.js";
-import { drawEntry } from "./message.js";
-import { attempt } from "./widgets.js";
+import { entryPart } from "./message.js";
+import { action, attempt } from "./widgets.js";
 
-const NEAR_END_PX = 40;
-const NEAR_TOP_PX = 200;
+/** @import { Part } from "./dom.js" */
+/** @import { Conversation } from "./conversation.js" */
+
+const AT_END_PX = 24;
+const NEAR_EDGE_PX = 400;
+const ABOVE_UNREAD_PX = 72;
+const [TOP_EDGE, BOTTOM_EDGE] = [1, 2];
 
 export class Timeline {
-  atEnd = true;
+  // Whether the newest entry is in view, so that the view moves on with new ones.
+  following = false;
   #room;
-  #nodes = new Map();
-  #unreadAfter;
+  #newAfter;
+  #followedTo = 0;
   #loading = false;
   #height = 0;
+  /** @type {Map<number, number>} Which edges of each entry have been on screen. */
+  #edges = new Map();
   #top = h(".top");
   #list = h(".entries");
-  #scroller;
-  #jump = h("button.jump", { hidden: true, onclick: () => this.toEnd() });
+  #backlog = h(".backlog");
+  #jump = h("button.jump", { hidden: true, onclick: () => attempt(() => this.toEnd()) }, icon("down"), "Newest");
+  #scroller = h(".scroller", {
+    role: "log",
+    tabindex: 0,
+    "aria-label": "Conversation",
+    onscroll: () => this.#onScroll(),
+    onkeydown: (event) => this.#onKey(event),
+  }, this.#top, this.#list);
+  element = h(".timeline", null, this.#backlog, this.#scroller, this.#jump);
 
+  /** @param {Conversation} room */
   constructor(room) {
     this.#room = room;
-    this.#unreadAfter = room.info.unread && room.info.read_seq ? room.info.read_seq : Infinity;
-    const attributes = {
-      role: "log",
-      tabindex: 0,
-      "aria-label": "Conversation",
-      onscroll: () => this.#onScroll(),
-      onkeydown: (event) => this.#onKey(event),
-    };
-    this.#scroller = h(".scroller", attributes, this.#top, this.#list);
-    this.element = h(".timeline", null, this.#scroller, this.#jump);
-    const stayAtEnd = new ResizeObserver(() => this.atEnd && this.toEnd());
-    stayAtEnd.observe(this.#scroller);
-    stayAtEnd.observe(this.#list);
+    this.#newAfter = room.info.unread ? room.reading.position : Infinity;
+    const sizes = new ResizeObserver(() => this.#onResize());
+    sizes.observe(this.#scroller);
+    sizes.observe(this.#list);
   }
 
-  draw(beginning) {
-    const first = !this.#list.firstChild;
-    const anchor = this.#firstInView();
-    const offset = anchor?.getBoundingClientRect().top;
-    this.#drawTop(beginning);
-    this.#arrange(this.#wanted());
-    const unread = first && this.#list.querySelector(".divider[data-new]");
-    if (unread) unread.scrollIntoView({ block: "center" });
-    else if (this.atEnd) this.toEnd();
-    else if (anchor?.isConnected) this.#scroller.scrollTop += anchor.getBoundingClientRect().top - offset;
+  draw() {
+    const { log, reading } = this.#room;
+    const arrived = this.following && reading.unreadAmong(log.rows).find((row) => row.entry.seq > this.#followedTo);
+    this.#keepingPlace(() => this.#arrange());
+    if (this.following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    // What came while nobody looked, or more than fits, is not scrolled past.
+    if (arrived && (document.hidden || this.#offsetOf(arrived.entry.seq) < 0)) {
+      if (this.#newAfter < reading.position || this.#newAfter === Infinity) this.#newAfter = arrived.entry.seq - 1;
+      this.#arrange();
+      this.#scrollTo(arrived.entry.seq);
+    }
     this.#measure();
   }
 
-  toEnd() {
+  async toEnd() {
+    await this.#room.log.open();
+    this.#arrange();
     this.#scroller.scrollTop = this.#scroller.scrollHeight;
     this.#measure();
   }
 
-  show(seq) {
-    const node = this.#list.querySelector(`[data-seq="${seq}"]`);
-    node?.scrollIntoView({ block: "center" });
+  async toFirstUnread() {
+    const { log, reading, info } = this.#room;
+    if (!info.unread) return this.toEnd();
+    this.#newAfter = reading.position;
+    await log.open(this.#newAfter + 1);
+    this.#arrange();
+    this.#scrollTo((reading.unreadAmong(log.rows)[0] ?? log.rows.at(-1))?.entry.seq);
+    this.#measure();
+  }
+
+  // Puts the "New" line above an entry.
+  /** @param {number} seq */
+  newFrom(seq) {
+    this.#newAfter = seq - 1;
+    this.#edges.clear();
+    this.draw();
+  }
+
+  /**
+   * Whether the room has that entry.
+   * @param {number} seq
+   */
+  async show(seq) {
+    await this.#room.log.open(seq);
+    this.#arrange();
+    const node = this.#node(seq);
+    node?.scrollIntoView({ block: node.offsetHeight < this.#scroller.clientHeight ? "center" : "start" });
     node?.focus({ preventScroll: true });
     node?.animate({ background: ["color-mix(in srgb, var(--accent) 25%, transparent)", "transparent"] }, 1500);
     this.#measure();
     return Boolean(node);
   }
 
-  #wanted() {
-    const nodes = new Map();
-    const keep = (key, make) => nodes.set(key, this.#nodes.get(key) ?? make()).get(key);
-    const divider = (label, isNew) => ({ element: h(".divider", { "data-new": isNew }, label) });
-    const { entries } = this.#room.log;
-    const unreadAfter = entries[0]?.seq <= this.#unreadAfter + 1 ? this.#unreadAfter : Infinity;
-    let lastDate = null;
-    for (const entry of entries) {
-      if (isReaction(entry)) continue;
-      const date = new Date(entry.sent_at).toDateString();
-      if (date !== lastDate) keep(`${entry.seq} ${day(entry.sent_at)}`, () => divider(day(entry.sent_at)));
+  #arrange() {
+    const room = this.#room;
+    const { rows, hasOlder, firstSeq, from } = room.log;
+    const replies = replyCounts(rows);
+    let undivided = from <= Math.max(this.#newAfter + 1, firstSeq);
+    let lastDate = "";
+    /** @type {Part[]} */
+    const parts = [];
+    for (const row of rows) {
+      const { seq, sent_at: sentAt, from: sender } = row.entry;
+      const date = new Date(sentAt).toDateString();
+      if (date !== lastDate) parts.push([[seq, day(sentAt)], () => h(".divider", null, day(sentAt))]);
       lastDate = date;
-      if (entry.seq > unreadAfter && entry.from !== this.#room.me.id && !nodes.has("new")) {
-        keep("new", () => divider("New", true));
+      if (undivided && seq > this.#newAfter && sender !== room.me.id) {
+        parts.push(["new", () => h(".divider", { "data-new": true }, "New")]);
+        undivided = false;
       }
-      keep(entry, () => drawEntry(entry, this.#room)).update();
+      parts.push(entryPart(row, room, { replies: replies.get(seq) }));
     }
-    this.#nodes = nodes;
-    return new Set([...nodes.values()].map((node) => node.element));
+    arrange(this.#list, parts);
+    const silent = !room.log.hasNewer && !rows.some((row) => row.entry.type === "message");
+    redraw(this.#top, [hasOlder, firstSeq > 1, silent], () => {
+      if (hasOlder) return h("p.hint", null, "Loading older messages…");
+      if (firstSeq > 1) return h("p.hint", null, "Older messages have passed the room’s retention.");
+      return silent && room.beginning();
+    });
   }
 
-  #arrange(wanted) {
-    for (const node of [...this.#list.children]) if (!wanted.has(node)) node.remove();
-    let next = this.#list.firstChild;
-    for (const node of wanted) {
-      if (node === next) next = next.nextSibling;
-      else this.#list.insertBefore(node, next);
-    }
+  /** @param {() => void} change */
+  #keepingPlace(change) {
+    const { scrollTop } = this.#scroller;
+    const anchor = this.#nodes().find((node) => node.offsetTop + node.offsetHeight > scrollTop);
+    const seq = Number(anchor?.dataset.seq);
+    const before = this.#offsetOf(seq);
+    change();
+    const moved = this.#offsetOf(seq) - before;
+    if (moved) this.#scroller.scrollTop += moved;
   }
 
-  #drawTop(beginning) {
-    const { hasOlder, full, pruned } = this.#room.log;
-    const state = hasOlder ? (full ? "full" : "older") : pruned ? "pruned" : beginning.className;
-    if (this.#top.dataset.state === state) return;
-    this.#top.dataset.state = state;
-    put(this.#top, {
-      older: h("button.button", { onclick: () => this.#older() }, "Show older messages"),
-      full: h("p.hint", null, "The page holds no more. ", h("code", null, "station read"), " goes further back."),
-      pruned: h("p.hint", null, "Older messages have passed the station’s retention."),
-    }[state] ?? beginning);
+  #nodes() {
+    return all(this.#list, "[data-seq]");
   }
 
-  #firstInView() {
-    if (this.atEnd) return null;
-    const top = this.#scroller.getBoundingClientRect().top;
-    return [...this.#list.querySelectorAll("[data-seq]")].find((node) => node.getBoundingClientRect().bottom > top);
+  /** @param {number | undefined} seq */
+  #node(seq) {
+    return all(this.#list, `[data-seq="${seq}"]`).at(0);
+  }
+
+  // How far below the top of the view an entry starts, or NaN if it is not drawn.
+  /** @param {number | undefined} seq */
+  #offsetOf(seq) {
+    return (this.#node(seq)?.offsetTop ?? NaN) - this.#scroller.scrollTop;
+  }
+
+  /** @param {number | undefined} seq */
+  #scrollTo(seq) {
+    this.#scroller.scrollTop += this.#offsetOf(seq) - ABOVE_UNREAD_PX || 0;
   }
 
   #measure() {
     const { scrollHeight, scrollTop, clientHeight } = this.#scroller;
-    this.atEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
-    const unread = this.#room.info?.unread;
-    const label = unread ? count(unread, "unread entry", "unread entries") : "Newest";
-    if (this.#jump.textContent !== label) put(this.#jump, icon("down"), label);
-    this.#jump.hidden = this.atEnd;
+    const { log } = this.#room;
+    if (!clientHeight) return;
+    const below = scrollHeight - scrollTop - clientHeight;
+    this.following = below < AT_END_PX && !log.hasNewer;
+    // While nobody looks, new entries pile up after the same one.
+    if (!document.hidden || !this.#followedTo) this.#followedTo = log.to;
     this.#height = scrollHeight - clientHeight;
-    if (this.atEnd) this.#room.markRead();
+    this.#jump.hidden = this.following;
+    if (this.#isInSight()) this.#noteSeen();
+    this.#drawBacklog();
+    if (log.hasNewer && below < NEAR_EDGE_PX) this.#load(() => log.newer());
+    else if (log.hasOlder && scrollTop < NEAR_EDGE_PX) this.#load(() => log.older());
+  }
+
+  // Not in a hidden tab, nor under a dialog or a drawer.
+  #isInSight() {
+    const { left, top, width, height } = this.#scroller.getBoundingClientRect();
+    return !document.hidden && this.element.contains(document.elementFromPoint(left + width / 2, top + height / 2));
+  }
+
+  // An entry has been read once both its edges were on screen. The person's own need no reading.
+  #noteSeen() {
+    const { scrollTop, clientHeight } = this.#scroller;
+    const { log: { rows, from, to, hasOlder }, reading, me } = this.#room;
+    /** @param {number} y */
+    const inView = (y) => Number(y >= scrollTop - 1 && y <= scrollTop + clientHeight + 1);
+    const before = this.#edges;
+    this.#edges = new Map(this.#nodes().map(({ offsetTop, offsetHeight, dataset }) => {
+      const now = inView(offsetTop) * TOP_EDGE + inView(offsetTop + offsetHeight) * BOTTOM_EDGE;
+      return [Number(dataset.seq), now | (before.get(Number(dataset.seq)) ?? 0)];
+    }));
+    reading.saw(rows.flatMap(({ entry }, at) => {
+      if (entry.from !== me.id && this.#edges.get(entry.seq) !== TOP_EDGE + BOTTOM_EDGE) return [];
+      // With the reactions on either side, which have no rows.
+      const first = at ? rows[at - 1].entry.seq + 1 : hasOlder ? from : 0;
+      return [/** @type {[number, number]} */ ([first, (rows[at + 1]?.entry.seq ?? to + 1) - 1])];
+    }));
+  }
+
+  #drawBacklog() {
+    const { info, reading, log } = this.#room;
+    const first = reading.unreadAmong(log.rows)[0]?.entry.seq;
+    const above = reading.position + 1 < log.from && log.hasOlder;
+    const waiting = info.unread > 0 && (above || first !== undefined || log.hasNewer);
+    const offset = this.#offsetOf(first);
+    const away = above || !(offset >= 0 && offset < 2 * this.#scroller.clientHeight);
+    const top = this.#scroller.offsetTop;
+    redraw(this.#backlog, waiting && [info.unread, away], () => waiting && [
+      h("b", null, `${whole(info.unread)} unread`),
+      away && action("act", "Go to the first", () => this.toFirstUnread()),
+      action("act", "Mark all read", () => reading.markAll()),
+    ]);
+    // The bar comes and goes above the text, which must not move under the reader's eyes.
+    const moved = this.#scroller.offsetTop - top;
+    if (moved && this.#scroller.scrollTop) this.#scroller.scrollTop += moved;
+  }
+
+  /** @param {() => Promise<unknown>} more */
+  async #load(more) {
+    if (this.#loading) return;
+    this.#loading = true;
+    try {
+      await more();
+    } catch (error) {
+      return ignoreRefusal(error);
+    } finally {
+      this.#loading = false;
+    }
+    this.draw();
+  }
+
+  #onResize() {
+    if (this.following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    this.#measure();
   }
 
   #onScroll() {
-    const { scrollHeight, scrollTop, clientHeight } = this.#scroller;
+    const { scrollHeight, clientHeight } = this.#scroller;
     // A scroll that comes with a change of size is the browser's doing, not the person's.
-    if (this.atEnd && scrollHeight - clientHeight !== this.#height) return this.toEnd();
-    this.#measure();
-    if (scrollTop < NEAR_TOP_PX && !this.atEnd) this.#older();
+    if (scrollHeight - clientHeight !== this.#height) this.#onResize();
+    else this.#measure();
   }
 
-  async #older() {
-    const { log } = this.#room;
-    if (this.#loading || !log.hasOlder || log.full) return;
-    this.#loading = true;
-    await attempt(() => log.older());
-    this.#room.draw();
-    this.#loading = false;
-  }
-
+  /** @param {KeyboardEvent & {target: HTMLElement}} event */
   #onKey(event) {
     const step = !event.altKey && { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (!step) return;
+    if (!step || event.target.matches("pre, table")) return;
     event.preventDefault();
-    const stops = [...this.#list.querySelectorAll("[data-seq]")];
-    const at = stops.indexOf(event.target.closest("[data-seq]"));
-    if (at === stops.length - 1 && step > 0) this.#room.write();
-    else (at < 0 ? stops.at(-1) : stops[at + step])?.focus();
+    const { scrollTop, clientHeight } = this.#scroller;
+    const stops = this.#nodes();
+    const at = stops.findIndex((stop) => stop.contains(event.target));
+    if (at < 0) stops.findLast((stop) => stop.offsetTop < scrollTop + clientHeight)?.focus();
+    else if (at + step < stops.length) stops[at + step]?.focus();
+    else if (this.following) this.#room.composer.focus();
   }
+}
+
+// For each message that starts a thread among these rows, how many replies it has there.
+/** @param {Api.Row[]} rows */
+function replyCounts(rows) {
+  /** @type {Map<number, number>} */
+  const roots = new Map();
+  /** @type {Map<number, number>} */
+  const counts = new Map();
+  for (const { entry, quote } of rows) {
+    if (!quote || entry.type !== "message") continue;
+    const root = roots.get(quote.seq) ?? quote.seq;
+    roots.set(entry.seq, root);
+    counts.set(root, (counts.get(root) ?? 0) + 1);
+  }
+  return counts;
 }

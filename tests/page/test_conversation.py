@@ -5,7 +5,10 @@ from playwright.async_api import expect
 
 from broker import StationError
 from tests.mcp.agents import Agent, over_http, over_stdio
+from tests.page.setups import shared_loop
 from tests.web.clients import MESSAGES, refusal
+
+pytestmark = shared_loop
 
 
 def rows(entries):
@@ -17,12 +20,13 @@ def rows(entries):
 
 
 async def test_all_see_the_same_order_authors_and_refusals(station, join, script, tab, exits):
-    room = await (await join(station, "node")).open_room("demo")
+    room = await (await join("node")).open_room("demo")
     stdio = Agent(over_stdio("--url", station.url, "--name", "stdio"))
     remote = Agent(over_http(station.http_url, station.url, "remote"))
     agents = [await exits.enter_async_context(agent) for agent in (stdio, remote)]
     curl = await script("curl")
-    await tab.enter("demo")
+    await tab.place("demo").click()
+    await tab.button("Join room").click()
 
     await room.say("from QUIC")
     await stdio("send_message", room="demo", body="from MCP on stdio")
@@ -67,6 +71,7 @@ async def test_all_see_the_same_order_authors_and_refusals(station, join, script
     ((code, message),) = set(await refusals())
     await tab.say("late")
     assert code == "closed"
-    await expect(tab.page.locator(".composer .problem")).to_contain_text(message, ignore_case=True)
-    await expect(tab.composer).to_have_value("late")
+    await expect(tab.page.locator(".pending")).to_contain_text(
+        f"lateNot sent. {message}", ignore_case=True
+    )
     assert (await room.info()).last_seq == answer.seq + 1

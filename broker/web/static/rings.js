@@ -1,0 +1,60 @@
+// A ring that waits for an answer, and ringing someone.
+
+import { api } from "./api.js";
+import { h } from "./dom.js";
+import { roomLink } from "./format.js";
+import { action, dialog, field, toast } from "./widgets.js";
+
+/** @import { Shell } from "./shell.js" */
+
+const RING_SECONDS = 5;
+
+/**
+ * @param {Shell} shell
+ * @param {Api.Ring} ring
+ */
+export function ringCard(shell, { id, caller, purpose, room_topic: topic, room_name: name, new_room: isNew }) {
+  /** @param {boolean} accept */
+  const answer = async (accept) => {
+    /** @type {Api.Ring} */
+    const answered = await shell.change("POST", `/rings/${id}/answer`, { accept });
+    if (answered.answer === "accepted" && answered.room_topic) location.hash = roomLink(answered.room_topic);
+    else if (accept) toast(`The ring from ${caller.name} has lapsed.`, "warn");
+  };
+  const room = topic ?? name;
+  return h("li.ring", { "data-stop": id, tabindex: -1 },
+    h("p", null, h("b", null, h("bdi", null, caller.name), " is ringing you"),
+      room ? [" into ", h("b", null, h("bdi", null, shell.label(room)))] : ` into ${isNew ? "a new" : "a"} private room`),
+    h("p.purpose", { dir: "auto", title: purpose }, purpose),
+    h(".buttons", null,
+      action("button", "Decline", () => answer(false)),
+      !(room && shell.room(room)?.closed) && action("button", "Accept", () => answer(true), { "data-tone": "main" }),
+    ),
+  );
+}
+
+/**
+ * @param {Shell} shell
+ * @param {Api.Author} who
+ */
+export function ring(shell, who) {
+  const rooms = shell.rooms.filter((room) => shell.canWriteIn(room.name));
+  dialog({
+    title: `Ring ${who.name}`,
+    action: "Ring",
+    content: [
+      field("Purpose", { name: "purpose", required: true }),
+      h("label.field", null, "Room", h("select", { name: "room" },
+        h("option", { value: "" }, "A new private room"),
+        rooms.map((room) => h("option", { value: room.name }, shell.label(room.name))))),
+    ],
+    async submit({ purpose, room }) {
+      /** @type {Api.Ring} */
+      const rung = await api("POST", "/rings", { who: who.id, purpose, room: room || null, timeout_seconds: RING_SECONDS });
+      await shell.refresh();
+      if (rung.answer === "accepted" && rung.room_topic) location.hash = roomLink(rung.room_topic);
+      else if (rung.answer === "deferred") toast(`${who.name} has the ring, and has not answered yet.`);
+      else throw new Error(rung.answer === "declined" ? `${who.name} declined.` : `${who.name} cannot be reached.`);
+    },
+  });
+}

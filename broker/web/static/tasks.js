@@ -1,0 +1,66 @@
+// What a person can do with a task, in each of its states.
+
+import { api, roomPath } from "./api.js";
+import { h } from "./dom.js";
+import { oneLine, roomName } from "./format.js";
+import { action, dialog, field } from "./widgets.js";
+
+/** @import { Shell } from "./shell.js" */
+
+/** @type {[Api.Item["state"], string][]} In the order in which they call for a person. */
+export const TASK_STATES = [
+  ["declined", "Declined"],
+  ["open", "Open"],
+  ["accepted", "Accepted"],
+  ["done", "Done"],
+  ["cancelled", "Cancelled"],
+];
+
+/** @param {Api.Item} task */
+export function whose({ state, author, assignee, waiting_on: waitingOn }) {
+  if (state === "declined") return `back with ${author.name}`;
+  const names = waitingOn?.join(", ") ?? assignee?.name;
+  if (state === "done" || state === "cancelled") return state === "done" && names ? `done by ${names}` : `from ${author.name}`;
+  return `${author.name} → ${names ?? "anyone"}`;
+}
+
+/**
+ * @param {Shell} shell
+ * @param {Api.Item} task
+ * @param {"act" | "button"} look
+ */
+export function taskActions(shell, task, look) {
+  const { state, waiting_on: waitingOn, room_topic: topic } = task;
+  if (!shell.canWriteIn(topic) || state === "done") return [];
+  const room = roomPath(roomName(topic));
+  const mine = state !== "declined" && waitingOn?.includes(shell.me.name);
+  const anyones = !waitingOn && task.author.id !== shell.me.id;
+  /** @param {Record<string, unknown>} values */
+  const update = async (values) => {
+    await api("POST", `${room}/tasks/${task.seq}`, values);
+    // Or it would come back as a mention that has not been seen.
+    await shell.change("POST", `${room}/shown`, { seqs: [task.seq] });
+  };
+  /** @type {(verb: string, deed: string, choice?: HTMLElement) => void} */
+  const ask = (verb, deed, choice) => {
+    const once = crypto.randomUUID().replaceAll("-", "");
+    dialog({
+      title: `${verb} task #${task.seq}`,
+      action: `${verb} task`,
+      danger: deed === "cancel",
+      content: [h("blockquote", { dir: "auto" }, oneLine(task.preview)), choice, field("Note", { name: "note", placeholder: "Optional" })],
+      submit: ({ note, to }) => update({ action: deed, note, to: to ? [to] : [], event_id: once }),
+    });
+  };
+  const reassign = async () => {
+    const members = shell.present(await api("GET", `${room}/members`));
+    ask("Reassign", "reassign", h("label.field", null, "To",
+      h("select", { name: "to" }, members.map((who) => h("option", { value: who.id }, who.name)))));
+  };
+  return [
+    state === "open" && (mine || anyones) && action(look, "Accept", () => update({ action: "accept" })),
+    mine && action(look, "Decline", () => ask("Decline", "decline")),
+    action(look, "Reassign", reassign),
+    !mine && state !== "cancelled" && action(look, "Cancel", () => ask("Cancel", "cancel")),
+  ];
+}

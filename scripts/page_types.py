@@ -1,0 +1,47 @@
+"""Writes the station's answers as TypeScript types, against which tsc checks the page."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from broker.web import conversation, sessions
+from station_protocol.operations import messages, presence, stats, streams, work
+
+ANSWERS = [
+    *(conversation.Stretch, conversation.Thread, sessions.Session),
+    *(messages.Sent, presence.Agent, work.Overview, work.Pending, stats.Stats, streams.StreamInfo),
+]
+SCALARS = {"integer": "number", "number": "number", "string": "string", "boolean": "boolean"}
+
+
+def written(schema: dict[str, Any]) -> str:
+    match schema:
+        case {"$ref": name}:
+            return str(name)
+        case {"anyOf": choices}:
+            return " | ".join(map(written, choices))
+        case {"enum": values}:
+            return " | ".join(map(json.dumps, values))
+        case {"type": "array"}:
+            return f"Array<{written(schema.get('items') or {})}>"
+        case {"properties": fields, "required": required}:
+            lines = (
+                f"  {name}{'' if name in required else '?'}: {written(field)};\n"
+                for name, field in fields.items()
+            )
+            return "{\n" + "".join(lines) + "}"
+        case {"type": "object"}:
+            return f"Record<string, {written(schema.get('additionalProperties', {}))}>"
+        case {"type": scalar}:
+            return SCALARS.get(scalar, scalar)
+    return "any"
+
+
+if __name__ == "__main__":
+    _, schemas = msgspec.json.schema_components(ANSWERS, ref_template="{name}")
+    types = "".join(f"type {name} = {written(schema)};\n" for name, schema in schemas.items())
+    target = Path(__file__).parents[1] / "build" / "api.d.ts"
+    target.parent.mkdir(exist_ok=True)
+    target.write_text(f"declare namespace Api {{\n{types}}}\n")
