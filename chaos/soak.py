@@ -1,5 +1,8 @@
 """Churn for a long time. Between rounds, a station and its clients must hold what they held."""
 
+import asyncio
+
+from chaos.disk import SHORTEST_SECONDS, level_off
 from chaos.host import MIB, Host
 from chaos.outcome import Outcome, Plan
 from chaos.puppet import Puppet
@@ -14,6 +17,16 @@ _LIMITS = {"heartbeat_seconds": 0.5, "silence_seconds": 3, "resume_seconds": 1}
 
 
 async def run(plan: Plan) -> list[Outcome]:
+    seconds = SECONDS * plan.size
+    if plan.cases == ("disk",):
+        return [await level_off(plan, seconds)]
+    if seconds < SHORTEST_SECONDS:
+        return await _churn(plan)
+    churned, disk = await asyncio.gather(_churn(plan), level_off(plan, seconds))
+    return [*churned, disk]
+
+
+async def _churn(plan: Plan) -> list[Outcome]:
     rounds = max(FEWEST_ROUNDS, min(ROUNDS, plan.count(SECONDS) // 10))
     station, clients = Outcome("station"), Outcome("clients")
     samples: dict[str, list[dict[str, int]]] = {"station": [], "clients": []}

@@ -80,6 +80,7 @@ SAMPLES = {
 _IDS = {"work": "1.1", "ring": "0" * 32, "artifact": "0" * 64}
 _SPECIAL = {
     "room.open": {"name": "team.a"},
+    "room.set_budget": {"turns": 1000},
     "room.search": {"text": "x"},
     "room.wait": {"timeout_seconds": 0.001},
     "work.wait_any": {"timeout_seconds": 0.001},

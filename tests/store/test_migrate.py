@@ -28,7 +28,8 @@ def fill(tx):
 
 def contents(tx):
     tables = {table: set(tx.all(f"SELECT * FROM {table}")) for table in schema.table_names()}
-    tables["meta"] = {row for row in tables["meta"] if row[0] != "home"}
+    of_the_server = ("home", "timeline", "commits:")
+    tables["meta"] = {row for row in tables["meta"] if not row[0].startswith(of_the_server)}
     return tables
 
 
