@@ -33,7 +33,7 @@ class WebServer:
         certificate: Certificate | None,
         behind_proxy: bool,
         advertise: str | None,
-        public_url: str | None,
+        public_url: str | None = None,
     ) -> None:
         self._hub = hub
         self.address = address
