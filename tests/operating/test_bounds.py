@@ -59,7 +59,8 @@ async def test_sends_past_the_bound_are_refused_but_not_a_repeat(station, join, 
     assert (await node._connection.call(repeat)).duplicate
     clock[0] += 1
     await room.say("d")
-    said = [each.text for each in await room.read(after_seq=0) if each.type == "message"]
+    page = await room.read(after_seq=0)
+    said = [each.text for each in page.messages if each.type == "message"]
     assert said == ["a", "b", "d"]
 
 
