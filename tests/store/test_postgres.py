@@ -107,7 +107,7 @@ async def test_an_outage_fails_calls_clearly_and_heals(opened, postgres, monkeyp
 
 
 STUCK = """
-import asyncio, signal, sys
+import asyncio, os, signal, sys
 from broker.store.open import open_store
 from broker.store.schema import set_meta
 
@@ -122,7 +122,7 @@ def job(tx):
     signal.raise_signal(int(sys.argv[2]))
 
 async def main():
-    await (await open_store(".", sys.argv[1], mesh=True)).write("s", job)
+    await (await open_store(os.environ["STATION_HOME"], sys.argv[1], mesh=True)).write("s", job)
 
 asyncio.run(main())
 """
