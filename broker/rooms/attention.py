@@ -64,7 +64,9 @@ def mark_shown(ctx: Context, op: MarkShown) -> None:
     for seq in op.seqs:
         mentions.forget(tx, room, me, seq - 1, seq)
         if op.shown:
-            mentions.drop(tx, room, me, seq)
+            mentions.set_aside(tx, room, me, seq)
+        else:
+            mentions.bring_back(tx, room, me, seq - 1, seq)
         if not op.shown or seq > seat.read_seq:
             mentions.keep(tx, room, me, seq - 1, seq, SHOWN if op.shown else SKIPPED, 1)
 
@@ -82,6 +84,7 @@ def wanted(ctx: Context, op: WaitUntilWanted) -> Wanted:
         space = bounds.SHOWN_WANTED - len(found)
         if space and not (room.closed or room.paused):
             after = cursors.get(room.topic, 0)
+            after = after if after <= room.last_seq else 0  # It was a deleted room's.
             seqs = mentions.addressed(tx, room.id, me, read_seq, after, senders, space)
             found += entries.at(tx, room.id, seqs)
     rung = [

@@ -87,6 +87,7 @@ def mark_unread(ctx: Context, op: MarkUnread) -> int:
     log.check_cursor(op.seq, "seq")
     position = min(op.seq - 1, seat.read_seq)
     mentions.forget(ctx.tx, log.room.id, ctx.me.id, position, log.room.last_seq)
+    mentions.bring_back(ctx.tx, log.room.id, ctx.me.id, op.seq - 1, log.room.last_seq)
     members.set_read_seq(ctx.tx, log.room.id, ctx.me.id, position)
     ctx.tx.announce(NUDGES, ctx.me.id)
     return position

@@ -122,8 +122,8 @@ async def test_who_is_wanted_stays_so_until_it_is_shown(site):
     assert [item.seq for item in (await ada(GetPending())).mentions] == [4, 5]
     await ada(Read("demo"))
     assert await wanted() == []
-    await ada(MarkShown("demo", (said[0].seq,), shown=False))
-    assert await wanted() == said[:1]
+    await ada(MarkShown("demo", (said[0].seq, said[1].seq), shown=False))
+    assert await wanted() == said
 
     ada.attend()
     deferred = await bob(RingPeer("ada", "a word"))

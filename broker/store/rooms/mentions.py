@@ -116,9 +116,16 @@ def addressed(
     return [seq for (seq,) in rows]
 
 
-def drop(tx: Transaction, room: int, audience: str, seq: int) -> None:
+def set_aside(tx: Transaction, room: int, reader: str, seq: int) -> None:
+    """Under an audience of its own, so that a look for what is pending never walks past it."""
+    sql = "UPDATE mentions SET audience = ? WHERE room = ? AND audience = ? AND seq = ?"
+    tx.change(sql, f"-{reader}", room, reader, seq)
+
+
+def bring_back(tx: Transaction, room: int, reader: str, after_seq: int, last_seq: int) -> None:
     tx.change(
-        "DELETE FROM mentions WHERE room = ? AND audience = ? AND seq = ?", room, audience, seq
+        "UPDATE mentions SET audience = ? WHERE room = ? AND audience = ? AND seq > ? AND seq <= ?",
+        *(reader, room, f"-{reader}", after_seq, last_seq),
     )
 
 
