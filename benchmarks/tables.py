@@ -23,6 +23,7 @@ METRICS = {
     "lanes": "`lanes`, µs",
     "pending": "`pending`, µs",
     "overview": "`overview`, µs",
+    "search": "`search` for a rare word, µs",
     "claim_status": "`claim_status`, µs",
     "append": "`append`, µs",
     "replay": "100 records from the middle, µs",

@@ -86,6 +86,7 @@ TARGETS = (
         for cost in ("append", "replay", "last", "start", "resident")
     ),
     *(Target("history", call, "at most", 1.5, ("short",), "long") for call in _CALLS),
+    Target("history", "search", "at most", 2, ("short",), "long"),
     Target("artifact", "broker_growth", "under", 64),
     Target("artifact", "client_growth", "under", 64),
     Target("door-128", "rate", "at least", 0.8, ("nats",), "door"),

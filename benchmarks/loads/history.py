@@ -8,7 +8,7 @@ from time import perf_counter
 from benchmarks.clients.station import dial
 from benchmarks.job import Failed, Figures, Job
 from benchmarks.loads.fill import MEMBERS, ROOM
-from broker import Conflict
+from broker import Conflict, Message
 
 _CALLS = 200
 _SENDS = 30
@@ -20,13 +20,21 @@ async def run(job: Job) -> Figures:
     chance = random.Random()
     async with await dial(job, name=MEMBERS[0]) as node:
         room = node.room(ROOM)
-        claims: list[str] = []
+        claims: list[Message] = []
 
         async def read() -> None:
             page = await room.read(before_seq=chance.randint(_PAGE + 1, job.work.count))
             if len(page.messages) != _PAGE:
                 raise Failed(f"a page held {len(page.messages)} messages, not {_PAGE}")
-            claims.extend(m.message_id for m in page.messages if m.kind == "result_reported")
+            claims.extend(m for m in page.messages if m.kind == "result_reported")
+
+        async def claim_status() -> None:
+            await room.claim_status(chance.choice(claims).message_id)
+
+        async def search() -> None:
+            commit = chance.choice(claims).text.split()[-1]
+            if len(await room.search(commit)) != 2:
+                raise Failed("a search did not find the result and the confirmation of a commit")
 
         async def count_unseen() -> None:
             try:
@@ -41,7 +49,8 @@ async def run(job: Job) -> Figures:
             "lanes": await cost(room.lanes, _CALLS),
             "pending": await cost(node.pending, _CALLS),
             "overview": await cost(room.overview, _CALLS),
-            "claim_status": await cost(lambda: room.claim_status(chance.choice(claims)), _CALLS),
+            "claim_status": await cost(claim_status, _CALLS),
+            "search": await cost(search, _CALLS),
             "say": await cost(lambda: room.say("x" * job.work.size), _SENDS),
         }
 
