@@ -9,9 +9,10 @@ from contextlib import AsyncExitStack, aclosing, contextmanager
 from pathlib import Path
 from time import perf_counter
 
-from broker.cli import terminal
+from broker.cli import pipes, terminal
 from broker.cli.client import Client, CliNode
 from broker.cli.quantities import counted
+from broker.cli.run import Runner
 from broker.cli.terminal import clean, paint
 from broker.client.subscription import Subscription
 from station_protocol.envelope import Message
@@ -19,6 +20,14 @@ from station_protocol.errors import Conflict, StationError
 
 _BURST = 1000
 _PATIENCE_SECONDS = 30
+_AGENT = """
+import re, sys
+from broker.sync import connect
+
+seq = re.search(r"^#(\\d+) ada", sys.stdin.read(), re.MULTILINE)[1]
+with connect() as node:
+    node.room("launch").say("Up on 9090.", in_reply_to=int(seq))
+"""
 _NEXT = {
     "station serve": "run a station of your own",
     "station sub 'greet.>'": "listen, in a second terminal",
@@ -49,6 +58,7 @@ async def demo() -> None:
             await _asking(ada, bob)
             await _retrying(ada)
             await _correcting(ada, bob)
+            await _waking(ada, cy, station.url)
     await _scene("Your turn")
     for command, why in _NEXT.items():
         terminal.out(f"  {paint(command.ljust(max(map(len, _NEXT))), 'cyan')}  {paint(why, 'dim')}")
@@ -135,6 +145,23 @@ async def _correcting(ada: CliNode, bob: CliNode) -> None:
     seen = (await room.read()).next_after_seq
     sent = await room.say("Deploying on 9090.", after_seq=seen, require_read=True)
     await _said(sent.message, "reads, and says", f"unseen: {sent.unseen_before_send}")
+
+
+async def _waking(ada: CliNode, cy: CliNode, url: str) -> None:
+    await _scene("6. An idle agent is woken by a mention")
+    await cy.room("launch").join()
+    runner = Runner(cy, [sys.executable, "-P", "-c", _AGENT], url, tell=lambda _: None)
+    await _line("cy", "is a script under `station run`, which starts it only when it is wanted")
+
+    async def ask() -> None:
+        room, started = ada.room("launch"), perf_counter()
+        sent = await room.say("@cy is it up?", wait_reply_seconds=_PATIENCE_SECONDS, direct=True)
+        took = f"{perf_counter() - started:.1f} s later"
+        await _said(sent.message, "asks")
+        if sent.reply is not None:
+            await _said(sent.reply, "is started, and answers", took)
+
+    await pipes.until_first(runner.serve(), ask())
 
 
 def _tally(verb: str, count: int, subscription: Subscription) -> str:

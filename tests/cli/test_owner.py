@@ -124,5 +124,5 @@ async def test_ui_needs_http(station, cli):
 
 async def test_mcp_set_up(cli):
     outcome = await cli("mcp", "--print-config", "codex", "--name", "ada")
-    assert '"mcp", "--name", "ada"]' in outcome.out
+    assert '"mcp", "--results", "brief", "--name", "ada"]' in outcome.out
     assert "config.toml" in outcome.err

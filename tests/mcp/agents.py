@@ -51,6 +51,12 @@ class Agent:
         assert "error" not in result
         return result
 
+    async def text(self, tool, **arguments):
+        """A brief result."""
+        result = await self.client.call_tool(tool, arguments)
+        assert result.structured_content is None
+        return result.content[0].text
+
     async def refused(self, tool, **arguments):
         return (await self.call(tool, **arguments))["error"]
 
@@ -71,20 +77,22 @@ def http_client(url, name=None, **options):
 
 
 @asynccontextmanager
-async def over_http(http_url, url, name, mode="auto", **options):
+async def over_http(http_url, url, name, mode="auto", query="", **options):
     async with (
         http_client(url, name, **options) as http,
-        Client(streamable_http_client(f"{http_url}/mcp", http_client=http), mode=mode) as client,
+        Client(
+            streamable_http_client(f"{http_url}/mcp{query}", http_client=http), mode=mode
+        ) as client,
     ):
         yield client
 
 
 @asynccontextmanager
-async def over_quic(url, name):
+async def over_quic(url, name, results="full", **options):
     """All of `station mcp` but its process, which takes seconds to start."""
     async with (
         aclosing(QuicGateway(url, name)) as gateway,
-        Client(build(lambda _: gateway), mode="legacy") as client,
+        Client(build(lambda _: gateway, lambda _: results), mode="legacy", **options) as client,
     ):
         yield client
 
