@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint page bench chaos cluster wheel
+.PHONY: demo test lint page hosts bench chaos cluster wheel
 
 demo: .venv/.fast
 	$(BIN)/station demo
@@ -28,6 +28,11 @@ page: .venv/.dev node_modules/.installed
 	@scripts/need nats-server postgresql nginx chromium-headless-shell firefox-esr
 	for setup in firefox nginx mesh; do PAGE_SETUP=$$setup $(BIN)/pytest -q tests/page $(ARGS) || exit; done
 	PAGE_SETUP=whole $(BIN)/pytest -q tests/page -k 'no_screen or long_room'
+
+hosts: .venv/.dev
+	@scripts/need npm git
+	npm install --silent --prefix build/hosts @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+	STATION_HOSTS=build/hosts $(BIN)/pytest -q tests/hosts/real_hosts.py $(ARGS)
 
 bench: .venv/.dev
 	@scripts/need nats-server postgresql redis-server iproute2 openssl
