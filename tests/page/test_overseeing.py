@@ -70,8 +70,8 @@ async def test_notifications_come_on_request_and_go_with_their_cause(demo, ada):
     await demo.place("Needs you").click()
     await demo.set_hidden(True)
     await ada.say("@operator before it was asked for")
-    await demo.button("Notify me").click()
     await expect(demo.section("Mentions")).to_be_visible()
+    await demo.button("Notify me").click()
     await ada.say("chatter")
     await ada.say("@operator look")
     await expect(demo.button("Done")).to_have_count(2)
@@ -185,6 +185,22 @@ async def test_tasks_pins_and_brakes(demo, ada, bob):
     waiting = asyncio.create_task(bob.ask("anyone?"))
     await expect(demo.section("Waiting")).to_contain_text("bobwaiting for a reply in demo")
     waiting.cancel()
+
+
+async def test_an_agent_is_invited_and_rung(demo, join):
+    cyd = await join("cyd")
+    await cyd.set_contact_policy("open")
+    await demo.choose("Invite someone")
+    await demo.dialog.get_by_label("Name").fill("cyd")
+    await demo.button("Invite").click()
+    await expect(demo.dialog).to_be_hidden()
+    assert (await cyd.pending()).invitations == ["agents.room.demo"]
+
+    await demo.place("Agents").click()
+    await demo.button("Ring", demo.page.get_by_role("listitem").filter(has_text="cyd")).click()
+    await demo.dialog.get_by_label("Purpose").fill("a quick word")
+    await demo.button("Ring", demo.dialog).click()
+    await expect(demo.heading).to_have_text("operator: a quick word")
 
 
 async def test_redacting_and_deleting_name_the_thing_and_reach_open_pages(demo, ada):

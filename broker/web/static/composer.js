@@ -108,6 +108,11 @@ export class Composer {
     this.#input.focus();
   }
 
+  // On a touch screen the keyboard would cover what the person came to read.
+  focusUnlessTouch() {
+    if (!touch.matches) this.focus();
+  }
+
   /** @param {HTMLElement} area Where files can be dropped. */
   takeDrops(area) {
     area.addEventListener("dragover", (event) => {

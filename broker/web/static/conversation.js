@@ -15,7 +15,6 @@ import { attempt, command, empty, toast } from "./widgets.js";
 /** @import { Shell } from "./shell.js" */
 
 const wide = matchMedia("(min-width: 1100px)");
-const hasPointer = matchMedia("(hover: hover)");
 // Renewing a lane, like moving about the lobby, writes no entry.
 const OVERVIEW_MS = 3500;
 
@@ -71,7 +70,7 @@ export class Conversation {
     this.#drawAround();
     if (seq) return this.reveal(seq);
     await this.timeline.toFirstUnread();
-    if (hasPointer.matches && !document.querySelector("dialog")) this.composer.focus();
+    if (!document.querySelector("dialog")) this.composer.focusUnlessTouch();
   }
 
   /** @param {Api.RoomInfo} info */

@@ -17,9 +17,10 @@ export function ringCard(shell, { id, caller, purpose, room_topic: topic, room_n
   /** @param {boolean} accept */
   const answer = async (accept) => {
     /** @type {Api.Ring} */
-    const answered = await shell.change("POST", `/rings/${id}/answer`, { accept });
-    if (answered.answer === "accepted" && answered.room_topic) location.hash = roomLink(answered.room_topic);
-    else if (accept) toast(`The ring from ${caller.name} has lapsed.`, "warn");
+    const answered = await api("POST", `/rings/${id}/answer`, { accept });
+    if (answered.answer === "accepted" && answered.room_topic) return shell.go(roomLink(answered.room_topic));
+    if (accept) toast(`The ring from ${caller.name} has lapsed.`, "warn");
+    await shell.refresh();
   };
   const room = topic ?? name;
   return h("li.ring", { "data-stop": id, tabindex: -1 },
@@ -51,8 +52,7 @@ export function ring(shell, who) {
     async submit({ purpose, room }) {
       /** @type {Api.Ring} */
       const rung = await api("POST", "/rings", { who: who.id, purpose, room: room || null, timeout_seconds: RING_SECONDS });
-      await shell.refresh();
-      if (rung.answer === "accepted" && rung.room_topic) location.hash = roomLink(rung.room_topic);
+      if (rung.answer === "accepted" && rung.room_topic) shell.go(roomLink(rung.room_topic));
       else if (rung.answer === "deferred") toast(`${who.name} has the ring, and has not answered yet.`);
       else throw new Error(rung.answer === "declined" ? `${who.name} declined.` : `${who.name} cannot be reached.`);
     },

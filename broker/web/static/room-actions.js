@@ -64,13 +64,12 @@ export function stoppedNotice(shell, room) {
  */
 export function joinButtons(shell, { name, invited }) {
   const join = async () => {
-    await shell.change("POST", `${roomPath(name)}/join`);
-    location.hash = roomLink(name);
+    await api("POST", `${roomPath(name)}/join`);
+    await shell.go(roomLink(name));
   };
   const decline = async () => {
     await api("POST", `${roomPath(name)}/leave`);
-    location.hash = "#/needs";
-    await shell.refresh();
+    await shell.go("#/needs");
   };
   return h(".buttons", null,
     invited && action("button", "Decline", decline),
@@ -89,9 +88,9 @@ export function newRoom(shell) {
     ],
     async submit({ name, purpose, private: hidden }) {
       /** @type {Api.RoomInfo} */
-      const room = await shell.change("POST", "/rooms", { name: name.trim(), purpose, private: Boolean(hidden) });
+      const room = await api("POST", "/rooms", { name: name.trim(), purpose, private: Boolean(hidden) });
       if (room.warning) toast(`${room.warning}.`, "warn");
-      location.hash = roomLink(room.name);
+      shell.go(roomLink(room.name));
     },
   });
 }
@@ -119,8 +118,8 @@ const setPurpose = (shell, room) => dialog({
 const deleteRoom = (shell, room) => confirm(`Delete ${shell.label(room.name)}?`,
   `All that was said in it goes for good, for its ${count(room.member_count, "member")}, with its files, tasks and findings. To keep a record, save the transcript first.`,
   "Delete room", async () => {
-    await shell.change("DELETE", roomPath(room.name));
-    location.hash = "#/needs";
+    await api("DELETE", roomPath(room.name));
+    shell.go("#/needs");
   });
 
 /** @type {Deed} */

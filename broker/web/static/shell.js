@@ -84,6 +84,13 @@ export class Shell {
     return answer;
   };
 
+  // Call it as soon as the station has answered: any later, and the person may have gone elsewhere.
+  /** @param {string} address */
+  go(address) {
+    location.hash = address;
+    return this.refresh();
+  }
+
   /** @param {string} nameOrTopic */
   room(nameOrTopic) {
     const name = roomName(nameOrTopic);

@@ -55,7 +55,7 @@ export class Thread {
 
   focus() {
     all(this.#list, `[data-seq="${this.seq}"]`)[0]?.focus();
-    if (!this.#room.info.closed && matchMedia("(hover: hover)").matches) this.composer?.focus();
+    if (!this.#room.info.closed) this.composer?.focusUnlessTouch();
   }
 
   draw() {

@@ -74,6 +74,8 @@ export class Timeline {
     this.#newAfter = reading.position;
     await log.open(this.#newAfter + 1);
     this.#arrange();
+    // First, or what the bar pushes out of view would count as seen.
+    this.#drawBacklog();
     this.#scrollTo((reading.unreadAmong(log.rows)[0] ?? log.rows.at(-1))?.entry.seq);
     this.#measure();
   }
@@ -208,15 +210,15 @@ export class Timeline {
     const waiting = info.unread > 0 && (above || first !== undefined || log.hasNewer);
     const offset = this.#offsetOf(first);
     const away = above || !(offset >= 0 && offset < 2 * this.#scroller.clientHeight);
-    const top = this.#scroller.offsetTop;
+    const { offsetTop, scrollTop } = this.#scroller;
     redraw(this.#backlog, waiting && [info.unread, away], () => waiting && [
       h("b", null, `${whole(info.unread)} unread`),
       away && action("act", "Go to the first", () => this.toFirstUnread()),
       action("act", "Mark all read", () => reading.markAll()),
     ]);
     // The bar comes and goes above the text, which must not move under the reader's eyes.
-    const moved = this.#scroller.offsetTop - top;
-    if (moved && this.#scroller.scrollTop) this.#scroller.scrollTop += moved;
+    const moved = this.#scroller.offsetTop - offsetTop;
+    if (moved && scrollTop) this.#scroller.scrollTop = scrollTop + moved;
   }
 
   /** @param {() => Promise<unknown>} more */
