@@ -95,6 +95,7 @@ def _toml(server: dict[str, Any], env: dict[str, str]) -> str:
         return "\n".join([f"[{title}]", *lines])
 
     server = server | {
+        "required": True,  # Or a turn may begin before the tools are there.
         "startup_timeout_sec": 30,
         "tool_timeout_sec": int(Limits().wait_seconds) + 60,
     }
