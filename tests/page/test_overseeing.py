@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from broker import Conflict
-from tests.page.setups import shared_loop
+from tests.page.setups import not_on, shared_loop
 from tests.page.tab import say_many
 
 pytestmark = shared_loop
@@ -81,6 +81,7 @@ async def test_notifications_come_on_request_and_go_with_their_cause(demo, ada):
     assert await demo.page.evaluate("notified") == []
 
 
+@not_on("firefox", reason="its driver cannot say that a click is the second of two")
 async def test_a_double_click_or_a_repeated_key_acts_once(demo, ada, join):
     await ada.submit_review("comment", [{"text": text} for text in ("one", "two", "three")])
     cards = demo.section("Findings").locator(".title")
@@ -96,7 +97,8 @@ async def test_a_double_click_or_a_repeated_key_acts_once(demo, ada, join):
 
     await double_click(resolve, lambda: expect(cards).to_have_text(["two", "three"]))
     await demo.button("Resolve").first.press("Enter")
-    await expect(demo.section("Findings").locator("li:focus")).to_contain_text("three")
+    await expect(cards).to_have_text(["three"])
+    await expect(demo.section("Findings").get_by_role("listitem")).to_be_focused()
     await demo.keyboard.press("Enter")
     await demo.page.get_by_role("tab", name="Findings").click()
     await expect(demo.section("Resolved").locator(".title")).to_have_text(["two", "one"])

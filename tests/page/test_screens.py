@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.page.screens import screens
-from tests.page.setups import SETUP, WHOLE, shared_loop
+from tests.page.setups import WHOLE, not_on, shared_loop
 
-pytestmark = shared_loop
+pytestmark = [shared_loop, not_on("firefox", "nginx", "mesh", reason="one set-up will do")]
 
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
 PICTURES = os.environ.get("PAGE_PICTURES")
@@ -33,7 +33,7 @@ async def test_no_screen_has_a_serious_fault_or_scrolls_sideways(tab, join, widt
         for theme, rules in RULES.items():
             await page.evaluate("t => { document.documentElement.style.colorScheme = t }", theme)
             if PICTURES:
-                await page.screenshot(path=f"{PICTURES}/{SETUP}-{width}-{theme}-{screen}.png")
+                await page.screenshot(path=f"{PICTURES}/{width}-{theme}-{screen}.png")
             if found := await page.evaluate(SERIOUS_FAULTS, rules):
                 faults[screen, theme] = found
         boxes = page.locator("html, .scroller, .sheet, .panel-body, dialog")

@@ -37,9 +37,9 @@ export function taskActions(shell, task, look) {
   const anyones = !waitingOn && task.author.id !== shell.me.id;
   /** @param {Record<string, unknown>} values */
   const update = async (values) => {
-    await api("POST", `${room}/tasks/${task.seq}`, values);
-    // Or it would come back as a mention that has not been seen.
-    await shell.change("POST", `${room}/shown`, { seqs: [task.seq] });
+    // First, or the task would come back as a mention that has not been seen.
+    await api("POST", `${room}/shown`, { seqs: [task.seq] });
+    await shell.change("POST", `${room}/tasks/${task.seq}`, values);
   };
   /** @type {(verb: string, deed: string, choice?: HTMLElement) => void} */
   const ask = (verb, deed, choice) => {
