@@ -17,11 +17,11 @@ from broker.nats.server import NatsServer
 from broker.rooms.service import Rooms
 from broker.rooms.settings import Settings
 from broker.station.access import Access
-from broker.station.access.guests import Guests
 from broker.station.access.meters import MeteredArtifacts, Meters
+from broker.station.access.registry import CallerRegistry
+from broker.station.backend import Backend
 from broker.station.datadir import DataDir
 from broker.station.dispatcher import Dispatcher
-from broker.station.hub import Hub
 from broker.station.readers import Readers
 from broker.station.served import ServedCertificate
 from broker.station.server import Server
@@ -61,7 +61,7 @@ _RETRY_SECONDS = 1
 
 
 class _Running(NamedTuple):
-    hub: Hub
+    backend: Backend
     server: Server
     served: ServedCertificate
     bound: Address
@@ -169,7 +169,7 @@ class Station:
 
     @property
     def http_url(self) -> str | None:
-        return self._hub.http_url
+        return self._backend.http_url
 
     @property
     def http_address(self) -> Address | None:
@@ -226,15 +226,15 @@ class Station:
         """Opening `again` takes the same ports."""
         async with AsyncExitStack() as parts:
             outdated = asyncio.Event()
-            hub, backplane = await self._open_services(parts, outdated.set)
+            backend, backplane = await self._open_services(parts, outdated.set)
             served = ServedCertificate(self._certificate)
             parts.callback(served.close)
             certificate = served.current
-            server = Server(hub, self._engine, certificate)
+            server = Server(backend, self._engine, certificate)
             bound = await server.bind(self._state().bound if again else self._listen)
             parts.push_async_callback(server.close)
             url = Url((self._public(bound[1]),), pins=self._pins(certificate))
-            announce = partial(self._announce, hub, url.addresses[0])
+            announce = partial(self._announce, backend, url.addresses[0])
             announce(url)
             self._datadir.note_served(certificate)
             self._datadir.note_store(on_postgresql=self._store_url is not None)
@@ -242,14 +242,14 @@ class Station:
             if backplane is not None:
                 await backplane.start(url, announce)
             if http := self._http_address if again else self._http:
-                await self._open_http(hub, http, served, parts)
+                await self._open_http(backend, http, served, parts)
             if nats := self._nats_address if again else self._nats:
-                door = NatsServer(hub, server.sessions, certificate, tls=self._nats_tls)
+                door = NatsServer(backend, server.sessions, certificate, tls=self._nats_tls)
                 parts.push_async_callback(door.close)
                 self._nats_address = await door.listen(nats)
                 served.watch(door.present)
             await server.start(url)
-            return _Running(hub, server, served, bound, url, outdated, parts.pop_all())
+            return _Running(backend, server, served, bound, url, outdated, parts.pop_all())
 
     async def close(self) -> None:
         """Tell the clients and stop. Cancelling only cuts short the time they get to hear it."""
@@ -322,27 +322,27 @@ class Station:
 
     async def backup(self, to: File) -> None:
         """Make `to` a data directory that holds a consistent copy. Cancelling removes it."""
-        await self._datadir.backup(self._hub.store, Path(to))
+        await self._datadir.backup(self._backend.store, Path(to))
 
     def stats(self) -> Stats:
-        return self._hub.stats()
+        return self._backend.stats()
 
     async def _manage(self, op: admin.AccessOperation[R]) -> R:
         # Decoding is what checks the types at every other door: trusted="no" must not pass as true.
         checked: admin.AccessOperation[R] = unpack(pack(op), type(op))
-        return await self._hub.access.manage(checked)
+        return await self._backend.access.manage(checked)
 
     async def _open_services(
         self, parts: AsyncExitStack, on_new_epoch: Callable[[], None]
-    ) -> tuple[Hub, "Backplane | None"]:
+    ) -> tuple[Backend, "Backplane | None"]:
         datadir, limits = self._datadir, self._limits
         store = await open_store(
             datadir.path, self._store_url, mesh=self._backplane_url is not None
         )
         parts.push_async_callback(store.close)
         store.listen(NEW_EPOCH, lambda epoch, _: on_new_epoch() if epoch else None)
-        guests, dispatcher = Guests(), Dispatcher(limits, Clock.real())
-        access = Access(store, guests.evict)
+        registry, dispatcher = CallerRegistry(), Dispatcher(limits, Clock.real())
+        access = Access(store, registry.evict)
         parts.push_async_callback(access.close)
         await access.start(datadir)
         checks: dict[str, Callable[[], Awaitable[bool]]] = {"store": store.healthy}
@@ -371,13 +371,13 @@ class Station:
         artifacts = MeteredArtifacts(meters, limits, datadir.path)
         parts.push_async_callback(artifacts.close)
         await artifacts.start()
-        hub = Hub(
+        backend = Backend(
             engine=self._engine.NAME,
             limits=limits,
             datadir=datadir,
             store=store,
             access=access,
-            guests=guests,
+            registry=registry,
             meters=meters,
             rooms=rooms,
             streams=streams,
@@ -386,15 +386,15 @@ class Station:
             readers=Readers(dispatcher),
             checks=checks,
         )
-        return hub, backplane
+        return backend, backplane
 
     async def _open_http(
-        self, hub: Hub, address: Address, served: ServedCertificate, parts: AsyncExitStack
+        self, backend: Backend, address: Address, served: ServedCertificate, parts: AsyncExitStack
     ) -> None:
         from broker.web import WebServer
 
         web = WebServer(
-            hub,
+            backend,
             address,
             certificate=served.current if self._http_tls else None,
             behind_proxy=self._behind_proxy,
@@ -402,7 +402,7 @@ class Station:
             advertise=self._advertised[0] if self._advertised else None,
         )
         parts.push_async_callback(web.close)
-        hub.http_url = await web.start()
+        backend.http_url = await web.start()
         self._http_address = web.address
         if self._http_tls:
             served.watch(web.present)
@@ -414,7 +414,7 @@ class Station:
         self._running = running._replace(url=url)
         self._datadir.note_served(certificate)
         if backplane is None:
-            self._announce(running.hub, url.addresses[0], url)
+            self._announce(running.backend, url.addresses[0], url)
         else:
             backplane.move_to(url)
 
@@ -424,11 +424,11 @@ class Station:
             if self._datadir.on_postgresql:
                 log.warning("serving from SQLite, but last time it was PostgreSQL; see --store")
 
-    def _announce(self, hub: Hub, own: Address, url: Url) -> None:
+    def _announce(self, backend: Backend, own: Address, url: Url) -> None:
         """Its own address comes first, which is how the owner's commands find it in a mesh."""
         others = (address for address in url.addresses if address != own)
-        hub.url = replace(url, addresses=(own, *others)).reveal()
-        self._datadir.write_address(hub.url)
+        backend.url = replace(url, addresses=(own, *others)).reveal()
+        self._datadir.write_address(backend.url)
 
     def _certificate(self) -> Certificate:
         if self._cert is not None:
@@ -452,8 +452,8 @@ class Station:
         return replace(self._state().url, key=secret).reveal()
 
     @property
-    def _hub(self) -> Hub:
-        return self._state().hub
+    def _backend(self) -> Backend:
+        return self._state().backend
 
     def _state(self) -> _Running:
         if self._running is None:

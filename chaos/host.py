@@ -65,7 +65,7 @@ class _Player:
         stats = self._station.stats()
         held = {"connections": stats.connections, "subscriptions": stats.subscriptions}
         held["held"] = stats.held_sessions
-        return vitals() | held | {"waits": self._station._hub.rooms.waiting}
+        return vitals() | held | {"waits": self._station._backend.rooms.waiting}
 
 
 @asynccontextmanager

@@ -283,8 +283,8 @@ class Backplane:
 
     def _station_met(self, peer: Peer) -> None:
         peer.on_declined = self._dispatcher.decline
-        for owner, visit in self._dispatcher.online.here():
-            peer.send(messages.Came(owner, visit.author, visit.grants))
+        for owner, stay in self._dispatcher.online.here():
+            peer.send(messages.Came(owner, stay.author, stay.grants))
 
     def _station_gone(self, station: str) -> None:
         self._dispatcher.online.lose(station)

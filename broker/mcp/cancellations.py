@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 
-from broker.mcp.hub_gateway import HubGateway
+from broker.mcp.backend_gateway import BackendGateway
 from broker.rooms.caller import Caller
 from broker.store.base import Store
 from station_protocol.errors import Closed, StationError
@@ -21,13 +21,13 @@ _REMEMBERED = 4096
 class Cancellations:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._open: dict[str, list[HubGateway]] = {}
+        self._open: dict[str, list[BackendGateway]] = {}
         self._early: dict[str, None] = {}
         store.listen(_CHANNEL, self._heard)
 
     @contextmanager
     def cancellable(
-        self, caller: Caller, session: str, request: object, gateway: HubGateway
+        self, caller: Caller, session: str, request: object, gateway: BackendGateway
     ) -> Iterator[None]:
         call = _call(caller, session, request)
         gateways = self._open.setdefault(call, [])

@@ -18,15 +18,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
+from broker.mcp.backend_gateway import BackendGateway
 from broker.mcp.cancellations import Cancellations
 from broker.mcp.form import Results
 from broker.mcp.gateway import INLINE_BYTES, Gateway, user_key_refusal
-from broker.mcp.hub_gateway import HubGateway
 from broker.mcp.requests import peek, surrogate_refusal
 from broker.mcp.results import failure
 from broker.mcp.server import Context, build
 from broker.rooms.caller import Caller
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from station_protocol.errors import InvalidRequest, StationError, TooMany, Unavailable
 
 _BODY_BYTES = 4 * INLINE_BYTES
@@ -34,18 +34,18 @@ _GATEWAY = "station.gateway"
 _GOODBYE_SECONDS = 1.0
 _STOPPING = "the station is stopping; call again in a moment"
 
-_Requests = dict[HubGateway, asyncio.Task[None]]
+_Requests = dict[BackendGateway, asyncio.Task[None]]
 
 
 class McpDoor:
-    """Make it inside the event loop, and `close` it before the hub's services."""
+    """Make it inside the event loop, and `close` it before the backend's services."""
 
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._sdk = StreamableHTTPSessionManager(
             build(_gateway_of, _results_of), stateless=True, max_request_body_size=_BODY_BYTES
         )
-        self._cancellations = Cancellations(hub.store)
+        self._cancellations = Cancellations(backend.store)
         self._open: _Requests = {}
         self._closed = False
         self._others_watchers = _exit_watchers()
@@ -58,9 +58,9 @@ class McpDoor:
         if refusal := self._refusal(caller, scope):
             await JSONResponse(failure(refusal), refusal.http_status)(scope, receive, send)
             return
-        gateway = HubGateway(self._hub, caller)
+        gateway = BackendGateway(self._backend, caller)
         serve = RequestBodyLimitMiddleware(partial(self._serve, caller, gateway), _BODY_BYTES)
-        with self._hub.guests.admitted(caller, gateway.end):
+        with self._backend.registry.admitted(caller, gateway.end):
             answering = asyncio.create_task(serve({**scope, _GATEWAY: gateway}, receive, send))
             self._open[gateway] = answering
             try:
@@ -92,7 +92,7 @@ class McpDoor:
             return user_key_refusal()
         if self._closed:
             return Unavailable(_STOPPING)
-        if len(self._open) >= (limit := self._hub.limits.connections):
+        if len(self._open) >= (limit := self._backend.limits.connections):
             return TooMany(f"the limit is {limit} MCP calls at once; call again in a moment")
         return None
 
@@ -102,7 +102,7 @@ class McpDoor:
             await asyncio.Future()
 
     async def _serve(
-        self, caller: Caller, gateway: HubGateway, scope: Scope, receive: Receive, send: Send
+        self, caller: Caller, gateway: BackendGateway, scope: Scope, receive: Receive, send: Send
     ) -> None:
         await self._ready.wait()
         request = Request(scope, receive)

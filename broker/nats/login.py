@@ -8,8 +8,8 @@ from broker.nats.link import STREAM, NatsLink
 from broker.nats.parser import Connect, Operation, Parser
 from broker.nats.session import NatsSession
 from broker.rooms.caller import Caller
+from broker.station.backend import Backend
 from broker.station.calls import failure_of
-from broker.station.hub import Hub
 from broker.transport.clock import Alarm
 from station_protocol.errors import Unauthorized
 from station_protocol.frames import Buffer
@@ -20,21 +20,21 @@ class NatsLogin:
     def __init__(
         self,
         link: NatsLink,
-        hub: Hub,
+        backend: Backend,
         admit: Callable[[NatsLink, Caller, Connect], NatsSession],
         own: Callable[[Iterable[asyncio.Task[None]]], None],
     ) -> None:
         self._link = link
-        self._access = hub.access
+        self._access = backend.access
         self._admit = admit
         self._own = own
-        self._parser = Parser(hub.limits.payload_bytes)
+        self._parser = Parser(backend.limits.payload_bytes)
         self._check: asyncio.Task[None] | None = None
         self._early: list[tuple[Buffer, bool]] = []
         """What the socket still gave after it was paused."""
         self._deadline = Alarm(link.clock)
         late = errors.Fatal(errors.AUTHORIZATION_TIMEOUT)
-        self._deadline.set(hub.limits.auth_seconds, lambda: self._refuse(late))
+        self._deadline.set(backend.limits.auth_seconds, lambda: self._refuse(late))
 
     def on_data(self, stream: int, data: Buffer, end: bool) -> None:
         if self._check is not None:

@@ -15,7 +15,7 @@ from broker.nats.messages import Templates
 from broker.nats.parser import Connect
 from broker.nats.session import NatsSession
 from broker.rooms.caller import Caller
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from broker.station.login import LINGER_SECONDS
 from broker.station.sessions import Sessions
 from broker.transport.certificates import Certificate
@@ -30,11 +30,11 @@ _VERSION = "2.2.0"
 
 class NatsServer(TcpListener):
     def __init__(
-        self, hub: Hub, sessions: Sessions, certificate: Certificate, *, tls: bool
+        self, backend: Backend, sessions: Sessions, certificate: Certificate, *, tls: bool
     ) -> None:
         """Strangers and the limit of connections are shared with the native `sessions`."""
-        super().__init__(certificate, hub.datadir.path, sessions.strangers, lambda _: None)
-        self._hub = hub
+        super().__init__(certificate, backend.datadir.path, sessions.strangers, lambda _: None)
+        self._backend = backend
         self._native = sessions
         self._tls = tls
         self._id = secrets.token_hex(16).upper()
@@ -95,7 +95,7 @@ class NatsServer(TcpListener):
             "host": host,
             "port": port,
             "headers": True,
-            "max_payload": self._hub.limits.payload_bytes,
+            "max_payload": self._backend.limits.payload_bytes,
             "auth_required": True,
             "tls_required": self._tls,
         }
@@ -105,15 +105,15 @@ class NatsServer(TcpListener):
         return NatsLink(self._log_in), self.context if self._tls else None
 
     def _log_in(self, link: NatsLink) -> None:
-        self._strangers.allow(link, self._hub.limits.auth_seconds + LINGER_SECONDS)
-        link.receiver = NatsLogin(link, self._hub, self._admit, self._native.own)
+        self._strangers.allow(link, self._backend.limits.auth_seconds + LINGER_SECONDS)
+        link.receiver = NatsLogin(link, self._backend, self._admit, self._native.own)
 
     def _admit(self, link: NatsLink, caller: Caller, options: Connect) -> NatsSession:
         if self._closing:
             raise Unavailable("the station is stopping")
         self._native.check_room()
         session = NatsSession(
-            self._hub, link, caller, options, self._templates, self._sessions.remove
+            self._backend, link, caller, options, self._templates, self._sessions.remove
         )
         self._sessions.add(session)
         self._strangers.admit(link)

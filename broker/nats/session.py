@@ -17,8 +17,8 @@ from broker.nats.stream import MessageStream
 from broker.nats.subscriptions import CountingOutlet, Subscriptions
 from broker.rooms.caller import Caller
 from broker.station.asking import Asking
+from broker.station.backend import Backend
 from broker.station.calls import failure_of
-from broker.station.hub import Hub
 from broker.station.intake import Intake, Steps
 from broker.station.outqueue import Answer
 from broker.station.publishing import Publishing
@@ -36,7 +36,7 @@ _OK = b"+OK\r\n"
 class NatsSession:
     def __init__(
         self,
-        hub: Hub,
+        backend: Backend,
         link: NatsLink,
         caller: Caller,
         options: parser.Connect,
@@ -45,10 +45,10 @@ class NatsSession:
     ) -> None:
         caller = replace(caller, grants=structs.replace(caller.grants, rooms=False))
         self._lifetime = ExitStack()
-        self._lifetime.enter_context(hub.guests.admitted(caller, self.refuse))
+        self._lifetime.enter_context(backend.registry.admitted(caller, self.refuse))
         self._lifetime.callback(on_end, self)
-        self._hub, self._link, self._verbose = hub, link, options.verbose
-        self._dispatcher = dispatcher = hub.dispatcher
+        self._backend, self._link, self._verbose = backend, link, options.verbose
+        self._dispatcher = dispatcher = backend.dispatcher
         self._ended = self._busy = False
         self._received = self._unread_lines = self._unanswered_pings = 0
         # PINGs that came since the flush in flight began, and those that it will answer.
@@ -61,7 +61,12 @@ class NatsSession:
         self._outlet = outlet = CountingOutlet(stream, dispatcher)
         self._intake = Intake(link.clock, self._set_busy)
         self._publishing = publishing = Publishing(
-            dispatcher, caller, hub.meters.of(caller), 0, self._on_published, lambda _: self._pace()
+            dispatcher,
+            caller,
+            backend.meters.of(caller),
+            0,
+            self._on_published,
+            lambda _: self._pace(),
         )
         publishing.skip = None if options.echo else outlet.owner
         asking = Asking(dispatcher, caller, frames.VERSIONS[-1], outlet, publishing, self._answer)
@@ -74,7 +79,7 @@ class NatsSession:
         )
         self._publisher = Publisher(caller.grants, publishing, asking, self._requests, self._tell)
         self._beat = Alarm(link.clock)
-        hub.readers.add(outlet, caller)
+        backend.readers.add(outlet, caller)
 
     def begin(self, reader: parser.Parser, rest: Iterator[parser.Operation]) -> None:
         """`rest` is what `reader` has found behind the CONNECT."""
@@ -98,7 +103,7 @@ class NatsSession:
         self._publishing.close()
         self._requests.close()
         self._subscriptions.close()
-        self._hub.readers.remove(self._outlet, cut_off=cut_off)
+        self._backend.readers.remove(self._outlet, cut_off=cut_off)
         self._lifetime.close()
         self._link.leave(last)
 
@@ -179,7 +184,7 @@ class NatsSession:
         """Act on it after every event that was routed here so far."""
         if not self._ended:
             self._outlet.answer(answer)
-            if self._outlet.queue.answers > self._hub.limits.unread_answers:
+            if self._outlet.queue.answers > self._backend.limits.unread_answers:
                 self._cut_off_soon()
 
     def _on_answer(self, frame: frames.Frame) -> None:
@@ -221,7 +226,7 @@ class NatsSession:
     def _held_back(self) -> bool:
         """NATS has no credit. Not reading is what slows a publisher to the store and the mesh."""
         ahead = self._received - self._publishing.credited
-        return self._busy or ahead > self._hub.limits.publish_window
+        return self._busy or ahead > self._backend.limits.publish_window
 
     def _pace(self) -> None:
         if not self._ended:
@@ -229,7 +234,7 @@ class NatsSession:
 
     def _ping_later(self) -> None:
         # A client that is busy gets as long as a native session that has gone silent.
-        patience = self._hub.limits.silence_seconds + self._hub.limits.resume_seconds
+        patience = self._backend.limits.silence_seconds + self._backend.limits.resume_seconds
         self._beat.set(patience / _PINGS_OF_SILENCE, self._ping)
 
     def _ping(self) -> None:

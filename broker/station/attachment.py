@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from broker.rooms.caller import Caller
+from broker.station.backend import Backend
 from broker.station.calls import QUERY, SEND, WAIT, Calls
-from broker.station.hub import Hub
 from broker.station.transfers import Transfers
 from broker.transport.heartbeat import Heartbeat
 from broker.transport.link import Link
@@ -29,7 +29,7 @@ class Attachment:
     def __init__(
         self,
         link: Link,
-        hub: Hub,
+        backend: Backend,
         caller: Caller,
         control: FrameReader,
         publishes: FrameReader,
@@ -39,17 +39,17 @@ class Attachment:
         self.link = link
         self.control, self.publishes = control, publishes
         self.calls = Calls(self.send)
-        self.transfers = Transfers(link, hub.artifacts, caller, hub.limits.transfers)
-        self.heartbeat = Heartbeat(link, hub.limits, partial(self.send, frames.Ping()))
+        self.transfers = Transfers(link, backend.artifacts, caller, backend.limits.transfers)
+        self.heartbeat = Heartbeat(link, backend.limits, partial(self.send, frames.Ping()))
         self.closed = False
-        self._hub, self._caller, self._lifetime = hub, caller, lifetime
+        self._backend, self._caller, self._lifetime = backend, caller, lifetime
         self._cleanup = ExitStack()
         # At the end of a rotation's grace only the link goes: the new secret resumes the session.
         self._cleanup.enter_context(
-            hub.guests.admitted(caller, lambda why: link.close(why.message))
+            backend.registry.admitted(caller, lambda why: link.close(why.message))
         )
         if caller.grants.rooms:
-            attendance = hub.rooms.attend(caller, lambda ring: self.send(frames.Ringing(ring)))
+            attendance = backend.rooms.attend(caller, lambda ring: self.send(frames.Ringing(ring)))
             self._cleanup.callback(attendance.close)
 
     def close(self) -> set[asyncio.Future[Any]]:
@@ -62,7 +62,7 @@ class Attachment:
         return self.calls.running | self.transfers.running
 
     def call(self, frame: frames.Call) -> None:
-        kind, limits = OPERATIONS.get(frame.op), self._hub.limits
+        kind, limits = OPERATIONS.get(frame.op), self._backend.limits
         if kind is None:
             raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
         op, load = unpack(frame.arguments, kind), None
@@ -72,7 +72,7 @@ class Attachment:
             load = WAIT if waits else SEND if kind is Say else QUERY
             if self.calls.must_queue(load):
                 op.check(limits)  # So that nothing oversized is kept meanwhile.
-        begin = partial(self._hub.call, self._caller, op, self._lifetime)
+        begin = partial(self._backend.call, self._caller, op, self._lifetime)
         self.calls.start(frame.id, limits.calls, begin, load)
 
     def send(self, frame: Frame) -> None:
@@ -89,6 +89,6 @@ class Attachment:
     def mind_backlog(self) -> int:
         """A client that asks, or gives credit, and never reads would grow the link's buffer."""
         backlog = self.link.backlog()
-        if backlog > _FATAL_BACKLOG + self._hub.limits.event_window + self.control.limit:
+        if backlog > _FATAL_BACKLOG + self._backend.limits.event_window + self.control.limit:
             self.link.clock.call_soon(self.link.close)
         return backlog

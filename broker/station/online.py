@@ -20,7 +20,7 @@ REMEMBERED_DEPARTURES = 4096
 
 
 @dataclass(slots=True)
-class Visit:
+class Stay:
     """`came` and `left` are positions in the log."""
 
     author: Author
@@ -32,26 +32,26 @@ class Visit:
 class Online:
     def __init__(self) -> None:
         self._epoch = token_hex(8)
-        self._log: dict[int, Visit] = {}
+        self._log: dict[int, Stay] = {}
         self._head = self._forgotten = 0
-        self._present: dict[str, dict[Hashable, Visit]] = {HERE: {}}
-        self._departed: deque[Visit] = deque()
+        self._present: dict[str, dict[Hashable, Stay]] = {HERE: {}}
+        self._departed: deque[Stay] = deque()
         self._changed = asyncio.Event()
 
-    def here(self) -> Iterator[tuple[Hashable, Visit]]:
+    def here(self) -> Iterator[tuple[Hashable, Stay]]:
         return iter(self._present[HERE].items())
 
     def come(self, station: str, session: Hashable, author: Author, grants: Grants) -> None:
         present = self._present.setdefault(station, {})
         if session not in present:
-            visit = present[session] = Visit(author, grants, self._head + 1)
-            self._append(visit)
+            stay = present[session] = Stay(author, grants, self._head + 1)
+            self._append(stay)
 
     def leave(self, station: str, session: Hashable) -> None:
-        if visit := self._present.get(station, {}).pop(session, None):
-            visit.left = self._head + 1
-            self._append(visit)
-            self._departed.append(visit)
+        if stay := self._present.get(station, {}).pop(session, None):
+            stay.left = self._head + 1
+            self._append(stay)
+            self._departed.append(stay)
             if len(self._departed) > REMEMBERED_DEPARTURES:
                 oldest = self._departed.popleft()
                 del self._log[oldest.came], self._log[oldest.left]
@@ -88,19 +88,19 @@ class Online:
         changes: list[SessionChange] = []
         reached = self._head
         for position in reversed(list(takewhile(after.__lt__, reversed(self._log)))):
-            visit = self._log[position]
-            if 0 < visit.left <= since or not may_see(grants, visit.grants):
+            stay = self._log[position]
+            if 0 < stay.left <= since or not may_see(grants, stay.grants):
                 continue
             if len(changes) == PAGE_CHANGES:
                 reached = position - 1
                 break
-            changes.append(SessionChange(visit.came, visit.author, position == visit.came))
+            changes.append(SessionChange(stay.came, stay.author, position == stay.came))
         going_on = SessionCursor(self._epoch, reached, since)
         return SessionPage(changes, going_on, afresh, more=reached < since)
 
-    def _append(self, visit: Visit) -> None:
+    def _append(self, stay: Stay) -> None:
         self._head += 1
-        self._log[self._head] = visit
+        self._log[self._head] = stay
         self._changed.set()
         self._changed = asyncio.Event()
 

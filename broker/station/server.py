@@ -5,7 +5,7 @@ import logging
 import os
 from functools import partial
 
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from broker.station.sessions import Sessions
 from broker.transport.certificates import Certificate
 from broker.transport.local import LocalListener
@@ -21,14 +21,14 @@ _FREE_PORT_TRIES = 5
 
 
 class Server:
-    def __init__(self, hub: Hub, engine: Engine, certificate: Certificate) -> None:
-        self.sessions = Sessions(hub)
-        self._directory = hub.datadir.path
+    def __init__(self, backend: Backend, engine: Engine, certificate: Certificate) -> None:
+        self.sessions = Sessions(backend)
+        self._directory = backend.datadir.path
         self._engine = engine
         strangers, accept = self.sessions.strangers, self.sessions.accept
         accept_tls = partial(accept, pin=certificate.pin)
         # The secret must outlive the process, and differ between the stations of a mesh.
-        reset_secret = hub.datadir.secret("owner").encode()
+        reset_secret = backend.datadir.secret("owner").encode()
         self.quic = QuicListener(engine.acceptor(certificate), reset_secret, strangers, accept_tls)
         self._tcp = TcpListener(certificate, self._directory, strangers, accept_tls)
         self._local = LocalListener(strangers, partial(accept, pin=NO_PIN))

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from broker.rooms.caller import Caller
 from broker.station.asking import Asking
 from broker.station.attachment import Attachment
+from broker.station.backend import Backend
 from broker.station.calls import failure_of
-from broker.station.hub import Hub
 from broker.station.intake import Intake, Steps
 from broker.station.login import Leaving
 from broker.station.outlet import Outlet
@@ -42,29 +42,31 @@ class Keeper(Protocol):
 
 
 class Session:
-    def __init__(self, hub: Hub, caller: Caller, version: int, origin: int, keeper: Keeper) -> None:
-        dispatcher = hub.dispatcher
+    def __init__(
+        self, backend: Backend, caller: Caller, version: int, origin: int, keeper: Keeper
+    ) -> None:
+        dispatcher = backend.dispatcher
         self.state = State.NEW
         self.caller = caller
         self.version = version
-        self._hub = hub
+        self._backend = backend
         self._keeper = keeper
         self._clock = dispatcher.clock
         self._attachment: Attachment | None = None
         self._received = 0
         """While it is held: the offset in the publish stream after the last whole frame."""
-        self._window = Window(hub.limits, version, dispatcher.budget)
+        self._window = Window(backend.limits, version, dispatcher.budget)
         self._outlet = outlet = Outlet(self._window, dispatcher, reports=version > 1)
         self._intake = Intake(self._clock, self._pause)
         self._publishing = Publishing(
-            dispatcher, caller, hub.meters.of(caller), origin, self._answer, self._send
+            dispatcher, caller, backend.meters.of(caller), origin, self._answer, self._send
         )
         self._asking = Asking(dispatcher, caller, version, outlet, self._publishing, self._answer)
         self._subscribing = Subscribing(dispatcher, caller, outlet, self._answer)
         self._expiry, self._absence = Alarm(self._clock), Alarm(self._clock)
         self._lifetime = ExitStack()
-        self._lifetime.enter_context(hub.guests.outlasting(caller, self.refuse))
-        hub.readers.add(outlet, caller)
+        self._lifetime.enter_context(backend.registry.outlasting(caller, self.refuse))
+        backend.readers.add(outlet, caller)
 
     @property
     def uncredited(self) -> int:
@@ -82,7 +84,7 @@ class Session:
         self._change(Change.LINK_UP)
         self._expiry.cancel()
         self._absence.cancel()
-        limits = self._hub.limits
+        limits = self._backend.limits
         welcome = frames.Welcome(
             caller.author, caller.grants, limits.told_to(self.version), link.reset_tokens(), token
         )
@@ -90,7 +92,9 @@ class Session:
         link.write(CONTROL_STREAM, encode(welcome))
         control.limit = limits.frame_bytes(self.version)
         publishes = FrameReader(control.limit, self._received)
-        self._attachment = Attachment(link, self._hub, caller, control, publishes, self._lifetime)
+        self._attachment = Attachment(
+            link, self._backend, caller, control, publishes, self._lifetime
+        )
         link.receiver = self
         self._outlet.owed.look = link.probe
         self._window.attach(link, resumed=resumed)
@@ -121,7 +125,7 @@ class Session:
         self._publishing.close()
         self._asking.close()
         self._subscribing.close()
-        self._hub.readers.remove(self._outlet, cut_off=cut_off)
+        self._backend.readers.remove(self._outlet, cut_off=cut_off)
         self._lifetime.close()
         return link
 
@@ -143,10 +147,10 @@ class Session:
             return
         self._detach()
         self._change(Change.LINK_LOST)
-        if self.version == 1 or not self._hub.limits.resume_seconds:
+        if self.version == 1 or not self._backend.limits.resume_seconds:
             self.end()
         elif self.state is State.HELD:
-            self._expiry.set(self._hub.limits.resume_seconds, self.end)
+            self._expiry.set(self._backend.limits.resume_seconds, self.end)
             self._outlet.set_linked(False)
             # A silent client may only be busy with a request, so that one is left to it.
             if via.heartbeat.silent:
@@ -156,7 +160,7 @@ class Session:
 
     def _give_up_work(self) -> None:
         self._outlet.give_up_requests()
-        self._hub.streams.let_go(self._lifetime)
+        self._backend.streams.let_go(self._lifetime)
 
     # Frames
 
@@ -233,7 +237,7 @@ class Session:
     def _goodbye(self, frame: frames.Goodbye) -> None:
         # The client waits for the close, after which no station may pick it from a queue group.
         if link := self.end(cut_off=False):
-            self._hub.dispatcher.settle(None, link.close)
+            self._backend.dispatcher.settle(None, link.close)
 
     def _send(self, frame: Frame) -> None:
         """On the control stream, if there is a link."""
@@ -244,7 +248,7 @@ class Session:
         """On the event stream, where it outlasts the link."""
         if self.state is not State.ENDED:
             self._outlet.answer(answer)
-            if self._outlet.queue.answers > (most := self._hub.limits.unread_answers):
+            if self._outlet.queue.answers > (most := self._backend.limits.unread_answers):
                 error = TooMany(f"{most} answers are unread; give credit for the event stream")
                 self._clock.call_soon(lambda: self.refuse(error))
 

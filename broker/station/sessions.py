@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from broker.rooms.caller import Caller
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from broker.station.login import LINGER_SECONDS, Login
 from broker.station.session import Session
 from broker.transport.link import Link
@@ -19,11 +19,11 @@ from station_protocol.session import State
 
 
 class Sessions:
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.strangers = Strangers()
         self.others: Sized = ()
         """The sessions at another door, which count towards the limit of connections."""
-        self._hub = hub
+        self._backend = backend
         self._accepting = True
         self._tokens: dict[Session, bytes] = {}
         self._by_token: dict[bytes, Session] = {}
@@ -32,13 +32,13 @@ class Sessions:
         self._links: dict[Link, None] = {}
         self._no_links = asyncio.Event()
         self._tasks: set[asyncio.Future[Any]] = set()
-        self._budget = hub.dispatcher.budget
+        self._budget = backend.dispatcher.budget
         self._budget.on_overfull = self._end_fullest
 
     def accept(self, link: Link, pin: str) -> None:
         """Its handshake is done, and it is among the `strangers`. `pin` is what it was shown."""
-        self.strangers.allow(link, self._hub.limits.auth_seconds)
-        link.receiver = Login(link, self._hub.access, pin, self._admit, self.own)
+        self.strangers.allow(link, self._backend.limits.auth_seconds)
+        link.receiver = Login(link, self._backend.access, pin, self._admit, self.own)
 
     async def close(self) -> None:
         """Tell the clients, so that they redial at once, and give them a moment to hear it."""
@@ -59,7 +59,7 @@ class Sessions:
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def check_room(self, *, replacing: bool = False) -> None:
-        most = self._hub.limits.connections
+        most = self._backend.limits.connections
         if len(self._tokens) - len(self._held) + len(self.others) - replacing >= most:
             raise TooMany(f"the station is at its limit of {most} connections")
 
@@ -67,7 +67,7 @@ class Sessions:
         self._held.pop(session, None)
         if session.state is State.HELD:
             self._held[session] = None
-            if len(self._held) > self._hub.limits.connections:
+            if len(self._held) > self._backend.limits.connections:
                 next(iter(self._held)).end()
             self._budget.mind_windows()
         elif session.state is State.ENDED:
@@ -81,15 +81,15 @@ class Sessions:
     def _admit(
         self, link: Link, caller: Caller, version: int, login: frames.Login, control: FrameReader
     ) -> None:
-        limits = self._hub.limits
+        limits = self._backend.limits
         if not self._accepting:
             raise Unavailable("the station is stopping")
         session = self._resumable(login.session, caller) if version > 1 else None
         takes_over = session is not None and session.state is State.LINKED
         self.check_room(replacing=takes_over)
-        self._hub.guests.check_connections(caller, replacing=takes_over)
+        self._backend.registry.check_connections(caller, replacing=takes_over)
         if session is None:
-            session = Session(self._hub, caller, version, login.origin, self)
+            session = Session(self._backend, caller, version, login.origin, self)
             self._by_token[token := os.urandom(16)] = session
             self._tokens[session] = token
         self.strangers.admit(link)

@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from broker.web import api, callers, openapi, page, sessions
 from broker.web.connection import Connection
 from broker.web.context import RequestContext
@@ -40,16 +40,16 @@ _STOPPING = "the station is stopping; try again when it is back"
 
 
 class App:
-    def __init__(self, hub: Hub, site: Site) -> None:
-        self._hub = hub
+    def __init__(self, backend: Backend, site: Site) -> None:
+        self._backend = backend
         self._site = site
         self._requests: set[RequestContext] = set()
         self._dismissed = False
-        self._keep_alives = KeepAlives(hub.limits.silence_seconds)
-        self._mcp = Mcp(hub)
+        self._keep_alives = KeepAlives(backend.limits.silence_seconds)
+        self._mcp = Mcp(backend)
         self.routes = [
             *api.ROUTES,
-            *Monitoring(hub, self._requests.__len__).routes(),
+            *Monitoring(backend, self._requests.__len__).routes(),
             plain("GET", API + "/openapi.json", self._describe, admits="anyone"),
             plain("GET", "/openapi.json", self._describe, admits="anyone"),
             *self._mcp.routes(),
@@ -86,7 +86,7 @@ class App:
 
     async def serve(self, route: Route, request: Request, send: Send) -> None:
         """Cancelling frees whatever the request waits for."""
-        ctx = RequestContext(request, send, self._hub, self._site, self._keep_alives)
+        ctx = RequestContext(request, send, self._backend, self._site, self._keep_alives)
         self._requests.add(ctx)
         try:
             if self._dismissed:
@@ -96,7 +96,7 @@ class App:
                     await _handle(route, ctx)
                 else:
                     await self._admit(route, ctx)
-                    with self._hub.guests.admitted(ctx.caller, ctx.end):
+                    with self._backend.registry.admitted(ctx.caller, ctx.end):
                         await _handle(route, ctx)
         except Exception as error:
             await ctx.refuse(as_station_error(error))
@@ -111,16 +111,16 @@ class App:
 
     async def close(self) -> None:
         """Safe to cancel."""
-        self._hub.store.on_commit = None
+        self._backend.store.on_commit = None
         await self._mcp.close()
 
     async def _admit(self, route: Route, ctx: RequestContext) -> None:
         if route.admits == "key or session":
             ctx.session = callers.session_of(ctx.request, self._site)
         if ctx.session is None:
-            ctx.caller = await callers.by_key(ctx.request, self._hub.access)
+            ctx.caller = await callers.by_key(ctx.request, self._backend.access)
         else:
-            ctx.caller = await self._hub.access.admit_session(ctx.session)
+            ctx.caller = await self._backend.access.admit_session(ctx.session)
 
     def _end_session(self, secret: str) -> None:
         for ctx in self._requests:

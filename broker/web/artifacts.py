@@ -38,7 +38,7 @@ async def upload(ctx: RequestContext, given: Upload) -> None:
         raise InvalidRequest("send the file itself, not a form: curl --data-binary @FILE")
     size = bodies.declared_size(ctx)
     with ctx.present():
-        stored = await ctx.hub.artifacts.put(
+        stored = await ctx.backend.artifacts.put(
             ctx.caller, bodies.chunks(ctx), size=size, sha256=given.sha256
         )
     if given.name is not None or given.ttl is not None:
@@ -50,7 +50,7 @@ async def download(ctx: RequestContext, wanted: Download) -> None:
     """An artifact's content, always as a download: under `name`, or else its id."""
     check_label(wanted.name, None)
     named = f"; filename*=UTF-8''{quote(file_name(wanted.name), safe='')}" if wanted.name else ""
-    size, parts = await ctx.hub.artifacts.open(ctx.caller, wanted.id)
+    size, parts = await ctx.backend.artifacts.open(ctx.caller, wanted.id)
     headers = {
         "content-length": str(size),
         "content-disposition": f'attachment; filename="{wanted.id.lower()}"{named}',

@@ -24,7 +24,7 @@ def declared_size(ctx: RequestContext) -> int | None:
 
 
 async def chunks(ctx: RequestContext) -> AsyncIterator[bytes]:
-    seconds = _PATIENCE * ctx.hub.limits.silence_seconds
+    seconds = _PATIENCE * ctx.backend.limits.silence_seconds
     stream = ctx.request.stream()
     while True:
         try:
@@ -44,7 +44,7 @@ async def whole(ctx: RequestContext, most: int) -> bytes:
     too_large = TooLarge(f"the body is over the limit of {most} bytes; upload it as an artifact")
     if (declared_size(ctx) or 0) > most:
         raise too_large
-    body, seconds = bytearray(), 2 * _PATIENCE * ctx.hub.limits.silence_seconds
+    body, seconds = bytearray(), 2 * _PATIENCE * ctx.backend.limits.silence_seconds
     try:
         async with asyncio.timeout(seconds):
             async for chunk in chunks(ctx):

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Message, Send
 
 from broker.rooms.caller import Caller
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from broker.web.connection import Connection
 from broker.web.keep_alives import KeepAlives
 from broker.web.refusals import error_json, refusal
@@ -32,10 +32,10 @@ class RequestContext:
     """Set for all but the open routes."""
 
     def __init__(
-        self, request: Request, send: Send, hub: Hub, site: Site, keep_alives: KeepAlives
+        self, request: Request, send: Send, backend: Backend, site: Site, keep_alives: KeepAlives
     ) -> None:
         self.request = request
-        self.hub = hub
+        self.backend = backend
         self.site = site
         self.session: str | None = None
         self._send = send
@@ -72,11 +72,11 @@ class RequestContext:
     async def call(self, op: Operation[R]) -> R:
         if self._cut_short is not None:  # The cancellation itself lands a turn later.
             raise self._cut_short
-        return await self.hub.call(self.caller, op)
+        return await self.backend.call(self.caller, op)
 
     def present(self) -> AbstractContextManager[object]:
         """Within this, the caller is online."""
-        return closing(self.hub.rooms.attend(self.caller))
+        return closing(self.backend.rooms.attend(self.caller))
 
     async def kept_alive(self, work: Awaitable[T]) -> T:
         """Await it, and meanwhile send the blanks that keep clients and proxies from giving up."""

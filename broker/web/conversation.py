@@ -114,7 +114,7 @@ def _blocks(entries: list[Message], parents: dict[str, Message]) -> bytes:
 async def _pages(
     ctx: RequestContext, room: str, after_seq: int, last_seq: int
 ) -> AsyncIterator[list[Message]]:
-    epoch, most = None, ctx.hub.limits.page_messages
+    epoch, most = None, ctx.backend.limits.page_messages
     while after_seq < last_seq:
         page = await ctx.call(Read(room, after_seq, last_seq + 1, most, mark=False, epoch=epoch))
         if not page.messages:

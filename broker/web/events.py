@@ -35,7 +35,7 @@ async def follow(ctx: RequestContext, start: Follow) -> None:
     stamp = first.epoch.encode()
 
     async def relay() -> None:
-        async with aclosing(ctx.hub.rooms.follow(ctx.caller, start.room, after_seq)) as entries:
+        async with aclosing(ctx.backend.rooms.follow(ctx.caller, start.room, after_seq)) as entries:
             async for entry in entries:
                 data = msgspec.json.encode(entry)
                 await ctx.write(b"id: %d:%b\ndata: %b\n\n" % (entry.seq, stamp, data))

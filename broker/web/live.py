@@ -83,10 +83,10 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
     The event `dropped` gives the total that found no room. `interrupted` says that some may have
     been missed uncounted, as when a client comes back with `Last-Event-ID`.
     """
-    hub, held = ctx.hub, asyncio.Event()
-    stream = _Unwritten(hub.limits.event_window, hub.dispatcher.budget)
-    outlet = Outlet(stream, hub.dispatcher, reports=False)
-    subscribing = Subscribing(hub.dispatcher, ctx.caller, outlet, lambda _: held.set())
+    backend, held = ctx.backend, asyncio.Event()
+    stream = _Unwritten(backend.limits.event_window, backend.dispatcher.budget)
+    outlet = Outlet(stream, backend.dispatcher, reports=False)
+    subscribing = Subscribing(backend.dispatcher, ctx.caller, outlet, lambda _: held.set())
 
     async def relay() -> NoReturn:
         while True:
@@ -95,7 +95,7 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
     subscribing.subscribe(
         frames.Subscribe(0, 0, start.pattern, start.group, start.capacity, answers=False)
     )
-    hub.readers.add(outlet, ctx.caller)
+    backend.readers.add(outlet, ctx.caller)
     try:
         await held.wait()
         if "last-event-id" in ctx.request.headers:
@@ -106,7 +106,7 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
         await ctx.kept_alive(relay())
     finally:
         subscribing.close()
-        hub.readers.remove(outlet, cut_off=True)
+        backend.readers.remove(outlet, cut_off=True)
         stream.close()
 
 
@@ -124,7 +124,7 @@ def _encode(frame: frames.Frame) -> bytes:
 
 async def watch(ctx: RequestContext, _: object) -> None:
     """Who is online, and then each who comes or goes, as Server-Sent Events."""
-    roll, wait = Roll(), min(_POLL_SECONDS, ctx.hub.limits.wait_seconds)
+    roll, wait = Roll(), min(_POLL_SECONDS, ctx.backend.limits.wait_seconds)
     page = await ctx.call(WatchSessions())  # Reading first lets a refusal have its own status.
 
     async def relay() -> NoReturn:

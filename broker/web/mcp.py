@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from starlette.types import Message
 
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from broker.web import bodies
 from broker.web.context import RequestContext
 from broker.web.route import Route
@@ -19,8 +19,8 @@ BODY_BYTES = 4 * MIB
 
 
 class Mcp:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._door: McpDoor | None = None
 
     def routes(self) -> list[Route]:
@@ -46,7 +46,7 @@ class Mcp:
         if self._door is None:
             # Importing the SDK takes longer than either the start or the loop can spare.
             module = await asyncio.to_thread(import_module, "broker.mcp.http")
-            self._door = self._door or module.McpDoor(self._hub)
+            self._door = self._door or module.McpDoor(self._backend)
         return self._door
 
 

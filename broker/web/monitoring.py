@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from broker.transport.certificates import WARNING_DAYS, expiry_warning
 from broker.web.context import RequestContext
 from broker.web.route import Route, plain
@@ -62,12 +62,12 @@ class Health(msgspec.Struct):
 class Monitoring(Collector):
     """Any key may read the metrics, so labels name only the streams that it could list."""
 
-    def __init__(self, hub: Hub, requests_open: Callable[[], int]) -> None:
-        self._hub = hub
+    def __init__(self, backend: Backend, requests_open: Callable[[], int]) -> None:
+        self._backend = backend
         self._requests_open = requests_open
         self._registry = CollectorRegistry()
         self._registry.register(self)
-        hub.store.on_commit = Histogram(
+        backend.store.on_commit = Histogram(
             "station_commit_seconds",
             "Time that each commit took",
             buckets=_COMMIT_BUCKETS,
@@ -83,12 +83,12 @@ class Monitoring(Collector):
         ]
 
     def collect(self) -> Iterator[Metric]:
-        stats = self._hub.stats()
+        stats = self._backend.stats()
         for name, meaning in _COUNTERS.items():
             yield CounterMetricFamily(f"station_{name}", meaning, getattr(stats, name))
         for name, meaning in _GAUGES.items():
             yield GaugeMetricFamily(f"station_{name}", meaning, getattr(stats, name))
-        if served := self._hub.datadir.served():
+        if served := self._backend.datadir.served():
             expires = served.not_valid_after_utc
             yield GaugeMetricFamily(
                 "station_certificate_expiry_timestamp_seconds",
@@ -102,14 +102,14 @@ class Monitoring(Collector):
             )
         deepest = max((inbox.depth for inbox in stats.inboxes), default=0)
         yield GaugeMetricFamily("station_inbox_depth_max", "Events in the fullest inbox", deepest)
-        yield GaugeMetricFamily("station_waits", "Waits on rooms", self._hub.rooms.waiting)
+        yield GaugeMetricFamily("station_waits", "Waits on rooms", self._backend.rooms.waiting)
         yield GaugeMetricFamily(
             "station_http_requests_open", "HTTP requests under way", self._requests_open()
         )
 
     async def _health(self, ctx: RequestContext, _: object) -> None:
         """Whether each part is up. It needs no key, and the status is 503 if one is down."""
-        up = await self._hub.health()
+        up = await self._backend.health()
         well = all(up.values())
         health = Health("ok" if well else "down", {p: "ok" if up[p] else "down" for p in up})
         await ctx.reply(health, 200 if well else 503)
@@ -121,7 +121,7 @@ class Monitoring(Collector):
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_STORE_SECONDS):
                 text += generate_latest(_StreamMetrics(await ctx.call(ListStreams())))
-                text += generate_latest(_RoomMetrics(*await self._hub.rooms.unread_lag()))
+                text += generate_latest(_RoomMetrics(*await self._backend.rooms.unread_lag()))
         await ctx.respond(Response(text, media_type=_EXPOSITION))
 
 

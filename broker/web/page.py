@@ -39,7 +39,7 @@ async def _file(ctx: RequestContext, _: None) -> None:
 
 
 async def _changes(ctx: RequestContext, _: object) -> None:
-    changes = ctx.hub.rooms.changes(ctx.caller)
+    changes = ctx.backend.rooms.changes(ctx.caller)
 
     async def relay() -> None:
         async with aclosing(changes):

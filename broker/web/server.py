@@ -6,7 +6,7 @@ import errno
 from uvicorn import Config
 from uvicorn.server import ServerState
 
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from broker.transport.certificates import Certificate, server_context
 from broker.web.app import App
 from broker.web.connection import Connection, most_connections
@@ -27,7 +27,7 @@ class _Config(Config):
 class WebServer:
     def __init__(
         self,
-        hub: Hub,
+        backend: Backend,
         address: Address,
         *,
         certificate: Certificate | None,
@@ -35,7 +35,7 @@ class WebServer:
         advertise: str | None,
         public_url: str | None = None,
     ) -> None:
-        self._hub = hub
+        self._backend = backend
         self.address = address
         self._certificate = certificate
         self._site = Site(address[0], certificate, behind_proxy, advertise, public_url)
@@ -45,8 +45,8 @@ class WebServer:
 
     async def start(self) -> str:
         """Listen, and return the public URL. After cancelling, `close()` frees what was made."""
-        limits = self._hub.limits
-        self._app = App(self._hub, self._site)
+        limits = self._backend.limits
+        self._app = App(self._backend, self._site)
         config = _Config(
             self._app,
             http="h11",
@@ -80,7 +80,7 @@ class WebServer:
 
     def present(self, certificate: Certificate) -> None:
         """To the connections that are accepted from now on."""
-        self._tls = server_context(certificate, self._hub.datadir.path, "http/1.1")
+        self._tls = server_context(certificate, self._backend.datadir.path, "http/1.1")
         self._site.answer_to(certificate.hosts)
 
     async def close(self) -> None:

@@ -33,7 +33,7 @@ def routes(end_requests: Callable[[str], None]) -> list[Route]:
         secret, ctx.session = ctx.session, None
         if secret is None:
             raise InvalidRequest("a key has no session to end; revoke the key instead")
-        await ctx.hub.access.sign_out(secret)
+        await ctx.backend.access.sign_out(secret)
         end_requests(secret)
         await _set_cookie(ctx, "", 0)
 
@@ -49,11 +49,11 @@ async def _sign_in(ctx: RequestContext, given: SignIn) -> None:
     token = given.token.strip().rpartition("#sign-in=")[2]
     if token.lower().startswith("quic://"):
         token = parse_url(token).key
-    await _set_cookie(ctx, await ctx.hub.access.sign_in(token), LIFE_SECONDS["session"])
+    await _set_cookie(ctx, await ctx.backend.access.sign_in(token), LIFE_SECONDS["session"])
 
 
 async def _describe(ctx: RequestContext, _: object) -> None:
-    caller, limits = ctx.caller, ctx.hub.limits
+    caller, limits = ctx.caller, ctx.backend.limits
     await ctx.reply(Session(caller.author, caller.owner, limits.text_bytes, limits.artifact_bytes))
 
 

@@ -96,7 +96,7 @@ async def append(ctx: RequestContext, new: NewRecords) -> None:
     if new.payloads is not None and new.payload is not None:
         raise InvalidRequest("give payload or payloads, not both")
     values = [new.payload] if new.payloads is None else new.payloads
-    most = ctx.hub.limits.payload_bytes
+    most = ctx.backend.limits.payload_bytes
     payloads = join_payloads([pack_payload(from_json(each, new.encoding), most) for each in values])
     options = (new.headers, new.idempotency_key, new.delay, new.expect_seq)
     (answer,) = await ctx.call(ops.Append(new.stream, [ops.Batch(new.topic, payloads, *options)]))
@@ -126,7 +126,7 @@ async def follow(ctx: RequestContext, start: FollowStream) -> None:
     after_seq, epoch = resume_point(ctx, start.after_seq, start.epoch)
     op = ops.ReadRecords(start.stream, after_seq or 0, start.since, start.pattern, epoch=epoch)
     page = await ctx.call(op)  # Reading first lets a refusal have its own status.
-    stamp, wait = page.epoch.encode(), min(_POLL_SECONDS, ctx.hub.limits.wait_seconds)
+    stamp, wait = page.epoch.encode(), min(_POLL_SECONDS, ctx.backend.limits.wait_seconds)
 
     async def relay(page: ops.RecordPage) -> NoReturn:
         while True:

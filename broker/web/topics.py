@@ -63,7 +63,7 @@ async def publish(ctx: RequestContext, to: PublishTo) -> None:
     As `application/json` it is a value, as `application/octet-stream` bytes, and otherwise text if
     it is UTF-8. `Station-Header-NAME` gives it a header; W3C trace headers pass as they are.
     """
-    dispatcher, run = ctx.hub.dispatcher, await _run_of(ctx, to.topic)
+    dispatcher, run = ctx.backend.dispatcher, await _run_of(ctx, to.topic)
     if storing := dispatcher.publish(run):
         await asyncio.shield(storing)
     settled = asyncio.Event()
@@ -122,8 +122,8 @@ class _Asker:
 async def _ask(
     ctx: RequestContext, topic: str, timeout: float, asker: _Asker, *, many: bool
 ) -> list[TopicReply]:
-    check_seconds(timeout, "timeout", ctx.hub.limits.wait_seconds)
-    dispatcher = ctx.hub.dispatcher
+    check_seconds(timeout, "timeout", ctx.backend.limits.wait_seconds)
+    dispatcher = ctx.backend.dispatcher
     reply_to = dispatcher.new_reply_address()
     try:
         dispatcher.request(await _run_of(ctx, topic, reply_to), asker, many=many)
@@ -144,13 +144,13 @@ def _shown(sender: str, reply: frames.Reply) -> TopicReply:
 
 
 async def _run_of(ctx: RequestContext, topic: str, reply_to: bytes | None = None) -> Run:
-    caller, most = ctx.caller, ctx.hub.limits.payload_bytes
+    caller, most = ctx.caller, ctx.backend.limits.payload_bytes
     caller.grants.check_publish(topic)
     headers = _headers_of(ctx)
     payload = _payload_of(ctx, await bodies.whole(ctx, most))
     payloads = join_payloads([pack_payload(payload, most)])
     run = Run(caller.author.id, topic, 1, payloads, reply_to, headers=headers)
-    if meter := ctx.hub.meters.of(caller):
+    if meter := ctx.backend.meters.of(caller):
         meter.charge(run)
     return run
 

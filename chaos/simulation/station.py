@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from broker.rooms.caller import Caller
-from broker.station.access.guests import Guests
+from broker.station.access.registry import CallerRegistry
 from broker.station.dispatcher import Dispatcher
 from broker.station.readers import Readers
 from broker.station.sessions import Sessions
@@ -25,17 +25,17 @@ class Station:
         self.dispatcher = Dispatcher(limits, clock)
         self.dispatcher.record = self._record
         self.readers = Readers(self.dispatcher)
-        hub: Any = SimpleNamespace(
+        backend: Any = SimpleNamespace(
             limits=limits,
             dispatcher=self.dispatcher,
             readers=self.readers,
-            guests=Guests(),
+            registry=CallerRegistry(),
             access=self,
             artifacts=None,
             meters=SimpleNamespace(of=lambda caller: None),
             streams=SimpleNamespace(let_go=lambda session: None),
         )
-        self.sessions = Sessions(hub)
+        self.sessions = Sessions(backend)
         self._clock, self._witness, self._storing = clock, witness, storing
 
     async def admit(self, key: str, name: str | None, identity: bytes | None) -> Caller:

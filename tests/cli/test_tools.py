@@ -73,7 +73,7 @@ async def test_the_doctor_tells_which_part_is_down(station, cli):
     async def down():
         return False
 
-    station._hub.checks["backplane"] = down
+    station._backend.checks["backplane"] = down
     assert "backplane is down" in (await cli("doctor", code=12)).out
 
 

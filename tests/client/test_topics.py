@@ -162,7 +162,7 @@ async def test_the_late_reply_to_a_cancelled_request_is_ignored(station, ada, bo
     asking = asyncio.create_task(ada.request("svc", 1))
     first = await requests.get(5)
     asking.cancel()
-    await until(lambda: not station._hub.dispatcher.requests.open)
+    await until(lambda: not station._backend.dispatcher.requests.open)
     await first.reply("late")
     asking = asyncio.create_task(ada.request("svc", 2))
     await (await requests.get(5)).reply("prompt")

@@ -45,7 +45,7 @@ class Mesh:
     async def until_health(stations, **expected):
         async with asyncio.timeout(30):
             for station in stations:
-                while await station._hub.health() != expected:  # noqa: ASYNC110
+                while await station._backend.health() != expected:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
 
     def _data(self):

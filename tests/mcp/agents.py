@@ -112,4 +112,4 @@ def request(number, tool, **arguments):
 
 
 def waits(station):
-    return station._hub.rooms.waiting
+    return station._backend.rooms.waiting

@@ -15,7 +15,7 @@ from tests.processes import until
 def clock(station):
     """The seconds by which rates refill, which pass only when a test says so."""
     now = [0.0]
-    station._hub.meters.now = lambda: now[0]
+    station._backend.meters.now = lambda: now[0]
     return now
 
 

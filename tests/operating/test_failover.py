@@ -105,7 +105,7 @@ async def test_with_a_standby_that_is_behind_a_new_epoch_begins(pair, tmp_path, 
     await ada.close()
     await one.close()
     await pair.fail_over()
-    await until(lambda: two._hub.store.epoch != kept.epoch)
+    await until(lambda: two._backend.store.epoch != kept.epoch)
     assert (two.address, two.http_url) == ports
     after = await said((await join(two, "cyd")).room("lobby"), "hello")
     with pytest.raises(Conflict, match="read the room again"):
@@ -113,7 +113,7 @@ async def test_with_a_standby_that_is_behind_a_new_epoch_begins(pair, tmp_path, 
     page = await ours.read(after_seq=0)
     assert [each.text for each in page.messages if each.type == "message"] == ["kept"]
     await one.start()
-    assert one._hub.store.epoch == after.epoch == page.epoch != kept.epoch
+    assert one._backend.store.epoch == after.epoch == page.epoch != kept.epoch
     sub = await bob.subscribe("news")
     await (await join(one)).publish("news", "one mesh again")
     assert (await sub.get(30)).payload == "one mesh again"

@@ -99,7 +99,7 @@ async def http(station, url, *, browser=False):
             if answer.is_error:
                 raised(json.loads(await answer.aread()))
 
-    routes = App(station._hub, Site("127.0.0.1", None, False, None)).routes
+    routes = App(station._backend, Site("127.0.0.1", None, False, None)).routes
     async with Script(station.http_url, None if browser else url) as client:
         if browser:
             token = {"token": parse_url(url).key}
@@ -211,7 +211,7 @@ async def test_a_key_may_do_what_its_kind_allows_and_no_more(door, station, join
 async def test_a_key_that_has_ended_may_do_nothing(door, fate, station):
     url = await station.create_key("gone", human=door == "browser", expires_in=600)
     if fate == "expired":
-        station._hub.access._clock = lambda: 2**33
+        station._backend.access._clock = lambda: 2**33
     else:
         await (station.revoke_key if fate == "revoked" else partial(station.rotate_key, grace=0))(
             "gone"
@@ -227,7 +227,7 @@ async def test_a_key_that_has_ended_may_do_nothing(door, fate, station):
 
 @pytest.mark.parametrize("door", DOORS)
 async def test_each_bound_holds_at_each_door(door, station, join):
-    station._hub.meters.now = lambda: 0
+    station._backend.meters.now = lambda: 0
     maker = await join(station)
     await maker.open_room(SAMPLES["room"])
     await maker.open_stream("jobs", ["jobs.>"])

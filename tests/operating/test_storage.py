@@ -50,7 +50,7 @@ async def main():
     async with Station(disk / "data", port=0) as station, connect(station.url) as node:
         port = station.address[1]
         assert await refused(await node.open_room("ops"), 3), "the disk never filled"
-        assert not (await station._hub.health())["store"]
+        assert not (await station._backend.health())["store"]
     fill()
     async with Station(disk / "data", port=port) as station, connect(station.url) as node:
         assert len((await node.room("ops").read(after_seq=0, limit=5, mark=False)).messages) == 5

@@ -114,7 +114,7 @@ async def test_a_frozen_asker_gets_the_first_reply_and_drops_nothing(tmp_path, e
 async def test_abandoned_waits_are_freed_and_move_nothing(tmp_path, exits, join, child):
     limits = Limits(heartbeat_seconds=0.2, silence_seconds=1.5)
     station = await exits.enter_async_context(Station(tmp_path / "data", port=0, limits=limits))
-    rooms = station._hub.rooms
+    rooms = station._backend.rooms
     ada, bob = await join(station, "ada"), await join(station, "bob")
     ours, theirs = await ada.open_room("demo"), await bob.open_room("demo")
 

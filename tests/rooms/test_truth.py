@@ -70,7 +70,7 @@ async def test_a_read_gives_its_page_while_the_store_refuses_writes(
     async def refuse(_scope, _job):
         raise Unavailable("the disk is full")
 
-    monkeypatch.setattr(station._hub.store, "write", refuse)
+    monkeypatch.setattr(station._backend.store, "write", refuse)
     key = {"Authorization": f"Bearer {parse_url(station.url).key}"}
     async with httpx.AsyncClient(headers=key, trust_env=False, verify=False) as http:
         page = (await http.get(f"{station.http_url}/api/v1/rooms/demo/messages")).json()
@@ -99,7 +99,7 @@ async def test_as_many_questions_as_calls_may_wait_at_once(station, join):
     ours, theirs = await ada.open_room("demo"), await bob.open_room("demo")
     count = ada.limits.calls
     asking = asyncio.gather(*(ours.ask(str(n), to=["bob"]) for n in range(count)))
-    await until(lambda: station._hub.rooms.waiting == count, 60)
+    await until(lambda: station._backend.rooms.waiting == count, 60)
     assert not ada._connection.subscriptions.open
     await asyncio.gather(*(theirs.say("yes", in_reply_to=3 + n) for n in range(count)))
     assert len({answer.in_reply_to for answer in await asking}) == count

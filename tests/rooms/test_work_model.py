@@ -26,7 +26,7 @@ from tests.rooms.harness import Site
 
 NAMES = ("ada", "bob", "cy", "dee")
 """The first opens the room and stays. The last is a human."""
-guests = st.sampled_from(NAMES[1:])
+registry = st.sampled_from(NAMES[1:])
 picks = st.integers(0, 11)
 
 
@@ -82,13 +82,13 @@ class Team(RuleBasedStateMachine):
         task.holders -= {who}
         task.state = task.state if task.holders else "declined"
 
-    @rule(who=guests, speaks=st.booleans())
+    @rule(who=registry, speaks=st.booleans())
     def come(self, who, speaks):
         op = Say(self.room, "hello") if speaks else Join(self.room)
         if self.call(who, op, who not in self.removed):
             self.members.add(who)
 
-    @rule(who=guests, how=st.sampled_from(["leave", "remove", "remove", "invite"]))
+    @rule(who=registry, how=st.sampled_from(["leave", "remove", "remove", "invite"]))
     def go(self, who, how):
         if how == "leave":
             self.call(who, Leave(self.room))
@@ -105,7 +105,7 @@ class Team(RuleBasedStateMachine):
             self.removed.discard(who)
 
     @precondition(lambda self: len(self.rings) < 8)
-    @rule(who=guests, removes=st.booleans())
+    @rule(who=registry, removes=st.booleans())
     def ring(self, who, removes):
         self.rings.append((self.call("ada", RingPeer(who, "come", self.room)).id, who, False))
         if removes:
@@ -119,7 +119,7 @@ class Team(RuleBasedStateMachine):
             self.members.add(who)
             self.removed.discard(who)
 
-    @rule(pick=picks, to=st.sets(guests, max_size=2), task=st.booleans())
+    @rule(pick=picks, to=st.sets(registry, max_size=2), task=st.booleans())
     def ask(self, pick, to, task):
         who = self.member(pick)
         op = Say(self.room, "do", "task_handed_over" if task else "question_asked", to=tuple(to))

@@ -45,7 +45,7 @@ async def test_each_gets_its_own_answer(stations, join, copies, monkeypatch, cap
     assert all(abs(service.handled - 180 / copies) <= 1 for service in services)
     assert len(await watcher.get_many()) == 180
     assert batches["requests"] and batches["replies"]
-    assert not any(station._hub.dispatcher.requests.open for station in stations)
+    assert not any(station._backend.dispatcher.requests.open for station in stations)
 
 
 async def test_events_requests_and_replies_keep_their_order(station, join):
@@ -72,7 +72,7 @@ async def test_events_requests_and_replies_keep_their_order(station, join):
 
 async def test_each_is_refused_cancelled_or_timed_out_by_itself(tmp_path, exits, join):
     station = await exits.enter_async_context(Station(tmp_path, port=0, limits=Limits(calls=20)))
-    node, waiting = await join(station), station._hub.dispatcher.requests.open
+    node, waiting = await join(station), station._backend.dispatcher.requests.open
     assert {type(each) for each in await ask_all(node, "t", 10)} == {NoResponders}
     requests = await node.subscribe("t")
     kinds = Counter(map(type, await ask_all(node, "t", 30, timeout=1)))

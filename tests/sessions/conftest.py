@@ -57,7 +57,7 @@ class World:
         station = Station(self._directory, port=port, engine=self._engine, limits=self.limits)
         self._store = None
         await station.start()
-        self.station, self._store = station, station._hub.store
+        self.station, self._store = station, station._backend.store
         return station
 
     async def join(self, name=None, url=None, overflow="drop"):

@@ -10,7 +10,7 @@ class Clock:
     """The station's wall clock, which a test may put forward."""
 
     def __init__(self, station):
-        self._streams, self._ahead = station._hub.streams, 0
+        self._streams, self._ahead = station._backend.streams, 0
         real = self._streams._clock
         self._streams._clock = lambda: real() + self._ahead
 
@@ -67,7 +67,7 @@ def lose_answers(monkeypatch):
     """Makes the station do each kind of call once, and then answer that its store failed."""
 
     def lose_answers(station, *kinds):
-        streams, left = station._hub.streams, set(kinds)
+        streams, left = station._backend.streams, set(kinds)
         real = streams.call
 
         def call(caller, op, *more):

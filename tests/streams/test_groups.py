@@ -83,7 +83,7 @@ async def test_many_delayed_jobs_cost_the_next_one_few_commits(station, jobs):
     await asyncio.gather(*(jobs.append_many("jobs.a", [1, 2], delay=100) for _ in range(300)))
     await jobs.append("jobs.a", "now")
     commits = []
-    station._hub.store.on_commit = commits.append
+    station._backend.store.on_commit = commits.append
     assert (await jobs.consume("workers", prefetch=1).get(30)).payload == "now"
     assert len(commits) == 1
     assert await progress(jobs) == {"lag": 601, "held": 1}
@@ -172,7 +172,9 @@ async def test_leaving_a_loop_or_closing_hands_back_what_was_not_started(lone, j
             break
     closing = jobs.consume("workers", ack_wait=3600)
     asking = asyncio.ensure_future(anext(closing, None))
-    lone._hub.store.on_commit = lambda _: closing._unread and asyncio.ensure_future(closing.close())
+    lone._backend.store.on_commit = lambda _: (
+        closing._unread and asyncio.ensure_future(closing.close())
+    )
     if job := await asking:
         await job.retry()
     await closing.close()

@@ -32,7 +32,7 @@ async def test_a_record_comes_back_as_it_was_appended_and_reaches_subscribers(no
 async def test_concurrent_appends_keep_their_order_and_share_commits(station, jobs, join):
     commits = []
     other = (await join(station, "bob")).stream("jobs")
-    station._hub.store.on_commit = commits.append
+    station._backend.store.on_commit = commits.append
     mine, theirs = await asyncio.gather(
         *(
             asyncio.gather(*(stream.append(f"jobs.{n % 7}", n) for n in range(1000)))

@@ -21,7 +21,7 @@ PAYLOADS = join_payloads([bytes(60_000)])
 def stalled(station):
     """Within this the store's writer stands still."""
     going = threading.Event()
-    station._hub.store.write("stall", lambda tx: going.wait(60))
+    station._backend.store.write("stall", lambda tx: going.wait(60))
     try:
         yield
     finally:
@@ -56,7 +56,7 @@ async def test_they_are_stored_by_the_time_that_flush_returns(node, jobs):
 async def test_a_store_that_is_behind_slows_that_publisher_alone(lone, join):
     node, bystander = await join(lone), await join(lone)
     jobs, payload = await node.open_stream("jobs"), bytes(100_000)
-    waiting = lone._hub.streams._throttle
+    waiting = lone._backend.streams._throttle
 
     async def publish():
         for _ in range(100):

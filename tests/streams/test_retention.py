@@ -71,9 +71,11 @@ async def test_delete_leaves_no_row_behind(station, node, jobs, monkeypatch):
     with pytest.raises(NotFound):
         await jobs.info()
     tables = [sql.split()[2] for sql in TABLES if "CREATE TABLE" in sql and "receipts" not in sql]
-    rows = await station._hub.store.read(lambda tx: [tx.all(f"SELECT * FROM {t}") for t in tables])
+    rows = await station._backend.store.read(
+        lambda tx: [tx.all(f"SELECT * FROM {t}") for t in tables]
+    )
     assert not any(rows)
-    deeds = await station._hub.store.read(lambda tx: audit.read(tx, ReadAudit()))
+    deeds = await station._backend.store.read(lambda tx: audit.read(tx, ReadAudit()))
     assert sorted(each.action for each in deeds if each.target == "jobs") == [
         *("stream.create", "stream.delete", "stream.purge")
     ]

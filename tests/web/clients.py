@@ -19,11 +19,11 @@ def bearer(url):
 
 
 def waits(station):
-    return station._hub.rooms.waiting
+    return station._backend.rooms.waiting
 
 
 async def sign_in_token(station, name="operator"):
-    return await station._hub.access.manage(CreateSignIn(name))
+    return await station._backend.access.manage(CreateSignIn(name))
 
 
 def refusal(response):

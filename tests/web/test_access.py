@@ -40,7 +40,7 @@ SAMPLES = {
 @pytest.fixture
 def routes(station):
     """All of them, so that no new one escapes these tests."""
-    return App(station._hub, Site("127.0.0.1", None, False, None)).routes
+    return App(station._backend, Site("127.0.0.1", None, False, None)).routes
 
 
 @pytest.fixture

@@ -190,10 +190,10 @@ async def test_artifacts_stream_both_ways_and_are_downloads(station, ada, join):
 async def test_a_broken_upload_stores_nothing_and_frees_its_quota(station, ada, dial):
     broken = await dial()
     broken.request("POST", "/artifacts", b"half", Content_Length=900)
-    await until(lambda: any(station._hub.artifacts._reserved.values()))
+    await until(lambda: any(station._backend.artifacts._reserved.values()))
     assert refusal(await ada.post("/artifacts", content=b"x" * 900))[0] == 413
     broken.vanish()
-    await until(lambda: not station._hub.artifacts._reserved)
+    await until(lambda: not station._backend.artifacts._reserved)
     assert (await ada.post("/artifacts", content=b"x" * 900)).status_code == 200
     assert (await ada.get("/artifacts/" + hashlib.sha256(b"half").hexdigest())).status_code == 404
 
@@ -217,7 +217,7 @@ async def test_metrics_count_and_name_nobody(station, ada, script, join):
 async def test_health_names_the_part_that_is_down(station, stranger):
     healthz = station.http_url + "/healthz"
     assert await stranger("GET", healthz) == {"status": "ok", "parts": {"store": "ok"}}
-    station._hub.checks["backplane"] = lambda: asyncio.sleep(0, False)
+    station._backend.checks["backplane"] = lambda: asyncio.sleep(0, False)
     down = await stranger.get(healthz)
     assert (down.status_code, json.loads(down.text)["parts"]) == (
         503,

@@ -64,8 +64,8 @@ async def test_closing_ends_waits_and_leaves_nothing_behind(tmp_path):
 
 async def test_closing_one_that_never_started_does_nothing(station, ada):
     options = {"certificate": None, "behind_proxy": False, "advertise": None}
-    await WebServer(station._hub, ("127.0.0.1", 0), **options).close()
-    assert station._hub.store.on_commit is not None
+    await WebServer(station._backend, ("127.0.0.1", 0), **options).close()
+    assert station._backend.store.on_commit is not None
 
 
 @pytest.mark.parametrize("limits", [{"silence_seconds": 0.25}])

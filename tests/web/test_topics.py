@@ -66,7 +66,7 @@ async def test_requests(station, script, join, caplog):
     many = (await http.post("/topics/add/request-many?timeout=50", json=[1, 2])).json()
     assert reply in many
     assert [each["error"]["type"] for each in many if each != reply] == ["ZeroDivisionError"]
-    assert station._hub.dispatcher.requests.open == {}
+    assert station._backend.dispatcher.requests.open == {}
 
 
 async def test_an_event_stream(station, script, join):

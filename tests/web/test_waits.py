@@ -79,7 +79,7 @@ async def test_abandoned_waits_are_freed_and_move_nothing(station, ada, script, 
     await ada.say("nobody is there")
     assert (await me("GET", "/rooms/demo"))["read_seq"] == 0
     assert (await states(ada))["local"] == "gone"
-    assert not station._hub.guests._guests
+    assert not station._backend.registry._callers
 
 
 @pytest.mark.parametrize("limits", [{"silence_seconds": 3600}])
@@ -90,7 +90,7 @@ async def test_a_thousand_idle_long_polls_do_no_work(
     sockets = [await dial() for _ in range(1000)]
     for socket in sockets:
         socket.request("GET", MESSAGES + "?after_seq=2&wait=3600&mark=false")
-    await until(lambda: len(station._hub.rooms._watches.shown()) == 1000, timeout=90)
+    await until(lambda: len(station._backend.rooms._watches.shown()) == 1000, timeout=90)
 
     callbacks, run = [], asyncio.Handle._run
     monkeypatch.setattr(asyncio.Handle, "_run", lambda self: callbacks.append(1) or run(self))
@@ -155,14 +155,14 @@ async def test_revoking_a_key_ends_all_that_it_holds_open(station, ada, script, 
         start(guest.post(MESSAGES, json={"body": "?", "wait_reply_seconds": 3600})),
     ]
     async with guest.stream("GET", EVENTS + "?after_seq=2") as stream:
-        await until(lambda: waits(station) == 3 and len(station._hub.guests._guests) == 5)
+        await until(lambda: waits(station) == 3 and len(station._backend.registry._callers) == 5)
         await station.revoke_key("guest")
         last = [event async for event in events(stream)][-1]
     assert (last["event"], last["data"]["error"]["code"]) == ("error", "unauthorized")
     assert [refusal(await each)[0] for each in held] == [401, 401]
     assert (await upload.answer())[0] == 401
     assert len(await download.reader.read()) < 24_000_000
-    assert (waits(station), station._hub.guests._guests) == (0, {})
+    assert (waits(station), station._backend.registry._callers) == (0, {})
 
 
 async def test_events_resume_where_they_stopped(ada, bob):

@@ -11,8 +11,8 @@ from broker.rooms.artifacts import Artifacts
 from broker.rooms.caller import Caller
 from broker.rooms.service import Rooms
 from broker.station.access import Access
-from broker.station.access.guests import Guests
 from broker.station.access.meters import Meters
+from broker.station.access.registry import CallerRegistry
 from broker.station.access.service import check_owner
 from broker.station.datadir import DataDir
 from broker.station.dispatcher import Dispatcher
@@ -35,13 +35,13 @@ from station_protocol.operations.streams import StreamsOperation
 
 
 @dataclass
-class Hub:
+class Backend:
     engine: str
     limits: Limits
     datadir: DataDir
     store: Store
     access: Access
-    guests: Guests
+    registry: CallerRegistry
     meters: Meters
     rooms: Rooms
     streams: Streams

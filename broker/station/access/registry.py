@@ -11,9 +11,9 @@ from station_protocol.errors import StationError, TooMany, Unauthorized
 End = Callable[[StationError], None]
 
 
-class Guests:
+class CallerRegistry:
     def __init__(self) -> None:
-        self._guests: dict[object, tuple[Caller, End]] = {}
+        self._callers: dict[object, tuple[Caller, End]] = {}
         self._connections: defaultdict[str, Counter[int]] = defaultdict(Counter)
         """For each key with a bound, its callers by identity: one login is one connection."""
 
@@ -53,15 +53,15 @@ class Guests:
             )
 
     def evict(self, why: Callable[[Caller], str | None]) -> None:
-        for ticket, (caller, end) in list(self._guests.items()):
-            if ticket in self._guests and (reason := why(caller)):
+        for ticket, (caller, end) in list(self._callers.items()):
+            if ticket in self._callers and (reason := why(caller)):
                 end(Unauthorized(reason))
 
     @contextmanager
     def _watched(self, caller: Caller, end: End) -> Iterator[None]:
         ticket = object()
-        self._guests[ticket] = (caller, end)
+        self._callers[ticket] = (caller, end)
         try:
             yield
         finally:
-            del self._guests[ticket]
+            del self._callers[ticket]

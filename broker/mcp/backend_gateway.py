@@ -7,16 +7,16 @@ from hashlib import sha256
 
 from broker.mcp.gateway import check_inline
 from broker.rooms.caller import Caller
-from broker.station.hub import Hub
+from broker.station.backend import Backend
 from station_protocol.errors import StationError
 from station_protocol.operations.base import Operation, R
 
 
-class HubGateway:
-    def __init__(self, hub: Hub, caller: Caller) -> None:
+class BackendGateway:
+    def __init__(self, backend: Backend, caller: Caller) -> None:
         self.name = caller.author.name
-        self.limits = hub.limits
-        self._hub = hub
+        self.limits = backend.limits
+        self._backend = backend
         self._caller = caller
         self._ended: StationError | None = None
         self._attending: asyncio.Timeout | None = None
@@ -33,7 +33,7 @@ class HubGateway:
         if self._ended is not None:
             raise self._ended
         try:
-            with closing(self._hub.rooms.attend(self._caller)):
+            with closing(self._backend.rooms.attend(self._caller)):
                 async with asyncio.timeout(None) as self._attending:
                     yield
         except TimeoutError:
@@ -42,10 +42,10 @@ class HubGateway:
             raise self._ended from None
         finally:
             self._attending = None
-            self._hub.rooms.expect_back(self._caller)
+            self._backend.rooms.expect_back(self._caller)
 
     async def call(self, op: Operation[R]) -> R:
-        return await self._hub.call(self._caller, op)
+        return await self._backend.call(self._caller, op)
 
     async def put(self, content: bytes) -> str:
         async def chunks() -> AsyncIterator[bytes]:
@@ -53,10 +53,10 @@ class HubGateway:
 
         # With its id known, content that is stored already takes no quota.
         known = sha256(content).hexdigest()
-        artifacts = self._hub.artifacts
+        artifacts = self._backend.artifacts
         return await artifacts.put(self._caller, chunks(), size=len(content), sha256=known)
 
     async def get(self, artifact: str) -> bytes:
-        size, chunks = await self._hub.artifacts.open(self._caller, artifact)
+        size, chunks = await self._backend.artifacts.open(self._caller, artifact)
         check_inline(size)
         return b"".join([chunk async for chunk in chunks])
