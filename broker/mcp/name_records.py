@@ -4,6 +4,7 @@ So worktrees that share one set-up keep their names, and a host's hook finds its
 """
 
 import os
+import time
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -22,6 +23,8 @@ class Record(msgspec.Struct):
     directory: bytes
     host: int
     """The id of the process that started the server."""
+    first_used: int
+    """Orders the names, so that the first server to start gets the same one each time."""
 
 
 def wanted_name(given: str | None) -> str | None:
@@ -38,11 +41,12 @@ def load(wanted: str | None) -> list[Record]:
             record = msgspec.json.decode(file.read_bytes(), type=Record)
             if Path(os.fsdecode(record.directory)).is_dir():
                 found.append(record)
-    return sorted(found, key=lambda record: (len(record.name), record.name))
+    return sorted(found, key=lambda record: record.first_used)
 
 
 def save(wanted: str | None, name: str) -> None:
-    record = Record(name, bytes(Path.cwd()), os.getppid())
+    first_used = next((each.first_used for each in load(wanted) if each.name == name), None)
+    record = Record(name, bytes(Path.cwd()), os.getppid(), first_used or time.time_ns())
     write_whole(_place(wanted) / f"{digest(name)}.json", record)
 
 

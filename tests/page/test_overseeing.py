@@ -52,6 +52,7 @@ async def test_all_that_needs_a_person_is_dealt_with_in_one_place(tab, ada, join
     await tab.button("Decline task").click()
     await expect(tab.section("Tasks")).to_be_hidden()
     assert [(each.seq, each.state) for each in await ada.tasks()] == [(task.seq, "declined")]
+    await expect(tab.button("Done")).to_have_count(1)
     await tab.button("Done").click()
     await tab.button("Resolve").click()
     await tab.button("Resume").click()

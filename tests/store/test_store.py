@@ -133,13 +133,13 @@ async def test_a_read_sees_one_snapshot_and_cannot_write(notes):
 async def test_values_come_back_as_they_went_in_and_in_one_order(store):
     def fill(tx):
         for text in reversed(AWKWARD):
-            schema.set_meta(tx, f"t{text}", text)
+            schema.set_meta(tx, f"y{text}", text)
         tx.change("INSERT INTO artifact_parts VALUES ('?', ?, ?)", 2**63 - 1, b"\x00\xff")
         tx.change("INSERT INTO artifact_uploads VALUES ('u', ?, ? + ?)", True, 30_000, 30_000)
 
     def look(tx):
         return (
-            tx.all("SELECT value FROM meta WHERE name >= 't' AND name < 'u' ORDER BY name"),
+            tx.all("SELECT value FROM meta WHERE name >= 'y' AND name < 'z' ORDER BY name"),
             tx.one("SELECT * FROM artifact_parts"),
             repr(tx.one("SELECT SUM(reserved), MAX(expires_at) FROM artifact_uploads")),
         )

@@ -51,9 +51,10 @@ def attempt(station):
         ids = {"findings": "1.1", "rings": "0" * 32, "artifacts": "0" * 64}
         path = re.sub(r"(\w+)/{id}", lambda found: f"{found[1]}/{ids[found[1]]}", route.path)
         path = path.format(room=room, message_id=message_id, who="ada", **NAMES)
-        fields = route.form.fields if route.form and route.form.in_body else {}
-        body = {name: SAMPLES.get(name, "x") for name in fields if fields[name].required}
-        return client.request(route.method, station.http_url + path, json=body, headers=headers)
+        fields = route.form.fields if route.form else {}
+        given = {name: SAMPLES.get(name, "x") for name in fields if fields[name].required}
+        where = {"json": given} if not route.form or route.form.in_body else {"params": given}
+        return client.request(route.method, station.http_url + path, headers=headers, **where)
 
     return attempt
 
