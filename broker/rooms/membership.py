@@ -177,6 +177,7 @@ def info(ctx: Context, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
         removed=seat.standing == REMOVED,
         mentions=len(calling),
         retention=room.retention_ms and room.retention_ms / 1000,
+        read_only=not ctx.caller.grants.may_write_room(room.topic),
     )
 
 

@@ -5,9 +5,10 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
-from broker import Conflict
+from broker import Conflict, connect
 from tests.page.setups import not_on, shared_loop
-from tests.page.tab import say_many
+from tests.page.tab import Tab, say_many
+from tests.web.clients import sign_in_token
 
 pytestmark = shared_loop
 
@@ -258,3 +259,18 @@ async def test_nothing_is_offered_that_cannot_succeed(demo, ada, bob, join):
     await other.remove("operator")
     await expect(page.get_by_text("You were removed")).to_be_visible()
     await expect(demo.button("Join room").or_(demo.composer)).to_have_count(0)
+
+
+async def test_a_key_that_may_only_read_is_offered_no_way_to_write(site, browser, ada):
+    await ada.say("hello")
+    url = await site.station.create_key("viewer", human=True, read_rooms=["demo"])
+    async with connect(url) as viewer:
+        await viewer.room("demo").join()
+    tab = Tab(await browser.new_page())
+    await tab.page.goto(f"{site.url}/#sign-in={await sign_in_token(site.station, 'viewer')}")
+    await tab.place("demo").click()
+    await expect(tab.page.get_by_text("Your key may only read this room.")).to_be_visible()
+    await tab.log.get_by_text("hello").hover()
+    await expect(tab.button("More actions")).to_be_visible()
+    for control in (tab.composer, tab.button("Reply"), tab.button("React")):
+        await expect(control).to_have_count(0)

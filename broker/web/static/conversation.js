@@ -200,7 +200,8 @@ export class Conversation {
     const { shell, info, composer } = this;
     const sends = shell.outbox.sends.filter((send) => send.room === info.name);
     redraw(this.#stopped, [info.closed, info.brake?.paused, info.brake?.left === 0 && info.brake.budget], () => stoppedNotice(shell, info));
-    redraw(this.#foot, info.closed, () => (info.closed ? h("p.ended", null, "This room is closed. It stays readable.") : composer.element));
+    const why = info.closed ? "This room is closed. It stays readable." : info.read_only && "Your key may only read this room.";
+    redraw(this.#foot, why, () => (why ? h("p.ended", null, why) : composer.element));
     redraw(this.#sends, [sends, info.closed], () => sends.map((send) => shell.outbox.item(send, (draft) => composer.restore(draft))));
     composer.offer(this.calls());
     this.panel.draw();

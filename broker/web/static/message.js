@@ -105,7 +105,8 @@ function note({ entry, quote }) {
 function message(row, room, { replies, inThread, pinned }) {
   const { entry, reactions } = row;
   const { author, seq } = entry;
-  const { shell, me, info: { closed } } = room;
+  const { shell, me, info } = room;
+  const readOnly = info.closed || Boolean(info.read_only);
   const path = `${room.path}/messages/${seq}`;
   const intact = !entry.redacted_by;
   const reply = () => room.reply({ ...entry, preview: entry.text }, inThread);
@@ -121,7 +122,7 @@ function message(row, room, { replies, inThread, pinned }) {
       title: reaction.authors.map((each) => each.name).join(", "),
       "data-key": reaction.emoji,
       "aria-pressed": String(isMine(reaction)),
-      disabled: closed,
+      disabled: readOnly,
       onclick: () => attempt(() => react(reaction.emoji)),
     }, h("bdi", null, reaction.emoji), " ", h("b", null, reaction.authors.length))),
     replies && h("button.replies", { "data-key": "replies", onclick: () => room.showThread(seq) },
@@ -134,23 +135,23 @@ function message(row, room, { replies, inThread, pinned }) {
     "aria-label": `${author.name}, ${author.kind}`,
     tabindex: -1,
     onkeydown(event) {
-      if (event.key !== "r" || event.target !== element || event.ctrlKey || event.metaKey || closed) return;
+      if (event.key !== "r" || event.target !== element || event.ctrlKey || event.metaKey || readOnly) return;
       event.preventDefault();
       reply();
     },
   }, said(row, shell, { marks, under }));
 
   const buttons = () => [
-    !closed && iconButton("reply", "Reply", reply),
-    !closed && iconButton("smile", "React", ({ currentTarget }) =>
+    !readOnly && iconButton("reply", "Reply", reply),
+    !readOnly && iconButton("smile", "React", ({ currentTarget }) =>
       menu(currentTarget, "emoji", EMOJI.map((emoji) => [null, emoji, () => react(emoji)]))),
     !inThread && iconButton("thread", "Show thread", () => room.showThread(seq)),
     iconButton("more", "More actions", ({ currentTarget }) => menu(currentTarget, "list", [
       ["link", "Copy link", () => copy(new URL(roomLink(entry.room_topic, seq), location.href).href)],
       intact && ["copy", "Copy text", () => copy(entry.text)],
       author.id !== me.id && ["unread", "Mark unread from here", () => room.markUnread(seq)],
-      intact && !closed && ["pin", pinned ? "Unpin" : "Pin", () => shell.change("POST", `${path}/pin`, { remove: pinned })],
-      intact && ["trash", "Redact", () => redact(entry, room)],
+      intact && !readOnly && ["pin", pinned ? "Unpin" : "Pin", () => shell.change("POST", `${path}/pin`, { remove: pinned })],
+      intact && !info.read_only && ["trash", "Redact", () => redact(entry, room)],
     ])),
   ];
   // Most messages are never pointed at, and their buttons would be most of the page's nodes.

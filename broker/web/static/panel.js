@@ -147,7 +147,7 @@ export class Panel {
         h("p", null, h("bdi", null, who.name), h("small", null, doing(who))),
         who.status && h("p.hint", { dir: "auto", title: who.status }, who.status),
       ),
-      who.id !== me.id && info.name !== "lobby" && !info.closed && iconButton("close", `Remove ${who.name}`, remove),
+      who.id !== me.id && info.name !== "lobby" && !info.closed && !info.read_only && iconButton("close", `Remove ${who.name}`, remove),
     );
   }
 
@@ -207,7 +207,8 @@ export class Panel {
    * @param {() => unknown} work
    */
   #act(label, work) {
-    return !this.#room.info.closed && action("act", label, work);
+    const { closed, read_only: readOnly } = this.#room.info;
+    return !closed && !readOnly && action("act", label, work);
   }
 }
 

@@ -21,7 +21,7 @@ export function roomChoices(shell, room) {
   const path = roomPath(room.name);
   const label = shell.label(room.name);
   const ordinary = room.name !== "lobby";
-  const open = ordinary && !room.closed;
+  const open = ordinary && !room.closed && !room.read_only;
   return [
     open && ["invite", "Invite someone", () => invite(shell, room)],
     open && ["edit", "Change the purpose", () => setPurpose(shell, room)],
@@ -34,7 +34,7 @@ export function roomChoices(shell, room) {
     open && ["lock", "Close the room", () => confirm(`Close ${label}?`,
       "It stays readable, but nobody can write in it again, and every wait in it ends.",
       "Close room", () => shell.change("POST", `${path}/close`))],
-    ordinary && ["trash", "Delete the room", () => deleteRoom(shell, room)],
+    ordinary && !room.read_only && ["trash", "Delete the room", () => deleteRoom(shell, room)],
   ];
 }
 
@@ -47,7 +47,7 @@ export const isOutOfBudget = (room) => !room.closed && room.brake?.left === 0 &&
  * @param {Api.RoomInfo} room
  */
 export function stoppedNotice(shell, room) {
-  if (room.closed || !(room.brake?.paused || isOutOfBudget(room))) return false;
+  if (room.closed || room.read_only || !(room.brake?.paused || isOutOfBudget(room))) return false;
   const budget = count(room.brake?.budget ?? 0, "message");
   return [
     room.brake?.paused

@@ -100,7 +100,7 @@ export class Shell {
   /** @param {string} nameOrTopic */
   canWriteIn(nameOrTopic) {
     const room = this.room(nameOrTopic);
-    return Boolean(room?.joined && !room.closed);
+    return Boolean(room?.joined && !room.closed && !room.read_only);
   }
 
   // A room that a ring made has 32 hex digits for a name, so it goes by its caller and purpose.

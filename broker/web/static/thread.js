@@ -68,7 +68,8 @@ export class Thread {
     this.#cut.hidden = this.#thread.whole;
     const sends = outbox.sends.filter((send) => send.room === room.info.name && send.place === this.#place);
     redraw(this.#sends, sends, () => sends.map((send) => outbox.item(send, (draft) => this.composer?.restore(draft))));
-    redraw(this.#foot, room.info.closed, () => !room.info.closed && this.composer?.element);
+    const writable = !room.info.closed && !room.info.read_only;
+    redraw(this.#foot, writable, () => writable && this.composer?.element);
     this.composer?.offer(room.calls(() => true).filter(({ target }) => this.#has(target.message_id)));
   }
 

@@ -80,7 +80,7 @@ class RoomInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     `warning` comes from opening a room that exists with another purpose. `brake` is there while
     the room has a budget, is paused, or has had 30 turns. `removed` says that you need an
     invitation. `mentions` counts, up to 100, the unread entries that are for you. `retention` is in
-    seconds.
+    seconds. `read_only` says that your key may not write here.
     """
 
     topic: str
@@ -105,6 +105,7 @@ class RoomInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     removed: bool = False
     mentions: int = 0
     retention: float | None = None
+    read_only: bool = False
 
 
 class Member(msgspec.Struct, frozen=True):
