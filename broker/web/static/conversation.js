@@ -201,7 +201,7 @@ export class Conversation {
     const sends = shell.outbox.sends.filter((send) => send.room === info.name);
     redraw(this.#stopped, [info.closed, info.brake?.paused, info.brake?.left === 0 && info.brake.budget], () => stoppedNotice(shell, info));
     const why = info.closed ? "This room is closed. It stays readable." : info.read_only && "Your key may only read this room.";
-    redraw(this.#foot, why, () => (why ? h("p.ended", null, why) : composer.element));
+    redraw(this.#foot, [why], () => (why ? h("p.ended", null, why) : composer.element));
     redraw(this.#sends, [sends, info.closed], () => sends.map((send) => shell.outbox.item(send, (draft) => composer.restore(draft))));
     composer.offer(this.calls());
     this.panel.draw();
