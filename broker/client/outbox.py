@@ -8,7 +8,7 @@ from broker.client.backlog import BACKLOG_BYTES, Backlog
 from broker.client.batches import SMALL_BYTES, Batch, ReplyBatch
 from broker.client.pacer import Pacer
 from broker.client.session import Session
-from broker.client.sharing import BLOCKED_SECONDS, LoopShare
+from broker.client.sharing import BLOCKED_SECONDS, BURST_EVENTS, LoopShare
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.frames import Headers, Publish, Topics
 from station_protocol.framing import encode_pieces
@@ -75,9 +75,10 @@ class Outbox:
     def offer(self, topic: str, payload: Packed, headers: Headers | None = None) -> bool:
         """Take a prepared event, unless the caller must first `await make_space()`."""
         share = self.share
-        if share.now() >= share.due and share.overdue():
+        fits = self.space > 0 and headers == self._headers and len(payload) < RUN_BYTES
+        if not (fits and share.in_burst) and share.overdue():
             return False
-        if self.space > 0 and headers == self._headers and len(payload) < RUN_BYTES:
+        if fits:
             self._add(topic, payload)
             return True
         if not self._may_open():
@@ -193,6 +194,8 @@ class Outbox:
         if pacer is not None:
             pacer.add(len(body) + EVENT_COST * count)
         self._in_turn += count
+        if count >= BURST_EVENTS:
+            self.share.begin_burst()
         self.backlog.add(frame, count, at_once)
 
     def _check_topic(self, topic: str) -> None:

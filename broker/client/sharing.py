@@ -2,10 +2,15 @@
 
 An `await` that has its result at hand does not give the loop a turn. A program that only meets
 such calls, and blocks between them, would starve its own link. So each of them looks at the clock.
+In a burst that would cost a tenth of the speed, so a timer thread stands in for the clock.
 """
 
 import asyncio
+import os
+import threading
 from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
 
 from broker.transport.clock import Clock
 from station_protocol.errors import InvalidRequest
@@ -14,6 +19,38 @@ SLICE_SECONDS = 0.005
 """How long the program may keep the loop before one of our calls gives it a turn."""
 BLOCKED_SECONDS = 0.02
 _CATCH_UP_SHARE, _LONGEST_CATCH_UP = 0.25, 0.25
+BURST_EVENTS = 128
+_BURST_SECONDS = 0.015
+
+
+class _BurstTimer:
+    """Ends each burst after a moment, even if the loop is blocked. Its thread lives that long."""
+
+    def __init__(self) -> None:
+        self.reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        self._shares: list[LoopShare] = []
+        self._lock = threading.Lock()
+
+    def add(self, share: "LoopShare") -> None:
+        with self._lock, suppress(RuntimeError):  # No thread starts as the interpreter ends.
+            if not self._shares:
+                timer = threading.Timer(_BURST_SECONDS, self._end_bursts)
+                timer.daemon = True
+                timer.start()
+            self._shares.append(share)
+            share.in_burst = True
+
+    def _end_bursts(self) -> None:
+        with self._lock:
+            while self._shares:
+                self._shares.pop().in_burst = False
+
+
+_burst_timer = _BurstTimer()
 
 
 class LoopShare:
@@ -23,6 +60,8 @@ class LoopShare:
 
         A hot path asks `overdue` only if `now() >= due`.
         """
+        self.in_burst = False
+        """While this is set, a hot path need not look at the clock."""
         self.hurry_until = 0.0
         """The program has just blocked, and may again: until then, send each event at once."""
         self.yielding = 0
@@ -65,6 +104,11 @@ class LoopShare:
         finally:
             self.yielding -= 1
         self.overdue()
+
+    def begin_burst(self) -> None:
+        """Many events are about to be published or read. A virtual clock has no thread."""
+        if not self.in_burst and self.now is monotonic:
+            _burst_timer.add(self)
 
     async def share(self) -> None:
         """For calls that need not save a few nanoseconds."""

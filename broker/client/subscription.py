@@ -70,8 +70,7 @@ class Subscription:
 
     async def get(self, timeout: float | None = None) -> Event:
         """The next event, or `TimeoutError`. Cancelling loses nothing."""
-        now = self._now
-        if self._events and now() < self._share.due:
+        if self._events and (self._share.in_burst or self._now() < self._share.due):
             return self._events.popleft()
         await self._fill(timeout)
         return self._events.popleft()
@@ -91,8 +90,7 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        now = self._now  # Calling it as a local is faster than as an attribute.
-        if self._events and now() < self._share.due:
+        if self._events and (self._share.in_burst or self._now() < self._share.due):
             return self._events.popleft()
         if self._events and self._share.overdue():
             await self._share.take_turn()

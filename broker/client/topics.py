@@ -48,8 +48,8 @@ class Topics:
         outbox = self._outbox
         # The usual case is written out here, because one more call would cost a fifth of it all.
         if type(payload) is bytes and topic == outbox.topic and headers is None:
-            space, now = outbox.space - len(payload) - EVENT_COST, self._now
-            if space > 0 and now() < self._share.due:
+            space, share = outbox.space - len(payload) - EVENT_COST, self._share
+            if space > 0 and (share.in_burst or share.now() < share.due):
                 outbox.space = space
                 outbox.payloads.append(payload)
                 return
