@@ -88,16 +88,18 @@ async def test_a_double_click_or_a_repeated_key_acts_once(demo, ada, join):
     await ada.submit_review("comment", [{"text": text} for text in ("one", "two", "three")])
     cards = demo.section("Findings").locator(".title")
     await expect(cards).to_have_count(3)
-    resolve = await demo.button("Resolve").first.bounding_box()
 
-    async def double_click(box, between):
+    async def double_click(name, between):
+        # A redraw may replace the button just as it is measured.
+        while (box := await demo.button(name).first.bounding_box()) is None:
+            pass
         await demo.page.mouse.move(box["x"] + 5, box["y"] + 5)
         for clicks in (1, 2):
             await demo.page.mouse.down(click_count=clicks)
             await demo.page.mouse.up(click_count=clicks)
             await between()
 
-    await double_click(resolve, lambda: expect(cards).to_have_text(["two", "three"]))
+    await double_click("Resolve", lambda: expect(cards).to_have_text(["two", "three"]))
     await demo.button("Resolve").first.press("Enter")
     await expect(cards).to_have_text(["three"])
     await expect(demo.section("Findings").get_by_role("listitem")).to_be_focused()
@@ -111,8 +113,7 @@ async def test_a_double_click_or_a_repeated_key_acts_once(demo, ada, join):
     for caller in callers:
         await caller.ring("operator", "hello", room=(await caller.open_room(caller.name)).name)
     await expect(demo.page.locator(".ring")).to_contain_text(["cyd is ringing you into cyd", "dee"])
-    decline = await demo.button("Decline").first.bounding_box()
-    await double_click(decline, lambda: expect(demo.button("Decline")).to_have_count(1))
+    await double_click("Decline", lambda: expect(demo.button("Decline")).to_have_count(1))
     await demo.button("Accept").click()
     await expect(demo.heading).to_have_text("dee")
 
