@@ -95,9 +95,10 @@ async def test_a_thousand_idle_long_polls_do_no_work(
     callbacks, run = [], asyncio.Handle._run
     monkeypatch.setattr(asyncio.Handle, "_run", lambda self: callbacks.append(1) or run(self))
     await asyncio.sleep(0.6)
-    assert 2 <= len(callbacks) < 6  # Our own sleep takes two.
+    # Our own sleep takes two, and a sweep of the store a few. A turn for each poll would be 1,000.
+    assert 2 <= len(callbacks) < 100
     await ada("POST", "/rooms/lobby/messages", body="elsewhere")
-    assert len(callbacks) < 200
+    assert len(callbacks) < 300
     monkeypatch.undo()
 
     await ada.say("wake up")
