@@ -1,6 +1,7 @@
 """Lanes: who holds which work, until a release, a lapse or their leaving."""
 
 import re
+from functools import lru_cache
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -22,8 +23,8 @@ _ABSOLUTE = re.compile(r"\s*(?:[/\\~]|[A-Za-z]:[/\\])")
 
 def overlap(one: str, other: str) -> bool:
     """Whether one path is the other, or lies under it. A pattern covers its whole directory."""
-    ours, theirs = (takewhile(_is_literal, path.split("/")) for path in (one, other))
-    return all(a == b for a, b in zip(ours, theirs, strict=False))
+    ours, theirs = _covered(one), _covered(other)
+    return ours.startswith(theirs) or theirs.startswith(ours)
 
 
 @reads
@@ -121,9 +122,8 @@ def release(ctx: Context, log: Log, lane: Lane) -> None:
 
 
 def lapse(ctx: Context, log: Log) -> None:
-    for lane in lanes.of_room(ctx.tx, log.room.id):
-        if _lapsed(ctx, lane):
-            _take_back(ctx, log, lane, STATION, "its time ran out")
+    for lane in lanes.due(ctx.tx, log.room.id, ctx.clock.steady()):
+        _take_back(ctx, log, lane, STATION, "its time ran out")
 
 
 def release_held(ctx: Context, log: Log, holder: Author) -> None:
@@ -151,6 +151,12 @@ def _lapsed(ctx: Context, lane: Lane) -> bool:
     return lane.expires_at is not None and lane.expires_at <= ctx.clock.steady()
 
 
+@lru_cache(maxsize=4 * bounds.LANES_PER_ROOM)  # Each claim is compared with every open lane.
+def _covered(path: str) -> str:
+    """The segments before the first pattern, each with a slash after it."""
+    return "".join(f"{segment}/" for segment in takewhile(_is_literal, path.split("/")))
+
+
 def _is_literal(segment: str) -> bool:
     return not {"*", "?", "{"} & set(segment)
 
@@ -165,13 +171,16 @@ def _tails(path: str) -> list[str]:
     return ["/".join(segments[at:]) for at, first in enumerate(segments) if _is_literal(first)]
 
 
+def _collides(one: str, one_absolute: bool, other: str, other_absolute: bool) -> bool:
+    if one_absolute == other_absolute:
+        return overlap(one, other)
+    absolute, relative = (one, other) if one_absolute else (other, one)
+    return any(overlap(tail, relative) for tail in (absolute, *_tails(absolute)))
+
+
 def _check_clear_of(ctx: Context, held: list[Lane], path: str, absolute: bool) -> None:
     for lane in held:
-        if lane.lane is None:
-            continue
-        ours = _tails(path) if absolute and not lane.absolute else []
-        theirs = _tails(lane.lane) if lane.absolute and not absolute else []
-        if any(overlap(a, b) for a in (path, *ours) for b in (lane.lane, *theirs)):
+        if lane.lane is not None and _collides(path, absolute, lane.lane, lane.absolute):
             raise Conflict(
                 f"{lane.holder.name} holds the lane {lane.lane!r} (seq {lane.seq})"
                 f"{'' if lane.lane == path else f', which overlaps {path!r}'}; "

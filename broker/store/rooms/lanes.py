@@ -31,6 +31,11 @@ def held_by(tx: Transaction, room: int, holder: str) -> list[Lane]:
     return [_decode(body) for (body,) in rows]
 
 
+def due(tx: Transaction, room: int, now: int) -> list[Lane]:
+    sql = "SELECT body FROM lanes WHERE room = ? AND expires_at <= ? ORDER BY seq"
+    return [_decode(body) for (body,) in tx.all(sql, room, now)]
+
+
 def next_expiry(tx: Transaction) -> int | None:
     row = tx.one("SELECT MIN(expires_at) FROM lanes WHERE expires_at IS NOT NULL")
     return None if row is None else row[0]
