@@ -67,14 +67,18 @@ def keep(
 
 
 def kept(tx: Transaction, reader: str, limit: int) -> list[tuple[int, int, str]]:
-    """The room, `seq` and state of those that are pending whatever the read position."""
-    rows = tx.all(
-        "SELECT s.room, s.seq, state FROM members m JOIN mention_states s"
-        " ON s.room = m.room AND s.participant = m.participant WHERE m.participant = ?"
-        " AND m.standing = 'member' AND state <> 'shown' ORDER BY s.seq DESC LIMIT ?",
-        *(reader, limit),
+    """The room, `seq` and state of those that are pending whatever the read position.
+
+    Of each room the newest `limit`, newest first.
+    """
+    pending = "FROM mention_states s WHERE s.participant = ? AND state <> 'shown' AND s.room ="
+    rooms = tx.all(
+        "SELECT room FROM members m WHERE participant = ? AND standing = 'member'"
+        f" AND EXISTS (SELECT 1 {pending} m.room) ORDER BY since, room",
+        *(reader, reader),
     )
-    return [(room, seq, state) for room, seq, state in rows]
+    newest_first = f"SELECT room, seq, state {pending} ? ORDER BY seq DESC LIMIT ?"
+    return [row for (room,) in rooms for row in tx.all(newest_first, reader, room, limit)]
 
 
 def any_kept(
