@@ -6,6 +6,7 @@ from typing import Any
 
 import msgpack
 import msgspec
+from markdown_it.common.utils import unescapeAll
 
 from broker.rooms.mentions import handles
 from broker.station.router import Router
@@ -109,11 +110,13 @@ def urls(data: bytes) -> None:
 
 
 def mentions(data: bytes) -> None:
-    """Each handle stands in the text as typed, once; in a fence of code there are none."""
+    """Each handle stands in the text, but for markdown's escapes. A fence of code has none."""
     text = _text(data)
     found = handles(text)
     assert len(set(found)) == len(found)
-    assert all(len(handle) > 1 and handle[0] == "@" and handle in text for handle in found)
+    assert all(len(handle) > 1 and handle[0] == "@" for handle in found)
+    forms = [form.replace("\uff20", "@") for form in (text, unescapeAll(text))]
+    assert all(any(handle in form for form in forms) for handle in found)
     fence = "`" * (text.count("`") + 3)
     assert handles(f"{fence}\n{text}\n{fence}\n@ada") == ["@ada"]
 

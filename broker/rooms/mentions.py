@@ -16,7 +16,7 @@ _DOMAIN = re.compile(r"\.[A-Za-z]{2,}$")
 
 
 def handles(text: str) -> list[str]:
-    """Each distinct one as typed, with an `@`, outside code, addresses and links."""
+    """Each distinct one as a reader sees it, with an `@`, outside code, addresses and links."""
     if "@" not in text and "\uff20" not in text:
         return []
     found: dict[str, None] = {}
