@@ -29,10 +29,12 @@ page: .venv/.dev node_modules/.installed
 	for setup in firefox nginx mesh; do PAGE_SETUP=$$setup $(BIN)/pytest -q tests/page $(ARGS) || exit; done
 	PAGE_SETUP=whole $(BIN)/pytest -q tests/page -k 'no_screen or long_room'
 
+# The hosts run in a network namespace with loopback alone, so they can reach nothing else.
 hosts: .venv/.dev
-	@scripts/need npm git
+	@scripts/need npm git iproute2
 	npm install --silent --prefix build/hosts @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
-	STATION_HOSTS=build/hosts $(BIN)/pytest -q tests/hosts/real_hosts.py $(ARGS)
+	STATION_HOSTS=build/hosts unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec "$$@"' - $(BIN)/pytest -q tests/hosts/real_hosts.py $(ARGS)
 
 bench: .venv/.dev
 	@scripts/need nats-server postgresql redis-server iproute2 openssl

@@ -12,6 +12,7 @@ import re
 import signal
 import struct
 import subprocess
+import sys
 import termios
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from tests.hosts.model import Model
 from tests.processes import until
 
 MODULES = Path(os.environ["STATION_HOSTS"]).absolute() / "node_modules"
+README = Path(__file__).parents[2] / "README.md"
 KEY = "scripted-" + "0" * 20
 
 
@@ -63,6 +65,11 @@ class Host:
                 if process.environ().get("HOME") == str(self.home):
                     yield process
 
+    def stop(self):
+        for process in list(self.processes()):
+            with suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL)
+
     def waiting_hooks(self):
         return [each for each in self.processes() if "--wake" in each.cmdline()]
 
@@ -86,6 +93,9 @@ class ClaudeCode(Host):
         (self.home / ".claude.json").write_text(json.dumps(answered))
         (self.home / ".claude").mkdir()
         (self.home / ".claude/settings.json").write_text('{"enabledMcpjsonServers": ["station"]}')
+        self.use_model()
+
+    def use_model(self):
         self.env |= {"ANTHROPIC_BASE_URL": self.model.url, "ANTHROPIC_API_KEY": KEY}
         self.env["ENABLE_TOOL_SEARCH"] = "false"  # The script does not look its tools up.
         for off in (
@@ -116,6 +126,12 @@ projects."{self.project}".trust_level = "trusted"
         (self.home / ".codex/hooks.json").write_text(hooks)
 
 
+@pytest.fixture(autouse=True)
+def cut_off():
+    up = [name for name, interface in psutil.net_if_stats().items() if interface.isup]
+    assert up == ["lo"], "run this through `make hosts`, which gives it a network of its own"
+
+
 @pytest.fixture(params=[ClaudeCode, Codex])
 def host(request, tmp_path, home):
     with Model() as model:
@@ -123,9 +139,7 @@ def host(request, tmp_path, home):
         host.set_up()
         yield host
         (tmp_path / "requests.json").write_text(json.dumps(model.requests, indent=1))
-        for process in list(host.processes()):
-            with suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL)
+        host.stop()
 
 
 @pytest.fixture
@@ -134,17 +148,17 @@ async def room(home, exits, join):
     return await (await join(await station.create_key("grace", human=True))).open_room("team")
 
 
-async def says(room, text, after_seq=0):
+async def says(room, text, after_seq=0, name="ada"):
     async with asyncio.timeout(45):
         async for message in room.messages(after_seq):
-            if (message.author.name, message.text) == ("ada", text):
+            if (message.author.name, message.text) == (name, text):
                 return message
     raise AssertionError("the room has closed")
 
 
-async def answers_a_mention(room):
-    ping = (await room.say("@ada ping")).message
-    assert (await says(room, "pong", ping.seq)).in_reply_to == ping.message_id
+async def answers_a_mention(room, name="ada"):
+    ping = (await room.say(f"@{name} ping")).message
+    assert (await says(room, "pong", ping.seq, name)).in_reply_to == ping.message_id
 
 
 async def test_it_posts_and_station_run_wakes_it(host, room):
@@ -158,6 +172,28 @@ async def test_it_posts_and_station_run_wakes_it(host, room):
     await answers_a_mention(room)
     runner.terminate()
     await runner.wait()
+
+
+async def test_the_readmes_team_starts_as_written(tmp_path, home, exits, join):
+    """Pasted at once, for a Claude Code that has been asked nothing yet."""
+    blocks = re.findall(r"```sh\n(.*?)```", README.read_text(), re.DOTALL)
+    [lines] = [block for block in blocks if "station run " in block]
+    host = ClaudeCode(tmp_path, home, exits.enter_context(Model()))
+    exits.callback(host.stop)
+    host.use_model()
+    host.env["PATH"] += f":{Path(sys.executable).parent}"
+    shell = await asyncio.create_subprocess_exec(
+        "sh", "-ec", lines, cwd=host.project, env=host.env, start_new_session=True
+    )
+    assert await asyncio.wait_for(shell.wait(), 45) == 0
+    key = json.loads(host.printed("keys", "create", "grace", "--human", "--json"))
+    room = await (await join(key["url"])).open_room("team")
+    async with asyncio.timeout(45):
+        async for _ in room.messages(0):
+            if {"ada", "bob"} <= {member.name for member in await room.members()}:
+                break
+    for name in ("ada", "bob"):
+        await answers_a_mention(room, name)
 
 
 async def test_its_hook_wakes_an_idle_session_and_does_not_pile_up(host, room, tmp_path):
