@@ -7,6 +7,7 @@ import pytest
 
 from broker import Station
 from tests.nats.clients import Wire, nats_url
+from tests.processes import PATIENCE
 from tests.servers import Nats, free_port
 
 
@@ -24,7 +25,7 @@ class _Ours:
 
 class _Theirs:
     def __init__(self, exits):
-        self.server = exits.enter_context(Nats('authorization { token: "secret" }'))
+        self.server = exits.enter_context(Nats('authorization { token: "secret", timeout: 60 }'))
         self.url = self.server.url.replace("//", "//secret@")
 
     async def start(self):
@@ -68,7 +69,8 @@ async def client(exits):
         async def note(error):
             errors.append(str(error))
 
-        connection = await nats.connect(url, error_cb=note, **{"allow_reconnect": False} | options)
+        usual = {"allow_reconnect": False, "connect_timeout": PATIENCE}
+        connection = await nats.connect(url, error_cb=note, **usual | options)
         connection.errors = errors
         exits.push_async_callback(connection.close)
         return connection

@@ -136,7 +136,7 @@ class Order(BaseModel):
 
 
 async def test_faststream_publishes_shares_a_group_serves_and_reconnects(server, exits):
-    broker = NatsBroker(server.url, logger=None, **RECONNECT)
+    broker = NatsBroker(server.url, logger=None, connect_timeout=PATIENCE, **RECONNECT)
     orders, jobs = asyncio.Queue(), asyncio.Queue()
 
     @broker.subscriber("orders.*")

@@ -72,9 +72,9 @@ async def test_a_node_asks_a_nats_client(station, join, client):
 
     await service.subscribe("heat", cb=answer)
     await settle(service)
-    assert await node.request("heat", {"to": 20}) == b'got {"to":20}'
+    assert await node.request("heat", {"to": 20}, timeout=PATIENCE) == b'got {"to":20}'
     with pytest.raises(RemoteError, match="400: too cold"):
-        await node.request("heat", -1)
+        await node.request("heat", -1, timeout=PATIENCE)
     reply = await asker.request("heat", b"-1", PATIENCE)
     assert (reply.data, reply.headers) == (b"got -1", refusal)
 
@@ -96,8 +96,9 @@ async def test_a_request_fails_at_once_when_its_responder_goes(station, join, cl
 async def test_old_unanswered_requests_make_room_and_say_so(start, wire):
     station = await start(limits=Limits(calls=2, stall_seconds=0.05))
     asker = await wire(station.nats_url)
-    asker.writer.write(b"SUB deaf 1\r\nSUB r.* 2\r\n")
-    asker.writer.write(b"".join(b"PUB deaf r.%d 0\r\n\r\n" % number for number in range(3)))
+    *first, third = (b"PUB deaf r.%d 0\r\n\r\n" % number for number in range(3))
+    assert (await asker.say(b"SUB deaf 1\r\nSUB r.* 2\r\n" + b"".join(first))).count(b"MSG") == 2
+    asker.writer.write(third)
     assert b"HMSG r.0 2" in await asker.until(b"503 it was the oldest")
     assert (await asker.say()).count(b"MSG deaf") == 1
 
@@ -146,9 +147,9 @@ async def test_a_run_with_large_headers_reaches_many_subscriptions_whole(station
 
 async def test_a_silent_client_is_pinged_and_then_given_up(start, wire):
     station = await start(limits=Limits(silence_seconds=0.4, resume_seconds=0))
-    silent = await wire(station.nats_url)
-    heard = await silent.reader.read()
-    assert heard.endswith(b"PING\r\nPING\r\n-ERR 'Stale Connection'\r\n")
+    silent = await wire(station.nats_url, log_in=False)
+    silent.writer.write(silent.connect())
+    assert await silent.reader.read() == b"PING\r\n" * 4 + b"-ERR 'Stale Connection'\r\n"
     assert station.stats().connections == 0
 
 

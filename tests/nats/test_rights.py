@@ -29,7 +29,7 @@ async def test_both_doors_refuse_the_same(station, join, wire):
     node, other = await join(url), await wire(nats_url(station, url))
     verdicts = []
     for topic in ("p.a", "s.a", "x", "_INBOX.a", "agents.lobby"):
-        ours = [node.publish(topic, b""), node.request(topic, b"")]
+        ours = [node.publish(topic, b""), node.request(topic, b"", timeout=PATIENCE)]
         for attempt, reply in zip(ours, ("", " r"), strict=True):
             heard = await other.say(f"PUB {topic}{reply} 0\r\n\r\n".encode())
             verdicts.append((topic, await is_forbidden(attempt), heard.startswith(REFUSED)))
@@ -87,7 +87,7 @@ async def test_a_reply_subject_is_no_way_to_publish(station, join, wire):
     guarded = await node.subscribe("admin")
     asker = await wire(nats_url(station, await station.create_key("asks", publish=["svc"])))
     await asker.say(b"PUB svc admin 4\r\nboom\r\n")
-    await node.request("svc", b"")
+    await node.request("svc", b"", timeout=PATIENCE)
     await node.publish("admin", b"first")
     assert (await guarded.get()).payload == b"first"
 

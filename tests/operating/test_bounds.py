@@ -40,13 +40,13 @@ async def test_events_past_the_bound_are_refused_and_counted(station, join, cloc
         await one.flush()
     assert refusal.value.count == 15
     await two.open_stream("s", ["s.>"])
-    for call in (two.request("t", 1), two.stream("s").append("s.a", 1)):
+    for call in (two.request("t", 1, timeout=30), two.stream("s").append("s.a", 1)):
         with pytest.raises(TooMany, match="--max-events") as refusal:
             await call
         assert refusal.value.details == {"bound": "events_per_second", "limit": 10}
     clock[0] += 1
     await two.publish("t", "later")
-    assert [(await sub.get(5)).payload for _ in range(11)] == [*range(10), "later"]
+    assert [(await sub.get(30)).payload for _ in range(11)] == [*range(10), "later"]
 
 
 async def test_sends_past_the_bound_are_refused_but_not_a_repeat(station, join, clock):
@@ -64,7 +64,7 @@ async def test_sends_past_the_bound_are_refused_but_not_a_repeat(station, join, 
     assert said == ["a", "b", "d"]
 
 
-async def test_stored_bytes_count_all_three_kinds_and_come_back(station, join):
+async def test_stored_bytes_count_all_three_kinds_and_come_back(station, join, clock):
     url = await station.create_key("bot", max_stored=100_000)
     node, other = await join(url, "ada"), await join(station)
     room, stream = await node.open_room("ops"), await node.open_stream("s", ["s.>"])

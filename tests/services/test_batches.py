@@ -42,6 +42,8 @@ async def test_each_gets_its_own_answer(stations, join, copies, monkeypatch, cap
         assert [each.message if isinstance(each, RemoteError) else each for each in answers] == [
             str(number) if number % 10 == 7 else number / 2 for number in range(90)
         ]
+    await askers[1].flush()
+    await until(lambda: sum(service.handled for service in services) == 180)
     assert all(abs(service.handled - 180 / copies) <= 1 for service in services)
     assert len(await watcher.get_many()) == 180
     assert batches["requests"] and batches["replies"]
@@ -67,6 +69,7 @@ async def test_events_requests_and_replies_keep_their_order(station, join):
         await (event.reply(None) if event.is_request else bob.publish("echo", event.payload))
     await bob.close()
     await steps
+    await ada.flush()
     assert (log, echoes.pending) == ([n for n in range(20) if n % 5 != 4], 4)
 
 
@@ -75,8 +78,12 @@ async def test_each_is_refused_cancelled_or_timed_out_by_itself(tmp_path, exits,
     node, waiting = await join(station), station._backend.dispatcher.requests.open
     assert {type(each) for each in await ask_all(node, "t", 10)} == {NoResponders}
     requests = await node.subscribe("t")
-    kinds = Counter(map(type, await ask_all(node, "t", 30, timeout=1)))
-    assert kinds == {TimeoutError: 20, TooMany: 10}
+    answers = ask_all(node, "t", 30)
+    for _ in range(20):
+        await (await requests.get(LONG)).reply(0)
+    assert Counter(map(type, await answers)) == {int: 20, TooMany: 10}
+    assert {type(each) for each in await ask_all(node, "t", 10, timeout=0.05)} == {TimeoutError}
+    await node.flush()
     await requests.get_many()
     asked = [asyncio.create_task(node.request("t", n, timeout=LONG)) for n in range(5)]
     await asyncio.sleep(0)

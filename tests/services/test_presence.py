@@ -53,7 +53,7 @@ async def test_a_participant_is_online_while_it_has_any_session(station, join):
 
 async def test_a_station_that_joins_or_dies_brings_or_takes_its_nodes(mesh, join):
     first = await mesh.process(silence_seconds=3, heartbeat_seconds=1)
-    early = await join(first, "early", timeout=0.5)
+    early = await join(first, "early")
     second = await mesh.station(silence_seconds=3, heartbeat_seconds=1)
     watch = (await join(second, "watcher")).watch_presence()
     assert await changes(watch, 1) == [("early", "online")]

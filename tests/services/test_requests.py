@@ -22,10 +22,10 @@ async def test_headers_errors_and_types(stations, join):
 
     await server.serve("shout", shout, type=str)
     await server.serve("fail", fail)
-    reply = await asker.request_event("shout", "é", headers={"trace": "1"}, type=str)
+    reply = await asker.request_event("shout", "é", timeout=LONG, headers={"trace": "1"}, type=str)
     assert (reply.payload, reply.headers, reply.sender) == ("É", {"seen": "1"}, server.id)
     with pytest.raises(InvalidPayload, match="does not fit int"):
-        await asker.request("shout", "a", headers={"trace": "1"}, type=int)
+        await asker.request("shout", "a", timeout=LONG, headers={"trace": "1"}, type=int)
     for topic, kind, words in [("fail", "KeyError", "7"), ("shout", "InvalidPayload", "fit str")]:
         with pytest.raises(RemoteError) as raised:
             await asker.request(topic, 7, timeout=LONG)
@@ -49,7 +49,7 @@ async def test_a_request_to_many_ends_when_each_has_answered(stations, join):
         await servers[0].subscribe("who")  # It never answers.
         assert len(await asker.request_many("who", timeout=LONG, count=2)) == 2
     with pytest.raises(NoResponders):
-        await asker.request_many("nobody")
+        await asker.request_many("nobody", timeout=LONG)
 
 
 async def test_a_request_fails_at_once_when_nobody_will_answer(stations, join):

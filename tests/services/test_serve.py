@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from broker import InvalidRequest, NoResponders, RemoteError, Unauthorized, sync
+from tests.processes import until
 
 LONG = 60
 
@@ -47,7 +48,7 @@ async def test_concurrency_is_bounded_and_closing_drains(asker, server, closing)
     closed = asyncio.create_task((service if closing == "service" else server).close())
     await service._subscription.close()
     with pytest.raises(NoResponders):
-        await asker.request("t")
+        await asker.request("t", timeout=LONG)
     assert not closed.done()
     gate.opened.set()
     await closed
@@ -68,7 +69,8 @@ async def test_services_share_requests_and_take_events(station, join, asker):
     seen = asyncio.Queue()
     services = [await (await join(station)).serve("t.*", seen.put) for _ in range(2)]
     for _ in range(10):
-        assert await asker.request("t.a") is None
+        assert await asker.request("t.a", timeout=LONG) is None
+    await until(lambda: sum(service.handled for service in services) == 10)
     assert [service.handled for service in services] == [5, 5]
     await asker.publish("t.b", "event")
     assert [(await seen.get()).payload for _ in range(11)][-1] == "event"
@@ -97,7 +99,7 @@ async def test_no_handler_can_stop_its_service(asker, server, caplog):
     with pytest.raises(NoResponders):
         await asker.request("t", "cancel", timeout=LONG)
     await asker.publish("t", "raise")
-    assert await asker.request("t") == "clean"
+    assert await asker.request("t", timeout=LONG) == "clean"
     assert service.failed == 4 and "Traceback" in caplog.text
 
 
@@ -108,7 +110,7 @@ async def test_a_handler_may_close_its_service_or_its_node(asker, server):
 
     service = await server.serve("stop", stop)
     quitting = await server.serve("quit", lambda _: server.close())
-    assert await asker.request("stop") == "stopping"
+    assert await asker.request("stop", timeout=LONG) == "stopping"
     await service.wait()
     with pytest.raises(NoResponders, match="went away"):
         await asker.request("quit", timeout=LONG)
@@ -147,11 +149,13 @@ async def test_blocking_handlers_run_side_by_side_and_drain(process):
         with pytest.raises(InvalidRequest, match="plain function"):
             server.serve("t", Gate.ask)
         service = server.serve("t", handle, concurrency=3)
-        server.serve("own", lambda event: event.reply(server.request("echo", 1), {"a": "b"}))
+        server.serve(
+            "own", lambda event: event.reply(server.request("echo", 1, timeout=LONG), {"a": "b"})
+        )
         server.serve("echo", lambda event: event.payload)
-        assert asker.request_event("own").headers == {"a": "b"}
+        assert asker.request_event("own", timeout=LONG).headers == {"a": "b"}
         with pytest.raises(RemoteError, match="SystemExit"):
-            asker.request("t", "exit")
+            asker.request("t", "exit", timeout=LONG)
         with ThreadPoolExecutor(4) as pool:
             answers = [pool.submit(asker.request, "t", timeout=LONG) for _ in range(3)]
             together.wait(LONG)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from broker import Closed, Conflict, sync
-from tests.processes import Child
+from tests.processes import PATIENCE, Child
 
 
 def test_a_station_on_a_thread_leaves_nothing():
@@ -16,7 +16,7 @@ def test_a_station_on_a_thread_leaves_nothing():
         directory = Path(station._inner._datadir.path)
         worker.serve("t", lambda event: -event.payload, concurrency=1)
         with sync.connect(station.url) as asker:
-            assert asker.request("t", 1) == -1
+            assert asker.request("t", 1, timeout=PATIENCE) == -1
         with pytest.raises(Conflict, match="in use"):
             sync.Station(port=station.address[1]).start()
         assert station.stats().connections == 1

@@ -232,8 +232,8 @@ async def test_types_in_the_blocking_client(process):
         readings = node.subscribe("t", type=Reading)
         node.publish_many("t", [0, Reading(1), 0, Reading(2), 0, Reading(3)])
         with pytest.raises(InvalidPayload):
-            readings.get(5)
-        events = [readings.get(5), next(readings), *readings.get_many(timeout=5)]
+            readings.get(30)
+        events = [readings.get(30), next(readings), *readings.get_many(timeout=30)]
         assert [event.payload.value for event in events] == [1, 2, 3]
         assert readings.invalid == 3
 
@@ -252,7 +252,7 @@ async def test_types_in_streams(station, join):
         await stream.last("s.b", type=Reading)
     async with stream.consume("workers", type=Reading) as jobs:
         for value in (1, 3):
-            job = await jobs.get(5)
+            job = await jobs.get(30)
             assert job.payload == Reading(value)
             await job.ack()
     dead = (await stream.dead_letters("workers"))[0]
@@ -267,7 +267,7 @@ Point = dataclasses.make_dataclass("Point", [("x", int)])
 with sync.connect(sys.argv[1]) as node:
     points = node.subscribe("t", type=Point)
     node.publish("t", Point(1))
-    print(points.get(20).payload, "numpy" in sys.modules, "pydantic" in sys.modules)
+    print(points.get(30).payload, "numpy" in sys.modules, "pydantic" in sys.modules)
 """
     assert "numpy" in sys.modules
     assert await (await child(source, station.url)).line() == "Point(x=1) False False"

@@ -7,12 +7,16 @@ from broker import Station, Unavailable
 
 
 class Clock:
-    """The station's wall clock, which a test may put forward."""
+    """The station's wall clock, which a test may put forward or stop."""
 
     def __init__(self, station):
         self._streams, self._ahead = station._backend.streams, 0
-        real = self._streams._clock
-        self._streams._clock = lambda: real() + self._ahead
+        self._base = self._streams._clock
+        self._streams._clock = lambda: self._base() + self._ahead
+
+    def stop(self):
+        now = self._base()
+        self._base = lambda: now
 
     async def advance(self, seconds):
         self._ahead += seconds

@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from broker import Conflict, Consumer, InvalidRequest, NotFound, Station, sync
+from broker.streams import taking
 from station_protocol.operations.streams import Settle, Take, Verdict
 from tests.streams.reading import assert_idle, progress, seqs, take
 
@@ -79,13 +81,12 @@ async def test_delays_hold_a_job_back_and_no_other(node, jobs, clock):
     assert (await consumer.get(30)).payload == "soon"
 
 
-async def test_many_delayed_jobs_cost_the_next_one_few_commits(station, jobs):
+async def test_many_delayed_jobs_cost_the_next_one_few_commits(jobs, monkeypatch):
     await asyncio.gather(*(jobs.append_many("jobs.a", [1, 2], delay=100) for _ in range(300)))
     await jobs.append("jobs.a", "now")
-    commits = []
-    station._backend.store.on_commit = commits.append
+    monkeypatch.setattr(taking, "take", writes := Mock(wraps=taking.take))
     assert (await jobs.consume("workers", prefetch=1).get(30)).payload == "now"
-    assert len(commits) == 1
+    assert writes.call_count == 1
     assert await progress(jobs) == {"lag": 601, "held": 1}
 
 
@@ -127,7 +128,8 @@ async def test_a_job_that_kills_its_worker_takes_no_innocent_one_with_it(node, j
     assert await progress(jobs) == {"dead_letters": 1}
 
 
-async def test_a_slow_worker_holds_no_job_that_an_idle_one_could_do(station, jobs, join):
+async def test_a_slow_worker_holds_no_job_that_an_idle_one_could_do(station, jobs, join, clock):
+    clock.stop()  # So that no hold runs out: the worker itself must hand its jobs back.
     await jobs.append_many("jobs.a", range(100))
     await jobs.consume("workers", prefetch=1).get(30)
     hurried = jobs.consume("workers", ack_wait=2)

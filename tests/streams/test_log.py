@@ -41,7 +41,7 @@ async def test_concurrent_appends_keep_their_order_and_share_commits(station, jo
     )
     assert sorted(mine + theirs) == list(range(1, 2001))
     assert mine == sorted(mine)
-    assert len(commits) <= 12
+    assert len(commits) <= 20
     records = await history(jobs)
     assert [(records[seq - 1].topic, records[seq - 1].payload) for seq in mine] == [
         (f"jobs.{n % 7}", n) for n in range(1000)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -83,6 +84,8 @@ async def test_delete_leaves_no_row_behind(station, node, jobs, monkeypatch):
 
 
 async def test_purge_and_delete_free_the_disk(lone, join, tmp_path):
+    lone._backend.streams._janitor.sweep = AsyncMock()  # A checkpoint does not wait for its read.
+
     def size():
         return sum(file.stat().st_size for file in (tmp_path / "data").glob("station.db*"))
 
