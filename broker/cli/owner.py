@@ -65,7 +65,8 @@ class Owner:
     async def connect(self) -> AsyncIterator[Connection]:
         # That name is bound to another key, and the owner needs none.
         os.environ.pop("STATION_NAME", None)
-        connection = await Connection.open(self.find_url().reveal())
+        # By its socket if possible: an advertised address need not lead here from here.
+        connection = await Connection.open(self.find_url().reveal(), data_dir=self.directory())
         try:
             yield connection
         finally:

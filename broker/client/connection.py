@@ -7,6 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from secrets import token_hex
 from typing import Any, Literal, Self, TypeVar
 
@@ -96,11 +97,12 @@ class Connection:
         timeout: float = 10,
         transport: str | None = None,
         overflow: Overflow = "drop",
+        data_dir: Path | None = None,
     ) -> Self:
         """Cancelling leaves no socket or task behind."""
         if sys.platform == "win32":
             raise InvalidRequest("quic-station does not run on Windows; use WSL")
-        dialler = Dialler(locator(url, transport, engine), name, identity)
+        dialler = Dialler(locator(url, transport, engine, data_dir), name, identity)
         self = cls(dialler, timeout, overflow, Clock.real())
         await self.start()
         return self

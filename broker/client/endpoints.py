@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Literal, get_args
 
 from broker.client import home
@@ -30,16 +31,21 @@ def choose_transport(transport: str | None) -> str:
     return transport
 
 
-def locator(given: str | None, transport: str | None, engine_name: str | None) -> Locate:
+def locator(
+    given: str | None, transport: str | None, engine_name: str | None, data_dir: Path | None = None
+) -> Locate:
+    """Where the station's `data_dir` is known, `auto` tries the socket there first."""
     given = given if given is not None else os.environ.get("STATION_URL") or None
+    if given is None:
+        data_dir = home.default_data_dir()
     transport, engine = choose_transport(transport), choose_engine(engine_name)
 
     async def locate() -> tuple[Url, list[Endpoint]]:
         # Looked up each time, because a local station may come back on another port.
         url = home.find_url(given)
         endpoints: list[Endpoint] = []
-        if transport == "local" or (transport == "auto" and given is None):
-            directory = home.default_data_dir() if given is None else local.directory_of(url)
+        if transport == "local" or (transport == "auto" and data_dir is not None):
+            directory = data_dir or local.directory_of(url)
             target = Target("localhost", socket.AF_UNIX, url.addresses[0])
             endpoints.append(local.LocalEndpoint(directory, target))
         try:
