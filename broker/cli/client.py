@@ -1,13 +1,24 @@
 """The options of every client command, and the connection that they describe."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+import sys
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from itertools import count
+from typing import TypeVar
 
-from broker.cli import options
+from broker.cli import options, terminal
 from broker.client.connection import Connection, Overflow
 from broker.client.node import Node
+from station_protocol.errors import Unreachable
 from station_protocol.operations.base import Operation, R
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 1.0
+_STARTING_SECONDS = 10.0
 
 
 class CliNode(Node):
@@ -43,3 +54,23 @@ class Client:
     async def call(self, op: Operation[R]) -> R:
         async with self.connect() as node:
             return await node.call(op)
+
+
+@asynccontextmanager
+async def connect_soon(
+    connect: Callable[[], AbstractAsyncContextManager[T]], patience: float = _STARTING_SECONDS
+) -> AsyncIterator[T]:
+    """For a station that may be starting beside us."""
+    deadline = time.monotonic() + patience
+    async with AsyncExitStack() as stack:
+        for attempt in count():
+            try:
+                connected = await stack.enter_async_context(connect())
+                break
+            except Unreachable:
+                if time.monotonic() > deadline:
+                    raise
+                if attempt == 0 and sys.stderr.isatty():  # A hook's stderr goes to its agent.
+                    terminal.note("waiting for the station to start")
+                await asyncio.sleep(RETRY_SECONDS)
+        yield connected

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from broker.cli import jsonlines, options, terminal
+from broker.cli.client import connect_soon
 from broker.cli.owner import Owner
 from station_protocol.errors import InvalidRequest, NotFound
 from station_protocol.operations.admin import CreateSignIn
@@ -54,7 +55,7 @@ async def ui(
 ) -> None:
     """Print a link that signs one browser in to the page."""
     name = _account() if name is None else name
-    async with owner.connect() as connection:
+    async with connect_soon(owner.connect) as connection:
         page = (await connection.call(DescribeStation())).http_url
         if page is None:
             raise NotFound("this station serves no HTTP; start it without --no-http")

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +13,7 @@ import msgspec
 import typer
 
 from broker.cli import options, pipes, reading, terminal, waking
-from broker.cli.client import Client
+from broker.cli.client import Client, connect_soon
 from broker.cli.failures import redact
 from broker.client.home import home
 from broker.mcp import brief, hosts, name_records, notices
@@ -119,8 +119,7 @@ async def _wake(
 
     async def wait() -> None:
         await asyncio.sleep(state.wakings.delay(per_hour))
-        async with AsyncExitStack() as stack:
-            node = await waking.connect_soon(stack, Client(url, name), hosts.WAKE_SECONDS)
+        async with connect_soon(Client(url, name).connect, hosts.WAKE_SECONDS) as node:
             found.append(await state.wakings.next(node, authors))
 
     async def until_replaced() -> None:

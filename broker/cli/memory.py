@@ -37,7 +37,8 @@ async def search(
                 terminal.out(terminal.paint(f"in {room_name(topic)}", "cyan"))
             await narrator.show(*messages)
     if not found and not client.json:
-        terminal.note("nothing found")
+        where = "" if room else f" in the rooms that {node.name} has joined"
+        terminal.note(f"nothing found{where}")
 
 
 async def pin(

@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
 from typing import Annotated
 
 import msgspec
 import typer
 
-from broker.cli.client import Client, CliNode
+from broker.cli.client import RETRY_SECONDS, CliNode
 from station_protocol.errors import Unavailable, Unreachable
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.presence import SHOWN_RINGS
@@ -22,7 +21,6 @@ PerHour = Annotated[int, typer.Option(min=1, metavar="N", help="Wake it at most 
 
 PER_HOUR = 60
 _HOUR = 3600
-_RETRY_SECONDS = 1.0
 
 
 class Wakings(msgspec.Struct):
@@ -60,16 +58,4 @@ async def patiently(node: CliNode, op: Operation[R]) -> R:
         except (Unreachable, Unavailable, TimeoutError):
             if node.connection.error is not None:
                 raise
-            await asyncio.sleep(_RETRY_SECONDS)
-
-
-async def connect_soon(stack: AsyncExitStack, client: Client, patience: float) -> CliNode:
-    """The station may be starting beside us."""
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return await stack.enter_async_context(client.connect())
-        except Unreachable:
-            if time.monotonic() > deadline:
-                raise
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)

@@ -3,8 +3,10 @@ import asyncio
 import pytest
 
 from broker import Forbidden, Station, Unauthorized
+from broker.cli.owner import Owner
 from broker.transport.certificates import make_certificate
 from station_protocol.urls import parse_url
+from tests.processes import until
 
 
 async def test_keys_of_a_running_station(station, cli, join):
@@ -120,6 +122,21 @@ async def test_stats_name_the_slow_reader(station, cli, join):
 
 async def test_ui_needs_http(station, cli):
     assert "--no-http" in (await cli("ui", code=6)).err
+
+
+async def test_ui_waits_for_a_station_that_is_starting(cli, home, exits, monkeypatch):
+    tries, find_url = [], Owner.find_url
+    monkeypatch.setattr(Owner, "find_url", lambda self: tries.append(self) or find_url(self))
+    monkeypatch.setattr("broker.cli.client.RETRY_SECONDS", 0.05)
+    ui = asyncio.create_task(cli("ui"))
+    await until(lambda: len(tries) > 1)
+    station = await exits.enter_async_context(Station(home / "data", port=0, http="127.0.0.1:0"))
+    assert (await ui).out.startswith(f"{station.http_url}/#sign-in=")
+
+
+async def test_the_owner_needs_no_route_to_the_advertised_address(tmp_path):
+    async with Station(tmp_path / "data", port=0), Owner(tmp_path / "data").connect() as connection:
+        assert connection.transport == "local"
 
 
 async def test_mcp_set_up(cli):

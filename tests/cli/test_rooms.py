@@ -135,3 +135,11 @@ async def test_on_a_terminal_no_text_can_pose_as_an_entry(bob, spawn, monkeypatc
     assert [line[:2] for line in lines if line[:1].strip()] == ["#1", "#2"]
     assert all(line.isprintable() and len(line) + line.count("字") <= 40 for line in lines)
     assert "".join(lines).count("eve") == len(tricks)
+
+
+async def test_a_search_that_finds_nothing_says_whose_rooms_it_covered(station, cli):
+    await cli("open", "launch", "--name", "ada")
+    await cli("say", "launch", "hunter2", "--name", "ada")
+    assert "hunter2" in (await cli("search", "hunter2", "--name", "ada")).out
+    missed = await cli("search", "hunter2")
+    assert missed.err == "nothing found in the rooms that local has joined\n"
