@@ -11,6 +11,7 @@ from benchmarks.stage.network import DELAY_SECONDS, LOSS, MTU, Link
 SYSTEMS = {
     "station": "Station",
     "aioquic": "Station, aioquic alone",
+    "unindexed": "Station, with no search index",
     "nats": "NATS",
     "door": "Station, to nats-py",
     "zenoh": "Zenoh",
@@ -57,7 +58,7 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     link: Link = "loopback"
     transport: Transport = "quic"
     needs: tuple[str, ...] = ()
-    """Arguments of `connect` and calls of `Node` that an earlier commit may lack."""
+    """Arguments of `connect` and calls of `Node` or `Room` that an earlier commit may lack."""
     fresh: bool = False
     """Each sample gets new servers, because it measures how they grow."""
     once: bool = False
@@ -70,7 +71,7 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def peers(self) -> tuple[str, ...]:
         """The cases that are not this project's."""
-        ours = ("station", "aioquic", "door")
+        ours = ("station", "aioquic", "unindexed", "door")
         return tuple(case.name for case in self.cases if case.system not in ours)
 
     def against(self, commit: str, features: set[str]) -> "Row":
@@ -214,6 +215,14 @@ ROWS = (
         _DURABLE,
         _WITH_REDIS,
         transport="local",
+    ),
+    Row(
+        "indexing",
+        "indexing",
+        "256 B durable, 64 on one node",
+        Work("indexing", size=256, count=64, stretch=3),
+        _systems("station", "unindexed"),
+        needs=("search",),
     ),
     *(_stream(f"stream-{name}", "streams", *load, _LOGS) for name, load in _STREAM_LOADS.items()),
     _stream(

@@ -63,6 +63,7 @@ TABLES = {
     "crowd": Table("Unrelated subscriptions", ("crowd",), {"throughput": _ALL}),
     "idle": Table("Idle connections", ("idle",), {"idle": _ALL}),
     "durable": Table("Durable sends", ("durable",), {"durable": _ALL}),
+    "indexing": Table("The search index", ("indexing",), {"indexing": _ALL}),
     "streams": Table("Streams", ("streams",), dict.fromkeys(("append", "consume", "replay"), _ALL)),
     "beside": Table("Rooms beside streams", ("beside",), {"beside": _ALL}),
     "backlog": Table("Long streams", ("backlog",), {"backlog": _ALL}),

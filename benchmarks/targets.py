@@ -74,6 +74,7 @@ TARGETS = (
     Target("idle", "connection_kib", "under", 100),
     Target("idle", "core_share", "under", 25),
     Target("durable-tasks", "rate", "at least", 1, ("redis",)),
+    Target("indexing", "rate", "at least", 0.85, ("unindexed",)),
     _beside_the_best("stream-batch", "rate", 5),
     _beside_the_best("stream-flight", "rate", 2),
     _beside_the_best("stream-consume", "rate", 2),

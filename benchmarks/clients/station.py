@@ -12,9 +12,9 @@ from typing import Any
 
 from benchmarks.clients.base import Clients, Tally
 from benchmarks.job import Failed, Job
-from broker import Event, Node, Subscription, connect
+from broker import Event, Node, Room, Subscription, connect
 
-FEATURES = {*inspect.signature(connect).parameters, *dir(Node)}
+FEATURES = {*inspect.signature(connect).parameters, *dir(Node), *dir(Room)}
 
 
 def forcing_transport(job: Job) -> dict[str, Any]:

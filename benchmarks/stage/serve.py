@@ -3,6 +3,7 @@
 import runpy
 import signal
 import sys
+from unittest.mock import patch
 
 from benchmarks.stage.extras import hide_fast_extra
 
@@ -26,4 +27,6 @@ if __name__ == "__main__":
     else:
         if system == "aioquic":
             hide_fast_extra()
+        elif system == "unindexed":
+            patch("broker.store.rooms.search.behind", return_value=[]).start()
         runpy.run_module("broker", run_name="__main__")

@@ -40,7 +40,7 @@ class Servers(ExitStack):
         self._key.write_bytes(certificate.key_pem)
 
     def start(self, system: str) -> None:
-        if system in ("station", "aioquic"):
+        if system in ("station", "aioquic", "unindexed"):
             self.station(system)
         elif system.startswith("zenoh"):
             self.zenoh(system)
