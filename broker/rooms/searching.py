@@ -1,7 +1,8 @@
 """Search, and the task that keeps its index up with the logs.
 
-Indexing a batch costs far less than indexing each message as it is sent. A search first has the
-index catch up with its rooms, so it finds all that was sent before it.
+Indexing a batch costs far less than indexing each message as it is sent. The task waits for a
+pause in the writes, so that it does not hold up a burst. A search first has the index catch up with
+its rooms, so it finds all that was sent before it.
 """
 
 import asyncio
@@ -20,7 +21,9 @@ from station_protocol.operations.messages import Search
 
 log = logging.getLogger("broker.rooms")
 
-GATHER_SECONDS = 2.0
+PAUSE_SECONDS = 0.25
+_MOST_PAUSES = 20
+"""For how many of those the index may fall behind, which bounds a search's wait."""
 
 
 class Searching:
@@ -33,8 +36,7 @@ class Searching:
         store = self._runner.store
         store.listen(ENTRIES, self._heard)
         while True:
-            await asyncio.sleep(GATHER_SECONDS)
-            self._written.clear()
+            await self._pause_in_writes()
             try:
                 await self._catch_up(await store.read(search.behind))
             except Exception as error:
@@ -50,6 +52,13 @@ class Searching:
                 await self._catch_up(behind)
             _, found = await self._runner.read(caller, _search, op, if_current=False)
         return found
+
+    async def _pause_in_writes(self) -> None:
+        for _ in range(_MOST_PAUSES):
+            self._written.clear()
+            await asyncio.sleep(PAUSE_SECONDS)
+            if not self._written.is_set():
+                return
 
     def _heard(self, _topic: str | None, local: object) -> None:
         if local is not None:  # Each station of a mesh indexes after its own writes.

@@ -71,7 +71,7 @@ async def test_a_search_goes_by_author_and_kind_and_shows_only_your_rooms(site):
 
 
 async def test_the_index_follows_the_log_by_itself_and_forgets_what_is_pruned(store, monkeypatch):
-    monkeypatch.setattr(searching, "GATHER_SECONDS", 0.01)
+    monkeypatch.setattr(searching, "PAUSE_SECONDS", 0.01)
     monkeypatch.setattr(search, "_AT_ONCE", 4)
     async with Site(store, settings=Settings(retention_seconds=100)) as site:
         (ada,) = await site.team("ada")
