@@ -1,7 +1,9 @@
 import asyncio
+from collections import Counter
 
 import pytest
 
+from broker.rooms import pending
 from broker.rooms.settings import Settings
 from broker.store.rooms import tallies
 from station_protocol.errors import Closed, Conflict, InvalidRequest, Unavailable
@@ -184,3 +186,16 @@ async def test_a_mention_or_a_persons_message_is_pending_until_it_has_been_shown
         await ada(op)
         assert [item.seq for item in (await ada(GetPending())).mentions] == left, op
         assert (await ada(DescribeRoom("demo"))).read_seq == last
+
+
+async def test_one_rooms_skipped_mentions_do_not_hide_anothers(site, monkeypatch):
+    monkeypatch.setattr(pending, "_COUNTED", 2)
+    ada, bob = await site.team("ada", "bob")
+    for member in (ada, bob):
+        await member(OpenRoom("quiet"))
+    for room, mentions in (("demo", 6), ("quiet", 1)):
+        for text in ["@ada look"] * mentions + ["done"]:
+            last = (await bob(Say(room, text))).message.seq
+        await ada(Read(room, last - 1))
+    found = Counter(item.room_topic for item in (await ada(GetPending())).mentions)
+    assert found == {"agents.room.demo": 2, "agents.room.quiet": 1}
