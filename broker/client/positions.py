@@ -59,6 +59,8 @@ class Positions:
     ) -> None:
         """Only a read is a fresh start: it alone shows the caller what the numbers now mean."""
         old_epoch, old_seq = self._known.get(topic, (epoch, 0))
+        if epoch == old_epoch and read_seq <= old_seq and topic in self._known:
+            return
         if epoch is not None and (afresh or epoch == old_epoch):
             self._known[topic] = (epoch, max(read_seq, old_seq) if epoch == old_epoch else read_seq)
             if len(self._known) > _REMEMBERED_ROOMS:

@@ -14,15 +14,14 @@ from station_protocol.limits import Limits
 from station_protocol.operations.messages import Say, Sent, left_before_a_reply
 
 Call = Callable[[Say], Awaitable[Sent]]
+OnSent = Callable[[Sent], None] | None
 
 _PAUSE_SECONDS = 0.25
 _LATE_SECONDS = 0.5
 """How long after the deadline the station's word that nobody replied is still waited for."""
 
 
-async def send(
-    call: Call, say: Say, limits: Limits, on_sent: Callable[[Sent], None] = lambda sent: None
-) -> Sent:
+async def send(call: Call, say: Say, limits: Limits, on_sent: OnSent = None) -> Sent:
     """Cancelling leaves the message posted or not, and frees the wait."""
     now, seconds = int(time() * 1000), say.wait_reply_seconds
     say = replace(say, message_id=fresh_id(now), sent_at=now)
@@ -39,7 +38,8 @@ async def send(
             f"the station did not answer in {seconds:g} s, and the message may or may not have "
             "been posted; a send with an idempotency_key is safe to repeat"
         ) from None
-    on_sent(sent)
+    if on_sent is not None:
+        on_sent(sent)
     repeat = replace(say, message_id=sent.message.message_id, epoch=sent.epoch)
     return await _outcome(call, repeat, sent, deadline)
 

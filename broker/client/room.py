@@ -349,14 +349,14 @@ class Room:
     async def findings(self) -> list[work.Finding]:
         return await self._call(work.ListFindings(self.topic))
 
-    async def _send(self, say: Say, *, warn: bool = False) -> Sent:
-        def on_sent(sent: Sent) -> None:
-            if warn and sent.unresolved_mentions:
-                log.warning("%s: %s", self.topic, reply_wait.unresolved(sent))
-
+    async def _send(self, say: Say, on_sent: reply_wait.OnSent = None) -> Sent:
         sent = await reply_wait.send(self._call, say, self._connection.welcome.limits, on_sent)
         self._positions.learn(self.topic, sent.epoch, afresh=False)
         return sent
+
+    def _warn_of_unresolved(self, sent: Sent) -> None:
+        if sent.unresolved_mentions:
+            log.warning("%s: %s", self.topic, reply_wait.unresolved(sent))
 
     async def _ask(
         self,
@@ -381,7 +381,7 @@ class Room:
             to=to,
             count=count,
         )
-        return await self._send(question, warn=True)
+        return await self._send(question, self._warn_of_unresolved)
 
     async def _read(self, op: Read) -> Page:
         async def mark(position: messages.MarkRead) -> None:
@@ -394,7 +394,7 @@ class Room:
 
 
 def ids_or_names(given: Sequence[Who] | None) -> tuple[str, ...]:
-    return tuple(map(id_or_name, as_tuple(given)))
+    return () if given is None else tuple(map(id_or_name, as_tuple(given)))
 
 
 def id_or_name(who: Who) -> str:

@@ -116,7 +116,7 @@ class Session:
 
     def start(self, kind: Callable[..., Frame], *fields: Any) -> tuple[int, asyncio.Future[Any]]:
         """Send the frame `kind(id, *fields)`. The answer, or `LinkLost`, comes in the future."""
-        lasting = self._lasts(kind)
+        lasting = kind is not frames.Call and self._lasts(kind)
         if self.error is not None and not (lasting and self.state is State.HELD):
             raise LinkLost(self.error.message)
         call = next(self._call_ids)
@@ -200,10 +200,8 @@ class Session:
             self._transfers.popitem()[1].abort(LinkLost(error.message))
 
     def _lasts(self, kind: object) -> bool:
-        """Whether a frame of this kind goes on the publish stream."""
-        if kind is frames.Subscribe or kind is frames.Unsubscribe:
-            return self.version > 1
-        return kind is not frames.Call
+        """Whether a frame of this kind, which is not a call, goes on the publish stream."""
+        return self.version > 1 or kind not in (frames.Subscribe, frames.Unsubscribe)
 
     def _put(self, frame: Frame, lasting: bool) -> None:
         if not lasting:
@@ -231,9 +229,9 @@ class Session:
 
     def _handle(self, frame: Frame) -> None:
         match frame:
-            case frames.Result(call, value):
-                if answer := self._awaited(call):
-                    answer.set_result(value)
+            case frames.Result():
+                if answer := self._awaited(frame.id):
+                    answer.set_result(frame.value)
             case frames.Answer(call):
                 if gather := self.gathering.get(call):
                     gather(Answer.of(frame))

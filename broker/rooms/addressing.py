@@ -17,9 +17,9 @@ def mentioned(
     ctx: Context, log: Log, text: str, among: list[str] | None = None
 ) -> tuple[list[str], list[str]]:
     """The ids of the members that a text mentions, and the handles that match nobody."""
-    typed = {handle: readings(handle) for handle in handles(text)}
-    if not typed:
+    if not (written := handles(text)):
         return [], []
+    typed = {handle: readings(handle) for handle in written}
     if len(typed) > bounds.HANDLES_PER_MESSAGE:
         raise TooLarge(
             f"the text has {len(typed)} @handles; the limit is {bounds.HANDLES_PER_MESSAGE}. "

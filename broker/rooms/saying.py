@@ -61,7 +61,7 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
     log.require_open()
     if op.after_seq is not None:
         log.check_cursor(op.after_seq)
-    attached = [files.attachable(ctx, ref) for ref in op.refs]
+    attached = [files.attachable(ctx, ref) for ref in op.refs] if op.refs else []
 
     path = None if op.lane is None else lane_path(op.lane)
     reply_to = None if op.in_reply_to is None else entry_ref(op.in_reply_to, "in_reply_to")
@@ -102,7 +102,8 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
         files=attached,
     )
     log.append(message, ctx.now, key)
-    files.attach(ctx, room.id, message)
+    if attached:
+        files.attach(ctx, room.id, message)
     brakes.count_turn(ctx, room)
     if op.after_seq:
         attention.confirm_to(ctx, room.topic, op.after_seq)

@@ -21,6 +21,7 @@ from station_protocol.operations.messages import Say
 from station_protocol.operations.rooms import RoomsOperation
 from station_protocol.operations.streams import Append, Settle, StreamsOperation
 
+_ON_THE_STORE = (RoomsOperation, StreamsOperation)
 _BUSY_BACKLOG = 24 * MIB
 _FATAL_BACKLOG = 32 * MIB
 
@@ -67,7 +68,7 @@ class Attachment:
             raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
         op, load = unpack(frame.arguments, kind), None
         # Streams bound their appends and verdicts themselves, in bytes.
-        if isinstance(op, RoomsOperation | StreamsOperation) and kind not in (Append, Settle):
+        if isinstance(op, _ON_THE_STORE) and kind not in (Append, Settle):
             waits = op.wait_field and getattr(op, op.wait_field)
             load = WAIT if waits else SEND if kind is Say else QUERY
             if self.calls.must_queue(load):

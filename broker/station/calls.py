@@ -73,7 +73,9 @@ class Calls:
             future.cancel()
 
     def _begin(self, call: int, begin: Begin, load: Load | None) -> None:
-        future = self._open[call] = asyncio.ensure_future(begin())
+        work = begin()
+        future = work if type(work) is asyncio.Future else asyncio.ensure_future(work)
+        self._open[call] = future
         self.running.add(future)
         future.add_done_callback(partial(self._answer, call))
         if load is not None:
@@ -85,7 +87,8 @@ class Calls:
     def _unload(self, future: asyncio.Future[Any]) -> None:
         if load := self._loads.pop(future, None):
             self._share += load.parts
-            self._begin_queued()
+            if self._queued:
+                self._begin_queued()
 
     def _begin_queued(self) -> None:
         while self._queued:

@@ -22,7 +22,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 def room_topic(room: str) -> str:
     """The topic of a room given by name or topic. The name `lobby` is the lobby's."""
-    require_str(room, "room")
+    if type(room) is not str:
+        require_str(room, "room")
     return _topic_of(room)
 
 
@@ -77,7 +78,7 @@ def entry_ref(given: str | int, what: str) -> str | int:
 def check_text(text: str, what: str, max_bytes: int, *, blank: bool = False) -> None:
     require_str(text, what)
     try:
-        size = len(text.encode())
+        size = len(text) if text.isascii() else len(text.encode())
     except UnicodeEncodeError as error:
         raise InvalidRequest(
             f"{what} holds a lone surrogate at position {error.start}; send valid Unicode",
@@ -145,6 +146,8 @@ def require_str(value: object, what: str) -> None:
 
 def as_tuple(items: object) -> tuple[Any, ...]:
     """A lone item may stand for a list of one, and a string is never a list of characters."""
+    if items is None:
+        return ()
     if isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping):
         return tuple(items)
-    return () if items is None else (items,)
+    return (items,)

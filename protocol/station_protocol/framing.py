@@ -35,7 +35,9 @@ _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 def encode(frame: Frame, limit: int = FRAME_BYTES) -> bytes:
     body = _encode(frame)
-    return _prefix(len(body), limit) + body
+    if len(body) > limit:
+        raise _too_large(len(body), limit)
+    return _LENGTH.pack(len(body)) + body
 
 
 def encode_pieces(
@@ -53,13 +55,13 @@ def encode_pieces(
     size = _LENGTH.pack(len(head) + len(payloads))
     before = bytes([_FIXARRAY | len(fields)]) + _encode(fields[:at])[1:] + _BIN32 + size + head
     after = _encode(fields[at + 1 :])[1:]
-    return _prefix(len(before) + len(payloads) + len(after), limit) + before, payloads, after
+    if (whole := len(before) + len(payloads) + len(after)) > limit:
+        raise _too_large(whole, limit)
+    return _LENGTH.pack(whole) + before, payloads, after
 
 
-def _prefix(size: int, limit: int) -> bytes:
-    if size > limit:
-        raise TooLarge(f"a frame of {size} bytes is past the limit of {limit} bytes")
-    return _LENGTH.pack(size)
+def _too_large(size: int, limit: int) -> TooLarge:
+    return TooLarge(f"a frame of {size} bytes is past the limit of {limit} bytes")
 
 
 def pack(value: object) -> msgspec.Raw:
@@ -123,22 +125,30 @@ class FrameReader:
             data = data[missing:]
             if len(self._partial) == self._length(self._partial):
                 whole, self._partial = self._partial, bytearray()
-                yield self._take(memoryview(whole))
-        while (length := self._length(data)) <= len(data):
-            yield self._take(data[:length])
-            data = data[length:]
-        self._partial += data
+                frame = _frame(memoryview(whole)[4:])
+                self.offset += len(whole)
+                yield frame
+        at, last = 0, len(data) - 4
+        while at <= last:
+            (size,) = _LENGTH.unpack_from(data, at)
+            if size > self.limit:
+                raise self._oversized(size)
+            if at + size > last:
+                break
+            frame = _frame(data[at + 4 : at + 4 + size])
+            at += 4 + size
+            self.offset += 4 + size
+            yield frame
+        self._partial += data[at:]
 
-    def _length(self, start: bytearray | memoryview) -> int:
+    def _length(self, start: bytearray) -> int:
         """Of the frame that begins so, with its prefix; or of the prefix, until that is whole."""
         if len(start) < 4:
             return 4
         size: int = _LENGTH.unpack_from(start)[0]
         if size > self.limit:
-            raise ProtocolError(f"a frame of {size} bytes is past the limit of {self.limit}")
+            raise self._oversized(size)
         return 4 + size
 
-    def _take(self, whole: memoryview) -> Frame:
-        frame = _frame(whole[4:])
-        self.offset += len(whole)
-        return frame
+    def _oversized(self, size: int) -> ProtocolError:
+        return ProtocolError(f"a frame of {size} bytes is past the limit of {self.limit}")

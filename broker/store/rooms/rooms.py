@@ -38,6 +38,8 @@ class Room:
 _ROOMS_OF_PARTICIPANT = 2000
 _NAMES = [field.name for field in fields(Room)]
 _CHANGING = _NAMES[_NAMES.index("closed") :]
+_SAVE = f"UPDATE rooms SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE id = ?"
+_changing = attrgetter(*_CHANGING)
 _COLUMNS = ", ".join(f"rooms.{name}" for name in _NAMES)
 
 
@@ -53,9 +55,7 @@ def add(tx: Transaction, room: Room) -> None:
 
 
 def save(tx: Transaction, room: Room) -> None:
-    settings = ", ".join(f"{name} = ?" for name in _CHANGING)
-    values = attrgetter(*_CHANGING)(room)
-    tx.change(f"UPDATE rooms SET {settings} WHERE id = ?", *values, room.id)
+    tx.change(_SAVE, *_changing(room), room.id)
 
 
 def set_purpose(tx: Transaction, room: Room, purpose: str) -> None:

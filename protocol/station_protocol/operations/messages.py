@@ -146,9 +146,12 @@ class Say(InRoom[Sent], frozen=True):
         if self.in_reply_to is not None:
             entry_ref(self.in_reply_to, "in_reply_to")
         check_whole(self.sent_at, "sent_at", 0, _LAST_MILLISECOND)
-        check_whole(self.after_seq, "after_seq")
-        check_seconds(self.wait_reply_seconds, "wait_reply_seconds", limits.wait_seconds)
-        self._check_kind()
+        if self.after_seq is not None:
+            check_whole(self.after_seq, "after_seq")
+        if self.wait_reply_seconds is not None:
+            check_seconds(self.wait_reply_seconds, "wait_reply_seconds", limits.wait_seconds)
+        if self.kind != "remark_made":
+            self._check_kind()
         if self.idempotency_key is not None:
             check_chars(self.idempotency_key, "idempotency_key", limits.idempotency_key_chars)
         if self.refs:
