@@ -37,7 +37,7 @@ class Queue:
     def remove(self, old: Jobs) -> None:
         jobs.remove(self.tx, self.group.id, old)
 
-    def bury(self, seqs: Sequence[int], deliveries: int, reason: str) -> None:
+    def give_up(self, seqs: Sequence[int], deliveries: int, reason: str) -> None:
         """Make dead letters of those whose records are still there."""
         tx, stream = self.tx, self.stream
         kept = [seq for seq in seqs if seq >= stream.first_seq]
@@ -46,11 +46,11 @@ class Queue:
             kept = [seq for seq in kept if runs.holding(tx, stream.id, seq)]
         dead_letters.add(tx, self.group.id, kept, deliveries, reason)
 
-    def bury_lapsed(self) -> None:
+    def give_up_lapsed(self) -> None:
         """Give up on the jobs whose last delivery has run out unanswered."""
         for lapsed in jobs.lapsed(self.tx, self.group.id, self.now, self.group.max_deliveries):
             self.remove(lapsed)
-            self.bury(lapsed.seqs, lapsed.deliveries, lapsed.reason)
+            self.give_up(lapsed.seqs, lapsed.deliveries, lapsed.reason)
 
     def miss(self, count: int) -> None:
         if count:

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from broker.rooms.caller import Caller
 from broker.store.streams.catalog import Stream
-from station_protocol.errors import Forbidden
+from station_protocol.errors import Forbidden, InvalidRequest
 
 
 def overlap(one: str, other: str) -> str | None:
@@ -58,6 +58,15 @@ def check_work(caller: Caller, stream: Stream, pattern: str | None) -> None:
     check_see(caller, stream)
     for part in _within(stream, pattern or ">"):
         caller.grants.check_serve(part)
+
+
+def check_holds(stream: Stream, pattern: str | None) -> None:
+    """One that matches nothing needs no right, and whoever gave it would wait for ever."""
+    if pattern is not None and not any(_within(stream, pattern)):
+        raise InvalidRequest(
+            f"{pattern!r} matches no topic of the stream {stream.name!r}, "
+            f"which holds {' '.join(stream.patterns)}"
+        )
 
 
 def check_manage(caller: Caller, stream: Stream, doing: str) -> None:

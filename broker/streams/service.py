@@ -1,4 +1,4 @@
-"""The one door to streams, for every protocol alike."""
+"""The service that answers every call on streams, whichever protocol it came by."""
 
 import asyncio
 import secrets
@@ -246,10 +246,10 @@ class Streams:
         taken, _ = await attempt()
         if taken.runs or op.ahead or not op.wait:
             return taken
-        line = self._waits.line(subject)
+        turn = self._waits.turn(subject)
         try:
             async with asyncio.timeout_at(deadline):
-                await line.acquire()
+                await turn.acquire()
         except TimeoutError:
             return taken
         try:
@@ -262,7 +262,7 @@ class Streams:
                     pause = op.wait if again_at is None else (again_at + 1 - self._now()) / 1000
                     await wait_until(news, min(deadline, loop.time() + pause))
         finally:
-            line.release()
+            turn.release()
 
     def _check_running(self) -> None:
         if self._stopping:

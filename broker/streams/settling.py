@@ -63,9 +63,9 @@ def _apply(queue: Queue, verdict: Verdict) -> list[int]:
                 queue.put(seqs, Jobs(0, 0, held.deliveries, due_at=later))
             case "retry":
                 why = f"retried on delivery {held.deliveries}, which was the last"
-                queue.bury(seqs, held.deliveries, verdict.reason or why)
+                queue.give_up(seqs, held.deliveries, verdict.reason or why)
             case "reject":
-                queue.bury(seqs, held.deliveries, verdict.reason or "rejected")
+                queue.give_up(seqs, held.deliveries, verdict.reason or "rejected")
     return sorted(named)
 
 
@@ -82,7 +82,7 @@ def list_dead_letters(context: Context, op: ListDeadLetters) -> list[StoredRun]:
         rights.check_read(context.caller, queue.stream, queue.group.pattern)
     except Forbidden:
         rights.check_work(context.caller, queue.stream, queue.group.pattern)
-    queue.bury_lapsed()
+    queue.give_up_lapsed()
     letters = dead_letters.after(queue.tx, queue.group.id, op.after_seq, _LISTED_AT_ONCE)
     found = reading.at(queue.tx, queue.stream, [letter.seq for letter in letters])
     return [
@@ -95,7 +95,7 @@ def clear_dead_letters(context: Context, op: OnDeadLetters, after_seq: int) -> l
     """One step of a redrive or a discard. Returns the numbers that it took off the list."""
     tx, queue = context.tx, Queue.existing(context, op)
     rights.check_work(context.caller, queue.stream, queue.group.pattern)
-    queue.bury_lapsed()
+    queue.give_up_lapsed()
     if op.seqs is None:
         wanted = [each.seq for each in dead_letters.after(tx, queue.group.id, after_seq, TAKE_JOBS)]
     else:

@@ -1,8 +1,8 @@
 """Hands a group's jobs to a member: first those that have come due again, then new records.
 
-A worker that dies takes all its jobs down with it, whichever of them killed it. So a job whose
-lease ran out, or that is on its last delivery, goes out alone: then only the guilty one becomes a
-dead letter.
+When a worker crashes, all its jobs count a delivery, whichever of them caused the crash. So a job
+whose lease ran out, or that is on its last delivery, goes out alone: then only the one that causes
+crashes becomes a dead letter.
 """
 
 from itertools import islice
@@ -36,25 +36,26 @@ def take(context: Context, op: Take, lease: str, session: str | None) -> Attempt
     group = queue.group
     before = (group.max_deliveries, group.taken_seq, group.missed_told)
     group.max_deliveries = op.max_deliveries
-    hand = _Hand(queue, op, lease, session)
-    if not hand.take_again():
-        queue.bury_lapsed()
-        if hand.may_go_ahead() if op.ahead else hand.take_due():
-            hand.take_new()
+    new = _Lease(queue, op, lease, session)
+    if not new.take_again():
+        queue.give_up_lapsed()
+        if new.may_go_ahead() if op.ahead else new.take_due():
+            new.take_new()
     missed, again_at = 0, None
-    if hand.runs:
+    if new.runs:
         missed, group.missed_told = group.missed - group.missed_told, group.missed
     else:
         again_at = context.now if group.taken_seq < stream.last_seq else jobs.next_due(tx, group.id)
     if before != (group.max_deliveries, group.taken_seq, group.missed_told):
         groups.save(tx, group)
-    taken = Taken(runs=hand.runs, lease=lease, group_id=f"{group.id:x}", missed=missed)
+    taken = Taken(runs=new.runs, lease=lease, group_id=f"{group.id:x}", missed=missed)
     return Attempt(taken, again_at)
 
 
 def _join(context: Context, stream: Stream, op: Take) -> Group:
     tx = context.tx
     rights.check_work(context.caller, stream, op.pattern)
+    rights.check_holds(stream, op.pattern)
     group = groups.find(tx, stream.id, op.group)
     if op.group_id is not None and (group is None or op.group_id != f"{group.id:x}"):
         raise NotFound(f"the group {op.group!r} of the stream {op.stream!r} was deleted")
@@ -74,8 +75,8 @@ def _join(context: Context, stream: Stream, op: Take) -> Group:
     return group
 
 
-class _Hand:
-    """What one lease gets."""
+class _Lease:
+    """Collects the jobs of one call."""
 
     def __init__(self, queue: Queue, op: Take, lease: str, session: str | None) -> None:
         self.runs: list[StoredRun] = []

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 class Waits:
     def __init__(self) -> None:
         self._events: dict[str, set[asyncio.Event]] = {}
-        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @contextmanager
     def watching(self, *subjects: str) -> Iterator[asyncio.Event]:
@@ -25,9 +25,9 @@ class Waits:
                 if not self._events[subject]:
                     del self._events[subject]
 
-    def line(self, subject: str) -> asyncio.Lock:
-        """Idle members stand in line, so that a new job wakes one of them and not all."""
-        return self._lines.setdefault(subject, asyncio.Lock())
+    def turn(self, subject: str) -> asyncio.Lock:
+        """Idle members wait for this lock, so that a new job wakes one of them and not all."""
+        return self._turns.setdefault(subject, asyncio.Lock())
 
     def wake(self, subject: str | None, _local: object = None) -> None:
         """With None, wake everyone."""

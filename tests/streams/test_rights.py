@@ -103,3 +103,13 @@ async def test_opening_gives_no_right_to_other_topics(lone, join):
     with pytest.raises(Forbidden, match="secret"):
         await history(narrow.stream("moved"))
     assert seqs(await history(narrow.stream("moved"), 0, "mine.>")) == [2]
+
+
+async def test_a_pattern_that_matches_nothing_is_refused_and_makes_no_group(lone, join):
+    jobs = await (await join(lone)).open_stream("jobs")
+    sensor = (await join(await lone.create_key("k", publish=["jobs.a"]))).stream("jobs")
+    for stream in (jobs, sensor):
+        for source in (stream.records(pattern="job.*"), stream.consume("workers", pattern="job.*")):
+            with pytest.raises(InvalidRequest, match=r"matches no topic .* holds jobs\.>"):
+                await source.get(30)
+    assert (await jobs.info()).groups == []

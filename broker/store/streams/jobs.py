@@ -82,8 +82,10 @@ def end_session(tx: Transaction, group: int, session: str, due_at: int, reason: 
 
 
 def end_all_sessions(tx: Transaction, due_at: int, reason: str) -> None:
+    """Make what sessions hold due then, and no other lease sooner, even if it has run out."""
     tx.change(
-        "UPDATE stream_jobs SET due_at = ?, reason = ?, session = NULL"
-        " WHERE lease IS NOT NULL AND session IS NOT NULL AND due_at > ?",
+        "UPDATE stream_jobs SET due_at = ?, session = NULL,"
+        " reason = CASE WHEN session IS NULL THEN reason ELSE ? END"
+        " WHERE lease IS NOT NULL AND (session IS NOT NULL OR due_at < ?)",
         *(due_at, reason, due_at),
     )
