@@ -11,15 +11,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.client.connection import Connection
-from broker.client.records import (
-    Record,
-    Source,
-    let_out,
-    outlast,
-    poll_seconds,
-    take_turn,
-    unpack_run,
-)
+from broker.client.polling import call_until_answered, let_tasks_send, take_turn
+from broker.client.records import Record, Source, unpack_run
 from broker.client.settler import Ruling, Settler
 from broker.client.sharing import LoopShare
 from station_protocol.arguments import require_str
@@ -32,7 +25,7 @@ STALE_SECONDS = 1.0
 """A job that has waited this long for its turn, or a quarter of `ack_wait`, is handed back."""
 _GROWTH = 8
 _AHEAD_FROM = 512
-"""A worker that can use twice so many asks for the next lot while it works on this one."""
+"""A worker that can use twice so many asks for the next batch while it works on this one."""
 
 
 class Lease:
@@ -125,8 +118,8 @@ class Consumer(Source[Job]):
         await super().close()
         self._give_up_calls()
 
-    async def _fetch(self) -> None:
-        limit, wait = self._appetite(), poll_seconds(self._connection)
+    async def _fetch(self, wait: float) -> None:
+        limit = self._batch_size()
         ahead, self._ahead = self._ahead, None
         if not self._last_count:
             await self._settler.settled()  # What was handed back comes first.
@@ -137,7 +130,7 @@ class Consumer(Source[Job]):
         count = sum(run.count for run in taken.runs)
         if _AHEAD_FROM <= count <= limit // 2 and self._waiting:
             self._ahead = self._spawn(self._ask(limit=limit - count, ahead=True))
-            await let_out()
+            await let_tasks_send()
         if taken.missed:
             log.warning("%d jobs of %s were removed undone", taken.missed, self._name)
         self._miss(taken.missed)
@@ -149,15 +142,16 @@ class Consumer(Source[Job]):
         if self._stale is not None:
             self._stale.cancel()
         if not self._waiting:
-            self._leave_loop()
+            self._hand_back()
         elif count:
             loop = asyncio.get_running_loop()
-            self._stale = loop.call_later(self._stale_seconds, self._leave_loop)
+            self._stale = loop.call_later(self._stale_seconds, self._hand_back)
 
     async def _ask(self, **fields: Any) -> Taken:
         self._unread.add(lease := token_hex(16))
         try:
-            return await outlast(self._connection, replace(self._take, lease=lease, **fields))
+            take = replace(self._take, lease=lease, **fields)
+            return await call_until_answered(self._connection, take)
         except StationError:
             self._unread.discard(lease)
             raise
@@ -169,8 +163,8 @@ class Consumer(Source[Job]):
         while self._unread and self._connection.session is not None:
             self._settler.release_all(self._unread.pop())
 
-    def _appetite(self) -> int:
-        """As many as it would have done, at the pace of the last lot, well before they go stale."""
+    def _batch_size(self) -> int:
+        """As many as it would have done, at the pace of the last batch, before they are stale."""
         elapsed = max(monotonic() - self._last_at, 1e-6)
         soon = self._last_count * min(self._stale_seconds / 4 / elapsed, _GROWTH)
         return max(1, min(int(soon), self._take.limit))
@@ -178,7 +172,7 @@ class Consumer(Source[Job]):
     def _on_invalid(self, record: Job, error: InvalidPayload) -> None:
         record._lease.settle(record.seq, "reject", reason=error.message)
 
-    def _leave_loop(self) -> None:
+    def _hand_back(self) -> None:
         """Hand back the jobs that have not been started."""
         if self._ahead is not None and self._fetching is None:
             self._give_up_calls()

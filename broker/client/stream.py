@@ -125,7 +125,7 @@ class Stream:
         if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
             raise InvalidRequest("payloads must be a list; for one payload, call append()")
         stored: list[range] = []
-        for piece in _pieces(self._prepare_many(topic, list(payloads))):
+        for piece in _pieces(self._connection.outbox.prepare_many(topic, payloads)):
             batch = self._batch(topic, piece, headers, idempotency_key, delay, expect_seq)
             if stored:
                 batch.idempotency_key = idempotency_key and _key_of(idempotency_key, len(stored))
@@ -243,12 +243,6 @@ class Stream:
     async def delete(self) -> None:
         """Remove the stream with its records and its groups."""
         await self._call(ops.DeleteStream(self.name))
-
-    def _prepare_many(self, topic: str, payloads: list[Any]) -> list[Packed]:
-        if set(map(type, payloads)) == {bytes}:
-            self._prepare(topic, max(payloads, key=len))
-            return payloads
-        return [self._prepare(topic, payload) for payload in payloads]
 
     def _batch(
         self, topic: str, payloads: list[Packed], headers: Mapping[str, str] | None, *options: Any

@@ -7,7 +7,7 @@ from secrets import token_hex
 from typing import Any
 
 from broker.client.connection import Connection
-from broker.client.records import insist
+from broker.client.polling import call_with_retries
 from station_protocol.errors import Closed, StationError
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.streams import too_late
@@ -26,7 +26,7 @@ class Writer:
         self._late_count = 0
 
     def call(self, op: Operation[R]) -> Coroutine[Any, Any, R]:
-        return insist(self.connection, op, self.connection.timeout)
+        return call_with_retries(self.connection, op, self.connection.timeout)
 
     def closed(self) -> StationError:
         return self.connection.error or Closed("the node is closed")

@@ -3,7 +3,7 @@
 import atexit
 import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -15,7 +15,7 @@ from broker.client.node import Node as AsyncNode
 from broker.client.node import connect as connect_async
 from broker.client.outbox import EVENT_COST, RUN_BYTES
 from broker.client.room import Who
-from broker.sync.portal import Blocking, Portal, blocking
+from broker.sync.portal import Blocking, Portal, blocking, wrapping
 from broker.sync.presence import PresenceWatch
 from broker.sync.room import Room
 from broker.sync.service import Handler, Service, Threads, current_service
@@ -88,6 +88,10 @@ class Node(Blocking[AsyncNode]):
     rings = blocking(AsyncNode.rings)
     answer_ring = blocking(AsyncNode.answer_ring)
     put = blocking(AsyncNode.put)
+    stream = wrapping(AsyncNode.stream, Stream)
+    open_stream = wrapping(AsyncNode.open_stream, Stream)
+    room = wrapping(AsyncNode.room, Room)
+    open_room = wrapping(AsyncNode.open_room, Room)
 
     def publish(
         self, topic: str, payload: object, headers: Mapping[str, str] | None = None
@@ -165,32 +169,6 @@ class Node(Blocking[AsyncNode]):
             return PresenceWatch(await self._inner.watch_presence().__aenter__(), self._portal)
 
         return self._run(begin())
-
-    def stream(self, name: str) -> Stream:
-        return Stream(self._inner.stream(name), self._portal)
-
-    def open_stream(
-        self,
-        name: str,
-        patterns: Sequence[str] | None = None,
-        *,
-        max_age: float | None = None,
-        max_bytes: int | None = None,
-        keep_last: bool = False,
-    ) -> Stream:
-        opening = self._inner.open_stream(
-            name, patterns, max_age=max_age, max_bytes=max_bytes, keep_last=keep_last
-        )
-        return Stream(self._run(opening), self._portal)
-
-    def room(self, room: str) -> Room:
-        return Room(self._inner.room(room), self._portal)
-
-    def open_room(
-        self, name: str | None = None, *, purpose: str = "", private: bool = False
-    ) -> Room:
-        inner = self._run(self._inner.open_room(name, purpose=purpose, private=private))
-        return Room(inner, self._portal)
 
     def ring(
         self, who: Who, purpose: str, room: Room | str | None = None, timeout: float = 30

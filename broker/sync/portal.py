@@ -16,6 +16,7 @@ from station_protocol.errors import Closed, InvalidRequest, StationError
 P = ParamSpec("P")
 T = TypeVar("T")
 A = TypeVar("A")
+B = TypeVar("B")
 
 _portals: "WeakSet[Portal]" = WeakSet()
 
@@ -107,4 +108,17 @@ def blocking(
         return self._run(method(self._inner, *args, **kwargs))
 
     functools.update_wrapper(twin, method)
+    return twin
+
+
+def wrapping(
+    method: Callable[Concatenate[A, P], Coroutine[Any, Any, T] | T], kind: Callable[[T, Portal], B]
+) -> Callable[Concatenate[Blocking[A], P], B]:
+    """Like `blocking`, for a method whose result has a blocking twin too. It need not be async."""
+
+    def twin(self: Blocking[A], /, *args: P.args, **kwargs: P.kwargs) -> B:
+        made = method(self._inner, *args, **kwargs)
+        return kind(self._run(made) if isinstance(made, Coroutine) else made, self._portal)
+
+    functools.update_wrapper(twin, method, assigned=("__name__", "__doc__"))
     return twin

@@ -1,9 +1,11 @@
 """What all that threads read has in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
+from broker.client import polling
 from broker.sync.portal import Blocking
 from station_protocol.errors import Closed, StationError
 
@@ -13,6 +15,7 @@ class Closable(Protocol):
 
 
 C = TypeVar("C", bound=Closable)
+P = TypeVar("P", bound=polling.Poller[Any])
 X = TypeVar("X")
 
 
@@ -35,3 +38,33 @@ class Reading(Blocking[C], ABC, Generic[C, X]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Poller(Reading[P, X]):
+    """Read it with `for`, `get` or `get_many`. Threads that share one each get some."""
+
+    def get(self, timeout: float | None = None) -> X:
+        """The next one, or `TimeoutError`. An interrupt loses nothing."""
+        while True:
+            with suppress(IndexError):
+                return self._own(self._inner._ready.popleft())
+            self._run(self._inner._fill(timeout))
+
+    def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[X]:
+        return list(map(self._own, self._run(self._inner.get_many(limit, timeout))))
+
+    def __iter__(self) -> Iterator[X]:
+        try:
+            while True:
+                yield self.get()
+        except Closed:
+            return
+        finally:
+            # Not waited for: the garbage collector may close a generator on the loop's own thread.
+            self._portal.start(self._hand_back)
+
+    async def _hand_back(self) -> None:
+        self._inner._hand_back()
+
+    def _own(self, item: Any) -> X:
+        return item  # type: ignore[no-any-return]

@@ -1,17 +1,13 @@
 """A stream whose calls block."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from msgspec.structs import astuple
 
 from broker.client import consumer, records
 from broker.client.stream import Stream as AsyncStream
-from broker.sync.portal import Blocking, Portal, blocking
-from broker.sync.reading import Reading
-from station_protocol.errors import Closed
+from broker.sync.portal import Blocking, Portal, blocking, wrapping
+from broker.sync.reading import Poller
 
 X = TypeVar("X", bound=records.Record)
 
@@ -39,9 +35,7 @@ class Job(records.Record, frozen=True):
         return repr(self._source)
 
 
-class _Source(Reading[records.Source[Any], X]):
-    """Read it with `for`, `get` or `get_many`. Threads that share one each get some."""
-
+class _Source(Poller[records.Source[Any], X]):
     @property
     def missed(self) -> int:
         return self._inner.missed
@@ -49,32 +43,6 @@ class _Source(Reading[records.Source[Any], X]):
     @property
     def invalid(self) -> int:
         return self._inner.invalid
-
-    def get(self, timeout: float | None = None) -> X:
-        """The next one, or `TimeoutError`. An interrupt loses nothing."""
-        while True:
-            with suppress(IndexError):
-                return self._own(self._inner._ready.popleft())
-            self._run(self._inner._fill(timeout))
-
-    def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[X]:
-        return list(map(self._own, self._run(self._inner.get_many(limit, timeout))))
-
-    def __iter__(self) -> Iterator[X]:
-        try:
-            while True:
-                yield self.get()
-        except Closed:
-            return
-        finally:
-            # Not waited for: the garbage collector may close a generator on the loop's own thread.
-            self._portal.start(self._leave_loop)
-
-    async def _leave_loop(self) -> None:
-        self._inner._leave_loop()
-
-    def _own(self, record: Any) -> X:
-        return record  # type: ignore[no-any-return]
 
 
 class Reader(_Source[records.Record]):
@@ -84,8 +52,8 @@ class Reader(_Source[records.Record]):
 class Consumer(_Source[Job]):
     """A member of a consumer group."""
 
-    def _own(self, record: consumer.Job) -> Job:
-        return Job(*astuple(record)[:-1], record, self._portal)  # type: ignore[call-arg]
+    def _own(self, item: consumer.Job) -> Job:
+        return Job(*astuple(item)[:-1], item, self._portal)  # type: ignore[call-arg]
 
 
 class Stream(Blocking[AsyncStream]):
@@ -104,38 +72,5 @@ class Stream(Blocking[AsyncStream]):
     info = blocking(AsyncStream.info)
     purge = blocking(AsyncStream.purge)
     delete = blocking(AsyncStream.delete)
-
-    def records(
-        self,
-        after_seq: int = 0,
-        pattern: str | None = None,
-        *,
-        since: datetime | timedelta | int | None = None,
-        epoch: str | None = None,
-        follow: bool = True,
-        type: Any = None,
-    ) -> Reader:
-        inner = self._inner.records(
-            after_seq, pattern, since=since, epoch=epoch, follow=follow, type=type
-        )
-        return Reader(inner, self._portal)
-
-    def consume(
-        self,
-        group: str,
-        *,
-        ack_wait: float = 30,
-        max_deliveries: int = 5,
-        prefetch: int = 256,
-        pattern: str | None = None,
-        type: Any = None,
-    ) -> Consumer:
-        inner = self._inner.consume(
-            group,
-            ack_wait=ack_wait,
-            max_deliveries=max_deliveries,
-            prefetch=prefetch,
-            pattern=pattern,
-            type=type,
-        )
-        return Consumer(inner, self._portal)
+    records = wrapping(AsyncStream.records, Reader)
+    consume = wrapping(AsyncStream.consume, Consumer)

@@ -187,7 +187,7 @@ async def test_leaving_a_loop_or_closing_hands_back_what_was_not_started(lone, j
 
 async def test_a_fast_worker_asks_ahead_and_hands_that_back_too(node, jobs, monkeypatch):
     monkeypatch.setattr("broker.client.consumer.STALE_SECONDS", 60)
-    monkeypatch.setattr(Consumer, "_appetite", lambda _: 4096)
+    monkeypatch.setattr(Consumer, "_batch_size", lambda _: 4096)
     await jobs.append_many("jobs.a", [bytes(400)] * 5000)
     consumer = jobs.consume("workers", prefetch=4096, ack_wait=3600)
     async for job in consumer:
@@ -270,3 +270,32 @@ async def test_a_restart_ends_every_hold(tmp_path, join, monkeypatch):
             jobs = await node.open_stream("jobs")
             await jobs.append("jobs.a", 0, idempotency_key="k")
             assert (await jobs.consume("workers", ack_wait=3600).get(30)).deliveries == deliveries
+
+
+async def test_a_worker_keeps_its_job_for_a_moment_after_an_orderly_restart(
+    tmp_path, join, monkeypatch
+):
+    monkeypatch.setattr("broker.streams.service.RESTART_GRACE_MS", 60_000)
+    async with Station(tmp_path, port=0) as station:
+        node, port = await join(station), station.address[1]
+        jobs = await node.open_stream("jobs")
+        await jobs.append("jobs.a", 0)
+        job = await jobs.consume("workers").get(30)
+    async with Station(tmp_path, port=port), node:
+        assert not (await node._connection.call(Take("jobs", "workers"))).runs
+        await job.ack()
+        await node.flush()
+        assert await progress(jobs) == {}
+
+
+async def test_a_time_out_of_zero_gives_what_the_station_has(lone, join, monkeypatch):
+    monkeypatch.setattr("broker.client.polling.ANSWER_SECONDS", 60)
+    node = await join(lone)
+    jobs = await node.open_stream("jobs")
+    await jobs.append_many("jobs.a", range(3))
+    for source in (jobs.consume("workers", prefetch=1), jobs.records()):
+        assert [(await source.get(0)).seq for _ in range(3)] == [1, 2, 3]
+        with pytest.raises(TimeoutError):
+            await source.get(0)
+    with pytest.raises(NotFound):
+        await node.stream("typo").consume("workers").get(0)
