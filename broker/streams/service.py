@@ -120,7 +120,7 @@ class Streams:
     ) -> Awaitable[R]:
         """Refusals come out of the result, too. Jobs go to others when `session` is closed.
 
-        An append or a verdict is queued at once, so they are stored in the order of these calls.
+        An append, a verdict or a take is queued at once, so they are in the order of these calls.
         Cancelling frees a wait; a change may be made all the same.
         """
         try:
@@ -228,22 +228,40 @@ class Streams:
                     if clock() >= deadline or not news.is_set():
                         return page
 
-    async def _take(self, caller: Caller, op: ops.Take, session: ExitStack | None) -> ops.Taken:
-        loop, lease = asyncio.get_running_loop(), op.lease or secrets.token_hex(16)
-        deadline, subject = loop.time() + op.wait, f"{op.stream} {op.group}"
+    def _take(self, caller: Caller, op: ops.Take, session: ExitStack | None) -> Awaitable[Any]:
+        """The first write is queued at once, so it shares the commit of the verdicts before it."""
+        lease = op.lease or secrets.token_hex(16)
         member = session and self._members.enter(session, op.stream, op.group)
 
-        async def attempt() -> taking.Attempt:
+        def write(op: ops.Take) -> Awaitable[taking.Attempt]:
+            self._check_running()
+            return self._write(caller, taking.take, op, lease, member)
+
+        first = asyncio.ensure_future(write(op))
+        # The call may be cancelled before it begins to wait for this.
+        first.add_done_callback(lambda _: first.cancelled() or first.exception())
+        return self._wait_for_jobs(op, first, write)
+
+    async def _wait_for_jobs(
+        self,
+        op: ops.Take,
+        first: Awaitable[taking.Attempt],
+        write: Callable[[ops.Take], Awaitable[taking.Attempt]],
+    ) -> ops.Taken:
+        loop = asyncio.get_running_loop()
+        deadline, subject = loop.time() + op.wait, f"{op.stream} {op.group}"
+
+        async def attempt(written: Awaitable[taking.Attempt]) -> taking.Attempt:
             """It goes on while it is only passing over records that are delayed, or not its own."""
             nonlocal op
             while True:
-                self._check_running()
-                found = await self._write(caller, taking.take, op, lease, member)
+                found = await written
                 op = replace(op, group_id=found.taken.group_id)
                 if op.ahead or found.again_at is None or found.again_at > self._now():
                     return found
+                written = write(op)
 
-        taken, _ = await attempt()
+        taken, _ = await attempt(first)
         if taken.runs or op.ahead or not op.wait:
             return taken
         turn = self._waits.turn(subject)
@@ -256,7 +274,7 @@ class Streams:
             with self._waits.watching(op.stream, subject) as news:
                 while True:
                     news.clear()
-                    taken, again_at = await attempt()
+                    taken, again_at = await attempt(write(op))
                     if taken.runs or loop.time() >= deadline:
                         return taken
                     pause = op.wait if again_at is None else (again_at + 1 - self._now()) / 1000
