@@ -302,6 +302,19 @@ class Station:
         """Return the key's URL with a new secret. The old one works for `grace` more seconds."""
         return self._url_with((await self._manage(admin.RotateKey(name, grace, expires_in))).secret)
 
+    async def set_key_bounds(
+        self,
+        name: str,
+        *,
+        max_connections: int | None = None,
+        max_events: int | None = None,
+        max_sends: int | None = None,
+        max_stored: int | None = None,
+    ) -> Bounds:
+        """Change those that are given, and return all. 0 lifts a bound. No connection is ended."""
+        bounds = Bounds(max_connections, max_events, max_sends, max_stored)
+        return await self._manage(admin.SetBounds(name, bounds))
+
     async def revoke_key(self, name: str) -> None:
         """End the key's connections and waits, for good."""
         await self._manage(admin.RevokeKey(name))

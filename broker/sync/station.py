@@ -88,6 +88,7 @@ class Station(Blocking[embedded.Station]):
     create_key = blocking(embedded.Station.create_key)
     revoke_key = blocking(embedded.Station.revoke_key)
     rotate_key = blocking(embedded.Station.rotate_key)
+    set_key_bounds = blocking(embedded.Station.set_key_bounds)
     list_keys = blocking(embedded.Station.list_keys)
     list_names = blocking(embedded.Station.list_names)
     release_name = blocking(embedded.Station.release_name)

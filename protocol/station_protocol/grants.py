@@ -17,9 +17,9 @@ class Bounds(msgspec.Struct, frozen=True, omit_defaults=True):
     sends_per_second: int | None = None
     stored_bytes: int | None = None
 
-    def check(self) -> None:
+    def check(self, least: int = 1) -> None:
         for name, bound in msgspec.structs.asdict(self).items():
-            check_whole(bound, name, 1)
+            check_whole(bound, name, least)
 
 
 class Grants(msgspec.Struct, frozen=True, kw_only=True):

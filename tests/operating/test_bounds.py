@@ -6,8 +6,18 @@ import pytest
 
 from broker import connect
 from broker.station.access.allowances import Rate
-from station_protocol.errors import InvalidRequest, TooLarge, TooMany, Unauthorized, Unconfirmed
+from station_protocol.errors import (
+    Forbidden,
+    InvalidRequest,
+    TooLarge,
+    TooMany,
+    Unauthorized,
+    Unconfirmed,
+)
+from station_protocol.grants import Bounds
 from station_protocol.operations.messages import Say
+from station_protocol.urls import parse_url
+from tests.cluster.conftest import mesh, mesh_database, nats  # noqa: F401
 from tests.processes import until
 
 
@@ -89,6 +99,36 @@ async def test_connections_past_the_bound_are_refused_until_one_closes(station, 
         first._connection.session.link.close()
         await first.rooms()
     await join(url)
+
+
+async def test_bounds_change_under_open_connections(station, join, clock):
+    url = await station.create_key("sensor")
+    node = await join(url)
+    await station.set_key_bounds("sensor", max_events=10)
+    assert await station.set_key_bounds("sensor", max_connections=1) == Bounds(1, 10)
+    with pytest.raises(TooMany, match="--max-connections"):
+        await join(url)
+    await node.publish_many("t", range(25))
+    with pytest.raises(Unconfirmed, match=r"^15 published.*--max-events"):
+        await node.flush()
+    assert await station.set_key_bounds("sensor", max_events=0) == Bounds(1)
+    await node.publish_many("t", range(25))
+    await node.flush()
+    assert (await station.list_keys())[-1].bounds == Bounds(1)
+    assert (await station.audit())[-1].detail == "connections 1"
+    with pytest.raises(Forbidden, match="cannot have bounds"):
+        await station.set_key_bounds("owner", max_connections=1)
+
+
+async def test_another_station_hears_of_new_bounds_or_reads_them_after_an_outage(mesh):  # noqa: F811
+    here, there = await mesh.stations(2)
+    secret, backend = parse_url(await here.create_key("sensor")).key, there._backend
+    meter = backend.meters.of(await backend.access.admit(secret))
+    await here.set_key_bounds("sensor", max_events=10)
+    await until(lambda: meter)
+    meter.set_bounds(Bounds())
+    backend.store._tell_others_news(None, None)
+    await until(lambda: meter)
 
 
 async def test_an_expiry_ends_the_connection_by_itself(station, join):

@@ -21,9 +21,10 @@ FIRST = (LOCAL, OWNER)
 """The first two keys, whose names are also their ids."""
 
 PATTERNS_PER_KEY = 256
+BOUNDS = "access.bounds"
+"""The channel of changed bounds. Its subject is a key's id, a space, and the bounds as stored."""
 
 _grants = msgspec.json.Decoder(Grants)
-_bounds = msgspec.json.Decoder(Bounds)
 
 
 def caller_of(tx: Transaction, secret_digest: str, now: int) -> Caller:
@@ -58,7 +59,7 @@ def caller_by_id(tx: Transaction, key_id: str, now: int) -> Caller:
             f"`station keys rotate {name} --expires TIME`"
         )
     author = Author(participant_id, name, "human" if human else "agent")
-    limited = None if bounds is None else _bounds.decode(bounds)
+    limited = None if bounds is None else decode_bounds(bounds)
     return Caller(author, key_id, _grants.decode(grants), bool(trusted), key_id == OWNER, limited)
 
 
@@ -152,6 +153,32 @@ def revoke(tx: Transaction, name: str, now: int) -> tuple[str, ...]:
     return key_id, author.id
 
 
+def set_bounds(tx: Transaction, name: str, changes: Bounds) -> Bounds:
+    key_id, _ = named(tx, name)
+    if key_id in FIRST:
+        raise Forbidden(f"the {key_id} key cannot have bounds; make another key that has them")
+    ((stored,),) = tx.all("SELECT bounds FROM access_keys WHERE id = ?", key_id)
+    given = {field: most or None for field, most in msgspec.to_builtins(changes).items()}
+    bounds = msgspec.structs.replace(decode_bounds(stored), **given)
+    stored = _encode_bounds(bounds)
+    tx.change("UPDATE access_keys SET bounds = ? WHERE id = ?", stored, key_id)
+    tx.announce(BOUNDS, f"{key_id} {stored or ''}")
+    return bounds
+
+
+def all_bounds(tx: Transaction) -> dict[str, Bounds]:
+    rows = tx.all("SELECT id, bounds FROM access_keys WHERE revoked_at IS NULL")
+    return {key_id: decode_bounds(stored) for key_id, stored in rows}
+
+
+def decode_bounds(stored: str | None) -> Bounds:
+    return msgspec.json.decode(stored or "{}", type=Bounds)
+
+
+def _encode_bounds(bounds: Bounds) -> str | None:
+    return None if bounds == Bounds() else msgspec.json.encode(bounds).decode()
+
+
 def listing(tx: Transaction, now: int) -> list[KeyInfo]:
     graces = dict[str, int](
         tx.all(
@@ -171,7 +198,7 @@ def listing(tx: Transaction, now: int) -> list[KeyInfo]:
             made,
             revoked,
             expires,
-            _bounds.decode(bounds or "{}"),
+            decode_bounds(bounds),
             graces.get(key_id),
         )
         for key_id, name, human, trusted, grants, bounds, made, revoked, expires in rows
@@ -193,7 +220,7 @@ def _insert(tx: Transaction, key_id: str, op: CreateKey, now: int) -> None:
     author = Author(participant_id, op.name, "human" if op.human else "agent")
     names.bind(tx, author, key_id, "key", now)
     expires_at = None if op.expires_in is None else after(now, op.expires_in)
-    bounds = None if op.bounds == Bounds() else msgspec.json.encode(op.bounds).decode()
+    bounds = _encode_bounds(op.bounds)
     tx.change(
         "INSERT INTO access_keys VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)",
         *(key_id, op.name, author.id, op.human, op.trusted, grants, now, expires_at, bounds),

@@ -1,5 +1,6 @@
-"""Holds each key that has bounds to them. A key with none has no meter, and pays nothing."""
+"""Holds each key to its bounds, which may change while its clients are connected."""
 
+import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
@@ -9,6 +10,7 @@ from typing import Any
 from broker.rooms.artifacts import Artifacts
 from broker.rooms.caller import Caller
 from broker.rooms.dispatch import topic_of
+from broker.station.access import keys
 from broker.station.access.allowances import Now, Rate, Space
 from broker.store.base import Store
 from station_protocol.errors import StationError
@@ -26,14 +28,23 @@ _ENVELOPE_BYTES = 400
 
 
 class Meter:
+    """It is false while its key has no bound, so that such a key's calls can skip it."""
+
     def __init__(self, meters: "Meters", key_id: str, bounds: Bounds) -> None:
-        now = meters.now
+        self._meters, self._key_id = meters, key_id
+        self._paid: OrderedDict[Hashable, None] = OrderedDict()
+        self.set_bounds(bounds)
+
+    def __bool__(self) -> bool:
+        return self._is_bounded
+
+    def set_bounds(self, bounds: Bounds) -> None:
+        store, now = self._meters.store, self._meters.now
+        self.bounds, self._is_bounded = bounds, bounds != Bounds()
         events, sends, size = bounds.events_per_second, bounds.sends_per_second, bounds.stored_bytes
-        self.space = None if size is None else Space(size, key_id, meters.store, now)
+        self.space = None if size is None else Space(size, self._key_id, store, now)
         self._events = None if events is None else Rate(events, "events", now)
         self._sends = None if sends is None else Rate(sends, "sends", now)
-        self._is_stored = meters.is_stored
-        self._paid: OrderedDict[Hashable, None] = OrderedDict()
 
     def charge(self, run: Run) -> None:
         """For a publish or a request that passes whole or not at all."""
@@ -65,8 +76,8 @@ class Meter:
         repeat, rate, count, size = cost
         if rate is not None:
             rate.take(count)
-        if self.space is not None:
-            await self.space.reserve(size)
+        if (space := self.space) is not None:
+            await space.reserve(size)
         if repeat is not None:
             self._paid[repeat] = None
             if len(self._paid) > _REPEATS:
@@ -74,8 +85,8 @@ class Meter:
         try:
             return await begin()
         finally:
-            if self.space is not None:
-                self.space.settle(size)
+            if space is not None:
+                space.settle(size)
 
     def _cost(self, op: Operation[Any]) -> tuple[Hashable, Rate | None, int, int] | None:
         """What tells its repeats, the rate that it counts against and how much, and its bytes."""
@@ -90,7 +101,7 @@ class Meter:
         return None
 
     def _charge_space(self, run: Run) -> None:
-        if self.space is not None and run.reply_to is None and self._is_stored(run.topics):
+        if self.space is not None and run.reply_to is None and self._meters.is_stored(run.topics):
             self.space.reserve_now(len(run.payloads))
             self.space.settle(len(run.payloads))
 
@@ -103,13 +114,33 @@ class Meters:
     ) -> None:
         self.store, self.is_stored, self.now = store, is_stored, now
         self._meters: dict[str, Meter] = {}
+        store.listen(keys.BOUNDS, self._heard)
 
-    def of(self, caller: Caller) -> Meter | None:
-        if caller.bounds is None:
-            return None
+    def of(self, caller: Caller) -> Meter:
         if caller.key_id not in self._meters:
-            self._meters[caller.key_id] = Meter(self, caller.key_id, caller.bounds)
+            self._set_bounds(caller.key_id, caller.bounds or Bounds())
         return self._meters[caller.key_id]
+
+    def _heard(self, subject: str | None, _local: object) -> None:
+        if subject is None:  # Announcements may have been missed.
+            self._reload()
+        else:
+            key_id, _, stored = subject.partition(" ")
+            self._set_bounds(key_id, keys.decode_bounds(stored))
+
+    def _reload(self) -> None:
+        def loaded(reading: asyncio.Future[dict[str, Bounds]]) -> None:
+            if not (reading.cancelled() or reading.exception()):
+                for key_id, bounds in reading.result().items():
+                    self._set_bounds(key_id, bounds)
+
+        asyncio.ensure_future(self.store.read(keys.all_bounds)).add_done_callback(loaded)
+
+    def _set_bounds(self, key_id: str, bounds: Bounds) -> None:
+        if key_id not in self._meters:
+            self._meters[key_id] = Meter(self, key_id, bounds)
+        elif self._meters[key_id].bounds != bounds:
+            self._meters[key_id].set_bounds(bounds)
 
 
 class MeteredArtifacts(Artifacts):
@@ -118,8 +149,7 @@ class MeteredArtifacts(Artifacts):
         self._meters = meters
 
     async def put(self, caller: Caller, chunks: AsyncIterator[bytes], **options: Any) -> str:
-        meter = self._meters.of(caller)
-        if meter is None or (space := meter.space) is None:
+        if (space := self._meters.of(caller).space) is None:
             return await super().put(caller, chunks, **options)
         reserved = 0
 

@@ -15,7 +15,7 @@ class CallerRegistry:
     def __init__(self) -> None:
         self._callers: dict[object, tuple[Caller, End]] = {}
         self._connections: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        """For each key with a bound, its callers by identity: one login is one connection."""
+        """For each key, its callers by identity: one login is one connection."""
 
     @contextmanager
     def admitted(self, caller: Caller, end: End) -> Iterator[None]:
@@ -23,10 +23,6 @@ class CallerRegistry:
 
         It refuses one that would take the key past its bound on connections.
         """
-        if caller.bounds is None:
-            with self._watched(caller, end):
-                yield
-            return
         own = self._connections[caller.key_id]
         if id(caller) not in own:
             self.check_connections(caller)

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import cast
 
+from msgspec import to_builtins
+
 from broker.rooms.caller import Caller
 from broker.station.access import keys, names, rotation, sign_ins
 from broker.station.access.withdrawals import ACCESS, RESCHEDULE, Evict, Withdrawals
@@ -143,6 +145,11 @@ def _change(tx: Transaction, op: object, actor: Author | None, now: int) -> obje
             if op.expires_in is not None:
                 tx.announce(ACCESS, RESCHEDULE)
             return admin.NewKey(op.name, secret)
+        case admin.SetBounds(name, changes):
+            bounds = keys.set_bounds(tx, name, changes)
+            listed = ", ".join(f"{field} {most}" for field, most in to_builtins(bounds).items())
+            record("key.set_bounds", name, detail=listed or "none")
+            return bounds
         case admin.CreateSignIn(name):
             token = new_token(LINK_PREFIX)
             sign_ins.create_link(tx, name, digest(token), now)

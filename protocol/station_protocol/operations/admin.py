@@ -121,6 +121,17 @@ class RotateKey(AccessOperation[NewKey], frozen=True):
         _check_expiry(self.expires_in)
 
 
+class SetBounds(AccessOperation[Bounds], frozen=True):
+    """Changes the bounds that are given, at once, and answers with all. A bound of 0 is lifted."""
+
+    op = "keys.set_bounds"
+    name: str
+    bounds: Bounds = Bounds()
+
+    def check(self) -> None:
+        self.bounds.check(least=0)
+
+
 class ListKeys(AccessOperation[list[KeyInfo]], frozen=True):
     """Oldest first, revoked ones included."""
 
