@@ -164,6 +164,8 @@ def _from_value(value: object, source: str) -> work.NewFinding:
         return work.NewFinding(value)
     if isinstance(value, dict):
         value = {field: given for field, given in value.items() if given not in (None, "")}
+        if isinstance(severity := value.get("severity"), str):
+            value["severity"] = severity.strip()
     try:
         return msgspec.convert(value, work.NewFinding, strict=False)
     except msgspec.ValidationError as error:

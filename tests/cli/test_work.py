@@ -98,6 +98,8 @@ async def test_findings_from_a_file(bob, cli, tmp_path):
     for data, said in refusals.items():
         assert said in (await cli(*review, "-", stdin=data, code=2)).err
     assert len(await bob.room("demo").findings()) == 4
+    typed = await cli(*review, "-", stdin=b'{"text": "a", "severity": " blocker "}')
+    assert _fields(typed) == [("a", "blocker", None, None)]
 
 
 async def test_artifacts(bob, cli, tmp_path):
