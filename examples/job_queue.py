@@ -30,7 +30,7 @@ def web_app(jobs: Stream) -> Starlette:
 def work(url: str) -> None:
     with sync.connect(url) as node:
         results = node.stream("results")
-        for job in node.stream("jobs").consume("workers", ack_wait=2, max_deliveries=3, prefetch=1):
+        for job in node.stream("jobs").consume("workers", max_deliveries=3, prefetch=1):
             if job.payload == "7" and job.deliveries == 1:
                 os.kill(os.getpid(), signal.SIGKILL)  # A power cut, in the middle of a job.
             try:
