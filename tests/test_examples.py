@@ -44,15 +44,21 @@ async def test_a_page_prints_what_its_comments_say(station, monkeypatch, page):
     assert await output_of("-c", source) == promised
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 def test_the_links_between_pages_lead_somewhere():
     pages = [*ROOT.glob("*.md"), *ROOT.glob("[!.]*/*.md")]
     links = [
-        page.parent / target
+        (page.parent / (target or page.name), anchor)
         for page in pages
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text())
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert len(links) > 20
-    assert [link for link in links if not link.exists()] == []
+    assert [file for file, _ in links if not file.exists()] == []
+    assert [(file, to) for file, to in links if to and to not in anchors(file)] == []
 
 
 async def test_rpc():
