@@ -140,10 +140,11 @@ def list_rooms(ctx: Context, op: ops.ListRooms) -> list[ops.RoomInfo]:
         if op.all
         else (rooms.listed, bounds.SHOWN_PUBLIC_ROOMS)
     )
+    barred = {room.id for room, _ in rooms.of_participant(ctx.tx, ctx.me.id, REMOVED)}
     for room in find(ctx.tx, most):
         if room.private:
             room.purpose, room.head = "", None
-        seats.setdefault(room.topic, (room, NO_SEAT))
+        seats.setdefault(room.topic, (room, Seat(REMOVED, 0) if room.id in barred else NO_SEAT))
     seats = {topic: each for topic, each in seats.items() if ctx.caller.grants.may_read_room(topic)}
     if sum(len(room.purpose.encode()) for room, _ in seats.values()) > ctx.limits.page_bytes // 2:
         for room, _ in seats.values():

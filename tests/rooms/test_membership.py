@@ -145,6 +145,7 @@ async def test_only_the_opener_or_a_human_removes_and_closes(site):
     for op in (Say("demo", "back"), Join("demo"), OpenRoom("demo"), Read("demo")):
         with pytest.raises(Forbidden, match="removed"):
             await cy(op)
+    assert [room.name for room in await cy(ListRooms()) if room.removed] == ["demo"]
     await bob(Invite("demo", cy.id))
     await cy.say("back")
     await ada(Remove("demo", "bob"))
