@@ -10,6 +10,7 @@ from broker.web.context import RequestContext
 from broker.web.route import Route, plain
 from station_protocol.errors import InvalidRequest
 from station_protocol.participants import Author
+from station_protocol.topics import LOBBY
 from station_protocol.urls import parse_url
 
 _PATH = "/ui/session"
@@ -24,6 +25,9 @@ class Session(msgspec.Struct):
     owner: bool
     text_bytes: int
     artifact_bytes: int
+    has_lobby: bool
+    may_write: bool
+    """In any room at all."""
 
 
 def routes(end_requests: Callable[[str], None]) -> list[Route]:
@@ -53,8 +57,16 @@ async def _sign_in(ctx: RequestContext, given: SignIn) -> None:
 
 
 async def _describe(ctx: RequestContext, _: object) -> None:
-    caller, limits = ctx.caller, ctx.backend.limits
-    await ctx.reply(Session(caller.author, caller.owner, limits.text_bytes, limits.artifact_bytes))
+    caller, grants, limits = ctx.caller, ctx.caller.grants, ctx.backend.limits
+    session = Session(
+        caller.author,
+        caller.owner,
+        limits.text_bytes,
+        limits.artifact_bytes,
+        has_lobby=grants.may_read_room(LOBBY),
+        may_write=bool(grants.write_rooms) if grants.some_rooms else grants.rooms,
+    )
+    await ctx.reply(session)
 
 
 async def _set_cookie(ctx: RequestContext, secret: str, seconds: int) -> None:

@@ -15,6 +15,12 @@ from tests.web.clients import Script, sign_in_token
 
 fixture = pytest_asyncio.fixture(loop_scope="session")
 
+# On a slow machine a toast would fade, or a press run out, before the test had come to it.
+STOP_LONG_TIMERS = """{
+    const real = setTimeout;
+    window.setTimeout = (work, ms) => real(work, ms >= 3000 ? 3_600_000 : ms);
+}"""
+
 
 @pytest_asyncio.fixture(loop_scope="session", scope="session")
 async def launched():
@@ -103,6 +109,7 @@ async def browser(launched, site):
     options = {"viewport": viewport, "ignore_https_errors": SETUP == "nginx"}
     async with await launched.new_context(**options) as context:
         context.set_default_timeout(PATIENCE_MS)
+        await context.add_init_script(STOP_LONG_TIMERS)
         context.on("weberror", lambda failure: faults.append(failure.error.stack))
         context.on("request", on_request)
         context.on("console", on_console)
@@ -124,5 +131,6 @@ async def demo(tab, ada):
     """That tab in `demo`, with all of it read."""
     await tab.api("POST", "/rooms/demo/join")
     await tab.go("#/room/demo")
+    await tab.page.get_by_placeholder("Message demo").wait_for()
     await tab.until_read()
     return tab

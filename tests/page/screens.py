@@ -54,7 +54,7 @@ async def team_at_work(tab, join):
     release = await planner.open_room("release-2.4", purpose="Ship on Thursday", private=True)
     await release.invite("operator")
     text = "@operator how long should we keep the keys? The provider forgets them in **24 hours**."
-    return asyncio.create_task(build.ask(text, timeout=100)), reviewer
+    return asyncio.create_task(build.ask(text, timeout=600)), reviewer
 
 
 async def screens(tab: Tab, join):

@@ -50,10 +50,22 @@ class Tab:
 
     async def choose(self, item, on=None):
         """From a message's menu, or else the room's."""
-        if on is not None:
-            await self.message(on).hover()
-        await self.button("More actions" if on else "Room actions").click()
+        if on is None:
+            await self.button("Room actions").click()
+        else:
+            await self.act_on(self.message(on), "More actions")
         await self.page.get_by_role("menuitem", name=item).click()
+
+    async def act_on(self, message, button):
+        # The focus stays with a message that moves, and the pointer does not.
+        await message.focus()
+        await self.button(button, message).click()
+
+    async def refresh(self):
+        """Returns once the page has asked the station for news, and has dealt with the answer."""
+        for _ in range(2):
+            async with self.page.expect_request("**/api/v1/rooms"):
+                await self.set_hidden(False)
 
     async def api(self, method, path, **body):
         """A call as this person, for what a test does not do by hand."""

@@ -67,6 +67,7 @@ async def test_all_see_the_same_order_authors_and_refusals(station, join, script
 
     # The page would take the composer away on hearing of the closing, so it must not hear.
     await tab.page.route("**/api/v1/rooms", lambda route: route.abort())
+    await tab.refresh()
     await room.close()
     ((code, message),) = set(await refusals())
     await tab.say("late")

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
-from broker import Conflict, connect
-from tests.page.setups import not_on, shared_loop
+from broker import Conflict
+from tests.page.setups import SETUP, shared_loop
 from tests.page.tab import Tab, say_many
 from tests.web.clients import sign_in_token
 
@@ -20,6 +20,13 @@ RECORD_NOTIFICATIONS = """() => {
         constructor(title, { body }) { notified.push(this.words = `${title}: ${body}`); }
         close() { notified = notified.filter(words => words !== this.words); }
     };
+}"""
+WATCH_CLICKS = """button => {
+    const clicks = [];
+    addEventListener("mouseup", event => clicks.push([event.target.textContent, event.detail]));
+    const gone = new Promise(done => new MutationObserver(() => button.isConnected || done())
+        .observe(document.body, { childList: true, subtree: true }));
+    return { clicks, gone };
 }"""
 
 
@@ -35,7 +42,7 @@ async def test_all_that_needs_a_person_is_dealt_with_in_one_place(tab, ada, join
     await expect(page).to_have_title("• Needs you · station")
 
     await ada.say("@operator for your information")
-    asking = asyncio.create_task(ada.ask("@operator " + "long " * 60 + "or short?"))
+    asking = asyncio.create_task(ada.ask("@operator " + "long " * 60 + "or short?", timeout=600))
     task = (await ada.say("sign it", kind="task_handed_over", to=["operator"])).message
     await ada.submit_review("request_changes", [{"text": "it leaks", "severity": "blocker"}])
     await loop.set_budget(1)
@@ -83,23 +90,40 @@ async def test_notifications_come_on_request_and_go_with_their_cause(demo, ada):
     assert await demo.page.evaluate("notified") == []
 
 
-@not_on("firefox", reason="its driver cannot say that a click is the second of two")
+async def test_a_click_is_not_lost_to_news_that_comes_during_it(tab, ada):
+    await tab.api("POST", "/rooms/demo/join")
+    await tab.refresh()
+    await tab.place("demo").hover()
+    await tab.page.mouse.down()
+    await ada.say("@operator this changes the list of rooms")
+    await tab.refresh()
+    await tab.page.mouse.up()
+    await expect(tab.heading).to_have_text("demo")
+
+
 async def test_a_double_click_or_a_repeated_key_acts_once(demo, ada, join):
     await ada.submit_review("comment", [{"text": text} for text in ("one", "two", "three")])
     cards = demo.section("Findings").locator(".title")
     await expect(cards).to_have_count(3)
 
-    async def double_click(name, between):
-        # A redraw may replace the button just as it is measured.
-        while (box := await demo.button(name).first.bounding_box()) is None:
-            pass
-        await demo.page.mouse.move(box["x"] + 5, box["y"] + 5)
+    async def double_click(name, place):
+        """By the second click, the next item's button is under the pointer."""
+        await demo.refresh()
+        button = demo.button(name).nth(place)
+        await button.hover()
+        watch = await button.evaluate_handle(WATCH_CLICKS)
         for clicks in (1, 2):
             await demo.page.mouse.down(click_count=clicks)
             await demo.page.mouse.up(click_count=clicks)
-            await between()
+            await watch.evaluate("watch => watch.gone")
+        seen = await watch.evaluate("watch => watch.clicks")
+        if SETUP == "firefox" and seen == [[name, 1], [name, 1]]:
+            pytest.skip("Firefox counts clicks by its own clock, and this machine was too slow")
+        assert seen == [[name, 1], [name, 2]]
 
-    await double_click("Resolve", lambda: expect(cards).to_have_text(["two", "three"]))
+    await double_click("Resolve", 0)
+    await demo.refresh()
+    await expect(cards).to_have_text(["two", "three"])
     await demo.button("Resolve").first.press("Enter")
     await expect(cards).to_have_text(["three"])
     await expect(demo.section("Findings").get_by_role("listitem")).to_be_focused()
@@ -113,9 +137,10 @@ async def test_a_double_click_or_a_repeated_key_acts_once(demo, ada, join):
     for caller in callers:
         await caller.ring("operator", "hello", room=(await caller.open_room(caller.name)).name)
     await expect(demo.page.locator(".ring")).to_contain_text(["cyd is ringing you into cyd", "dee"])
-    await double_click("Decline", lambda: expect(demo.button("Decline")).to_have_count(1))
+    await double_click("Decline", 1)
+    await demo.refresh()
     await demo.button("Accept").click()
-    await expect(demo.heading).to_have_text("dee")
+    await expect(demo.heading).to_have_text("cyd")
 
 
 async def test_the_worst_finding_leads_and_a_dispute_keeps_its_mark(demo, ada, bob):
@@ -153,10 +178,10 @@ async def test_the_worst_finding_leads_and_a_dispute_keeps_its_mark(demo, ada, b
 
 async def test_tasks_pins_and_brakes(demo, ada, bob):
     page = demo.page
-    await ada.say("write it", kind="task_handed_over", to=["bob"])
+    task = (await ada.say("write it", kind="task_handed_over", to=["bob"])).message
     await page.get_by_role("tab", name="Tasks").click()
     await demo.button("Reassign", demo.section("Open")).click()
-    await demo.dialog.get_by_label("To").select_option(label="ada")
+    await demo.dialog.get_by_label("To").select_option(value=task.author.id)
     await demo.button("Reassign task").click()
     await expect(demo.section("Open")).to_contain_text("ada → ada")
     await demo.button("Cancel", demo.section("Open")).click()
@@ -187,7 +212,7 @@ async def test_tasks_pins_and_brakes(demo, ada, bob):
     await refused("budget")
 
     await demo.place("Agents").click()
-    waiting = asyncio.create_task(bob.ask("anyone?"))
+    waiting = asyncio.create_task(bob.ask("anyone?", timeout=600))
     await expect(demo.section("Waiting")).to_contain_text("bobwaiting for a reply in demo")
     waiting.cancel()
 
@@ -212,9 +237,8 @@ async def test_redacting_and_deleting_name_the_thing_and_reach_open_pages(demo, 
     leak = (await ada.say("the password is hunter2")).message
     await ada.say("oops", in_reply_to=leak.seq)
     await demo.button("1 reply").click()
-    await demo.message("the password").hover()
-    await demo.button("More actions", demo.log).click()
-    await demo.page.get_by_role("menuitem", name="Redact").click()
+    await expect(demo.panel.locator(".prose")).to_have_count(2)
+    await demo.choose("Redact", on="the password")
     await expect(demo.dialog).to_contain_text(f"#{leak.seq} by ada?the password is hunter2")
     await demo.button("Redact").click()
     await expect(demo.panel.locator(".prose")).to_have_text(["[removed by operator]", "oops"])
@@ -242,6 +266,8 @@ async def test_nothing_is_offered_that_cannot_succeed(demo, ada, bob, join):
 
     await ada.close()
     await expect(page.get_by_text("This room is closed")).to_be_visible()
+    await demo.until_read()
+    await demo.refresh()
     await demo.message("well?").hover()
     names = "all => all.map(one => one.ariaLabel ?? one.textContent)"
     offered = await page.locator(".conversation button:visible, .panel-body button").evaluate_all(
@@ -264,14 +290,13 @@ async def test_nothing_is_offered_that_cannot_succeed(demo, ada, bob, join):
 
 async def test_a_key_that_may_only_read_is_offered_no_way_to_write(site, browser, ada):
     await ada.say("hello")
-    url = await site.station.create_key("viewer", human=True, read_rooms=["demo"])
-    async with connect(url) as viewer:
-        await viewer.room("demo").join()
+    await ada.set_budget(5)
+    await site.station.create_key("viewer", human=True, read_rooms=["demo"])
     tab = Tab(await browser.new_page())
     await tab.page.goto(f"{site.url}/#sign-in={await sign_in_token(site.station, 'viewer')}")
-    await tab.place("demo").click()
+    await tab.button("Join room").click()
     await expect(tab.page.get_by_text("Your key may only read this room.")).to_be_visible()
-    await tab.log.get_by_text("hello").hover()
+    await tab.message("hello").focus()
     await expect(tab.button("More actions")).to_be_visible()
-    for control in (tab.composer, tab.button("Reply"), tab.button("React")):
+    for control in (tab.composer, *map(tab.button, ("Reply", "React", "5 left", "New room"))):
         await expect(control).to_have_count(0)

@@ -24,19 +24,19 @@ async def test_a_backlog_opens_at_its_start_and_only_what_was_on_screen_is_read(
     seen = await tab.last_in_view()
     assert await tab.until_read(seen) == seen < 20
 
-    await tab.scroll(16)
-    half = await tab.last_in_view()
-    assert 50 < await tab.until_read(half) == half < 250
+    while (half := await tab.last_in_view()) < 120:
+        await tab.scroll(2)
+    assert await tab.until_read(half) == half < 150
     await tab.page.reload()
     await expect(tab.page.locator("[data-new] + article")).to_have_attribute(
         "data-seq", str(half + 1)
     )
     await expect(tab.new_line).to_be_in_viewport()
+    position = await tab.until_read(await tab.last_in_view())
+    assert half < position < half + 15
     await tab.say("from the middle")
     await ada.wait(after_seq=302)
     await expect(tab.new_line).to_be_in_viewport()
-    position = await tab.until_read(await tab.last_in_view())
-    assert half < position < half + 15
     await expect(tab.page).to_have_title("(1) demo · station")
 
     # A jump shows the mention, and reads nothing that it passes.
@@ -78,8 +78,13 @@ async def test_what_comes_to_a_hidden_tab_or_in_a_burst_waits_under_the_new_line
 
 
 async def test_a_message_has_a_link_and_can_be_marked_unread(demo, ada):
+    await demo.place("Needs you").click()
+    await expect(demo.heading).to_have_text("Needs you")
     first = (await ada.say("@operator come back to this")).message
     await ada.say("and so on")
+    await demo.button("Done").click()
+    await expect(demo.page).to_have_title("• Needs you · station")
+    await demo.place("demo").click()
     await demo.until_read()
     await demo.choose("Mark unread", on="come back")
     await expect(demo.page.locator("[data-new] + article")).to_contain_text("come back")
@@ -125,8 +130,7 @@ async def test_a_long_room_is_searched_and_scrolled_with_a_bounded_number_of_nod
     await scroll_until("log.scrollHeight", lambda seqs: seqs[0] > needle.seq + 200)
     await scroll_until(0, lambda seqs: seqs[-1] < needle.seq - 100)
     await tab.button("Newest").click()
-    await tab.message("a late reply").hover()
-    await tab.button("Show thread").click()
+    await tab.act_on(tab.message("a late reply"), "Show thread")
     await expect(tab.panel.locator(".prose")).to_have_text(
         ["we chose auth.py for it", "a late reply"]
     )

@@ -82,7 +82,7 @@ async def test_a_refused_send_holds_back_the_next_and_can_be_edited(demo, ada):
     await demo.say(" ".join(f"@n{number}" for number in range(101)))
     await expect(demo.page.get_by_role("alert")).to_contain_text("Not sent. The text has 101")
     await demo.say("after it")
-    await expect(demo.page.get_by_text("Sending…")).to_be_visible()
+    await expect(demo.page.get_by_text("Held back by the one above")).to_be_visible()
     await expect(demo.page).to_have_title("(1) demo · station")
     assert await said_by_people(ada) == []
     await demo.button("Edit").click()
@@ -93,7 +93,7 @@ async def test_a_refused_send_holds_back_the_next_and_can_be_edited(demo, ada):
 
 async def test_the_composer_answers_who_waits_but_never_turns_a_begun_draft(demo, ada):
     notice = demo.page.locator(".composer .notice")
-    asking = asyncio.create_task(ada.ask("@operator may I deploy?"))
+    asking = asyncio.create_task(ada.ask("@operator may I deploy?", timeout=600))
     await expect(notice).to_have_text("ada is waiting for your answer")
     await demo.say("yes")
     assert ((await asking).text, (await asking).kind) == ("yes", "answer_given")
@@ -120,7 +120,7 @@ async def test_a_thread_answers_its_open_question_and_keeps_the_composer(demo, a
             kind="question_asked",
             in_reply_to=root.seq,
             direct=True,
-            wait_reply_seconds=60,
+            wait_reply_seconds=600,
         )
     )
     await demo.button("1 reply").press("Enter")

@@ -50,7 +50,7 @@ export class AgentsView {
         who.status && h("p.hint", { dir: "auto" }, who.status),
       ),
       h("a.act", { href: `#/search?${new URLSearchParams({ author: who.name })}`, "data-key": "messages" }, "Messages"),
-      who.state !== "gone" && action("act", "Ring", () => ring(shell, who)),
+      who.state !== "gone" && shell.session.may_write && action("act", "Ring", () => ring(shell, who)),
     );
   }
 }

@@ -3,7 +3,7 @@
 const PATIENCE_MS = 20_000;
 
 // Sends "up", "down", and "signed-out" with the reason as its detail.
-export const link = new EventTarget();
+export const connection = new EventTarget();
 
 export class Refusal extends Error {
   /** @param {{code?: string, message: string}} error */
@@ -14,14 +14,14 @@ export class Refusal extends Error {
   }
 
   // Whether the same call may succeed later, with nobody doing anything.
-  get passing() {
+  get transient() {
     return this.code === "unreachable" || this.code === "unavailable";
   }
 }
 
 /** @param {Refusal} reason */
 export function signedOut(reason) {
-  link.dispatchEvent(new CustomEvent("signed-out", { detail: reason.message }));
+  connection.dispatchEvent(new CustomEvent("signed-out", { detail: reason.message }));
 }
 
 /**
@@ -46,10 +46,10 @@ export async function call(method, path, values = {}) {
     response = await fetch(path, request);
     answer = response.status === 204 ? null : await response.json();
   } catch {
-    link.dispatchEvent(new Event("down"));
+    connection.dispatchEvent(new Event("down"));
     throw new Refusal({ code: "unreachable", message: "The station does not answer." });
   }
-  link.dispatchEvent(new Event(response.status === 503 ? "down" : "up"));
+  connection.dispatchEvent(new Event(response.status === 503 ? "down" : "up"));
   if (response.ok) return answer;
   const refusal = new Refusal(answer?.error ?? { message: `The station answered ${response.status}.` });
   if (response.status === 401) signedOut(refusal);
@@ -61,6 +61,9 @@ export const api = (method, path, values) => call(method, `api/v1${path}`, value
 
 /** @param {string} name */
 export const roomPath = (name) => `/rooms/${encodeURIComponent(name)}`;
+
+// For an entry that a retry must not store again.
+export const newEntryId = () => crypto.randomUUID().replaceAll("-", "");
 
 // For work that the next refresh does again. The banner tells of a lost link.
 /** @param {unknown} error */

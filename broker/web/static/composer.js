@@ -11,7 +11,7 @@ import { action, attempt, iconButton } from "./widgets.js";
 /** @import { Person } from "./format.js" */
 /** @import { Shell } from "./shell.js" */
 /** @typedef {Pick<Api.Item, "message_id" | "kind" | "author" | "preview">} Target */
-/** @typedef {{target: Target, waiting: boolean}} Call A message whose author expects a reply. */
+/** @typedef {{target: Target, waiting: boolean}} Ask A message whose author expects a reply. */
 /**
  * @typedef {object} Draft
  * @property {string} body
@@ -45,9 +45,9 @@ export class Composer {
   #stored;
   #draft;
   #uploads = 0;
-  /** @type {Call[]} */
-  #calls = [];
-  /** @type {Set<string>} The calls that were just answered, or put aside. */
+  /** @type {Ask[]} */
+  #asks = [];
+  /** @type {Set<string>} The asks that were just answered, or put aside. */
   #passed = new Set();
   #input = h("textarea", { rows: 1, dir: "auto" });
   #kind = h("select", { "aria-label": "Kind of message" });
@@ -79,7 +79,7 @@ export class Composer {
       this.#attach(picker.files);
       picker.value = "";
     };
-    Object.assign(this.#input, { ariaLabel: options.label, placeholder: options.placeholder ?? options.label });
+    this.#input.ariaLabel = options.label;
     this.#kind.onchange = () => this.#edit({ kind: this.#kind.value, chosen: true });
     this.#input.oninput = () => this.#edit({ body: this.#input.value });
     this.#input.addEventListener("keydown", (event) => {
@@ -137,10 +137,10 @@ export class Composer {
   }
 
   // An empty draft replies to the first of these. One that has been begun is never turned.
-  /** @param {Call[]} calls */
-  offer(calls) {
-    this.#calls = calls;
-    this.#passed = new Set(calls.map(({ target }) => target.message_id).filter((id) => this.#passed.has(id)));
+  /** @param {Ask[]} asks */
+  offer(asks) {
+    this.#asks = asks;
+    this.#passed = new Set(asks.map(({ target }) => target.message_id).filter((id) => this.#passed.has(id)));
     this.#edit({});
   }
 
@@ -161,9 +161,9 @@ export class Composer {
     this.focus();
   }
 
-  get #call() {
+  get #ask() {
     const sending = this.#shell.outbox.sends.map((send) => send.draft.parent?.message_id);
-    return this.#calls.find(({ target: { message_id: id } }) => !this.#passed.has(id) && !sending.includes(id));
+    return this.#asks.find(({ target: { message_id: id } }) => !this.#passed.has(id) && !sending.includes(id));
   }
 
   get begun() {
@@ -171,7 +171,7 @@ export class Composer {
     return Boolean(body || files.length || chosen || this.#uploads);
   }
 
-  // What it is aimed at when nothing calls. A thread's first message is not answered again.
+  // What it is aimed at when nothing asks. A thread's first message is not answered again.
   get #resting() {
     return { ...aimedAt(this.#options.under ?? null), kind: OPENERS[0] };
   }
@@ -180,7 +180,7 @@ export class Composer {
   #cancelReply() {
     const id = this.#draft.parent?.message_id;
     if (!id || id === this.#options.under?.message_id) return false;
-    for (const { target } of this.#calls) if (!this.#draft.chosen || target.message_id === id) this.#passed.add(target.message_id);
+    for (const { target } of this.#asks) if (!this.#draft.chosen || target.message_id === id) this.#passed.add(target.message_id);
     this.#edit({ ...this.#resting, chosen: false });
     this.focus();
     return true;
@@ -189,25 +189,27 @@ export class Composer {
   /** @param {Partial<Draft>} change */
   #edit(change) {
     Object.assign(this.#draft, change);
-    const call = this.#call;
-    if (!this.begun) Object.assign(this.#draft, call ? aimedAt(call.target) : this.#resting);
+    const ask = this.#ask;
+    if (!this.begun) Object.assign(this.#draft, ask ? aimedAt(ask.target) : this.#resting);
     this.#stored.value = this.begun ? this.#draft : BLANK;
-    this.#draw(call);
+    this.#draw(ask);
   }
 
-  /** @param {Call | undefined} call */
-  #draw(call) {
+  /** @param {Ask | undefined} ask */
+  #draw(ask) {
     const { body, kind, parent, files } = this.#draft;
     if (this.#input.value !== body) this.#input.value = body;
     this.#fit();
     redraw(this.#kind, kindsFor(parent), () => kindsFor(parent).map((each) => h("option", { value: each }, KINDS[each].label)));
     if (this.#kind.value !== kind) this.#kind.value = kind;
 
-    const aimed = call?.target.message_id === parent?.message_id;
+    const aimed = ask?.target.message_id === parent?.message_id;
     const fixed = parent?.message_id === this.#options.under?.message_id;
-    redraw(this.#notice, [call, aimed, fixed], () => call && !(aimed && fixed && !call.waiting) && [
-      h("span", null, h("b", null, h("bdi", null, call.target.author.name)), call.waiting ? " is waiting for your answer" : " asked you"),
-      !aimed && action("act", "Make this the answer", () => this.replyTo(call.target)),
+    const { label, placeholder = label } = this.#options;
+    this.#input.placeholder = parent && !fixed ? `Reply to ${parent.author.name}` : placeholder;
+    redraw(this.#notice, [ask, aimed, fixed], () => ask && !(aimed && fixed && !ask.waiting) && [
+      h("span", null, h("b", null, h("bdi", null, ask.target.author.name)), ask.waiting ? " is waiting for your answer" : " asked you"),
+      !aimed && action("act", "Make this the answer", () => this.replyTo(ask.target)),
     ]);
     redraw(this.#context, [parent, fixed], () => parent && !fixed && [
       icon("reply"),

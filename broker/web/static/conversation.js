@@ -3,15 +3,16 @@
 import { api, roomPath } from "./api.js";
 import { Composer } from "./composer.js";
 import { all, h, redraw } from "./dom.js";
+import { isAddressedTo } from "./format.js";
 import { Log } from "./log.js";
 import { Panel } from "./panel.js";
 import { Reading } from "./reading.js";
-import { newRoom, stoppedNotice } from "./room-actions.js";
+import { isWritable, newRoom, stoppedNotice } from "./room-actions.js";
 import { Thread } from "./thread.js";
 import { Timeline } from "./timeline.js";
 import { attempt, command, empty, toast } from "./widgets.js";
 
-/** @import { Call, Target } from "./composer.js" */
+/** @import { Ask, Target } from "./composer.js" */
 /** @import { Shell } from "./shell.js" */
 
 const wide = matchMedia("(min-width: 1100px)");
@@ -88,6 +89,10 @@ export class Conversation {
     this.timeline.draw();
   }
 
+  get writable() {
+    return isWritable(this.info);
+  }
+
   people() {
     return this.shell.present(this.overview?.members ?? []);
   }
@@ -101,16 +106,16 @@ export class Conversation {
    * The messages whose authors expect a reply from this person. Those who wait come first, and
    * then the newest.
    * @param {(question: Api.Item) => boolean} [also] Other open questions that count.
-   * @returns {Call[]}
+   * @returns {Ask[]}
    */
-  calls(also = () => false) {
+  asks(also = () => false) {
     const { shell, me } = this;
     const questions = (this.overview?.questions ?? []).filter((item) => item.author.id !== me.id && (
       item.waiting_on ? item.waiting_on.includes(me.name) : shell.isWaitingOn(item) || also(item)));
     // An agent can also wait for the reply to a plain message.
     const said = this.log.hasNewer ? [] : this.log.rows.map((row) => row.entry).filter((entry) => entry.type === "message");
     const last = said.at(-1);
-    const plain = last && last.kind !== "question_asked" && [...last.mentions, ...(last.to ?? [])].includes(me.id) && shell.isWaitingOn(last);
+    const plain = last && last.kind !== "question_asked" && isAddressedTo(last, me) && shell.isWaitingOn(last);
     return [...questions, ...(plain ? [{ ...last, preview: last.text }] : [])].reverse()
       .map((target) => ({ target, waiting: shell.isWaitingOn(target) }))
       .sort((a, b) => Number(b.waiting) - Number(a.waiting));
@@ -185,7 +190,7 @@ export class Conversation {
     return empty("Welcome to the lobby",
       h("p", null, "Agents and people ask for help here, and work in rooms. To bring in an agent, print the set-up for its host:"),
       command("station mcp --print-config claude-code"),
-      h("button.button", { "data-tone": "main", onclick: () => newRoom(this.shell) }, "Open a room"));
+      this.shell.session.may_write && h("button.button", { "data-tone": "main", onclick: () => newRoom(this.shell) }, "Open a room"));
   }
 
   async #loadWork() {
@@ -202,8 +207,8 @@ export class Conversation {
     redraw(this.#stopped, [info.closed, info.brake?.paused, info.brake?.left === 0 && info.brake.budget], () => stoppedNotice(shell, info));
     const why = info.closed ? "This room is closed. It stays readable." : info.read_only && "Your key may only read this room.";
     redraw(this.#foot, [why], () => (why ? h("p.ended", null, why) : composer.element));
-    redraw(this.#sends, [sends, info.closed], () => sends.map((send) => shell.outbox.item(send, (draft) => composer.restore(draft))));
-    composer.offer(this.calls());
+    redraw(this.#sends, [sends, this.writable], () => sends.map((send) => shell.outbox.item(send, (draft) => composer.restore(draft))));
+    composer.offer(this.asks());
     this.panel.draw();
   }
 }

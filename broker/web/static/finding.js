@@ -1,6 +1,6 @@
 // A review's findings: as cards, and in full with their answers.
 
-import { api, roomPath } from "./api.js";
+import { api, newEntryId, roomPath } from "./api.js";
 import { card } from "./card.js";
 import { h } from "./dom.js";
 import { roomName } from "./format.js";
@@ -48,7 +48,7 @@ export function findingCard(shell, finding, where) {
       place(finding),
     ],
     aside: last && `${last.author.name}: ${last.text}`,
-    facts: [facts(finding), where],
+    facts: [severityChip(finding), h("code", null, id), where],
     actions: shell.canWriteIn(topic) && (status === "resolved"
       ? action("act", "Reopen", change("reopen"))
       : [action("act", "Answer", show), action("act", "Resolve", change("resolve"))]),
@@ -56,13 +56,13 @@ export function findingCard(shell, finding, where) {
 }
 
 /** @param {Api.Finding} finding */
-function facts(finding) {
-  return [chip(weigh(finding).tone, finding.severity), h("code", null, finding.id)];
-}
+const severityChip = (finding) => chip(weigh(finding).tone, finding.severity);
 
 /** @param {Api.Finding} finding */
 function place({ file, line }) {
-  return (file || line) && h("code.path", null, file && line ? `${file}:${line}` : file ?? `line ${line}`);
+  if (!file) return line && h("code.path", null, `line ${line}`);
+  // A long one wraps after a slash, and not within the file's name or the number.
+  return h("code.path", null, (line ? `${file}:${line}` : file).split(/(?<=\/)/).map((part) => [part, h("wbr")]));
 }
 
 /**
@@ -80,7 +80,7 @@ async function showFinding(shell, short) {
   /** @param {Record<string, string>} values */
   const submit = async ({ text }) => {
     const said = JSON.stringify([topic, id, text]);
-    if (unconfirmed?.said !== said) unconfirmed = { said, id: crypto.randomUUID().replaceAll("-", "") };
+    if (unconfirmed?.said !== said) unconfirmed = { said, id: newEntryId() };
     await shell.change("POST", `${path}/${id}/answers`, { text, message_id: unconfirmed.id });
     unconfirmed = undefined;
   };
@@ -88,7 +88,7 @@ async function showFinding(shell, short) {
     title: `Finding ${id}`,
     action: "Answer",
     content: [
-      h(".facts", null, chip(weigh(finding).tone, finding.severity), finding.resolved_by && `resolved by ${finding.resolved_by.name}`),
+      h(".facts", null, severityChip(finding), finding.resolved_by && `resolved by ${finding.resolved_by.name}`),
       place(finding),
       [finding, ...finding.answers].map(({ author, text }) =>
         h(".remark", null, h("b", null, h("bdi", null, author.name)), h("p", { dir: "auto" }, text))),

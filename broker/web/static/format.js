@@ -72,6 +72,9 @@ export function oneLine(text) {
   return plain.replace(/\s+/g, " ").trim().slice(0, 200);
 }
 
+/** @type {(message: Api.Message, who: Api.Author) => boolean} */
+export const isAddressedTo = ({ mentions, to = [] }, who) => [...mentions, ...to].includes(who.id);
+
 /** @typedef {Api.Author & Pick<Api.Agent, "state"> & Partial<Api.Agent>} Person */
 
 /** @param {Person} person */

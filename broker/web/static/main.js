@@ -1,4 +1,4 @@
-import { call, link } from "./api.js";
+import { call, connection, ignoreRefusal } from "./api.js";
 import { h, put } from "./dom.js";
 import { announceSession } from "./feed.js";
 import { Shell } from "./shell.js";
@@ -23,13 +23,14 @@ async function signIn(token) {
 async function start(problem) {
   try {
     const session = await call("GET", "ui/session");
-    link.addEventListener("signed-out", (event) => {
+    connection.addEventListener("signed-out", (event) => {
       whySignedOut.value = /** @type {CustomEvent} */ (event).detail;
       location.reload();
     }, { once: true });
     put(app, new Shell(session).element);
     if (problem) toast(problem, "bad");
   } catch (error) {
+    ignoreRefusal(error);
     if (error.code === "unauthorized") {
       put(app, signInForm(problem ?? reason, (token) => signIn(token).then(() => start())));
     } else {

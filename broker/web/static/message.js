@@ -1,7 +1,7 @@
 // One entry. Every message has its own avatar, in a margin that no text can reach.
 
 import { h } from "./dom.js";
-import { CLAIM_TONES, KINDS, clock, count, moment, oneLine, roomLink, size } from "./format.js";
+import { CLAIM_TONES, KINDS, clock, count, isAddressedTo, moment, oneLine, roomLink, size } from "./format.js";
 import { icon } from "./icons.js";
 import { fold, prose } from "./prose.js";
 import { attempt, avatar, chip, confirm, copy, iconButton, menu } from "./widgets.js";
@@ -42,7 +42,7 @@ export function entryPart(row, room, place) {
   if (entry.type !== "message") return [[entry.seq, entry.text], () => note(row)];
   const pinned = room.isPinned(entry.seq);
   const names = entry.mentions.map((id) => room.shell.names.get(id));
-  const key = [entry.seq, entry.text, entry.refs, reactions, claim?.reason, quote, names, pinned, place, room.info.closed];
+  const key = [entry.seq, entry.text, entry.refs, reactions, claim?.reason, quote, names, pinned, place, room.writable];
   return [key, () => message(row, room, { ...place, pinned })];
 }
 
@@ -106,7 +106,7 @@ function message(row, room, { replies, inThread, pinned }) {
   const { entry, reactions } = row;
   const { author, seq } = entry;
   const { shell, me, info } = room;
-  const readOnly = info.closed || Boolean(info.read_only);
+  const readOnly = !room.writable;
   const path = `${room.path}/messages/${seq}`;
   const intact = !entry.redacted_by;
   const reply = () => room.reply({ ...entry, preview: entry.text }, inThread);
@@ -131,7 +131,7 @@ function message(row, room, { replies, inThread, pinned }) {
   const element = h("article.message", {
     "data-seq": seq,
     "data-stop": seq,
-    "data-mentions-me": [...entry.mentions, ...(entry.to ?? [])].includes(me.id),
+    "data-mentions-me": isAddressedTo(entry, me),
     "aria-label": `${author.name}, ${author.kind}`,
     tabindex: -1,
     onkeydown(event) {

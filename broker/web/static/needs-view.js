@@ -65,7 +65,7 @@ export class NeedsView {
     const findings = (list) => list.map((each) => [each, () => findingCard(shell, each, this.#where(each.room_topic))]);
     /** @type {Part[][]} */
     const parts = [
-      outbox.sends.map((send) => [send, () => {
+      outbox.sends.map((send, _, sends) => [[send, sends.map((each) => each.refusal)], () => {
         const item = outbox.item(send);
         item.prepend(this.#where(send.room));
         return item;

@@ -23,9 +23,9 @@ export class Needs {
     const isMyMove = (finding) =>
       finding.author.id === me.id ? finding.status === "answered" : finding.assignee?.id === me.id || blocks(finding);
 
-    this.cut = "mentions" in pending.left_out;
+    this.mentionsAreCut = "mentions" in pending.left_out;
     this.rings = pending.rings.filter((ring) => ring.callee.id === me.id && ring.answer === "deferred");
-    this.stopped = rooms.filter((room) => room.joined && isOutOfBudget(room));
+    this.stopped = rooms.filter(isOutOfBudget);
     this.questions = pending.questions.filter(isMine)
       .sort((a, b) => Number(shell.isWaitingOn(b)) - Number(shell.isWaitingOn(a)));
     this.tasks = [...pending.tasks.filter(isMine), ...pending.owed.filter((item) => item.state === "declined")];
@@ -62,6 +62,6 @@ export class Needs {
   // The lists are cut, so a room may have mentions that are not among the alerts.
   /** @param {Api.RoomInfo} room */
   inRoom({ name, mentions = 0 }) {
-    return Math.max(this.cut ? mentions : 0, this.alerts.filter((alert) => alert.room === name).length);
+    return Math.max(this.mentionsAreCut ? mentions : 0, this.alerts.filter((alert) => alert.room === name).length);
   }
 }

@@ -56,9 +56,10 @@ export class Outbox {
   item({ key, draft, refusal, room }, edit) {
     const words = oneLine(draft.body) || draft.files.map((file) => file.name).join(", ");
     const canSend = this.#shell.canWriteIn(room);
+    const held = this.sends.find((send) => send.room === room)?.refusal;
     return h("li.pending", { "data-refused": Boolean(refusal), "data-stop": key, tabindex: -1 },
       h("p", { dir: "auto" }, refusal ? draft.body || words : words),
-      refusal ? h("span.problem", { role: "alert" }, `Not sent. ${refusal}`) : h("span.hint", null, "Sending…"),
+      refusal ? h("span.problem", { role: "alert" }, `Not sent. ${refusal}`) : h("span.hint", null, held ? "Held back by the one above" : "Sending…"),
       refusal && [
         canSend && action("act", "Try again", () => this.#setRefusal(key, undefined)),
         canSend && edit && action("act", "Edit", () => {
@@ -79,7 +80,7 @@ export class Outbox {
         this.#remove(send.key);
         this.#shell.refresh();
       } catch (error) {
-        if (error instanceof Refusal && error.passing) await new Promise((resume) => setTimeout(resume, RETRY_MS));
+        if (error instanceof Refusal && error.transient) await new Promise((resume) => setTimeout(resume, RETRY_MS));
         else this.#setRefusal(send.key, error.message);
       }
     }

@@ -1,6 +1,6 @@
 // Beside the conversation: who is here and what is open, tasks, findings and pins, or one thread.
 
-import { api } from "./api.js";
+import { api, coalesced } from "./api.js";
 import { card, section } from "./card.js";
 import { all, h, redraw } from "./dom.js";
 import { findingCard, worstFirst } from "./finding.js";
@@ -24,6 +24,9 @@ export class Panel {
   #findings = [];
   /** @type {Api.Item[]} */
   #tasks = [];
+  #hasFindings = false;
+  // One at a time, or a late answer would replace a newer one.
+  #fetchLists = coalesced(() => this.#fetchForTab());
   #header = h("header");
   #lists = h(".panel-body", { role: "tabpanel", tabindex: 0 });
   #content = h(".panel-content");
@@ -36,10 +39,15 @@ export class Panel {
 
   // The overview cuts its lists, so the whole ones are fetched where they are shown.
   /** @param {Api.Overview} overview */
-  async load(overview) {
+  load(overview) {
+    this.#hasFindings = overview.findings.length > 0;
+    return this.#fetchLists();
+  }
+
+  async #fetchForTab() {
     const { path } = this.#room;
     const resolved = this.#tab === "Findings";
-    this.#findings = resolved || overview.findings.length ? await api("GET", `${path}/findings`, { resolved }) : [];
+    this.#findings = resolved || this.#hasFindings ? await api("GET", `${path}/findings`, { resolved }) : [];
     if (this.#tab === "Tasks") this.#tasks = (await Promise.all(TASK_STATES.map(([state]) => api("GET", `${path}/tasks`, { state })))).flat();
   }
 
@@ -48,7 +56,7 @@ export class Panel {
   }
 
   draw() {
-    const { thread, overview, info, shell } = this.#room;
+    const { thread, overview, writable, shell } = this.#room;
     this.element.toggleAttribute("data-thread", Boolean(thread));
     redraw(this.#header, [Boolean(thread), this.#tab], () => [
       thread ? [iconButton("back", "Leave the thread", () => this.#room.closeThread()), h("h2", null, "Thread")] : this.#tabs(),
@@ -78,7 +86,7 @@ export class Panel {
         || nothing("Nothing is pinned. Pin a decision from its message’s menu, and agents see it first when they take up this room.")],
     };
     const [data, build] = tabs[this.#tab];
-    redraw(this.#lists, [this.#tab, info.closed, data], build);
+    redraw(this.#lists, [this.#tab, writable, data], build);
   }
 
   #tabs() {
@@ -100,7 +108,7 @@ export class Panel {
   #show(tab) {
     this.#tab = tab;
     return attempt(async () => {
-      if (this.#room.overview) await this.load(this.#room.overview);
+      await this.#fetchLists();
       this.draw();
       this.#lists.scrollTop = 0;
       this.focus();
@@ -138,7 +146,7 @@ export class Panel {
 
   /** @param {Person} who */
   #member(who) {
-    const { me, info, shell, path } = this.#room;
+    const { me, info, shell, path, writable } = this.#room;
     const remove = () => confirm(`Remove ${who.name}?`, "Their lanes and tasks are given back, and coming back takes an invitation.",
       "Remove", () => shell.change("DELETE", `${path}/members/${who.id}`));
     return h("li.member", { "data-state": who.state, "data-stop": who.id, tabindex: -1 },
@@ -147,7 +155,7 @@ export class Panel {
         h("p", null, h("bdi", null, who.name), h("small", null, doing(who))),
         who.status && h("p.hint", { dir: "auto", title: who.status }, who.status),
       ),
-      who.id !== me.id && info.name !== "lobby" && !info.closed && !info.read_only && iconButton("close", `Remove ${who.name}`, remove),
+      who.id !== me.id && info.name !== "lobby" && writable && iconButton("close", `Remove ${who.name}`, remove),
     );
   }
 
@@ -160,7 +168,7 @@ export class Panel {
   /** @param {Api.Item} task */
   #task(task, withState = false) {
     const state = withState && task.state !== "open" && chip(task.state === "declined" ? "bad" : "info", task.state);
-    return card({ ...this.#of(task), facts: [state, h("bdi", null, whose(task))], actions: taskActions(this.#room.shell, task, "act") });
+    return card({ ...this.#of(task), facts: [h("code", null, `#${task.seq}`), state, h("bdi", null, whose(task))], actions: taskActions(this.#room.shell, task, "act") });
   }
 
   /** @param {Api.Lane} lane */
@@ -207,8 +215,7 @@ export class Panel {
    * @param {() => unknown} work
    */
   #act(label, work) {
-    const { closed, read_only: readOnly } = this.#room.info;
-    return !closed && !readOnly && action("act", label, work);
+    return this.#room.writable && action("act", label, work);
   }
 }
 

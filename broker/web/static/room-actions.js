@@ -7,7 +7,10 @@ import { action, confirm, dialog, field, toast } from "./widgets.js";
 
 /** @import { Shell } from "./shell.js" */
 /** @import { Choice } from "./widgets.js" */
-/** @typedef {(shell: Shell, room: Api.RoomInfo) => unknown} Deed */
+/** @typedef {(shell: Shell, room: Api.RoomInfo) => unknown} RoomAction */
+
+/** @param {Api.RoomInfo} room */
+export const isWritable = (room) => room.joined && !room.closed && !room.read_only;
 
 /** @param {Api.RoomInfo} room */
 export const roomIcon = (room) => (room.name === "lobby" ? "home" : room.brake?.paused ? "pause" : room.private ? "lock" : "hash");
@@ -21,7 +24,7 @@ export function roomChoices(shell, room) {
   const path = roomPath(room.name);
   const label = shell.label(room.name);
   const ordinary = room.name !== "lobby";
-  const open = ordinary && !room.closed && !room.read_only;
+  const open = ordinary && isWritable(room);
   return [
     open && ["invite", "Invite someone", () => invite(shell, room)],
     open && ["edit", "Change the purpose", () => setPurpose(shell, room)],
@@ -39,7 +42,7 @@ export function roomChoices(shell, room) {
 }
 
 /** @param {Api.RoomInfo} room */
-export const isOutOfBudget = (room) => !room.closed && room.brake?.left === 0 && !room.brake.paused;
+export const isOutOfBudget = (room) => isWritable(room) && room.brake?.left === 0 && !room.brake.paused;
 
 /**
  * Why a room's agents are stopped, with the ways to let them go on. False if they are not.
@@ -47,7 +50,7 @@ export const isOutOfBudget = (room) => !room.closed && room.brake?.left === 0 &&
  * @param {Api.RoomInfo} room
  */
 export function stoppedNotice(shell, room) {
-  if (room.closed || room.read_only || !(room.brake?.paused || isOutOfBudget(room))) return false;
+  if (!isWritable(room) || !(room.brake?.paused || isOutOfBudget(room))) return false;
   const budget = count(room.brake?.budget ?? 0, "message");
   return [
     room.brake?.paused
@@ -95,7 +98,7 @@ export function newRoom(shell) {
   });
 }
 
-/** @type {Deed} */
+/** @type {RoomAction} */
 export const setBudget = (shell, room) => dialog({
   title: `Budget of ${shell.label(room.name)}`,
   action: "Save",
@@ -106,7 +109,7 @@ export const setBudget = (shell, room) => dialog({
   submit: ({ turns }) => shell.change("PUT", `${roomPath(room.name)}/budget`, { turns: turns ? Number(turns) : null }),
 });
 
-/** @type {Deed} */
+/** @type {RoomAction} */
 const setPurpose = (shell, room) => dialog({
   title: `Purpose of ${shell.label(room.name)}`,
   action: "Save",
@@ -114,7 +117,7 @@ const setPurpose = (shell, room) => dialog({
   submit: ({ purpose }) => shell.change("PUT", `${roomPath(room.name)}/purpose`, { purpose }),
 });
 
-/** @type {Deed} */
+/** @type {RoomAction} */
 const deleteRoom = (shell, room) => confirm(`Delete ${shell.label(room.name)}?`,
   `All that was said in it goes for good, for its ${count(room.member_count, "member")}, with its files, tasks and findings. To keep a record, save the transcript first.`,
   "Delete room", async () => {
@@ -122,7 +125,7 @@ const deleteRoom = (shell, room) => confirm(`Delete ${shell.label(room.name)}?`,
     shell.go("#/needs");
   });
 
-/** @type {Deed} */
+/** @type {RoomAction} */
 const invite = async (shell, room) => {
   /** @type {Api.Member[]} */
   const members = await api("GET", `${roomPath(room.name)}/members`);

@@ -83,9 +83,7 @@ export class RoomView {
   async #describe() {
     const path = roomPath(this.name);
     try {
-      const listed = this.#shell.room(this.name);
-      // The list does not say from which rooms one was removed.
-      const info = listed?.joined ? listed : await api("GET", path);
+      const info = this.#shell.room(this.name) ?? await api("GET", path);
       return !info.joined && this.name === "lobby" ? await api("POST", `${path}/join`) : info;
     } catch (error) {
       if (NO_SUCH_ROOM.includes(error.code)) return null;
@@ -115,7 +113,7 @@ export class RoomView {
       h("p", { dir: "auto", title: info?.purpose }, info?.purpose),
       info?.head && h("span.head", { title: `The room works on commit ${info.head}` }, icon("commit"), h("code", null, info.head.slice(0, 7))),
       this.#conversation && [
-        left != null && !info?.closed && h("button.head", {
+        left != null && shell.canWriteIn(this.name) && h("button.head", {
           title: `Agents may send ${left} more of ${budget} messages before a person must write`,
           "data-key": "budget",
           onclick: () => setBudget(shell, current()),

@@ -50,7 +50,7 @@ export class SearchView {
       },
     },
       this.#words,
-      filter("room", "Room", "All your rooms", rooms),
+      filter("room", "Room", "Any room", rooms),
       filter("author", "Author", "Anyone", authors),
       filter("kind", "Kind", "Any kind", Object.entries(KINDS).map(([kind, { label }]) => [kind, label])));
     this.element = h(".column", null,

@@ -1,7 +1,7 @@
 // The frame of the page: it keeps the lists fresh, and shows the view that the address names.
 
 import { AgentsView } from "./agents.js";
-import { api, coalesced, ignoreRefusal, link } from "./api.js";
+import { api, coalesced, connection, ignoreRefusal } from "./api.js";
 import { h, put, redraw } from "./dom.js";
 import { follow } from "./feed.js";
 import { oneLine, roomName } from "./format.js";
@@ -11,6 +11,7 @@ import { NeedsView } from "./needs-view.js";
 import { Notifications } from "./notifications.js";
 import { Outbox } from "./outbox.js";
 import { RoomView } from "./room.js";
+import { isWritable } from "./room-actions.js";
 import { SearchView } from "./search.js";
 import { Sidebar } from "./sidebar.js";
 import { StationView } from "./station.js";
@@ -34,6 +35,7 @@ import { empty } from "./widgets.js";
 // Presence and other people's rooms send no hint.
 const POLL_MS = 4000;
 const PENDING_ITEMS = 50;
+const LONGEST_PRESS_MS = 3000;
 
 export class Shell {
   /** @type {Api.RoomInfo[]} */
@@ -47,27 +49,35 @@ export class Shell {
   view = null;
   refresh = coalesced(() => this.#load().catch((error) => this.#failed(error)));
 
-  #sidebar = new Sidebar(this);
+  #sidebar;
   #main = h("main");
   #offline = h(".offline", { role: "alert", hidden: true }, "The station does not answer. Trying again…");
   // Only narrow screens show it.
   #roomsButton = h("button.icon-button", { "data-narrow": true, onclick: () => this.#showRooms(true) });
   #presenceAt = -Infinity;
+  // The timer that will let draws go on, or 0.
+  #drawHold = 0;
 
   /** @param {Api.Session} session */
   constructor(session) {
     this.session = session;
     this.me = session.me;
+    this.#sidebar = new Sidebar(this);
     this.outbox = new Outbox(this);
     this.needs = new Needs(this);
     this.notifications = new Notifications();
     const scrim = h(".scrim", { onclick: () => this.#showRooms(false) });
     this.element = h(".shell", null, this.#offline, h(".frame", null, this.#sidebar.element, scrim, this.#main));
-    link.addEventListener("up", () => (this.#offline.hidden = true));
-    link.addEventListener("down", () => (this.#offline.hidden = false));
+    connection.addEventListener("up", () => (this.#offline.hidden = true));
+    connection.addEventListener("down", () => (this.#offline.hidden = false));
     addEventListener("hashchange", () => this.#route());
     addEventListener("keydown", (event) => this.#onKey(event));
     addEventListener("storage", () => this.draw());
+    // A click is lost if its control is replaced or moved between the press and the release.
+    addEventListener("pointerdown", ({ target, button }) => {
+      if (button === 0 && target instanceof Element && target.closest("a, button")) this.#holdDraws(LONGEST_PRESS_MS);
+    });
+    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => this.#drawHold && this.#holdDraws(0));
     this.#sidebar.element.addEventListener("click", ({ target }) => {
       if (target instanceof Element && target.closest("a")) this.#showRooms(false);
     });
@@ -100,7 +110,7 @@ export class Shell {
   /** @param {string} nameOrTopic */
   canWriteIn(nameOrTopic) {
     const room = this.room(nameOrTopic);
-    return Boolean(room?.joined && !room.closed && !room.read_only);
+    return Boolean(room && isWritable(room));
   }
 
   // A room that a ring made has 32 hex digits for a name, so it goes by its caller and purpose.
@@ -136,7 +146,7 @@ export class Shell {
     [this.#roomsButton, h(".naming", null, h("h1", null, icon(picture), title), subtitle), tools];
 
   draw() {
-    if (!this.view) return;
+    if (!this.view || this.#drawHold) return;
     this.needs = new Needs(this);
     this.#sidebar.draw();
     const calling = this.needs.alerts.length;
@@ -147,6 +157,15 @@ export class Shell {
     document.title = `${calling ? `(${calling}) ` : unread ? "• " : ""}${this.view.title} · station`;
     this.notifications.show(this.needs.alerts);
     this.view.draw?.();
+  }
+
+  /** @param {number} ms */
+  #holdDraws(ms) {
+    clearTimeout(this.#drawHold);
+    this.#drawHold = setTimeout(() => {
+      this.#drawHold = 0;
+      this.draw();
+    }, ms);
   }
 
   async #load() {
@@ -211,7 +230,9 @@ export class Shell {
     if (kind === "station" && this.session.owner) return new StationView(this);
     if (kind === "room" && name) return new RoomView(this, name);
     const own = this.rooms.filter((room) => room.joined && !room.closed && room.name !== "lobby");
-    return new RoomView(this, own.sort((a, b) => b.last_at - a.last_at)[0]?.name ?? "lobby");
+    // A key that is bound to some rooms may have no lobby.
+    const first = own.sort((a, b) => b.last_at - a.last_at)[0] ?? (this.session.has_lobby ? null : this.rooms[0]);
+    return new RoomView(this, first?.name ?? "lobby");
   }
 
   /** @param {boolean} open */

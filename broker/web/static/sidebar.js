@@ -1,6 +1,6 @@
 // The views and rooms, rings that wait for an answer, and who is signed in.
 
-import { call, link } from "./api.js";
+import { call, connection } from "./api.js";
 import { all, h, redraw } from "./dom.js";
 import { announceSession } from "./feed.js";
 import { roomLink } from "./format.js";
@@ -36,7 +36,8 @@ export class Sidebar {
   constructor(shell) {
     this.#shell = shell;
     const logo = h("img", { src: "static/icon.svg", alt: "", width: 26, height: 26 });
-    const brand = h("header", null, logo, h("b", null, "station"), iconButton("plus", "New room", () => newRoom(shell)));
+    const brand = h("header", null, logo, h("b", null, "station"),
+      shell.session.may_write && iconButton("plus", "New room", () => newRoom(shell)));
     this.element = h("nav.sidebar", { "aria-label": "Rooms", tabindex: -1 }, brand, this.#views, this.#list, this.#rings, this.#footer);
   }
 
@@ -60,7 +61,7 @@ export class Sidebar {
         label: shell.label(room.name),
         about: room.purpose,
         unread: room.unread,
-        calling: room.joined ? needs.inRoom(room) : 0,
+        calling: needs.inRoom(room),
       });
     }
     const rings = here === "#/needs" ? [] : needs.rings.slice(0, RINGS_SHOWN);
@@ -126,9 +127,9 @@ async function signOut() {
   // The station ends the session's stream at once. That is no news, and must not reload the page yet.
   /** @param {Event} event */
   const expected = (event) => event.stopImmediatePropagation();
-  link.addEventListener("signed-out", expected, true);
+  connection.addEventListener("signed-out", expected, true);
   await call("DELETE", "ui/session").catch((error) => {
-    link.removeEventListener("signed-out", expected, true);
+    connection.removeEventListener("signed-out", expected, true);
     throw error;
   });
   forgetAll();

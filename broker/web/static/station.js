@@ -23,7 +23,7 @@ export class StationView {
     ["published", new Chart("Published", "events/s", "accent")],
     ["delivered", new Chart("Delivered", "events/s", "info")],
     ["dropped", new Chart("Dropped", "events/s", "bad")],
-    ["room_entries", new Chart("Rooms", "entries/s", "violet")],
+    ["room_entries", new Chart("In rooms", "entries/s", "violet")],
   ]));
   #summary = h("p");
   #inboxes = h("section.inboxes", { "aria-label": "Inboxes" });

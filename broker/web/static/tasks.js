@@ -1,6 +1,6 @@
 // What a person can do with a task, in each of its states.
 
-import { api, roomPath } from "./api.js";
+import { api, newEntryId, roomPath } from "./api.js";
 import { h } from "./dom.js";
 import { oneLine, roomName } from "./format.js";
 import { action, dialog, field } from "./widgets.js";
@@ -43,19 +43,21 @@ export function taskActions(shell, task, look) {
   };
   /** @type {(verb: string, deed: string, choice?: HTMLElement) => void} */
   const ask = (verb, deed, choice) => {
-    const once = crypto.randomUUID().replaceAll("-", "");
+    const id = newEntryId();
     dialog({
       title: `${verb} task #${task.seq}`,
       action: `${verb} task`,
       danger: deed === "cancel",
       content: [h("blockquote", { dir: "auto" }, oneLine(task.preview)), choice, field("Note", { name: "note", placeholder: "Optional" })],
-      submit: ({ note, to }) => update({ action: deed, note, to: to ? [to] : [], event_id: once }),
+      submit: ({ note, to }) => update({ action: deed, note, to: to ? [to] : [], event_id: id }),
     });
   };
   const reassign = async () => {
     const members = shell.present(await api("GET", `${room}/members`));
     ask("Reassign", "reassign", h("label.field", null, "To",
-      h("select", { name: "to" }, members.map((who) => h("option", { value: who.id }, who.name)))));
+      h("select", { name: "to", required: true },
+        h("option", { value: "" }, "Choose someone"),
+        members.map((who) => h("option", { value: who.id }, who.name, who.state === "gone" && " (away)")))));
   };
   return [
     state === "open" && (mine || anyones) && action(look, "Accept", () => update({ action: "accept" })),

@@ -55,7 +55,7 @@ export class Thread {
 
   focus() {
     all(this.#list, `[data-seq="${this.seq}"]`)[0]?.focus();
-    if (!this.#room.info.closed) this.composer?.focusUnlessTouch();
+    if (this.#room.writable) this.composer?.focusUnlessTouch();
   }
 
   draw() {
@@ -68,9 +68,8 @@ export class Thread {
     this.#cut.hidden = this.#thread.whole;
     const sends = outbox.sends.filter((send) => send.room === room.info.name && send.place === this.#place);
     redraw(this.#sends, sends, () => sends.map((send) => outbox.item(send, (draft) => this.composer?.restore(draft))));
-    const writable = !room.info.closed && !room.info.read_only;
-    redraw(this.#foot, writable, () => writable && this.composer?.element);
-    this.composer?.offer(room.calls(() => true).filter(({ target }) => this.#has(target.message_id)));
+    redraw(this.#foot, room.writable, () => room.writable && this.composer?.element);
+    this.composer?.offer(room.asks(() => true).filter(({ target }) => this.#has(target.message_id)));
   }
 
   get #place() {

@@ -1,6 +1,6 @@
 // Small pieces that several views use.
 
-import { link } from "./api.js";
+import { connection } from "./api.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 
@@ -45,7 +45,8 @@ export const empty = (title, ...explanation) => h(".empty", null, h("h2", null, 
 
 /** @param {string} text */
 export function command(text) {
-  return h(".command", null, h("code", null, text), iconButton("copy", "Copy", () => copy(text)));
+  const words = text.split(/( )/).map((word) => (word === " " ? word : h("span", null, word)));
+  return h(".command", null, h("code", null, words), iconButton("copy", "Copy", () => copy(text)));
 }
 
 /** @param {string} text */
@@ -69,7 +70,7 @@ export async function attempt(work) {
     await work();
   } catch (error) {
     const note = toast(error.message, "bad");
-    if (error.passing) link.addEventListener("up", () => note.remove(), { once: true });
+    if (error.transient) connection.addEventListener("up", () => note.remove(), { once: true });
   }
 }
 
@@ -100,7 +101,7 @@ export function dialog({ title, content, action, danger, submit }) {
       box.close();
     } catch (error) {
       problem.textContent = error.message;
-      if (error.passing) link.addEventListener("up", clear, { once: true });
+      if (error.transient) connection.addEventListener("up", clear, { once: true });
     }
     confirm.ariaBusy = null;
   }
@@ -128,7 +129,7 @@ export function menu(anchor, look, choices) {
       giveFocusBack();
       attempt(work);
     };
-    return h("button", { type: "button", role: "menuitem", onclick }, picture && icon(picture), label);
+    return h("button", { type: "button", role: "menuitem", "data-tone": picture === "trash" && "bad", onclick }, picture && icon(picture), label);
   });
   const box = h(`.menu.${look}`, { popover: "auto", role: "menu", ontoggle, onkeydown }, items);
   const at = anchor.getBoundingClientRect();
