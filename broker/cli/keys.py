@@ -69,6 +69,15 @@ def _bound(flag: str, help: str, metavar: str = "N", **more: Any) -> Any:
     return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Bounds", **more)
 
 
+MaxConnections = Annotated[int | None, _bound("--max-connections", "Connections at once.")]
+MaxEvents = Annotated[int | None, _bound("--max-events", "Events, requests and records a second.")]
+MaxSends = Annotated[int | None, _bound("--max-sends", "Messages to rooms a second.")]
+MaxStored = Annotated[
+    int | None,
+    _bound("--max-stored", "Its artifacts, messages and records together.", "SIZE", parser=size),
+]
+
+
 async def create(
     keeper: Keeper,
     trust: Trust,
@@ -89,19 +98,10 @@ async def create(
     read_room: Annotated[
         list[str] | None, _patterns("--read-room", "only read those rooms")
     ] = None,
-    max_connections: Annotated[
-        int | None, _bound("--max-connections", "Connections at once.")
-    ] = None,
-    max_events: Annotated[
-        int | None, _bound("--max-events", "Events, requests and records a second.")
-    ] = None,
-    max_sends: Annotated[int | None, _bound("--max-sends", "Messages to rooms a second.")] = None,
-    max_stored: Annotated[
-        int | None,
-        _bound(
-            "--max-stored", "Its artifacts, messages and records together.", "SIZE", parser=size
-        ),
-    ] = None,
+    max_connections: MaxConnections = None,
+    max_events: MaxEvents = None,
+    max_sends: MaxSends = None,
+    max_stored: MaxStored = None,
     expires: Expires = None,
 ) -> None:
     """Make a key, and print its URL: the only time that it is shown.
@@ -142,6 +142,21 @@ async def rotate(
         terminal.note(f"The old secret {left}.")
 
 
+async def set_bounds(
+    keeper: Keeper,
+    name: KeyName,
+    max_connections: MaxConnections = None,
+    max_events: MaxEvents = None,
+    max_sends: MaxSends = None,
+    max_stored: MaxStored = None,
+) -> None:
+    """Change the bounds that are given, at once. 0 lifts a bound. No connection is ended."""
+    changes = Bounds(max_connections, max_events, max_sends, max_stored)
+    bounds = await keeper.call(admin.SetBounds(name, changes))
+    words = "; ".join(_bounds(bounds)) or "no bounds"
+    jsonlines.done(keeper.json, f"the key {name} has {words}", name=name, bounds=bounds)
+
+
 async def _print_url(keeper: Keeper, trust: Trust, op: admin.CreateKey | admin.RotateKey) -> None:
     station, directory = keeper.find_url(), keeper.directory()
     if directory is not None:
@@ -167,20 +182,25 @@ async def list_keys(keeper: Keeper) -> None:
         if key.revoked_at is not None or expired:
             state = Styled("expired" if key.revoked_at is None else "revoked", "red")
             return Styled(key.name, "dim"), kind, ago(key.created_at), state
-        may = "; ".join([key.grants.describe(), *_limits(key)])
+        may = "; ".join([key.grants.describe(), *_bounds(key.bounds), *_ends(key)])
         return Styled(key.name, "bold"), kind, ago(key.created_at), may
 
     listed = await keeper.call(admin.ListKeys())
     tables.show(listed, keeper.json, "KEY|KIND|CREATED|MAY USE", row, "no keys")
 
 
-def _limits(key: admin.KeyInfo) -> list[str]:
-    bounds = key.bounds
+def _bounds(bounds: Bounds) -> list[str]:
     parts = [
         bounds.connections and f"at most {counted(bounds.connections, 'connection')}",
         bounds.events_per_second and f"at most {bounds.events_per_second:,} events/s",
         bounds.sends_per_second and f"at most {bounds.sends_per_second:,} sends/s",
         bounds.stored_bytes and f"at most {show_size(bounds.stored_bytes)} stored",
+    ]
+    return [part for part in parts if isinstance(part, str)]
+
+
+def _ends(key: admin.KeyInfo) -> list[str]:
+    parts = [
         key.expires_at and f"expires {ahead(key.expires_at)}",
         key.grace_ends_at and f"its old secret ends {ahead(key.grace_ends_at)}",
     ]
@@ -217,8 +237,14 @@ def identity(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
 
 
 keys = Group(
-    "Create, list, rotate and revoke access keys.",
-    {"create": create, "list": list_keys, "rotate": rotate, "revoke": revoke},
+    "Create, list, rotate, bound and revoke access keys.",
+    {
+        "create": create,
+        "list": list_keys,
+        "rotate": rotate,
+        "set-bounds": set_bounds,
+        "revoke": revoke,
+    },
 )
 names = Group(
     "List and release names, and show the identity of one.",

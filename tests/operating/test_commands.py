@@ -13,6 +13,14 @@ async def test_create_rotate_list_and_audit(cli, home, join):  # noqa: F811
         node = await join(rotated.out)
         assert node.name == "door"
         await node.close()
+    changed = await cli(
+        "keys", "set-bounds", "door", "--max-events", 9, "--max-connections", 0, "--json"
+    )
+    assert changed.json["bounds"] == {
+        "events_per_second": 9,
+        "sends_per_second": 5,
+        "stored_bytes": 2**20,
+    }
     listed = (await cli("keys", "list")).out
     for fact in (
         "room site.*; read-room news",
@@ -24,6 +32,7 @@ async def test_create_rotate_list_and_audit(cli, home, join):  # noqa: F811
         assert fact in listed
     await cli("keys", "revoke", "door")
     log = [(each["actor"], each["action"]) for each in (await cli("audit", "--json")).lines]
-    assert log == [("owner", "key.create"), ("owner", "key.rotate"), ("station", "key.revoke")]
+    assert log[:2] == [("owner", "key.create"), ("owner", "key.rotate")]
+    assert log[2:] == [("station", "key.set_bounds"), ("station", "key.revoke")]
     assert "key.create" not in (await cli("audit", "--limit", 2)).out
     assert (await cli("audit", "--prune", "1d", "--json")).json == {"removed": 0}
