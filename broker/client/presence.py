@@ -12,7 +12,7 @@ class PresenceWatch(Poller[PresenceChange]):
 
     def __init__(self, connection: Connection) -> None:
         connection.share.check_loop()
-        super().__init__(connection, "the watch on presence")
+        super().__init__(connection, "presence")
         self._roll = Roll(connection.welcome.author.id)
         self._start_fetch(waits=False)
 
