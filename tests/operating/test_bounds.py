@@ -3,12 +3,14 @@
 import asyncio
 
 import pytest
+from msgpack import packb
 
 from broker import connect
 from broker.station.access.allowances import Rate
 from station_protocol.errors import (
     Forbidden,
     InvalidRequest,
+    NotFound,
     TooLarge,
     TooMany,
     Unauthorized,
@@ -16,6 +18,7 @@ from station_protocol.errors import (
 )
 from station_protocol.grants import Bounds
 from station_protocol.operations.messages import Say
+from station_protocol.operations.streams import Append, Batch
 from station_protocol.urls import parse_url
 from tests.cluster.conftest import mesh, mesh_database, nats  # noqa: F401
 from tests.processes import until
@@ -72,6 +75,16 @@ async def test_sends_past_the_bound_are_refused_but_not_a_repeat(station, join, 
     page = await room.read(after_seq=0)
     said = [each.text for each in page.messages if each.type == "message"]
     assert said == ["a", "b", "d"]
+
+
+async def test_a_larger_append_under_a_refused_ones_number_is_no_repeat(station, join, clock):
+    node = await join(await station.create_key("sensor", max_events=10))
+    one, many = (Append("s", [Batch("s.a", packb([0] * n))], "0" * 32, 1) for n in (1, 100))
+    with pytest.raises(NotFound):
+        await node._connection.call(one)
+    await node.open_stream("s")
+    with pytest.raises(TooMany, match="--max-events"):
+        await node._connection.call(many)
 
 
 async def test_stored_bytes_count_all_three_kinds_and_come_back(station, join, clock):

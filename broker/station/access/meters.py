@@ -93,8 +93,10 @@ class Meter:
         repeat: Hashable
         if isinstance(op, Append):
             payloads = [batch.payloads for batch in op.batches]
-            repeat = op.writer and (op.stream, op.writer, op.number)
-            return repeat, self._events, sum(map(declared_count, payloads)), sum(map(len, payloads))
+            count, size = sum(map(declared_count, payloads)), sum(map(len, payloads))
+            # A refused call leaves its number unused, so the number alone does not tell a repeat.
+            repeat = op.writer and (op.stream, op.writer, op.number, count, size)
+            return repeat, self._events, count, size
         if isinstance(op, RoomsOperation) and op.id_field and not isinstance(op, OpenRoom):
             repeat = (own_id := getattr(op, op.id_field)) and (topic_of(op), own_id)
             return repeat, self._sends, 1, len(pack(op)) + _ENVELOPE_BYTES
