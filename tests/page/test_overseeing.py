@@ -23,11 +23,15 @@ RECORD_NOTIFICATIONS = """() => {
 }"""
 WATCH_CLICKS = """button => {
     const clicks = [];
-    addEventListener("mouseup", event => clicks.push([event.target.textContent, event.detail]));
+    addEventListener("click", event => clicks.push(event), true);
     const gone = new Promise(done => new MutationObserver(() => button.isConnected || done())
         .observe(document.body, { childList: true, subtree: true }));
     return { clicks, gone };
 }"""
+# Firefox counts clicks within one chain of actions, and Playwright sends each press as its own.
+IMITATE_SECOND_CLICK = """({ clicks: [{ clientX, clientY }] }) => document
+    .elementFromPoint(clientX, clientY)
+    .dispatchEvent(new MouseEvent("click", { detail: 2, bubbles: true, cancelable: true }))"""
 
 
 async def test_all_that_needs_a_person_is_dealt_with_in_one_place(tab, ada, join):
@@ -112,17 +116,19 @@ async def test_a_double_click_or_a_repeated_key_acts_once(demo, ada, join):
         button = demo.button(name).nth(place)
         await button.hover()
         watch = await button.evaluate_handle(WATCH_CLICKS)
-        for clicks in (1, 2):
-            await demo.page.mouse.down(click_count=clicks)
-            await demo.page.mouse.up(click_count=clicks)
-            await watch.evaluate("watch => watch.gone")
-        seen = await watch.evaluate("watch => watch.clicks")
-        if SETUP == "firefox" and seen == [[name, 1], [name, 1]]:
-            pytest.skip("Firefox counts clicks by its own clock, and this machine was too slow")
-        assert seen == [[name, 1], [name, 2]]
+        await demo.page.mouse.down()
+        await demo.page.mouse.up()
+        await watch.evaluate("watch => watch.gone")
+        if SETUP == "firefox":
+            await watch.evaluate(IMITATE_SECOND_CLICK)
+        else:
+            await demo.page.mouse.down(click_count=2)
+            await demo.page.mouse.up(click_count=2)
+        clicks = "watch => watch.clicks.map(click => [click.target.textContent, click.detail])"
+        assert await watch.evaluate(clicks) == [[name, 1], [name, 2]]
+        await demo.refresh()
 
     await double_click("Resolve", 0)
-    await demo.refresh()
     await expect(cards).to_have_text(["two", "three"])
     await demo.button("Resolve").first.press("Enter")
     await expect(cards).to_have_text(["three"])
@@ -138,7 +144,6 @@ async def test_a_double_click_or_a_repeated_key_acts_once(demo, ada, join):
         await caller.ring("operator", "hello", room=(await caller.open_room(caller.name)).name)
     await expect(demo.page.locator(".ring")).to_contain_text(["cyd is ringing you into cyd", "dee"])
     await double_click("Decline", 1)
-    await demo.refresh()
     await demo.button("Accept").click()
     await expect(demo.heading).to_have_text("cyd")
 

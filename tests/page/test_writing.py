@@ -84,6 +84,9 @@ async def test_a_refused_send_holds_back_the_next_and_can_be_edited(demo, ada):
     await demo.say("after it")
     await expect(demo.page.get_by_text("Held back by the one above")).to_be_visible()
     await expect(demo.page).to_have_title("(1) demo · station")
+    await demo.page.set_viewport_size({"width": 360, "height": 640})
+    await demo.button("Hide this panel").click()
+    await expect(demo.button("Edit")).to_be_in_viewport()
     assert await said_by_people(ada) == []
     await demo.button("Edit").click()
     await expect(demo.texts).to_have_text(["after it"])

@@ -58,7 +58,7 @@ export class Outbox {
     const canSend = this.#shell.canWriteIn(room);
     const held = this.sends.find((send) => send.room === room)?.refusal;
     return h("li.pending", { "data-refused": Boolean(refusal), "data-stop": key, tabindex: -1 },
-      h("p", { dir: "auto" }, refusal ? draft.body || words : words),
+      h("p", { dir: "auto", tabindex: refusal && 0 }, refusal ? draft.body || words : words),
       refusal ? h("span.problem", { role: "alert" }, `Not sent. ${refusal}`) : h("span.hint", null, held ? "Held back by the one above" : "Sending…"),
       refusal && [
         canSend && action("act", "Try again", () => this.#setRefusal(key, undefined)),
