@@ -96,7 +96,7 @@ async def test_notifications_come_on_request_and_go_with_their_cause(demo, ada):
 
 async def test_a_click_is_not_lost_to_news_that_comes_during_it(tab, ada):
     await tab.api("POST", "/rooms/demo/join")
-    await tab.refresh()
+    await expect(tab.place("demo")).to_contain_text("unread")
     await tab.place("demo").hover()
     await tab.page.mouse.down()
     await ada.say("@operator this changes the list of rooms")
