@@ -39,11 +39,13 @@ class Outbox:
         self.topic: object = _NO_TOPIC
         self.space = 0
         """While this stays above 0, bytes for the same `topic` may be added to `payloads` as is."""
+        self.in_burst = False
+        """While this is set, adding to the open run needs no look at the clock."""
         self.batch: Batch | None = None
         """Open in place of a run, so that events, requests and replies keep their order."""
         self._topics: list[str] = []
         self._headers: Headers | None = None
-        self._in_turn = 0
+        self._in_turn = self._in_last_run = 0
         self._bursts_until = 0.0
         """After a turn that sent several events, the next turn is expected to as well."""
         share.on_turn = self._end_turn
@@ -74,9 +76,8 @@ class Outbox:
 
     def offer(self, topic: str, payload: Packed, headers: Headers | None = None) -> bool:
         """Take a prepared event, unless the caller must first `await make_space()`."""
-        share = self.share
         fits = self.space > 0 and headers == self._headers and len(payload) < RUN_BYTES
-        if not (fits and share.in_burst) and share.overdue():
+        if not (fits and self.in_burst) and self.share.overdue():
             return False
         if fits:
             self._add(topic, payload)
@@ -194,8 +195,7 @@ class Outbox:
         if pacer is not None:
             pacer.add(len(body) + EVENT_COST * count)
         self._in_turn += count
-        if count >= BURST_EVENTS:
-            self.share.begin_burst()
+        self._in_last_run = count
         self.backlog.add(frame, count, at_once)
 
     def _check_topic(self, topic: str) -> None:
@@ -223,6 +223,11 @@ class Outbox:
     def _open(self, headers: Headers | None) -> None:
         self.seal()
         self._headers, self.space = headers, min(self._run_bytes(), self.payload_bytes)
+        if self._in_last_run >= BURST_EVENTS and not self.in_burst:
+            self.share.begin_burst(self._set_in_burst)
+
+    def _set_in_burst(self, in_burst: bool) -> None:
+        self.in_burst = in_burst
 
     def _add(self, topic: str, payload: Packed) -> None:
         if topic != self.topic:

@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, sleep
 
 from broker.transport.clock import Clock
 from station_protocol.errors import InvalidRequest
@@ -23,8 +23,12 @@ BURST_EVENTS = 128
 _BURST_SECONDS = 0.015
 
 
+InBurst = Callable[[bool], None]
+"""Tells a hot path whether it may skip the clock. It is called on any thread."""
+
+
 class _BurstTimer:
-    """Ends each burst after a moment, even if the loop is blocked. Its thread lives that long."""
+    """Ends each burst after a moment, even if the loop is blocked. Its thread ends with them."""
 
     def __init__(self) -> None:
         self.reset()
@@ -32,22 +36,27 @@ class _BurstTimer:
             os.register_at_fork(after_in_child=self.reset)
 
     def reset(self) -> None:
-        self._shares: list[LoopShare] = []
+        self._bursts: list[InBurst] = []
+        self._running = False
         self._lock = threading.Lock()
 
-    def add(self, share: "LoopShare") -> None:
+    def begin(self, in_burst: InBurst) -> None:
         with self._lock, suppress(RuntimeError):  # No thread starts as the interpreter ends.
-            if not self._shares:
-                timer = threading.Timer(_BURST_SECONDS, self._end_bursts)
-                timer.daemon = True
-                timer.start()
-            self._shares.append(share)
-            share.in_burst = True
+            if not self._running:
+                threading.Thread(target=self._run, name="station-bursts", daemon=True).start()
+                self._running = True
+            self._bursts.append(in_burst)
+            in_burst(True)
 
-    def _end_bursts(self) -> None:
-        with self._lock:
-            while self._shares:
-                self._shares.pop().in_burst = False
+    def _run(self) -> None:
+        while True:
+            sleep(_BURST_SECONDS)
+            with self._lock:
+                if not self._bursts:
+                    self._running = False
+                    return
+                while self._bursts:
+                    self._bursts.pop()(False)
 
 
 _burst_timer = _BurstTimer()
@@ -60,8 +69,6 @@ class LoopShare:
 
         A hot path asks `overdue` only if `now() >= due`.
         """
-        self.in_burst = False
-        """While this is set, a hot path need not look at the clock."""
         self.hurry_until = 0.0
         """The program has just blocked, and may again: until then, send each event at once."""
         self.yielding = 0
@@ -105,10 +112,10 @@ class LoopShare:
             self.yielding -= 1
         self.overdue()
 
-    def begin_burst(self) -> None:
+    def begin_burst(self, in_burst: InBurst) -> None:
         """Many events are about to be published or read. A virtual clock has no thread."""
-        if not self.in_burst and self.now is monotonic:
-            _burst_timer.add(self)
+        if self.now is monotonic:
+            _burst_timer.begin(in_burst)
 
     async def share(self) -> None:
         """For calls that need not save a few nanoseconds."""

@@ -1,6 +1,7 @@
 """A subscription, as its reader sees it."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterator
 from itertools import repeat
 from time import monotonic
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from broker.client.event import Event
 from broker.client.inbox import TICK_SECONDS, Inbox
+from broker.client.sharing import BURST_EVENTS
 from broker.client.typed import Typed
 from broker.transport.clock import Alarm
 from station_protocol.arguments import check_timeout, check_whole
@@ -39,9 +41,11 @@ class Subscription:
         self.interruptions = 0
         """How often events may have been missed that nobody could count."""
         self._table, self._number = table, number
-        self._share, self._now = table.share, table.share.now
+        self._share = table.share
         self._inbox = Inbox(terms.capacity)
         self._events = self._inbox.events
+        self._burst: deque[Event] | None = None
+        """The same events, while they may be read without a look at the clock."""
         self._watched = terms.group is not None
         self._dropped_by_station = self._dropped_in_session = 0
         self._ended: StationError | None = None
@@ -70,9 +74,10 @@ class Subscription:
 
     async def get(self, timeout: float | None = None) -> Event:
         """The next event, or `TimeoutError`. Cancelling loses nothing."""
-        if self._events and (self._share.in_burst or self._now() < self._share.due):
+        if self._burst:
             return self._events.popleft()
-        await self._fill(timeout)
+        if not self._may_read_on():
+            await self._fill(timeout)
         return self._events.popleft()
 
     async def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[Event]:
@@ -90,9 +95,9 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        if self._events and (self._share.in_burst or self._now() < self._share.due):
+        if self._burst:
             return self._events.popleft()
-        if self._events and self._share.overdue():
+        if self._events and not self._may_read_on():
             await self._share.take_turn()
         while not self._events:
             if isinstance(self._ended, Closed):
@@ -116,6 +121,17 @@ class Subscription:
         return f"<Subscription {self.pattern!r} pending={self.pending} dropped={self.dropped}>"
 
     # The rest is for this package alone.
+
+    def _may_read_on(self) -> bool:
+        """Whether there is an event, and the loop can do without a turn."""
+        if not self._events or self._share.overdue():
+            return False
+        if len(self._events) >= BURST_EVENTS:
+            self._share.begin_burst(self._set_in_burst)
+        return True
+
+    def _set_in_burst(self, in_burst: bool) -> None:
+        self._burst = self._events if in_burst else None
 
     async def _fill(self, timeout: float | None) -> None:
         if (self._events or self._share.due) and self._share.overdue():

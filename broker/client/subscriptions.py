@@ -12,7 +12,7 @@ from broker.client.order import Order
 from broker.client.reports import Reports
 from broker.client.requests import Replies
 from broker.client.session import Session
-from broker.client.sharing import BURST_EVENTS, LoopShare
+from broker.client.sharing import LoopShare
 from broker.client.subscription import Subscription, Terms, TypedSubscription
 from broker.transport.clock import Clock
 from broker.transport.link import LinkLost
@@ -129,8 +129,6 @@ class Subscriptions:
                 inbox.admit(events, number, size, keep=frame.wait)
             else:
                 inbox.refuse(events, number)
-            if number >= BURST_EVENTS:
-                self.share.begin_burst()
             subscription._watched |= frame.wait
             subscription._wake()
             self.reports.arrived(subscription)

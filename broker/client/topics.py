@@ -48,8 +48,8 @@ class Topics:
         outbox = self._outbox
         # The usual case is written out here, because one more call would cost a fifth of it all.
         if type(payload) is bytes and topic == outbox.topic and headers is None:
-            space, share = outbox.space - len(payload) - EVENT_COST, self._share
-            if space > 0 and (share.in_burst or share.now() < share.due):
+            space = outbox.space - len(payload) - EVENT_COST
+            if space > 0 and (outbox.in_burst or self._now() < self._share.due):
                 outbox.space = space
                 outbox.payloads.append(payload)
                 return

@@ -9,12 +9,15 @@ async def test_a_burst_does_not_keep_the_loop_from_a_program_that_then_blocks(st
         await node.publish("t", b"")
     await node.flush()
     loop = asyncio.get_running_loop()
-    for call in (events.get, lambda: node.publish("t", b"")):
+    for call, in_burst in (
+        (events.get, lambda: events._burst is not None),
+        (lambda: node.publish("t", b""), lambda: node._outbox.in_burst),
+    ):
+        while not in_burst():  # Reading or publishing without a pause begins one.
+            await call()
         turned = []
         loop.call_soon(turned.append, True)
-        node._share.begin_burst()
-        await call()
-        while node._share.in_burst:  # The loop stands still, so only the timer's thread can end it.
+        while in_burst():  # The loop stands still, so only the timer's thread can end it.
             time.sleep(0.005)  # noqa: ASYNC251
         for _ in range(2):
             await call()
