@@ -41,7 +41,7 @@ class Attachment:
         self.control, self.publishes = control, publishes
         self.calls = Calls(self.send)
         self.transfers = Transfers(link, backend.artifacts, caller, backend.limits.transfers)
-        self.heartbeat = Heartbeat(link, backend.limits, partial(self.send, frames.Ping()))
+        self.heartbeat = Heartbeat(link, backend.limits, self._beat)
         self.closed = False
         self._backend, self._caller, self._lifetime = backend, caller, lifetime
         self._cleanup = ExitStack()
@@ -93,3 +93,9 @@ class Attachment:
         if backlog > _FATAL_BACKLOG + self._backend.limits.event_window + self.control.limit:
             self.link.clock.call_soon(self.link.close)
         return backlog
+
+    def _beat(self) -> None:
+        # Silence alone cannot tell a killed worker from a busy one, which must keep its jobs.
+        if self._backend.streams.may_hold_jobs(self._lifetime):
+            self.link.probe()
+        self.send(frames.Ping())

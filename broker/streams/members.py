@@ -36,6 +36,9 @@ class Members:
             member.groups.add((stream, group))
         return member.id
 
+    def has_groups(self, session: ExitStack) -> bool:
+        return session in self._members and bool(self._members[session].groups)
+
     def let_go(self, session: ExitStack) -> None:
         if member := self._members.get(session):
             end = partial(settling.end_session, session=member.id, now=self._now())

@@ -153,6 +153,9 @@ class Streams:
         ]
         return writes[0] if len(writes) == 1 else asyncio.gather(*writes)
 
+    def may_hold_jobs(self, session: ExitStack) -> bool:
+        return self._members.has_groups(session)
+
     def let_go(self, session: ExitStack) -> None:
         """Give a session's jobs to other members before it ends, as its client seems to be gone."""
         self._members.let_go(session)

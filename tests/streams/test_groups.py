@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from broker import Conflict, Consumer, InvalidRequest, NotFound, Station, sync
+from broker import Conflict, Consumer, InvalidRequest, Limits, NotFound, Station, sync
 from broker.streams import taking
 from station_protocol.operations.streams import Settle, Take, Verdict
 from tests.streams.reading import assert_idle, progress, seqs, take
@@ -246,17 +246,22 @@ async def test_a_session_that_ends_hands_its_jobs_on(station, jobs, join):
 
 HOLDER = """
 import sys, broker
-node = broker.sync.connect(sys.argv[1], transport="tcp")
+node = broker.sync.connect(sys.argv[1], transport=sys.argv[2])
 print(node.stream("jobs").consume("workers", ack_wait=3600).get().seq)
 input()
 """
 
 
-async def test_a_killed_worker_whose_link_closes_loses_its_job_soon(lone, join, child, monkeypatch):
+@pytest.mark.parametrize("transport", ["tcp", "quic"])
+async def test_a_killed_worker_loses_its_job_soon(
+    transport, tmp_path, exits, join, child, monkeypatch
+):
     monkeypatch.setattr("broker.station.session.REDIAL_SECONDS", 0.01)
-    jobs = await (await join(lone)).open_stream("jobs")
+    limits = Limits(heartbeat_seconds=0.1, silence_seconds=600)
+    station = await exits.enter_async_context(Station(tmp_path, port=0, limits=limits))
+    jobs = await (await join(station)).open_stream("jobs")
     await jobs.append("jobs.a", 0)
-    holder = await child(HOLDER, lone.url)
+    holder = await child(HOLDER, station.url, transport)
     assert await holder.line() == "1"
     await holder.kill()
     assert (await jobs.consume("workers").get(30)).deliveries == 2
