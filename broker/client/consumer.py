@@ -17,7 +17,7 @@ from broker.client.settler import Ruling, Settler
 from broker.client.sharing import LoopShare
 from station_protocol.arguments import require_str
 from station_protocol.errors import InvalidPayload, StationError
-from station_protocol.operations.streams import REASON_CHARS, Action, Take, Taken, Verdict
+from station_protocol.operations.groups import REASON_CHARS, Action, Take, Taken, Verdict
 
 log = logging.getLogger(__name__)
 

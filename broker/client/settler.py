@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from broker.client.stream_writer import Writer
 from station_protocol.errors import StationError
-from station_protocol.operations.streams import CALL_VERDICTS, Action, Settle, Verdict, too_late
+from station_protocol.operations.groups import CALL_VERDICTS, Action, Settle, Verdict, too_late
 
 _CALL_JOBS = 16_384
 

@@ -20,6 +20,7 @@ from broker.client.typed import Typed
 from station_protocol.arguments import as_tuple, check_whole
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.headers import check_headers
+from station_protocol.operations import groups
 from station_protocol.operations import streams as ops
 from station_protocol.operations.base import R
 from station_protocol.runs import Packed, join_payloads
@@ -197,8 +198,8 @@ class Stream:
         becomes a dead letter.
         """
         check_whole(prefetch or 0, "prefetch", 1)
-        limit = min(prefetch, ops.TAKE_JOBS)
-        take = ops.Take(self.name, group, limit, ack_wait, max_deliveries, pattern)
+        limit = min(prefetch, groups.TAKE_JOBS)
+        take = groups.Take(self.name, group, limit, ack_wait, max_deliveries, pattern)
         take.check(self._connection.welcome.limits)
         consumer = Consumer(self._connection, take, self._streams.settler(self.name, group), type)
         self._streams.consumers.add(consumer)
@@ -211,7 +212,7 @@ class Stream:
         check_whole(limit, "limit", 1)
         found: list[DeadLetter] = []
         while limit is None or len(found) < limit:
-            runs = await self._call(ops.ListDeadLetters(self.name, group, after_seq))
+            runs = await self._call(groups.ListDeadLetters(self.name, group, after_seq))
             if not runs:
                 break
             for run in runs:
@@ -221,17 +222,17 @@ class Stream:
 
     async def redrive(self, group: str, seqs: Iterable[int] | int | None = None) -> int:
         """Give the group these dead letters, or all, as new jobs. Returns how many."""
-        return await self._call(ops.Redrive(self.name, group, _chosen(seqs)))
+        return await self._call(groups.Redrive(self.name, group, _chosen(seqs)))
 
     async def discard_dead_letters(
         self, group: str, seqs: Iterable[int] | int | None = None
     ) -> int:
         """Take these dead letters, or all, off the group's list. Returns how many."""
-        return await self._call(ops.DiscardDeadLetters(self.name, group, _chosen(seqs)))
+        return await self._call(groups.DiscardDeadLetters(self.name, group, _chosen(seqs)))
 
     async def delete_group(self, group: str) -> None:
         """Forget the group's progress and its dead letters."""
-        await self._call(ops.DeleteGroup(self.name, group))
+        await self._call(groups.DeleteGroup(self.name, group))
 
     async def info(self) -> ops.StreamInfo:
         return await self._call(ops.DescribeStream(self.name))

@@ -10,7 +10,7 @@ from broker.client.connection import Connection
 from broker.client.polling import call_with_retries
 from station_protocol.errors import Closed, StationError
 from station_protocol.operations.base import Operation, R
-from station_protocol.operations.streams import too_late
+from station_protocol.operations.groups import too_late
 
 _LISTED_LATE = 20
 

@@ -17,9 +17,10 @@ from station_protocol.frames import CONTROL_STREAM, Frame
 from station_protocol.framing import FrameReader, encode, unpack
 from station_protocol.limits import MIB
 from station_protocol.operations.base import OPERATIONS
+from station_protocol.operations.groups import Settle
 from station_protocol.operations.messages import Say
 from station_protocol.operations.rooms import RoomsOperation
-from station_protocol.operations.streams import Append, Settle, StreamsOperation
+from station_protocol.operations.streams import Append, StreamsOperation
 
 _ON_THE_STORE = (RoomsOperation, StreamsOperation)
 _BUSY_BACKLOG = 24 * MIB

@@ -12,7 +12,7 @@ from broker.streams import rights
 from broker.streams.context import FREED, Context
 from broker.streams.log import current
 from station_protocol.errors import NotFound
-from station_protocol.operations.streams import OnGroup
+from station_protocol.operations.groups import OnGroup
 
 
 class Queue:

@@ -24,6 +24,7 @@ from broker.streams.waits import Waits, wait_until
 from station_protocol.errors import StationError, Unavailable
 from station_protocol.frames import Topics
 from station_protocol.limits import Limits
+from station_protocol.operations import groups
 from station_protocol.operations import streams as ops
 from station_protocol.operations.base import R
 from station_protocol.operations.streams import StoredRun
@@ -45,8 +46,8 @@ _READS: dict[type[Any], Callable[[Context, Any], Any]] = {
     ops.ReadLatest: reading.latest,
 }
 _WRITES: dict[type[Any], Callable[[Context, Any], Any]] = {
-    ops.ListDeadLetters: settling.list_dead_letters,
-    ops.DeleteGroup: settling.delete_group,
+    groups.ListDeadLetters: settling.list_dead_letters,
+    groups.DeleteGroup: settling.delete_group,
 }
 
 
@@ -77,16 +78,16 @@ class Streams:
         self._tasks: list[asyncio.Task[None]] = []
         self._flows_of_sessions: dict[type[Any], Callable[..., Awaitable[Any]]] = {
             ops.Append: self._append,
-            ops.Settle: self._settle,
-            ops.Take: self._take,
+            groups.Settle: self._settle,
+            groups.Take: self._take,
         }
         self._flows: dict[type[Any], Callable[[Caller, Any], Awaitable[Any]]] = {
             ops.ReadRecords: self._read_records,
             ops.OpenStream: self._open,
             ops.Purge: self._purge,
             ops.DeleteStream: self._delete,
-            ops.Redrive: self._clear_dead_letters,
-            ops.DiscardDeadLetters: self._clear_dead_letters,
+            groups.Redrive: self._clear_dead_letters,
+            groups.DiscardDeadLetters: self._clear_dead_letters,
         }
 
     async def start(self) -> None:
@@ -186,7 +187,9 @@ class Streams:
         size = sum([len(batch.payloads) + _ROW_COST for batch in op.batches], _CALL_COST)
         return self._throttle.write(scope_of(op.stream), job, size, session)
 
-    def _settle(self, caller: Caller, op: ops.Settle, session: ExitStack | None) -> Awaitable[Any]:
+    def _settle(
+        self, caller: Caller, op: groups.Settle, session: ExitStack | None
+    ) -> Awaitable[Any]:
         job = self._job(caller, settling.settle, op)
         size = sum([_SEQ_COST * len(each.seqs) + _CALL_COST for each in op.verdicts], _CALL_COST)
         return self._throttle.write(scope_of(op.stream), job, size, session, at_once=True)
@@ -207,11 +210,11 @@ class Streams:
         await self._janitor.clear(await self._write(caller, managing.delete, op))
         await self._store.shrink()
 
-    async def _clear_dead_letters(self, caller: Caller, op: ops.OnDeadLetters) -> int:
+    async def _clear_dead_letters(self, caller: Caller, op: groups.OnDeadLetters) -> int:
         total = after = 0
         while seqs := await self._write(caller, settling.clear_dead_letters, op, after):
             total, after = total + len(seqs), seqs[-1]
-            if len(seqs) < ops.TAKE_JOBS:
+            if len(seqs) < groups.TAKE_JOBS:
                 break
         return total
 
@@ -231,12 +234,12 @@ class Streams:
                     if clock() >= deadline or not news.is_set():
                         return page
 
-    def _take(self, caller: Caller, op: ops.Take, session: ExitStack | None) -> Awaitable[Any]:
+    def _take(self, caller: Caller, op: groups.Take, session: ExitStack | None) -> Awaitable[Any]:
         """The first write is queued at once, so it shares the commit of the verdicts before it."""
         lease = op.lease or secrets.token_hex(16)
         member = session and self._members.enter(session, op.stream, op.group)
 
-        def write(op: ops.Take) -> Awaitable[taking.Attempt]:
+        def write(op: groups.Take) -> Awaitable[taking.Attempt]:
             self._check_running()
             return self._write(caller, taking.take, op, lease, member)
 
@@ -247,10 +250,10 @@ class Streams:
 
     async def _wait_for_jobs(
         self,
-        op: ops.Take,
+        op: groups.Take,
         first: Awaitable[taking.Attempt],
-        write: Callable[[ops.Take], Awaitable[taking.Attempt]],
-    ) -> ops.Taken:
+        write: Callable[[groups.Take], Awaitable[taking.Attempt]],
+    ) -> groups.Taken:
         loop = asyncio.get_running_loop()
         deadline, subject = loop.time() + op.wait, f"{op.stream} {op.group}"
 

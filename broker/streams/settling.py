@@ -10,16 +10,16 @@ from broker.streams.context import FREED, Context
 from broker.streams.log import Log
 from broker.streams.queue import Queue
 from station_protocol.errors import Forbidden
-from station_protocol.operations.streams import (
+from station_protocol.operations.groups import (
     TAKE_JOBS,
     DeleteGroup,
     ListDeadLetters,
     OnDeadLetters,
     Redrive,
     Settle,
-    StoredRun,
     Verdict,
 )
+from station_protocol.operations.streams import StoredRun
 
 SESSION_ENDED = "its worker's session ended with no ack"
 

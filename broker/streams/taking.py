@@ -18,7 +18,8 @@ from broker.streams.log import current
 from broker.streams.queue import Queue
 from broker.streams.reading import Budget, scan
 from station_protocol.errors import Conflict, NotFound, TooMany
-from station_protocol.operations.streams import GROUPS, StoredRun, Take, Taken
+from station_protocol.operations.groups import GROUPS, Take, Taken
+from station_protocol.operations.streams import StoredRun
 
 _RANGES_AT_ONCE = 64
 _RUNS_AT_ONCE = 1024

@@ -12,6 +12,7 @@ from broker.web.events import resume_point
 from broker.web.route import API, Route, operation, plain
 from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import Encoding, from_json, to_json
+from station_protocol.operations import groups
 from station_protocol.operations import streams as ops
 from station_protocol.runs import join_payloads, pack_payload, unpack_payloads
 
@@ -74,7 +75,7 @@ class JobVerdict(msgspec.Struct):
     stream: str
     group: str
     lease: str
-    action: ops.Action
+    action: groups.Action
     seqs: list[int]
     seconds: float = 0
     reason: str = ""
@@ -111,9 +112,9 @@ async def settle(ctx: RequestContext, given: JobVerdict) -> None:
     `seconds` is the delay of a `retry`, or how long an `extend` holds them. It is a 409 if the
     lease had lost some of them, which `seqs` then lists; for the others it counts.
     """
-    verdict = ops.Verdict(given.lease, given.action, given.seqs, given.seconds, given.reason)
-    if late := await ctx.call(ops.Settle(given.stream, given.group, [verdict])):
-        raise ops.too_late(late, len(late))
+    verdict = groups.Verdict(given.lease, given.action, given.seqs, given.seconds, given.reason)
+    if late := await ctx.call(groups.Settle(given.stream, given.group, [verdict])):
+        raise groups.too_late(late, len(late))
     await ctx.reply(None)
 
 
@@ -166,7 +167,7 @@ def _latest(page: ops.LatestPage) -> LatestRecords:
     return LatestRecords(_records(page.runs), page.next_after_topic)
 
 
-def _taken(taken: ops.Taken) -> TakenJobs:
+def _taken(taken: groups.Taken) -> TakenJobs:
     return TakenJobs(_records(taken.runs), taken.lease, taken.group_id, taken.missed)
 
 
@@ -211,10 +212,10 @@ ROUTES = [
         media_type=EVENT_STREAM,
         headers=("Last-Event-ID",),
     ),
-    _with_records("POST", GROUP + "/take", ops.Take, _taken),
-    plain("POST", API + GROUP + "/settle", settle, JobVerdict, name=ops.Settle.op),
-    _with_records("GET", GROUP + "/dead-letters", ops.ListDeadLetters, _records),
-    operation("POST", GROUP + "/dead-letters/redrive", ops.Redrive),
-    operation("POST", GROUP + "/dead-letters/discard", ops.DiscardDeadLetters),
-    operation("DELETE", GROUP, ops.DeleteGroup),
+    _with_records("POST", GROUP + "/take", groups.Take, _taken),
+    plain("POST", API + GROUP + "/settle", settle, JobVerdict, name=groups.Settle.op),
+    _with_records("GET", GROUP + "/dead-letters", groups.ListDeadLetters, _records),
+    operation("POST", GROUP + "/dead-letters/redrive", groups.Redrive),
+    operation("POST", GROUP + "/dead-letters/discard", groups.DiscardDeadLetters),
+    operation("DELETE", GROUP, groups.DeleteGroup),
 ]

@@ -8,7 +8,7 @@ import pytest
 
 from broker import Conflict, Consumer, InvalidRequest, Limits, NotFound, Station, sync
 from broker.streams import taking
-from station_protocol.operations.streams import Settle, Take, Verdict
+from station_protocol.operations.groups import Settle, Take, Verdict
 from tests.streams.reading import assert_idle, progress, seqs, take
 
 

@@ -1,7 +1,8 @@
 """Streams: durable logs of topics. Times are unix milliseconds, and durations are seconds."""
 
 import re
-from typing import Any, Literal
+from collections.abc import Sized
+from typing import Any
 
 import msgspec
 
@@ -12,24 +13,20 @@ from station_protocol.arguments import (
     check_whole,
     require_str,
 )
-from station_protocol.errors import Conflict, InvalidRequest, StationError, TooMany, from_wire
+from station_protocol.errors import InvalidRequest, StationError, TooMany, from_wire
 from station_protocol.limits import MIB, Limits
 from station_protocol.operations.base import Operation, R
 from station_protocol.topics import check_pattern, check_topic, is_room
 
 STREAMS = 1024
 PATTERNS = 64
-GROUPS = 256
 CALL_BYTES = MIB
 """About the most that one call carries either way, unless a single record is larger."""
 CALL_RECORDS = 65_536
 CALL_BATCHES = 4096
-CALL_VERDICTS = 256
-TAKE_JOBS = 4096
-REASON_CHARS = 1000
 LONGEST_SECONDS = 100 * 366 * 86_400
+TOKEN_CHARS = 100
 
-_TOKEN_CHARS = 100
 _NAME = re.compile(r"[\w-][\w.-]{0,63}", re.ASCII)
 
 
@@ -41,10 +38,20 @@ def check_name(name: str, what: str) -> None:
         )
 
 
-def _check_above_zero(seconds: float | None, what: str) -> None:
+def check_above_zero(seconds: float | None, what: str) -> None:
     check_seconds(seconds, what, LONGEST_SECONDS)
     if seconds == 0:
         raise InvalidRequest(f"{what} must be above 0 seconds")
+
+
+def check_writer(writer: str | None, number: int) -> None:
+    check_id(writer, "writer")
+    check_whole(number, "number")
+
+
+def check_count(items: Sized, most: int, what: str) -> None:
+    if len(items) > most:
+        raise TooMany(f"the limit is {most} {what} in one call")
 
 
 class GroupInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -120,14 +127,6 @@ class OnStream(StreamsOperation[R], frozen=True):
         check_name(self.stream, "stream")
 
 
-class OnGroup(OnStream[R], frozen=True):
-    group: str
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_name(self.group, "group")
-
-
 class ListStreams(StreamsOperation[list[StreamInfo]], frozen=True):
     """The streams on whose topics your key has any right, in order of name."""
 
@@ -155,7 +154,7 @@ class OpenStream(OnStream[StreamInfo], frozen=True):
             check_pattern(pattern)
             if is_room(pattern):
                 raise InvalidRequest(f"{pattern!r} belongs to rooms, which keep their own log")
-        _check_above_zero(self.max_age, "max_age")
+        check_above_zero(self.max_age, "max_age")
         check_whole(self.max_bytes, "max_bytes", 1)
 
 
@@ -236,10 +235,8 @@ class Append(OnStream[list[Appended]], frozen=True):
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        check_id(self.writer, "writer")
-        check_whole(self.number, "number")
-        if len(self.batches) > CALL_BATCHES:
-            raise TooMany(f"the limit is {CALL_BATCHES} batches in one call")
+        check_writer(self.writer, self.number)
+        check_count(self.batches, CALL_BATCHES, "batches")
 
 
 class RecordPage(msgspec.Struct, frozen=True, kw_only=True):
@@ -271,7 +268,7 @@ class ReadRecords(OnStream[RecordPage], frozen=True):
         super().check(limits)
         check_whole(self.after_seq, "after_seq")
         check_whole(self.since, "since")
-        check_chars(self.epoch or "", "epoch", _TOKEN_CHARS, blank=True)
+        check_chars(self.epoch or "", "epoch", TOKEN_CHARS, blank=True)
         if self.pattern is not None:
             check_pattern(self.pattern)
         check_whole(self.limit, "limit", 1, CALL_RECORDS)
@@ -298,146 +295,3 @@ class ReadLatest(OnStream[LatestPage], frozen=True):
             check_pattern(self.pattern)
         if self.after_topic is not None:
             check_topic(self.after_topic)
-
-
-class Taken(msgspec.Struct, frozen=True, kw_only=True):
-    """`missed` counts what retention took from the group since one of its members was last told."""
-
-    runs: list[StoredRun]
-    lease: str
-    group_id: str
-    missed: int
-
-
-class Take(OnGroup[Taken], frozen=True):
-    """Hold up to `limit` of a group's jobs for `ack_wait` seconds. The first call makes the group.
-
-    If there are none, it waits for up to `wait` seconds. `lease` is 32 fresh hex digits that name
-    this hold; a repeat gets the same jobs. With `group_id`, it refuses a group that was deleted.
-    A worker that has other jobs to do first says `ahead`, and gets only new records.
-    """
-
-    op = "stream.take"
-    wait_field = "wait"
-    limit: int = 1
-    ack_wait: float = 30
-    max_deliveries: int = 5
-    pattern: str | None = None
-    lease: str | None = None
-    group_id: str | None = None
-    ahead: bool = False
-    wait: float = 0
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_whole(self.limit, "limit", 1, TAKE_JOBS)
-        _check_above_zero(self.ack_wait or 0, "ack_wait")
-        check_whole(self.max_deliveries or 0, "max_deliveries", 1)
-        if self.pattern is not None:
-            check_pattern(self.pattern)
-        check_id(self.lease, "lease")
-        check_chars(self.group_id or "", "group_id", _TOKEN_CHARS, blank=True)
-        check_seconds(self.wait, "wait", limits.wait_seconds)
-
-
-Action = Literal["ack", "retry", "reject", "extend", "release"]
-
-
-class Verdict(msgspec.Struct, omit_defaults=True):
-    """What a worker says of some jobs that it holds.
-
-    `seconds` is the delay of a `retry`, or how long from now an `extend` holds them. `release`
-    hands back jobs that were never started, so that this delivery does not count; with no `seqs`,
-    all of the lease's.
-    """
-
-    lease: str
-    action: Action
-    seqs: list[int]
-    seconds: float = 0
-    reason: str = ""
-
-    def check(self) -> None:
-        check_id(self.lease, "lease")
-        if len(self.seqs) > TAKE_JOBS:
-            raise TooMany(f"a lease holds at most {TAKE_JOBS} jobs")
-        if self.action == "extend":
-            _check_above_zero(self.seconds, "seconds")
-        else:
-            check_seconds(self.seconds, "delay", LONGEST_SECONDS)
-        check_chars(self.reason, "reason", REASON_CHARS, blank=True)
-
-
-class Settle(OnGroup[list[int]], frozen=True):
-    """Apply verdicts, and name the jobs for which they came too late, as the lease had lost them.
-
-    `writer` and `number` are as in an append, with one call in flight for each group.
-    """
-
-    op = "stream.settle"
-    verdicts: list[Verdict]
-    writer: str | None = None
-    number: int = 0
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_id(self.writer, "writer")
-        check_whole(self.number, "number")
-        if len(self.verdicts) > CALL_VERDICTS:
-            raise TooMany(f"the limit is {CALL_VERDICTS} verdicts in one call")
-        for verdict in self.verdicts:
-            verdict.check()
-
-
-def too_late(seqs: list[int], count: int) -> Conflict:
-    """`seqs` are the first of `count` jobs that a `Settle` named in its answer."""
-    listed = ", ".join(map(str, seqs)) + ", …" * (count > len(seqs))
-    return Conflict(
-        f"this worker had lost {count} of its jobs (seq {listed}) before it answered for them, so "
-        "another may do them again; give a longer ack_wait, or extend the job while it runs",
-        reason="late",
-        seqs=seqs,
-        count=count,
-    )
-
-
-class ListDeadLetters(OnGroup[list[StoredRun]], frozen=True):
-    """The next of a group's dead letters after `after_seq`. An empty list is the end."""
-
-    op = "stream.dead_letters"
-    after_seq: int = 0
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_whole(self.after_seq, "after_seq")
-
-
-class OnDeadLetters(OnGroup[int], frozen=True):
-    repeatable = False
-    seqs: tuple[int, ...] | None = None
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        if len(self.seqs or ()) > TAKE_JOBS:
-            raise TooMany(f"the limit is {TAKE_JOBS} seqs in one call")
-        for seq in self.seqs or ():
-            check_whole(seq or 0, "seq", 1)
-
-
-class Redrive(OnDeadLetters, frozen=True):
-    """Make these dead letters, or all, into jobs with no deliveries yet, and say how many."""
-
-    op = "stream.redrive"
-
-
-class DiscardDeadLetters(OnDeadLetters, frozen=True):
-    """Take these dead letters, or all, off the list, and say how many. Their records stay."""
-
-    op = "stream.discard_dead_letters"
-
-
-class DeleteGroup(OnGroup[None], frozen=True):
-    """Forget a group's progress and its dead letters. Its workers are stopped."""
-
-    op = "stream.delete_group"
-    repeatable = False
