@@ -14,6 +14,7 @@ class Caller:
     grants: Grants
     trusted: bool = False
     owner: bool = False
-    bounds: Bounds | None = None
+    bounds: Bounds | None = field(default=None, compare=False)
+    """As they were at its login. With others, it is the same caller."""
     secret_id: str | None = field(default=None, compare=False)
     """The digest of the secret that it showed. With another of that key, it is the same caller."""

@@ -31,7 +31,7 @@ class Publishing:
         self,
         dispatcher: Dispatcher,
         caller: Caller,
-        meter: Meter | None,
+        meter: Meter,
         origin: int,
         answer: Send,
         control: Send,
@@ -64,7 +64,7 @@ class Publishing:
 
     def publish(self, frame: frames.Publish) -> Steps | None:
         run, router = self.run_of(frame.topics, frame), self._dispatcher.router
-        if self.meter is not None:
+        if self.meter:
             passed, refusal = self.meter.cut(run)
             if refusal is not None:
                 self._answer(frames.Failure.of(0, refusal))

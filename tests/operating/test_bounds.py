@@ -125,6 +125,8 @@ async def test_bounds_change_under_open_connections(station, join, clock):
     with pytest.raises(Unconfirmed, match=r"^15 published.*--max-events"):
         await node.flush()
     assert await station.set_key_bounds("sensor", max_events=0) == Bounds(1)
+    (session := node._connection.session).link.close()
+    assert await node._connection.ready() is session, "it is resumed"
     await node.publish_many("t", range(25))
     await node.flush()
     assert (await station.list_keys())[-1].bounds == Bounds(1)
