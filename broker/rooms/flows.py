@@ -76,14 +76,16 @@ class Flows:
 
     def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
         message_id = op.message_id or fresh_id(self._runner.clock.now())
-        post = partial(self._runner.write, room_topic(op.room), caller, saying.say, op, message_id)
+        topic = room_topic(op.room)
         if not op.wait_reply_seconds:
-            return post()
+            return self._runner.write(topic, caller, saying.say, op, message_id)
+        return self._say_and_wait(caller, topic, op, message_id, deadline_in(op.wait_reply_seconds))
 
-        async def post_and_wait(deadline: float) -> Sent:
-            return await self._waits.for_replies(caller, await post(), op, deadline)
-
-        return post_and_wait(deadline_in(op.wait_reply_seconds))
+    async def _say_and_wait(
+        self, caller: Caller, topic: str, op: Say, message_id: str, deadline: float
+    ) -> Sent:
+        sent = await self._runner.write(topic, caller, saying.say, op, message_id)
+        return await self._waits.for_replies(caller, sent, op, deadline)
 
     def _read(self, caller: Caller, op: Read) -> Awaitable[Page]:
         async def fetch(read: Read) -> Page:

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import msgspec
 
 from broker.rooms.caller import Caller
 from broker.rooms.clock import Clock
@@ -37,8 +39,7 @@ Rosters = dict[int, tuple[int, frozenset[str]]]
 """By room id: a `Room.roster` number, and the members that it stands for."""
 
 
-@dataclass(slots=True)
-class Context:
+class Context(msgspec.Struct):
     """All that a rule may know: who acts, when (unix ms), and in which transaction."""
 
     tx: Transaction
@@ -87,7 +88,7 @@ class RuleRunner:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Awaitable[T]:
-        return self.store.read(lambda tx: rule(self._context(tx, caller), *args, **kwargs))
+        return self.store.read(partial(self._apply, caller, rule, args, kwargs))
 
     def write(
         self,
@@ -97,7 +98,7 @@ class RuleRunner:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Awaitable[T]:
-        return self.store.write(scope, lambda tx: rule(self._context(tx, caller), *args, **kwargs))
+        return self.store.write(scope, partial(self._apply, caller, rule, args, kwargs))
 
     def in_background(self, work: Awaitable[object]) -> None:
         """Own work that nobody waits for, and that may fail with the store without harm."""
@@ -116,8 +117,15 @@ class RuleRunner:
         if error is not None and not isinstance(error, StationError):
             log.error("background work on rooms failed", exc_info=error)
 
-    def _context(self, tx: Transaction, caller: Caller) -> Context:
-        return Context(
+    def _apply(
+        self,
+        caller: Caller,
+        rule: Callable[..., T],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        tx: Transaction,
+    ) -> T:
+        ctx = Context(
             tx,
             caller,
             caller.author,
@@ -128,3 +136,4 @@ class RuleRunner:
             self._rosters,
             self.clock,
         )
+        return rule(ctx, *args, **kwargs)

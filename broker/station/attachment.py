@@ -61,7 +61,7 @@ class Attachment:
         self.calls.cancel_all()
         self.transfers.cancel_all()
         self._cleanup.close()
-        return self.calls.running | self.transfers.running
+        return set(self.calls.running) | self.transfers.running
 
     def call(self, frame: frames.Call) -> None:
         kind, limits = OPERATIONS.get(frame.op), self._backend.limits

@@ -35,10 +35,9 @@ class Calls:
         self._send = send
         self._open: dict[int, asyncio.Future[Any]] = {}
         self._queued: OrderedDict[int, tuple[Begin, Load]] = OrderedDict()
-        self._loads: dict[asyncio.Future[Any], Load] = {}
         self._share = SHARE
-        self.running: set[asyncio.Future[Any]] = set()
-        """Holds cancelled calls too, until they have unwound."""
+        self.running: dict[asyncio.Future[Any], Load | None] = {}
+        """Each with what it takes of the share. Cancelled calls stay until they have unwound."""
 
     def must_queue(self, load: Load) -> bool:
         return bool(self._queued) or load.parts > self._share
@@ -62,7 +61,7 @@ class Calls:
             self._begin_queued()
         elif future := self._open.pop(call, None):
             # The store keeps a job that it was given, so the share must go on counting it.
-            load = self._loads.get(future)
+            load = self.running.get(future)
             if load is None or load.waits:
                 future.cancel()
 
@@ -76,19 +75,18 @@ class Calls:
         work = begin()
         future = work if type(work) is asyncio.Future else asyncio.ensure_future(work)
         self._open[call] = future
-        self.running.add(future)
+        self.running[future] = load
         future.add_done_callback(partial(self._answer, call))
         if load is not None:
-            self._loads[future] = load
             self._share -= load.parts
             if load.waits:
                 future.get_loop().call_later(_WAIT_BEGINS_SECONDS, self._unload, future)
 
     def _unload(self, future: asyncio.Future[Any]) -> None:
-        if load := self._loads.pop(future, None):
+        if load := self.running.get(future):
+            self.running[future] = None
             self._share += load.parts
-            if self._queued:
-                self._begin_queued()
+            self._begin_queued()
 
     def _begin_queued(self) -> None:
         while self._queued:
@@ -102,21 +100,23 @@ class Calls:
                 self._send(failure_of(call, error))
 
     def _answer(self, call: int, future: asyncio.Future[Any]) -> None:
-        self.running.discard(future)
+        if load := self.running.pop(future):
+            self._share += load.parts
         wanted = self._open.get(call) is future
         if wanted:
             del self._open[call]
-        if future.cancelled():
-            return
         try:
             value = future.result()
             if wanted:
                 self._send(Result(call, pack(value)))
+        except asyncio.CancelledError:
+            pass
         except Exception as error:
             failure = failure_of(call, error)
             if wanted:
                 self._send(failure)
-        self._unload(future)
+        if self._queued:
+            self._begin_queued()
 
 
 def failure_of(call: int, error: Exception) -> Failure:

@@ -56,7 +56,7 @@ class File(msgspec.Struct, frozen=True):
     size: int
 
 
-class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """An entry of a room's log: what a member said, a note of the station's, or an event.
 
     `to` holds the ids of those whom it is addressed to, if its sender named any. `files`

@@ -6,6 +6,7 @@ room's `indexed_seq`. It is not copied with the store, but built again.
 """
 
 import unicodedata
+from functools import lru_cache
 from itertools import chain
 
 import msgspec
@@ -21,7 +22,7 @@ _WORD_CHARS = 200
 """PostgreSQL refuses a word of 2 KiB."""
 
 
-class _Said(msgspec.Struct):
+class _Said(msgspec.Struct, gc=False):
     sender: str = msgspec.field(name="from")
     kind: str
     text: str
@@ -101,7 +102,7 @@ def find(
     limit: int,
 ) -> list[int]:
     """The `seq` of the newest messages that hold every phrase."""
-    wanted = wanted + [[tag] for tag in _tags(sender, kind)]
+    wanted = wanted + [[tag] for tag in _tags(sender, kind).split()]
     if tx.dialect == "postgres":
         query = " & ".join(" <-> ".join(map(_lexeme, words)) for words in [*wanted, [f"_r{room}"]])
         # Without the `+ 0`, it may walk the whole log backwards in the hope of an early match.
@@ -155,12 +156,16 @@ def _spaced(text: str) -> str:
 def _document(said: _Said) -> str:
     if said.redacted_by:
         return ""
-    text = " ".join([said.text, said.lane, *(file.name or "" for file in said.files)])
-    return " ".join([_spaced(text), *_tags(said.sender, said.kind)])
+    text = f"{said.text} {said.lane}"
+    for file in said.files:
+        text += f" {file.name or ''}"
+    return f"{_spaced(text)} {_tags(said.sender, said.kind)}"
 
 
-def _tags(sender: str | None, kind: str | None) -> list[str]:
-    return [f"_{letter}{value[:24]}" for letter, value in (("a", sender), ("k", kind)) if value]
+@lru_cache(maxsize=1024)
+def _tags(sender: str | None, kind: str | None) -> str:
+    tags = (("a", sender), ("k", kind))
+    return " ".join(f"_{letter}{value[:24]}" for letter, value in tags if value)
 
 
 def _add(tx: Transaction, room: int, documents: list[tuple[int, str]]) -> None:

@@ -42,7 +42,7 @@ _ARTIFACT_ID = re.compile(r"[0-9a-f]{64}")
 Kind = Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(KINDS)})]
 
 
-class Sent(msgspec.Struct, frozen=True):
+class Sent(msgspec.Struct, frozen=True, gc=False):
     """A stored message and, after a wait, what came of it.
 
     `unseen_before_send` is null without `after_seq`: unknown, not zero. `answered` says that
