@@ -91,6 +91,16 @@ class Outbox:
             self._add(topic, payload)
         return True
 
+    def turn_to(self, topic: str) -> bool:
+        """Make a checked topic that of the open run's next event, which has no headers."""
+        if type(topic) is not str or topic not in self._checked or self._headers is not None:
+            return False
+        if len(self._topics) < len(self.payloads):
+            self._spell_out_topics()
+        self._topics.append(topic)
+        self.topic = topic
+        return True
+
     def runs_of(self, payloads: list[Packed]) -> Iterator[list[Packed]]:
         start = 0
         while start < len(payloads):

@@ -47,9 +47,13 @@ class Topics:
         """
         outbox = self._outbox
         # The usual case is written out here, because one more call would cost a fifth of it all.
-        if type(payload) is bytes and topic == outbox.topic and headers is None:
+        if type(payload) is bytes and headers is None:
             space = outbox.space - len(payload) - EVENT_COST
-            if space > 0 and (outbox.in_burst or self._now() < self._share.due):
+            if (
+                space > 0
+                and (outbox.in_burst or self._now() < self._share.due)
+                and (topic == outbox.topic or outbox.turn_to(topic))
+            ):
                 outbox.space = space
                 outbox.payloads.append(payload)
                 return
