@@ -18,9 +18,11 @@ from station_protocol.limits import KIB, LARGEST_FRAME, RUN_EVENTS
 from station_protocol.runs import Packed, join_lone, join_payloads, pack_payload
 from station_protocol.topics import check_topic
 
-RUN_BYTES = 256 * KIB
+RUN_BYTES = 512 * KIB
 EVENT_COST = RUN_BYTES // RUN_EVENTS
 """Counted for each event beside its payload, so that a run of tiny events is bounded as well."""
+_UNCOPIED_BYTES = 128 * KIB
+"""A lone payload of this size is written from where it lies."""
 _CHECKED_TOPICS = 65_536
 _NO_TOPIC = object()
 
@@ -197,7 +199,7 @@ class Outbox:
         self, topics: Topics, payloads: list[Packed], headers: Headers | None, at_once: bool
     ) -> None:
         count, pacer = len(payloads), self._pacer
-        large = count == 1 and len(payloads[0]) >= RUN_BYTES // 2
+        large = count == 1 and len(payloads[0]) >= _UNCOPIED_BYTES
         head, body = join_lone(payloads[0]) if large else (b"", join_payloads(payloads))
         frame = encode_pieces(
             Publish(topics, body, headers, pacer is not None), LARGEST_FRAME, head
