@@ -33,7 +33,7 @@ class Station:
             access=self,
             artifacts=None,
             meters=SimpleNamespace(of=lambda caller: None),
-            streams=SimpleNamespace(let_go=lambda session: None),
+            streams=SimpleNamespace(let_go=lambda _: None, may_hold_jobs=lambda _: False),
         )
         self.sessions = Sessions(backend)
         self._clock, self._witness, self._storing = clock, witness, storing
