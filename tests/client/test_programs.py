@@ -352,7 +352,8 @@ async def test_frozen_readers_stay_within_the_memory_and_it_is_given_back(
             await node.publish(f"t.{reader}", bytes(256 * 1024))
         peak = max(peak, station.memory())
     await node.flush()
-    assert memory / 2 < peak - before < 1.05 * memory + 24 * MIB  # The links have buffers too.
+    # A small budget's reserve is less than the buffers of 17 links.
+    assert memory / 2 < peak - before < memory + sized(24, 0) * MIB
     readers.thaw()
     readers.tell()
     assert await readers.json() == [each] * 16
