@@ -133,7 +133,8 @@ def give_back_all(ctx: Context, log: Log, leaver: Author) -> None:
         if leaver.id in task.assignees:
             task.keep_for(task.row.state, [who for who in task.assignees if who != leaver.id])
             if task.row.state == "declined":
-                summary = f"task #{seq} is back with {task.message.author.name}: {leaver.name} left"
+                author = task.message.author.name
+                summary = f"task #{seq} is back with {author}: {leaver.name} is no longer a member"
                 task.tell("task_returned", STATION, summary, task.audiences, about=leaver.id)
 
 
