@@ -209,7 +209,7 @@ async def test_its_hook_wakes_an_idle_session_and_does_not_pile_up(host, room, t
         shown.extend(new := os.read(screen, 65536))
         if b"\x1b[6n" in new:  # It asks where the cursor is.
             os.write(screen, b"\x1b[1;1R")
-        if b"id=startup/hooks" in new:  # Codex asks once about the hooks.
+        if b"kind=permission:id=startup/hooks" in new:  # Codex asks once about the hooks.
             asyncio.get_running_loop().call_later(1, os.write, screen, b"2")
             asyncio.get_running_loop().call_later(2, os.write, screen, b"\r")
         (tmp_path / "screen").write_bytes(re.sub(rb"\x1b\[[0-9;?]*[a-zA-Z]", b" ", shown))
