@@ -72,7 +72,8 @@ async def test_a_search_goes_by_author_and_kind_and_shows_only_your_rooms(site):
 
 async def test_the_index_follows_the_log_by_itself_and_forgets_what_is_pruned(store, monkeypatch):
     monkeypatch.setattr(searching, "PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(search, "_AT_ONCE", 4)
+    monkeypatch.setattr(search, "_READ_AT_ONCE", 2)
+    monkeypatch.setattr(search, "_BATCH_BYTES", {"sqlite": 1000, "postgres": 1000})
     async with Site(store, settings=Settings(retention_seconds=100)) as site:
         (ada,) = await site.team("ada")
         await asyncio.gather(*(ada.say("old word") for _ in range(10)))

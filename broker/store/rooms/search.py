@@ -7,14 +7,16 @@ room's `indexed_seq`. It is not copied with the store, but built again.
 
 import unicodedata
 from functools import lru_cache
-from itertools import chain
 
 import msgspec
 
 from broker.store.base import Transaction
 from station_protocol.envelope import UNSPACED, File
+from station_protocol.limits import KIB, MIB
 
-_AT_ONCE = 500
+_BATCH_BYTES = {"sqlite": MIB, "postgres": 256 * KIB}
+"""Of entries. A larger batch costs less for each, and holds up its room's sends for longer."""
+_READ_AT_ONCE = 128
 _MERGE_PAGES = 500
 _SEQ_BITS = 40
 """On SQLite a row's id is its room's number and then its `seq`, so a room is one range."""
@@ -77,20 +79,24 @@ def index_more(tx: Transaction, room: int) -> bool:
     indexed, last_seq = row or (0, 0)
     if indexed >= last_seq:
         return False
-    found = tx.all(
-        "SELECT seq, body FROM entries WHERE room = ? AND seq > ? AND seq <= ?"
-        " AND type = 'message' ORDER BY seq LIMIT ?",
-        *(room, indexed, last_seq, _AT_ONCE),
-    )
-    more = len(found) == _AT_ONCE
+    documents: dict[int, str] = {}
+    left = _BATCH_BYTES[tx.dialect]
+    while indexed < last_seq and left > 0:
+        found = tx.all(
+            "SELECT seq, body FROM entries WHERE room = ? AND seq > ? AND seq <= ?"
+            " AND type = 'message' ORDER BY seq LIMIT ?",
+            *(room, indexed, last_seq, _READ_AT_ONCE),
+        )
+        indexed = found[-1][0] if len(found) == _READ_AT_ONCE else last_seq
+        left -= sum(len(body) for _, body in found)
+        documents |= {seq: _document(_decode(body)) for seq, body in found}
     tx.change(
         "INSERT INTO search_rooms (room, indexed_seq) VALUES (?, ?)"
         " ON CONFLICT (room) DO UPDATE SET indexed_seq = excluded.indexed_seq",
-        *(room, found[-1][0] if more else last_seq),
+        *(room, indexed),
     )
-    if found:
-        _add(tx, room, [(seq, _document(_decode(body))) for seq, body in found])
-    return more
+    _add(tx, room, documents)
+    return bool(indexed < last_seq)
 
 
 def find(
@@ -168,16 +174,20 @@ def _tags(sender: str | None, kind: str | None) -> str:
     return " ".join(f"_{letter}{value[:24]}" for letter, value in tags if value)
 
 
-def _add(tx: Transaction, room: int, documents: list[tuple[int, str]]) -> None:
-    rows: list[tuple[object, ...]]
+def _add(tx: Transaction, room: int, documents: dict[int, str]) -> None:
+    """In one statement, after which FTS5 writes a part, and the same one for any number of rows."""
     if tx.dialect == "postgres":
-        columns, marks = "room, seq, words", "(?, ?, CAST(? AS TSVECTOR))"
-        rows = [(room, seq, _vector(f"{words} _r{room}")) for seq, words in documents]
+        vectors = {seq: _vector(f"{words} _r{room}") for seq, words in documents.items()}
+        tx.change(
+            "INSERT INTO search_words (room, seq, words) SELECT CAST(? AS BIGINT),"
+            " CAST(key AS BIGINT), CAST(value AS TSVECTOR) FROM json_each_text(CAST(? AS JSON))",
+            *(room, msgspec.json.encode(vectors).decode()),
+        )
     else:
-        columns, marks, start = "rowid, words", "(?, ?)", _first_id(tx, room) or 0
-        rows = [(start + seq, words) for seq, words in documents]
-    values = ", ".join([marks] * len(rows))
-    tx.change(f"INSERT INTO search_words ({columns}) VALUES {values}", *chain(*rows))
+        tx.change(
+            "INSERT INTO search_words (rowid, words) SELECT ? + key, value FROM json_each(?)",
+            *(_first_id(tx, room), msgspec.json.encode(documents).decode()),
+        )
 
 
 def _first_id(tx: Transaction, room: int) -> int | None:
