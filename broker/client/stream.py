@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import MAXYEAR, datetime, timedelta
 from hashlib import sha256
 from itertools import chain
 from threading import RLock
@@ -197,7 +197,9 @@ class Stream:
         up to `prefetch` jobs at a time, and fewer if it is slow. One that does not fit `type`
         becomes a dead letter.
         """
-        check_whole(prefetch or 0, "prefetch", 1)
+        if prefetch is None:
+            raise InvalidRequest("prefetch cannot be None; give a number of jobs, or leave it out")
+        check_whole(prefetch, "prefetch", 1)
         limit = min(prefetch, groups.TAKE_JOBS)
         take = groups.Take(self.name, group, limit, ack_wait, max_deliveries, pattern)
         take.check(self._connection.welcome.limits)
@@ -277,7 +279,9 @@ def _unix_ms(since: datetime | timedelta | int | None) -> int | None:
     if isinstance(since, timedelta):
         return max(0, int((time() - since.total_seconds()) * 1000))
     if isinstance(since, datetime):
-        return max(0, int(since.timestamp() * 1000))
+        if not 1970 < since.year < MAXYEAR:  # `datetime.min` and `max` have no timestamp.
+            return 0 if since.year < MAXYEAR else 2**62
+        return int(since.timestamp() * 1000)
     if since is None or (isinstance(since, int | float) and _EARLIEST_MS <= since < 2**63):
         return since and int(since)
     raise InvalidRequest(

@@ -116,6 +116,8 @@ async def test_replay_goes_on_live_from_a_number_a_pattern_or_a_time(jobs, clock
     assert seqs(await history(jobs, since=later)) == [7, 8]
     assert seqs(await history(jobs, since=(await jobs.last("jobs.a")).stored_at)) == [7, 8]
     assert len(await history(jobs, since=timedelta(hours=1))) == 8
+    assert len(await history(jobs, since=datetime.min)) == 8
+    assert await history(jobs, since=datetime.max) == []
     assert await history(jobs, since=later + timedelta(hours=1)) == []
     with pytest.raises(InvalidRequest, match="milliseconds"):
         jobs.records(since=time.time())
