@@ -28,6 +28,8 @@ class Session(msgspec.Struct):
     has_lobby: bool
     may_write: bool
     """In any room at all."""
+    some_rooms: bool
+    """Its rights go by rooms' names, which rules out a room that the station names."""
 
 
 def routes(end_requests: Callable[[str], None]) -> list[Route]:
@@ -65,6 +67,7 @@ async def _describe(ctx: RequestContext, _: object) -> None:
         limits.artifact_bytes,
         has_lobby=grants.may_read_room(LOBBY),
         may_write=bool(grants.write_rooms) if grants.some_rooms else grants.rooms,
+        some_rooms=grants.some_rooms,
     )
     await ctx.reply(session)
 

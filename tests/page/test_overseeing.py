@@ -305,3 +305,14 @@ async def test_a_key_that_may_only_read_is_offered_no_way_to_write(site, browser
     await expect(tab.button("More actions")).to_be_visible()
     for control in (tab.composer, *map(tab.button, ("Reply", "React", "5 left", "New room"))):
         await expect(control).to_have_count(0)
+
+
+async def test_a_key_for_some_rooms_rings_only_into_those(site, browser, ada):
+    await site.station.create_key("guest", human=True, write_rooms=["demo"])
+    tab = Tab(await browser.new_page())
+    await tab.page.goto(f"{site.url}/#sign-in={await sign_in_token(site.station, 'guest')}")
+    await tab.button("Join room").click()
+    await expect(tab.composer).to_be_visible()
+    await tab.place("Agents").click()
+    await tab.button("Ring").first.click()
+    await expect(tab.page.get_by_role("dialog").get_by_role("option")).to_have_text(["demo"])

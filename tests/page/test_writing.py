@@ -53,6 +53,29 @@ async def test_the_whole_draft_survives_and_is_posted_once(demo, ada, tmp_path):
     assert (remark.kind, remark.in_reply_to, remark.refs) == ("remark_made", None, [])
 
 
+async def test_an_upload_joins_the_draft_of_someone_who_left_and_came_back(demo, ada, tmp_path):
+    await demo.page.evaluate(
+        """() => {
+            const real = fetch, held = new Promise((resolve) => (window.release = resolve));
+            window.fetch = async (url, request) => {
+                if (url.includes("/artifacts?")) await held;
+                return real(url, request);
+            };
+        }"""
+    )
+    (tmp_path / "slow.csv").write_text("a,b")
+    await demo.page.locator("input[type=file]").set_input_files(tmp_path / "slow.csv")
+    for room in ("lobby", "demo"):
+        await demo.place(room).click()
+        await expect(demo.heading).to_have_text(room)
+    await demo.composer.fill("Here it is.")
+    await expect(demo.button("Send")).to_be_disabled()
+    await demo.page.evaluate("release()")
+    await expect(demo.button("Take off slow.csv")).to_be_visible()
+    await demo.composer.press("Enter")
+    await expect(demo.message("Here it is.")).to_contain_text("slow.csv")
+
+
 @not_on("nginx", "mesh", reason="it has a station of its own")
 async def test_sends_to_a_frozen_station_are_shown_and_keep_their_order(browser, exits, tmp_path):
     async with Station(tmp_path / "frozen", port=0) as before:

@@ -3,7 +3,7 @@
 import { section } from "./card.js";
 import { h, redraw } from "./dom.js";
 import { doing, roomLink } from "./format.js";
-import { ring } from "./rings.js";
+import { ring, roomsToRingInto } from "./rings.js";
 import { action, avatar, command, empty } from "./widgets.js";
 
 /** @import { Person } from "./format.js" */
@@ -31,15 +31,19 @@ export class AgentsView {
     const others = agents.filter((who) => who.id !== me.id);
     const here = others.filter((who) => who.state !== "gone");
     this.#summary.textContent = others.length ? `${here.length} of ${others.length} here now` : "";
-    redraw(this.#list, others.map((who) => [who.id, who.name, who.status, who.waiting_on, doing(who)]), () => others.length
-      ? STATES.map(([state, title]) => section(title, others.filter((who) => who.state === state).map((who) => this.#row(who))))
+    const mayRing = roomsToRingInto(this.#shell).length > 0;
+    redraw(this.#list, [mayRing, others.map((who) => [who.id, who.name, who.status, who.waiting_on, doing(who)])], () => others.length
+      ? STATES.map(([state, title]) => section(title, others.filter((who) => who.state === state).map((who) => this.#row(who, mayRing))))
       : empty("No agent has been here yet",
         h("p", null, "To bring one in, print the set-up for its host:"),
         command("station mcp --print-config claude-code")));
   }
 
-  /** @param {Person} who */
-  #row(who) {
+  /**
+   * @param {Person} who
+   * @param {boolean} mayRing
+   */
+  #row(who, mayRing) {
     const shell = this.#shell;
     const topic = who.waiting_on?.match(/ in (agents\..*)/)?.[1];
     return h("li.member", { "data-state": who.state, "data-stop": who.id, tabindex: -1 },
@@ -50,7 +54,7 @@ export class AgentsView {
         who.status && h("p.hint", { dir: "auto" }, who.status),
       ),
       h("a.act", { href: `#/search?${new URLSearchParams({ author: who.name })}`, "data-key": "messages" }, "Messages"),
-      who.state !== "gone" && shell.session.may_write && action("act", "Ring", () => ring(shell, who)),
+      who.state !== "gone" && mayRing && action("act", "Ring", () => ring(shell, who)),
     );
   }
 }

@@ -36,15 +36,19 @@ const BLANK = { body: "", kind: OPENERS[0], parent: null, files: [], chosen: fal
 // A phone has no Shift+Enter, so there Enter is a new line.
 const touch = matchMedia("(pointer: coarse)");
 
+// A person may leave a room and come back during an upload, and then has a new composer.
+/** @type {Map<string, {left: number, composer: Composer}>} By draft. */
+const uploading = new Map();
+
 /** @param {Target | null} parent */
 const kindsFor = (parent) => REPLIES[parent?.kind ?? ""] ?? OPENERS;
 
 export class Composer {
   #shell;
   #options;
+  #key;
   #stored;
   #draft;
-  #uploads = 0;
   /** @type {Ask[]} */
   #asks = [];
   /** @type {Set<string>} The asks that were just answered, or put aside. */
@@ -71,8 +75,11 @@ export class Composer {
   constructor(shell, options) {
     this.#shell = shell;
     this.#options = options;
-    this.#stored = new Stored(sessionStorage, `draft ${shell.me.id} ${options.room} ${options.place}`, BLANK);
+    this.#key = `draft ${shell.me.id} ${options.room} ${options.place}`;
+    this.#stored = new Stored(sessionStorage, this.#key, BLANK);
     this.#draft = this.#stored.value;
+    const uploads = uploading.get(this.#key);
+    if (uploads) uploads.composer = this;
     const completion = new Completion(this.#input, () => options.people().filter((who) => who.id !== shell.me.id));
     const picker = h("input", { type: "file", multiple: true, hidden: true });
     picker.onchange = () => {
@@ -166,6 +173,10 @@ export class Composer {
     return this.#asks.find(({ target: { message_id: id } }) => !this.#passed.has(id) && !sending.includes(id));
   }
 
+  get #uploads() {
+    return uploading.get(this.#key)?.left ?? 0;
+  }
+
   get begun() {
     const { body, files, chosen } = this.#draft;
     return Boolean(body || files.length || chosen || this.#uploads);
@@ -240,17 +251,22 @@ export class Composer {
   /** @param {FileList | null} chosen */
   async #attach(chosen) {
     const files = [...(chosen ?? [])];
-    this.#uploads += files.length;
+    if (!files.length) return;
+    const uploads = uploading.get(this.#key) ?? { left: 0, composer: this };
+    uploading.set(this.#key, uploads);
+    uploads.left += files.length;
     this.#edit({});
     for (const file of files) {
       await attempt(async () => {
         const most = this.#shell.session.artifact_bytes;
         if (file.size > most) throw new Error(`${file.name} is over the limit of ${size(most)}.`);
         const { id } = await api("POST", `/artifacts?${new URLSearchParams({ name: file.name })}`, file);
-        this.#draft.files = [...this.#draft.files.filter((other) => other.id !== id), { id, name: file.name }];
+        const draft = uploads.composer.#draft;
+        draft.files = [...draft.files.filter((other) => other.id !== id), { id, name: file.name }];
       });
-      this.#uploads -= 1;
-      this.#edit({});
+      uploads.left -= 1;
+      if (!uploads.left) uploading.delete(this.#key);
+      uploads.composer.#edit({});
     }
   }
 

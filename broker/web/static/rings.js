@@ -35,19 +35,27 @@ export function ringCard(shell, { id, caller, purpose, room_topic: topic, room_n
 }
 
 /**
+ * The rooms that the person can ring someone into, each as its name and its label.
+ * @param {Shell} shell
+ */
+export function roomsToRingInto(shell) {
+  const { may_write: mayWrite, some_rooms: someRooms } = shell.session;
+  const own = shell.rooms.filter((room) => shell.canWriteIn(room.name)).map(({ name }) => [name, shell.label(name)]);
+  return mayWrite && !someRooms ? [["", "A new private room"], ...own] : own;
+}
+
+/**
  * @param {Shell} shell
  * @param {Api.Author} who
  */
 export function ring(shell, who) {
-  const rooms = shell.rooms.filter((room) => shell.canWriteIn(room.name));
   dialog({
     title: `Ring ${who.name}`,
     action: "Ring",
     content: [
       field("Purpose", { name: "purpose", required: true }),
       h("label.field", null, "Room", h("select", { name: "room" },
-        h("option", { value: "" }, "A new private room"),
-        rooms.map((room) => h("option", { value: room.name }, shell.label(room.name))))),
+        roomsToRingInto(shell).map(([value, label]) => h("option", { value }, label)))),
     ],
     async submit({ purpose, room }) {
       /** @type {Api.Ring} */
