@@ -32,6 +32,7 @@ class Budget:
         self.on_overfull: Callable[[], None] = lambda: None
         self._limit = limit - limit // 16  # The rest is for buffers, and the allocator's waste.
         self._freed = 0
+        self._step = self._return_at = max(limit // 16, _WORTH_RETURNING)
         self._returning, self._evicting = Alarm(clock), Alarm(clock)
 
     @property
@@ -44,6 +45,8 @@ class Budget:
 
     def enforce(self) -> None:
         """The fullest connections lose events until the rest fit."""
+        if self.used > self._return_at:  # Freed buffers leave gaps between the events that wait.
+            self._return_memory()
         while self.spent and self.holders:
             fullest = max(self.holders, key=lambda holder: holder.queued_bytes)
             if not fullest.shed(fullest.queued_bytes // 8):
@@ -64,6 +67,6 @@ class Budget:
 
     def _return_memory(self) -> None:
         """glibc keeps what is freed in the middle of its heap until it is told otherwise."""
-        self._freed = 0
+        self._freed, self._return_at = 0, self.used + self._step
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)

@@ -4,6 +4,7 @@ The station checks a run's framing once and passes the same bytes on. It never d
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ OVERHEAD_BYTES = 320
 
 _LONGEST_HEADER = 5
 _join = msgspec.msgpack.Encoder().encode
+_array_head = cache(msgpack.Packer().pack_array_header)
 _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _idle_packers: list[Any] = []
@@ -95,7 +97,8 @@ class Run(msgspec.Struct, gc=False):
             topics = self.topics
             if not isinstance(topics, str):
                 topics = shortest([topics[position] for position in positions])
-            payloads = _join([items[position] for position in positions])
+            # Not msgspec's encoder, whose result keeps up to half as much again, unaccounted.
+            payloads = b"".join([_array_head(len(positions)), *[items[at] for at in positions]])
             parts.append(replace(self, topics=topics, count=len(positions), payloads=payloads))
         return parts
 
