@@ -30,7 +30,7 @@ class Budget:
         self.held_limit = limit // 2
         """For the windows of the sessions that have no link. A large frame overfills a window."""
         self.on_overfull: Callable[[], None] = lambda: None
-        self._limit = limit - limit // 16  # The rest is for buffers, and the allocator's waste.
+        self._limit = limit - limit // 8  # The rest is for buffers, and the allocator's waste.
         self._freed = 0
         self._step = self._return_at = max(limit // 16, _WORTH_RETURNING)
         self._returning, self._evicting = Alarm(clock), Alarm(clock)

@@ -64,7 +64,8 @@ class Window:
     def close(self) -> None:
         size = self.uncredited
         self._budget.in_windows -= size
-        self._budget.freed(2 * size)
+        link_buffer = min(self._replay.written, self._wide)
+        self._budget.freed(size + link_buffer)
         self._replay.credit(self._replay.written)
         self._link = self._next_link = None
         self.congested, self.on_open = True, lambda: None

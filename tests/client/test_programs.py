@@ -341,6 +341,8 @@ async def test_frozen_readers_stay_within_the_memory_and_it_is_given_back(
             await node.flush()
         tell(*(each.pending + each.dropped for each in subscriptions))
         await asyncio.to_thread(input)
+        for node in nodes:
+            await node.close()
         """,
     )
     await readers.line()
@@ -357,7 +359,10 @@ async def test_frozen_readers_stay_within_the_memory_and_it_is_given_back(
     readers.thaw()
     readers.tell()
     assert await readers.json() == [each] * 16
-    await until(lambda: station.memory() - before < sized(20, 64) * MIB)
+    # qh3 keeps a link's send buffer, of up to two windows, until the link ends.
+    await until(lambda: station.memory() - before < sized(20, 16 * 8) * MIB)
+    readers.tell()
+    await until(lambda: station.memory() - before < 20 * MIB)
 
 
 @pytest.mark.timeout(200)

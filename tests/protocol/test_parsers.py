@@ -1,3 +1,4 @@
+import tracemalloc
 from contextlib import suppress
 
 import msgpack
@@ -38,6 +39,15 @@ def test_an_oversized_frame_is_refused_by_its_length_alone():
 
 def test_a_login_does_not_show_its_key():
     assert "secret" not in repr(frames.Login("secret")) + repr(parse_url("quic://secret@host"))
+
+
+def test_a_part_of_a_run_takes_no_more_memory_than_it_weighs():
+    run = Run.checked("me", "t", join_payloads([bytes(100_000)] * 4), 10**6)
+    tracemalloc.start()
+    parts = run.parts([[0], [1, 2]])
+    taken, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 300_000 < taken < 1.05 * sum(part.weight for part in parts)
 
 
 @seeded

@@ -1,17 +1,20 @@
 """What must hold on each pairing of a client's engine with a station's."""
 
 import asyncio
+import gc
 import itertools
 import os
 import random
 import socket
 
+import psutil
 import pytest
 
 from broker import Station, Unauthorized, connect
 from broker.transport.quic import listener, paths, udp
 from station_protocol.frames import CONTROL_STREAM, Ping
 from station_protocol.framing import encode
+from station_protocol.limits import MIB
 from station_protocol.urls import parse_url
 from tests.processes import until
 
@@ -64,6 +67,16 @@ async def test_a_burst_to_a_reader_that_keeps_reading_loses_none(station, join):
         await writer.publish("burst", payload)
     assert await reading == sent
     assert subscription.dropped == 0
+
+
+async def test_a_link_that_ends_frees_its_buffers_at_once(station, join, exits):
+    gc.disable()
+    exits.callback(gc.enable)
+    link, me = link_of(await join(station)), psutil.Process()
+    link.write(CONTROL_STREAM, bytes(64 * MIB))  # So large that glibc maps it alone.
+    before = me.memory_info().rss
+    link.close()
+    assert before - me.memory_info().rss > 48 * MIB
 
 
 async def test_what_is_published_just_before_leaving_arrives(station, join):

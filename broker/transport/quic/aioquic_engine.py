@@ -85,6 +85,10 @@ class _Connection:
     def close(self) -> None:
         self._quic.close()
 
+    def release(self) -> None:
+        for stream in self._quic._streams.values():
+            stream.sender._buffer.clear()
+
 
 def _configuration(packet_bytes: int, **options: Any) -> QuicConfiguration:
     return QuicConfiguration(

@@ -71,6 +71,9 @@ class Quic(Protocol):
 
     def close(self) -> None: ...
 
+    def release(self) -> None:
+        """Free its buffers, after its last datagram. The cycle collector may be long in coming."""
+
 
 Acceptor = Callable[[int, bytes, bytes | None], Quic]
 """Makes a server's connection from the packet size, the original id, and the Retry's id."""

@@ -93,6 +93,7 @@ class QuicLink(Link):
         with suppress(Exception):
             self.quic.close()
             self._send(monotonic())
+        self.quic.release()
 
     # What the engine reports
 

@@ -134,6 +134,10 @@ class _Connection:
     def close(self) -> None:
         self._quic.close()
 
+    def release(self) -> None:
+        self._core = self._quic._core = None
+        self.write, self.backlog = self._quic.send_stream_data, self._quic.get_send_buffer_size
+
 
 def _configuration(packet_bytes: int, **options: Any) -> QuicConfiguration:
     return QuicConfiguration(
