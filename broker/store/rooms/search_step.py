@@ -12,6 +12,8 @@ _INDEX = {
         )""",
         """CREATE VIRTUAL TABLE search_words
             USING fts5(words, tokenize = "ascii tokenchars '_'", columnsize = 0)""",
+        # It merges eight parts at a time, not four, and so rewrites each word less often.
+        "INSERT INTO search_words (search_words, rank) VALUES ('automerge', 8)",
     ),
     "postgres": (
         "CREATE TABLE search_rooms (room BIGINT PRIMARY KEY, indexed_seq BIGINT NOT NULL)",
