@@ -7,14 +7,18 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint page hosts bench chaos cluster wheel
+.PHONY: demo test long lint page hosts bench chaos cluster wheel
 
 demo: .venv/.fast
 	$(BIN)/station demo
 
 test: .venv/.dev node_modules/.installed
 	@scripts/need nats-server postgresql redis-server nginx chromium-headless-shell strace openssl git
-	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist worksteal -m 'not long' $(ARGS)
+
+long: .venv/.dev node_modules/.installed
+	@scripts/need nats-server postgresql redis-server nginx chromium-headless-shell strace openssl git
+	$(BIN)/pytest -q -n 2 --dist worksteal -m long $(ARGS)
 
 lint: .venv/.dev node_modules/.installed
 	$(BIN)/ruff check .
@@ -26,8 +30,8 @@ lint: .venv/.dev node_modules/.installed
 
 page: .venv/.dev node_modules/.installed
 	@scripts/need nats-server postgresql nginx chromium-headless-shell firefox-esr
-	for setup in firefox nginx mesh; do PAGE_SETUP=$$setup $(BIN)/pytest -q tests/page $(ARGS) || exit; done
-	PAGE_SETUP=whole $(BIN)/pytest -q tests/page -k 'no_screen or long_room'
+	for setup in firefox nginx mesh; do PAGE_SETUP=$$setup $(BIN)/pytest -q tests/doors/page $(ARGS) || exit; done
+	PAGE_SETUP=whole $(BIN)/pytest -q tests/doors/page -k 'no_screen or long_room'
 
 # The hosts run in a network namespace with loopback alone, so they can reach nothing else.
 hosts: .venv/.dev

@@ -5,15 +5,15 @@ The names in `__all__`, and `broker.sync`, are the public interface. The rest is
 
 from typing import TYPE_CHECKING
 
-from broker.client.consumer import Consumer, Job
-from broker.client.event import Event
 from broker.client.node import Node, connect
-from broker.client.presence import PresenceWatch
-from broker.client.records import DeadLetter, Reader, Record
-from broker.client.room import Room
-from broker.client.service import Service
-from broker.client.stream import Stream
-from broker.client.subscription import Subscription
+from broker.client.rooms.room import Room
+from broker.client.streams.consumer import Consumer, Job
+from broker.client.streams.records import DeadLetter, Reader, Record
+from broker.client.streams.stream import Stream
+from broker.client.topics.event import Event
+from broker.client.topics.presence import PresenceWatch
+from broker.client.topics.service import Service
+from broker.client.topics.subscription import Subscription
 from station_protocol.envelope import Message
 from station_protocol.errors import (
     Closed,
@@ -37,7 +37,7 @@ from station_protocol.operations.messages import Page, Sent
 from station_protocol.operations.online import PresenceChange
 
 if TYPE_CHECKING:
-    from broker.embedded import Station
+    from broker.server.station import Station
 
 __all__ = [
     "Closed",
@@ -81,7 +81,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         # Loaded on first use, so that a client never pays for the station's libraries.
         if name == "Station":
-            from broker.embedded import Station
+            from broker.server.station import Station
 
             return Station
         if name == "sync":

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from broker import Station, Unauthorized, connect
-from broker.station.datadir import DataDir
+from broker.server.datadir import DataDir
 
 
 async def dial(station: Station, what: str, options: str) -> None:

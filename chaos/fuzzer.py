@@ -20,10 +20,10 @@ if __name__ == "__main__":
         import atheris
 
         with atheris.instrument_imports(include=["station_protocol", "broker"]):
-            import broker.nats.messages
-            import broker.nats.parser
-            import broker.rooms.mentions
-            import broker.station.router  # noqa: F401
+            import broker.doors.nats.messages
+            import broker.doors.nats.parser
+            import broker.server.rooms.log.mentions
+            import broker.server.routing.router  # noqa: F401
         from chaos.invariants import INVARIANTS
 
         atheris.Setup(sys.argv, INVARIANTS[parser])

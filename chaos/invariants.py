@@ -8,9 +8,9 @@ import msgpack
 import msgspec
 from markdown_it.common.utils import unescapeAll
 
-from broker.rooms.mentions import handles
-from broker.station.router import Router
-from broker.station.subscription import Subscription
+from broker.server.rooms.log.mentions import handles
+from broker.server.routing.router import Router
+from broker.server.routing.subscription import Subscription
 from chaos.nats_invariants import NATS_CORPUS, nats
 from chaos.samples import OPERATIONS, sample_frames, sample_operations
 from station_protocol.envelope import STATION, Message

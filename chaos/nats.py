@@ -15,7 +15,7 @@ from chaos.outcome import Outcome, Plan
 from chaos.puppet import Puppet
 from station_protocol.operations.admin import CreateKey, RevokeKey
 from station_protocol.urls import parse_url
-from tests.nats.clients import Wire
+from tests.doors.nats.clients import Wire
 from tests.servers import free_port
 
 SECONDS = 2

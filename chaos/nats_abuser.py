@@ -8,7 +8,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from station_protocol.limits import MIB, Limits
-from tests.nats.clients import Wire
+from tests.doors.nats.clients import Wire
 
 STRANGERS = "strangers with half a line"
 FORBIDDEN = "forbidden floods, then revoked"

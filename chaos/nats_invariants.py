@@ -1,9 +1,9 @@
 """What must hold for the NATS port's parser, whatever it is given."""
 
-from broker.nats.errors import Fatal, last_line, refused_publish
-from broker.nats.headers import header_block, parse_headers
-from broker.nats.messages import template
-from broker.nats.parser import Parser, Publishes
+from broker.doors.nats.errors import Fatal, last_line, refused_publish
+from broker.doors.nats.headers import header_block, parse_headers
+from broker.doors.nats.messages import template
+from broker.doors.nats.parser import Parser, Publishes
 from station_protocol.errors import StationError
 
 _LARGEST = 200

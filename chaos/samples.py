@@ -6,7 +6,7 @@ from typing import Any, get_args
 import msgspec
 from msgspec import inspect
 
-import broker.station.backend  # noqa: F401  (declares every operation)
+import broker.server.backend  # noqa: F401  (declares every operation)
 from station_protocol.envelope import KINDS
 from station_protocol.frames import Frame
 from station_protocol.operations.base import OPERATIONS as OPERATIONS

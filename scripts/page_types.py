@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from broker.web import conversation, sessions
+from broker.doors.http.routes import conversation, sessions
 from station_protocol.operations import messages, presence, stats, streams, work
 
 ANSWERS = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from broker import Limits
-from broker.station.dispatcher import Dispatcher
+from broker.server.routing.dispatcher import Dispatcher
 from broker.transport.clock import Clock
 
 

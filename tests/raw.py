@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from broker.client.endpoints import locator
+from broker.client.connection.endpoints import locator
 from broker.transport.dialer import dial
 from station_protocol import frames
 from station_protocol.framing import FrameReader, encode

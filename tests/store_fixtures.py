@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.store.open import open_store
+from broker.server.store.open import open_store
 from tests.servers import Postgres
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from broker import Station, connect
-from broker.station.datadir import DataDir
+from broker.server.datadir import DataDir
 
 CERTS = Path(__file__).parent.parent / "certs"
 

@@ -53,5 +53,8 @@ def _move(source: Path, target: Path) -> None:
 
 def _recipe() -> str:
     """Changes when what is stored, or how it is stored, may have."""
-    files = [*sorted(ROOT.glob("broker/store/**/schema.py")), ROOT / "benchmarks/loads/fill.py"]
+    files = [
+        *sorted(ROOT.glob("broker/server/store/migrations/*.py")),
+        ROOT / "benchmarks/loads/fill.py",
+    ]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]

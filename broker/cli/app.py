@@ -14,31 +14,36 @@ from broker.cli.command import Group, as_command, run_async
 # Heading of --help -> module -> commands. A command is the function of that name, or `NAME_` where
 # Python has a use for the name, or a `Group`.
 _COMMANDS = {
-    "Start here": {"demo": "demo", "serve": "serve", "doors": "ui mcp", "doctor": "doctor"},
-    "Topics": {"topics": "pub sub request reply", "online": "presence"},
-    "Streams": {"streams": "streams"},
+    "Start here": {
+        "demo": "demo",
+        "admin.serve": "serve",
+        "doors": "ui mcp",
+        "admin.doctor": "doctor",
+    },
+    "Topics": {"topics.events": "pub sub request reply", "topics.online": "presence"},
+    "Streams": {"streams.log": "streams"},
     "Rooms": {
-        "rooms": "open rooms room",
-        "messages": "say ask read wait mark-read message tail react redact",
-        "memory": "search pin pins",
+        "rooms.membership": "open rooms room",
+        "rooms.messages": "say ask read wait mark-read message tail react redact",
+        "rooms.memory": "search pin pins",
     },
     "Working together": {
-        "pending": "pending wait-any",
-        "presence": "agents status ring rings",
-        "run": "run",
-        "hook": "hook",
-        "tasks": "tasks task",
-        "lanes": "lanes lane claim-status",
-        "reviews": "head review findings finding",
-        "artifacts": "put get artifacts",
+        "rooms.pending": "pending wait-any",
+        "rooms.presence": "agents status ring rings",
+        "agents.run": "run",
+        "agents.hook": "hook",
+        "rooms.tasks": "tasks task",
+        "rooms.lanes": "lanes lane claim-status",
+        "rooms.reviews": "head review findings finding",
+        "rooms.artifacts": "put get artifacts",
     },
     "Running a station": {
-        "keys": "url keys names",
-        "audit": "audit",
-        "certs": "certs",
-        "stats": "stats",
-        "storage": "backup migrate",
-        "bench": "bench",
+        "admin.keys": "url keys names",
+        "admin.audit": "audit",
+        "admin.certs": "certs",
+        "admin.stats": "stats",
+        "admin.storage": "backup migrate",
+        "admin.bench": "bench",
     },
 }
 _HELP = ("--help", "-h")
@@ -72,7 +77,7 @@ def _without_flag_types(parameters: list[Any]) -> list[Any]:
 def run(arguments: list[str]) -> None:
     arguments = _command_first(arguments)
     if (client := _of_a_hook(arguments)) is not None:
-        from broker.cli.pending import pending
+        from broker.cli.rooms.pending import pending
 
         run_async(pending(client))
     else:

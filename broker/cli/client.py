@@ -10,7 +10,7 @@ from itertools import count
 from typing import TypeVar
 
 from broker.cli import options, terminal
-from broker.client.connection import Connection, Overflow
+from broker.client.connection.connection import Connection, Overflow
 from broker.client.node import Node
 from station_protocol.errors import Unreachable
 from station_protocol.operations.base import Operation, R

@@ -10,11 +10,11 @@ from pathlib import Path
 from time import perf_counter
 
 from broker.cli import pipes, terminal
+from broker.cli.agents.run import Runner
 from broker.cli.client import Client, CliNode
 from broker.cli.quantities import counted
-from broker.cli.run import Runner
 from broker.cli.terminal import clean, paint
-from broker.client.subscription import Subscription
+from broker.client.topics.subscription import Subscription
 from station_protocol.envelope import Message
 from station_protocol.errors import Conflict, StationError
 
@@ -39,7 +39,7 @@ _NEXT = {
 
 async def demo() -> None:
     """Watch messages cross a station of its own, in a few seconds."""
-    from broker.embedded import Station
+    from broker.server.station import Station
 
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="station-demo-")))

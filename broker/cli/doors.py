@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 from broker.cli import jsonlines, options, terminal
+from broker.cli.admin.owner import Owner
 from broker.cli.client import connect_soon
-from broker.cli.owner import Owner
 from station_protocol.errors import InvalidRequest, NotFound
 from station_protocol.operations.admin import CreateSignIn
 from station_protocol.operations.stats import DescribeStation
@@ -32,7 +32,7 @@ async def mcp(
 ) -> None:
     """Serve MCP on stdio, for an agent's host."""
     if print_config is not None:
-        from broker.mcp import hosts
+        from broker.doors.mcp import hosts
 
         host = hosts.host_named(print_config)
         terminal.out(hosts.config(host, name, url, results or "brief").rstrip("\n"))
@@ -41,7 +41,7 @@ async def mcp(
             named = f" --name {name}" if name else ""
             terminal.note(f"To wake an idle session: station hook {host}{named} --print-config")
     else:
-        from broker.mcp import stdio
+        from broker.doors.mcp import stdio
 
         await stdio.serve(url, name, results or "full")
 

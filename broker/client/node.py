@@ -8,16 +8,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, overload
 
-from broker.client.artifacts import Artifacts, Content
-from broker.client.connection import Connection, Overflow
-from broker.client.endpoints import Transport
-from broker.client.labels import put_labelled
-from broker.client.parting import Parting
-from broker.client.positions import Positions
-from broker.client.presence import PresenceWatch
-from broker.client.room import Room, Who, id_or_name
-from broker.client.stream import Stream, Streams
-from broker.client.topics import Topics
+from broker.client.connection.connection import Connection, Overflow
+from broker.client.connection.endpoints import Transport
+from broker.client.connection.parting import Parting
+from broker.client.rooms.artifacts import Artifacts, Content
+from broker.client.rooms.labels import put_labelled
+from broker.client.rooms.positions import Positions
+from broker.client.rooms.room import Room, Who, id_or_name
+from broker.client.streams.stream import Stream, Streams
+from broker.client.topics.presence import PresenceWatch
+from broker.client.topics.topics import Topics
 from broker.transport.link import LinkLost
 from station_protocol.arguments import as_tuple
 from station_protocol.envelope import Message

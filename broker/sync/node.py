@@ -9,12 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, overload
 
-from broker.client.connection import Overflow
-from broker.client.endpoints import Transport
+from broker.client.connection.connection import Overflow
+from broker.client.connection.endpoints import Transport
 from broker.client.node import Node as AsyncNode
 from broker.client.node import connect as connect_async
-from broker.client.outbox import EVENT_COST, RUN_BYTES
-from broker.client.room import Who
+from broker.client.rooms.room import Who
+from broker.client.topics.outbox import EVENT_COST, RUN_BYTES
 from broker.sync.portal import Blocking, Portal, blocking, wrapping
 from broker.sync.presence import PresenceWatch
 from broker.sync.room import Room

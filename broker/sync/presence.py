@@ -1,6 +1,6 @@
 """A watch on who comes and goes, for threads."""
 
-from broker.client import presence
+from broker.client.topics import presence
 from broker.sync.reading import Poller
 from station_protocol.operations.online import PresenceChange
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from broker.client import polling
+from broker.client.streams import polling
 from broker.sync.portal import Blocking
 from station_protocol.errors import Closed, StationError
 

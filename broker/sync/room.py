@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Generator
 
-from broker.client.room import Room as AsyncRoom
+from broker.client.rooms.room import Room as AsyncRoom
 from broker.sync.portal import Blocking, Portal, blocking
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed

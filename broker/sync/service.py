@@ -10,7 +10,7 @@ from inspect import iscoroutinefunction
 from queue import SimpleQueue
 from typing import Any, Self
 
-from broker.client import event, service
+from broker.client.topics import event, service
 from broker.sync.portal import Blocking, Portal
 from broker.sync.subscription import Event
 from station_protocol.errors import Closed, InvalidRequest, TooMany

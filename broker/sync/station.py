@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from broker import embedded
+from broker.server import station as embedded
 from broker.sync.portal import Blocking, Portal, T, blocking
 from station_protocol.errors import Closed, Conflict
 from station_protocol.operations.stats import Stats

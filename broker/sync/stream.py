@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import astuple
 
-from broker.client import consumer, records
-from broker.client.stream import Stream as AsyncStream
+from broker.client.streams import consumer, records
+from broker.client.streams.stream import Stream as AsyncStream
 from broker.sync.portal import Blocking, Portal, blocking, wrapping
 from broker.sync.reading import Poller
 

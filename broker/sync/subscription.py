@@ -5,8 +5,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Self
 
-from broker.client import event, subscription
-from broker.client.inbox import GRACE_TICKS
+from broker.client.topics import event, subscription
+from broker.client.topics.inbox import GRACE_TICKS
 from broker.sync.portal import Portal
 from broker.sync.reading import Reading
 from station_protocol.arguments import check_timeout, check_whole

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
 
-from broker.station.sessions import Sessions
+from broker.server.sessions.sessions import Sessions
 from broker.transport.clock import Clock
 from broker.transport.dialer import Endpoint, Target
 from broker.transport.link import Link

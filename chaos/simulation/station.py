@@ -5,11 +5,11 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from broker.rooms.caller import Caller
-from broker.station.access.registry import CallerRegistry
-from broker.station.dispatcher import Dispatcher
-from broker.station.readers import Readers
-from broker.station.sessions import Sessions
+from broker.server.access.registry import CallerRegistry
+from broker.server.core.caller import Caller
+from broker.server.routing.dispatcher import Dispatcher
+from broker.server.routing.readers import Readers
+from broker.server.sessions.sessions import Sessions
 from broker.transport.clock import Clock
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits

@@ -11,7 +11,7 @@ from itertools import count
 from random import Random
 
 from broker import Limits, NoResponders, Subscription, Unreachable
-from broker.station.sessions import Sessions
+from broker.server.sessions.sessions import Sessions
 from broker.transport.clock import Clock
 from chaos.simulation.books import LOOSE, PACED, Account, Books
 from chaos.simulation.client import Client

@@ -7,9 +7,10 @@ from itertools import count
 import pytest
 
 from broker import Station
-from broker.station import calls, intake, router
-from broker.station.calls import QUERY, SEND, SHARE, WAIT, Calls
-from broker.station.subscription import Subscription
+from broker.server.routing import router
+from broker.server.routing.subscription import Subscription
+from broker.server.sessions import calls, intake
+from broker.server.sessions.calls import QUERY, SEND, SHARE, WAIT, Calls
 from broker.transport import strangers as limits
 from broker.transport.clock import Clock
 from chaos.abuser import leave_gap

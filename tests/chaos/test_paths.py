@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from broker import Limits, Station, Unreachable
-from broker.client.endpoints import locator
+from broker.client.connection.endpoints import locator
 from broker.transport import dialer
 from chaos.relay import Relay, Weather
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from broker.client.backlog import Backlog
-from broker.station.outlet import Outlet
-from broker.station.outqueue import OutQueue
-from broker.station.session import Session
-from broker.station.sessions import Sessions
+from broker.client.topics.backlog import Backlog
+from broker.server.routing.outlet import Outlet
+from broker.server.routing.outqueue import OutQueue
+from broker.server.sessions.session import Session
+from broker.server.sessions.sessions import Sessions
 from chaos import simulation
 from chaos.outcome import Plan
 from chaos.simulation.world import simulate

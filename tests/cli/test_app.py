@@ -94,6 +94,6 @@ async def test_a_hook_loads_little(station, spawn, cli):
     hook = await spawn("pending", "--json", "--name", "ada", python=("-c", source))
     answer, loaded = (await hook.end()).out.splitlines()
     heavy = ("rich", "pydantic", "sqlite3", "psycopg", "nats", "mcp", "starlette", "uvicorn")
-    ours = ("embedded", "station", "store", "rooms", "web", "mcp", "cluster", "cli.serve")
+    ours = ("server", "doors", "cli.admin.serve")
     assert not {*heavy, *(f"broker.{name}" for name in ours)} & set(json.loads(loaded))
     assert json.loads(answer) == (await cli("pending", "--json", "--name=ada")).json

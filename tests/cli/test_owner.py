@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from broker import Forbidden, Station, Unauthorized
-from broker.cli.owner import Owner
+from broker.cli.admin.owner import Owner
 from broker.transport.certificates import make_certificate
 from station_protocol.urls import parse_url
 from tests.processes import until

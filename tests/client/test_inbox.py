@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.client.inbox import GRACE_TICKS, OVERFILL_BYTES, PACE, Inbox
+from broker.client.topics.inbox import GRACE_TICKS, OVERFILL_BYTES, PACE, Inbox
 
 
 def admit(inbox, numbers, size=1):

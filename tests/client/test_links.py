@@ -18,7 +18,7 @@ from broker import (
     Unreachable,
     connect,
 )
-from broker.client.backlog import BACKLOG_BYTES
+from broker.client.topics.backlog import BACKLOG_BYTES
 from broker.transport.link import LinkLost
 from station_protocol.frames import Ping
 from station_protocol.operations.stats import GetStats
@@ -319,7 +319,7 @@ async def test_a_flush_outwaits_an_outage_until_its_own_time_out(station, join, 
     node = await join(station)
     await station.close()
     await until(lambda: not node.connected)
-    monkeypatch.setattr("broker.client.topics.PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("broker.client.topics.topics.PATIENCE_SECONDS", 0.01)
     with pytest.raises(Unreachable):
         await node.flush()
     with pytest.raises(TimeoutError, match="flush"):

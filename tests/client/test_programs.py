@@ -369,7 +369,7 @@ async def test_frozen_readers_stay_within_the_memory_and_it_is_given_back(
 async def test_a_frozen_reader_of_a_trickle_is_shown_and_stays_listed_with_its_loss(
     tmp_path, exits, join, program, monkeypatch
 ):
-    monkeypatch.setattr("broker.station.readers.STALLED_SECONDS", sized(0.2, 2.0))
+    monkeypatch.setattr("broker.server.routing.readers.STALLED_SECONDS", sized(0.2, 2.0))
     quick = Limits(**limits(heartbeat_seconds=0.1, silence_seconds=1.5, resume_seconds=0.3))
     station = await exits.enter_async_context(Station(tmp_path / "data", port=0, limits=quick))
     reader = await program(station, 'await node.subscribe("t"); tell(); await asyncio.Future()')

@@ -19,8 +19,8 @@ import broker
 from broker import sync
 from broker.cli import main
 from broker.cli.command import as_command
-from broker.mcp.tools import TOOLS
-from broker.web.api import ROUTES
+from broker.doors.http.routes.api import ROUTES
+from broker.doors.mcp.tools import TOOLS
 from station_protocol.errors import _BY_CODE, from_wire
 
 
@@ -223,7 +223,8 @@ class Cli(Door):
     def parameters(self, target):
         module, function = target.split()[0].split(".")
         app = typer.Typer(add_completion=False)
-        app.command()(as_command(getattr(import_module(f"broker.cli.{module}"), function)))
+        module = import_module(f"broker.cli.rooms.{module.replace('rooms', 'membership')}")
+        app.command()(as_command(getattr(module, function)))
         return {each.name: each for each in typer.main.get_command(app).params}
 
     async def call(self, target, arguments):

@@ -9,8 +9,8 @@ from station_protocol.operations import work
 from station_protocol.operations.messages import Read, Say, Wait
 from station_protocol.operations.rooms import Invite, Join, Leave
 from tests.doors.doors import Blocking, Cli, Http, Library, Mcp
-from tests.mcp.agents import Agent, over_quic
-from tests.web.clients import Script
+from tests.doors.http.clients import Script
+from tests.doors.mcp.agents import Agent, over_quic
 
 pytestmark = pytest.mark.parametrize("door", [Library, Blocking, Cli, Http, Mcp])
 

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import fields
 
 from broker.cli.failures import COMMAND_OF
-from broker.mcp.results import TOOL_OF
-from broker.mcp.tools import TOOLS
-from broker.web.refusals import ROUTE_OF
+from broker.doors.http.refusals import ROUTE_OF
+from broker.doors.mcp.results import TOOL_OF
+from broker.doors.mcp.tools import TOOLS
 from station_protocol.cures import LIBRARY
 from station_protocol.operations.base import OPERATIONS
 from station_protocol.operations.rooms import RoomsOperation

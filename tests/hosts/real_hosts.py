@@ -21,7 +21,7 @@ import psutil
 import pytest
 
 from broker import Station
-from broker.mcp.hosts import station_command
+from broker.doors.mcp.hosts import station_command
 from tests.hosts.model import Model
 from tests.processes import until
 

@@ -99,7 +99,9 @@ async def test_more_transfers_than_an_engine_has_streams(station, join):
 
 async def test_a_wrong_pin_is_refused_before_the_key_is_sent(station, monkeypatch):
     seen = []
-    monkeypatch.setattr("broker.station.login.Login.on_data", lambda *data: seen.append(data))
+    monkeypatch.setattr(
+        "broker.server.sessions.login.Login.on_data", lambda *data: seen.append(data)
+    )
     pin = parse_url(station.url).pins[0]
     with pytest.raises(Unauthorized, match=f"has the pin {pin}"):
         await connect(station.url.replace(pin, "0" * 64))

@@ -150,7 +150,9 @@ async def test_tcp_checks_the_pin_or_the_authority_before_it_sends_the_key(tmp_p
         for trusting in (url, replace(url, pins=(), ca=ours)):
             async with connect(trusting.reveal(), transport="tcp") as node:
                 assert await echo(node) == "tcp"
-        monkeypatch.setattr("broker.station.login.Login.on_data", lambda *data: heard.append(data))
+        monkeypatch.setattr(
+            "broker.server.sessions.login.Login.on_data", lambda *data: heard.append(data)
+        )
         for wrong, words in [
             (replace(url, pins=("ab" * 32,)), "not the URL's"),
             (replace(url, pins=(), ca=theirs), "not trusted"),

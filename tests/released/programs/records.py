@@ -122,6 +122,7 @@ async def fill(station):
 async def main(data_dir, store=None):
     # Only the release runs this, so its private parts will do.
     from broker.store.schema import table_names
+
     from station_protocol.operations.admin import CreateSignIn
 
     def empty_tables(tx):

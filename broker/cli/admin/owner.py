@@ -1,0 +1,127 @@
+"""How the owner's commands find their station, running or stopped."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+from broker.cli import options
+from broker.client import home
+from broker.client.connection.connection import Connection
+from station_protocol.errors import Conflict, InvalidRequest, StationError, Unreachable
+from station_protocol.operations.admin import AccessOperation, CreateKey
+from station_protocol.operations.base import Operation, R
+from station_protocol.urls import Url
+
+if TYPE_CHECKING:
+    from broker.server.datadir import DataDir
+
+
+def data_dir(given: Path | None) -> "DataDir":
+    from broker.server.datadir import DataDir
+
+    return DataDir(given or home.default_data_dir())
+
+
+def with_pin(url: Url, pin: str | None) -> Url:
+    return url if pin is None or pin in url.pins else replace(url, pins=(*url.pins, pin))
+
+
+@dataclass(frozen=True)
+class Owner:
+    data: options.Data = None
+    url: options.Url = None
+    json: options.Json = False
+
+    def directory(self) -> Path | None:
+        """The data directory of the station meant, unless that is known only by its URL."""
+        if self.url is not None and self.data is not None:
+            raise InvalidRequest("--url and --data both name a station; give one of them")
+        if self.url is not None:
+            return None
+        if self.data is not None:
+            return self.data.expanduser()
+        if not os.environ.get("STATION_URL"):
+            return home.default_data_dir()
+        # After `export STATION_URL=$(station url)`, the owner still means the local station.
+        with suppress(StationError):
+            if home.find_url().key == home.local_url().key:
+                return home.default_data_dir()
+        return None
+
+    def find_url(self) -> Url:
+        directory = self.directory()
+        if directory is None:
+            return home.find_url(self.url)
+        return self._choose(home.local_url(directory, "owner"))
+
+    def _choose(self, mesh: Url) -> Url:
+        """Another station would show its own counters, and write a backup on its own machine."""
+        return replace(mesh, addresses=mesh.addresses[:1])
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Connection]:
+        # That name is bound to another key, and the owner needs none.
+        os.environ.pop("STATION_NAME", None)
+        # By its socket if possible: an advertised address need not lead here from here.
+        connection = await Connection.open(self.find_url().reveal(), data_dir=self.directory())
+        try:
+            yield connection
+        finally:
+            await connection.close()
+
+    async def call(self, op: Operation[R]) -> R:
+        async with self.connect() as connection:
+            if connection.version == 1 and isinstance(op, CreateKey) and op.has_new_limits:
+                raise InvalidRequest(
+                    "this station is of release 0.1, and would make the key without its bounds, "
+                    "its expiry and its rights to rooms; upgrade it"
+                )
+            return await connection.call(op)
+
+
+@dataclass(frozen=True)
+class Keeper(Owner):
+    """For keys and names, which can be managed while the station is stopped."""
+
+    store: Annotated[str | None, options.store("The PostgreSQL URL of a stopped station.")] = None
+
+    async def call(self, op: Operation[R]) -> R:
+        directory = self.directory()
+        if directory is None:
+            return await super().call(op)
+        self.find_url()  # Refuses a directory in which no station has run.
+        datadir = data_dir(directory)
+        if self.store is None and datadir.on_postgresql:
+            try:
+                return await super().call(op)
+            except Unreachable as error:
+                raise Unreachable(f"{error.message}, or name its database with --store") from None
+        try:
+            datadir.lock()
+        except Conflict:
+            return await super().call(op)
+        try:
+            return await self._call_stopped(datadir, cast(AccessOperation[R], op))
+        finally:
+            datadir.unlock()
+
+    def _choose(self, mesh: Url) -> Url:
+        """All stations of a mesh have the same keys and names, so any that runs will do."""
+        return mesh
+
+    async def _call_stopped(self, datadir: "DataDir", op: AccessOperation[R]) -> R:
+        from broker.server.access import Access
+        from broker.server.store.open import open_store
+
+        if self.store is None:
+            datadir.check_store()
+        async with AsyncExitStack() as parts:
+            store = await open_store(datadir.path, self.store, mesh=self.store is not None)
+            parts.push_async_callback(store.close)
+            access = Access(store, evict=lambda _: None)
+            parts.push_async_callback(access.close)
+            await access.start(datadir)
+            return await access.manage(op)

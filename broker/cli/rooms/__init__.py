@@ -1,0 +1,1 @@
+"""The commands on rooms and the work in them."""

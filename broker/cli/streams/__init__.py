@@ -1,0 +1,1 @@
+"""The commands on streams and consumer groups."""

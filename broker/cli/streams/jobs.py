@@ -1,0 +1,162 @@
+"""`station streams`: working through a group's jobs, and its dead letters."""
+
+import asyncio
+import math
+import os
+import signal
+import tempfile
+from contextlib import suppress
+from time import monotonic
+from typing import Annotated
+
+import typer
+
+from broker.cli import jsonlines, options, pipes, terminal
+from broker.cli.client import Client
+from broker.cli.programs import program_of
+from broker.cli.quantities import counted
+from broker.cli.streams.records import Count, Only, StreamName, Timeout, record_line
+from broker.cli.topics import payloads
+from broker.client.streams.consumer import Consumer, Job
+from station_protocol.errors import Conflict, InvalidRequest
+
+REJECT_STATUS = 65
+"""EX_DATAERR: the input was wrong, so trying again is no use."""
+_PREFETCH = 256
+
+GroupName = Annotated[str, typer.Argument(metavar="GROUP", help="A consumer group's name.")]
+Seqs = Annotated[list[int] | None, typer.Argument(metavar="SEQ…", help="Default: all.")]
+
+
+async def consume(
+    client: Client,
+    stream: StreamName,
+    group: GroupName,
+    command: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PROGRAM",
+            help="Run it for each job, with the payload on stdin, and STATION_TOPIC, STATION_SEQ "
+            f"and STATION_DELIVERIES. Status 0 acks, {REJECT_STATUS} rejects, and others retry.",
+        ),
+    ] = None,
+    pattern: Only = None,
+    ack_wait: Annotated[
+        float, options.seconds("--ack-wait", "How soon a dead worker's job goes to another.")
+    ] = 30,
+    max_deliveries: Annotated[
+        int, typer.Option(metavar="N", help="After so many, a job is a dead letter.")
+    ] = 5,
+    retry_delay: Annotated[float, options.seconds("--retry-delay", "After a failure.")] = 1,
+    count: Count = None,
+    timeout: Timeout = None,
+    raw: payloads.Raw = False,
+) -> None:
+    """Work through a group's jobs: print and acknowledge each, or run a program for it."""
+    payloads.check_one_format(client.json, raw)
+    program = None if command is None else program_of(command)
+    deadline = None if timeout is None else monotonic() + timeout
+    async with client.connect() as node:
+        consumer = node.stream(stream).consume(
+            group,
+            ack_wait=ack_wait,
+            max_deliveries=max_deliveries,
+            prefetch=1 if program else _PREFETCH,
+            pattern=pattern,
+        )
+        left = count or math.inf
+        while left and (jobs := await _next(consumer, int(min(left, _PREFETCH)), deadline)):
+            left -= len(jobs)
+            try:
+                if program is None:
+                    await _print(jobs, client.json, raw)
+                else:
+                    await _work(program, jobs[0], ack_wait, retry_delay)
+                await node.flush()
+            except Conflict as late:
+                await pipes.warn(late.message)
+
+
+async def dead_letters(
+    client: Client, stream: StreamName, group: GroupName, count: Count = None
+) -> None:
+    """Print the jobs that a group gave up on, and why."""
+    async with client.connect() as node:
+        letters = await node.stream(stream).dead_letters(group, limit=count)
+    for each in letters:
+        terminal.write(
+            record_line(each, client.json, deliveries=each.deliveries, reason=each.reason)
+        )
+    if not (letters or client.json):
+        terminal.note("no dead letters")
+
+
+async def redrive(client: Client, stream: StreamName, group: GroupName, seqs: Seqs = None) -> None:
+    """Give a group its dead letters again, as new jobs."""
+    async with client.connect() as node:
+        done = await node.stream(stream).redrive(group, seqs or None)
+    jsonlines.done(client.json, f"redrove {counted(done, 'dead letter')}", redriven=done)
+
+
+async def discard(client: Client, stream: StreamName, group: GroupName, seqs: Seqs = None) -> None:
+    """Take dead letters off a group's list."""
+    async with client.connect() as node:
+        done = await node.stream(stream).discard_dead_letters(group, seqs or None)
+    jsonlines.done(client.json, f"discarded {counted(done, 'dead letter')}", discarded=done)
+
+
+async def _next(consumer: Consumer, limit: int, deadline: float | None) -> list[Job]:
+    left = None if deadline is None else deadline - monotonic()
+    try:
+        return await consumer.get_many(limit, left) if left is None or left > 0 else []
+    except TimeoutError:
+        return []
+
+
+async def _print(jobs: list[Job], json: bool, raw: bool) -> None:
+    """A job is done once stdout has taken it."""
+    printer = pipes.Printer()
+    await printer.run(printer.print(b"".join(record_line(job, json, raw) for job in jobs)))
+    for job in jobs:
+        await job.ack()
+
+
+async def _work(program: list[str], job: Job, ack_wait: float, retry_delay: float) -> None:
+    """It holds the job for as long as the program runs. Cancelling, or losing the job, ends it."""
+    process = await _start(program, job)
+    try:
+        while process.returncode is None:
+            try:
+                await asyncio.wait_for(process.wait(), ack_wait / 3)
+            except TimeoutError:
+                await job.extend()
+    finally:
+        with suppress(ProcessLookupError):
+            process.terminate()
+    if (status := process.returncode) == 0:
+        await job.ack()
+        return
+    reason = f"the command exited with {status}"
+    if status < 0:
+        reason = f"the command was ended by a signal: {signal.strsignal(-status)}"
+    await (job.reject(reason) if status == REJECT_STATUS else job.retry(retry_delay, reason))
+    await pipes.warn(f"job {job.seq}, delivery {job.deliveries}: {reason}")
+
+
+async def _start(program: list[str], job: Job) -> asyncio.subprocess.Process:
+    facts = {
+        "STATION_TOPIC": job.topic,
+        "STATION_SEQ": job.seq,
+        "STATION_DELIVERIES": job.deliveries,
+    }
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(payloads.exact(job.payload))
+        stdin.seek(0)
+        try:
+            return await asyncio.create_subprocess_exec(
+                *program,
+                stdin=stdin,
+                env=os.environ | {name: str(value) for name, value in facts.items()},
+            )
+        except OSError as error:
+            raise InvalidRequest(f"cannot run {program[0]!r}: {error.strerror}") from None

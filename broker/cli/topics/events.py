@@ -1,0 +1,259 @@
+"""Publishing, subscribing, asking and answering on topics."""
+
+import asyncio
+import os
+import re
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from broker.cli import jsonlines, options, pipes, terminal
+from broker.cli.client import Client
+from broker.cli.programs import program_of
+from broker.cli.quantities import counted
+from broker.cli.topics import payloads
+from broker.cli.topics.listening import Listening
+from broker.cli.topics.payloads import Form
+from broker.client.connection.connection import Overflow
+from broker.client.topics import requests
+from broker.client.topics.event import Event
+from station_protocol.errors import InvalidRequest, RemoteError, StationError, TooLarge
+from station_protocol.headers import check_headers
+
+_COMMAND_SECONDS = 60
+_PARTING_SECONDS = 2
+
+Topic = Annotated[str, typer.Argument(metavar="TOPIC", help="Such as sensors.a.temp.")]
+Pattern = Annotated[
+    str,
+    typer.Argument(metavar="PATTERN", help="`*` is one token, a final `>` the rest. Quote it."),
+]
+Payload = Annotated[str | None, typer.Argument(metavar="PAYLOAD", help="Default: stdin.")]
+QueueGroup = Annotated[
+    str | None, typer.Option("--group", "-g", metavar="NAME", help="Share events with this group.")
+]
+Timeout = Annotated[float | None, options.seconds("--timeout", "Stop after this long.")]
+Header = Annotated[
+    list[str] | None,
+    typer.Option("--header", "-H", metavar="NAME:VALUE", help="Send a header. Repeat it for more."),
+]
+
+
+class CommandFailed(Exception):
+    """Its name is what the asker sees as the type of the error."""
+
+
+async def pub(
+    client: Client,
+    topic: Topic,
+    payload: Payload = None,
+    lines: Annotated[
+        bool, typer.Option("--lines", "-l", help="Each line of stdin is an event, as it comes.")
+    ] = False,
+    form: payloads.As = Form.auto,
+    count: Annotated[int, options.count("Publish it this many times.")] = 1,
+    interval: Annotated[float, options.seconds("--interval", "Pause between events.")] = 0,
+    overflow: Annotated[
+        Overflow, typer.Option(help="What a full inbox does: drop the event, or make us wait.")
+    ] = "drop",
+    header: Header = None,
+) -> None:
+    """Publish an event, and wait until the station has routed it."""
+    if lines and payload not in (None, "-"):
+        raise InvalidRequest("--lines reads stdin; leave out the payload")
+    published, headers = 0, _headers(header)
+    async with client.connect(overflow) as node:
+        node.connection.welcome.grants.check_publish(topic)
+        try:
+            async for value in payloads.lines(form) if lines else _once(payload, form):
+                for _ in range(count):
+                    if interval and published:
+                        await asyncio.sleep(interval)
+                    await node.publish(topic, value, headers)
+                    published += 1
+        except (InvalidRequest, TooLarge) as error:
+            await node.flush()
+            before = f" ({counted(published, 'event')} before it went out)" * bool(published)
+            raise type(error)(error.message + before) from None
+        except asyncio.CancelledError:
+            try:
+                await node.flush(_PARTING_SECONDS)
+            except (StationError, TimeoutError):
+                terminal.warn(f"the station has not confirmed the last of {published} events")
+            raise
+        await node.flush()
+    words = f"published {counted(published, 'event')} to {topic}"
+    jsonlines.done(client.json, words, topic=topic, published=published)
+
+
+async def sub(
+    client: Client,
+    pattern: Pattern,
+    count: Annotated[int | None, options.count("Stop after this many events.")] = None,
+    timeout: Timeout = None,
+    group: QueueGroup = None,
+    capacity: Annotated[
+        int | None, typer.Option(metavar="N", help="The inbox's size in events. Default: 256.")
+    ] = None,
+    raw: payloads.Raw = False,
+) -> None:
+    """Print events, one a line, and report any loss on stderr."""
+    payloads.check_one_format(client.json, raw)
+
+    async def line(event: Event) -> bytes:
+        return payloads.raw_line(event.payload) if raw else _line(event, client.json)
+
+    async with client.connect() as node:
+        subscription = await node.subscribe(pattern, group=group, capacity=capacity, answers=False)
+        await Listening(node, subscription, line).run(count, timeout, "subscribed to")
+
+
+async def request(
+    client: Client,
+    topic: Topic,
+    payload: Annotated[str, typer.Argument(metavar="PAYLOAD", help="`-` reads stdin.")] = "",
+    timeout: Annotated[float, options.seconds("--timeout", "How long to wait.")] = 5,
+    form: payloads.As = Form.auto,
+    raw: payloads.Raw = False,
+    header: Header = None,
+    many: Annotated[
+        bool, typer.Option("--many", help="Ask all responders, and print each reply.")
+    ] = False,
+    count: Annotated[int | None, options.count("Like --many, but stop after this many.")] = None,
+) -> None:
+    """Send a request, and print the first reply."""
+    payloads.check_one_format(client.json, raw)
+    many = many or count is not None
+    asked = (topic, await payloads.given(payload, form), _headers(header), timeout)
+    async with client.connect() as node:
+        if many:
+            answers = await requests.request_many(node.connection, *asked, count)
+        else:
+            answers = [await requests.request(node.connection, *asked)]
+    replies = [each for each in answers if each.error is None]
+    for each in replies:
+        if client.json:
+            sender = {"sender": each.sender} if many else {}
+            jsonlines.emit(_fields(topic, each.payload, each.headers) | sender)
+        elif raw:
+            terminal.write(payloads.raw_line(each.payload))
+        else:
+            terminal.out(payloads.words(each.payload))
+    if errors := [RemoteError.of(*each.error) for each in answers if each.error]:
+        who = f"{len(errors)} of {len(answers)} responders" if many else "the responder"
+        raise RemoteError(f"{who} raised {errors[0]}")
+    if len(replies) < (count or 1):
+        raise TimeoutError(f"only {len(replies)} of {count or 'them'} replied within {timeout:g} s")
+
+
+async def reply(
+    client: Client,
+    pattern: Pattern,
+    payload: Annotated[
+        str | None, typer.Argument(metavar="PAYLOAD", help="The answer. `-` reads stdin.")
+    ] = None,
+    echo: Annotated[bool, typer.Option("--echo", help="Answer with the request itself.")] = False,
+    command: Annotated[
+        str | None,
+        typer.Option(
+            "--command",
+            metavar="PROGRAM",
+            help="Answer with its output. It gets the request on stdin, with STATION_TOPIC and "
+            "STATION_HEADERS (JSON).",
+        ),
+    ] = None,
+    count: Annotated[int | None, options.count("Stop after this many requests.")] = None,
+    timeout: Timeout = None,
+    group: QueueGroup = None,
+    form: payloads.As = Form.auto,
+    header: Header = None,
+) -> None:
+    """Answer requests, and print each one."""
+    if (payload is not None) + echo + (command is not None) != 1:
+        raise InvalidRequest("say how to answer, with one of PAYLOAD, --echo and --command")
+    fixed = None if payload is None else await payloads.given(payload, form)
+    headers = _headers(header)
+    program = None if command is None else program_of(command)
+
+    async def answer(event: Event) -> bytes | None:
+        if not event.is_request:
+            return None
+        try:
+            if program is None:
+                await event.reply(event.payload if echo else fixed, headers)
+            else:
+                output = await _output(program, event, node.limits.payload_bytes)
+                value = payloads.parse_output(output, form, "the command's output")
+                await event.reply(value, headers)
+        except (CommandFailed, InvalidRequest, TooLarge) as error:
+            await event.fail(error)
+            await pipes.warn(f"no answer on {event.topic}: {error}")
+        return _line(event, client.json)
+
+    async with client.connect() as node:
+        node.connection.welcome.grants.check_serve(pattern)
+        subscription = await node.subscribe(pattern, group=group)
+        listening = Listening(node, subscription, answer, finishes=True)
+        await listening.run(count, timeout, "subscribed, to answer on")
+
+
+async def _once(payload: str | None, form: Form) -> AsyncIterator[object]:
+    yield await payloads.given(payload, form)
+
+
+def _headers(given: list[str] | None) -> dict[str, str] | None:
+    headers: dict[str, str] = {}
+    for each in given or ():
+        name, *value = re.split("[:=]", each, maxsplit=1)
+        if not value or name in headers:
+            raise InvalidRequest(f"give each --header once, as NAME:VALUE, not {each!r:.80}")
+        headers[name] = value[0].strip()
+    return check_headers(headers)
+
+
+def _fields(topic: str, payload: object, headers: Mapping[str, str] | None) -> dict[str, object]:
+    shown = {"headers": dict(headers)} if headers else {}
+    return {"topic": topic, **payloads.fields(payload), **shown}
+
+
+def _line(event: Event, json: bool) -> bytes:
+    if json:
+        fields = _fields(event.topic, event.payload, event.headers)
+        return jsonlines.encode(fields | {"sender": event.sender})
+    return terminal.encode(f"{terminal.paint(event.topic, 'cyan')} {payloads.words(event.payload)}")
+
+
+async def _output(program: list[str], event: Event, most_bytes: int) -> bytes:
+    """Cancelling kills the program."""
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(payloads.exact(event.payload))
+        stdin.seek(0)
+        process = await asyncio.create_subprocess_exec(
+            *program,
+            stdin=stdin,
+            stdout=asyncio.subprocess.PIPE,
+            env={
+                **os.environ,
+                "STATION_TOPIC": event.topic,
+                "STATION_HEADERS": jsonlines.dumps(dict(event.headers)),
+            },
+        )
+    assert process.stdout is not None
+    try:
+        async with asyncio.timeout(_COMMAND_SECONDS):
+            try:
+                await process.stdout.readexactly(most_bytes + 1)
+            except asyncio.IncompleteReadError as end:
+                if code := await process.wait():
+                    raise CommandFailed(f"the command exited with {code}") from None
+                return end.partial
+        raise TooLarge(f"the command printed more than the limit of {most_bytes} bytes")
+    except TimeoutError:
+        raise CommandFailed(f"the command ran for more than {_COMMAND_SECONDS} s") from None
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()

@@ -1,0 +1,318 @@
+"""A connection outlives its links and its sessions: it redials, resumes, and repeats calls."""
+
+import asyncio
+import logging
+import random
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from secrets import token_hex
+from typing import Any, Literal, Self, TypeVar
+
+import msgspec
+
+from broker.client.connection.dialling import Dialler
+from broker.client.connection.endpoints import locator
+from broker.client.connection.login import Login
+from broker.client.connection.session import Session
+from broker.client.connection.sharing import LoopShare
+from broker.client.topics.outbox import Outbox
+from broker.client.topics.requests import Replies
+from broker.client.topics.subscriptions import Subscriptions
+from broker.transport.clock import Clock
+from broker.transport.link import LinkLost
+from station_protocol import frames
+from station_protocol.errors import (
+    Closed,
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    StationError,
+    Unauthorized,
+    Unreachable,
+)
+from station_protocol.framing import encode, pack, unpack
+from station_protocol.operations.base import Operation, R
+from station_protocol.operations.rooms import RoomsOperation
+from station_protocol.session import State
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Overflow = Literal["drop", "wait"]
+
+PATIENCE_SECONDS = 60.0
+"""How long a call with no deadline of its own waits for a lost link to come back."""
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_REDIAL_SECONDS = 20.0
+_ANSWER_SECONDS = 2.0
+"""How long after a wait's deadline the station's own answer may still come."""
+_RETURN_SECONDS = 0.5
+"""How long closing waits for a lost link, so as to leave no session behind."""
+_FINAL = (Unauthorized, Forbidden, Conflict)
+
+
+class Connection:
+    welcome: frames.Welcome
+    version: int
+    """Of the wire."""
+    transport: str
+
+    def __init__(self, dialler: Dialler, timeout: float, overflow: Overflow, clock: Clock) -> None:
+        if not (isinstance(timeout, int | float) and timeout > 0):
+            raise InvalidRequest(f"timeout must be above 0 seconds, not {timeout!r}")
+        if overflow not in ("drop", "wait"):
+            raise InvalidRequest(f'overflow is "drop" or "wait", not {overflow!r:.80}')
+        self.timeout = timeout
+        self.clock = clock
+        self.latest: Session | None = None
+        """The session, with or without a link, until it ends."""
+        self.session: Session | None = None
+        """The same, while it has a link and the subscriptions hold in it."""
+        self.error: StationError | None = None
+        """Why the connection has ended for good."""
+        self.share = LoopShare(clock)
+        self.share.behind = self._is_behind
+        self.outbox = Outbox(self.share, wait=overflow == "wait")
+        self.replies = Replies(self)
+        self.subscriptions = Subscriptions(self.share, clock, self.replies)
+        self._waits = overflow == "wait"
+        self._dialler = dialler
+        self._restored = self._redialling = False
+        self._changed = asyncio.Event()
+        self._why_down = ""
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    @classmethod
+    async def open(
+        cls,
+        url: str | None = None,
+        *,
+        name: str | None = None,
+        identity: str | bytes | None = None,
+        engine: str | None = None,
+        timeout: float = 10,
+        transport: str | None = None,
+        overflow: Overflow = "drop",
+        data_dir: Path | None = None,
+    ) -> Self:
+        """Cancelling leaves no socket or task behind."""
+        if sys.platform == "win32":
+            raise InvalidRequest("quic-station does not run on Windows; use WSL")
+        dialler = Dialler(locator(url, transport, engine, data_dir), name, identity)
+        self = cls(dialler, timeout, overflow, Clock.real())
+        await self.start()
+        return self
+
+    async def start(self) -> None:
+        try:
+            self._adopt(await self._dialler.log_in(None, self.timeout))
+            if self.error is not None:
+                raise self.error
+        except BaseException:
+            await self.abort()
+            raise
+
+    async def ready(self, patience: float | None = PATIENCE_SECONDS) -> Session:
+        self.share.check_loop()
+        try:
+            async with asyncio.timeout(patience):
+                while self.session is None:
+                    if self.error is not None:
+                        raise self.error.with_traceback(None)
+                    self._keep_dialling()  # In case the program has cancelled all tasks.
+                    self._changed.clear()
+                    await self._changed.wait()
+        except TimeoutError:
+            raise Unreachable(
+                f"the station has been out of reach for {patience:g} s: {self._why_down}"
+            ) from None
+        return self.session
+
+    async def in_order(self, patience: float | None = None) -> Session:
+        """The session, once all that was published so far has been written to it."""
+        self.share.check_loop()
+        session, backlog = self.session or await self.ready(patience), self.outbox.backlog
+        self.outbox.seal()
+        if not backlog.is_clear:
+            await backlog.turn()
+        return session
+
+    async def persist(
+        self, attempt: Callable[[Session], Awaitable[T]], patience: float | None = PATIENCE_SECONDS
+    ) -> T:
+        """Run `attempt` on one link after another, until one of them lasts."""
+        self.share.check_loop()
+        give_up = None
+        while True:
+            session = self.session or await self.ready(patience)
+            try:
+                return await attempt(session)
+            except LinkLost as lost:
+                if patience is not None:
+                    give_up = give_up or self.clock.now() + patience
+                    if self.clock.now() > give_up:
+                        raise Unreachable(lost.message) from None
+
+    async def call(self, op: Operation[R]) -> R:
+        """Carry out any declared operation, on as many links as it takes.
+
+        A waiting operation keeps its deadline, and raises `TimeoutError` if no station is there to
+        say that it passed. Cancelling frees a wait; any other operation may still take effect.
+        """
+        if isinstance(op, RoomsOperation):
+            op.check(self.welcome.limits)
+            if op.id_field and getattr(op, op.id_field) is None:
+                op = msgspec.structs.replace(op, **{op.id_field: token_hex(16)})
+        field = op.wait_field
+        if field is None or not getattr(op, field):
+            return await self.persist(partial(self._call_once, op))
+        deadline = self.clock.now() + getattr(op, field)
+
+        def attempt(session: Session) -> Awaitable[R]:
+            left = max(deadline - self.clock.now(), 0.001)
+            return self._call_once(msgspec.structs.replace(op, **{field: left}), session)
+
+        async with asyncio.timeout(getattr(op, field) + _ANSWER_SECONDS):
+            return await self.persist(attempt, patience=None)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run `work` in a task that does not outlive the connection."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def close(self) -> None:
+        """Say goodbye, and wait a moment for the station to take what was written before it."""
+        session = None
+        try:
+            if self.error is None:
+                await self.share.take_turn()  # A program that has blocked may find its link gone.
+            if self.latest is not None and self.session is None:
+                with suppress(StationError):
+                    await self.ready(_RETURN_SECONDS)
+            if (session := self.session) is not None:
+                gone = asyncio.Event()
+                self.subscriptions.reports.send_all()
+                self._finish(Closed("the node is closed"))
+                session.on_change = gone.set
+                session.send(frames.Goodbye())
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_ANSWER_SECONDS):
+                        await gone.wait()
+        finally:
+            await self.abort(session)
+
+    async def abort(self, session: Session | None = None) -> None:
+        session = session or self.latest
+        self._finish(Closed("the node is closed"))
+        if session is not None:
+            session.leave()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _keep_dialling(self) -> None:
+        """Redial if there is no link, and nothing is doing so."""
+        linked = self.latest is not None and self.latest.state is State.LINKED
+        if not (linked or self._redialling or self.error):
+            self._redialling = True
+            self.spawn(self._redial()).add_done_callback(self._redial_ended)
+
+    async def _call_once(self, op: Operation[R], session: Session) -> R:
+        try:
+            answer = await session.ask(frames.Call, op.op, pack(op))
+        except LinkLost as lost:
+            if op.repeatable:
+                raise
+            raise Unreachable(f"{lost.message}; {op.op} may or may not have been done") from None
+        result: R = unpack(answer, op.result_type)
+        return result
+
+    def _adopt(self, login: Login) -> None:
+        held, resumed = self.latest, login.welcome.offset is not None
+        if resumed and held is None:
+            login.link.write(frames.CONTROL_STREAM, encode(frames.Goodbye()))
+            login.link.transmit()
+            login.link.close()
+            raise LinkLost("the time to resume the session ran out")
+        if self._waits and login.version == 1:
+            login.link.close()
+            raise InvalidRequest('this station is too old for overflow="wait"; upgrade it')
+        self.transport = login.link.transport
+        if held is not None and resumed:
+            held.attach(login)
+            self.subscriptions.reports.repeat(list(self.subscriptions.open.values()))
+            return
+        if held is not None:
+            held.end(LinkLost("the station no longer has this session"))
+        session = self.latest = Session(login, self.subscriptions)
+        self.welcome, self.version, self._restored = login.welcome, login.version, False
+        self.outbox.learn_limits(session)
+        session.on_change = partial(self._review, session)
+        session.attach(login)
+        if session is self.latest:
+            self.subscriptions.restore(session, partial(self._review, session, restored=True))
+
+    def _review(self, session: Session, *, restored: bool = False) -> None:
+        """Follow a change in the session's state."""
+        if session is not self.latest:
+            return
+        self._restored |= restored
+        self.session = session if session.state is State.LINKED and self._restored else None
+        self.outbox.backlog.attach(self.session)
+        self._changed.set()
+        if session.state is State.ENDED:
+            self.latest = None
+            self.outbox.backlog.give_up(session)
+            self.subscriptions.interrupt()
+        if isinstance(session.error, _FINAL):
+            self._finish(session.error)
+        elif session.error is not None:
+            self._why_down = session.error.message
+            log.info("redialling: %r", self._why_down)
+            self._keep_dialling()
+
+    async def _redial(self) -> None:
+        pause = _FIRST_PAUSE
+        while self.error is None and (self.latest is None or self.latest.state is State.HELD):
+            await asyncio.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            token = self.latest.welcome.session if self.latest else None
+            try:
+                self._adopt(await self._dialler.log_in(token, max(self.timeout, _REDIAL_SECONDS)))
+            except _FINAL as error:
+                self._refused(error)
+            except StationError as error:
+                self._why_down = error.message
+            except Exception as error:
+                log.exception("redialling failed")
+                self._refused(Unreachable(f"redialling failed: {type(error).__name__}"))
+
+    def _redial_ended(self, task: asyncio.Task[None]) -> None:
+        self._redialling = False
+        if not task.cancelled():
+            self._keep_dialling()
+
+    def _refused(self, error: StationError) -> None:
+        if self.latest is not None:
+            self.latest.end(error)
+        self._finish(error)
+
+    def _is_behind(self) -> bool:
+        if self.session is None:
+            return self.error is None
+        return bool(self.outbox.backlog.bytes or self.session.link.backlog())
+
+    def _finish(self, error: StationError) -> None:
+        if self.error is None:
+            session, self.error, self.session, self.latest = self.latest, error, None, None
+            if session is not None:
+                self.outbox.backlog.give_up(session)
+            self.outbox.close(error)
+            self.subscriptions.close(error)
+            self._changed.set()

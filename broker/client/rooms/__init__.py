@@ -1,0 +1,1 @@
+"""Talking and working in rooms."""

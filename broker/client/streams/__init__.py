@@ -1,0 +1,1 @@
+"""Appending to streams, reading them, and consuming their jobs."""

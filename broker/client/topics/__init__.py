@@ -1,0 +1,1 @@
+"""Publishing, subscriptions, requests and services."""

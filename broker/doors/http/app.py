@@ -1,0 +1,165 @@
+"""The ASGI application: what every request passes through on the way to its route."""
+
+from email.utils import formatdate
+from functools import cached_property
+
+from starlette import routing
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import Message, Receive, Scope, Send
+
+from broker.doors.http import callers, openapi
+from broker.doors.http.connection import Connection
+from broker.doors.http.context import RequestContext
+from broker.doors.http.keep_alives import KeepAlives
+from broker.doors.http.refusals import as_station_error, refusal
+from broker.doors.http.route import API, Route, plain
+from broker.doors.http.routes import api, page, sessions
+from broker.doors.http.routes.mcp import Mcp
+from broker.doors.http.routes.monitoring import Monitoring
+from broker.doors.http.site import Site
+from broker.server.backend import Backend
+from station_protocol.errors import InvalidRequest, NotFound, TooMany, Unauthorized, Unavailable
+from station_protocol.limits import KIB, MIB
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_ON_EVERY_ANSWER = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cross-origin-opener-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+_JSON_BYTES = MIB
+_STRANGER_BYTES = 4 * KIB
+_STOPPING = "the station is stopping; try again when it is back"
+
+
+class App:
+    def __init__(self, backend: Backend, site: Site) -> None:
+        self._backend = backend
+        self._site = site
+        self._requests: set[RequestContext] = set()
+        self._dismissed = False
+        self._keep_alives = KeepAlives(backend.limits.silence_seconds)
+        self._mcp = Mcp(backend)
+        self.routes = [
+            *api.ROUTES,
+            *Monitoring(backend, self._requests.__len__).routes(),
+            plain("GET", API + "/openapi.json", self._describe, admits="anyone"),
+            plain("GET", "/openapi.json", self._describe, admits="anyone"),
+            *self._mcp.routes(),
+            *page.ROUTES,
+            *sessions.routes(self._end_session),
+        ]
+        by_path: dict[str, dict[str, Route]] = {}
+        for route in self.routes:
+            by_path.setdefault(route.path, {})[route.method] = route
+        self._router = routing.Router(
+            [routing.Route(path, _Resource(self, methods)) for path, methods in by_path.items()],
+            redirect_slashes=False,
+            default=_no_route,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = Connection.of(scope)
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                date = (b"date", formatdate(usegmt=True).encode())
+                message["headers"] = [*message.get("headers", ()), date, *_ON_EVERY_ANSWER]
+                if connection.surplus:
+                    message["headers"].append((b"connection", b"close"))
+            await send(message)
+
+        try:
+            if connection.surplus:
+                raise TooMany(f"the limit is {connection.most} HTTP connections; close some")
+            self._site.check(Headers(scope=scope))
+            await self._router(scope, receive, send_guarded)
+        except Exception as error:
+            await refusal(as_station_error(error))(scope, receive, send_guarded)
+
+    async def serve(self, route: Route, request: Request, send: Send) -> None:
+        """Cancelling frees whatever the request waits for."""
+        ctx = RequestContext(request, send, self._backend, self._site, self._keep_alives)
+        self._requests.add(ctx)
+        try:
+            if self._dismissed:
+                raise Unavailable(_STOPPING)
+            async with ctx.interruptible():
+                if route.admits == "anyone":
+                    await _handle(route, ctx)
+                else:
+                    await self._admit(route, ctx)
+                    with self._backend.registry.admitted(ctx.caller, ctx.end):
+                        await _handle(route, ctx)
+        except Exception as error:
+            await ctx.refuse(as_station_error(error))
+        finally:
+            self._requests.discard(ctx)
+
+    def dismiss(self) -> None:
+        """End every request, and refuse any that follow."""
+        self._dismissed = True
+        for ctx in self._requests:
+            ctx.end(Unavailable(_STOPPING))
+
+    async def close(self) -> None:
+        """Safe to cancel."""
+        self._backend.store.on_commit = None
+        await self._mcp.close()
+
+    async def _admit(self, route: Route, ctx: RequestContext) -> None:
+        if route.admits == "key or session":
+            ctx.session = callers.session_of(ctx.request, self._site)
+        if ctx.session is None:
+            ctx.caller = await callers.by_key(ctx.request, self._backend.access)
+        else:
+            ctx.caller = await self._backend.access.admit_session(ctx.session)
+
+    def _end_session(self, secret: str) -> None:
+        for ctx in self._requests:
+            if ctx.session == secret:
+                ctx.end(Unauthorized("this session has ended; sign in again"))
+
+    async def _describe(self, ctx: RequestContext, _: object) -> None:
+        await ctx.reply(self._document)
+
+    @cached_property
+    def _document(self) -> openapi.Schema:
+        return openapi.document(self.routes)
+
+
+class _Resource:
+    """The routes of one path."""
+
+    def __init__(self, app: App, methods: dict[str, Route]) -> None:
+        self._app = app
+        self._methods = methods
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        method = scope["method"]
+        route = self._methods.get("GET" if method == "HEAD" else method)
+        # A HEAD on a room would move a read position, and show nothing.
+        if route is not None and (method != "HEAD" or route.admits == "anyone"):
+            await self._app.serve(route, Request(scope, receive), send)
+            return
+        allowed = ", ".join(self._methods)
+        response = refusal(InvalidRequest(f"this path does not take {method:.20}; use {allowed}"))
+        response.status_code, response.headers["allow"] = 405, allowed
+        await response(scope, receive, send)
+
+
+async def _handle(route: Route, ctx: RequestContext) -> None:
+    most_bytes = _STRANGER_BYTES if route.admits == "anyone" else _JSON_BYTES
+    await route.handle(ctx, route.form and await route.form.read(ctx, most_bytes))
+
+
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    raise NotFound(f"there is no route {scope['path']!r:.120}; {API}/openapi.json lists them")

@@ -1,0 +1,145 @@
+"""One request, from its caller's admission to the last byte of its answer."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, closing
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message, Send
+
+from broker.doors.http.connection import Connection
+from broker.doors.http.keep_alives import KeepAlives
+from broker.doors.http.refusals import error_json, refusal
+from broker.doors.http.site import Site
+from broker.server.backend import Backend
+from broker.server.core.caller import Caller
+from station_protocol.errors import StationError, Unreachable
+from station_protocol.operations.base import Operation, R
+
+T = TypeVar("T")
+
+JSON = "application/json"
+EVENT_STREAM = "text/event-stream"
+
+
+class RequestContext:
+    """Cancelling any call here leaves the answer unfinished; `refuse` then cuts it off."""
+
+    caller: Caller
+    """Set for all but the open routes."""
+
+    def __init__(
+        self, request: Request, send: Send, backend: Backend, site: Site, keep_alives: KeepAlives
+    ) -> None:
+        self.request = request
+        self.backend = backend
+        self.site = site
+        self.session: str | None = None
+        self._send = send
+        self._keep_alives = keep_alives
+        self._connection = Connection.of(request.scope)
+        self._media_type: str | None = None
+        self._begun = self._finished = False
+        self._cut_short: StationError | None = None
+        self._scope: asyncio.Timeout | None = None
+
+    @asynccontextmanager
+    async def interruptible(self) -> AsyncIterator[None]:
+        """Within this, `end` or the client's leaving cancels the work and raises the reason."""
+        if self._connection.lost:
+            raise _gone()
+        self._connection.on_lost = on_lost = lambda: self.end(_gone())
+        try:
+            async with asyncio.timeout(None) as self._scope:
+                yield
+        except TimeoutError:
+            if self._cut_short is None:
+                raise
+            raise self._cut_short from None
+        finally:
+            self._scope = None
+            if self._connection.on_lost is on_lost:
+                self._connection.on_lost = None
+
+    def end(self, reason: StationError) -> None:
+        if self._scope is not None and self._cut_short is None and not self._finished:
+            self._cut_short = reason
+            self._scope.reschedule(0)
+
+    async def call(self, op: Operation[R]) -> R:
+        if self._cut_short is not None:  # The cancellation itself lands a turn later.
+            raise self._cut_short
+        return await self.backend.call(self.caller, op)
+
+    def present(self) -> AbstractContextManager[object]:
+        """Within this, the caller is online."""
+        return closing(self.backend.rooms.attend(self.caller))
+
+    async def kept_alive(self, work: Awaitable[T]) -> T:
+        """Await it, and meanwhile send the blanks that keep clients and proxies from giving up."""
+        task = asyncio.ensure_future(work)
+        try:
+            with self.present():
+                # Until the first blank is due, a refusal can still have its own status.
+                if not self._begun:
+                    if (await asyncio.wait([task], timeout=self._keep_alives.seconds))[0]:
+                        return task.result()
+                    await self.begin(JSON)
+                blank = b":\n\n" if self._media_type == EVENT_STREAM else b"\n"
+                with self._keep_alives.sending(self._connection.repeater(blank)):
+                    await asyncio.wait([task])
+            return task.result()
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+            if not task.cancelled():
+                task.exception()  # It may have failed in the very turn in which we were cancelled.
+
+    async def reply(self, value: object, status: int = 200) -> None:
+        if value is None and not self._begun:
+            await self.respond(Response(status_code=204))
+            return
+        body = msgspec.json.encode(value) + b"\n"
+        if self._begun:
+            await self.write(body, last=True)
+        else:
+            await self.respond(Response(body, status, media_type=JSON))
+
+    async def respond(self, app: Callable[..., Awaitable[None]]) -> None:
+        await app(self.request.scope, self.request.receive, self.send)
+
+    async def begin(self, media_type: str, headers: Mapping[str, str] | None = None) -> None:
+        self._media_type = media_type
+        fields = {"content-type": media_type, "x-accel-buffering": "no", **(headers or {})}
+        raw = [(name.encode(), value.encode()) for name, value in fields.items()]
+        await self.send({"type": "http.response.start", "status": 200, "headers": raw})
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        await self.send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def send(self, message: Message) -> None:
+        await self._send(message)
+        self._begun = True
+        self._finished = message["type"] == "http.response.body" and not message.get("more_body")
+
+    async def refuse(self, error: StationError) -> None:
+        """Once a 200 has gone out, only a broken answer keeps a client from taking it as good."""
+        if self._finished or self._connection.lost:
+            return
+        if self._connection.congested:
+            self._connection.cut()
+        elif not self._begun:
+            await self.respond(refusal(error))
+        elif self._media_type == EVENT_STREAM:
+            await self.write(b"event: error\ndata: %b\n\n" % error_json(error), last=True)
+        else:
+            if self._media_type == JSON:
+                await self.write(error_json(error) + b"\n")
+            self._connection.cut()
+
+
+def _gone() -> StationError:
+    return Unreachable("the client has gone")

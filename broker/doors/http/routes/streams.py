@@ -1,0 +1,221 @@
+"""Streams over HTTP, where a record's payload is JSON."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace as replace_route
+from typing import Any, NoReturn
+
+import msgspec
+from msgspec.structs import replace
+
+from broker.doors.http.context import EVENT_STREAM, RequestContext
+from broker.doors.http.route import API, Route, operation, plain
+from broker.doors.http.routes.events import resume_point
+from station_protocol.errors import InvalidRequest
+from station_protocol.json_payloads import Encoding, from_json, to_json
+from station_protocol.operations import groups
+from station_protocol.operations import streams as ops
+from station_protocol.runs import join_payloads, pack_payload, unpack_payloads
+
+_POLL_SECONDS = 60
+
+
+class StreamRecord(msgspec.Struct, omit_defaults=True):
+    """A job also has `deliveries`, and a dead letter `reason` too."""
+
+    seq: int
+    topic: str
+    payload: Any
+    encoding: Encoding
+    sender: str
+    headers: dict[str, str]
+    stored_at: int
+    deliveries: int = 0
+    reason: str = ""
+
+
+class StreamPage(msgspec.Struct):
+    records: list[StreamRecord]
+    next_after_seq: int
+    last_seq: int
+    missed: int
+    epoch: str
+
+
+class LatestRecords(msgspec.Struct):
+    records: list[StreamRecord]
+    next_after_topic: str | None
+
+
+class TakenJobs(msgspec.Struct):
+    jobs: list[StreamRecord]
+    lease: str
+    group_id: str
+    missed: int
+
+
+class NewRecords(msgspec.Struct):
+    stream: str
+    topic: str
+    payload: Any = None
+    payloads: list[Any] | None = None
+    encoding: Encoding = "json"
+    headers: dict[str, str] | None = None
+    idempotency_key: str | None = None
+    delay: float | None = None
+    expect_seq: int | None = None
+
+
+class StoredRecords(msgspec.Struct):
+    seq: int
+    count: int
+    duplicate: bool
+
+
+class JobVerdict(msgspec.Struct):
+    stream: str
+    group: str
+    lease: str
+    action: groups.Action
+    seqs: list[int]
+    seconds: float = 0
+    reason: str = ""
+
+
+class FollowStream(msgspec.Struct):
+    stream: str
+    after_seq: int = 0
+    since: int | None = None
+    pattern: str | None = None
+    epoch: str | None = None
+
+
+async def append(ctx: RequestContext, new: NewRecords) -> None:
+    """Store `payload`, or all of `payloads`, and answer once that is on disk.
+
+    `seq` is that of the first. For bytes, give `encoding` as `utf-8` or `base64`.
+    """
+    if new.payloads is not None and new.payload is not None:
+        raise InvalidRequest("give payload or payloads, not both")
+    values = [new.payload] if new.payloads is None else new.payloads
+    most = ctx.backend.limits.payload_bytes
+    payloads = join_payloads([pack_payload(from_json(each, new.encoding), most) for each in values])
+    options = (new.headers, new.idempotency_key, new.delay, new.expect_seq)
+    (answer,) = await ctx.call(ops.Append(new.stream, [ops.Batch(new.topic, payloads, *options)]))
+    if answer.refusal is not None:
+        raise answer.refusal.error()
+    await ctx.reply(StoredRecords(answer.seq, answer.count, answer.duplicate))
+
+
+async def settle(ctx: RequestContext, given: JobVerdict) -> None:
+    """Say what became of jobs that you took: `ack`, `retry`, `reject`, `extend` or `release`.
+
+    `seconds` is the delay of a `retry`, or how long an `extend` holds them. It is a 409 if the
+    lease had lost some of them, which `seqs` then lists; for the others it counts.
+    """
+    verdict = groups.Verdict(given.lease, given.action, given.seqs, given.seconds, given.reason)
+    if late := await ctx.call(groups.Settle(given.stream, given.group, [verdict])):
+        raise groups.too_late(late, len(late))
+    await ctx.reply(None)
+
+
+async def follow(ctx: RequestContext, start: FollowStream) -> None:
+    """History and then live records, as Server-Sent Events.
+
+    It starts after `Last-Event-ID`, else `after_seq`. The event `missed` says how many records
+    were removed before it came to them, and `error` that the stream was refused.
+    """
+    after_seq, epoch = resume_point(ctx, start.after_seq, start.epoch)
+    op = ops.ReadRecords(start.stream, after_seq or 0, start.since, start.pattern, epoch=epoch)
+    page = await ctx.call(op)  # Reading first lets a refusal have its own status.
+    stamp, wait = page.epoch.encode(), min(_POLL_SECONDS, ctx.backend.limits.wait_seconds)
+
+    async def relay(page: ops.RecordPage) -> NoReturn:
+        while True:
+            if page.missed:
+                await ctx.write(b'event: missed\ndata: {"missed":%d}\n\n' % page.missed)
+            for record in _records(page.runs):
+                data = msgspec.json.encode(record)
+                await ctx.write(b"id: %d:%b\ndata: %b\n\n" % (record.seq, stamp, data))
+            after = page.next_after_seq
+            page = await ctx.call(replace(op, after_seq=after, epoch=page.epoch, wait=wait))
+
+    await ctx.begin(EVENT_STREAM)
+    await ctx.write(b"retry: 1000\nid: %d:%b\n\n" % (op.after_seq, stamp))
+    await ctx.kept_alive(relay(page))
+
+
+def _records(runs: Iterable[ops.StoredRun]) -> list[StreamRecord]:
+    return [
+        StreamRecord(
+            *(seq, topic, *to_json(payload), run.sender, run.headers or {}, run.stored_at),
+            deliveries=run.deliveries,
+            reason=run.reason,
+        )
+        for run in runs
+        for seq, topic, payload in zip(
+            run.numbers(), run.each_topic(), unpack_payloads(run.payloads), strict=True
+        )
+    ]
+
+
+def _page(page: ops.RecordPage) -> StreamPage:
+    records = _records(page.runs)
+    return StreamPage(records, page.next_after_seq, page.last_seq, page.missed, page.epoch)
+
+
+def _latest(page: ops.LatestPage) -> LatestRecords:
+    return LatestRecords(_records(page.runs), page.next_after_topic)
+
+
+def _taken(taken: groups.Taken) -> TakenJobs:
+    return TakenJobs(_records(taken.runs), taken.lease, taken.group_id, taken.missed)
+
+
+def _with_records(
+    method: str, path: str, declared: Any, as_json: Callable[[Any], object], **options: Any
+) -> Route:
+    """The route of an operation whose result holds runs, which `as_json` opens."""
+
+    async def perform(ctx: RequestContext, op: Any) -> object:
+        return as_json(await ctx.call(op))
+
+    route = operation(method, path, declared, perform=perform, **options)
+    return replace_route(route, result=as_json.__annotations__["return"])
+
+
+STREAM = "/streams/{stream}"
+GROUP = STREAM + "/groups/{group}"
+
+ROUTES = [
+    operation("GET", "/streams", ops.ListStreams),
+    operation("PUT", STREAM, ops.OpenStream),
+    operation("GET", STREAM, ops.DescribeStream),
+    operation("DELETE", STREAM, ops.DeleteStream),
+    plain(
+        "POST",
+        API + STREAM + "/records",
+        append,
+        NewRecords,
+        name=ops.Append.op,
+        result=StoredRecords,
+    ),
+    _with_records("GET", STREAM + "/records", ops.ReadRecords, _page, defaults={"limit": 1000}),
+    operation("DELETE", STREAM + "/records", ops.Purge),
+    _with_records("GET", STREAM + "/latest", ops.ReadLatest, _latest),
+    plain(
+        "GET",
+        API + STREAM + "/events",
+        follow,
+        FollowStream,
+        name="stream.events",
+        result=str,
+        media_type=EVENT_STREAM,
+        headers=("Last-Event-ID",),
+    ),
+    _with_records("POST", GROUP + "/take", groups.Take, _taken),
+    plain("POST", API + GROUP + "/settle", settle, JobVerdict, name=groups.Settle.op),
+    _with_records("GET", GROUP + "/dead-letters", groups.ListDeadLetters, _records),
+    operation("POST", GROUP + "/dead-letters/redrive", groups.Redrive),
+    operation("POST", GROUP + "/dead-letters/discard", groups.DiscardDeadLetters),
+    operation("DELETE", GROUP, groups.DeleteGroup),
+]

@@ -1,0 +1,169 @@
+"""MCP's streamable HTTP, for callers that the web server has authenticated.
+
+Nothing is kept between requests, so any station of a mesh can answer any of them.
+"""
+
+import asyncio
+import contextvars
+from contextlib import suppress
+from functools import partial
+from secrets import token_hex
+from typing import cast, get_args
+
+from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import RequestBodyLimitMiddleware
+from starlette.datastructures import MutableHeaders, QueryParams
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from broker.doors.mcp.backend_gateway import BackendGateway
+from broker.doors.mcp.cancellations import Cancellations
+from broker.doors.mcp.form import Results
+from broker.doors.mcp.gateway import INLINE_BYTES, Gateway, user_key_refusal
+from broker.doors.mcp.requests import peek, surrogate_refusal
+from broker.doors.mcp.results import failure
+from broker.doors.mcp.server import Context, build
+from broker.server.backend import Backend
+from broker.server.core.caller import Caller
+from station_protocol.errors import InvalidRequest, StationError, TooMany, Unavailable
+
+_BODY_BYTES = 4 * INLINE_BYTES
+_GATEWAY = "station.gateway"
+_GOODBYE_SECONDS = 1.0
+_STOPPING = "the station is stopping; call again in a moment"
+
+_Requests = dict[BackendGateway, asyncio.Task[None]]
+
+
+class McpDoor:
+    """Make it inside the event loop, and `close` it before the backend's services."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._sdk = StreamableHTTPSessionManager(
+            build(_gateway_of, _results_of), stateless=True, max_request_body_size=_BODY_BYTES
+        )
+        self._cancellations = Cancellations(backend.store)
+        self._open: _Requests = {}
+        self._closed = False
+        self._others_watchers = _exit_watchers()
+        self._ready = asyncio.Event()
+        # The SDK's task group must outlive the request that happened to come first.
+        self._runner = asyncio.create_task(self._run(), context=contextvars.Context())
+
+    async def handle(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer one request. Cancelling frees its wait, and tells a client that still listens."""
+        if refusal := self._refusal(caller, scope):
+            await JSONResponse(failure(refusal), refusal.http_status)(scope, receive, send)
+            return
+        gateway = BackendGateway(self._backend, caller)
+        serve = RequestBodyLimitMiddleware(partial(self._serve, caller, gateway), _BODY_BYTES)
+        with self._backend.registry.admitted(caller, gateway.end):
+            answering = asyncio.create_task(serve({**scope, _GATEWAY: gateway}, receive, send))
+            self._open[gateway] = answering
+            try:
+                await asyncio.wait([answering])
+            finally:
+                try:
+                    await _dismiss({gateway: answering})
+                finally:
+                    del self._open[gateway]
+        if not answering.cancelled():
+            with suppress(ClientDisconnect):
+                answering.result()
+
+    async def close(self) -> None:
+        """End the calls under way with `Unavailable`. Cancelling cuts their answers short."""
+        self._closed = True
+        try:
+            await _dismiss(self._open)
+        finally:
+            ours = [self._runner, *(_exit_watchers() - self._others_watchers)]
+            for task in ours:
+                task.cancel()
+            await asyncio.wait(ours)
+
+    def _refusal(self, caller: Caller, scope: Scope) -> StationError | None:
+        if (results := _asked_results(scope)) not in get_args(Results):
+            return InvalidRequest(f"results must be full or brief, not {results!r:.80}")
+        if caller.author.kind == "human":
+            return user_key_refusal()
+        if self._closed:
+            return Unavailable(_STOPPING)
+        if len(self._open) >= (limit := self._backend.limits.connections):
+            return TooMany(f"the limit is {limit} MCP calls at once; call again in a moment")
+        return None
+
+    async def _run(self) -> None:
+        async with self._sdk.run():
+            self._ready.set()
+            await asyncio.Future()
+
+    async def _serve(
+        self, caller: Caller, gateway: BackendGateway, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        await self._ready.wait()
+        request = Request(scope, receive)
+        body = await request.body()
+        message, session = peek(body), request.headers.get(MCP_SESSION_ID_HEADER, "")
+        if refusal := surrogate_refusal(message):
+            await JSONResponse(refusal.model_dump(exclude_none=True))(scope, receive, send)
+            return
+        match message:
+            case {"method": "initialize"}:
+                send = partial(_send_with_session, send)
+            case {"method": "notifications/cancelled", "params": {"requestId": cancelled}}:
+                await self._cancellations.cancel(caller, session, cancelled)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        with self._cancellations.cancellable(caller, session, message.get("id"), gateway):
+            await self._sdk.handle_request(scope, receive_again, send)
+
+
+async def _dismiss(requests: _Requests) -> None:
+    """Let each call answer that it was ended, which says more than a broken stream."""
+    for gateway in requests:
+        gateway.end(Unavailable(_STOPPING))
+    if tasks := [task for task in requests.values() if not task.done()]:
+        try:
+            await asyncio.wait(tasks, timeout=_GOODBYE_SECONDS)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _exit_watchers() -> set[asyncio.Task[object]]:
+    """The SDK's event streams start a polling task that nobody owns, and restart it at need."""
+    return {
+        task
+        for task in asyncio.all_tasks()
+        if getattr(task.get_coro(), "__qualname__", "") == "_shutdown_watcher"
+    }
+
+
+async def _send_with_session(send: Send, message: Message) -> None:
+    """The id is never stored. It only tells apart the calls of two clients that share a name."""
+    if message["type"] == "http.response.start":
+        MutableHeaders(scope=message)[MCP_SESSION_ID_HEADER] = token_hex(16)
+    await send(message)
+
+
+def _gateway_of(ctx: Context) -> Gateway:
+    assert ctx.request is not None
+    gateway: Gateway = ctx.request.scope[_GATEWAY]
+    return gateway
+
+
+def _results_of(ctx: Context) -> Results:
+    assert ctx.request is not None
+    return cast(Results, _asked_results(ctx.request.scope))
+
+
+def _asked_results(scope: Scope) -> str:
+    return QueryParams(scope["query_string"]).get("results", "full")

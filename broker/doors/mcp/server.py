@@ -1,0 +1,213 @@
+"""The MCP server that both transports run.
+
+It is the SDK's low-level `Server`: `MCPServer` would parse strings that look like JSON, and pass
+over misspelt arguments.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from importlib.metadata import version
+from time import monotonic
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
+
+import anyio
+import msgspec
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult
+
+from broker.doors.mcp import brief, notices
+from broker.doors.mcp.form import Form, Result, Results
+from broker.doors.mcp.gateway import Gateway
+from broker.doors.mcp.instructions import instructions
+from broker.doors.mcp.results import RESULT_BYTES, TOOL_OF, as_fields, failure
+from broker.doors.mcp.tools import TOOLS
+from broker.doors.mcp.tools.base import Tool
+from station_protocol.cures import reworded
+from station_protocol.errors import StationError, Unavailable, Unreachable
+from station_protocol.operations.messages import Transcript
+from station_protocol.operations.rooms import ListRooms
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Context = ServerRequestContext[Any, Any]
+
+PROGRESS_SECONDS = 15.0
+_TRANSCRIPT_BYTES = 3 * RESULT_BYTES
+_TRANSCRIPT = "station://rooms/{room}/transcript"
+_TRANSCRIPT_URI = re.compile(_TRANSCRIPT.format(room="([^/]+)"))
+_MARKDOWN = "text/markdown"
+
+
+def build(
+    gateway_of: Callable[[Context], Gateway],
+    results_of: Callable[[Context], Results] = lambda _: "full",
+) -> Server[Any]:
+    server: Server[Any] = Server(
+        "quic-station",
+        version=version("quic-station"),
+        get_tool_input_schema=lambda name: TOOLS[name].schema() if name in TOOLS else None,
+        on_list_tools=_list_tools,
+        on_call_tool=partial(_call_tool, gateway_of, results_of),
+        on_list_resources=partial(_list_resources, gateway_of),
+        on_list_resource_templates=_list_templates,
+        on_read_resource=partial(_read_resource, gateway_of),
+    )
+
+    async def introduce(ctx: Context, call_next: CallNext) -> HandlerResult:
+        result = await call_next(ctx)
+        if ctx.method in ("initialize", "server/discover") and isinstance(result, dict):
+            return result | {"instructions": instructions(gateway_of(ctx).name, results_of(ctx))}
+        return result
+
+    server.middleware.append(introduce)
+    return server
+
+
+async def _list_tools(_ctx: Context, _params: object) -> types.ListToolsResult:
+    return types.ListToolsResult(
+        tools=[
+            types.Tool(
+                name=name,
+                description=tool.description(),
+                input_schema=tool.schema(),
+                annotations=_annotations(tool),
+            )
+            for name, tool in TOOLS.items()
+        ]
+    )
+
+
+def _annotations(tool: type[Tool]) -> types.ToolAnnotations:
+    """A hint that has MCP's default is left out. Codex asks before any tool of an open world."""
+    return types.ToolAnnotations(
+        read_only_hint=tool.read_only or None,
+        destructive_hint=None if tool.read_only else tool.destructive,
+        open_world_hint=None if tool.touches_files else False,
+    )
+
+
+async def _call_tool(
+    gateway_of: Callable[[Context], Gateway],
+    results_of: Callable[[Context], Results],
+    ctx: Context,
+    params: types.CallToolRequestParams,
+) -> types.CallToolResult:
+    gateway, tool = gateway_of(ctx), TOOLS.get(params.name)
+    if tool is None:
+        raise MCPError(
+            types.INVALID_PARAMS, f"there is no tool {params.name!r:.80}; use {', '.join(TOOLS)}"
+        )
+    form, notice = Form(results_of(ctx) == "brief", _is_codex(ctx)), None
+
+    async def run(gateway: Gateway) -> Result | StationError:
+        nonlocal notice
+        try:
+            outcome: Result | StationError = await tool.parse(params.arguments or {}).run(
+                gateway, form
+            )
+        except (Unreachable, Unavailable):
+            raise
+        except StationError as refusal:
+            outcome = refusal
+        notice = await notices.unread(gateway, form.shown)
+        return outcome
+
+    try:
+        outcome = await _attended(ctx, gateway, run)
+    except StationError as error:
+        outcome = error
+    failed = isinstance(outcome, StationError)
+    if isinstance(outcome, StationError):
+        worded = reworded(outcome, TOOL_OF, tool.renamed)
+        outcome = brief.failure(worded) if form.is_brief else as_fields(worded)
+    if isinstance(outcome, str):
+        text = f"{outcome}\n! {notice}" if notice else outcome
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+    result = ({"notice": notice} if notice else {}) | outcome | {"you": gateway.name}
+    content = types.TextContent(text=msgspec.json.encode(result).decode())
+    return types.CallToolResult(content=[content], structured_content=result, is_error=failed)
+
+
+def _is_codex(ctx: Context) -> bool:
+    client = ctx.session.client_params
+    agent = ctx.request.headers.get("user-agent", "") if ctx.request else ""
+    return "codex" in f"{agent} {client.client_info.name if client else ''}".lower()
+
+
+async def _list_resources(
+    gateway_of: Callable[[Context], Gateway], ctx: Context, _params: object
+) -> types.ListResourcesResult:
+    try:
+        rooms = await _attended(ctx, gateway_of(ctx), lambda gateway: gateway.call(ListRooms()))
+    except StationError:
+        # Hosts list resources as they start, and may drop a server that fails. The tools say why.
+        rooms = []
+    return types.ListResourcesResult(
+        resources=[
+            types.Resource(
+                uri=_TRANSCRIPT.format(room=quote(room.name)), name=room.name, mime_type=_MARKDOWN
+            )
+            for room in rooms
+            if room.joined
+        ]
+    )
+
+
+async def _list_templates(_ctx: Context, _params: object) -> types.ListResourceTemplatesResult:
+    transcript = types.ResourceTemplate(
+        uri_template=_TRANSCRIPT,
+        name="transcript",
+        description="A room's last 200 entries. Reading it leaves them unread.",
+        mime_type=_MARKDOWN,
+    )
+    return types.ListResourceTemplatesResult(resource_templates=[transcript])
+
+
+async def _read_resource(
+    gateway_of: Callable[[Context], Gateway], ctx: Context, params: types.ReadResourceRequestParams
+) -> types.ReadResourceResult:
+    found = _TRANSCRIPT_URI.fullmatch(params.uri)
+    if found is None:
+        raise MCPError(types.INVALID_PARAMS, f"the only resource is {_TRANSCRIPT}")
+    op = Transcript(unquote(found[1]), _TRANSCRIPT_BYTES)
+    try:
+        text = await _attended(ctx, gateway_of(ctx), lambda gateway: gateway.call(op))
+    except StationError as error:
+        code = types.INVALID_PARAMS if error.http_status < 500 else types.INTERNAL_ERROR
+        data = failure(error)["error"]
+        raise MCPError(code, data["message"], data) from None
+    contents = types.TextResourceContents(uri=params.uri, text=text, mime_type=_MARKDOWN)
+    return types.ReadResourceResult(contents=[contents])
+
+
+async def _attended(ctx: Context, gateway: Gateway, work: Callable[[Gateway], Awaitable[T]]) -> T:
+    """Do the work, and report progress while it lasts. Cancelling cancels it."""
+
+    async def attend() -> T:
+        try:
+            async with gateway.attend():
+                return await work(gateway)
+        except StationError:
+            raise
+        except Exception:
+            log.exception("an MCP call failed")
+            raise StationError("the call failed unexpectedly; the server's log says why") from None
+
+    # In a task of its own it is cancelled once; anyio would cancel its cleaning up as well.
+    task, started = asyncio.create_task(attend()), monotonic()
+    try:
+        while True:
+            await asyncio.wait([task], timeout=PROGRESS_SECONDS)
+            if task.done():
+                return task.result()
+            await ctx.session.report_progress(round(monotonic() - started, 3), message="waiting")
+    finally:
+        task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(task, return_exceptions=True)

@@ -1,0 +1,127 @@
+"""The NATS port: it greets each connection, and keeps the sessions."""
+
+import asyncio
+import errno
+import secrets
+import socket
+import ssl
+from contextlib import suppress
+
+import msgspec
+
+from broker.doors.nats.link import NatsLink
+from broker.doors.nats.login import NatsLogin
+from broker.doors.nats.messages import Templates
+from broker.doors.nats.parser import Connect
+from broker.doors.nats.session import NatsSession
+from broker.server.backend import Backend
+from broker.server.core.caller import Caller
+from broker.server.sessions.login import LINGER_SECONDS
+from broker.server.sessions.sessions import Sessions
+from broker.transport.certificates import Certificate
+from broker.transport.link import Link
+from broker.transport.tcp import TcpListener
+from station_protocol.errors import Conflict, InvalidRequest, Unavailable
+from station_protocol.urls import Address, format_address, is_loopback
+
+_VERSION = "2.2.0"
+"""Clients choose features by it. This is the first with headers and the no-responders status."""
+
+
+class NatsServer(TcpListener):
+    def __init__(
+        self, backend: Backend, sessions: Sessions, certificate: Certificate, *, tls: bool
+    ) -> None:
+        """Strangers and the limit of connections are shared with the native `sessions`."""
+        super().__init__(certificate, backend.datadir.path, sessions.strangers, lambda _: None)
+        self._backend = backend
+        self._native = sessions
+        self._tls = tls
+        self._id = secrets.token_hex(16).upper()
+        self._templates = Templates()
+        self._sessions: set[NatsSession] = set()
+        sessions.others = self._sessions
+        self._links: set[Link] = set()
+        self._no_links = asyncio.Event()
+        self._closing = False
+
+    async def listen(self, address: Address) -> Address:
+        """Returns the address that was bound."""
+        where = format_address(address)
+        if not (self._tls or is_loopback(address[0])):
+            raise InvalidRequest(
+                f"NATS on {address[0]} would send keys over the network in the clear; "
+                "add --nats-tls"
+            )
+        try:
+            await self.bind(address)
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise Conflict(
+                    f"the NATS address {where} is in use; stop what listens there, "
+                    "or choose another with --nats"
+                ) from None
+            raise InvalidRequest(
+                f"cannot serve NATS on {where} ({error.strerror}); choose another with --nats"
+            ) from None
+        self.start()
+        assert self._port is not None
+        return address[0], self._port.getsockname()[1]
+
+    async def close(self) -> None:
+        """Cancelling cuts short the time that clients get to read what was sent."""
+        self._closing = True
+        try:
+            await super().close()
+            for session in list(self._sessions):
+                session.end()
+            self._no_links.clear()
+            if self._links:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LINGER_SECONDS):
+                        await self._no_links.wait()
+        finally:
+            for link in list(self._links):
+                link.close()
+
+    def _meet(self, plain: socket.socket) -> tuple[Link, ssl.SSLContext | None]:
+        """The server speaks first, and in the clear even when TLS follows."""
+        host, port = plain.getsockname()[:2]
+        info = {
+            "server_id": self._id,
+            "server_name": "quic-station",
+            "version": _VERSION,
+            "proto": 1,
+            "host": host,
+            "port": port,
+            "headers": True,
+            "max_payload": self._backend.limits.payload_bytes,
+            "auth_required": True,
+            "tls_required": self._tls,
+        }
+        with suppress(OSError):  # The link will find out that the client has gone.
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            plain.sendall(b"INFO %b\r\n" % msgspec.json.encode(info))
+        return NatsLink(self._log_in), self.context if self._tls else None
+
+    def _log_in(self, link: NatsLink) -> None:
+        self._strangers.allow(link, self._backend.limits.auth_seconds + LINGER_SECONDS)
+        link.receiver = NatsLogin(link, self._backend, self._admit, self._native.own)
+
+    def _admit(self, link: NatsLink, caller: Caller, options: Connect) -> NatsSession:
+        if self._closing:
+            raise Unavailable("the station is stopping")
+        self._native.check_room()
+        session = NatsSession(
+            self._backend, link, caller, options, self._templates, self._sessions.remove
+        )
+        self._sessions.add(session)
+        self._strangers.admit(link)
+        self._links.add(link)
+        link.on_close.append(self._forget)
+        return session
+
+    def _forget(self, link: Link) -> None:
+        self._links.remove(link)
+        if not self._links:
+            self._no_links.set()

@@ -1,0 +1,1 @@
+"""The station. `station.py` puts its parts together."""

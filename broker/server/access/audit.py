@@ -1,0 +1,62 @@
+"""The log of who made, rotated, revoked, redacted and deleted what."""
+
+import secrets
+import time
+
+from broker.server.store.base import Row, Transaction
+from station_protocol.names import SYSTEM_NAME
+from station_protocol.operations.admin import AuditEntry, ReadAudit
+from station_protocol.participants import Author
+
+ENTRIES_PER_ACTION = 100_000
+"""For each action apart, so that a flood of redactions cannot push out what was done to keys."""
+
+
+def record(
+    tx: Transaction, actor: Author | None, action: str, target: str, now: int, detail: str = ""
+) -> None:
+    """In the transaction of the deed itself, so that neither is stored without the other."""
+    # The id keeps the order within one millisecond, and two stations apart.
+    entry_id = f"{time.time_ns():016x}{secrets.token_hex(4)}"
+    who = (None, SYSTEM_NAME) if actor is None else (actor.id, actor.name)
+    tx.change(
+        "INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?)",
+        *(now, entry_id, *who, action, target, detail),
+    )
+
+
+def read(tx: Transaction, op: ReadAudit) -> list[AuditEntry]:
+    where, values = "at >= ?", list[object]([op.since])
+    if op.action is not None:
+        where += " AND (action = ? OR action BETWEEN ? AND ?)"
+        values += [op.action, f"{op.action}.", f"{op.action}/"]
+    if op.before is not None:
+        where += " AND (at, id) < (SELECT at, id FROM audit WHERE id = ?)"
+        values.append(op.before)
+    rows = tx.all(
+        f"SELECT * FROM audit WHERE {where} ORDER BY at DESC, id DESC LIMIT ?", *values, op.limit
+    )
+    return [AuditEntry(*row) for row in reversed(rows)]
+
+
+def prune(tx: Transaction, before: int) -> int:
+    return tx.change("DELETE FROM audit WHERE at < ?", before)
+
+
+def is_overfull(tx: Transaction) -> bool:
+    return bool(_overfull(tx))
+
+
+def trim(tx: Transaction) -> None:
+    for (action,) in _overfull(tx):
+        tx.change(
+            """DELETE FROM audit WHERE action = ? AND (at, id) < (SELECT at, id FROM audit
+            WHERE action = ? ORDER BY at DESC, id DESC LIMIT 1 OFFSET ?)""",
+            *(action, action, ENTRIES_PER_ACTION - 1),
+        )
+
+
+def _overfull(tx: Transaction) -> list[Row]:
+    return tx.all(
+        "SELECT action FROM audit GROUP BY action HAVING COUNT(*) > ?", ENTRIES_PER_ACTION
+    )

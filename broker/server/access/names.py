@@ -1,0 +1,152 @@
+"""Binds each name to one participant, and each participant to one key."""
+
+import secrets
+from dataclasses import dataclass
+
+from broker.server.access.lookalikes import shapes
+from broker.server.store.base import Row, Transaction
+from station_protocol.errors import Conflict, InvalidRequest, NotFound, TooMany, Unauthorized
+from station_protocol.names import SYSTEM_NAME, fold
+from station_protocol.operations.admin import NameInfo, Proof
+from station_protocol.participants import Author
+
+NAMES_PER_KEY = 250_000
+
+_SELECT = """
+    SELECT p.id, p.name, p.kind, p.key_id, p.proof, k.revoked_at
+    FROM participants p JOIN access_keys k ON k.id = p.key_id"""
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    author: Author
+    key_id: str
+    proof: Proof
+    key_revoked: bool
+
+
+def holder(tx: Transaction, name: str) -> Binding | None:
+    return _binding(tx.one(f"{_SELECT} WHERE p.folded = ?", fold(name)))
+
+
+def recognise(tx: Transaction, name: str, key_id: str, identity: bytes | None) -> Author | None:
+    """The name's participant if it is this caller's, or None if `claim` must bind it first."""
+    held = holder(tx, name)
+    if held is None:
+        return None
+    if held.proof == "identity" and identity is not None and held.author.id == identity.hex():
+        if held.key_id == key_id:
+            return held.author
+        if held.key_revoked:
+            return None  # So that replacing a key does not cost its nodes their names.
+    elif held.proof == "header" and identity is None and held.key_id == key_id:
+        return held.author
+    raise taken(held, key_id)
+
+
+def claim(tx: Transaction, name: str, key_id: str, identity: bytes | None, now: int) -> Author:
+    if known := recognise(tx, name, key_id, identity):
+        return known
+    if tx.all(
+        "SELECT 1 FROM participants WHERE key_id = ? AND folded IS NOT NULL LIMIT 1 OFFSET ?",
+        key_id,
+        NAMES_PER_KEY,
+    ):
+        raise TooMany(f"this key has its limit of {NAMES_PER_KEY} names; release some")
+    if identity is None:
+        return bind(tx, Author(new_id(), name, "agent"), key_id, "header", now)
+    row = tx.one("SELECT name, proof, folded FROM participants WHERE id = ?", identity.hex())
+    if not _is_sound(identity) or (row is not None and row[1] != "identity"):
+        raise Unauthorized("this identity is not a usable Ed25519 key; make a new one")
+    if row is not None and row[2] not in (None, fold(name)):
+        raise Conflict(f"this identity is bound to the name {row[0]!r}; use that, or release it")
+    return bind(tx, Author(identity.hex(), name, "agent"), key_id, "identity", now)
+
+
+def bind(tx: Transaction, author: Author, key_id: str, proof: Proof, now: int) -> Author:
+    """Give the participant its name, unless that looks like someone else's."""
+    looks = shapes(author.name)
+    row = tx.one(
+        "SELECT name FROM participants WHERE (shape IN (?, ?) OR folded_shape IN (?, ?)) "
+        "AND id <> ?",
+        *looks,
+        *looks,
+        author.id,
+    )
+    if row is not None or set(looks) & set(shapes(SYSTEM_NAME)):
+        raise Conflict(
+            f"the name {author.name!r} looks like {row[0] if row else SYSTEM_NAME!r}, "
+            "which is taken; choose one that cannot be mistaken for it"
+        )
+    tx.change(
+        """INSERT INTO participants VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET name = excluded.name, key_id = excluded.key_id,
+            proof = excluded.proof, folded = excluded.folded, shape = excluded.shape,
+            folded_shape = excluded.folded_shape""",
+        *(author.id, author.name, author.kind, key_id, proof, now, fold(author.name), *looks),
+    )
+    return author
+
+
+def release(tx: Transaction, name: str) -> Author:
+    held = holder(tx, name)
+    if held is None:
+        raise NotFound(f"nobody holds the name {name!r}; see `station names list`")
+    if held.proof == "key":
+        raise InvalidRequest(f"{name!r} is the name of a key; use `station keys revoke` instead")
+    unbind(tx, held.author.id)
+    return held.author
+
+
+def unbind(tx: Transaction, participant_id: str) -> None:
+    tx.change(
+        "UPDATE participants SET folded = NULL, shape = NULL, folded_shape = NULL WHERE id = ?",
+        participant_id,
+    )
+    tx.change("DELETE FROM sign_ins WHERE participant_id = ?", participant_id)
+
+
+def listing(tx: Transaction) -> list[NameInfo]:
+    rows = tx.all(
+        """SELECT p.id, p.name, p.kind, k.name, p.proof, p.created_at
+        FROM participants p JOIN access_keys k ON k.id = p.key_id
+        WHERE p.folded IS NOT NULL AND p.proof <> 'key' ORDER BY p.folded"""
+    )
+    return [NameInfo(Author(*row[:3]), *row[3:]) for row in rows]
+
+
+def released_ids(tx: Transaction) -> set[str]:
+    return {row[0] for row in tx.all("SELECT id FROM participants WHERE folded IS NULL")}
+
+
+def new_id() -> str:
+    """An id that nobody has the private key of."""
+    return secrets.token_hex(32)
+
+
+def taken(held: Binding, key_id: str | None = None) -> Conflict:
+    name = held.author.name
+    if held.proof == "key":
+        return Conflict(f"the name {name!r} is taken by a key; choose another")
+    if held.proof == "link":
+        by = "a person"
+    elif key_id is not None and held.key_id != key_id:
+        by = "a node of another key"
+    else:
+        by = "an HTTP client" if held.proof == "header" else "a node with another identity"
+    return Conflict(
+        f"the name {name!r} is taken by {by}; choose another, "
+        f"or have the owner run `station names release {name}`"
+    )
+
+
+def _binding(row: Row | None) -> Binding | None:
+    return None if row is None else Binding(Author(*row[:3]), row[3], row[4], row[5] is not None)
+
+
+def _is_sound(identity: bytes) -> bool:
+    """False for the points of small order, such as all zeros, for which anyone can sign."""
+    prime = 2**255 - 19
+    y = int.from_bytes(identity, "little") % 2**255 % prime
+    order_eight = (121666 * (2 * y**2 - 1) - 121665 * y**4) % prime == 0
+    return len(identity) == 32 and y not in (0, 1, prime - 1) and not order_eight

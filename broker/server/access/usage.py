@@ -1,0 +1,30 @@
+"""How much of the store one key's participants take up."""
+
+from collections import defaultdict
+from itertools import islice
+
+from broker.server.rooms.log.sql.tallies import sender_key
+from broker.server.store.base import Transaction
+
+_OF_KEY = "IN (SELECT id FROM participants WHERE key_id = ?)"
+_SENDERS_AT_ONCE = 500
+
+
+def stored_bytes(tx: Transaction, key_id: str) -> int:
+    """It scans, because an index or a running total would cost the keys that have no bound."""
+    total = _sum(tx, f"SELECT SUM(size) FROM artifacts WHERE author_id {_OF_KEY}", key_id)
+    total += _sum(tx, f"SELECT SUM(size) FROM stream_runs WHERE sender {_OF_KEY}", key_id)
+    senders: dict[int, list[int]] = defaultdict(list)
+    seats = tx.all(f"SELECT room, participant FROM members WHERE participant {_OF_KEY}", key_id)
+    for room, participant in seats:
+        senders[room].append(sender_key(room, participant))
+    for room, in_room in senders.items():
+        left = iter(in_room)
+        while some := list(islice(left, _SENDERS_AT_ONCE)):
+            where = f"room = ? AND sender_key IN ({', '.join('?' * len(some))})"
+            total += _sum(tx, f"SELECT SUM(LENGTH(body)) FROM entries WHERE {where}", room, *some)
+    return total
+
+
+def _sum(tx: Transaction, sql: str, *params: object) -> int:
+    return int(tx.all(sql, *params)[0][0] or 0)

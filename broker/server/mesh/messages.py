@@ -1,0 +1,189 @@
+"""What one station says to another.
+
+Releases that share a version of the store meet in a rolling upgrade, so those only add fields.
+"""
+
+from typing import Any, Self
+
+import msgspec
+
+from broker.server.routing.subscription import Sink, Subscription
+from station_protocol.frames import Buffer, Headers, Reason, Topics
+from station_protocol.grants import Grants
+from station_protocol.participants import Author
+
+_ALL = (">",)
+
+
+class _Message(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class Subscribed(_Message, tag=1):
+    number: int
+    pattern: str
+    group: str | None
+    read: tuple[str, ...]
+    serve: tuple[str, ...]
+    owner: Any = 0
+    watches: bool = False
+
+    @classmethod
+    def of(cls, number: int, subscription: Subscription) -> Self:
+        pattern, grants = subscription.pattern, subscription.grants
+        read = _ALL if grants.may_read(pattern) else grants.subscribe
+        serve = _ALL if grants.may_serve(pattern) else grants.serve
+        return cls(
+            number,
+            pattern,
+            subscription.group,
+            read,
+            serve,
+            subscription.owner,
+            subscription.watches,
+        )
+
+    def at(self, sink: Sink, station: str) -> Subscription:
+        grants = Grants(subscribe=self.read, serve=self.serve)
+        return Subscription(
+            self.number,
+            sink,
+            self.pattern,
+            self.group,
+            grants,
+            (station, self.owner),
+            watches=self.watches,
+        )
+
+
+class Unsubscribed(_Message, tag=2):
+    number: int
+
+
+class Opening(_Message, tag=3):
+    """The first message of every link, in each direction."""
+
+    url: str
+    stations: list[str]
+    joining: bool
+    """Whether the sender is new itself, so that `stations` may not be all."""
+    subscriptions: list[Subscribed]
+
+
+class Events(_Message, tag=4):
+    subscriptions: list[int]
+    sender: str
+    topics: Topics
+    count: int
+    payloads: Buffer
+    reply_to: bytes | None
+    origin: int
+    headers: Headers | None = None
+    wait: bool = False
+    hold: int = 0
+    """If not 0, the sender wants `Released` with this number."""
+
+
+class Reply(_Message, tag=5):
+    reply_to: bytes
+    payloads: Buffer
+    serve: tuple[str, ...]
+    """Only the asker's station knows the topic, so it is the one to check these grants."""
+    sender: str = ""
+    owner: Any = 0
+    headers: Headers | None = None
+    error: tuple[str, str] | None = None
+
+
+class Losses(_Message, tag=6):
+    dropped: dict[int, int]
+    interrupted: list[int]
+
+
+class Question(_Message, tag=7):
+    number: int
+    name: str
+    body: bytes
+
+
+class Answer(_Message, tag=8):
+    number: int
+    body: bytes
+
+
+class Mark(_Message, tag=9):
+    """Asks for `Reached`, once all that came before it has been acted on."""
+
+    position: int
+
+
+class Reached(_Message, tag=10):
+    position: int
+
+
+class Farewell(_Message, tag=11):
+    """The last message of a station that stops: nothing of its was lost."""
+
+
+class Vacant(_Message, tag=13):
+    """The room that a member of a queue group had, after `received` events from this station."""
+
+    number: int
+    received: int
+    linked: bool
+    free: int
+    spare: int
+
+
+class Released(_Message, tag=14):
+    """These events have found room in each inbox."""
+
+    hold: int
+
+
+class Declined(_Message, tag=15):
+    reply_to: bytes
+    owner: Any
+    reason: Reason
+
+
+class Gone(_Message, tag=16):
+    """A session will answer none of the requests that it was given."""
+
+    owner: Any
+
+
+class Came(_Message, tag=17):
+    """A session has a link."""
+
+    owner: Any
+    author: Author
+    grants: Grants
+
+
+class Left(_Message, tag=18):
+    owner: Any
+
+
+Message = (
+    Subscribed
+    | Unsubscribed
+    | Opening
+    | Events
+    | Reply
+    | Losses
+    | Question
+    | Answer
+    | Mark
+    | Reached
+    | Farewell
+    | Vacant
+    | Released
+    | Declined
+    | Gone
+    | Came
+    | Left
+)
+
+encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder(list[Message]).decode

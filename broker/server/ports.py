@@ -1,0 +1,82 @@
+"""The ports that clients dial: QUIC and TCP on one port number, and the local socket."""
+
+import errno
+import logging
+import os
+from functools import partial
+
+from broker.server.backend import Backend
+from broker.server.sessions.sessions import Sessions
+from broker.transport.certificates import Certificate
+from broker.transport.local import LocalListener
+from broker.transport.quic.engine import Engine
+from broker.transport.quic.listener import QuicListener
+from broker.transport.tcp import TcpListener
+from station_protocol.frames import NO_PIN
+from station_protocol.urls import Address, Url, format_address
+
+log = logging.getLogger(__name__)
+
+_FREE_PORT_TRIES = 5
+
+
+class Server:
+    def __init__(self, backend: Backend, engine: Engine, certificate: Certificate) -> None:
+        self.sessions = Sessions(backend)
+        self._directory = backend.datadir.path
+        self._engine = engine
+        strangers, accept = self.sessions.strangers, self.sessions.accept
+        accept_tls = partial(accept, pin=certificate.pin)
+        # The secret must outlive the process, and differ between the stations of a mesh.
+        reset_secret = backend.datadir.secret("owner").encode()
+        self.quic = QuicListener(engine.acceptor(certificate), reset_secret, strangers, accept_tls)
+        self._tcp = TcpListener(certificate, self._directory, strangers, accept_tls)
+        self._local = LocalListener(strangers, partial(accept, pin=NO_PIN))
+
+    async def bind(self, address: Address) -> Address:
+        """Take the ports, and return the address that was bound. Only QUIC's is a must."""
+        for tries_left in reversed(range(_FREE_PORT_TRIES)):
+            bound = await self.quic.bind(address)
+            try:
+                await self._tcp.bind(bound)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE and not address[1] and tries_left:
+                    self.quic.close()
+                    continue
+                log.warning(
+                    "cannot listen on TCP %s (%s), so clients without UDP cannot connect",
+                    format_address(bound),
+                    os.strerror(error.errno or 0),
+                )
+            except BaseException:
+                self.quic.close()
+                raise
+            break
+        return bound
+
+    async def start(self, url: Url) -> None:
+        try:
+            await self._local.start(self._directory, url)
+        except OSError as error:
+            log.warning("cannot make a socket in %s: %s", self._directory, error.strerror)
+        self._tcp.start()
+        self.quic.accepting = True
+
+    def present(self, certificate: Certificate, url: Url) -> None:
+        """Serve another certificate. A login signs the pin that its own link was shown."""
+        acceptor = self._engine.acceptor(certificate)
+        self._tcp.present(certificate)
+        self._tcp.on_link = accept = partial(self.sessions.accept, pin=certificate.pin)
+        self.quic.present(acceptor, accept)
+        self._local.signpost(self._directory, url)
+
+    async def close(self) -> None:
+        self.quic.accepting = False
+        self._local.close()
+        try:
+            await self._tcp.close()
+        finally:
+            try:
+                await self.sessions.close()
+            finally:
+                self.quic.close()

@@ -1,0 +1,232 @@
+"""Artifacts: files kept in the store under the SHA-256 of their content.
+
+An upload is spooled to a nameless file and checked there, so a broken or repeated one never
+reaches the store. It is then copied in small writes, between which other jobs get their turn.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from pathlib import Path
+
+from broker.server.core.caller import Caller
+from broker.server.rooms.artifacts.files import may_fetch
+from broker.server.rooms.artifacts.spool import Spool
+from broker.server.rooms.artifacts.sql import artifacts as table
+from broker.server.rooms.artifacts.sql import files
+from broker.server.rooms.artifacts.sql.artifacts import LEAST_CHARGE
+from broker.server.store.base import Store, Transaction
+from station_protocol.errors import InvalidRequest, NotFound, StationError, TooLarge, Unavailable
+from station_protocol.limits import KIB, MIB, Limits
+from station_protocol.operations import artifacts as ops
+
+PART_BYTES = 256 * KIB
+LEASE_SECONDS = 120
+"""How long an upload keeps its share of the quota after its station was last heard of."""
+
+SCOPE = "artifacts"
+_RESERVE_BYTES = 4 * MIB
+_WRITE_BYTES = 4 * PART_BYTES
+_SWEEP_SECONDS = 30
+_SWEEP_PARTS = 16
+_FOR_EVER = 2**62
+
+
+class Artifacts:
+    def __init__(
+        self, store: Store, limits: Limits, spool_dir: Path, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._store = store
+        self._limits = limits
+        self._spool_dir = spool_dir
+        self._clock = clock
+        self._reserved: dict[str, int] = {}
+        """This station's uploads under way."""
+        self._keeper: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        """Clear what a crash left. If cancelled, the next start goes on with that."""
+        self._spool_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with contextlib.suppress(Unavailable):
+            await sweep(self._store, self._now() if self._store.shared else _FOR_EVER)
+        self._keeper = asyncio.create_task(self._keep())
+
+    async def close(self) -> None:
+        if self._keeper is not None:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+
+    async def put(
+        self,
+        caller: Caller,
+        chunks: AsyncIterator[bytes],
+        *,
+        size: int | None = None,
+        sha256: str | None = None,
+    ) -> str:
+        """Store the content and return its id. Cancelling stores all of it or nothing."""
+        caller.grants.check_rooms()
+        sha256 = None if sha256 is None else ops.artifact_id(sha256)
+        if size is not None and size < 0:
+            raise InvalidRequest(f"an artifact's size cannot be {size}")
+        self._check_size(size or 0)
+        upload = secrets.token_hex(16)
+        # Content that is here already takes no quota, but must still be what it claims to be.
+        known = sha256 is not None and await self._exists(sha256)
+        try:
+            async with contextlib.aclosing(Spool(self._spool_dir, keep=not known)) as spool:
+                if not known:
+                    await self._reserve(upload, size or 0)
+                async for piece in _pieces(chunks, lambda total: self._check_size(total, size)):
+                    if not known:
+                        await self._reserve(upload, spool.size + len(piece), _RESERVE_BYTES)
+                    await spool.append(piece)
+                artifact_id = spool.verified(size, sha256)
+                if not known and not await self._exists(artifact_id):
+                    await self._keep_content(upload, spool, artifact_id, caller)
+                else:
+                    await self._store.write(SCOPE, lambda tx: _note_put(tx, artifact_id, caller))
+                return artifact_id
+        finally:
+            await self._discard(upload)
+
+    async def open(self, caller: Caller, artifact_id: str) -> tuple[int, AsyncIterator[bytes]]:
+        """The size and the content. It holds nothing open, so may be cancelled or left unread."""
+        caller.grants.check_rooms()
+        artifact_id = ops.artifact_id(artifact_id)
+        found = await self._store.read(
+            lambda tx: table.locate(tx, artifact_id) if may_fetch(tx, caller, artifact_id) else None
+        )
+        if found is None:
+            raise NotFound(f"there is no artifact {artifact_id}; upload it first")
+        return found[0], self._content(*found)
+
+    async def _content(self, size: int, upload: str) -> AsyncIterator[bytes]:
+        number = 0
+        while size > 0:
+            part = await self._store.read(partial(table.part, upload_id=upload, number=number))
+            if not part:
+                raise Unavailable(
+                    "a part of this artifact is gone: it was removed, or the store is damaged"
+                )
+            yield part
+            size, number = size - len(part), number + 1
+
+    def _check_size(self, size: int, declared: int | None = None) -> None:
+        if size > (limit := self._limits.artifact_bytes):
+            raise TooLarge(f"the artifact is larger than the limit of {limit} bytes; split it")
+        if declared is not None and size > declared:
+            raise InvalidRequest(f"the upload is longer than the {declared} bytes it announced")
+
+    async def _reserve(self, upload: str, needed: int, ahead: int = 0) -> None:
+        """Take `needed` bytes of the quota, and some `ahead` to save writes if there is plenty."""
+        needed, quota = max(needed, LEAST_CHARGE), self._limits.artifact_quota
+        held, lease = self._reserved.setdefault(upload, 0), self._lease()
+        if needed <= held:
+            return
+
+        def reserve(tx: Transaction) -> int:
+            free = quota - table.bytes_used(tx, but_for=upload)
+            if needed > free:
+                raise TooLarge(
+                    f"the station's quota of {quota} bytes for artifacts has {max(free, 0)} left; "
+                    "ask its owner to raise it"
+                )
+            amount = needed + ahead if free - needed > 64 * ahead else needed
+            if held:
+                _renew(tx, upload, amount, lease)
+            else:
+                table.begin(tx, upload, amount, lease)
+            return amount
+
+        self._reserved[upload] = await self._store.write(SCOPE, reserve)
+
+    async def _keep_content(
+        self, upload: str, spool: Spool, artifact_id: str, caller: Caller
+    ) -> None:
+        charge = max(spool.size, LEAST_CHARGE)
+
+        def add(tx: Transaction, offset: int, content: bytes) -> None:
+            _renew(tx, upload, charge, self._lease())
+            for start in range(0, len(content), PART_BYTES):
+                number = (offset + start) // PART_BYTES
+                table.add_part(tx, upload, number, content[start : start + PART_BYTES])
+
+        def finish(tx: Transaction) -> bool:
+            files.note_put(tx, artifact_id, caller.author.id)
+            if table.exists(tx, artifact_id):
+                return False
+            _renew(tx, upload, charge, self._lease())
+            table.finish(tx, upload, artifact_id, spool.size, caller.author.id, self._now())
+            return True
+
+        for offset in range(0, spool.size, _WRITE_BYTES):
+            content = await spool.read(offset, _WRITE_BYTES)
+            await self._store.write(SCOPE, partial(add, offset=offset, content=content))
+        if await self._store.write(SCOPE, finish):
+            del self._reserved[upload]
+
+    async def _discard(self, upload: str) -> None:
+        """If this fails or is cancelled, the lease runs out and a sweep does the rest."""
+        if self._reserved.pop(upload, None) is not None:
+            with contextlib.suppress(StationError):
+                await _erase(self._store, upload, _FOR_EVER)
+
+    async def _keep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            with contextlib.suppress(StationError):
+                if uploads := list(self._reserved):
+                    extend = partial(table.extend, upload_ids=uploads, expires_at=self._lease())
+                    await self._store.write(SCOPE, extend)
+                await sweep(self._store, self._now())
+
+    async def _exists(self, artifact_id: str) -> bool:
+        return await self._store.read(lambda tx: table.exists(tx, artifact_id))
+
+    def _now(self) -> int:
+        return int(self._clock() * 1000)
+
+    def _lease(self) -> int:
+        return self._now() + LEASE_SECONDS * 1000
+
+
+async def _pieces(
+    chunks: AsyncIterator[bytes], check_total: Callable[[int], None]
+) -> AsyncIterator[bytes]:
+    """Gathers small chunks, as each piece costs a trip to a thread."""
+    total, pending = 0, bytearray()
+    async for chunk in chunks:
+        total += len(chunk)
+        check_total(total)
+        pending += chunk
+        if len(pending) >= PART_BYTES:
+            yield bytes(pending)
+            pending.clear()
+    if pending:
+        yield bytes(pending)
+
+
+async def sweep(store: Store, now: int) -> None:
+    """Erase the content of abandoned uploads and of removed artifacts. Safe to cancel."""
+    for upload in await store.read(lambda tx: table.expired(tx, now)):
+        await _erase(store, upload, now)
+
+
+async def _erase(store: Store, upload: str, now: int) -> None:
+    while await store.write(SCOPE, lambda tx: table.shrink(tx, upload, now, _SWEEP_PARTS)):
+        pass
+
+
+def _note_put(tx: Transaction, artifact_id: str, caller: Caller) -> None:
+    if not table.exists(tx, artifact_id):
+        raise Unavailable("the stored copy was removed during the upload; send it again")
+    files.note_put(tx, artifact_id, caller.author.id)
+
+
+def _renew(tx: Transaction, upload: str, reserved: int, lease: int) -> None:
+    if not table.renew(tx, upload, reserved, lease):
+        raise Unavailable("the upload was out of touch with the store for too long; send it again")

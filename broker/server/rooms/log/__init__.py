@@ -1,0 +1,1 @@
+"""A room's log: saying, reading, searching and redacting."""

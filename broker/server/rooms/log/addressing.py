@@ -1,0 +1,91 @@
+"""Whom a message is for: those that its text mentions, and those that `to` names."""
+
+from broker.server.rooms import bounds
+from broker.server.rooms.log.log import Log
+from broker.server.rooms.log.mentions import handles, readings
+from broker.server.rooms.log.sql import mentions
+from broker.server.rooms.membership.sql import members
+from broker.server.rooms.runner import Context
+from broker.server.rooms.work.sql import asks
+from broker.server.store import participants
+from station_protocol.cures import with_cure
+from station_protocol.envelope import ASKING_KINDS, Message
+from station_protocol.errors import NotFound, TooLarge
+from station_protocol.names import fold
+from station_protocol.participants import Author
+
+
+def mentioned(
+    ctx: Context, log: Log, text: str, among: list[str] | None = None
+) -> tuple[list[str], list[str]]:
+    """The ids of the members that a text mentions, and the handles that match nobody."""
+    if not (written := handles(text)):
+        return [], []
+    typed = {handle: readings(handle) for handle in written}
+    if len(typed) > bounds.HANDLES_PER_MESSAGE:
+        raise TooLarge(
+            f"the text has {len(typed)} @handles; the limit is {bounds.HANDLES_PER_MESSAGE}. "
+            "Put those that mean nobody in a code block"
+        )
+    known = _by_name(ctx, log, [name for names in typed.values() for name in names])
+    found: dict[str, None] = {}
+    unresolved = []
+    for handle, names in typed.items():
+        longest = next((known[name] for name in names if name in known), [])
+        ids = [each.id for each in longest if among is None or each.id in among]
+        found.update(dict.fromkeys(ids))
+        if not ids:
+            unresolved.append(handle)
+    return list(found), unresolved
+
+
+def named(ctx: Context, log: Log, to: tuple[str, ...]) -> list[Author]:
+    """The members that `to` gives by name or id."""
+    given = [who.removeprefix("@") for who in to]
+    known = _by_name(ctx, log, [fold(who) for who in given])
+    found: dict[Author, None] = {}
+    for who in given:
+        namesakes = known.get(fold(who), [])
+        person = namesakes[0] if len(namesakes) == 1 else participants.find(ctx.tx, who)
+        if person is None:
+            refusal = NotFound(f"nobody is called {who!r}")
+            raise with_cure(refusal, "room.members", "{} lists who is in the room")
+        if person.id not in log.roster() and person.id != ctx.me.id:
+            refusal = NotFound(f"{person.name} is not a member of {log.room.topic}")
+            raise with_cure(refusal, "room.invite", "have them join first, or use {}")
+        found[person] = None
+    return list(found)
+
+
+def audiences(ctx: Context, message: Message, unresolved: list[str]) -> list[str]:
+    """Whose a new question or task is. One that names only absent people is kept for them."""
+    return (
+        message.addressees
+        or list({_absent(ctx, handle): None for handle in unresolved})
+        or [asks.ANYONE]
+    )
+
+
+def hand_over_waiting(ctx: Context, log: Log, newcomer: Author) -> None:
+    tx, room, handle = ctx.tx, log.room.id, f"@{fold(newcomer.name)}"
+    for kind in ASKING_KINDS:
+        for seq, asker in asks.all_for(tx, room, kind, handle):
+            asks.settle_for(tx, room, seq, handle)
+            asks.add(tx, room, seq, kind, asker, newcomer.id)
+            mentions.add(tx, room, seq, asker, newcomer.id)
+
+
+def _absent(ctx: Context, handle: str) -> str:
+    names = readings(handle)
+    if len(names) <= 1:
+        return fold(handle)
+    known = (name for name in names if participants.find(ctx.tx, name))
+    return f"@{next(known, None) or next(filter(str.isascii, names), names[0])}"
+
+
+def _by_name(ctx: Context, log: Log, names: list[str]) -> dict[str, list[Author]]:
+    found = {fold(ctx.me.name): [ctx.me]}  # The sender may be joining with this very message.
+    for name, member in members.with_handles(ctx.tx, log.room.id, names) if names else ():
+        if member.id != ctx.me.id:
+            found.setdefault(name, []).append(member)
+    return found

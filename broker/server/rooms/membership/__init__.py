@@ -1,0 +1,1 @@
+"""Who is in a room, and what steers it."""

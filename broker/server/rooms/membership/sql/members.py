@@ -1,0 +1,99 @@
+"""Where each participant stands with a room: member, invited, left or removed."""
+
+from typing import NamedTuple
+
+from broker.server.store.base import Transaction
+from station_protocol.names import fold
+from station_protocol.operations.rooms import Member
+from station_protocol.participants import Author
+from station_protocol.topics import LOBBY
+
+MEMBER, INVITED, LEFT, REMOVED = "member", "invited", "left", "removed"
+
+
+class Seat(NamedTuple):
+    standing: str | None
+    read_seq: int
+
+
+NO_SEAT = Seat(None, 0)
+
+
+def seat(tx: Transaction, room: int, participant: str) -> Seat:
+    row = tx.one(
+        "SELECT standing, read_seq FROM members WHERE room = ? AND participant = ?",
+        room,
+        participant,
+    )
+    return NO_SEAT if row is None else Seat(*row)
+
+
+def set_standing(tx: Transaction, room: int, who: Author, standing: str, now: int) -> None:
+    """The read position outlasts leaving, so that who comes back goes on from there."""
+    tx.change(
+        "INSERT INTO members (room, participant, name, kind, handle, standing, since, read_seq)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT (room, participant) DO UPDATE SET"
+        " name = excluded.name, handle = excluded.handle,"
+        " standing = excluded.standing, since = excluded.since",
+        *(room, who.id, who.name, who.kind, fold(who.name), standing, now),
+    )
+
+
+def set_read_seq(tx: Transaction, room: int, participant: str, seq: int) -> None:
+    tx.change(
+        "UPDATE members SET read_seq = ? WHERE room = ? AND participant = ?", seq, room, participant
+    )
+
+
+def ids(tx: Transaction, room: int) -> frozenset[str]:
+    rows = tx.all("SELECT participant FROM members WHERE room = ? AND standing = 'member'", room)
+    return frozenset(participant for (participant,) in rows)
+
+
+def concerned(tx: Transaction, room: int) -> list[str]:
+    """The members, and those who are invited."""
+    sql = "SELECT participant FROM members WHERE room = ? AND standing IN ('member', 'invited')"
+    return [participant for (participant,) in tx.all(sql, room)]
+
+
+def listing(tx: Transaction, room: int, limit: int) -> list[Member]:
+    rows = tx.all(
+        "SELECT participant, name, kind, since, read_seq FROM members"
+        " WHERE room = ? AND standing = 'member' ORDER BY since DESC, handle DESC LIMIT ?",
+        room,
+        limit,
+    )
+    return [Member(*row) for row in reversed(rows)]
+
+
+def with_handles(tx: Transaction, room: int, handles: list[str]) -> list[tuple[str, Author]]:
+    """The members whose folded name is one of `handles`, each with that name."""
+    rows = tx.all(
+        "SELECT handle, participant, name, kind FROM members"
+        f" WHERE room = ? AND handle IN ({', '.join('?' * len(handles))}) AND standing = 'member'",
+        room,
+        *handles,
+    )
+    return [(handle, Author(*author)) for handle, *author in rows]
+
+
+def authors(tx: Transaction, room: int, participants: set[str]) -> dict[str, Author]:
+    """By id, as the room knows them, whether or not they are still in it."""
+    if not participants:
+        return {}
+    rows = tx.all(
+        "SELECT participant, name, kind FROM members"
+        f" WHERE room = ? AND participant IN ({', '.join('?' * len(participants))})",
+        *(room, *participants),
+    )
+    return {row[0]: Author(*row) for row in rows}
+
+
+def count_open_rooms(tx: Transaction, participant: str, standing: str) -> int:
+    """The lobby is not counted."""
+    rows = tx.all(
+        "SELECT COUNT(*) FROM members JOIN rooms ON rooms.id = members.room"
+        " WHERE participant = ? AND standing = ? AND closed = 0 AND topic <> ?",
+        *(participant, standing, LOBBY),
+    )
+    return int(rows[0][0])

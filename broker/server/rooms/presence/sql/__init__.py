@@ -1,0 +1,1 @@
+"""The tables of this folder, in SQL that both databases run."""

@@ -1,0 +1,139 @@
+"""Runs each rule of rooms inside a transaction, and gives it its `Context`."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import msgspec
+
+from broker.server.core.caller import Caller
+from broker.server.core.clock import Clock
+from broker.server.rooms.membership.sql.rooms import Room
+from broker.server.rooms.settings import Settings
+from broker.server.store.base import Store, Transaction
+from station_protocol.envelope import STATION
+from station_protocol.errors import Conflict, StationError
+from station_protocol.grants import Grants
+from station_protocol.limits import Limits
+from station_protocol.participants import Author
+
+log = logging.getLogger("broker.rooms")
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ENTRIES = "rooms.entries"
+"""The subject is the topic, id and last `seq` of a room whose log grew."""
+NUDGES = "rooms.nudges"
+"""The subject is a participant whose rooms or rings changed."""
+RINGS = "rooms.rings"
+"""The subject is a callee and a ring that it has yet to hear."""
+DEADLINES = "rooms.deadlines"
+"""The subject is a time on the steady clock at which something lapses."""
+
+THE_STATION = Caller(STATION, "", Grants())
+
+Rosters = dict[int, tuple[int, frozenset[str]]]
+"""By room id: a `Room.roster` number, and the members that it stands for."""
+
+
+class Context(msgspec.Struct):
+    """All that a rule may know: who acts, when (unix ms), and in which transaction."""
+
+    tx: Transaction
+    caller: Caller
+    me: Author
+    now: int
+    limits: Limits
+    settings: Settings
+    epoch: str
+    rosters: Rosters
+    clock: Clock
+    """For deadlines, which are stored as `clock.steady()` gives them."""
+
+    def epoch_of(self, room: Room) -> str:
+        return f"{self.epoch}.{room.id:x}" if room.own_epoch else self.epoch
+
+    def check_epoch(self, room: Room, epoch: str | None) -> None:
+        if epoch is not None and epoch != self.epoch_of(room):
+            deleted = epoch.partition(".")[0] == self.epoch
+            what = (
+                f"the {room.topic} that you knew was deleted"
+                if deleted
+                else "the station's store was restored from a backup"
+            )
+            raise Conflict(
+                f"{what}, so the seq numbers that you hold may name other messages now; "
+                "read the room again from the start",
+                reason="deleted" if deleted else "restored",
+                epoch=self.epoch_of(room),
+            )
+
+
+class RuleRunner:
+    def __init__(self, store: Store, limits: Limits, settings: Settings, clock: Clock) -> None:
+        self.store = store
+        self.limits = limits
+        self.settings = settings
+        self.clock = clock
+        self._rosters: Rosters = {}
+        self._background: set[asyncio.Future[Any]] = set()
+
+    def read(
+        self,
+        caller: Caller,
+        rule: Callable[Concatenate[Context, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Awaitable[T]:
+        return self.store.read(partial(self._apply, caller, rule, args, kwargs))
+
+    def write(
+        self,
+        scope: str,
+        caller: Caller,
+        rule: Callable[Concatenate[Context, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Awaitable[T]:
+        return self.store.write(scope, partial(self._apply, caller, rule, args, kwargs))
+
+    def in_background(self, work: Awaitable[object]) -> None:
+        """Own work that nobody waits for, and that may fail with the store without harm."""
+        future = asyncio.ensure_future(work)
+        self._background.add(future)
+        future.add_done_callback(self._finished)
+
+    async def settle(self) -> None:
+        """Wait for the work that is running now. Cancelling leaves it running."""
+        if self._background:
+            await asyncio.wait(self._background)
+
+    def _finished(self, work: asyncio.Future[Any]) -> None:
+        self._background.discard(work)
+        error = None if work.cancelled() else work.exception()
+        if error is not None and not isinstance(error, StationError):
+            log.error("background work on rooms failed", exc_info=error)
+
+    def _apply(
+        self,
+        caller: Caller,
+        rule: Callable[..., T],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        tx: Transaction,
+    ) -> T:
+        ctx = Context(
+            tx,
+            caller,
+            caller.author,
+            self.clock.now(),
+            self.limits,
+            self.settings,
+            self.store.epoch,
+            self._rosters,
+            self.clock,
+        )
+        return rule(ctx, *args, **kwargs)

@@ -1,0 +1,178 @@
+"""The calls that wait on rooms.
+
+Each is in place before it first looks in the store, so nothing can slip in between. Cancelling one
+frees it, and moves nothing.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from msgspec.structs import replace
+
+from broker.server.core.caller import Caller
+from broker.server.rooms.log import attention, reading
+from broker.server.rooms.log.sql import entries
+from broker.server.rooms.membership import admission
+from broker.server.rooms.presence import rings
+from broker.server.rooms.runner import Context, RuleRunner
+from broker.server.rooms.watches import Question, Waiting, Watches
+from broker.server.rooms.work import pending
+from broker.server.rooms.work.deadlock import Deadlocks
+from station_protocol.arguments import room_topic
+from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
+from station_protocol.errors import Closed, Forbidden, NotFound
+from station_protocol.operations.messages import (
+    DeclareWait,
+    Page,
+    Read,
+    Say,
+    Sent,
+    Wait,
+    left_before_a_reply,
+)
+from station_protocol.operations.presence import MarkOutcomes, outcomes_among
+from station_protocol.operations.work import Activity, WaitAny, WaitUntilWanted, Wanted
+
+
+def deadline_in(seconds: float) -> float:
+    return asyncio.get_running_loop().time() + seconds
+
+
+class Waits:
+    def __init__(self, runner: RuleRunner, watches: Watches, deadlocks: Deadlocks) -> None:
+        self._runner = runner
+        self._watches = watches
+        self._deadlocks = deadlocks
+
+    async def for_news(self, caller: Caller, op: Wait) -> Page:
+        me, topic, deadline = caller.author, room_topic(op.room), deadline_in(op.timeout_seconds)
+        with self._watches.watch(me.id, topic, lambda entry: is_unseen(entry, me.id)) as watch:
+            while True:
+                page = await self._runner.read(caller, reading.read, op)
+                if not page.timed_out:
+                    return page
+                watch.shown = watch.shown or Waiting(me, "messages", topic, self._watches.since())
+                if not await watch.sleep(deadline):
+                    return page
+
+    async def for_replies(self, caller: Caller, sent: Sent, op: Say, deadline: float) -> Sent:
+        message = sent.message
+        count = min(op.count or 1, len(message.to) or op.count or 1)
+        direct = op.direct or op.count is not None
+        try:
+            replies, deadlock = await self._replies(caller, message, direct, count, deadline)
+        except (Forbidden, NotFound):
+            raise left_before_a_reply(message) from None
+        return replace(
+            sent.with_reply(next(iter(replies), None)),
+            replies=replies if op.count else [],
+            deadlock=deadlock,
+            timed_out=len(replies) < count and not deadlock,
+        )
+
+    async def declared(self, caller: Caller, op: DeclareWait) -> str | None:
+        deadline = deadline_in(op.timeout_seconds)
+        sent = await self._runner.read(caller, _own_message, op)
+        return (await self._replies(caller, sent, op.direct, 1, deadline))[1]
+
+    async def for_anything(self, caller: Caller, op: WaitAny) -> Activity:
+        me, deadline = caller.author, deadline_in(op.timeout_seconds)
+        with self._watches.watch(me.id, None, lambda entry: is_unseen(entry, me.id)) as watch:
+            while True:
+                activity = await self._runner.read(caller, pending.activity, op)
+                if not activity.timed_out:
+                    break
+                watch.shown = Waiting(me, "any room or ring", None, self._watches.since())
+                if not await watch.sleep(deadline):
+                    break
+        if op.mark and (outcomes := outcomes_among(activity.rings)):
+            await self.mark_outcomes(caller, MarkOutcomes(outcomes))
+        return activity
+
+    async def until_wanted(self, caller: Caller, op: WaitUntilWanted) -> Wanted:
+        """Its caller is idle, and so is shown as online, not as waiting."""
+        me, deadline = caller.author.id, deadline_in(op.timeout_seconds)
+
+        def may_want(entry: Message) -> bool:
+            return me in entry.mentions or me in entry.to or entry.kind == "room_resumed"
+
+        with self._watches.watch(me, None, may_want) as watch:
+            while True:
+                wanted = await self._runner.read(caller, attention.wanted, op)
+                if not wanted.timed_out or not await watch.sleep(deadline):
+                    return wanted
+
+    async def mark_outcomes(self, caller: Caller, op: MarkOutcomes) -> None:
+        for ring in await self._runner.read(caller, rings.untold, op.ids):
+            await self._runner.write(ring.topic, caller, rings.mark_told, ring.id)
+
+    async def follow(self, caller: Caller, op: Read) -> AsyncGenerator[Message, None]:
+        with self._watches.watch(caller.author.id, room_topic(op.room), lambda _: True) as watch:
+            page = await self._runner.read(caller, reading.read, op)
+            while True:
+                for entry in page.messages:
+                    yield entry
+                if not page.has_more:
+                    if page.closed:
+                        return
+                    await watch.sleep(None)
+                try:
+                    op = replace(op, after_seq=page.next_after_seq)
+                    page = await self._runner.read(caller, reading.read, op)
+                except (Forbidden, NotFound):
+                    return
+
+    async def changes(self, caller: Caller) -> AsyncGenerator[None, None]:
+        with self._watches.watch(caller.author.id, None, lambda _: True) as watch:
+            while True:
+                yield
+                await watch.sleep(None)
+
+    async def _replies(
+        self, caller: Caller, sent: Message, direct: bool, count: int, deadline: float
+    ) -> tuple[list[Message], str | None]:
+        """The replies that there are once `count` have come, the time is up, or with its report
+        a deadlock is found.
+        """
+        me, topic, searched = caller.author, sent.room_topic, sent.seq
+        question = None
+        # A wait for some of several can end without the one who is in a cycle.
+        if sent.addressees and sent.kind in ASKING_KINDS and count in (1, len(sent.addressees)):
+            question = Question(sent.seq, direct, count, [a for a in sent.addressees if a != me.id])
+        with self._watches.watch(
+            me.id, topic, lambda e: ends_wait(sent, e, direct), sent.message_id if direct else None
+        ) as watch:
+            watch.shown = Waiting(me, "a reply", topic, self._watches.since(), question)
+            while True:
+                replies, last_seq = await self._runner.read(
+                    caller, _stored_replies, sent, searched, direct, count
+                )
+                if len(replies) == count:
+                    return replies, None
+                searched = searched if replies else last_seq
+                if question is not None:
+                    question = None
+                    if report := await self._deadlocks.closed_by(caller, watch.shown):
+                        return replies, report
+                if not await watch.sleep(deadline):
+                    return replies, None
+
+
+def _stored_replies(
+    ctx: Context, sent: Message, after_seq: int, direct: bool, count: int
+) -> tuple[list[Message], int]:
+    """The replies after `after_seq`, and how far the log was searched."""
+    room = admission.as_member(ctx, sent.room_topic)[0].room
+    found = entries.replies(ctx.tx, room.id, sent, after_seq, direct=direct, count=count)
+    if len(found) < count and room.closed:
+        raise Closed(f"{room.topic} was closed before a reply came; your message is seq {sent.seq}")
+    return found, room.last_seq
+
+
+def _own_message(ctx: Context, op: DeclareWait) -> Message:
+    log, _ = admission.as_member(ctx, op.room)
+    ctx.check_epoch(log.room, op.epoch)
+    sent = log.message(op.message_id)
+    if sent.sender != ctx.me.id:
+        raise Forbidden("you can wait only for a reply to a message of your own")
+    return sent

@@ -1,0 +1,1 @@
+"""Questions, tasks, lanes, results and reviews."""

@@ -1,0 +1,191 @@
+"""The states of a task. Each change is an entry of the log, in reply to the task.
+
+open, accepted ── decline, or its last assignee leaves ──> declined: back with its author
+open ── accept ──> accepted
+open, accepted, declined ── a result ──> done ── that result is disputed ──> open
+any but done ── cancel ──> cancelled
+any ── reassign ──> open
+"""
+
+from typing import Any
+
+from broker.server.rooms import bounds
+from broker.server.rooms.dispatch import reads, writes
+from broker.server.rooms.log import addressing, items
+from broker.server.rooms.log.log import Log, one_line
+from broker.server.rooms.log.sql import entries
+from broker.server.rooms.membership import admission
+from broker.server.rooms.runner import Context
+from broker.server.rooms.work.sql import asks, tasks
+from station_protocol.envelope import STATION, Message
+from station_protocol.errors import Conflict, Forbidden, InvalidRequest
+from station_protocol.operations.work import Item, ListTasks, TaskState, UpdateTask
+from station_protocol.participants import Author
+
+KIND = "task_handed_over"
+
+_EVENTS = {
+    "accept": "task_accepted",
+    "decline": "task_declined",
+    "cancel": "task_cancelled",
+    "reassign": "task_reassigned",
+}
+
+
+class _Task:
+    """One task within a transaction."""
+
+    def __init__(self, ctx: Context, log: Log, message: Message) -> None:
+        self.ctx, self.log, self.message = ctx, log, message
+        (self.row,) = tasks.at(ctx.tx, log.room.id, [message.seq])
+        self.audiences = asks.audiences(ctx.tx, log.room.id, [message.seq])[message.seq]
+
+    @property
+    def assignees(self) -> list[str]:
+        return self.audiences if self.row.state in ("open", "accepted") else []
+
+    def move(self, state: TaskState, audiences: list[str]) -> None:
+        tx, room, message = self.ctx.tx, self.log.room.id, self.message
+        self.row.state, self.audiences = state, audiences
+        tasks.put(tx, room, self.row)
+        asks.settle(tx, room, message.seq)
+        for audience in audiences:
+            asks.add(tx, room, message.seq, KIND, message.sender, audience)
+
+    def keep_for(self, state: TaskState, assignees: list[str]) -> None:
+        """With nobody left to do it, it goes back to its author."""
+        self.move(state if assignees else "declined", assignees or [self.message.sender])
+
+    def tell(self, kind: str, author: Author, summary: str, to: list[str], **more: Any) -> None:
+        reply_to = self.message.message_id
+        to = [each for each in to if each in self.log.roster()]
+        now = self.ctx.now
+        self.log.record("event", kind, author, summary, now, in_reply_to=reply_to, to=to, **more)
+
+    def refusal(self, why: str) -> Conflict:
+        (item,) = items.at(self.ctx, self.log.room.id, [self.message.seq])
+        return Conflict(
+            f"task #{item.seq} is {item.standing}; {why}", state=item.state, holder=item.assignee
+        )
+
+
+def add(ctx: Context, log: Log, message: Message) -> None:
+    tasks.put(ctx.tx, log.room.id, tasks.Task(message.seq, exclusive=int(bool(message.to))))
+
+
+@writes
+def update(ctx: Context, op: UpdateTask) -> Item:
+    log, _ = admission.as_member(ctx, op.room)
+    message = log.message(op.message_id)
+    if message.kind != KIND:
+        raise InvalidRequest(f"#{message.seq} is a {message.kind}; name a {KIND}")
+    if not log.repeated(op.event_id, ctx.me, _EVENTS[op.action]):
+        log.require_open()
+        task = _Task(ctx, log, message)
+        change = {"accept": _accept, "decline": _decline, "cancel": _cancel, "reassign": _reassign}
+        if told := change[op.action](task, op):
+            deed, to = told
+            summary = f"{ctx.me.name} {deed}" + f": {one_line(op.note)}" * bool(op.note.strip())
+            data = {"note": op.note} if op.note else None
+            task.tell(_EVENTS[op.action], ctx.me, summary, to, message_id=op.event_id, data=data)
+    return items.at(ctx, log.room.id, [message.seq])[0]
+
+
+@reads
+def list_tasks(ctx: Context, op: ListTasks) -> list[Item]:
+    room = admission.as_member(ctx, op.room)[0].room.id
+    return items.at(ctx, room, tasks.newest(ctx.tx, room, op.state, bounds.SHOWN_TASKS))
+
+
+def reported(ctx: Context, log: Log, message: Message, result: Message) -> None:
+    """Anyone may post a result, but not every result finishes the task."""
+    task, sender = _Task(ctx, log, message), result.sender
+    row = task.row
+    owners = row.last_assignees.split() if row.state == "done" else task.audiences
+    if row.state == "cancelled" or (row.state == "done" and sender not in owners):
+        return
+    if sender in owners or not row.exclusive:
+        row.last_assignees = sender
+    elif ctx.me.kind == "human":
+        row.last_assignees = " ".join(task.assignees)
+    else:
+        return
+    row.result_seq = result.seq
+    task.move("done", [])
+
+
+def disputed(ctx: Context, log: Log, result: Message) -> None:
+    message = entries.by_id(ctx.tx, log.room.id, result.in_reply_to or "")
+    if message is None or message.kind != KIND:
+        return
+    task = _Task(ctx, log, message)
+    if task.row.exclusive and (task.row.state, task.row.result_seq) == ("done", result.seq):
+        task.keep_for(
+            "open", [who for who in task.row.last_assignees.split() if who in log.roster()]
+        )
+        summary = f"task #{message.seq} is open again: {ctx.me.name} disputed #{result.seq}"
+        task.tell("task_reopened", ctx.me, summary, task.audiences)
+
+
+def give_back_all(ctx: Context, log: Log, leaver: Author) -> None:
+    if log.room.closed:
+        return
+    held = [seq for seq, _ in asks.all_for(ctx.tx, log.room.id, KIND, leaver.id)]
+    for seq in held:
+        task = _Task(ctx, log, log.message(seq))
+        if leaver.id in task.assignees:
+            task.keep_for(task.row.state, [who for who in task.assignees if who != leaver.id])
+            if task.row.state == "declined":
+                author = task.message.author.name
+                summary = f"task #{seq} is back with {author}: {leaver.name} is no longer a member"
+                task.tell("task_returned", STATION, summary, task.audiences, about=leaver.id)
+
+
+_Told = tuple[str, list[str]] | None
+"""What was done, and whose attention that calls for. None if nothing changed."""
+
+
+def _accept(task: _Task, op: UpdateTask) -> _Told:
+    me = task.ctx.me.id
+    if not {me, asks.ANYONE} & {*task.assignees}:
+        raise task.refusal("take other work, or ask its author to reassign it")
+    if task.row.state == "accepted":
+        return None
+    task.row.exclusive = 1
+    task.move("accepted", [me])
+    return f"accepted task #{task.message.seq}", []
+
+
+def _decline(task: _Task, op: UpdateTask) -> _Told:
+    me = task.ctx.me.id
+    if me not in task.assignees:
+        raise task.refusal("only someone who has it may decline it")
+    task.keep_for(task.row.state, [who for who in task.assignees if who != me])
+    return f"declined task #{task.message.seq}", [task.message.sender]
+
+
+def _cancel(task: _Task, op: UpdateTask) -> _Told:
+    _check_may_direct(task, op)
+    if task.row.state == "done":
+        raise task.refusal("there is nothing to cancel")
+    if task.row.state == "cancelled":
+        return None
+    had_it = task.assignees
+    task.row.last_assignees = ""
+    task.move("cancelled", [])
+    return f"cancelled task #{task.message.seq}", had_it
+
+
+def _reassign(task: _Task, op: UpdateTask) -> _Told:
+    _check_may_direct(task, op)
+    new, had_it = addressing.named(task.ctx, task.log, op.to), task.assignees
+    task.row.exclusive = 1
+    task.move("open", [each.id for each in new])
+    names = one_line(", ".join(each.name for each in new))
+    return f"gave task #{task.message.seq} to {names}", list(dict.fromkeys(task.audiences + had_it))
+
+
+def _check_may_direct(task: _Task, op: UpdateTask) -> None:
+    author, me = task.message.author, task.ctx.me
+    if me.id != author.id and me.kind != "human":
+        raise Forbidden(f"only {author.name}, who gave it, or a human may {op.action} this task")

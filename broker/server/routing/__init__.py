@@ -1,0 +1,1 @@
+"""Live events and requests, from their publishers to the inboxes of subscribers."""

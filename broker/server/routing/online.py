@@ -1,0 +1,112 @@
+"""The sessions that have a link, here or at another station, as a log that watchers follow."""
+
+import asyncio
+from collections import deque
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from secrets import token_hex
+
+from broker.server.streams.waits import wait_until
+from station_protocol.errors import Forbidden
+from station_protocol.grants import Grants
+from station_protocol.operations.online import SessionChange, SessionCursor, SessionPage
+from station_protocol.participants import Author
+
+HERE = ""
+PAGE_CHANGES = 1000
+REMEMBERED_DEPARTURES = 4096
+"""A watcher that is further behind than this gets the list anew, and misses short visits."""
+
+
+@dataclass(slots=True)
+class Stay:
+    """`came` and `left` are positions in the log."""
+
+    author: Author
+    grants: Grants
+    came: int
+    left: int = 0
+
+
+class Online:
+    def __init__(self) -> None:
+        self._epoch = token_hex(8)
+        self._log: dict[int, Stay] = {}
+        self._head = self._forgotten = 0
+        self._present: dict[str, dict[Hashable, Stay]] = {HERE: {}}
+        self._departed: deque[Stay] = deque()
+        self._changed = asyncio.Event()
+
+    def here(self) -> Iterator[tuple[Hashable, Stay]]:
+        return iter(self._present[HERE].items())
+
+    def come(self, station: str, session: Hashable, author: Author, grants: Grants) -> None:
+        present = self._present.setdefault(station, {})
+        if session not in present:
+            stay = present[session] = Stay(author, grants, self._head + 1)
+            self._append(stay)
+
+    def leave(self, station: str, session: Hashable) -> None:
+        if stay := self._present.get(station, {}).pop(session, None):
+            stay.left = self._head + 1
+            self._append(stay)
+            self._departed.append(stay)
+            if len(self._departed) > REMEMBERED_DEPARTURES:
+                oldest = self._departed.popleft()
+                del self._log[oldest.came], self._log[oldest.left]
+                self._forgotten = oldest.left
+
+    def lose(self, station: str) -> None:
+        for session in list(self._present.get(station, ())):
+            self.leave(station, session)
+        self._present.pop(station, None)
+
+    async def watch(self, grants: Grants, cursor: SessionCursor | None, wait: float) -> SessionPage:
+        """Safe to cancel."""
+        if not (grants.subscribe or grants.rooms):
+            raise Forbidden("this key may not watch who is online; it needs --subscribe or --rooms")
+        now = asyncio.get_running_loop().time
+        deadline = now() + wait
+        while True:
+            page = self.read(grants, cursor)
+            if page.changes or page.afresh or cursor is None or now() >= deadline:
+                return page
+            if cursor.after < cursor.since:  # The last page of a list may be empty.
+                return page
+            cursor = page.cursor
+            await wait_until(self._changed, deadline)
+
+    def read(self, grants: Grants, cursor: SessionCursor | None) -> SessionPage:
+        after, since, afresh = 0, self._head, True
+        if (
+            cursor
+            and cursor.epoch == self._epoch
+            and max(cursor.after, cursor.since) >= self._forgotten
+        ):
+            after, since, afresh = cursor.after, cursor.since, False
+        changes: list[SessionChange] = []
+        reached = self._head
+        for position in reversed(list(takewhile(after.__lt__, reversed(self._log)))):
+            stay = self._log[position]
+            if 0 < stay.left <= since or not may_see(grants, stay.grants):
+                continue
+            if len(changes) == PAGE_CHANGES:
+                reached = position - 1
+                break
+            changes.append(SessionChange(stay.came, stay.author, position == stay.came))
+        going_on = SessionCursor(self._epoch, reached, since)
+        return SessionPage(changes, going_on, afresh, more=reached < since)
+
+    def _append(self, stay: Stay) -> None:
+        self._head += 1
+        self._log[self._head] = stay
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+def may_see(watcher: Grants, other: Grants) -> bool:
+    """Keys with rooms see each other anyway. Otherwise a key sees those whom it could hear."""
+    if (watcher.rooms and other.rooms) or watcher.may_read(">"):
+        return True
+    return any(map(watcher.may_read, (*other.publish, *other.serve)))

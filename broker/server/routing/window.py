@@ -1,0 +1,88 @@
+"""A session's event stream: what is sent and not yet credited, kept for the next link."""
+
+from collections.abc import Callable, Sequence
+
+from broker.server.routing.memory import Budget
+from broker.transport.link import Link
+from station_protocol.frames import EVENT_STREAM, Answer, Buffer, Events, Frame, Ping
+from station_protocol.framing import encode, encode_pieces
+from station_protocol.limits import KIB, Limits
+from station_protocol.session import Replay
+
+_NARROW_BYTES = 64 * KIB
+_ASK_FOR_CREDIT = (encode(Ping()),)
+
+
+class Window:
+    """A link takes any amount, so it is the client's credit that holds the station back."""
+
+    def __init__(self, limits: Limits, version: int, budget: Budget) -> None:
+        self.congested = False
+        """While this is set, no frame may be sent."""
+        self.on_open: Callable[[], None] = lambda: None
+        self._replay = Replay()
+        self._budget = budget
+        self._frame_bytes = limits.frame_bytes(version)
+        self._wide = limits.event_window
+        # A client of version 1 owes credit only at half the window that it was told.
+        self._narrow = min(self._wide, _NARROW_BYTES if version > 1 else self._wide // 2 + 1)
+        self._link: Link | None = None
+        self._next_link: Link | None = None
+
+    @property
+    def uncredited(self) -> int:
+        return self._replay.written - self._replay.credited
+
+    def attach(self, link: Link | None, *, resumed: bool = False) -> None:
+        """A resumed stream goes on once the client's first credit has said from where."""
+        if link is not None:
+            link.largest_frame = self._frame_bytes
+        self._link, self._next_link = (None, link) if resumed else (link, None)
+
+    def send(self, frame: Frame) -> None:
+        """Raises `TooLarge`, and then has sent nothing."""
+        if type(frame) is Events or type(frame) is Answer:
+            self._write(encode_pieces(frame, self._frame_bytes))
+        else:
+            self._write((encode(frame),))
+        self._judge()
+
+    def credit(self, offset: int) -> None:
+        replay, before = self._replay, self._replay.credited
+        if self._next_link is not None:
+            self._link, self._next_link = self._next_link, None
+            for piece in replay.since(offset):
+                self._link.write(EVENT_STREAM, piece)
+        replay.credit(offset)
+        self._budget.in_windows -= replay.credited - before
+        if self.congested:
+            self._budget.freed(replay.credited - before)
+            self.congested = False
+            self._judge()
+            self.on_open()
+
+    def close(self) -> None:
+        size = self.uncredited
+        self._budget.in_windows -= size
+        link_buffer = min(self._replay.written, self._wide)
+        self._budget.freed(size + link_buffer)
+        self._replay.credit(self._replay.written)
+        self._link = self._next_link = None
+        self.congested, self.on_open = True, lambda: None
+
+    def _write(self, frame: Sequence[Buffer]) -> None:
+        before = self._replay.written
+        self._replay.add(frame)
+        self._budget.in_windows += self._replay.written - before
+        if self._link is not None:
+            self._link.write_frame(EVENT_STREAM, frame)
+
+    def _judge(self) -> None:
+        waiting = self._replay.written - self._replay.credited
+        if waiting >= self._wide:
+            self.congested = True
+        elif waiting >= self._narrow and self._budget.in_windows > self._budget.windows_limit:
+            self.congested = True
+            self._write(_ASK_FOR_CREDIT)
+        if self.congested:
+            self._budget.mind_windows()

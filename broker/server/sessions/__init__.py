@@ -1,0 +1,1 @@
+"""Clients that have logged in, and the frames that they send."""

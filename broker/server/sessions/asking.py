@@ -1,0 +1,198 @@
+"""A session's requests, and its replies to those of others."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from broker.server.core.caller import Caller
+from broker.server.routing.dispatcher import Dispatcher
+from broker.server.routing.outlet import Outlet
+from broker.server.sessions.intake import Steps
+from broker.server.sessions.publishing import Publishing
+from station_protocol import frames
+from station_protocol.errors import ProtocolError, RemoteError, StationError, TooLarge, TooMany
+from station_protocol.framing import pack
+from station_protocol.headers import check_headers
+from station_protocol.limits import ERROR_CHARS, MIB
+from station_protocol.runs import Run
+
+_UNREAD_REPLY_BYTES = 24 * MIB
+
+
+class Asking:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        caller: Caller,
+        version: int,
+        outlet: Outlet,
+        publishing: Publishing,
+        answer: Callable[[frames.Frame], None],
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._limits = dispatcher.limits.told_to(version)
+        self._caller = caller
+        self._version = version
+        self._outlet = outlet
+        self._publishing = publishing
+        self._answer = answer
+        self._open: dict[int, bytes] = {}
+        """The reply address of each request in flight."""
+
+    def request(self, frame: frames.Request, *, one_member: bool = False) -> None:
+        run = self._publishing.run_of(frame.topic, frame)
+        if run.count != 1:
+            raise ProtocolError("a request holds one payload")
+        if frame.id in self._open:
+            raise ProtocolError(f"call {frame.id} is already in flight")
+        if len(self._open) >= self._limits.calls:
+            raise TooMany(f"the limit is {self._limits.calls} calls in flight on one connection")
+        run.reply_to = self._open[frame.id] = self._dispatcher.new_reply_address()
+        try:
+            if meter := self._publishing.meter:
+                meter.charge(run)
+            self._dispatcher.request(
+                run,
+                _Asker(self, frame.id, frame.many),
+                many=frame.many,
+                one_member=one_member,
+                skip=self._publishing.skip,
+            )
+        except StationError:
+            self.cancel(frame.id)
+            raise
+
+    def requests(self, frame: frames.Requests) -> Steps:
+        """Unless all can go together, each is handled as if it had come alone."""
+        run = _batch_of(frame.payloads, len(frame.ids))
+        with suppress(StationError):
+            if self._request_together(frame):
+                return
+        for call, part in zip(frame.ids, run.parts([at] for at in range(run.count)), strict=True):
+            try:
+                self.request(frames.Request(call, frame.topic, part.payloads, frame.headers))
+            except ProtocolError:
+                raise
+            except StationError as error:
+                self._answer(frames.Failure.of(call, error))
+            yield
+
+    def replies(self, frame: frames.Replies) -> Steps:
+        """Those for one asker go on together, if it can take them so."""
+        run = _batch_of(frame.payloads, len(frame.reply_to))
+        waiting, grants = self._dispatcher.requests.open, self._caller.grants
+        small, anywhere = len(run.payloads) <= self._limits.payload_bytes, ">" in grants.serve
+        shares: dict[Asking, tuple[list[int], list[int]]] = {}
+        alone: list[int] = []
+        for position, reply_to in enumerate(frame.reply_to):
+            request = waiting.get(reply_to)
+            asker = (
+                request.asker
+                if request and small and (anywhere or grants.may_serve(request.topic))
+                else None
+            )
+            if (
+                type(asker) is _Asker
+                and not asker.many
+                and (asker.asking in shares or asker.asking._takes_batch())
+            ):
+                calls, positions = shares.setdefault(asker.asking, ([], []))
+                calls.append(asker.call)
+                positions.append(position)
+                del waiting[reply_to], asker.asking._open[asker.call]
+            else:
+                alone.append(position)
+        self._outlet.owed.replies -= run.count - len(alone)
+        parts = run.parts(positions for _, positions in shares.values())
+        for (asking, (calls, _)), part in zip(shares.items(), parts, strict=True):
+            answers = frames.Answers(calls, self._caller.author.id, part.payloads)
+            asking._outlet.answer(answers, len(part.payloads))
+        for position, part in zip(alone, run.parts([at] for at in alone), strict=True):
+            try:
+                self.reply(frames.Reply(frame.reply_to[position], part.payloads))
+            except StationError as error:
+                self._answer(frames.Failure(0, error.code, error.message, {"count": 1}))
+            yield
+
+    def cancel(self, call: int) -> None:
+        if reply_to := self._open.pop(call, None):
+            self._dispatcher.forget(reply_to)
+
+    def reply(self, frame: frames.Reply) -> None:
+        run = Run.checked("", "", frame.payloads, self._limits.payload_bytes)
+        if run.count != 1:
+            raise ProtocolError("a reply holds one payload")
+        if frame.error is not None and max(map(len, frame.error)) > ERROR_CHARS:
+            raise TooLarge(f"an error's type and message may each have {ERROR_CHARS} characters")
+        frame.payloads, frame.headers = run.payloads, check_headers(frame.headers)
+        caller = self._caller
+        self._outlet.owed.replies -= 1
+        self._dispatcher.reply(frame, caller.author.id, self._outlet.owner, caller.grants)
+
+    def decline(self, frame: frames.Decline) -> None:
+        self._outlet.owed.replies -= 1
+        self._dispatcher.decline(frame.reply_to, self._outlet.owner, frame.reason)
+
+    def close(self) -> None:
+        for call in list(self._open):
+            self.cancel(call)
+
+    def _request_together(self, frame: frames.Requests) -> bool:
+        calls, publishing = frame.ids, self._publishing
+        if publishing.meter or len(self._open) + len(calls) > self._limits.calls:
+            return False
+        if len({call for call in calls if call not in self._open}) < len(calls):
+            return False
+        askers = [_Asker(self, call, False) for call in calls]
+        addresses = self._dispatcher.request_together(publishing.run_of(frame.topic, frame), askers)
+        for call, reply_to in zip(calls, addresses or (), strict=False):
+            if reply_to in self._dispatcher.requests.open:
+                self._open[call] = reply_to
+        return addresses is not None
+
+    def _takes_batch(self) -> bool:
+        return self._outlet.reports and self._outlet.queue.answer_bytes <= _UNREAD_REPLY_BYTES
+
+    def _pass_on(self, call: int, sender: str, reply: frames.Reply) -> None:
+        size = len(reply.payloads)
+        refusal: StationError | None = None
+        if self._outlet.queue.answer_bytes > _UNREAD_REPLY_BYTES:
+            refusal = TooMany(f"{_UNREAD_REPLY_BYTES // MIB} MiB of replies are unread")
+        elif self._version > 1:
+            answer = frames.Answer(call, sender, reply.payloads, reply.headers, reply.error)
+            self._outlet.answer(answer, size)
+        elif reply.error is not None:
+            refusal = RemoteError.of(*reply.error)
+        elif size > self._limits.payload_bytes + 16:
+            refusal = TooLarge(
+                f"the reply of {size} bytes is too large for this client; upgrade it"
+            )
+        else:
+            self._outlet.answer(frames.Result(call, pack(reply.payloads)), size)
+        if refusal is not None:
+            self.cancel(call)
+            self._answer(frames.Failure.of(call, refusal))
+
+
+def _batch_of(payloads: frames.Buffer, count: int) -> Run:
+    run = Run.checked("", "", payloads, len(payloads))
+    if run.count != count:
+        raise ProtocolError(f"a frame names {count} requests, and holds {run.count} payloads")
+    return run
+
+
+@dataclass(slots=True)
+class _Asker:
+    asking: Asking
+    call: int
+    many: bool
+
+    def answered(self, sender: str, reply: frames.Reply) -> None:
+        self.asking._pass_on(self.call, sender, reply)
+
+    def ended(self, error: StationError | None) -> None:
+        self.asking._open.pop(self.call, None)
+        if error is not None:
+            self.asking._answer(frames.Failure.of(self.call, error))
+        elif self.many:
+            self.asking._answer(frames.Result(self.call))

@@ -1,0 +1,102 @@
+"""The part of a session that lasts only as long as one link: calls, transfers and presence."""
+
+import asyncio
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from broker.server.backend import Backend
+from broker.server.core.caller import Caller
+from broker.server.sessions.calls import QUERY, SEND, WAIT, Calls
+from broker.server.sessions.transfers import Transfers
+from broker.transport.heartbeat import Heartbeat
+from broker.transport.link import Link
+from station_protocol import frames
+from station_protocol.errors import InvalidRequest, TooMany
+from station_protocol.frames import CONTROL_STREAM, Frame
+from station_protocol.framing import FrameReader, encode, unpack
+from station_protocol.limits import MIB
+from station_protocol.operations.base import OPERATIONS
+from station_protocol.operations.groups import Settle
+from station_protocol.operations.messages import Say
+from station_protocol.operations.rooms import RoomsOperation
+from station_protocol.operations.streams import Append, StreamsOperation
+
+_ON_THE_STORE = (RoomsOperation, StreamsOperation)
+_BUSY_BACKLOG = 24 * MIB
+_FATAL_BACKLOG = 32 * MIB
+
+
+class Attachment:
+    def __init__(
+        self,
+        link: Link,
+        backend: Backend,
+        caller: Caller,
+        control: FrameReader,
+        publishes: FrameReader,
+        lifetime: ExitStack,
+    ) -> None:
+        """`lifetime` is the session's, for calls that leave something behind."""
+        self.link = link
+        self.control, self.publishes = control, publishes
+        self.calls = Calls(self.send)
+        self.transfers = Transfers(link, backend.artifacts, caller, backend.limits.transfers)
+        self.heartbeat = Heartbeat(link, backend.limits, self._beat)
+        self.closed = False
+        self._backend, self._caller, self._lifetime = backend, caller, lifetime
+        self._cleanup = ExitStack()
+        # At the end of a rotation's grace only the link goes: the new secret resumes the session.
+        self._cleanup.enter_context(
+            backend.registry.admitted(caller, lambda why: link.close(why.message))
+        )
+        if caller.grants.rooms:
+            attendance = backend.rooms.attend(caller, lambda ring: self.send(frames.Ringing(ring)))
+            self._cleanup.callback(attendance.close)
+
+    def close(self) -> set[asyncio.Future[Any]]:
+        """Returns the work that is still unwinding."""
+        self.closed = True
+        self.heartbeat.stop()
+        self.calls.cancel_all()
+        self.transfers.cancel_all()
+        self._cleanup.close()
+        return set(self.calls.running) | self.transfers.running
+
+    def call(self, frame: frames.Call) -> None:
+        kind, limits = OPERATIONS.get(frame.op), self._backend.limits
+        if kind is None:
+            raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
+        op, load = unpack(frame.arguments, kind), None
+        # Streams bound their appends and verdicts themselves, in bytes.
+        if isinstance(op, _ON_THE_STORE) and kind not in (Append, Settle):
+            waits = op.wait_field and getattr(op, op.wait_field)
+            load = WAIT if waits else SEND if kind is Say else QUERY
+            if self.calls.must_queue(load):
+                op.check(limits)  # So that nothing oversized is kept meanwhile.
+        begin = partial(self._backend.call, self._caller, op, self._lifetime)
+        self.calls.start(frame.id, limits.calls, begin, load)
+
+    def send(self, frame: Frame) -> None:
+        """On the control stream."""
+        if self.closed:
+            return
+        data = encode(frame, self.control.limit)
+        if self.mind_backlog() > _BUSY_BACKLOG and isinstance(frame, frames.Result):
+            error = TooMany(f"{_BUSY_BACKLOG // MIB} MiB of answers are unread; read them first")
+            data = min(data, encode(frames.Failure.of(frame.id, error)), key=len)
+        # With no other call in flight, no answer could leave together with this.
+        self.link.write_frame(CONTROL_STREAM, (data,), at_once=not self.calls.running)
+
+    def mind_backlog(self) -> int:
+        """A client that asks, or gives credit, and never reads would grow the link's buffer."""
+        backlog = self.link.backlog()
+        if backlog > _FATAL_BACKLOG + self._backend.limits.event_window + self.control.limit:
+            self.link.clock.call_soon(self.link.close)
+        return backlog
+
+    def _beat(self) -> None:
+        # Silence alone cannot tell a killed worker from a busy one, which must keep its jobs.
+        if self._backend.streams.may_hold_jobs(self._lifetime):
+            self.link.probe()
+        self.send(frames.Ping())

@@ -1,0 +1,22 @@
+"""Chooses the database."""
+
+from pathlib import Path
+
+from broker.server.store.base import Store
+from broker.server.store.sqlite import FILE_NAME, SqliteDatabase
+from broker.server.store.threaded import ThreadedStore
+
+NEW_EPOCH = "epoch"
+"""The channel that names a new epoch. The store then refuses all calls, and must be opened anew."""
+
+
+async def open_store(data_dir: Path, url: str | None = None, mesh: bool = False) -> Store:
+    """Open SQLite in `data_dir`, or PostgreSQL at `url`. Cancelling leaves nothing open.
+
+    Stations may share a PostgreSQL database only if each of them passes `mesh`.
+    """
+    if url is None:
+        return await ThreadedStore.open(SqliteDatabase(Path(data_dir) / FILE_NAME))
+    from broker.server.store.postgres.database import PostgresDatabase
+
+    return await ThreadedStore.open(PostgresDatabase(url, Path(data_dir), mesh=mesh))

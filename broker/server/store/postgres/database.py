@@ -1,0 +1,149 @@
+"""Puts the sessions and the listener together as one `Database`."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from broker.server.store import schema
+from broker.server.store.database import DatabaseFailed
+from broker.server.store.open import NEW_EPOCH
+from broker.server.store.postgres import catalog, history, marks
+from broker.server.store.postgres.connection import PostgresConnection
+from broker.server.store.postgres.history import MarkingConnection
+from broker.server.store.postgres.listener import Listener
+from broker.server.store.postgres.marks import Marks
+from broker.server.store.postgres.server import ANSWER_SECONDS, STATEMENT_SECONDS, Server
+from broker.server.store.sqlite import new_file
+from broker.server.store.transaction import OpenTransaction
+from station_protocol.errors import Conflict
+
+_STARTING_OVER = "PostgreSQL has another history now, and the station is starting over; try again"
+
+
+class _Borrowed(PostgresConnection):
+    """Runs a transaction on a session that its owner goes on to use."""
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+
+
+class PostgresDatabase:
+    shared = True
+    readers = 4
+
+    def __init__(self, url: str, data_dir: Path, *, mesh: bool) -> None:
+        self._server = Server(url)
+        self._marks = Marks(data_dir)
+        self._listener = Listener(self._server, self._marks, mesh=mesh)
+        self._connections: list[PostgresConnection] = []
+        self._epoch = ""
+        self._home: str | None = None
+
+    def open(self, heard: Callable[[str | None, str | None], None]) -> str:
+        self._upgrade_if_old()
+        self._heard = heard
+        self._listener.attach()
+        with closing(self._first_connection()) as connection:
+            connection.begin_write({"schema"})
+            tx = OpenTransaction(connection)
+            catalog.upgrade(tx, catalog.version(tx))
+            self._home, last = catalog.home(tx), marks.stored(tx, self._marks.station)
+            self._epoch = self._settle(connection, tx)
+        self._marks.begin(self._epoch, last)
+        self._listener.start(self._announce, self._interrupt_stuck, self._check_history)
+        return self._epoch
+
+    def connection(self, *, writes: bool) -> PostgresConnection:
+        connection = MarkingConnection(self._connect, self._marks, self._listener.notify)
+        self._connections.append(connection)
+        return connection
+
+    def backup(self, to: Path) -> None:
+        source = self.connection(writes=False)
+        try:
+            with closing(source), closing(new_file(to)) as target:
+                source.begin_read()
+                source.take_time()
+                target.begin_write(set())
+                tx = OpenTransaction(target)
+                schema.upgrade(tx, 0)
+                tx.change("DELETE FROM meta")
+                for table in schema.table_names():
+                    target.load(table, source.scan(table))
+                schema.forget_epoch(tx)
+                target.commit()
+        finally:
+            self._connections.remove(source)
+
+    def close(self) -> None:
+        self._listener.stop()
+        self._marks.close()
+
+    def _first_connection(self) -> PostgresConnection:
+        return PostgresConnection(
+            partial(catalog.first_session, self._server), self._listener.notify
+        )
+
+    def _upgrade_if_old(self) -> None:
+        """Stations of the older release must not find their tables changed under them."""
+        with closing(self._first_connection()) as connection:
+            connection.begin_write({"schema"})
+            tx = OpenTransaction(connection)
+            version = catalog.version(tx)
+            if 0 < version < len(schema.MIGRATIONS):
+                if catalog.has_other_stations(tx):
+                    raise Conflict("this release must upgrade the store; stop all other stations")
+                connection.take_time()
+                catalog.upgrade(tx, version)
+                connection.commit()
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        if (refusal := self._listener.refusal) is not None:
+            raise DatabaseFailed(refusal)
+        session = self._server.connect()
+        try:
+            self._check_history(session)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def _check_history(self, session: psycopg.Connection[Any]) -> None:
+        """Any new session may be with another server than the last."""
+        with closing(_Borrowed(lambda: session, self._listener.notify)) as connection:
+            connection.begin_write({"schema"})
+            tx = OpenTransaction(connection)
+            # A restore may still be under way, so the station must not start over by itself.
+            if not catalog.version(tx) or catalog.home(tx) != self._home:
+                raise DatabaseFailed("the database was restored or replaced; restart the station")
+            epoch = self._settle(connection, tx)
+        if epoch != self._epoch:
+            self._announce(NEW_EPOCH, epoch)
+            raise DatabaseFailed(_STARTING_OVER)
+
+    def _settle(self, connection: PostgresConnection, tx: OpenTransaction) -> str:
+        """Commit, and tell the other stations of a new epoch."""
+        before, epoch = schema.get_meta(tx, "epoch"), history.settle(tx, self._marks)
+        connection.commit([] if epoch == before else [(NEW_EPOCH, epoch, None)])
+        return epoch
+
+    def _announce(self, channel: str | None, subject: str | None) -> None:
+        if channel == NEW_EPOCH:
+            if subject == self._epoch:
+                return
+            self._listener.refusal = _STARTING_OVER
+            self._interrupt_stuck()
+        self._heard(channel, subject)
+
+    def _interrupt_stuck(self) -> None:
+        overdue = time.monotonic() - STATEMENT_SECONDS - ANSWER_SECONDS
+        for connection in list(self._connections):
+            since = connection.busy_since
+            if self._listener.refusal is not None or (since is not None and since < overdue):
+                connection.interrupt()

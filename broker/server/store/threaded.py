@@ -1,0 +1,254 @@
+"""The store: one writing thread that groups commits, and a few reading threads."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Self
+
+from broker.server.store.base import T, Transaction
+from broker.server.store.database import Connection, Database, DatabaseFailed
+from broker.server.store.schema import set_meta
+from broker.server.store.transaction import Job, Outcome, Report, run_read, run_writes
+from station_protocol.errors import StationError, TooMany, Unavailable
+
+log = logging.getLogger("broker.store")
+
+QUEUED_JOBS = 32_768
+GROUP_JOBS = 256
+HEALTH_SECONDS = 2
+
+_GATHER_TURNS = 2
+_HALVED_FROM = 48
+_QUICK_COMMIT_SECONDS = 0.01
+
+_Work = SimpleQueue[Callable[[Connection], None] | None]
+
+
+class ThreadedStore:
+    """Implements `Store`. Its state belongs to the loop: the threads only get work and answer."""
+
+    epoch: str
+
+    def __init__(self, database: Database) -> None:
+        self.shared = database.shared
+        self.on_commit: Callable[[float], None] | None = None
+        self._database = database
+        self._loop = asyncio.get_running_loop()
+        self._listeners: dict[str, list[Callable[[str | None, object], None]]] = {}
+        self._writes: deque[tuple[str, Job, asyncio.Future[Any]]] = deque()
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self._reads = 0
+        self._quick = False
+        self._failure: str | None = None
+        self._closing: asyncio.Task[None] | None = None
+        self._read_work: _Work = SimpleQueue()
+        self._write_work: _Work = SimpleQueue()
+        self._threads: list[tuple[threading.Thread, _Work]] = []
+
+    @classmethod
+    async def open(cls, database: Database) -> Self:
+        """Cancelling lets the opening finish, and closes the database again."""
+        store = cls(database)
+        opening = store._loop.run_in_executor(None, database.open, store._heard)
+        try:
+            store.epoch = await asyncio.shield(opening)
+        except BaseException as error:
+            await asyncio.gather(opening, return_exceptions=True)
+            await asyncio.to_thread(database.close)
+            if isinstance(error, DatabaseFailed):
+                raise Unavailable(str(error)) from None
+            raise
+        # The writer is last, to be stopped last: SQLite's last connection makes a checkpoint.
+        for work in [*[store._read_work] * database.readers, store._write_work]:
+            connection = database.connection(writes=work is store._write_work)
+            thread = threading.Thread(
+                target=_serve, args=(connection, work), name="station-store", daemon=True
+            )
+            thread.start()
+            store._threads.append((thread, work))
+        return store
+
+    def read(self, job: Callable[[Transaction], T]) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = self._loop.create_future()
+        if self._admits(future, self._reads):
+            self._reads += 1
+            self._read_work.put(partial(self._run_read, job, future))
+        return future
+
+    def write(self, scope: str, job: Callable[[Transaction], T]) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = self._loop.create_future()
+        if self._admits(future, len(self._writes)):
+            self._writes.append((scope, job, future))
+            if self._idle.is_set():
+                self._idle.clear()
+                self._loop.call_soon(self._gather, 1, _GATHER_TURNS)
+        return future
+
+    def listen(self, channel: str, listener: Callable[[str | None, object], None]) -> None:
+        self._listeners.setdefault(channel, []).append(listener)
+
+    async def healthy(self) -> bool:
+        try:
+            async with asyncio.timeout(HEALTH_SECONDS):
+                if self._failure is not None:
+                    await self.write("probe", _probe)
+                await self.read(lambda tx: tx.one("SELECT 1 FROM meta"))
+        except (StationError, TimeoutError):
+            return False
+        return True
+
+    async def shrink(self, spare_bytes: int = 0) -> None:
+        more = True
+        while more and self._closing is None:
+            step: asyncio.Future[bool] = self._loop.create_future()
+            self._write_work.put(partial(self._run_shrink, spare_bytes, step))
+            more = await step
+
+    async def backup(self, to: Path) -> None:
+        copying = self._loop.run_in_executor(None, self._database.backup, to)
+        try:
+            await asyncio.shield(copying)
+        except DatabaseFailed as failure:
+            raise Unavailable(f"the backup failed: {failure}") from None
+        finally:
+            await asyncio.gather(copying, return_exceptions=True)
+
+    async def close(self) -> None:
+        if self._closing is None:
+            self._closing = asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
+        await self._idle.wait()
+        await asyncio.to_thread(self._stop_threads)
+
+    def _stop_threads(self) -> None:
+        for work in (self._read_work, self._write_work):
+            threads = [thread for thread, its_work in self._threads if its_work is work]
+            for _ in threads:
+                work.put(None)
+            for thread in threads:
+                thread.join()
+        self._database.close()
+
+    def _admits(self, future: asyncio.Future[Any], queued: int) -> bool:
+        if self._closing is not None:
+            future.set_exception(Unavailable("the station is stopping; try again when it is back"))
+        elif queued >= QUEUED_JOBS:
+            future.set_exception(
+                TooMany(f"the store has its limit of {QUEUED_JOBS} calls waiting; try again soon")
+            )
+        return not future.done()
+
+    def _run_read(self, job: Job, future: asyncio.Future[Any], connection: Connection) -> None:
+        outcome = (None, None) if future.cancelled() else run_read(connection, job)
+        self._on_loop(self._read_done, future, outcome)
+
+    def _read_done(self, future: asyncio.Future[Any], outcome: Outcome) -> None:
+        self._reads -= 1
+        _settle(future, outcome)
+
+    def _run_shrink(self, spare: int, step: asyncio.Future[bool], connection: Connection) -> None:
+        more = False
+        try:
+            more = connection.shrink(spare)
+        except Exception as error:
+            log.warning("the store could not give back its free space: %s", error)
+        self._on_loop(_settle, step, (more, None))
+
+    def _gather(self, seen: int, turns: int) -> None:
+        """While writes keep coming, a turn or two of the loop lets more of them share one fsync."""
+        if turns and seen != len(self._writes) < GROUP_JOBS:
+            self._loop.call_soon(self._gather, len(self._writes), turns - 1)
+        else:
+            self._next_group()
+
+    def _next_group(self) -> None:
+        if not self._writes:
+            self._idle.set()
+            return
+        count = len(self._writes)
+        if self._quick and count >= _HALVED_FROM:
+            count //= 2  # So that one half's senders prepare their next while the other is stored.
+        group = [self._writes.popleft() for _ in range(min(count, GROUP_JOBS))]
+        writes = [(scope, job) for scope, job, _ in group]
+        self._write_work.put(partial(self._run_group, writes, [entry[2] for entry in group]))
+
+    def _run_group(
+        self,
+        writes: list[tuple[str, Job]],
+        futures: list[asyncio.Future[Any]],
+        connection: Connection,
+    ) -> None:
+        report = Report()
+        run_writes(connection, writes, report)
+        self._on_loop(self._group_done, futures, report)
+
+    def _group_done(self, futures: list[asyncio.Future[Any]], report: Report) -> None:
+        self._quick = sum(report.commit_seconds) < _QUICK_COMMIT_SECONDS
+        self._loop.call_soon(self._gather, -1, _GATHER_TURNS)
+        # A commit that changed nothing succeeds on a full disk too.
+        if report.failure != self._failure and (report.failure or report.wrote):
+            self._failure = report.failure
+            log.warning("%s", report.failure or "the store takes writes again")
+        for channel, subject, local in report.announcements:
+            self._tell(channel, subject, local)
+        if report.in_doubt and self.shared:
+            self._tell_others_news(None, None)
+        for future, outcome in zip(futures, report.outcomes, strict=True):
+            _settle(future, outcome)
+        if self.on_commit is not None:
+            for seconds in report.commit_seconds:
+                self.on_commit(seconds)
+
+    def _heard(self, channel: str | None, subject: str | None) -> None:
+        self._on_loop(self._tell_others_news, channel, subject)
+
+    def _tell_others_news(self, channel: str | None, subject: str | None) -> None:
+        for each in list(self._listeners) if channel is None else [channel]:
+            self._tell(each, subject, None)
+
+    def _tell(self, channel: str, subject: str | None, local: object) -> None:
+        for listener in self._listeners.get(channel, ()):
+            try:
+                listener(subject, local)
+            except Exception:
+                log.exception("a listener on %r failed", channel)
+
+    def _on_loop(self, callback: Callable[..., None], *args: Any) -> None:
+        # A program may end its loop without closing the store.
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback, *args)
+
+
+def _serve(connection: Connection, work: _Work) -> None:
+    with contextlib.closing(connection):
+        while (task := work.get()) is not None:
+            task(connection)
+            del task  # Or an idle thread would keep the last job's data alive.
+
+
+def _settle(future: asyncio.Future[Any], outcome: Outcome) -> None:
+    result, error = outcome
+    if future.done():
+        return
+    if error is None:
+        future.set_result(result)
+    elif isinstance(error, StopIteration):  # A future cannot carry this one.
+        future.set_exception(RuntimeError("a job raised StopIteration"))
+    else:
+        future.set_exception(error)
+
+
+def _probe(tx: Transaction) -> None:
+    """It needs new pages for a moment, as a message may."""
+    set_meta(tx, "probe", os.urandom(16_384).hex())
+    set_meta(tx, "probe", os.urandom(8).hex())

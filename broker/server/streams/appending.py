@@ -1,0 +1,150 @@
+"""The rules of appending: what is refused, what is a repeat, and which numbers the rest gets."""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from broker.server.core.caller import Caller
+from broker.server.store.base import Transaction
+from broker.server.streams import cutting, rights
+from broker.server.streams.context import Context
+from broker.server.streams.log import Log, matches
+from broker.server.streams.sql import repeats
+from broker.server.streams.sql.catalog import Stream
+from station_protocol.errors import Conflict, InvalidRequest, StationError, TooLarge, TooMany
+from station_protocol.framing import MALFORMED
+from station_protocol.headers import check_headers
+from station_protocol.limits import Limits
+from station_protocol.operations.streams import (
+    CALL_RECORDS,
+    Append,
+    Appended,
+    Batch,
+    Refusal,
+    StoredRun,
+)
+from station_protocol.runs import declared_count
+
+_LONGEST_PREFIX = 5
+"""What msgpack puts before bytes or text, which the payload limit does not count."""
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[Appended]).decode
+
+
+class Checked(NamedTuple):
+    batch: Batch
+    rows: list[StoredRun]
+    records: int
+    topics: set[str]
+    key: str | None
+    """A key counts within its topic, so that none can suppress an append to another's topic."""
+
+
+def check(caller: Caller, op: Append, limits: Limits, now: int) -> list[Checked | Appended]:
+    """Each batch, or its refusal, as far as that needs no look at the store."""
+    if sum(declared_count(batch.payloads) for batch in op.batches) > CALL_RECORDS:
+        raise TooMany(f"the limit is {CALL_RECORDS} records in one call")
+    checked: list[Checked | Appended] = []
+    for batch in op.batches:
+        try:
+            checked.append(_check(caller, batch, limits, now))
+        except StationError as error:
+            checked.append(_refused(error))
+    return checked
+
+
+def append(context: Context, op: Append, checked: list[Checked | Appended]) -> list[Appended]:
+    tx, log = context.tx, Log.existing(context.tx, op.stream)
+    answers = _decide(context, log, checked)
+    if op.writer is not None:
+        call = (op.writer, log.stream.id, op.number)
+        if not repeats.save_receipt(tx, *call, context.now, _encode(answers)):
+            return _decode(repeats.receipt(tx, *call) or b"")
+    for each, answer in zip(checked, answers, strict=True):
+        if isinstance(each, Checked) and not (answer.refusal or answer.duplicate):
+            log.add(each.rows, each.key)
+    return answers
+
+
+def record(tx: Transaction, name: str, run: StoredRun) -> None:
+    """Store those events of a published run that the stream holds, as its patterns are now."""
+    if log := Log.find(tx, name):
+        patterns = log.stream.patterns
+        for part in cutting.where(run, lambda topic: matches(patterns, topic)):
+            log.add(cutting.rows(replace(part)), live=False)
+
+
+def _check(caller: Caller, batch: Batch, limits: Limits, now: int) -> Checked:
+    batch.check(limits)
+    topics = {batch.topics} if isinstance(batch.topics, str) else set(batch.topics)
+    for topic in topics:
+        caller.grants.check_publish(topic)
+    try:
+        payloads = cutting.split_payloads(batch.payloads)
+    except MALFORMED as error:
+        raise InvalidRequest(f"a batch's payloads must be a msgpack array: {error}") from None
+    if not payloads or not (isinstance(batch.topics, str) or len(batch.topics) == len(payloads)):
+        raise InvalidRequest("a batch needs at least one payload, and one topic or one for each")
+    limit = limits.payload_bytes + _LONGEST_PREFIX
+    if len(batch.payloads) > limit and max(map(len, payloads)) > limit:
+        raise TooLarge(f"a payload is past the limit of {limits.payload_bytes} bytes")
+    key = batch.idempotency_key and f"{batch.topics} {batch.idempotency_key}"
+    run = StoredRun(0, len(payloads), batch.topics, batch.payloads, caller.author.id, now)
+    run.headers = check_headers(batch.headers)
+    if batch.delay:
+        run.due_at = now + round(batch.delay * 1000)
+    return Checked(batch, cutting.rows(run, payloads), run.count, topics, key)
+
+
+def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> list[Appended]:
+    """The answers that the batches would get. It changes nothing, as the call may be a repeat."""
+    stream, next_seq = log.stream, log.stream.last_seq + 1
+    fit = [each for each in checked if isinstance(each, Checked)]
+    wanted = {each.key for each in fit if each.key}
+    keys = log.known_keys(wanted) if wanted else {}
+    watched = {str(each.batch.topics) for each in fit if each.batch.expect_seq is not None}
+    newest = log.newest_seqs(watched) if watched else {}
+    answers = []
+    for each in checked:
+        if isinstance(each, Appended):
+            answers.append(each)
+        elif each.key in keys:
+            answers.append(Appended(keys[each.key][0], len(keys[each.key]), duplicate=True))
+        elif error := _objection(context.caller, stream, each, newest):
+            answers.append(_refused(error))
+        else:
+            answers.append(Appended(next_seq, each.records))
+            seqs = range(next_seq, next_seq + each.records)
+            next_seq = seqs.stop
+            if each.key:
+                keys[each.key] = seqs
+            if watched:
+                topics = each.batch.topics
+                newest.update(
+                    {topics: seqs[-1]}
+                    if isinstance(topics, str)
+                    else zip(topics, seqs, strict=True)
+                )
+    return answers
+
+
+def _objection(
+    caller: Caller, stream: Stream, checked: Checked, newest: dict[str, int]
+) -> StationError | None:
+    for topic in checked.topics:
+        if not matches(stream.patterns, topic):
+            held = f", which holds {' '.join(stream.patterns)}" * rights.may_see(caller, stream)
+            return InvalidRequest(f"{topic!r} is not a topic of the stream {stream.name!r}{held}")
+    expected = checked.batch.expect_seq
+    if expected is not None and (found := newest.get(topic, 0)) != expected:
+        return Conflict(
+            f"the last seq of {topic!r} is {found}, not {expected}; read it again with last()",
+            reason="expect_seq",
+            last_seq=found,
+        )
+    return None
+
+
+def _refused(error: StationError) -> Appended:
+    return Appended(refusal=Refusal(error.code, error.message, error.details))

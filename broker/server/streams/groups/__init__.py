@@ -1,0 +1,1 @@
+"""Consumer groups, which share out a stream's records as jobs."""

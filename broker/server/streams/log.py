@@ -1,0 +1,119 @@
+"""One stream's log within one transaction, which all the appends of a group commit share."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Self
+
+from broker.server.store.base import Transaction
+from broker.server.streams import cutting, pruning
+from broker.server.streams.context import CHANGED
+from broker.server.streams.sql import catalog, dead_letters, repeats, runs, topics
+from broker.server.streams.sql.catalog import Stream
+from station_protocol.errors import NotFound
+from station_protocol.operations.streams import StoredRun
+from station_protocol.topics import covers
+
+KEYS_OF_STATE = 100_000
+"""With `keep_last` no record need ever be pruned, so keys last for this many later records."""
+
+
+@lru_cache(maxsize=65_536)
+def matches(patterns: tuple[str, ...], topic: str) -> bool:
+    return any(covers(pattern, topic) for pattern in patterns)
+
+
+class Log:
+    """Appends wait here, and are written together: before the commit, or before a read."""
+
+    def __init__(self, tx: Transaction, stream: Stream) -> None:
+        self.stream = stream
+        self._tx = tx
+        self._appended: list[StoredRun] | None = None
+        self._unwritten: list[StoredRun] = []
+        self._newest: dict[str, int] = {}
+        self._keys: dict[str, range] = {}
+
+    @classmethod
+    def find(cls, tx: Transaction, name: str) -> Self | None:
+        log: Self | None = tx.memo.get((cls, name))
+        if log is None and (stream := catalog.find(tx, name)):
+            log = tx.memo[cls, name] = cls(tx, stream)
+        return log
+
+    @classmethod
+    def existing(cls, tx: Transaction, name: str) -> Self:
+        if log := cls.find(tx, name):
+            return log
+        raise NotFound(f"there is no stream {name!r}; open it first")
+
+    def forget(self) -> None:
+        """The stream is deleted, so later jobs of this transaction must not find it."""
+        del self._tx.memo[type(self), self.stream.name]
+
+    def newest_seqs(self, wanted: set[str]) -> dict[str, int]:
+        found = topics.newest(self._tx, self.stream.id, wanted - self._newest.keys())
+        return found | {topic: self._newest[topic] for topic in wanted & self._newest.keys()}
+
+    def known_keys(self, wanted: set[str]) -> dict[str, range]:
+        found = repeats.keys(self._tx, self.stream.id, wanted - self._keys.keys())
+        return found | {name: self._keys[name] for name in wanted & self._keys.keys()}
+
+    def add(self, rows: list[StoredRun], key: str | None = None, *, live: bool = True) -> None:
+        """Give these runs the next numbers. With `live`, subscribers get them after the commit."""
+        stream, first = self.stream, self.stream.last_seq + 1
+        if self._appended is None:
+            self._appended = []
+            self._tx.before_commit(self.write)
+            self._tx.announce(CHANGED, stream.name, self._appended)
+        for run in rows:
+            run.seqs = stream.last_seq + 1
+            stream.last_seq += run.count
+            # A search by time needs times that never fall, whatever the stations' clocks do.
+            run.stored_at = stream.last_at = max(run.stored_at, stream.last_at)
+            if isinstance(run.topics, str):
+                self._newest[run.topics] = stream.last_seq
+            else:
+                self._newest.update(zip(run.topics, run.numbers(), strict=True))
+        if key is not None:
+            self._keys[key] = range(first, stream.last_seq + 1)
+        self._unwritten += rows
+        if live:
+            self._appended += rows
+
+    def write(self) -> None:
+        if not self._unwritten:
+            return
+        tx, stream = self._tx, self.stream
+        if not stream.records:
+            stream.first_at = self._unwritten[0].stored_at
+        for run in self._supersede() if stream.keep_last else self._unwritten:
+            stream.bytes += runs.add(tx, stream.id, run)
+            stream.records += run.count
+        topics.save(tx, stream.id, self._newest)
+        repeats.save_keys(tx, stream.id, self._keys)
+        if stream.keep_last and self._keys:
+            repeats.remove_keys_through(tx, stream.id, stream.last_seq - KEYS_OF_STATE)
+        self._unwritten, self._newest, self._keys = [], {}, {}
+        if stream.max_bytes is not None and stream.bytes > stream.max_bytes:
+            pruning.prune(tx, stream)
+        else:
+            catalog.save_extent(tx, stream)
+
+    def _supersede(self) -> Iterable[StoredRun]:
+        """Remove the older record of each topic. Each that stays gets a row to itself."""
+        tx, stream = self._tx, self.stream
+        older = topics.newest(tx, stream.id, self._newest).values()
+        stream.bytes -= runs.remove(tx, stream.id, older)
+        stream.records -= len(older)
+        dead_letters.remove_superseded(tx, stream.id, older)
+        kept = set(self._newest.values())
+        for run in self._unwritten:
+            positions = [[at] for at, seq in enumerate(run.numbers()) if seq in kept]
+            yield from cutting.parts(run, positions)
+
+
+def current(tx: Transaction, name: str) -> Stream:
+    """The stream, with all that this transaction has appended to it in the tables."""
+    log = Log.existing(tx, name)
+    log.write()
+    return log.stream

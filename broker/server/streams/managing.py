@@ -1,0 +1,188 @@
+"""Makes, changes, describes, purges and deletes streams."""
+
+from broker.server.access import audit
+from broker.server.store.base import Transaction
+from broker.server.streams import pruning, rights
+from broker.server.streams.context import CHANGED, CLAIMED, Context, fresh_number
+from broker.server.streams.log import Log, current, matches
+from broker.server.streams.reading import epoch_of
+from broker.server.streams.sql import catalog, dead_letters, groups, jobs, runs
+from broker.server.streams.sql.catalog import Stream
+from broker.server.streams.sql.groups import Group
+from station_protocol.errors import Conflict, TooMany
+from station_protocol.operations.streams import (
+    PATTERNS,
+    STREAMS,
+    DeleteStream,
+    DescribeStream,
+    GroupInfo,
+    ListStreams,
+    OpenStream,
+    Purge,
+    StreamInfo,
+)
+
+
+def open_stream(context: Context, op: OpenStream) -> StreamInfo:
+    """Runs in the scope of all streams, so it writes nothing that an append does."""
+    tx, caller = context.tx, context.caller
+    patterns = tuple(dict.fromkeys(op.patterns))
+    max_age_ms = None if op.max_age is None else max(1, round(op.max_age * 1000))
+    if log := Log.find(tx, op.stream):
+        stream = log.stream
+        rights.check_see(caller, stream)
+        patterns = patterns or stream.patterns
+        wanted = (set(patterns), max_age_ms, op.max_bytes, op.keep_last)
+        held = (set(stream.patterns), stream.max_age_ms, stream.max_bytes, stream.keep_last)
+        if wanted == held or op == OpenStream(op.stream):
+            return _describe(context, stream)
+        rights.check_manage(caller, stream, "change it; to use it as it is, give only its name")
+        if op.keep_last != stream.keep_last:
+            raise Conflict(
+                f"the stream {stream.name!r} has keep_last={stream.keep_last}, which is fixed; "
+                "open it with that, or delete it first"
+            )
+        former = _former_patterns(stream, patterns)
+        _check_claim(context, stream.name, patterns)
+        stream.patterns, stream.former_patterns = patterns, former
+        stream.max_age_ms, stream.max_bytes = max_age_ms, op.max_bytes
+        catalog.save_settings(tx, stream)
+        _audit(context, "change", stream, " ".join(patterns))
+    else:
+        patterns = patterns or (f"{op.stream}.>",)
+        _check_claim(context, op.stream, patterns)
+        stream = Stream(fresh_number(), op.stream, caller.author.id, context.now, patterns)
+        stream.max_age_ms, stream.max_bytes = max_age_ms, op.max_bytes
+        stream.keep_last = op.keep_last
+        catalog.add(tx, stream)
+        _audit(context, "create", stream, " ".join(patterns))
+    tx.announce(CLAIMED, stream.name)
+    return _describe(context, stream)
+
+
+def describe(context: Context, op: DescribeStream) -> StreamInfo:
+    stream = current(context.tx, op.stream)
+    rights.check_see(context.caller, stream)
+    return _describe(context, stream)
+
+
+def list_streams(context: Context, op: ListStreams) -> list[StreamInfo]:
+    streams = catalog.every(context.tx)
+    return [_describe(context, each) for each in streams if rights.may_see(context.caller, each)]
+
+
+def purge(context: Context, op: Purge, removed: int) -> tuple[int, Purge | None]:
+    """One step: how many records are `removed` with it, and the purge that is left to do."""
+    stream = current(context.tx, op.stream)
+    rights.check_manage(context.caller, stream, "purge it")
+    end, before = stream.last_seq + 1, stream.records
+    if op.before_seq is not None:
+        end = min(end, op.before_seq)
+    more = pruning.prune(context.tx, stream, through_seq=end - 1)
+    if not removed and stream.records < before:
+        _audit(context, "purge", stream, f"before seq {end}")
+    return removed + before - stream.records, Purge(op.stream, end) if more else None
+
+
+def apply_retention(tx: Transaction, name: str, now: int) -> bool:
+    """One step. True if there is more to do."""
+    if Log.find(tx, name) is None:
+        return False
+    stream = current(tx, name)
+    expired = -1 if stream.max_age_ms is None else now - stream.max_age_ms
+    return pruning.prune(tx, stream, through_time=expired)
+
+
+def delete(context: Context, op: DeleteStream) -> int:
+    """Free the name and the topics at once. Returns the id, for `clear_deleted`."""
+    tx, stream = context.tx, current(context.tx, op.stream)
+    rights.check_manage(context.caller, stream, "delete it")
+    catalog.mark_deleted(tx, stream.id)
+    _audit(context, "delete", stream)
+    Log.existing(tx, op.stream).forget()
+    tx.announce(CLAIMED, stream.name)
+    tx.announce(CHANGED, stream.name)
+    return stream.id
+
+
+def clear_deleted(tx: Transaction, stream: int) -> bool:
+    """One step. True if there is more to do."""
+    size = 0
+    for rows, extent in enumerate(runs.extents(tx, stream, 0), 1):
+        size += extent.size
+        if rows >= pruning.STEP_ROWS or size >= pruning.STEP_BYTES:
+            break
+    if size:
+        runs.remove_through(tx, stream, extent.last_seq)
+        pruning.forget_through(tx, stream, extent.last_seq)
+    elif left := groups.of_stream(tx, stream):
+        groups.remove(tx, left[0].id)
+    else:
+        catalog.remove(tx, stream)
+        return False
+    return True
+
+
+def _audit(context: Context, deed: str, stream: Stream, detail: str = "") -> None:
+    author = context.caller.author
+    audit.record(context.tx, author, f"stream.{deed}", stream.name, context.now, detail)
+
+
+def _check_claim(context: Context, name: str, patterns: tuple[str, ...]) -> None:
+    rights.check_claim(context.caller, patterns)
+    others = [other for other in catalog.every(context.tx) if other.name != name]
+    if len(others) >= STREAMS:
+        raise TooMany(f"the limit is {STREAMS} streams; delete one")
+    for other in others:
+        for theirs in other.patterns:
+            for ours in patterns:
+                if shared := rights.overlap(ours, theirs):
+                    raise Conflict(
+                        f"the stream {other.name!r} holds {shared!r} already, and a topic belongs "
+                        "to one stream; read that one, or choose other topics",
+                        stream=other.name,
+                    )
+
+
+def _former_patterns(stream: Stream, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    # The present patterns stay even in an empty stream, as another station may be appending.
+    held = (*stream.patterns, *(stream.former_patterns if stream.records else ()))
+    former = tuple(each for each in dict.fromkeys(held) if not matches(patterns, each))
+    if len(former) > PATTERNS:
+        raise TooMany(f"the stream has records of over {PATTERNS} former patterns; purge it first")
+    return former
+
+
+def _describe(context: Context, stream: Stream) -> StreamInfo:
+    return StreamInfo(
+        name=stream.name,
+        patterns=list(stream.patterns),
+        max_age=None if stream.max_age_ms is None else stream.max_age_ms / 1000,
+        max_bytes=stream.max_bytes,
+        keep_last=stream.keep_last,
+        maker=stream.maker,
+        created_at=stream.created_at,
+        epoch=epoch_of(context, stream),
+        first_seq=stream.first_seq,
+        last_seq=stream.last_seq,
+        records=stream.records,
+        bytes=stream.bytes,
+        groups=[
+            _progress(context, stream, each) for each in groups.of_stream(context.tx, stream.id)
+        ],
+    )
+
+
+def _progress(context: Context, stream: Stream, group: Group) -> GroupInfo:
+    taken, held, gone = jobs.count(context.tx, group.id, context.now, stream.first_seq)
+    overtaken = max(0, stream.first_seq - 1 - group.taken_seq)
+    ahead = min(stream.last_seq - group.taken_seq - overtaken, stream.records)
+    return GroupInfo(
+        name=group.name,
+        pattern=group.pattern,
+        max_deliveries=group.max_deliveries,
+        lag=ahead + taken - gone,
+        held=held,
+        dead_letters=dead_letters.count(context.tx, group.id),
+        missed=group.missed + overtaken + gone,
+    )

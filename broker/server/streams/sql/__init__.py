@@ -1,0 +1,1 @@
+"""The tables of streams, in SQL that both databases run."""

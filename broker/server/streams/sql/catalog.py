@@ -1,0 +1,90 @@
+"""The streams themselves: their settings, and how far their logs reach."""
+
+from dataclasses import dataclass
+
+from broker.server.store.base import Row, Transaction
+
+
+@dataclass(slots=True)
+class Stream:
+    id: int
+    name: str
+    maker: str
+    created_at: int
+    patterns: tuple[str, ...]
+    former_patterns: tuple[str, ...] = ()
+    """What else its older records may match. Rights are checked against these too."""
+    max_age_ms: int | None = None
+    max_bytes: int | None = None
+    keep_last: bool = False
+    first_seq: int = 1
+    last_seq: int = 0
+    first_at: int = 0
+    last_at: int = 0
+    records: int = 0
+    bytes: int = 0
+
+
+def find(tx: Transaction, name: str) -> Stream | None:
+    row = tx.one("SELECT * FROM streams WHERE name = ?", name)
+    return None if row is None else _stream(row)
+
+
+def every(tx: Transaction) -> list[Stream]:
+    rows = tx.all("SELECT * FROM streams WHERE name IS NOT NULL ORDER BY name")
+    return [_stream(row) for row in rows]
+
+
+def add(tx: Transaction, stream: Stream) -> None:
+    tx.change(
+        "INSERT INTO streams VALUES (?, ?, ?, ?, '', '', NULL, NULL, ?, 1, 0, 0, 0, 0, 0)",
+        *(stream.id, stream.name, stream.maker, stream.created_at, int(stream.keep_last)),
+    )
+    save_settings(tx, stream)
+
+
+def save_settings(tx: Transaction, stream: Stream) -> None:
+    tx.change(
+        "UPDATE streams SET patterns = ?, former_patterns = ?, max_age_ms = ?, max_bytes = ?"
+        " WHERE id = ?",
+        " ".join(stream.patterns),
+        " ".join(stream.former_patterns),
+        *(stream.max_age_ms, stream.max_bytes, stream.id),
+    )
+
+
+def save_extent(tx: Transaction, stream: Stream) -> None:
+    tx.change(
+        "UPDATE streams SET first_seq = ?, last_seq = ?, first_at = ?, last_at = ?, records = ?,"
+        " bytes = ? WHERE id = ?",
+        *(stream.first_seq, stream.last_seq, stream.first_at, stream.last_at),
+        *(stream.records, stream.bytes, stream.id),
+    )
+
+
+def past_retention(tx: Transaction, now: int) -> list[str]:
+    rows = tx.all(
+        "SELECT name FROM streams WHERE name IS NOT NULL AND"
+        " (records > 0 AND first_at + max_age_ms <= ? OR records > 1 AND bytes > max_bytes)",
+        now,
+    )
+    return [name for (name,) in rows]
+
+
+def mark_deleted(tx: Transaction, stream: int) -> None:
+    tx.change("UPDATE streams SET name = NULL WHERE id = ?", stream)
+
+
+def marked_deleted(tx: Transaction) -> list[int]:
+    return [stream for (stream,) in tx.all("SELECT id FROM streams WHERE name IS NULL")]
+
+
+def remove(tx: Transaction, stream: int) -> None:
+    tx.change("DELETE FROM streams WHERE id = ?", stream)
+
+
+def _stream(row: Row) -> Stream:
+    stream = Stream(*row)
+    stream.patterns, stream.former_patterns = tuple(row[4].split()), tuple(row[5].split())
+    stream.keep_last = bool(stream.keep_last)
+    return stream

@@ -1,0 +1,53 @@
+"""What tells a repeat from something new: users' idempotency keys, and the library's receipts.
+
+A receipt is the answer to the last call that a writer made on a target: a stream or a group.
+"""
+
+from collections.abc import Iterable
+
+from broker.server.store.base import Transaction
+from broker.server.streams.sql.lists import chunks
+from station_protocol.errors import Conflict
+
+
+def keys(tx: Transaction, stream: int, names: Iterable[str]) -> dict[str, range]:
+    found = {}
+    for marks, values in chunks(names):
+        sql = f"SELECT name, seq, records FROM stream_keys WHERE stream = ? AND name IN {marks}"
+        for name, seq, count in tx.all(sql, stream, *values):
+            found[name] = range(seq - count + 1, seq + 1)
+    return found
+
+
+def save_keys(tx: Transaction, stream: int, seqs: dict[str, range]) -> None:
+    for name, its in seqs.items():
+        tx.insert("INSERT INTO stream_keys VALUES (?, ?, ?, ?)", stream, name, its[-1], len(its))
+
+
+def remove_keys_through(tx: Transaction, stream: int, seq: int) -> None:
+    tx.change("DELETE FROM stream_keys WHERE stream = ? AND seq <= ?", stream, seq)
+
+
+def save_receipt(
+    tx: Transaction, writer: str, target: int, number: int, now: int, answer: bytes
+) -> bool:
+    """False, and nothing is changed, if the writer has come this far already."""
+    return tx.insert(
+        "INSERT INTO stream_receipts VALUES (?, ?, ?, ?, ?) ON CONFLICT (writer, target) DO UPDATE"
+        " SET number = excluded.number, stored_at = excluded.stored_at, answer = excluded.answer"
+        " WHERE stream_receipts.number < excluded.number",
+        *(writer, target, number, now, answer),
+    )
+
+
+def receipt(tx: Transaction, writer: str, target: int, number: int) -> bytes | None:
+    """The answer that this call got before, or None if it is new."""
+    sql = "SELECT number, answer FROM stream_receipts WHERE writer = ? AND target = ?"
+    last, answer = tx.one(sql, writer, target) or (-1, None)
+    if last > number:
+        raise Conflict(f"this writer has made call {last} since, so call {number} was not done")
+    return bytes(answer) if last == number else None
+
+
+def remove_receipts_before(tx: Transaction, time: int) -> None:
+    tx.change("DELETE FROM stream_receipts WHERE stored_at < ?", time)

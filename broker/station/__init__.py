@@ -1,1 +1,0 @@
-"""The station: sessions, routing, inboxes and access."""

@@ -1,1 +1,0 @@
-"""The tables of rooms, one module each, in SQL that both databases run."""

@@ -1,1 +1,0 @@
-"""The tables of streams. The rules are in `broker.streams`."""

@@ -1,5 +1,0 @@
-"""The HTTP front door: the API for scripts, `/mcp` for agents, and the page for people."""
-
-from broker.web.server import WebServer
-
-__all__ = ["WebServer"]
