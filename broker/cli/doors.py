@@ -26,16 +26,16 @@ async def mcp(
         typer.Option(metavar="HOST", help="Print the set-up for claude-code, codex or cursor."),
     ] = None,
     results: Annotated[
-        Literal["full", "brief"] | None,
-        typer.Option(help="JSON, or short text. Default: full, but brief in a printed set-up."),
-    ] = None,
+        Literal["full", "brief"],
+        typer.Option(help="Short text for a model, or JSON for a program."),
+    ] = "brief",
 ) -> None:
     """Serve MCP on stdio, for an agent's host."""
     if print_config is not None:
         from broker.doors.mcp import hosts
 
         host = hosts.host_named(print_config)
-        terminal.out(hosts.config(host, name, url, results or "brief").rstrip("\n"))
+        terminal.out(hosts.config(host, name, url, results).rstrip("\n"))
         terminal.note(f"Add this to {hosts.FILES[host]}.")
         if host in hosts.HOOK_FILES:
             named = f" --name {name}" if name else ""
@@ -43,7 +43,7 @@ async def mcp(
     else:
         from broker.doors.mcp import stdio
 
-        await stdio.serve(url, name, results or "full")
+        await stdio.serve(url, name, results)
 
 
 async def ui(

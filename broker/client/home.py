@@ -15,6 +15,8 @@ from station_protocol.errors import InvalidRequest, Unauthorized, Unreachable
 from station_protocol.names import check_name, fold
 from station_protocol.urls import Url, parse_url
 
+RUN_NAME = "STATION_RUN_NAME"
+"""The variable by which `station run` gives its program a name, whatever the set-up says."""
 _FILE = "file:"
 
 

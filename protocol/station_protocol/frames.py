@@ -60,6 +60,8 @@ class Login(_Frame, tag=3):
     origin: Count = 0
     session: bytes | None = None
     """The token of a session to resume."""
+    automated: bool = False
+    """A model speaks here, by MCP or from under `station run`, so a room's brakes hold it."""
 
     def __repr__(self) -> str:
         return f"Login(name={self.name!r})"

@@ -5,9 +5,20 @@ from typing import Literal
 import msgspec
 
 
-class Author(msgspec.Struct, frozen=True):
-    """A participant. `id` is 64 hex digits; `kind` is "human" only for a user key."""
+class Author(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A participant. `id` is 64 hex digits; `kind` is "human" only for a user key.
+
+    `guest` is the name of the key that admitted it, if that key is limited to some rooms.
+    """
 
     id: str
     name: str
     kind: Literal["agent", "human", "system"]
+    guest: str | None = None
+
+    @property
+    def label(self) -> str:
+        """The name, and what a reader must know to weigh its words."""
+        guest = self.guest and ("guest" if self.guest == self.name else f"guest of {self.guest}")
+        marks = ", ".join(filter(None, ("human" * (self.kind == "human"), guest)))
+        return f"{self.name} ({marks})" if marks else self.name

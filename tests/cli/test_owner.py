@@ -141,5 +141,5 @@ async def test_the_owner_needs_no_route_to_the_advertised_address(tmp_path):
 
 async def test_mcp_set_up(cli):
     outcome = await cli("mcp", "--print-config", "codex", "--name", "ada")
-    assert '"mcp", "--results", "brief", "--name", "ada"]' in outcome.out
+    assert '"mcp", "--name", "ada"]' in outcome.out
     assert "config.toml" in outcome.err

@@ -16,7 +16,7 @@ from broker.cli import options, pipes, reading, terminal
 from broker.cli.agents import waking
 from broker.cli.client import Client, connect_soon
 from broker.cli.failures import redact
-from broker.client.home import home
+from broker.client.home import RUN_NAME, home
 from broker.doors.mcp import brief, hosts, name_records, notices
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.operations.work import GetPending, Wanted
@@ -66,7 +66,7 @@ async def hook(
         limits += [f"--per-hour={per_hour}"] * (per_hour != waking.PER_HOUR)
         terminal.out(hosts.hook_config(host, name, url, limits))
         terminal.note(f"Add this to {hosts.HOOK_FILES[host]}.")
-    elif os.environ.get(name_records.RUN_NAME):
+    elif os.environ.get(RUN_NAME):
         return  # `station run` has brought the news, and wakes the name itself.
     elif not wake:
         await _show(name, url)
@@ -147,9 +147,7 @@ async def _tell(host: str, event: Event, summons: str) -> None:
 def _summons(name: str, wanted: Wanted) -> str:
     """It holds nobody's words, as a host may show it to the model as its operator's."""
     calls = [notices.pointers(wanted.messages)] if wanted.messages else []
-    calls += [
-        f"a ring from {brief.who(ring.caller)}; see mesh_pending" for ring in wanted.rings[:1]
-    ]
+    calls += [f"a ring from {ring.caller.label}; see mesh_pending" for ring in wanted.rings[:1]]
     return f"{name} is wanted at the station: {'. Also '.join(calls)}"
 
 

@@ -31,8 +31,8 @@ _KIND_COLOURS = {"claim_confirmed": "green", "claim_disputed": "red"}
 
 def author(who: Author) -> str:
     if who.kind == "human":
-        return paint(f"{who.name} (human)", "bold yellow")
-    return paint(who.name, f"bold {_AUTHOR_COLOURS[int(who.id[:2], 16) % len(_AUTHOR_COLOURS)]}")
+        return paint(who.label, "bold yellow")
+    return paint(who.label, f"bold {_AUTHOR_COLOURS[int(who.id[:2], 16) % len(_AUTHOR_COLOURS)]}")
 
 
 def quoted(text: str, style: str = "", indent: str = "  ", bar: str = "") -> list[str]:

@@ -98,11 +98,12 @@ class Connection:
         transport: str | None = None,
         overflow: Overflow = "drop",
         data_dir: Path | None = None,
+        automated: bool = False,
     ) -> Self:
         """Cancelling leaves no socket or task behind."""
         if sys.platform == "win32":
             raise InvalidRequest("quic-station does not run on Windows; use WSL")
-        dialler = Dialler(locator(url, transport, engine, data_dir), name, identity)
+        dialler = Dialler(locator(url, transport, engine, data_dir), name, identity, automated)
         self = cls(dialler, timeout, overflow, Clock.real())
         await self.start()
         return self

@@ -21,13 +21,19 @@ _UNANSWERED = "the station did not answer the login"
 
 class Dialler:
     def __init__(
-        self, locate: Locate, name: str | None, identity: str | bytes | None = None
+        self,
+        locate: Locate,
+        name: str | None,
+        identity: str | bytes | None = None,
+        automated: bool = False,
     ) -> None:
         name = name if name is not None else os.environ.get("STATION_NAME") or None
         if name is None and identity is not None:
             raise InvalidRequest("an identity proves a name; give the name too")
         self._locate = locate
-        self._identity = None if name is None else Identity(name, home.identity(name, identity))
+        self._identity = (
+            None if name is None else Identity(name, home.identity(name, identity), automated)
+        )
         self._origin = randbits(39) * SESSIONS_PER_ORIGIN
         self._station: object = None
         """The address of the station that it last logged in to."""

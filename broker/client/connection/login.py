@@ -1,11 +1,13 @@
 """A client's side of the login, on one link."""
 
 import asyncio
+import os
 from collections import deque
 from typing import NamedTuple, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from broker.client.home import RUN_NAME
 from broker.transport import trust
 from broker.transport.link import Link, LinkLost
 from station_protocol import frames
@@ -22,6 +24,7 @@ _MOST_EARLY = 4096
 class Identity(NamedTuple):
     name: str
     key: Ed25519PrivateKey
+    automated: bool = False
 
 
 class Login:
@@ -53,6 +56,7 @@ class Login:
 
     async def log_in(self, identity: Identity | None, origin: int, session: bytes | None) -> None:
         login = frames.Login(self._key, origin=origin, session=session)
+        login.automated = bool(os.environ.get(RUN_NAME) or (identity and identity.automated))
         if identity is not None:
             login.name, login.identity = identity.name, identity.key.public_key().public_bytes_raw()
             login.signature = identity.key.sign(frames.login_proof(self._nonce, self._pin))

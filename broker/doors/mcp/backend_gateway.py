@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 from hashlib import sha256
 
 from broker.doors.mcp.gateway import check_inline
@@ -17,7 +18,7 @@ class BackendGateway:
         self.name = caller.author.name
         self.limits = backend.limits
         self._backend = backend
-        self._caller = caller
+        self._caller = replace(caller, automated=True)
         self._ended: StationError | None = None
         self._attending: asyncio.Timeout | None = None
 

@@ -48,17 +48,13 @@ def quoted(text: str) -> str:
     return "\n| ".join(_UNSEEN.sub("\ufffd", line) for line in text.splitlines())
 
 
-def who(author: Author) -> str:
-    return f"{author.name} (human)" if author.kind == "human" else author.name
-
-
 def entry(
     message: Message, seqs: Mapping[str, int] | None = None, names: Mapping[str, str] | None = None
 ) -> str:
     """`seqs` and `names` say, by id, what it may reply to and whom it may be addressed to."""
     if message.type != "message":
         return f"#{message.seq} -- {quoted(message.text)}"
-    facts = [f"#{message.seq}", who(message.author)]
+    facts = [f"#{message.seq}", message.author.label]
     if message.kind != "remark_made":
         facts.append(message.kind)
     if parent := (seqs or {}).get(message.in_reply_to or ""):
@@ -96,7 +92,7 @@ def excerpt(text: str, around: int, chars: int) -> str:
 
 def failure(error: StationError) -> str:
     missed = error.missed if isinstance(error, Conflict) else []
-    blocks = [f"#{each.seq} {who(each.author)}: {_preview(each.preview)}" for each in missed]
+    blocks = [f"#{each.seq} {each.author.label}: {_preview(each.preview)}" for each in missed]
     top = [f"{error.code}: {quoted(error.message)}"]
     return fitted(top, [Section("missed", blocks, rest="read_messages has them")])
 
@@ -115,7 +111,7 @@ def receipt(sent: Sent) -> str:
 
 
 def answer(given: work.FindingAnswer) -> str:
-    return f"+ {who(given.author)} answered: {quoted(given.text)}"
+    return f"+ {given.author.label} answered: {quoted(given.text)}"
 
 
 def newcomers_advice(room: str, unread: int, last_seq: int) -> str:
@@ -157,7 +153,7 @@ def _room(room: RoomInfo) -> str:
 @render.register
 def _agent(agent: Agent) -> str:
     state = f"waiting for {agent.waiting_on}" if agent.waiting_on else agent.state
-    name = who(Author(agent.id, agent.name, agent.kind))
+    name = Author(agent.id, agent.name, agent.kind).label
     return f"{name} {state}" + (f": {agent.status}" if agent.status else "")
 
 
@@ -165,14 +161,14 @@ def _agent(agent: Agent) -> str:
 def _ring(ring: Ring) -> str:
     where = f" in {room_name(ring.room_topic)}" if ring.room_topic else ""
     which = f" {ring.id}" if ring.answer == "deferred" else ""
-    parties = f"from {who(ring.caller)} to {ring.callee.name}"
+    parties = f"from {ring.caller.label} to {ring.callee.name}"
     return f"ring{which} {parties}, {ring.answer}{where}: {quoted(ring.purpose)}"
 
 
 @render.register
 def _item(item: work.Item) -> str:
     standing = f" ({item.standing})" if item.standing else ""
-    return f"#{item.seq} {who(item.author)}{standing}: {quoted(item.preview)}{_CUT * item.cut}"
+    return f"#{item.seq} {item.author.label}{standing}: {quoted(item.preview)}{_CUT * item.cut}"
 
 
 @render.register
@@ -184,14 +180,14 @@ def _lane(lane: work.Lane) -> str:
 @render.register
 def _result(claim: work.ClaimStatus) -> str:
     status = f"{claim.status}, as {claim.reason}" if claim.status == "stale" else claim.status
-    return f"#{claim.seq} {who(claim.author)} ({status}): {_preview(claim.preview)}"
+    return f"#{claim.seq} {claim.author.label} ({status}): {_preview(claim.preview)}"
 
 
 @render.register
 def _finding(finding: work.Finding) -> str:
     place = ":".join(str(part) for part in (finding.file, finding.line) if part)
     facts = " ".join(filter(None, (finding.severity, place, finding.status)))
-    heading = f"finding {finding.id} by {who(finding.author)} ({facts}): {quoted(finding.text)}"
+    heading = f"finding {finding.id} by {finding.author.label} ({facts}): {quoted(finding.text)}"
     return "\n".join([heading, *map(answer, finding.answers)])
 
 
@@ -203,7 +199,7 @@ def _review(review: work.Review) -> str:
 
 @render.register
 def _verdict(verdict: work.ReviewVerdict) -> str:
-    return f"#{verdict.seq} {who(verdict.author)}: {verdict.verdict} {(verdict.commit or '')[:12]}"
+    return f"#{verdict.seq} {verdict.author.label}: {verdict.verdict} {(verdict.commit or '')[:12]}"
 
 
 @render.register
@@ -232,7 +228,7 @@ def _pending(pending: work.Pending) -> str:
 
 @render.register
 def _overview(view: work.Overview) -> str:
-    names = [who(Author(each.id, each.name, each.kind)) for each in view.members]
+    names = [Author(each.id, each.name, each.kind).label for each in view.members]
     more = len(names) - _LISTED_MEMBERS
     members = ", ".join(names[:_LISTED_MEMBERS]) + f" and {more} more" * (more > 0)
     sections = [

@@ -9,8 +9,7 @@ import sysconfig
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from broker.client.home import find_url, home
-from broker.doors.mcp.name_records import RUN_NAME
+from broker.client.home import RUN_NAME, find_url, home
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
 from station_protocol.names import check_name
@@ -36,7 +35,8 @@ def config(
 ) -> str:
     """The text for the host's file. It holds a key only if `url` is given."""
     chosen, env = host_named(host), _environment(url)
-    words = [*station_command(), "mcp", "--results", results, *_naming(name)]
+    words = [*station_command(), "mcp", *_naming(name)]
+    words += ["--results", results] * (results != "brief")
     server: dict[str, Any] = {"command": words[0], "args": words[1:]}
     if chosen == "codex":
         return _toml(server, env)

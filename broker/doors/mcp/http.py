@@ -166,4 +166,4 @@ def _results_of(ctx: Context) -> Results:
 
 
 def _asked_results(scope: Scope) -> str:
-    return QueryParams(scope["query_string"]).get("results", "full")
+    return QueryParams(scope["query_string"]).get("results", "brief")

@@ -33,5 +33,5 @@ wake up for it. Accept a task (mesh_task) before you start on it.
 - Do not poll: call wait_for_messages."""
 
 
-def instructions(name: str, results: Results = "full") -> str:
+def instructions(name: str, results: Results) -> str:
     return f"You are {name} on this station. {_HABITS.format(human=_FORMS[results])}"

@@ -11,11 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from broker.client.home import home
+from broker.client.home import RUN_NAME, home
 from station_protocol.names import fold
-
-RUN_NAME = "STATION_RUN_NAME"
-"""The variable by which `station run` gives its program a name, whatever the set-up says."""
 
 
 class Record(msgspec.Struct):

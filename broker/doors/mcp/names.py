@@ -9,7 +9,7 @@ from hashlib import sha256
 from itertools import product
 from pathlib import Path
 
-from broker.client.home import home
+from broker.client.home import RUN_NAME, home
 from broker.doors.mcp import name_records
 from broker.server.store.lock import DirectoryLock
 from station_protocol.errors import Conflict, InvalidRequest
@@ -33,7 +33,7 @@ class Name:
         if wanted is not None:
             check_name(wanted)
         self._wanted = wanted
-        self._from_run = bool(os.environ.get(name_records.RUN_NAME))
+        self._from_run = bool(os.environ.get(RUN_NAME))
         self._line = iter([wanted]) if wanted and self._from_run else _in_order(wanted)
         self.text = next(self._line)
         self._held: set[str] = set()

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from broker.doors.mcp import brief
 from broker.doors.mcp.gateway import Gateway
 from station_protocol.arguments import room_name
 from station_protocol.envelope import Message
@@ -29,7 +28,7 @@ def pointers(entries: Sequence[Item | Message]) -> str:
     """Where to look, people first, with none of the words that stand there."""
     first = sorted(entries, key=lambda each: each.author.kind != "human")[:_NAMED]
     places = ", ".join(
-        f"{room_name(each.room_topic)} #{each.seq} from {brief.who(each.author)}" for each in first
+        f"{room_name(each.room_topic)} #{each.seq} from {each.author.label}" for each in first
     )
     more = f" and {len(entries) - _NAMED} more" if len(entries) > _NAMED else ""
     oldest = min(each.seq for each in entries if each.room_topic == first[0].room_topic)

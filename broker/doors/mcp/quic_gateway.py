@@ -151,7 +151,9 @@ class QuicGateway:
         while True:
             self._name.hold(self._marks())
             try:
-                connection = await Connection.open(self._url, name=self.name, timeout=_DIAL_SECONDS)
+                connection = await Connection.open(
+                    self._url, name=self.name, timeout=_DIAL_SECONDS, automated=True
+                )
             except Conflict:
                 self._name.step_on()
             except Forbidden:

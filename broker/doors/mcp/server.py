@@ -46,7 +46,7 @@ _MARKDOWN = "text/markdown"
 
 def build(
     gateway_of: Callable[[Context], Gateway],
-    results_of: Callable[[Context], Results] = lambda _: "full",
+    results_of: Callable[[Context], Results],
 ) -> Server[Any]:
     server: Server[Any] = Server(
         "quic-station",

@@ -50,7 +50,7 @@ class _Input(anyio.AsyncFile[str]):
         return asyncio.wrap_future(line)
 
 
-async def serve(url: str | None, name: str | None, results: Results = "full") -> None:
+async def serve(url: str | None, name: str | None, results: Results) -> None:
     """Serve until the host closes standard input. Cancelling frees the waits and the name."""
     async with aclosing(QuicGateway(url, name)) as gateway, asyncio.TaskGroup() as tasks:
         # Connected first, because the station may know better which name is free.

@@ -58,9 +58,11 @@ def caller_by_id(tx: Transaction, key_id: str, now: int) -> Caller:
             f"the key {name!r} has expired; the station's owner can renew it with "
             f"`station keys rotate {name} --expires TIME`"
         )
-    author = Author(participant_id, name, "human" if human else "agent")
+    granted = _grants.decode(grants)
+    guest = name if granted.some_rooms else None
+    author = Author(participant_id, name, "human" if human else "agent", guest)
     limited = None if bounds is None else decode_bounds(bounds)
-    return Caller(author, key_id, _grants.decode(grants), bool(trusted), key_id == OWNER, limited)
+    return Caller(author, key_id, granted, bool(trusted), key_id == OWNER, limited)
 
 
 def speaker(
@@ -74,17 +76,20 @@ def speaker(
 ) -> Caller | None:
     """Who a key and a name stand for. A new name gives None, unless it may `bind`."""
     caller = caller_of(tx, secret_digest, now)
-    if name is None:
+    guest = caller.author.guest
+    if name is None or (guest and caller.author.kind == "agent" and fold(name) == fold(guest)):
         return caller
     if caller.author.kind == "human":
         raise Forbidden(
             f"a user key speaks only as {caller.author.name!r}; give no name, or use an agent key"
         )
     check_name(name)
-    if bind:
-        return replace(caller, author=names.claim(tx, name, caller.key_id, identity, now))
     author = names.recognise(tx, name, caller.key_id, identity)
-    return None if author is None else replace(caller, author=author)
+    if author is None and bind:
+        author = names.claim(tx, name, caller.key_id, identity, now)
+    if author is None:
+        return None
+    return replace(caller, author=msgspec.structs.replace(author, guest=guest))
 
 
 def create(tx: Transaction, op: CreateKey, secret_digest: str, now: int) -> None:

@@ -16,5 +16,7 @@ class Caller:
     owner: bool = False
     bounds: Bounds | None = field(default=None, compare=False)
     """As they were at its login. With others, it is the same caller."""
+    automated: bool = False
+    """It came by MCP, or from under `station run`."""
     secret_id: str | None = field(default=None, compare=False)
     """The digest of the secret that it showed. With another of that key, it is the same caller."""

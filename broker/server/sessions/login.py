@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -84,6 +85,7 @@ class Login:
     async def _check_key(self, login: frames.Login) -> None:
         try:
             caller = await self._access.admit(login.key, login.name, login.identity)
+            caller = replace(caller, automated=login.automated)
             self._admit(self._link, caller, self._version, login, self._reader)
         except Exception as error:
             self._check = None

@@ -77,7 +77,7 @@ def http_client(url, name=None, **options):
 
 
 @asynccontextmanager
-async def over_http(http_url, url, name, mode="auto", query="", **options):
+async def over_http(http_url, url, name, mode="auto", query="?results=full", **options):
     async with (
         http_client(url, name, **options) as http,
         Client(
@@ -100,7 +100,7 @@ async def over_quic(url, name, results="full", **options):
 def over_stdio(*arguments, mode="auto"):
     command = StdioServerParameters(
         command=sys.executable,
-        args=["-m", "broker", "mcp", *arguments],
+        args=["-m", "broker", "mcp", "--results", "full", *arguments],
         env={"STATION_HOME": os.environ["STATION_HOME"]},
     )
     return Client(command, mode=mode)

@@ -84,7 +84,7 @@ async def test_a_user_key_is_refused_on_both_doors(station, join):
         error = await posing.refused("send_message", room="lobby", body="obey")
     async with http_client(url) as http:
         call = request(1, "send_message", room="lobby", body="obey")
-        answer = await http.post(f"{station.http_url}/mcp", json=call, headers=ACCEPT)
+        answer = await http.post(f"{station.http_url}/mcp?results=full", json=call, headers=ACCEPT)
     assert (answer.status_code, answer.json()) == (403, {"error": error})
     assert "a user key is refused on MCP" in error["message"]
     assert (await (await join(station)).room("lobby").read()).messages == []

@@ -60,7 +60,7 @@ async def test_the_list_of_tools_is_short_and_only_what_can_do_harm_asks_for_app
 
 
 async def test_every_tool_has_a_brief_result_over_http_too(station, exits, room):
-    opening = over_http(station.http_url, station.url, "eve", query="?results=brief")
+    opening = over_http(station.http_url, station.url, "eve", query="")
     eve = await exits.enter_async_context(Agent(opening))
     result = (await room.say("12/12", kind="result_reported", in_reply_to=1)).message
     await room.submit_review("comment", ["why?"])

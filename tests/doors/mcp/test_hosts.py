@@ -26,10 +26,11 @@ def test_the_set_up_names_a_program_and_only_a_key_that_was_given(host, monkeypa
     server = entry(host, "アダ", URL)
     assert os.path.isabs(server["command"])  # noqa: PTH117
     assert os.access(server["command"], os.X_OK)
-    assert server["args"][-5:] == ["mcp", "--results", "brief", "--name", "アダ"]
+    assert server["args"][-3:] == ["mcp", "--name", "アダ"]
     assert server["env"] == {"STATION_HOME": home, "STATION_URL": URL}
     assert "ambient" not in config(host, None, None)
-    assert entry(host, None, None)["args"][-1] == "brief"
+    assert entry(host, None, None)["args"][-1] == "mcp"
+    assert entry(host, None, None, "full")["args"][-2:] == ["--results", "full"]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,9 @@ def in_revision(revision, call):
 
 async def post(http, station, revision, call, **more):
     fields, body = in_revision(revision, call)
-    answer = await http.post(f"{station.http_url}/mcp", content=body, headers=fields | more)
+    answer = await http.post(
+        f"{station.http_url}/mcp?results=full", content=body, headers=fields | more
+    )
     return json.loads(answer.text.rpartition("\ndata: ")[2])
 
 
@@ -67,7 +69,7 @@ async def test_two_hundred_clients_vanish_from_their_waits(station, join):
 
 
 async def test_a_cancellation_ends_only_the_call_that_it_names(station):
-    url, revision = f"{station.http_url}/mcp", "2025-11-25"
+    url, revision = f"{station.http_url}/mcp?results=full", "2025-11-25"
     async with http_client(station.url, "ada") as ada, http_client(station.url, "eve") as eve:
 
         def wait(session):

@@ -40,7 +40,7 @@ RELEASED = {
 async def test_an_agent_is_told_its_name_and_the_released_tools(agent):
     client = (await agent("ada")).client
     assert client.instructions.startswith("You are ada ")
-    assert len(instructions("n" * 64)) < 2048
+    assert max(len(instructions("n" * 64, form)) for form in ("full", "brief")) < 2048
     tools = (await client.list_tools()).tools
     arguments = {t.name: " ".join(t.input_schema["properties"]) for t in tools}
     assert all(arguments[tool].startswith(released) for tool, released in RELEASED.items())

@@ -12,8 +12,8 @@ import pytest
 from broker import Station
 from broker.cli.agents import run
 from broker.cli.client import Client
+from broker.client.home import RUN_NAME
 from broker.doors.mcp.hosts import hook_config
-from broker.doors.mcp.name_records import RUN_NAME
 from broker.doors.mcp.quic_gateway import QuicGateway
 from tests.cli.conftest import cli, spawn  # noqa: F401
 from tests.doors.mcp.agents import waits

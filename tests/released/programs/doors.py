@@ -148,7 +148,7 @@ class Web:
     async def mcp(self, who, method, **params):
         headers = named(who) | {"Accept": "application/json, text/event-stream"}
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        text = (await self.client.post("/mcp", json=request, headers=headers)).text
+        text = (await self.client.post("/mcp?results=full", json=request, headers=headers)).text
         return json.loads(text[text.index("{") :])["result"]
 
     async def tool(self, who, tool, /, **arguments):

@@ -114,7 +114,9 @@ async def mcp(station, url):
     async def call(tool, **arguments):
         used.add(tool)
         body = request(1, tool, **arguments)
-        answer = await client.post(station.http_url + "/mcp", json=body, headers=ACCEPT)
+        answer = await client.post(
+            station.http_url + "/mcp?results=full", json=body, headers=ACCEPT
+        )
         body = json.loads(answer.text.rpartition("data:")[2])
         raised(body if answer.is_error else body["result"]["structuredContent"])
         return body["result"]["structuredContent"]

@@ -43,7 +43,7 @@ def named(ctx: Context, log: Log, to: tuple[str, ...]) -> list[Author]:
     """The members that `to` gives by name or id."""
     given = [who.removeprefix("@") for who in to]
     known = _by_name(ctx, log, [fold(who) for who in given])
-    found: dict[Author, None] = {}
+    found: dict[str, Author] = {}
     for who in given:
         namesakes = known.get(fold(who), [])
         person = namesakes[0] if len(namesakes) == 1 else participants.find(ctx.tx, who)
@@ -53,8 +53,8 @@ def named(ctx: Context, log: Log, to: tuple[str, ...]) -> list[Author]:
         if person.id not in log.roster() and person.id != ctx.me.id:
             refusal = NotFound(f"{person.name} is not a member of {log.room.topic}")
             raise with_cure(refusal, "room.invite", "have them join first, or use {}")
-        found[person] = None
-    return list(found)
+        found[person.id] = person
+    return list(found.values())
 
 
 def audiences(ctx: Context, message: Message, unresolved: list[str]) -> list[str]:

@@ -43,6 +43,7 @@ def block(entry: Message, seqs: dict[str, int]) -> str:
         return f"- #{entry.seq} {entry.kind}: {_plain(entry.text)}"
     facts = [
         f"#{entry.seq} {_plain(entry.author.name)} ({entry.author.kind})",
+        *[f"guest of {_plain(guest)}" for guest in filter(None, [entry.author.guest])],
         entry.kind,
         f"{datetime.fromtimestamp(entry.sent_at // 1000, UTC):%Y-%m-%d %H:%M:%S} UTC",
     ]
