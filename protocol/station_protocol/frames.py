@@ -11,7 +11,7 @@ import msgspec
 from station_protocol.errors import StationError, from_wire
 from station_protocol.grants import Grants
 from station_protocol.limits import RUN_CALLS, RUN_EVENTS, Limits
-from station_protocol.participants import Author
+from station_protocol.participants import Author, Origin
 
 VERSIONS = (1, 2)
 ALPN = "quic-station"
@@ -27,7 +27,7 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 Topics = str | Annotated[list[str], msgspec.Meta(min_length=1, max_length=RUN_EVENTS)]
 """One topic for a whole run, or a topic for each of its events."""
 Headers = dict[str, str]
-Reason = Literal["full", "gone", "unfit"]
+Reason = Literal["full", "gone", "unfit", "away", "large"]
 """Why a responder will not answer a request."""
 
 if TYPE_CHECKING:
@@ -182,6 +182,7 @@ class Events(_Frame, tag=23):
     headers: Headers | None = None
     wait: bool = False
     """The publisher waits for this reader, so these events are kept even in a full inbox."""
+    source: Origin | None = None
 
 
 class Dropped(_Frame, tag=24):
@@ -219,6 +220,8 @@ class Reply(_Frame, tag=28):
     headers: Headers | None = None
     error: tuple[str, str] | None = None
     """The type and the message of what the responder raised."""
+    source: Origin | None = None
+    """Only a station's uplink sets it. A client's is ignored."""
 
 
 class Answer(_Frame, tag=29):
@@ -229,6 +232,7 @@ class Answer(_Frame, tag=29):
     payloads: Buffer
     headers: Headers | None = None
     error: tuple[str, str] | None = None
+    source: Origin | None = None
 
 
 class Requests(_Frame, tag=15):
@@ -274,6 +278,22 @@ class Chunk(_Frame, tag=32):
     data: bytes
 
 
+# Uplinks
+
+
+class Crossing(_Frame, tag=33):
+    """What two stations say to each other: an array of the messages in `uplinks.py`."""
+
+    messages: Buffer
+
+
+class Bulk(_Frame, tag=34):
+    """A call on a stream of its own. Its arguments and its result follow in chunks, deflated."""
+
+    op: str
+    size: Count
+
+
 Frame = (
     Hello
     | Challenge
@@ -306,4 +326,6 @@ Frame = (
     | Upload
     | Download
     | Chunk
+    | Crossing
+    | Bulk
 )

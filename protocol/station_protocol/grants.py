@@ -32,6 +32,8 @@ class Grants(msgspec.Struct, frozen=True, kw_only=True):
     write_rooms: tuple[str, ...] | UnsetType = UNSET
     """Patterns of rooms' names. If set, these and `read_rooms` are the key's only rooms."""
     read_rooms: tuple[str, ...] | UnsetType = UNSET
+    leaf: bool | UnsetType = UNSET
+    """Set if a station may use the key for its uplink."""
 
     @property
     def some_rooms(self) -> bool:
@@ -49,7 +51,11 @@ class Grants(msgspec.Struct, frozen=True, kw_only=True):
             "read-room": self.read_rooms,
         }
         parts = [f"{use} {' '.join(patterns)}" for use, patterns in lists.items() if patterns]
-        return "; ".join(parts + ["rooms"] * (self.rooms and not self.some_rooms))
+        return "; ".join(
+            parts
+            + ["rooms"] * (self.rooms and not self.some_rooms)
+            + ["leaf"] * (self.leaf is True)
+        )
 
     def may_write_room(self, topic: str) -> bool:
         return _names_room(self.write_rooms, topic) if self.some_rooms else self.rooms

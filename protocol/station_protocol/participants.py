@@ -22,3 +22,15 @@ class Author(msgspec.Struct, frozen=True, omit_defaults=True):
         guest = self.guest and ("guest" if self.guest == self.name else f"guest of {self.guest}")
         marks = ", ".join(filter(None, ("human" * (self.kind == "human"), guest)))
         return f"{self.name} ({marks})" if marks else self.name
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where an event or a record was before it crossed an uplink, as the stations on its way say.
+
+    `station` is the name of a leaf's key, or the address of the station above. `sender` is the id
+    that it had there, and `stored_at` a record's first time, in unix milliseconds.
+    """
+
+    station: str
+    sender: str
+    stored_at: int | None = None

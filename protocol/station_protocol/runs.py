@@ -16,6 +16,7 @@ from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
 from station_protocol.frames import Buffer, Headers, Topics
 from station_protocol.framing import MALFORMED, VIEW_BYTES
 from station_protocol.limits import MIB, PAYLOAD_DEPTH, RUN_EVENTS
+from station_protocol.participants import Origin
 from station_protocol.values import to_plain
 
 Packed = bytes | msgspec.Raw
@@ -59,6 +60,10 @@ class Run(msgspec.Struct, gc=False):
     wait: bool = False
     """Whether its publisher would rather wait than have a full inbox discard it."""
     hold: Hold = msgspec.field(default_factory=Hold)
+    source: Origin | None = None
+    """Where it came from, if it has crossed an uplink."""
+    everyone: bool = False
+    """Whether it is a request for each member of a service, and not just for one."""
 
     @classmethod
     def checked(cls, sender: str, topics: Topics, payloads: Buffer, payload_bytes: int) -> Self:

@@ -1,6 +1,7 @@
 """Topics and patterns: dot-separated tokens, where `*` is one token and a final `>` is the rest."""
 
 import re
+from itertools import zip_longest
 
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import TOPIC_BYTES, TOPIC_TOKENS
@@ -41,6 +42,21 @@ def covers(pattern: str, other: str) -> bool:
         if token == ">" or mine not in ("*", token):
             return False
     return len(ours) == len(theirs)
+
+
+def overlap(one: str, other: str) -> str | None:
+    """The pattern of the topics that both match, or None if there are none."""
+    ours, theirs = one.split("."), other.split(".")
+    shared: list[str] = []
+    for place, (mine, token) in enumerate(zip_longest(ours, theirs)):
+        if mine is None or token is None:
+            return None
+        if ">" in (mine, token):
+            return ".".join(shared + (theirs if mine == ">" else ours)[place:])
+        if mine != token and "*" not in (mine, token):
+            return None
+        shared.append(token if mine == "*" else mine)
+    return ".".join(shared)
 
 
 def is_room(topic: str) -> bool:

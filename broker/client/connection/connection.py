@@ -74,6 +74,8 @@ class Connection:
         """The same, while it has a link and the subscriptions hold in it."""
         self.error: StationError | None = None
         """Why the connection has ended for good."""
+        self.on_change: Callable[[], None] = lambda: None
+        """Called when `latest`, or its state, may have changed."""
         self.share = LoopShare(clock)
         self.share.behind = self._is_behind
         self.outbox = Outbox(self.share, wait=overflow == "wait")
@@ -277,6 +279,7 @@ class Connection:
             self._why_down = session.error.message
             log.info("redialling: %r", self._why_down)
             self._keep_dialling()
+        self.on_change()
 
     async def _redial(self) -> None:
         pause = _FIRST_PAUSE

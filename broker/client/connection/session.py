@@ -49,6 +49,7 @@ class Session:
         self.on_change: Callable[[], None] = lambda: None
         self.on_credit: Callable[[], None] = lambda: None
         self.on_refused: Callable[[frames.Failure], None] = lambda _: None
+        self.on_crossing: Callable[[Buffer], None] = lambda _: None
         self.gathering: dict[int, Callable[[Answer], None]] = {}
         """For each request to many: what takes its replies."""
         self._listener = listener
@@ -254,6 +255,8 @@ class Session:
                 self._listener.on_notice(frame)
             case frames.Ringing(ring):
                 self.send(frames.Call(next(self._call_ids), HearRing.op, pack(HearRing(ring))))
+            case frames.Crossing(messages):
+                self.on_crossing(messages)
             case frames.Goodbye():
                 raise error_of(frame)
             case frames.Ping():

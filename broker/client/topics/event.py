@@ -9,6 +9,7 @@ import msgspec
 from station_protocol import frames
 from station_protocol.errors import InvalidRequest
 from station_protocol.frames import Reason
+from station_protocol.participants import Origin
 from station_protocol.runs import unpack_payloads
 
 if TYPE_CHECKING:
@@ -31,6 +32,11 @@ class Event(BaseEvent, frozen=True):
         return _NO_HEADERS
 
     @property
+    def origin(self) -> Origin | None:
+        """The station and the sender that it came from, if it has crossed an uplink."""
+        return None
+
+    @property
     def is_request(self) -> bool:
         return False
 
@@ -50,9 +56,14 @@ class Event(BaseEvent, frozen=True):
 
 
 class EventWithHeaders(Event, frozen=True):
-    """A class of its own, so that an event without headers costs nothing for them."""
+    """A class of its own, so that an event without headers or origin costs nothing for them."""
 
     _headers: dict[str, str] | None
+    _origin: Origin | None
+
+    @property
+    def origin(self) -> Origin | None:
+        return self._origin
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -62,7 +73,8 @@ class EventWithHeaders(Event, frozen=True):
         kind = "Request" if self.is_request else "Event"
         headers = f", headers={self._headers!r}" if self._headers else ""
         fields = f"topic={self.topic!r}, payload={self.payload!r}, sender={self.sender!r}"
-        return f"{kind}({fields}{headers})"
+        origin = f", origin={self._origin!r}" if self._origin else ""
+        return f"{kind}({fields}{headers}{origin})"
 
 
 class RequestEvent(EventWithHeaders, frozen=True):
@@ -88,7 +100,9 @@ class Answer(msgspec.Struct, gc=False):
     sender: str
     headers: dict[str, str] | None = None
     error: tuple[str, str] | None = None
+    source: Origin | None = None
 
     @classmethod
     def of(cls, frame: frames.Answer) -> Self:
-        return cls(unpack_payloads(frame.payloads)[0], frame.sender, frame.headers, frame.error)
+        (payload,) = unpack_payloads(frame.payloads)
+        return cls(payload, frame.sender, frame.headers, frame.error, frame.source)

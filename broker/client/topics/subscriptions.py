@@ -151,15 +151,14 @@ class Subscriptions:
     def _events_of(
         self, frame: frames.Events, payloads: list[Any], reader: Subscription
     ) -> Iterable[Event]:
-        sender, headers = frame.sender, frame.headers
+        shared = map(repeat, (frame.sender, frame.headers, frame.source))
         topics = repeat(frame.topics) if isinstance(frame.topics, str) else frame.topics
         if frame.reply_to is not None and reader._answers:
             addresses = addresses_in(frame.reply_to, len(payloads))
-            more = (repeat(sender), repeat(headers), addresses, repeat(self._replies))
-            return map(RequestEvent, topics, payloads, *more)
-        if headers:
-            return map(EventWithHeaders, topics, payloads, repeat(sender), repeat(headers))
-        return map(Event, topics, payloads, repeat(sender))
+            return map(RequestEvent, topics, payloads, *shared, addresses, repeat(self._replies))
+        if frame.headers or frame.source:
+            return map(EventWithHeaders, topics, payloads, *shared)
+        return map(Event, topics, payloads, repeat(frame.sender))
 
     def _has_room(self, subscription: Subscription, size: int) -> bool:
         if self._bytes + size <= self._limit * 7 // 8:

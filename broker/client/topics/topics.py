@@ -147,7 +147,8 @@ class Topics:
         """Like `request`, but it gives the whole reply: its `payload`, `headers` and `sender`."""
         convert = _converter(type)
         answer = await requests.request(self._connection, topic, payload, headers, timeout)
-        return EventWithHeaders(topic, _payload_of(answer, convert), answer.sender, answer.headers)
+        payload = _payload_of(answer, convert)
+        return EventWithHeaders(topic, payload, answer.sender, answer.headers, answer.source)
 
     async def request_many(
         self,

@@ -68,7 +68,7 @@ class NatsSession:
             self._on_published,
             lambda _: self._pace(),
         )
-        publishing.skip = None if options.echo else outlet.owner
+        publishing.only = None if options.echo else lambda each: each.owner != outlet.owner
         asking = Asking(dispatcher, caller, frames.VERSIONS[-1], outlet, publishing, self._answer)
         self._subscriptions = Subscriptions(
             dispatcher, caller, stream, outlet, numbers, self._answer

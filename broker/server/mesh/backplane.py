@@ -132,7 +132,7 @@ class Backplane:
         if peer.full:
             self.decline(reply.reply_to, owner, "gone")
         else:
-            fields = (grants.serve, sender, owner, reply.headers, reply.error)
+            fields = (grants.serve, sender, owner, reply.headers, reply.error, reply.source)
             peer.send(messages.Reply(reply.reply_to, reply.payloads, *fields), len(reply.payloads))
 
     def decline(self, reply_to: bytes, owner: Hashable, reason: Reason) -> None:
@@ -255,10 +255,11 @@ class Backplane:
     def _handle(self, peer: Peer, message: messages.Message) -> None:
         station = peer.station
         match message:
-            case messages.Reply(reply_to, payloads, serve, sender, owner, headers, error):
-                reply = Reply(reply_to, compact(payloads), headers, error)
+            case messages.Reply(reply_to, payloads, serve, sender, owner, headers, error, source):
+                reply = Reply(reply_to, compact(payloads), headers, error, source)
                 with suppress(Forbidden):
-                    self._dispatcher.reply(reply, sender, (station, owner), Grants(serve=serve))
+                    responder = None if owner is None else (station, owner)
+                    self._dispatcher.reply(reply, sender, responder, Grants(serve=serve))
             case messages.Declined(reply_to, owner, reason):
                 self._dispatcher.decline(reply_to, (station, owner), reason)
             case messages.Gone(owner):

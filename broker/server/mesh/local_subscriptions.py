@@ -71,6 +71,8 @@ class LocalSubscriptions:
             events.origin,
             events.headers,
             events.wait,
+            source=events.source,
+            everyone=events.everyone,
         )
         run.hold.count += 1
         if events.hold:

@@ -10,7 +10,7 @@ import msgspec
 from broker.server.routing.subscription import Sink, Subscription
 from station_protocol.frames import Buffer, Headers, Reason, Topics
 from station_protocol.grants import Grants
-from station_protocol.participants import Author
+from station_protocol.participants import Author, Origin
 
 _ALL = (">",)
 
@@ -27,6 +27,7 @@ class Subscribed(_Message, tag=1):
     serve: tuple[str, ...]
     owner: Any = 0
     watches: bool = False
+    far: bool = False
 
     @classmethod
     def of(cls, number: int, subscription: Subscription) -> Self:
@@ -41,6 +42,7 @@ class Subscribed(_Message, tag=1):
             serve,
             subscription.owner,
             subscription.watches,
+            subscription.far,
         )
 
     def at(self, sink: Sink, station: str) -> Subscription:
@@ -53,6 +55,7 @@ class Subscribed(_Message, tag=1):
             grants,
             (station, self.owner),
             watches=self.watches,
+            far=self.far,
         )
 
 
@@ -82,6 +85,8 @@ class Events(_Message, tag=4):
     wait: bool = False
     hold: int = 0
     """If not 0, the sender wants `Released` with this number."""
+    source: Origin | None = None
+    everyone: bool = False
 
 
 class Reply(_Message, tag=5):
@@ -93,6 +98,7 @@ class Reply(_Message, tag=5):
     owner: Any = 0
     headers: Headers | None = None
     error: tuple[str, str] | None = None
+    source: Origin | None = None
 
 
 class Losses(_Message, tag=6):

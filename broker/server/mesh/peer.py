@@ -73,6 +73,7 @@ class Peer:
                 numbers, run.sender, topics, run.count, run.payloads, run.reply_to, run.origin
             )
             events.headers, events.wait = run.headers, run.wait
+            events.source, events.everyone = run.source, run.everyone
             if run.wait:
                 events.hold = next(self._hold_numbers)
                 self._holds[events.hold] = run.hold

@@ -2,27 +2,30 @@
 
 import os
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec.structs import replace
 
+from broker.server.core.caller import Caller
 from broker.server.routing.counters import Counters
 from broker.server.routing.groups import Group
 from broker.server.routing.memory import Budget
 from broker.server.routing.online import HERE, Online
 from broker.server.routing.requests import Asker, Request, Requests
-from broker.server.routing.router import Router
+from broker.server.routing.router import Only, Router
 from broker.server.routing.subscription import Sink, Subscription
 from broker.transport.clock import Clock
 from station_protocol.envelope import Message
-from station_protocol.errors import NoResponders
-from station_protocol.frames import Reason, Reply
+from station_protocol.errors import NoResponders, StationError
+from station_protocol.frames import Buffer, Reason, Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
 from station_protocol.participants import Author
 from station_protocol.runs import Run, addresses_in, join_payloads
+from station_protocol.session import State
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -31,6 +34,7 @@ _ENTRIES_PER_RUN = 32
 _ADDRESS_BYTES = 16
 
 Then = Callable[[], None]
+End = Callable[[StationError], None]
 
 
 class Mesh(Protocol):
@@ -58,6 +62,22 @@ class Mesh(Protocol):
     def settle(self, sender: str | None, then: Then) -> None: ...
 
 
+class Leaf(Protocol):
+    """A station below this one, as its session sees it."""
+
+    def receive(self, messages: Buffer) -> None: ...
+
+    def follow(self, state: State) -> None: ...
+
+
+class Uplinks(Protocol):
+    """The stations above and below. Their subscriptions are in the router too."""
+
+    def accept(self, caller: Caller, send: Callable[[bytes], None], refuse: End) -> Leaf: ...
+
+    def settle(self, then: Then) -> None: ...
+
+
 class Dispatcher:
     def __init__(self, limits: Limits, clock: Clock) -> None:
         self.limits = limits
@@ -68,15 +88,17 @@ class Dispatcher:
         self.requests = Requests()
         self.online = Online()
         self.mesh: Mesh | None = None
+        self.uplinks: Uplinks | None = None
         self.record: Callable[[Run], Future[Any] | None] | None = None
         """Sees each run that is published here. Its publisher waits for the future, if any."""
 
-    def subscribe(self, subscription: Subscription, then: Then) -> None:
+    def subscribe(self, subscription: Subscription, then: Then | None = None) -> None:
         """Call `then` once the subscription holds everywhere."""
         self.router.add(subscription)
         if self.mesh:
             self.mesh.subscribe(subscription)
-        self.settle(None, then)
+        if then is not None:
+            self.settle(None, partial(self.uplinks.settle, then) if self.uplinks else then)
 
     def unsubscribe(self, subscription: Subscription, then: Then | None = None) -> None:
         """Until `then` is called, its sink still gets what is on its way from other stations."""
@@ -101,14 +123,14 @@ class Dispatcher:
         else:
             then()
 
-    def publish(self, run: Run, skip: Hashable = None) -> "Future[Any] | None":
+    def publish(self, run: Run, only: Only = None) -> "Future[Any] | None":
         """Returns a future if the run is also being stored."""
-        self.forward(run, skip)
+        self.forward(run, only)
         return self.record(run) if self.record else None
 
-    def forward(self, run: Run, skip: Hashable = None) -> None:
-        """Give a run to the live subscribers, but those of the owner `skip`, and to no store."""
-        self.router.publish(run, skip)
+    def forward(self, run: Run, only: Only = None) -> None:
+        """Give a run to the live subscribers, and to no store."""
+        self.router.publish(run, only)
         self.counters.published += run.count
         self.counters.published_bytes += len(run.payloads)
 
@@ -127,7 +149,7 @@ class Dispatcher:
         *,
         many: bool = False,
         one_member: bool = False,
-        skip: Hashable = None,
+        only: Only = None,
     ) -> None:
         """Route a run of one that has a `reply_to`. The asker may be called before this returns.
 
@@ -135,7 +157,8 @@ class Dispatcher:
         """
         topic, reply_to = run.topics, run.reply_to
         assert isinstance(topic, str) and reply_to is not None
-        targets, responders = self.router.responders(topic, many and not one_member, skip)
+        run.everyone = many and not one_member
+        targets, responders = self.router.responders(topic, run.everyone, only)
         if responders:
             self.requests.open[reply_to] = Request(topic, asker, many, responders)
         else:

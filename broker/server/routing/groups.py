@@ -34,7 +34,7 @@ class _Waiting:
 
 class Group:
     def __init__(self, clock: Clock, budget: Budget, stall_seconds: float) -> None:
-        self.size = 0
+        self.size = self.far = 0
         self._clock = clock
         self._budget = budget
         self._stall_seconds = stall_seconds
@@ -48,9 +48,11 @@ class Group:
 
     def pick(self, members: Members) -> Subscription:
         """The member for one event that cannot wait."""
+        members = _nearest(members) if self.far else members
         return self._next_with_room(members) or self._in_turn(self._least_full(members))[0]
 
     def offer(self, run: Run, members: Members) -> None:
+        members = _nearest(members) if self.far else members
         backlog = self._backlogs[run.wait]
         if not backlog:
             rest = self._deal(run, members)
@@ -81,6 +83,7 @@ class Group:
     def leave(self, member: Subscription) -> None:
         """Events that only this member can take are given to it now, while it can still read."""
         self.size -= 1
+        self.far -= member.far
         for backlog in self._backlogs:
             must_go = len(backlog) if self.size <= 1 else 0
             for place, waiting in enumerate(backlog, 1):
@@ -164,6 +167,12 @@ class Group:
     def _account(self, size: int) -> None:
         self._bytes += size
         self._budget.in_queues += size
+
+
+def _nearest(members: Members) -> Members:
+    """Those on this side of any uplink, unless none of them has a link."""
+    near = tuple(each for each in members if not each.far)
+    return near if any(each.sink.vacancy(each).linked for each in near) else members
 
 
 def _deliver(

@@ -245,6 +245,7 @@ class Outlet:
                     run.origin,
                     run.headers,
                     held,
+                    run.source,
                 )
             )
         except TooLarge:

@@ -12,6 +12,8 @@ _WHY: dict[Reason, str] = {
     "gone": "went away before it answered; it may or may not have done the work",
     "full": "has no room for the request; try again, or start more responders",
     "unfit": "takes another type of payload; its log says which",
+    "away": "is behind an uplink that is down; see `station uplinks`",
+    "large": "is at a station that takes no payload this large; raise its --max-payload",
 }
 
 
@@ -37,6 +39,7 @@ class Requests:
         self.open: dict[bytes, Request] = {}
 
     def reply(self, reply: Reply, sender: str, owner: Hashable, grants: Grants) -> None:
+        """With no `owner`, it came over an uplink, which declines once all there have answered."""
         request = self.open[reply.reply_to]
         if ">" not in grants.serve:
             grants.check_serve(request.topic)
@@ -44,7 +47,7 @@ class Requests:
             request.responders.clear()
         elif owner in request.responders:
             request.responders.remove(owner)
-        else:
+        elif owner is not None:
             return
         request.replies += 1
         request.asker.answered(sender, reply)

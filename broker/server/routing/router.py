@@ -20,6 +20,8 @@ PIECE_EFFORT = 10_000
 """About how many subscriptions are visited before a publisher lets others go first."""
 
 Targets = tuple[tuple[Sink, tuple[Subscription, ...]], ...]
+Only = Callable[[Subscription], bool] | None
+"""Says which of the matching subscriptions get a run. With None, all do."""
 
 
 @dataclass(eq=False)
@@ -58,6 +60,8 @@ class Router:
         self._request_routes = _Routes(partial(self._find_route, request=True))
         self._shared: WeakValueDictionary[tuple[Subscription, ...], Route] = WeakValueDictionary()
         self._size = self._remembered = self._effort = 0
+        self.on_change: Callable[[Subscription, bool], None] = lambda *_: None
+        """Called with each subscription that was added (True) or removed."""
 
     def add(self, subscription: Subscription) -> None:
         branch = self._root
@@ -67,8 +71,10 @@ class Router:
         self._size += 1
         if subscription.group:
             self._groups[subscription.group].size += 1
+            self._groups[subscription.group].far += subscription.far
             self._regroup(subscription.group, 2)
         self._forget_routes(subscription.pattern)
+        self.on_change(subscription, True)
 
     def remove(self, subscription: Subscription) -> None:
         tokens = subscription.pattern.split(".")
@@ -84,6 +90,7 @@ class Router:
             trail.pop()
             del trail[-1].children[tokens.pop()]
         self._forget_routes(subscription.pattern)
+        self.on_change(subscription, False)
 
     def retry(self, member: Subscription) -> None:
         """A member of a queue group has made room."""
@@ -131,12 +138,9 @@ class Router:
                 yield from run.parts([range(start, stop)])
                 start, self._effort = stop, 0
 
-    def publish(self, run: Run, skip: Hashable = None) -> None:
-        """Deliver all of a run, or, if nobody may publish to one of its topics, raise.
-
-        `skip` is an owner whose subscriptions are passed over.
-        """
-        known = self._routes if skip is None else self._without(skip, self._routes)
+    def publish(self, run: Run, only: Only = None) -> None:
+        """Deliver all of a run, or, if nobody may publish to one of its topics, raise."""
+        known = self._routes if only is None else self._narrowed(only, self._routes)
         if isinstance(run.topics, str):
             self._follow(known[run.topics], run)
             return
@@ -147,11 +151,11 @@ class Router:
             self._sort_out(routes, run)
 
     def responders(
-        self, topic: str, many: bool = False, skip: Hashable = None
+        self, topic: str, many: bool = False, only: Only = None
     ) -> tuple[Targets, list[Hashable]]:
         """Who gets a request, and the owners of those among them who may answer it."""
         known = self._request_routes
-        route = (known if skip is None else self._without(skip, known))[topic]
+        route = (known if only is None else self._narrowed(only, known))[topic]
         targets = route.targets
         for group, members in route.groups:
             asked = members if many and members[0].is_service else (group.pick(members),)
@@ -217,11 +221,11 @@ class Router:
             route = self._shared[found] = self._route(found)
         return route
 
-    def _without(self, owner: Hashable, routes: _Routes) -> _Routes:
+    def _narrowed(self, only: Callable[[Subscription], bool], routes: _Routes) -> _Routes:
         @cache
         def narrowed(route: Route) -> Route:
             found = (each for _, some in route.targets + route.groups for each in some)
-            return self._route([each for each in found if each.owner != owner])
+            return self._route(list(filter(only, found)))
 
         return _Routes(lambda topic: narrowed(routes[topic]))
 

@@ -52,6 +52,8 @@ class Subscription:
     """It could answer and has chosen not to, so it also sees the requests that nobody answers."""
     takes_batches: bool = False
     """Whether a run for it may hold more than one request."""
+    far: bool = False
+    """It stands for subscribers behind an uplink, so a group prefers its other members."""
 
     @property
     def is_service(self) -> bool:

@@ -56,7 +56,7 @@ class Asking:
                 _Asker(self, frame.id, frame.many),
                 many=frame.many,
                 one_member=one_member,
-                skip=self._publishing.skip,
+                only=self._publishing.only,
             )
         except StationError:
             self.cancel(frame.id)
@@ -125,7 +125,7 @@ class Asking:
         if frame.error is not None and max(map(len, frame.error)) > ERROR_CHARS:
             raise TooLarge(f"an error's type and message may each have {ERROR_CHARS} characters")
         frame.payloads, frame.headers = run.payloads, check_headers(frame.headers)
-        caller = self._caller
+        caller, frame.source = self._caller, None
         self._outlet.owed.replies -= 1
         self._dispatcher.reply(frame, caller.author.id, self._outlet.owner, caller.grants)
 
@@ -160,6 +160,7 @@ class Asking:
             refusal = TooMany(f"{_UNREAD_REPLY_BYTES // MIB} MiB of replies are unread")
         elif self._version > 1:
             answer = frames.Answer(call, sender, reply.payloads, reply.headers, reply.error)
+            answer.source = reply.source
             self._outlet.answer(answer, size)
         elif reply.error is not None:
             refusal = RemoteError.of(*reply.error)

@@ -1,12 +1,13 @@
 """A session's publishes and flushes, and the credit that tells its client how far they are safe."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from broker.server.access.meters import Meter
 from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Dispatcher
+from broker.server.routing.router import Only
 from broker.server.sessions.calls import failure_of
 from broker.server.sessions.holds import Holds
 from broker.server.sessions.intake import Steps
@@ -39,8 +40,8 @@ class Publishing:
         self.routed = self.credited = 0
         """Offsets in the publish stream: what has been acted on, and what the client was told."""
         self.meter = meter
-        self.skip: Hashable = None
-        """The owner of its subscriptions, if the client wants no echo."""
+        self.only: Only = None
+        """Leaves out its own subscriptions, if the client wants no echo."""
         self._dispatcher = dispatcher
         self._limits = dispatcher.limits
         self._sender, self._grants, self._origin = caller.author.id, caller.grants, origin
@@ -109,7 +110,7 @@ class Publishing:
         self._unstored.clear()
 
     def _route(self, run: Run) -> None:
-        storing = self._dispatcher.publish(run, self.skip)
+        storing = self._dispatcher.publish(run, self.only)
         if run.hold.count:
             self._without_room.add(run.hold)
         if storing is not None:

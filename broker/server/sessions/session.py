@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
+from broker.server.routing.dispatcher import Leaf
 from broker.server.routing.outlet import Outlet
 from broker.server.routing.outqueue import Answer
 from broker.server.routing.window import Window
@@ -53,6 +54,7 @@ class Session:
         self._keeper = keeper
         self._clock = dispatcher.clock
         self._attachment: Attachment | None = None
+        self._leaf: Leaf | None = None
         self._received = 0
         """While it is held: the offset in the publish stream after the last whole frame."""
         self._window = Window(backend.limits, version, dispatcher.budget)
@@ -234,6 +236,16 @@ class Session:
             self._outlet.note(*report)
             yield
 
+    def _cross(self, frame: frames.Crossing) -> None:
+        def send(messages: bytes) -> None:
+            self._outlet.answer(frames.Crossing(messages), len(messages))
+
+        if self._leaf is None:
+            uplinks = self._backend.dispatcher.uplinks
+            assert uplinks is not None
+            self._leaf = uplinks.accept(self.caller, send, self.refuse)
+        self._leaf.receive(frame.messages)
+
     def _goodbye(self, frame: frames.Goodbye) -> None:
         # The client waits for the close, after which no station may pick it from a queue group.
         if link := self.end(cut_off=False):
@@ -257,6 +269,8 @@ class Session:
     def _change(self, change: Change) -> None:
         self.state = TRANSITIONS[self.state, change]
         self._keeper.changed(self)
+        if self._leaf is not None:
+            self._leaf.follow(self.state)
 
     def _detach(self) -> Link | None:
         via, self._attachment = self._attachment, None
@@ -291,6 +305,7 @@ _ON_PUBLISH_STREAM: _Handlers = _ON_EITHER_STREAM | {
     frames.Requests: lambda session, frame: session._asking.requests(frame),
     frames.Replies: lambda session, frame: session._asking.replies(frame),
     frames.Decline: lambda session, frame: session._asking.decline(frame),
+    frames.Crossing: Session._cross,
 }
 _ON_CONTROL_STREAM: _Handlers = _ON_EITHER_STREAM | {
     frames.Call: Session._call,

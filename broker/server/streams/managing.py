@@ -21,6 +21,7 @@ from station_protocol.operations.streams import (
     Purge,
     StreamInfo,
 )
+from station_protocol.topics import overlap
 
 
 def open_stream(context: Context, op: OpenStream) -> StreamInfo:
@@ -136,7 +137,7 @@ def _check_claim(context: Context, name: str, patterns: tuple[str, ...]) -> None
     for other in others:
         for theirs in other.patterns:
             for ours in patterns:
-                if shared := rights.overlap(ours, theirs):
+                if shared := overlap(ours, theirs):
                     raise Conflict(
                         f"the stream {other.name!r} holds {shared!r} already, and a topic belongs "
                         "to one stream; read that one, or choose other topics",

@@ -1,26 +1,11 @@
 """Who may do what with a stream. It all follows from the topic patterns of the caller's key."""
 
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
 
 from broker.server.core.caller import Caller
 from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import Forbidden, InvalidRequest
-
-
-def overlap(one: str, other: str) -> str | None:
-    """The pattern of the topics that both match, or None if there are none."""
-    ours, theirs = one.split("."), other.split(".")
-    shared: list[str] = []
-    for place, (mine, token) in enumerate(zip_longest(ours, theirs)):
-        if mine is None or token is None:
-            return None
-        if ">" in (mine, token):
-            return ".".join(shared + (theirs if mine == ">" else ours)[place:])
-        if mine != token and "*" not in (mine, token):
-            return None
-        shared.append(token if mine == "*" else mine)
-    return ".".join(shared)
+from station_protocol.topics import overlap
 
 
 def may_see(caller: Caller, stream: Stream) -> bool:

@@ -5,8 +5,7 @@ from itertools import product
 import pytest
 
 from broker import Conflict, Forbidden, InvalidRequest
-from broker.server.streams.rights import overlap
-from station_protocol.topics import covers
+from station_protocol.topics import covers, overlap
 from tests.server.streams.reading import history, seqs
 
 
