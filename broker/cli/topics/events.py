@@ -1,18 +1,16 @@
 """Publishing, subscribing, asking and answering on topics."""
 
 import asyncio
-import os
 import re
-import tempfile
+from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from broker.cli import jsonlines, options, pipes, terminal
 from broker.cli.client import Client
-from broker.cli.programs import program_of
+from broker.cli.programs import failure_of, program_of, running
 from broker.cli.quantities import counted
 from broker.cli.topics import payloads
 from broker.cli.topics.listening import Listening
@@ -227,33 +225,20 @@ def _line(event: Event, json: bool) -> bytes:
 
 
 async def _output(program: list[str], event: Event, most_bytes: int) -> bytes:
-    """Cancelling kills the program."""
-    with tempfile.TemporaryFile() as stdin:
-        stdin.write(payloads.exact(event.payload))
-        stdin.seek(0)
-        process = await asyncio.create_subprocess_exec(
-            *program,
-            stdin=stdin,
-            stdout=asyncio.subprocess.PIPE,
-            env={
-                **os.environ,
-                "STATION_TOPIC": event.topic,
-                "STATION_HEADERS": jsonlines.dumps(dict(event.headers)),
-            },
-        )
-    assert process.stdout is not None
+    """Cancelling ends the program."""
+    env = {"STATION_TOPIC": event.topic, "STATION_HEADERS": jsonlines.dumps(dict(event.headers))}
     try:
-        async with asyncio.timeout(_COMMAND_SECONDS):
+        async with (
+            running(program, payloads.exact(event.payload), env, grace=1, stdout=PIPE) as process,
+            asyncio.timeout(_COMMAND_SECONDS),
+        ):
+            assert process.stdout is not None
             try:
                 await process.stdout.readexactly(most_bytes + 1)
             except asyncio.IncompleteReadError as end:
-                if code := await process.wait():
-                    raise CommandFailed(f"the command exited with {code}") from None
+                if status := await process.wait():
+                    raise CommandFailed(failure_of(status)) from None
                 return end.partial
         raise TooLarge(f"the command printed more than the limit of {most_bytes} bytes")
     except TimeoutError:
         raise CommandFailed(f"the command ran for more than {_COMMAND_SECONDS} s") from None
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                process.kill()

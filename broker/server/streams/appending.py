@@ -110,7 +110,7 @@ def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> li
         if isinstance(each, Appended):
             answers.append(each)
         elif each.key in keys:
-            answers.append(Appended(keys[each.key][0], len(keys[each.key]), duplicate=True))
+            answers.append(_repeated(each, keys[each.key]))
         elif error := _objection(context.caller, stream, each, newest):
             answers.append(_refused(error))
         else:
@@ -129,6 +129,16 @@ def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> li
     return answers
 
 
+def _repeated(checked: Checked, earlier: range) -> Appended:
+    if len(earlier) == checked.records:
+        return Appended(earlier[0], len(earlier), duplicate=True)
+    message = (
+        f"this idempotency_key was used for a batch of {len(earlier)}, and now comes with one of "
+        f"{checked.records}; nothing was stored, so give this batch a key of its own"
+    )
+    return _refused(Conflict(message, reason="idempotency_key"))
+
+
 def _objection(
     caller: Caller, stream: Stream, checked: Checked, newest: dict[str, int]
 ) -> StationError | None:
@@ -136,6 +146,11 @@ def _objection(
         if not matches(stream.patterns, topic):
             held = f", which holds {' '.join(stream.patterns)}" * rights.may_see(caller, stream)
             return InvalidRequest(f"{topic!r} is not a topic of the stream {stream.name!r}{held}")
+    if (delay := checked.batch.delay) and stream.max_age_ms and delay * 1000 >= stream.max_age_ms:
+        return InvalidRequest(
+            f"a delay of {delay:g} s is not below the stream's max_age of "
+            f"{stream.max_age_ms / 1000:g} s, so no group would ever get the record"
+        )
     expected = checked.batch.expect_seq
     if expected is not None and (found := newest.get(topic, 0)) != expected:
         return Conflict(
