@@ -1,17 +1,15 @@
 """What stands behind every front door: the services, and who is connected to them."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
-from typing import Any
 
 from broker.server.access import Access
 from broker.server.access.meters import Meters
 from broker.server.access.registry import CallerRegistry
-from broker.server.access.service import check_owner
 from broker.server.core.caller import Caller
+from broker.server.core.table import Table, rule
 from broker.server.datadir import DataDir
 from broker.server.rooms.artifacts.artifacts import Artifacts
 from broker.server.rooms.service import Rooms
@@ -19,19 +17,10 @@ from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.readers import Readers
 from broker.server.store.base import Store
 from broker.server.streams.service import Streams
-from station_protocol.arguments import check_seconds
 from station_protocol.limits import Limits
-from station_protocol.operations.admin import AccessOperation, Backup
+from station_protocol.operations.admin import Backup
 from station_protocol.operations.base import Operation, R
-from station_protocol.operations.online import WatchSessions
-from station_protocol.operations.rooms import RoomsOperation
-from station_protocol.operations.stats import (
-    About,
-    DescribeStation,
-    GetStats,
-    Stats,
-)
-from station_protocol.operations.streams import StreamsOperation
+from station_protocol.operations.stats import About, DescribeStation, GetStats, Stats
 
 
 @dataclass
@@ -53,25 +42,17 @@ class Backend:
     checks: dict[str, Callable[[], Awaitable[bool]]] = field(default_factory=dict)
     """How to tell whether each part that can fail alone is up."""
 
-    def call(
-        self, caller: Caller, op: Operation[R], session: ExitStack | None = None
-    ) -> Awaitable[R]:
-        """Carry out any declared operation. Cancelling frees a wait.
+    def __post_init__(self) -> None:
+        self.table = Table(self.limits)
+        self.table.add(self, self.access, self.dispatcher.online)
+        self.rooms.enter(self.table)
+        self.streams.enter(self.table)
 
-        `session` is closed when the caller's session ends, at a door that has sessions.
-        """
+    def call(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
+        """Carry out any declared operation, within the bounds of the caller's key."""
         if meter := self.meters.of(caller):
-            return meter.call(op, partial(self._route, caller, op, session))
-        return self._route(caller, op, session)
-
-    def _route(self, caller: Caller, op: Operation[R], session: ExitStack | None) -> Awaitable[R]:
-        if isinstance(op, RoomsOperation):
-            return self.rooms.call(caller, op)
-        if isinstance(op, StreamsOperation):
-            return self.streams.call(caller, op, session)
-        if isinstance(op, AccessOperation):
-            return self.access.call(caller, op)
-        return self._call_station(caller, op)
+            return meter.call(op, partial(self.table.call, caller, op))
+        return self.table.call(caller, op)
 
     async def health(self) -> dict[str, bool]:
         return {part: await check() for part, check in self.checks.items()}
@@ -79,17 +60,15 @@ class Backend:
     def stats(self) -> Stats:
         return self.readers.stats(self.engine)
 
-    async def _call_station(self, caller: Caller, op: Operation[Any]) -> Any:
-        if isinstance(op, DescribeStation):
-            health = await self.health()
-            return About(version("quic-station"), self.engine, self.url, self.http_url, health)
-        if isinstance(op, WatchSessions):
-            check_seconds(op.wait, "wait", self.limits.wait_seconds)
-            return await self.dispatcher.online.watch(caller.grants, op.cursor, op.wait)
-        check_owner(caller, op.op)
-        match op:
-            case GetStats():
-                return self.stats()
-            case Backup(path):
-                return await self.datadir.backup(self.store, path)
-        raise NotImplementedError(op.op)
+    @rule
+    async def _describe(self, caller: Caller, op: DescribeStation) -> About:
+        health = await self.health()
+        return About(version("quic-station"), self.engine, self.url, self.http_url, health)
+
+    @rule
+    async def _stats(self, caller: Caller, op: GetStats) -> Stats:
+        return self.stats()
+
+    @rule
+    async def _backup(self, caller: Caller, op: Backup) -> None:
+        await self.datadir.backup(self.store, op.path)

@@ -32,11 +32,9 @@ from broker.transport.clock import Clock
 from broker.transport.quic.engine import choose_engine
 from station_protocol.arguments import as_tuple, check_seconds, check_whole
 from station_protocol.errors import Closed, Conflict, InvalidRequest, StationError
-from station_protocol.framing import pack, unpack
 from station_protocol.grants import Bounds
 from station_protocol.limits import Limits
 from station_protocol.operations import admin
-from station_protocol.operations.base import R
 from station_protocol.operations.stats import Stats
 from station_protocol.urls import (
     DEFAULT_HTTP_PORT,
@@ -294,13 +292,15 @@ class Station:
         op = admin.CreateKey(
             name, human, trusted, *patterns, rooms, *some_rooms, bounds, expires_in
         )
-        return self._url_with((await self._manage(op)).secret)
+        return self._url_with((await self._backend.access.manage(op)).secret)
 
     async def rotate_key(
         self, name: str, *, grace: float = admin.GRACE_SECONDS, expires_in: float | None = None
     ) -> str:
         """Return the key's URL with a new secret. The old one works for `grace` more seconds."""
-        return self._url_with((await self._manage(admin.RotateKey(name, grace, expires_in))).secret)
+        return self._url_with(
+            (await self._backend.access.manage(admin.RotateKey(name, grace, expires_in))).secret
+        )
 
     async def set_key_bounds(
         self,
@@ -313,25 +313,25 @@ class Station:
     ) -> Bounds:
         """Change those that are given, and return all. 0 lifts a bound. No connection is ended."""
         bounds = Bounds(max_connections, max_events, max_sends, max_stored)
-        return await self._manage(admin.SetBounds(name, bounds))
+        return await self._backend.access.manage(admin.SetBounds(name, bounds))
 
     async def revoke_key(self, name: str) -> None:
         """End the key's connections and waits, for good."""
-        await self._manage(admin.RevokeKey(name))
+        await self._backend.access.manage(admin.RevokeKey(name))
 
     async def list_keys(self) -> list[admin.KeyInfo]:
-        return await self._manage(admin.ListKeys())
+        return await self._backend.access.manage(admin.ListKeys())
 
     async def list_names(self) -> list[admin.NameInfo]:
-        return await self._manage(admin.ListNames())
+        return await self._backend.access.manage(admin.ListNames())
 
     async def release_name(self, name: str) -> None:
         """Let another identity take the name, and end its holder's connections."""
-        await self._manage(admin.ReleaseName(name))
+        await self._backend.access.manage(admin.ReleaseName(name))
 
     async def audit(self, *, action: str | None = None, limit: int = 100) -> list[admin.AuditEntry]:
         """The newest entries of the audit log, oldest first."""
-        return await self._manage(admin.ReadAudit(limit, action=action))
+        return await self._backend.access.manage(admin.ReadAudit(limit, action=action))
 
     async def backup(self, to: File) -> None:
         """Make `to` a data directory that holds a consistent copy. Cancelling removes it."""
@@ -339,11 +339,6 @@ class Station:
 
     def stats(self) -> Stats:
         return self._backend.stats()
-
-    async def _manage(self, op: admin.AccessOperation[R]) -> R:
-        # Decoding is what checks the types at every other door: trusted="no" must not pass as true.
-        checked: admin.AccessOperation[R] = unpack(pack(op), type(op))
-        return await self._backend.access.manage(checked)
 
     async def _open_services(
         self, parts: AsyncExitStack, on_new_epoch: Callable[[], None]

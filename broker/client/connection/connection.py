@@ -168,8 +168,8 @@ class Connection:
         """
         if isinstance(op, RoomsOperation):
             op.check(self.welcome.limits)
-            if op.id_field and getattr(op, op.id_field) is None:
-                op = msgspec.structs.replace(op, **{op.id_field: token_hex(16)})
+        if op.id_field and getattr(op, op.id_field) is None:
+            op = msgspec.structs.replace(op, **{op.id_field: token_hex(16)})
         field = op.wait_field
         if field is None or not getattr(op, field):
             return await self.persist(partial(self._call_once, op))

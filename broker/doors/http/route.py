@@ -12,10 +12,12 @@ from broker.doors.http.context import JSON, RequestContext
 from broker.doors.http.form import Form
 from broker.doors.http.refusals import ROUTE_OF
 from station_protocol.errors import InvalidRequest, TooLarge
-from station_protocol.operations.base import Operation
+from station_protocol.operations.base import Operation, all_operations
 
 API = "/api/v1"
 OCTETS = "application/octet-stream"
+
+_WITH_BODY = ("POST", "PUT", "PATCH")
 
 Admits = Literal["anyone", "key", "key or session"]
 
@@ -53,14 +55,22 @@ def plain(
     **options: Any,
 ) -> Route:
     """A route with a handler of its own, whose docstring describes it."""
-    in_body = method == "POST" and not options.get("takes_octets")
+    in_body = method in _WITH_BODY and not options.get("takes_octets")
     form = Form(arguments, path, in_body=in_body)
     return Route(method, path, form, handle, description=cleandoc(handle.__doc__ or ""), **options)
 
 
+def translated(
+    declared: type[Operation[Any]],
+    handle: Callable[[RequestContext, Any], Awaitable[None]],
+    arguments: type[msgspec.Struct] = NoArguments,
+    **options: Any,
+) -> Route:
+    """The declared route of an operation whose fields do not suit JSON."""
+    return plain(*_declared(declared), handle, arguments, name=declared.op, **options)
+
+
 def operation(
-    method: str,
-    path: str,
     declared: type[Operation[Any]],
     *,
     names: Mapping[str, str] | None = None,
@@ -69,8 +79,9 @@ def operation(
     described_by: object = None,
     media_type: str = JSON,
 ) -> Route:
-    """A route that takes the operation's fields and answers with its result."""
-    form = Form(declared, path, in_body=method in ("POST", "PUT"), names=names, defaults=defaults)
+    """The declared route, which takes the operation's fields and answers with its result."""
+    method, path = _declared(declared)
+    form = Form(declared, path, in_body=method in _WITH_BODY, names=names, defaults=defaults)
 
     async def handle(ctx: RequestContext, op: Operation[Any]) -> None:
         waits = op.wait_field is not None and getattr(op, op.wait_field)
@@ -85,7 +96,7 @@ def operation(
 
     return Route(
         method,
-        API + path,
+        path,
         form,
         handle,
         name=declared.op,
@@ -93,3 +104,15 @@ def operation(
         result=declared.result_type,
         media_type=media_type,
     )
+
+
+def with_declared(written: list[Route]) -> list[Route]:
+    """These, and each other route that an operation declares."""
+    taken = {(route.method, route.path) for route in written}
+    declared = [kind for kind in all_operations().values() if kind.route]
+    return written + [operation(kind) for kind in declared if _declared(kind) not in taken]
+
+
+def _declared(kind: type[Operation[Any]]) -> tuple[str, str]:
+    method, path = (kind.route or "").split()
+    return method, API + path

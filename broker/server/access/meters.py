@@ -11,20 +11,15 @@ from broker.server.access import keys
 from broker.server.access.allowances import Now, Rate, Space
 from broker.server.core.caller import Caller
 from broker.server.rooms.artifacts.artifacts import Artifacts
-from broker.server.rooms.dispatch import topic_of
 from broker.server.store.base import Store
 from station_protocol.errors import StationError
 from station_protocol.frames import Topics
-from station_protocol.framing import pack
 from station_protocol.grants import Bounds
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
-from station_protocol.operations.rooms import OpenRoom, RoomsOperation
-from station_protocol.operations.streams import Append
-from station_protocol.runs import Run, declared_count
+from station_protocol.runs import Run
 
 _REPEATS = 4096
-_ENVELOPE_BYTES = 400
 
 
 class Meter:
@@ -70,12 +65,12 @@ class Meter:
 
     async def call(self, op: Operation[R], begin: Callable[[], Awaitable[R]]) -> R:
         """A repeat is free: a client that lost an answer must not hear of a refusal."""
-        cost = self._cost(op)
-        if cost is None or cost[0] in self._paid:
+        cost = op.cost()
+        if cost is None or cost.repeat in self._paid:
             return await begin()
-        repeat, rate, count, size = cost
-        if rate is not None:
-            rate.take(count)
+        repeat, size = cost.repeat, cost.stored_bytes
+        if rate := self._events if cost.rate == "events" else self._sends:
+            rate.take(cost.units)
         if (space := self.space) is not None:
             await space.reserve(size)
         if repeat is not None:
@@ -87,20 +82,6 @@ class Meter:
         finally:
             if space is not None:
                 space.settle(size)
-
-    def _cost(self, op: Operation[Any]) -> tuple[Hashable, Rate | None, int, int] | None:
-        """What tells its repeats, the rate that it counts against and how much, and its bytes."""
-        repeat: Hashable
-        if isinstance(op, Append):
-            payloads = [batch.payloads for batch in op.batches]
-            count, size = sum(map(declared_count, payloads)), sum(map(len, payloads))
-            # A refused call leaves its number unused, so the number alone does not tell a repeat.
-            repeat = op.writer and (op.stream, op.writer, op.number, count, size)
-            return repeat, self._events, count, size
-        if isinstance(op, RoomsOperation) and op.id_field and not isinstance(op, OpenRoom):
-            repeat = (own_id := getattr(op, op.id_field)) and (topic_of(op), own_id)
-            return repeat, self._sends, 1, len(pack(op)) + _ENVELOPE_BYTES
-        return None
 
     def _charge_space(self, run: Run) -> None:
         if self.space is not None and run.reply_to is None and self._meters.is_stored(run.topics):

@@ -3,22 +3,35 @@
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import cast
+from typing import Any, NamedTuple
 
 from msgspec import to_builtins
 
 from broker.server.access import audit, keys, names, rotation, sign_ins
 from broker.server.access.tokens import KEY_PREFIX, LINK_PREFIX, SESSION_PREFIX, digest, new_token
 from broker.server.access.withdrawals import ACCESS, RESCHEDULE, Evict, Withdrawals
-from broker.server.core.caller import Caller
+from broker.server.core.caller import KEEPER, Caller
+from broker.server.core.table import Table, rule, rules_run_by
 from broker.server.datadir import DataDir
 from broker.server.store.base import Store, T, Transaction
-from station_protocol.errors import Forbidden, InvalidRequest, Unavailable
+from station_protocol.errors import Unavailable
+from station_protocol.framing import pack, unpack
+from station_protocol.grants import Bounds
+from station_protocol.limits import Limits
 from station_protocol.operations import admin
 from station_protocol.operations.base import R
-from station_protocol.participants import Author
 
 _ADMIT_TRIES = 20
+
+
+class Context(NamedTuple):
+    tx: Transaction
+    caller: Caller
+    now: int
+
+    def record(self, action: str, target: str, detail: str = "") -> None:
+        actor = None if self.caller is KEEPER else self.caller.author
+        audit.record(self.tx, actor, action, target, self.now, detail)
 
 
 class Access:
@@ -80,35 +93,31 @@ class Access:
     async def sign_out(self, secret: str) -> None:
         await self._write(lambda tx: sign_ins.remove(tx, digest(secret)))
 
-    async def call(self, caller: Caller, op: admin.AccessOperation[R]) -> R:
-        check_owner(caller, op.op)
-        return await self.manage(op, caller.author)
+    async def manage(self, op: admin.AccessOperation[R]) -> R:
+        """For someone who has the data directory itself, whether or not its station runs."""
+        table = Table(Limits())
+        table.add(self)
+        # Decoding is what checks the types at every other door: trusted="no" must not pass as true.
+        checked: admin.AccessOperation[R] = unpack(pack(op), type(op))
+        return await table.call(KEEPER, checked)
 
-    async def manage(self, op: admin.AccessOperation[R], actor: Author | None = None) -> R:
-        """With no `actor`, it is for someone who has the data directory itself."""
-        op.check()
-        now = self._now()
-        match op:
-            case admin.ListKeys():
-                return cast(R, await self._store.read(lambda tx: keys.listing(tx, now)))
-            case admin.ListNames():
-                return cast(R, await self._store.read(names.listing))
-            case admin.ReadAudit() as query:
-                return cast(R, await self._store.read(lambda tx: audit.read(tx, query)))
-            case admin.RotateKey() as rotate:
-                return cast(R, await self._rotate(rotate, actor, now))
-        return cast(R, await self._write(lambda tx: _change(tx, op, actor, now)))
+    def read(self, caller: Caller, rule: Callable[[Context, Any], T], op: object) -> Awaitable[T]:
+        return self._store.read(lambda tx: rule(Context(tx, caller, self._now()), op))
 
-    async def _rotate(self, op: admin.RotateKey, actor: Author | None, now: int) -> admin.NewKey:
+    def write(self, caller: Caller, rule: Callable[[Context, Any], T], op: object) -> Awaitable[T]:
+        return self._write(lambda tx: rule(Context(tx, caller, self._now()), op))
+
+    @rule
+    async def _rotate(self, caller: Caller, op: admin.RotateKey) -> admin.NewKey:
         secret, home = new_token(KEY_PREFIX), self._datadir.home()
 
-        def rotate(tx: Transaction) -> str:
-            key_id = rotation.rotate(tx, op, digest(secret), home, now)
-            audit.record(tx, actor, "key.rotate", op.name, now, f"grace {op.grace:.10g} s")
-            tx.announce(ACCESS, RESCHEDULE)
+        def rotate(ctx: Context, op: admin.RotateKey) -> str:
+            key_id = rotation.rotate(ctx.tx, op, digest(secret), home, ctx.now)
+            ctx.record("key.rotate", op.name, f"grace {op.grace:.10g} s")
+            ctx.tx.announce(ACCESS, RESCHEDULE)
             return key_id
 
-        key_id = await self._write(rotate)
+        key_id = await self.write(caller, rotate, op)
         if key_id in keys.FIRST:
             self._datadir.replace_secret(key_id, secret)
         return admin.NewKey(op.name, secret)
@@ -129,42 +138,66 @@ class Access:
         return int(self._clock() * 1000)
 
 
-def check_owner(caller: Caller, doing: str) -> None:
-    if not caller.owner:
-        raise Forbidden(f"{doing} needs the owner's key; `station url --owner` prints its URL")
+reads = rules_run_by(Access, Access.read)
+writes = rules_run_by(Access, Access.write)
 
 
-def _change(tx: Transaction, op: object, actor: Author | None, now: int) -> object:
-    record = partial(audit.record, tx, actor, now=now)
-    match op:
-        case admin.CreateKey():
-            secret = new_token(KEY_PREFIX)
-            keys.create(tx, op, digest(secret), now)
-            record("key.create", op.name, detail=keys.grants_of(op).describe())
-            if op.expires_in is not None:
-                tx.announce(ACCESS, RESCHEDULE)
-            return admin.NewKey(op.name, secret)
-        case admin.SetBounds(name, changes):
-            bounds = keys.set_bounds(tx, name, changes)
-            listed = ", ".join(f"{field} {most}" for field, most in to_builtins(bounds).items())
-            record("key.set_bounds", name, detail=listed or "none")
-            return bounds
-        case admin.CreateSignIn(name):
-            token = new_token(LINK_PREFIX)
-            sign_ins.create_link(tx, name, digest(token), now)
-            record("sign_in.create", name)
-            return token
-        case admin.RevokeKey(name):
-            if ids := keys.revoke(tx, name, now):
-                record("key.revoke", name)
-            tx.announce(ACCESS, " ".join(ids))
-            return None
-        case admin.ReleaseName(name):
-            tx.announce(ACCESS, names.release(tx, name).id)
-            record("name.release", name)
-            return None
-        case admin.PruneAudit(age):
-            count = audit.prune(tx, keys.after(now, -age))
-            record("audit.prune", f"{count} entries", detail=f"older than {age:.10g} s")
-            return count
-    raise InvalidRequest(f"{type(op).__name__} is not an operation on keys or names")
+@writes
+def _create_key(ctx: Context, op: admin.CreateKey) -> admin.NewKey:
+    secret = new_token(KEY_PREFIX)
+    keys.create(ctx.tx, op, digest(secret), ctx.now)
+    ctx.record("key.create", op.name, keys.grants_of(op).describe())
+    if op.expires_in is not None:
+        ctx.tx.announce(ACCESS, RESCHEDULE)
+    return admin.NewKey(op.name, secret)
+
+
+@writes
+def _set_bounds(ctx: Context, op: admin.SetBounds) -> Bounds:
+    bounds = keys.set_bounds(ctx.tx, op.name, op.bounds)
+    listed = ", ".join(f"{field} {most}" for field, most in to_builtins(bounds).items())
+    ctx.record("key.set_bounds", op.name, listed or "none")
+    return bounds
+
+
+@writes
+def _revoke_key(ctx: Context, op: admin.RevokeKey) -> None:
+    if ids := keys.revoke(ctx.tx, op.name, ctx.now):
+        ctx.record("key.revoke", op.name)
+    ctx.tx.announce(ACCESS, " ".join(ids))
+
+
+@reads
+def _list_keys(ctx: Context, op: admin.ListKeys) -> list[admin.KeyInfo]:
+    return keys.listing(ctx.tx, ctx.now)
+
+
+@reads
+def _list_names(ctx: Context, op: admin.ListNames) -> list[admin.NameInfo]:
+    return names.listing(ctx.tx)
+
+
+@writes
+def _release_name(ctx: Context, op: admin.ReleaseName) -> None:
+    ctx.tx.announce(ACCESS, names.release(ctx.tx, op.name).id)
+    ctx.record("name.release", op.name)
+
+
+@writes
+def _create_sign_in(ctx: Context, op: admin.CreateSignIn) -> str:
+    token = new_token(LINK_PREFIX)
+    sign_ins.create_link(ctx.tx, op.name, digest(token), ctx.now)
+    ctx.record("sign_in.create", op.name)
+    return token
+
+
+@reads
+def _read_audit(ctx: Context, op: admin.ReadAudit) -> list[admin.AuditEntry]:
+    return audit.read(ctx.tx, op)
+
+
+@writes
+def _prune_audit(ctx: Context, op: admin.PruneAudit) -> int:
+    count = audit.prune(ctx.tx, keys.after(ctx.now, -op.age))
+    ctx.record("audit.prune", f"{count} entries", f"older than {op.age:.10g} s")
+    return count

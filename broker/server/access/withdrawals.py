@@ -1,11 +1,11 @@
 """Ends what a caller holds open once it loses its access, at every station of a mesh."""
 
-import asyncio
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from broker.server.access import audit, keys, names, rotation
 from broker.server.core.caller import Caller
+from broker.server.core.janitor import Janitor
 from broker.server.store.base import Store, Transaction
 from station_protocol.errors import StationError
 
@@ -17,7 +17,6 @@ RESCHEDULE = "reschedule"
 Evict = Callable[[Callable[[Caller], str | None]], None]
 """Gets a function that says why a caller is out, if it is."""
 
-_RETRY_SECONDS = 0.5
 _LONGEST_SLEEP = 600
 """The wall clock may be set meanwhile."""
 
@@ -28,22 +27,19 @@ class Withdrawals:
         self._store = store
         self._evict = evict
         self._now = now
-        self._wake = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
+        self._janitor = Janitor(self.sweep)
         store.listen(ACCESS, self._heard)
 
     async def start(self) -> None:
         now = self._now()
         due = await self._store.read(lambda tx: rotation.next_end(tx, now))
-        self._task = asyncio.create_task(self._run(due))
+        self._janitor.start(_seconds_until(due, now))
 
     async def close(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        await self._janitor.close()
 
-    async def sweep(self) -> int | None:
-        """End now all that the store says is out. Returns when the next end is due."""
+    async def sweep(self) -> float:
+        """End now all that the store says is out. Returns in how many seconds to look again."""
         now = self._now()
 
         def look(tx: Transaction) -> tuple[set[str], tuple[set[str], set[str]], int | None]:
@@ -52,32 +48,16 @@ class Withdrawals:
 
         revoked, ended, due = await self._store.read(look)
         self._end(revoked, *ended)
-        return due
+        with suppress(StationError):
+            if await self._store.read(audit.is_overfull):
+                await self._store.write(ACCESS, audit.trim)
+        return _seconds_until(due, self._now())
 
     def _heard(self, subject: str | None, local: object) -> None:
         if subject is None or subject == RESCHEDULE:
-            self._wake.set()
+            self._janitor.expect()
         else:
             self._end(subject.split())
-
-    async def _run(self, due: int | None) -> None:
-        while True:
-            left = _LONGEST_SLEEP if due is None else (due - self._now()) / 1000
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, _LONGEST_SLEEP)):
-                    await self._wake.wait()
-            self._wake.clear()
-            try:
-                due = await self.sweep()
-            except StationError:
-                due = keys.after(self._now(), _RETRY_SECONDS)
-            else:
-                with suppress(StationError):
-                    await self._trim_audit()
-
-    async def _trim_audit(self) -> None:
-        if await self._store.read(audit.is_overfull):
-            await self._store.write(ACCESS, audit.trim)
 
     def _end(
         self, revoked: Collection[str], expired: Collection[str] = (), rotated: Collection[str] = ()
@@ -93,3 +73,7 @@ class Withdrawals:
 
         self.count += 1
         self._evict(why)
+
+
+def _seconds_until(due: int | None, now: int) -> float:
+    return _LONGEST_SLEEP if due is None else min((due - now) / 1000, _LONGEST_SLEEP)

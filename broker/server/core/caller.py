@@ -1,7 +1,9 @@
 """An authenticated participant, as every front door presents it to the services."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from station_protocol.envelope import STATION
 from station_protocol.grants import Bounds, Grants
 from station_protocol.participants import Author
 
@@ -20,3 +22,9 @@ class Caller:
     """It came by MCP, or from under `station run`."""
     secret_id: str | None = field(default=None, compare=False)
     """The digest of the secret that it showed. With another of that key, it is the same caller."""
+    session: ExitStack | None = field(default=None, compare=False)
+    """At a door that has sessions: it is closed when the caller's ends."""
+
+
+KEEPER = Caller(STATION, "", Grants(), owner=True)
+"""Whoever has the data directory itself, and so needs no key."""

@@ -8,6 +8,7 @@ from functools import partial
 
 from broker.server.access import audit
 from broker.server.core.caller import Caller
+from broker.server.core.table import rule
 from broker.server.rooms.artifacts import artifacts, files
 from broker.server.rooms.log import redaction
 from broker.server.rooms.log.sql import entries, search
@@ -32,10 +33,12 @@ class Erasing:
         self._runner = runner
         self._one_at_a_time = asyncio.Lock()
 
+    @rule
     async def redact(self, caller: Caller, op: Redact) -> None:
         await self._runner.write(room_topic(op.room), caller, _redact, op)
         await self.finish()
 
+    @rule
     async def delete_room(self, caller: Caller, op: DeleteRoom) -> None:
         runner, topic = self._runner, room_topic(op.room)
         room = await runner.write(topic, caller, _close, op)
@@ -44,6 +47,7 @@ class Erasing:
         await runner.write(topic, caller, _delete, op, room)
         await self.finish()
 
+    @rule
     async def remove_artifact(self, caller: Caller, op: RemoveArtifact) -> bool:
         gone = await self._runner.write(artifacts.SCOPE, caller, files.remove, op)
         await self._erase_content()

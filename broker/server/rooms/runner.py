@@ -10,6 +10,7 @@ import msgspec
 
 from broker.server.core.caller import Caller
 from broker.server.core.clock import Clock
+from broker.server.core.table import rules_run_by
 from broker.server.rooms.membership.sql.rooms import Room
 from broker.server.rooms.settings import Settings
 from broker.server.store.base import Store, Transaction
@@ -17,6 +18,7 @@ from station_protocol.envelope import STATION
 from station_protocol.errors import Conflict, StationError
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
+from station_protocol.operations.rooms import topic_of
 from station_protocol.participants import Author
 
 log = logging.getLogger("broker.rooms")
@@ -137,3 +139,13 @@ class RuleRunner:
             self.clock,
         )
         return rule(ctx, *args, **kwargs)
+
+
+def _write_in_scope(runner: RuleRunner, caller: Caller, rule: Any, op: Any) -> Awaitable[Any]:
+    return runner.write(topic_of(op) or caller.author.id, caller, rule, op)
+
+
+reads = rules_run_by(RuleRunner, RuleRunner.read)
+"""For a rule that runs on a snapshot."""
+writes = rules_run_by(RuleRunner, _write_in_scope)
+"""For a rule that runs alone in the scope of its room or, if it has none, of its caller."""

@@ -1,23 +1,27 @@
 """The one door to rooms, for QUIC, HTTP and MCP alike."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
-from typing import Any, NoReturn
+from contextlib import aclosing, suppress
+from functools import partial
+from importlib import import_module
+from pkgutil import walk_packages
+from typing import Any
 
-# Importing a module of rules enters them in `dispatch`.
+from broker.server import rooms
 from broker.server.core.caller import Caller
 from broker.server.core.clock import Clock
 from broker.server.core.peers import Alone, Peers
-from broker.server.rooms import dispatch
+from broker.server.core.table import Rule, Table, rule
+from broker.server.core.waits import deadline_in
 from broker.server.rooms.erasing import Erasing
-from broker.server.rooms.flows import Flows
-from broker.server.rooms.janitor import Janitor
-from broker.server.rooms.log import reactions  # noqa: F401
+from broker.server.rooms.expiry import Expiry
+from broker.server.rooms.log import attention, reading, saying
 from broker.server.rooms.log.delivery import Deliver, Delivery
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.searching import Searching
-from broker.server.rooms.membership import admission, leaving, membership, steering  # noqa: F401
+from broker.server.rooms.membership import admission, membership
 from broker.server.rooms.membership.sql import rooms as room_table
 from broker.server.rooms.presence.presence import Attendance, Presence
 from broker.server.rooms.presence.ringing import Ringing
@@ -25,42 +29,23 @@ from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, Ru
 from broker.server.rooms.settings import Settings
 from broker.server.rooms.waits import Waits
 from broker.server.rooms.watches import Watches
-from broker.server.rooms.work import heads  # noqa: F401
 from broker.server.rooms.work.deadlock import Deadlocks
 from broker.server.store.base import Store
 from station_protocol.arguments import room_topic
-from station_protocol.envelope import Message
-from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.envelope import Message, fresh_id
+from station_protocol.errors import Unavailable
 from station_protocol.limits import Limits
-from station_protocol.operations import messages as message_ops
-from station_protocol.operations import rooms as room_ops
 from station_protocol.operations.base import Operation, R
-from station_protocol.operations.messages import Read, Say
+from station_protocol.operations.messages import Page, Read, Say, Sent, Wait
+from station_protocol.operations.rooms import Join, OpenRoom, RoomInfo, RoomsOperation, topic_of
+from station_protocol.reading import read_then_mark
 from station_protocol.topics import LOBBY
 
 __all__ = ["Attendance", "Rooms"]
 
-# Any other call on the lobby joins it first.
-_FROM_OUTSIDE = (
-    Say,
-    message_ops.DeclareWait,
-    room_ops.Join,
-    room_ops.Leave,
-    room_ops.DescribeRoom,
-    room_ops.Remove,
-    room_ops.CloseRoom,
-    room_ops.DeleteRoom,
-)
-# Besides the rules that only read, a key that may only read a room can do these.
-_OF_READERS = (
-    Read,
-    message_ops.Search,
-    message_ops.MarkRead,
-    message_ops.MarkUnread,
-    message_ops.MarkShown,
-    room_ops.Join,
-    room_ops.Leave,
-)
+# Importing a module enters its rules in the table.
+for _module in walk_packages(rooms.__path__, f"{rooms.__name__}."):
+    import_module(_module.name)
 
 
 class Rooms:
@@ -86,16 +71,21 @@ class Rooms:
         self._runner = runner = RuleRunner(store, limits, settings or Settings(), clock or Clock())
         self._watches = watches = Watches(runner.clock.now)
         self._delivery = Delivery(runner, watches, deliver, subscribed)
-        erasing = Erasing(runner)
-        self._janitor = Janitor(runner, erasing)
+        self._erasing = Erasing(runner)
+        self._expiry = Expiry(runner, self._erasing)
         self._presence = Presence(runner, watches, peers)
         self._ringing = Ringing(runner, watches, self._presence)
         self._waits = Waits(runner, watches, Deadlocks(runner, watches, peers))
         self._searching = Searching(runner)
         self._tasks: list[asyncio.Task[None]] = []
-        self._flows = Flows(
-            runner, self._waits, self._presence, self._ringing, self._searching, erasing
-        ).by_operation
+
+    def enter(self, table: Table) -> None:
+        self._table = table
+        table.add(self, self._runner, self._waits, self._erasing)
+        table.add(self._presence, self._ringing, self._searching)
+        for kind, answer in table.rules.items():
+            if issubclass(kind, RoomsOperation) and kind.joins_lobby and hasattr(kind, "room"):
+                table.rules[kind] = partial(self._through_lobby, answer)
 
     @property
     def waiting(self) -> int:
@@ -108,24 +98,24 @@ class Rooms:
         # Looking first lets a station with a full disk start, and serve what it has.
         if await runner.read(THE_STATION, Log.find, LOBBY) is None:
             await runner.write(LOBBY, THE_STATION, membership.ensure_lobby)
-        await self._janitor.start()
+        await self._expiry.load_steps()
         await self._delivery.start()
-        runner.store.listen(NUDGES, self._watches.nudge)
+        self._expiry.janitor.start()
+        runner.store.listen(NUDGES, self._watches.by_participant.wake)
         runner.store.listen(RINGS, self._ringing.announced)
-        runner.store.listen(DEADLINES, self._janitor.expect)
+        runner.store.listen(DEADLINES, self._expiry.expect)
         self._tasks = [
-            asyncio.create_task(part.run())
-            for part in (self._delivery, self._janitor, self._searching)
+            asyncio.create_task(part.run()) for part in (self._delivery, self._searching)
         ]
 
     async def close(self) -> None:
         """End every wait with `Unavailable`. Call it before closing the store; safe to cancel."""
-        self._watches.stop()
+        self._watches.by_participant.stop()
         self._presence.stop()
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._janitor.save_steps()
+        await asyncio.gather(self._expiry.janitor.close(), *self._tasks, return_exceptions=True)
+        self._expiry.save_steps()
         await self._runner.settle()
 
     async def unread_lag(self) -> tuple[int, int]:
@@ -134,21 +124,7 @@ class Rooms:
 
     async def sweep(self) -> None:
         """Let lapse now what is due. A timer does so too, but not by a clock that is set."""
-        await self._janitor.sweep()
-
-    def call(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
-        """Refusals come out of the result, too.
-
-        A plain send is queued at once, so sends are stored in the order of these calls.
-        Cancelling frees a wait; a change may be made all the same.
-        """
-        try:
-            self._check(caller, op)
-        except StationError as refusal:
-            return _refuse(refusal)
-        if not isinstance(op, _FROM_OUTSIDE) and dispatch.topic_of(op) == LOBBY:
-            return self._in_lobby(caller, op)
-        return self._dispatch(caller, op)
+        await self._expiry.sweep()
 
     def attend(self, caller: Caller, on_ring: Callable[[str], None] | None = None) -> Attendance:
         """Count the caller as online until the result is closed.
@@ -170,7 +146,7 @@ class Rooms:
         It moves no read position, and with no `after_seq` starts from there. Close it to free it.
         """
         op = Read(room, after_seq, limit=self._runner.limits.page_messages)
-        self._check(caller, op)
+        self._table.check(caller, op)
         if room_topic(room) == LOBBY:
             await self._join_lobby(caller)
         async with aclosing(self._waits.follow(caller, op)) as entries:
@@ -185,32 +161,54 @@ class Rooms:
         caller.grants.check_rooms()
         return self._waits.changes(caller)
 
-    def _check(self, caller: Caller, op: Operation[Any]) -> None:
-        if not isinstance(op, room_ops.RoomsOperation):
-            raise InvalidRequest(f"{op.op} is not an operation on rooms")
-        caller.grants.check_rooms()
-        op.check(self._runner.limits)
-        if caller.grants.some_rooms and (topic := dispatch.topic_of(op)):
-            caller.grants.check_room(topic, write=not _only_reads(op))
+    @rule
+    async def _open(self, caller: Caller, op: OpenRoom) -> RoomInfo:
+        me, request = caller.author.id, op.request_id or secrets.token_hex(16)
+        topic = room_topic(op.name or membership.derived_id("room", me, request))
+        room = await self._runner.write(topic, caller, membership.open_room, topic, op)
+        if room.listed and room.opener == me:
+            await self._runner.write(LOBBY, caller, membership.announce, room)
+        return room
 
-    def _dispatch(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
-        if flow := self._flows.get(type(op)):
-            return flow(caller, op)
-        return dispatch.apply(self._runner, caller, op)
+    @rule
+    def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
+        message_id = op.message_id or fresh_id(self._runner.clock.now())
+        topic = room_topic(op.room)
+        if not op.wait_reply_seconds:
+            return self._runner.write(topic, caller, saying.say, op, message_id)
+        return self._say_and_wait(caller, topic, op, message_id, deadline_in(op.wait_reply_seconds))
 
-    async def _in_lobby(self, caller: Caller, op: Operation[R]) -> R:
-        await self._join_lobby(caller)
-        return await self._dispatch(caller, op)
+    async def _say_and_wait(
+        self, caller: Caller, topic: str, op: Say, message_id: str, deadline: float
+    ) -> Sent:
+        sent = await self._runner.write(topic, caller, saying.say, op, message_id)
+        return await self._waits.for_replies(caller, sent, op, deadline)
+
+    @rule
+    def _read(self, caller: Caller, op: Read | Wait) -> Awaitable[Page]:
+        async def fetch(read: Read) -> Page:
+            if isinstance(read, Wait):
+                page = await self._waits.for_news(caller, read)
+            else:
+                page = await self._runner.read(caller, reading.read, read)
+            if page.skipped and read.after_seq == page.read_seq:
+                topic = room_topic(read.room)
+                with suppress(Unavailable):
+                    await self._runner.write(
+                        topic, caller, attention.confirm_to, topic, page.read_seq
+                    )
+            return page
+
+        return read_then_mark(op, fetch, partial(self._table.call, caller))
+
+    def _through_lobby(self, answer: Rule, caller: Caller, op: Operation[R]) -> Awaitable[R]:
+        async def as_member() -> Any:
+            await self._join_lobby(caller)
+            return await answer(caller, op)
+
+        return as_member() if topic_of(op) == LOBBY else answer(caller, op)
 
     async def _join_lobby(self, caller: Caller) -> None:
         _, seat = await self._runner.read(caller, admission.visible, LOBBY)
         if seat.standing != "member":
-            await self._runner.write(LOBBY, caller, membership.join, room_ops.Join(LOBBY))
-
-
-def _only_reads(op: Operation[Any]) -> bool:
-    return isinstance(op, _OF_READERS) or dispatch.is_read(op)
-
-
-async def _refuse(error: StationError) -> NoReturn:
-    raise error
+            await self._runner.write(LOBBY, caller, membership.join, Join(LOBBY))

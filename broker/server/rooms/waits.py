@@ -4,12 +4,13 @@ Each is in place before it first looks in the store, so nothing can slip in betw
 frees it, and moves nothing.
 """
 
-import asyncio
 from collections.abc import AsyncGenerator
 
 from msgspec.structs import replace
 
 from broker.server.core.caller import Caller
+from broker.server.core.table import rule
+from broker.server.core.waits import deadline_in
 from broker.server.rooms.log import attention, reading
 from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
@@ -32,10 +33,6 @@ from station_protocol.operations.messages import (
 )
 from station_protocol.operations.presence import MarkOutcomes, outcomes_among
 from station_protocol.operations.work import Activity, WaitAny, WaitUntilWanted, Wanted
-
-
-def deadline_in(seconds: float) -> float:
-    return asyncio.get_running_loop().time() + seconds
 
 
 class Waits:
@@ -70,11 +67,13 @@ class Waits:
             timed_out=len(replies) < count and not deadlock,
         )
 
+    @rule
     async def declared(self, caller: Caller, op: DeclareWait) -> str | None:
         deadline = deadline_in(op.timeout_seconds)
         sent = await self._runner.read(caller, _own_message, op)
         return (await self._replies(caller, sent, op.direct, 1, deadline))[1]
 
+    @rule
     async def for_anything(self, caller: Caller, op: WaitAny) -> Activity:
         me, deadline = caller.author, deadline_in(op.timeout_seconds)
         with self._watches.watch(me.id, None, lambda entry: is_unseen(entry, me.id)) as watch:
@@ -89,6 +88,7 @@ class Waits:
             await self.mark_outcomes(caller, MarkOutcomes(outcomes))
         return activity
 
+    @rule
     async def until_wanted(self, caller: Caller, op: WaitUntilWanted) -> Wanted:
         """Its caller is idle, and so is shown as online, not as waiting."""
         me, deadline = caller.author.id, deadline_in(op.timeout_seconds)
@@ -102,6 +102,7 @@ class Waits:
                 if not wanted.timed_out or not await watch.sleep(deadline):
                     return wanted
 
+    @rule
     async def mark_outcomes(self, caller: Caller, op: MarkOutcomes) -> None:
         for ring in await self._runner.read(caller, rings.untold, op.ids):
             await self._runner.write(ring.topic, caller, rings.mark_told, ring.id)

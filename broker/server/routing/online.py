@@ -1,16 +1,22 @@
 """The sessions that have a link, here or at another station, as a log that watchers follow."""
 
-import asyncio
 from collections import deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from secrets import token_hex
 
-from broker.server.streams.waits import wait_until
+from broker.server.core.caller import Caller
+from broker.server.core.table import rule
+from broker.server.core.waits import Waits, Watch, deadline_in
 from station_protocol.errors import Forbidden
 from station_protocol.grants import Grants
-from station_protocol.operations.online import SessionChange, SessionCursor, SessionPage
+from station_protocol.operations.online import (
+    SessionChange,
+    SessionCursor,
+    SessionPage,
+    WatchSessions,
+)
 from station_protocol.participants import Author
 
 HERE = ""
@@ -36,7 +42,7 @@ class Online:
         self._head = self._forgotten = 0
         self._present: dict[str, dict[Hashable, Stay]] = {HERE: {}}
         self._departed: deque[Stay] = deque()
-        self._changed = asyncio.Event()
+        self._waits = Waits[Watch]()
 
     def here(self) -> Iterator[tuple[Hashable, Stay]]:
         return iter(self._present[HERE].items())
@@ -62,20 +68,20 @@ class Online:
             self.leave(station, session)
         self._present.pop(station, None)
 
-    async def watch(self, grants: Grants, cursor: SessionCursor | None, wait: float) -> SessionPage:
+    @rule
+    async def watch(self, caller: Caller, op: WatchSessions) -> SessionPage:
         """Safe to cancel."""
+        grants, cursor, deadline = caller.grants, op.cursor, deadline_in(op.wait)
         if not (grants.subscribe or grants.rooms):
             raise Forbidden("this key may not watch who is online; it needs --subscribe or --rooms")
-        now = asyncio.get_running_loop().time
-        deadline = now() + wait
-        while True:
-            page = self.read(grants, cursor)
-            if page.changes or page.afresh or cursor is None or now() >= deadline:
-                return page
-            if cursor.after < cursor.since:  # The last page of a list may be empty.
-                return page
-            cursor = page.cursor
-            await wait_until(self._changed, deadline)
+        with self._waits.watching(Watch(), HERE) as watch:
+            while True:
+                page = self.read(grants, cursor)
+                # The last page of a list may be empty.
+                listing = page.afresh or cursor is None or cursor.after < cursor.since
+                if page.changes or listing or not await watch.sleep(deadline):
+                    return page
+                cursor = page.cursor
 
     def read(self, grants: Grants, cursor: SessionCursor | None) -> SessionPage:
         after, since, afresh = 0, self._head, True
@@ -101,8 +107,7 @@ class Online:
     def _append(self, stay: Stay) -> None:
         self._head += 1
         self._log[self._head] = stay
-        self._changed.set()
-        self._changed = asyncio.Event()
+        self._waits.wake(HERE)
 
 
 def may_see(watcher: Grants, other: Grants) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,12 +18,7 @@ from station_protocol.frames import CONTROL_STREAM, Frame
 from station_protocol.framing import FrameReader, encode, unpack
 from station_protocol.limits import MIB
 from station_protocol.operations.base import OPERATIONS
-from station_protocol.operations.groups import Settle
-from station_protocol.operations.messages import Say
-from station_protocol.operations.rooms import RoomsOperation
-from station_protocol.operations.streams import Append, StreamsOperation
 
-_ON_THE_STORE = (RoomsOperation, StreamsOperation)
 _BUSY_BACKLOG = 24 * MIB
 _FATAL_BACKLOG = 32 * MIB
 
@@ -44,7 +40,8 @@ class Attachment:
         self.transfers = Transfers(link, backend.artifacts, caller, backend.limits.transfers)
         self.heartbeat = Heartbeat(link, backend.limits, self._beat)
         self.closed = False
-        self._backend, self._caller, self._lifetime = backend, caller, lifetime
+        self._backend, self._lifetime = backend, lifetime
+        self._caller = replace(caller, session=lifetime)
         self._cleanup = ExitStack()
         # At the end of a rotation's grace only the link goes: the new secret resumes the session.
         self._cleanup.enter_context(
@@ -68,13 +65,12 @@ class Attachment:
         if kind is None:
             raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
         op, load = unpack(frame.arguments, kind), None
-        # Streams bound their appends and verdicts themselves, in bytes.
-        if isinstance(op, _ON_THE_STORE) and kind not in (Append, Settle):
+        if op.load != "none":
             waits = op.wait_field and getattr(op, op.wait_field)
-            load = WAIT if waits else SEND if kind is Say else QUERY
+            load = WAIT if waits else SEND if op.load == "send" else QUERY
             if self.calls.must_queue(load):
                 op.check(limits)  # So that nothing oversized is kept meanwhile.
-        begin = partial(self._backend.call, self._caller, op, self._lifetime)
+        begin = partial(self._backend.call, self._caller, op)
         self.calls.start(frame.id, limits.calls, begin, load)
 
     def send(self, frame: Frame) -> None:

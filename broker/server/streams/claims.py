@@ -1,21 +1,19 @@
 """This station's copy of which stream holds which topics, by which it stores plain publishes."""
 
-import asyncio
 from collections.abc import Collection
 
 import msgspec
 
+from broker.server.core.janitor import Janitor
 from broker.server.core.peers import Peers
 from broker.server.store.base import Store
 from broker.server.streams.context import CLAIMED
 from broker.server.streams.log import matches
 from broker.server.streams.sql import catalog
-from station_protocol.errors import StationError
 from station_protocol.frames import Topics
 
 _QUESTION = "streams.claim"
 _REMEMBERED_TOPICS = 65_536
-_RETRY_SECONDS = 0.5
 _decode = msgspec.msgpack.Decoder(tuple[str, tuple[str, ...]]).decode
 
 
@@ -26,8 +24,9 @@ class Claims:
         self._store, self._peers = store, peers
         self._patterns: dict[str, tuple[str, ...]] = {}
         self._holders: dict[str, list[str]] = {}
-        self._stale = asyncio.Event()
-        store.listen(CLAIMED, lambda *_: self._stale.set())
+        self._stale = False
+        self.janitor = Janitor(self.load)
+        store.listen(CLAIMED, self._outdate)
         peers.answer(_QUESTION, self._told)
 
     def holders(self, topics: Topics) -> Collection[str]:
@@ -53,28 +52,22 @@ class Claims:
     async def load(self) -> None:
         """Load until nothing has changed meanwhile."""
         while True:
-            self._stale.clear()
+            self._stale = False
             streams = await self._store.read(catalog.every)
-            if not self._stale.is_set():
+            if not self._stale:
                 self._replace({stream.name: stream.patterns for stream in streams})
                 return
 
-    async def run(self) -> None:
-        """Keep up with the store, until cancelled."""
-        while True:
-            await self._stale.wait()
-            try:
-                await self.load()
-            except StationError:
-                self._stale.set()
-                await asyncio.sleep(_RETRY_SECONDS)
+    def _outdate(self, *_: object) -> None:
+        self._stale = True
+        self.janitor.expect()
 
     def _told(self, claim: bytes) -> bytes:
         name, patterns = _decode(claim)
         held = self._patterns.get(name, ())
         if not set(patterns) <= set(held):
             self._replace(self._patterns | {name: (*held, *patterns)})
-            self._stale.set()
+            self._outdate()
         return b""
 
     def _replace(self, patterns: dict[str, tuple[str, ...]]) -> None:

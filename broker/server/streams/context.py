@@ -1,10 +1,14 @@
-"""What each rule of streams is given, and the announcements that rules make."""
+"""Runs each rule of streams inside a transaction, and names the announcements that rules make."""
 
+import asyncio
 import secrets
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
 from broker.server.core.caller import Caller
-from broker.server.store.base import Transaction
+from broker.server.core.table import rules_run_by
+from broker.server.store.base import Store, T, Transaction
 
 CHANGED = "streams.changed"
 """The subject is a stream that grew or went. The runs that were appended to it come along."""
@@ -12,6 +16,9 @@ FREED = "streams.freed"
 """The subject is a stream, a space, and a group whose jobs are due sooner than they were."""
 CLAIMED = "streams.claimed"
 """The subject is a stream whose patterns changed."""
+
+_READS_AT_ONCE = 2
+"""Rooms read through the same few threads."""
 
 
 @dataclass(slots=True)
@@ -22,6 +29,27 @@ class Context:
     caller: Caller
     now: int
     epoch: str
+
+
+class RuleRunner:
+    def __init__(self, store: Store, now: Callable[[], int]) -> None:
+        self._store, self._now = store, now
+        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
+
+    def job(self, caller: Caller, rule: Callable[..., T], *args: Any) -> Callable[[Transaction], T]:
+        return lambda tx: rule(Context(tx, caller, self._now(), self._store.epoch), *args)
+
+    async def read(self, caller: Caller, rule: Callable[..., T], op: object) -> T:
+        async with self._reading:
+            return await self._store.read(self.job(caller, rule, op))
+
+    def write(self, caller: Caller, rule: Callable[..., T], op: Any, *args: Any) -> Awaitable[T]:
+        """Alone in the scope of the operation's stream."""
+        return self._store.write(scope_of(op.stream), self.job(caller, rule, op, *args))
+
+
+reads = rules_run_by(RuleRunner, RuleRunner.read)
+writes = rules_run_by(RuleRunner, RuleRunner.write)
 
 
 def fresh_number() -> int:

@@ -3,7 +3,7 @@
 from broker.server.access import audit
 from broker.server.store.base import Transaction
 from broker.server.streams import pruning, rights
-from broker.server.streams.context import CHANGED, CLAIMED, Context, fresh_number
+from broker.server.streams.context import CHANGED, CLAIMED, Context, fresh_number, reads
 from broker.server.streams.log import Log, current, matches
 from broker.server.streams.reading import epoch_of
 from broker.server.streams.sql import catalog, dead_letters, groups, jobs, runs
@@ -61,12 +61,14 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
     return _describe(context, stream)
 
 
+@reads
 def describe(context: Context, op: DescribeStream) -> StreamInfo:
     stream = current(context.tx, op.stream)
     rights.check_see(context.caller, stream)
     return _describe(context, stream)
 
 
+@reads
 def list_streams(context: Context, op: ListStreams) -> list[StreamInfo]:
     streams = catalog.every(context.tx)
     return [_describe(context, each) for each in streams if rights.may_see(context.caller, each)]

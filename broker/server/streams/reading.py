@@ -5,7 +5,7 @@ from functools import partial
 
 from broker.server.store.base import Transaction
 from broker.server.streams import cutting, rights
-from broker.server.streams.context import Context
+from broker.server.streams.context import Context, reads
 from broker.server.streams.log import current, matches
 from broker.server.streams.sql import runs, topics
 from broker.server.streams.sql.catalog import Stream
@@ -115,6 +115,7 @@ def scan(
     return kept, through
 
 
+@reads
 def latest(context: Context, op: ReadLatest) -> LatestPage:
     tx, stream = context.tx, current(context.tx, op.stream)
     rights.check_read(context.caller, stream, op.pattern)

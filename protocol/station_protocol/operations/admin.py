@@ -10,6 +10,7 @@ import msgspec
 from station_protocol.arguments import check_seconds, check_whole
 from station_protocol.errors import InvalidRequest
 from station_protocol.grants import Bounds, Grants
+from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
 from station_protocol.participants import Author
 
@@ -69,16 +70,16 @@ class NameInfo(msgspec.Struct, frozen=True):
 
 
 class AccessOperation(Operation[R], frozen=True):
-    """Any call that the access service answers."""
+    """Any call that the access service answers, which it can do for a stopped station too."""
 
-    def check(self) -> None:
-        """Refuse arguments that are wrong whatever the store holds."""
+    load = "none"
 
 
 class CreateKey(AccessOperation[NewKey], frozen=True):
     """With no patterns and no `rooms` the key may do everything; else only what is listed."""
 
     op = "keys.create"
+    command = "keys create"
     repeatable = False
     name: str
     human: bool = False
@@ -97,7 +98,7 @@ class CreateKey(AccessOperation[NewKey], frozen=True):
         """Whether it asks for what a station of release 0.1 would ignore."""
         return any((self.write_rooms, self.read_rooms, self.expires_in, self.bounds != Bounds()))
 
-    def check(self) -> None:
+    def check(self, limits: Limits) -> None:
         self.bounds.check()
         _check_expiry(self.expires_in)
         if self.rooms and (self.write_rooms or self.read_rooms):
@@ -111,12 +112,13 @@ class RotateKey(AccessOperation[NewKey], frozen=True):
     """Gives the key a new secret. Its older ones work for at most `grace` more."""
 
     op = "keys.rotate"
+    command = "keys rotate"
     repeatable = False
     name: str
     grace: float = GRACE_SECONDS
     expires_in: float | None = None
 
-    def check(self) -> None:
+    def check(self, limits: Limits) -> None:
         check_seconds(self.grace, "grace", _LONGEST)
         _check_expiry(self.expires_in)
 
@@ -125,10 +127,11 @@ class SetBounds(AccessOperation[Bounds], frozen=True):
     """Changes the bounds that are given, at once, and answers with all. A bound of 0 is lifted."""
 
     op = "keys.set_bounds"
+    command = "keys set-bounds"
     name: str
     bounds: Bounds = Bounds()
 
-    def check(self) -> None:
+    def check(self, limits: Limits) -> None:
         self.bounds.check(least=0)
 
 
@@ -136,12 +139,14 @@ class ListKeys(AccessOperation[list[KeyInfo]], frozen=True):
     """Oldest first, revoked ones included."""
 
     op = "keys.list"
+    command = "keys list"
 
 
 class RevokeKey(AccessOperation[None], frozen=True):
     """Ends the key's connections, waits and browser sessions, and frees its own name."""
 
     op = "keys.revoke"
+    command = "keys revoke"
     name: str
 
 
@@ -149,12 +154,14 @@ class ListNames(AccessOperation[list[NameInfo]], frozen=True):
     """The names of nodes and of people who signed in by link, in order of name."""
 
     op = "names.list"
+    command = "names list"
 
 
 class ReleaseName(AccessOperation[None], frozen=True):
     """Ends the holder's connections, and lets anyone take the name."""
 
     op = "names.release"
+    command = "names release"
     repeatable = False
     name: str
 
@@ -163,6 +170,7 @@ class CreateSignIn(AccessOperation[str], frozen=True):
     """A token with which one browser can sign in, once and soon, as the human `name`."""
 
     op = "sign_in.create"
+    command = "ui"
     name: str
 
 
@@ -170,12 +178,13 @@ class ReadAudit(AccessOperation[list[AuditEntry]], frozen=True):
     """The newest entries, oldest first. `before` is an entry's id, and `action` may be a prefix."""
 
     op = "audit.read"
+    command = "audit"
     limit: int = 100
     since: int = 0
     action: str | None = None
     before: str | None = None
 
-    def check(self) -> None:
+    def check(self, limits: Limits) -> None:
         check_whole(self.limit, "limit", 1, AUDIT_PAGE)
         check_whole(self.since, "since")
 
@@ -184,10 +193,11 @@ class PruneAudit(AccessOperation[int], frozen=True):
     """Removes the entries older than `age`, says how many, and leaves one that tells of it."""
 
     op = "audit.prune"
+    command = "audit"
     repeatable = False
     age: float
 
-    def check(self) -> None:
+    def check(self, limits: Limits) -> None:
         check_seconds(self.age, "age", _LONGEST)
 
 
@@ -195,6 +205,8 @@ class Backup(Operation[None], frozen=True):
     """Copies the station to `path`, a new or empty directory on the station's machine."""
 
     op = "station.backup"
+    load = "none"
+    command = "backup"
     repeatable = False
     path: str
 

@@ -30,6 +30,8 @@ class LabelArtifact(RoomsOperation[None], frozen=True):
     """Give an artifact that you put a `name`, and with `ttl` the seconds until it is removed."""
 
     op = "artifact.label"
+    route = "PUT /artifacts/{id}"
+    command = "put"
     id: str
     name: str | None = None
     ttl: float | None = None
@@ -43,6 +45,8 @@ class ListArtifacts(RoomsOperation[list[Artifact]], frozen=True):
     """Those that you put, or for the owner all, in the order of their ids and from `after` one."""
 
     op = "artifact.list"
+    route = "GET /artifacts"
+    command = "artifacts list"
     after: str | None = None
     limit: int = LISTED_ARTIFACTS
 
@@ -56,6 +60,8 @@ class RemoveArtifact(RoomsOperation[bool], frozen=True):
     """Remove an artifact that you put or, as the owner, any. False if another has put it too."""
 
     op = "artifact.remove"
+    route = "DELETE /artifacts/{id}"
+    command = "artifacts rm"
     id: str
 
     def check(self, limits: Limits) -> None:

@@ -52,6 +52,8 @@ class Take(OnGroup[Taken], frozen=True):
     """
 
     op = "stream.take"
+    route = "POST /streams/{stream}/groups/{group}/take"
+    command = "streams consume"
     wait_field = "wait"
     limit: int = 1
     ack_wait: float = 30
@@ -109,6 +111,9 @@ class Settle(OnGroup[list[int]], frozen=True):
     """
 
     op = "stream.settle"
+    load = "none"
+    route = "POST /streams/{stream}/groups/{group}/settle"
+    command = "streams consume"
     verdicts: list[Verdict]
     writer: str | None = None
     number: int = 0
@@ -137,6 +142,8 @@ class ListDeadLetters(OnGroup[list[StoredRun]], frozen=True):
     """The next of a group's dead letters after `after_seq`. An empty list is the end."""
 
     op = "stream.dead_letters"
+    route = "GET /streams/{stream}/groups/{group}/dead-letters"
+    command = "streams dead-letters"
     after_seq: int = 0
 
     def check(self, limits: Limits) -> None:
@@ -159,16 +166,22 @@ class Redrive(OnDeadLetters, frozen=True):
     """Make these dead letters, or all, into jobs with no deliveries yet, and say how many."""
 
     op = "stream.redrive"
+    route = "POST /streams/{stream}/groups/{group}/dead-letters/redrive"
+    command = "streams redrive"
 
 
 class DiscardDeadLetters(OnDeadLetters, frozen=True):
     """Take these dead letters, or all, off the list, and say how many. Their records stay."""
 
     op = "stream.discard_dead_letters"
+    route = "POST /streams/{stream}/groups/{group}/dead-letters/discard"
+    command = "streams discard"
 
 
 class DeleteGroup(OnGroup[None], frozen=True):
     """Forget a group's progress and its dead letters. Its workers are stopped."""
 
     op = "stream.delete_group"
+    route = "DELETE /streams/{stream}/groups/{group}"
+    command = "streams delete"
     repeatable = False

@@ -119,6 +119,10 @@ class Say(InRoom[Sent], frozen=True):
     """
 
     op = "room.say"
+    load = "send"
+    route = "POST /rooms/{room}/messages"
+    command = "say"
+    joins_lobby = False
     id_field = "message_id"
     wait_field = "wait_reply_seconds"
     text: str
@@ -202,6 +206,7 @@ class DeclareWait(OnEntry[str | None], frozen=True):
     """
 
     op = "room.declare_wait"
+    joins_lobby = False
     wait_field = "timeout_seconds"
     direct: bool = False
     timeout_seconds: float = 60
@@ -220,6 +225,9 @@ class Read(InRoom[Page], frozen=True):
     """
 
     op = "room.read"
+    right = "read room"
+    route = "GET /rooms/{room}/messages"
+    command = "read"
     after_seq: int | None = None
     before_seq: int | None = None
     limit: int = 50
@@ -243,6 +251,8 @@ class Wait(Read, frozen=True):
     """
 
     op = "room.wait"
+    route = "GET /rooms/{room}/messages"
+    command = "wait"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
     mentions_only: bool = False
@@ -264,6 +274,9 @@ class MarkRead(InRoom[int], frozen=True):
     """
 
     op = "room.mark_read"
+    right = "read room"
+    route = "PUT /rooms/{room}/read-position"
+    command = "mark-read"
     seq: int
     epoch: str | None = None
     after_seq: int | None = None
@@ -279,6 +292,9 @@ class MarkUnread(InRoom[int], frozen=True):
     """Move your read position back to just before `seq`, and return where it then stands."""
 
     op = "room.mark_unread"
+    right = "read room"
+    route = "POST /rooms/{room}/unread"
+    command = "room unread"
     seq: int
 
     def check(self, limits: Limits) -> None:
@@ -290,12 +306,16 @@ class Redact(OnEntry[None], frozen=True):
     """Remove an entry's text and files for good. For its author, a human member or the owner."""
 
     op = "room.redact"
+    route = "DELETE /rooms/{room}/messages/{message_id}"
+    command = "redact"
 
 
 class MarkShown(InRoom[None], frozen=True):
     """Take single mentions out of what is pending, or put them back. It moves no read position."""
 
     op = "room.mark_shown"
+    right = "read room"
+    route = "POST /rooms/{room}/shown"
     seqs: tuple[int, ...]
     shown: bool = True
 
@@ -313,6 +333,9 @@ class Search(RoomsOperation[list[Message]], frozen=True):
     """
 
     op = "room.search"
+    right = "read room"
+    route = "GET /search"
+    command = "search"
     text: str = ""
     room: str | None = None
     author: str | None = None
@@ -334,6 +357,8 @@ class Pin(OnEntry[None], frozen=True):
     """Keep an entry at the top of the room's state, or with `remove` no longer."""
 
     op = "room.pin"
+    route = "POST /rooms/{room}/messages/{message_id}/pin"
+    command = "pin"
     remove: bool = False
 
 
@@ -341,18 +366,27 @@ class ListPins(InRoom[list[Message]], frozen=True):
     """The pinned entries, in the order of the log."""
 
     op = "room.pins"
+    right = "read room"
+    route = "GET /rooms/{room}/pins"
+    command = "pins"
 
 
 class GetMessage(OnEntry[Message], frozen=True):
     """One entry, by its `message_id` or its `seq`. It moves no read position."""
 
     op = "room.message"
+    right = "read room"
+    route = "GET /rooms/{room}/messages/{message_id}"
+    command = "message"
 
 
 class Transcript(InRoom[str], frozen=True):
     """The last 200 entries as markdown. With `max_bytes`, as many of them as fit."""
 
     op = "room.transcript"
+    right = "read room"
+    route = "GET /rooms/{room}/transcript"
+    command = "room transcript"
     max_bytes: int | None = None
 
     def check(self, limits: Limits) -> None:
@@ -364,6 +398,8 @@ class React(OnEntry[None], frozen=True):
     """Put an emoji on an entry, or take yours off. It is never unseen and ends no wait."""
 
     op = "room.react"
+    route = "POST /rooms/{room}/messages/{message_id}/reactions"
+    command = "react"
     emoji: str
     remove: bool = False
 
@@ -376,6 +412,8 @@ class ListReactions(InRoom[list[Reaction]], frozen=True):
     """The reactions now on the entries between two `seq`s; of very many, the newest entries'."""
 
     op = "room.reactions"
+    right = "read room"
+    route = "GET /rooms/{room}/reactions"
     after_seq: int = 0
     before_seq: int | None = None
 

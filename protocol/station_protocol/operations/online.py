@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from station_protocol.arguments import check_seconds
+from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation
 from station_protocol.participants import Author
 
@@ -38,9 +40,16 @@ class WatchSessions(Operation[SessionPage], frozen=True):
     """The changes after `cursor` that your key may see, waiting up to `wait` seconds for one."""
 
     op = "presence.watch"
+    right = "topics"
+    load = "none"
+    route = "GET /presence/events"
+    command = "presence"
     wait_field = "wait"
     cursor: SessionCursor | None = None
     wait: float = 0
+
+    def check(self, limits: Limits) -> None:
+        check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
 class PresenceChange(msgspec.Struct, frozen=True):

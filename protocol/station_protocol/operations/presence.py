@@ -55,6 +55,8 @@ class ListAgents(RoomsOperation[list[Agent]], frozen=True):
     """Who is online or waiting, by name, and then who is gone, the last seen first."""
 
     op = "presence.list"
+    route = "GET /agents"
+    command = "agents"
     limit: int = AGENTS
 
     def check(self, limits: Limits) -> None:
@@ -65,6 +67,8 @@ class SetStatus(RoomsOperation[None], frozen=True):
     """Say in one line what you are doing. Empty text clears it."""
 
     op = "presence.set_status"
+    route = "PUT /me/status"
+    command = "status"
     text: str
 
     def check(self, limits: Limits) -> None:
@@ -79,6 +83,8 @@ class SetContactPolicy(RoomsOperation[None], frozen=True):
     """
 
     op = "ring.set_policy"
+    route = "PUT /me/contact-policy"
+    command = "rings policy"
     policy: Policy
     allow: tuple[str, ...] = ()
 
@@ -99,6 +105,9 @@ class RingPeer(RoomsOperation[Ring], frozen=True):
     """Ask a participant into one of your rooms, or into a new private one, and learn its answer."""
 
     op = "ring.start"
+    right = "write room"
+    route = "POST /rings"
+    command = "ring"
     id_field = "ring_id"
     wait_field = "timeout_seconds"
     who: str
@@ -130,6 +139,8 @@ class AnswerRing(RoomsOperation[Ring], frozen=True):
     """Accept or decline a deferred ring. The first final answer stands, and is returned."""
 
     op = "ring.answer"
+    route = "POST /rings/{id}/answer"
+    command = "rings accept"
     id: str
     accept: bool
 
@@ -141,6 +152,7 @@ class MarkOutcomes(RoomsOperation[None], frozen=True):
     """Say that you have the outcomes of these rings of yours, so that no wait tells them again."""
 
     op = "ring.mark_outcomes"
+    route = "POST /rings/seen-outcomes"
     ids: list[str]
 
     def check(self, limits: Limits) -> None:
@@ -157,3 +169,5 @@ class ListRings(RoomsOperation[list[Ring]], frozen=True):
     """The rings that wait for your answer, and your own deferred ones with what came of them."""
 
     op = "ring.list"
+    route = "GET /rings"
+    command = "rings list"

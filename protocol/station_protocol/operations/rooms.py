@@ -1,6 +1,6 @@
 """Rooms and their members. Times are unix milliseconds, and `room` is a name or a topic."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -14,28 +14,36 @@ from station_protocol.arguments import (
     room_topic,
 )
 from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.framing import pack
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Operation, R
+from station_protocol.operations.base import Cost, Operation, R, Right
 
 PURPOSE_CHARS = 1000
 WHO_CHARS = 200
 ADDRESSEES = 50
 LONGEST_SECONDS = 100 * 366 * 86_400
+_ENVELOPE_BYTES = 400
 
 
 class RoomsOperation(Operation[R], frozen=True):
     """Any call that the rooms service answers."""
 
-    id_field: ClassVar[str | None] = None
-    """The field that a client fills with 32 fresh hex digits, so that a repeat does nothing."""
+    right: ClassVar[Right] = "rooms"
+    joins_lobby: ClassVar[bool] = True
+    """Whether a call on the lobby makes its caller a member first."""
 
-    def check(self, limits: Limits) -> None:
-        """Refuse arguments that no state of the station could make right."""
+    def cost(self) -> Cost | None:
+        """Each call with an id of its own adds an entry to a log."""
+        if self.id_field is None:
+            return None
+        repeat = (own_id := getattr(self, self.id_field)) and (topic_of(self), own_id)
+        return Cost(repeat, "sends", 1, len(pack(self)) + _ENVELOPE_BYTES)
 
 
 class InRoom(RoomsOperation[R], frozen=True):
     """A call on one room."""
 
+    right: ClassVar[Right] = "write room"
     room: str
 
     def check(self, limits: Limits) -> None:
@@ -122,6 +130,8 @@ class OpenRoom(RoomsOperation[RoomInfo], frozen=True):
     """Create a room, or join the one of that name. With no name it is not listed."""
 
     op = "room.open"
+    route = "POST /rooms"
+    command = "open"
     id_field = "request_id"
     name: str | None = None
     purpose: str = ""
@@ -134,6 +144,9 @@ class OpenRoom(RoomsOperation[RoomInfo], frozen=True):
         check_purpose(self.purpose, blank=True)
         check_id(self.request_id, "request_id")
 
+    def cost(self) -> None:
+        """Rooms are bounded in number instead."""
+
 
 class ListRooms(RoomsOperation[list[RoomInfo]], frozen=True):
     """Your rooms with their unread counts, your invitations, and the listed public rooms.
@@ -142,6 +155,8 @@ class ListRooms(RoomsOperation[list[RoomInfo]], frozen=True):
     """
 
     op = "room.list"
+    route = "GET /rooms"
+    command = "rooms"
     all: bool = False
 
 
@@ -149,30 +164,48 @@ class DescribeRoom(InRoom[RoomInfo], frozen=True):
     """One room's purpose, head and last `seq`, and your place in it."""
 
     op = "room.describe"
+    right = "read room"
+    route = "GET /rooms/{room}"
+    command = "room info"
+    joins_lobby = False
 
 
 class Join(InRoom[RoomInfo], frozen=True):
     """Become a member. A private room, or one you were removed from, needs an invitation."""
 
     op = "room.join"
+    right = "read room"
+    route = "POST /rooms/{room}/join"
+    command = "room join"
+    joins_lobby = False
 
 
 class Leave(InRoom[None], frozen=True):
     """Stop being a member, which gives back your lanes and tasks, and ends your waits there."""
 
     op = "room.leave"
+    right = "read room"
+    route = "POST /rooms/{room}/leave"
+    command = "room leave"
+    joins_lobby = False
 
 
 class CloseRoom(InRoom[None], frozen=True):
     """Refuse all further sends; the room stays readable. For its opener, a human or the owner."""
 
     op = "room.close"
+    route = "POST /rooms/{room}/close"
+    command = "room close"
+    joins_lobby = False
 
 
 class DeleteRoom(InRoom[None], frozen=True):
     """Remove a room with all that was said, and free its name. For those who may close it."""
 
     op = "room.delete"
+    route = "DELETE /rooms/{room}"
+    command = "room delete"
+    joins_lobby = False
     repeatable = False
 
 
@@ -183,6 +216,8 @@ class SetRetention(InRoom[None], frozen=True):
     """
 
     op = "room.set_retention"
+    route = "PUT /rooms/{room}/retention"
+    command = "room retention"
     seconds: float | None = None
 
     def check(self, limits: Limits) -> None:
@@ -196,24 +231,34 @@ class Invite(OnParticipant[None], frozen=True):
     """Let a participant, given by name or id, join the room."""
 
     op = "room.invite"
+    route = "POST /rooms/{room}/invitations"
+    command = "room invite"
 
 
 class Remove(OnParticipant[None], frozen=True):
     """Put a member out, or take back an invitation or a ring. For the opener or a human member."""
 
     op = "room.remove"
+    route = "DELETE /rooms/{room}/members/{who}"
+    command = "room remove"
+    joins_lobby = False
 
 
 class ListMembers(InRoom[list[Member]], frozen=True):
     """The members, in the order in which they joined."""
 
     op = "room.members"
+    right = "read room"
+    route = "GET /rooms/{room}/members"
+    command = "room members"
 
 
 class SetPurpose(InRoom[RoomInfo], frozen=True):
     """Say anew what the room is for. For its opener or a human member."""
 
     op = "room.set_purpose"
+    route = "PUT /rooms/{room}/purpose"
+    command = "room purpose"
     purpose: str
 
     def check(self, limits: Limits) -> None:
@@ -228,6 +273,8 @@ class SetBudget(InRoom[RoomInfo], frozen=True):
     """
 
     op = "room.set_budget"
+    route = "PUT /rooms/{room}/budget"
+    command = "room budget"
     turns: int | None = None
 
     def check(self, limits: Limits) -> None:
@@ -239,12 +286,21 @@ class Pause(InRoom[RoomInfo], frozen=True):
     """Refuse agents' sends, and wake no agent, until a resume. For a human member."""
 
     op = "room.pause"
+    route = "POST /rooms/{room}/pause"
+    command = "room pause"
 
 
 class Resume(InRoom[RoomInfo], frozen=True):
     """End a pause, and start the budget anew. For a human member."""
 
     op = "room.resume"
+    route = "POST /rooms/{room}/resume"
+    command = "room resume"
+
+
+def topic_of(op: Operation[Any]) -> str | None:
+    room = getattr(op, "room", None)
+    return None if room is None else room_topic(room)
 
 
 def check_addressees(to: tuple[str, ...]) -> None:

@@ -62,9 +62,16 @@ class DescribeStation(Operation[About], frozen=True):
     """What any key may know of the station that answers."""
 
     op = "station.describe"
+    right = "any key"
+    load = "none"
+    route = "GET /station"
+    command = "doctor"
 
 
 class GetStats(Operation[Stats], frozen=True):
     """The counters of the station that answers. Needs the owner's key."""
 
     op = "station.stats"
+    load = "none"
+    route = "GET /stats"
+    command = "stats"

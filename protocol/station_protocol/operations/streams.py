@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sized
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -15,7 +15,8 @@ from station_protocol.arguments import (
 )
 from station_protocol.errors import InvalidRequest, StationError, TooMany, from_wire
 from station_protocol.limits import MIB, Limits
-from station_protocol.operations.base import Operation, R
+from station_protocol.operations.base import Cost, Operation, R, Right
+from station_protocol.runs import declared_count
 from station_protocol.topics import check_pattern, check_topic, is_room
 
 STREAMS = 1024
@@ -116,8 +117,7 @@ class StoredRun(msgspec.Struct, omit_defaults=True, gc=False):
 class StreamsOperation(Operation[R], frozen=True):
     """Any call that the streams service answers."""
 
-    def check(self, limits: Limits) -> None:
-        """Refuse arguments that no state of the station could make right."""
+    right: ClassVar[Right] = "topics"
 
 
 class OnStream(StreamsOperation[R], frozen=True):
@@ -131,6 +131,8 @@ class ListStreams(StreamsOperation[list[StreamInfo]], frozen=True):
     """The streams on whose topics your key has any right, in order of name."""
 
     op = "streams.list"
+    route = "GET /streams"
+    command = "streams list"
 
 
 class OpenStream(OnStream[StreamInfo], frozen=True):
@@ -141,6 +143,8 @@ class OpenStream(OnStream[StreamInfo], frozen=True):
     """
 
     op = "stream.open"
+    route = "PUT /streams/{stream}"
+    command = "streams open"
     patterns: tuple[str, ...] = ()
     max_age: float | None = None
     max_bytes: int | None = None
@@ -162,12 +166,16 @@ class DescribeStream(OnStream[StreamInfo], frozen=True):
     """A stream's settings and size, and how far each of its groups has come."""
 
     op = "stream.describe"
+    route = "GET /streams/{stream}"
+    command = "streams info"
 
 
 class Purge(OnStream[int], frozen=True):
     """Remove the records before `before_seq`, or all, and say how many. Numbering goes on."""
 
     op = "stream.purge"
+    route = "DELETE /streams/{stream}/records"
+    command = "streams purge"
     repeatable = False
     before_seq: int | None = None
 
@@ -180,6 +188,8 @@ class DeleteStream(OnStream[None], frozen=True):
     """Remove a stream with its records and groups, and free its name and its topics."""
 
     op = "stream.delete"
+    route = "DELETE /streams/{stream}"
+    command = "streams delete"
     repeatable = False
 
 
@@ -229,6 +239,9 @@ class Append(OnStream[list[Appended]], frozen=True):
     """
 
     op = "stream.append"
+    load = "none"
+    route = "POST /streams/{stream}/records"
+    command = "streams append"
     batches: list[Batch]
     writer: str | None = None
     number: int = 0
@@ -237,6 +250,13 @@ class Append(OnStream[list[Appended]], frozen=True):
         super().check(limits)
         check_writer(self.writer, self.number)
         check_count(self.batches, CALL_BATCHES, "batches")
+
+    def cost(self) -> Cost:
+        payloads = [batch.payloads for batch in self.batches]
+        count, size = sum(map(declared_count, payloads)), sum(map(len, payloads))
+        # A refused call leaves its number unused, so the number alone does not tell a repeat.
+        repeat = self.writer and (self.stream, self.writer, self.number, count, size)
+        return Cost(repeat, "events", count, size)
 
 
 class RecordPage(msgspec.Struct, frozen=True, kw_only=True):
@@ -256,6 +276,8 @@ class ReadRecords(OnStream[RecordPage], frozen=True):
     """
 
     op = "stream.read"
+    route = "GET /streams/{stream}/records"
+    command = "streams tail"
     wait_field = "wait"
     after_seq: int = 0
     since: int | None = None
@@ -286,6 +308,8 @@ class ReadLatest(OnStream[LatestPage], frozen=True):
     """The newest record of each topic that matches, in order of topic."""
 
     op = "stream.latest"
+    route = "GET /streams/{stream}/latest"
+    command = "streams latest"
     pattern: str | None = None
     after_topic: str | None = None
 

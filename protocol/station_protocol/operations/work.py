@@ -230,12 +230,17 @@ class ListLanes(InRoom[list[Lane]], frozen=True):
     """The open lanes, oldest first."""
 
     op = "work.lanes"
+    right = "read room"
+    route = "GET /rooms/{room}/lanes"
+    command = "lanes"
 
 
 class UpdateTask(OnEntry[Item], frozen=True):
     """Accept or decline a task or, as its author or a human, cancel or reassign it."""
 
     op = "work.update_task"
+    route = "POST /rooms/{room}/tasks/{message_id}"
+    command = "task accept"
     id_field = "event_id"
     action: TaskAction
     to: tuple[str, ...] = ()
@@ -256,6 +261,9 @@ class ListTasks(InRoom[list[Item]], frozen=True):
     """The newest 200 tasks, or the newest 200 in one `state`."""
 
     op = "work.tasks"
+    right = "read room"
+    route = "GET /rooms/{room}/tasks"
+    command = "tasks"
     state: TaskState | None = None
 
     def check(self, limits: Limits) -> None:
@@ -268,6 +276,9 @@ class GetClaimStatus(OnEntry[ClaimStatus], frozen=True):
     """The status of a `result_reported`, derived from its replies and the room's head."""
 
     op = "work.claim_status"
+    right = "read room"
+    route = "GET /rooms/{room}/messages/{message_id}/claim-status"
+    command = "claim-status"
 
 
 class MoveHead(InRoom[None], frozen=True):
@@ -277,6 +288,8 @@ class MoveHead(InRoom[None], frozen=True):
     """
 
     op = "work.move_head"
+    route = "PUT /rooms/{room}/head"
+    command = "head"
     id_field = "message_id"
     commit: str
     message_id: str | None = None
@@ -298,6 +311,8 @@ class SubmitReview(InRoom[Review], frozen=True):
     """
 
     op = "work.submit_review"
+    route = "POST /rooms/{room}/reviews"
+    command = "review"
     id_field = "message_id"
     verdict: str
     findings: tuple[NewFinding, ...] = ()
@@ -329,6 +344,8 @@ class AnswerFinding(InRoom[Finding], frozen=True):
     """Reply to a finding. It stays unresolved until its author or a human resolves it."""
 
     op = "work.answer_finding"
+    route = "POST /rooms/{room}/findings/{id}/answers"
+    command = "finding answer"
     id_field = "message_id"
     id: str
     text: str
@@ -345,6 +362,8 @@ class ResolveFinding(InRoom[Finding], frozen=True):
     """Mark a finding as dealt with. For its author or a human member."""
 
     op = "work.resolve_finding"
+    route = "POST /rooms/{room}/findings/{id}/resolve"
+    command = "finding resolve"
     id: str
 
     def check(self, limits: Limits) -> None:
@@ -356,12 +375,17 @@ class ReopenFinding(ResolveFinding, frozen=True):
     """Make a resolved finding open again. For its author or a human member."""
 
     op = "work.reopen_finding"
+    route = "POST /rooms/{room}/findings/{id}/reopen"
+    command = "finding reopen"
 
 
 class ListFindings(InRoom[list[Finding]], frozen=True):
     """All unresolved findings and, unless `resolved` is false, the newest resolved ones."""
 
     op = "work.findings"
+    right = "read room"
+    route = "GET /rooms/{room}/findings"
+    command = "findings"
     resolved: bool = True
 
 
@@ -369,6 +393,9 @@ class GetOverview(InRoom[Overview], frozen=True):
     """A room's purpose, pins and latest words of people, its members, and its work."""
 
     op = "work.overview"
+    right = "read room"
+    route = "GET /rooms/{room}/overview"
+    command = "room state"
 
 
 class GetPending(RoomsOperation[Pending], frozen=True):
@@ -378,6 +405,8 @@ class GetPending(RoomsOperation[Pending], frozen=True):
     """
 
     op = "work.pending"
+    route = "GET /pending"
+    command = "pending"
     limit: int = 20
     mentions_only: bool = False
 
@@ -394,6 +423,8 @@ class WaitAny(RoomsOperation[Activity], frozen=True):
     """
 
     op = "work.wait_any"
+    route = "POST /wait"
+    command = "wait-any"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
     cursors: dict[str, int] = msgspec.field(default_factory=dict)
@@ -414,6 +445,7 @@ class WaitUntilWanted(RoomsOperation[Wanted], frozen=True):
     """
 
     op = "work.wait_until_wanted"
+    route = "POST /wait-until-wanted"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
     cursors: dict[str, int] = msgspec.field(default_factory=dict)

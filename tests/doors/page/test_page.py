@@ -22,7 +22,7 @@ HOSTILE = [
 
 
 def streams(station):
-    return set(station._backend.rooms._watches._all())
+    return set(station._backend.rooms._watches.by_participant.on(None))
 
 
 async def test_a_person_takes_part_by_keyboard_and_pointer(demo, ada, bob):

@@ -6,6 +6,7 @@ import hashlib
 from broker.server.access import names
 from broker.server.core.caller import Caller
 from broker.server.core.clock import Clock as StationClock
+from broker.server.core.table import Table
 from broker.server.rooms.service import Rooms
 from station_protocol.errors import Conflict
 from station_protocol.grants import Grants
@@ -34,7 +35,7 @@ class Person:
         self.id, self.author = caller.author.id, caller.author
 
     def __call__(self, op):
-        return self.site.rooms.call(self.caller, op)
+        return self.site.table.call(self.caller, op)
 
     def at(self, site):
         return Person(site, self.caller)
@@ -74,6 +75,8 @@ class Site:
         self.rooms = Rooms(
             store, limits or Limits(), deliver=self._deliver, clock=clocks, **options
         )
+        self.table = Table(limits or Limits())
+        self.rooms.enter(self.table)
         self._arrived = asyncio.Event()
 
     async def __aenter__(self):

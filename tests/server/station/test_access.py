@@ -6,6 +6,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from broker.server.access import Access, lookalikes, names, sign_ins
+from broker.server.core.table import Table
 from broker.server.datadir import DataDir
 from broker.server.store import participants
 from broker.server.store.open import open_store
@@ -18,6 +19,7 @@ from station_protocol.errors import (
     Unauthorized,
 )
 from station_protocol.grants import Grants
+from station_protocol.limits import Limits
 from station_protocol.operations.admin import (
     CreateKey,
     CreateSignIn,
@@ -39,6 +41,11 @@ class Door(Access):
         await door.start(door.datadir)
         door.local, door.owner = door.datadir.secret("local"), door.datadir.secret("owner")
         return door
+
+    def call(self, caller, op):
+        table = Table(Limits())
+        table.add(self)
+        return table.call(caller, op)
 
     async def key(self, name, **options):
         return (await self.manage(CreateKey(name, **options))).secret
@@ -92,7 +99,7 @@ async def test_a_key_gets_what_is_listed_and_is_stored_hashed(door, store):
     assert new.secret[4:] not in repr((stored, new, caller))
     await refused(Conflict, "taken by a key", door.key("CI"))
     await refused(InvalidRequest, "last token", door.key("bad", serve=(">.a",)))
-    await refused(InvalidRequest, "as a list", door.key("bad", serve="jobs"))
+    await refused(InvalidRequest, "Expected `array`", door.key("bad", serve="jobs"))
 
 
 async def test_a_name_is_bound_to_its_identity_and_its_key(door, store):

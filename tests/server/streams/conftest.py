@@ -71,8 +71,8 @@ def lose_answers(monkeypatch):
     """Makes the station do each kind of call once, and then answer that its store failed."""
 
     def lose_answers(station, *kinds):
-        streams, left = station._backend.streams, set(kinds)
-        real = streams.call
+        table, left = station._backend.table, set(kinds)
+        real = table.call
 
         def call(caller, op, *more):
             result = real(caller, op, *more)
@@ -86,7 +86,7 @@ def lose_answers(monkeypatch):
 
             return asyncio.ensure_future(lost())
 
-        monkeypatch.setattr(streams, "call", call)
+        monkeypatch.setattr(table, "call", call)
         return left
 
     return lose_answers

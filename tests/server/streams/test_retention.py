@@ -84,7 +84,9 @@ async def test_delete_leaves_no_row_behind(station, node, jobs, monkeypatch):
 
 
 async def test_purge_and_delete_free_the_disk(lone, join, tmp_path):
-    lone._backend.streams._janitor.sweep = AsyncMock()  # A checkpoint does not wait for its read.
+    lone._backend.streams._janitor.sweep = AsyncMock(
+        return_value=None
+    )  # Its read delays a checkpoint.
 
     def size():
         return sum(file.stat().st_size for file in (tmp_path / "data").glob("station.db*"))

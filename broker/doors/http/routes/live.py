@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import API, plain
+from broker.doors.http.route import API, plain, translated
 from broker.server.routing.memory import Budget
 from broker.server.routing.outlet import Outlet
 from broker.server.sessions.subscribing import Subscribing
@@ -152,12 +152,5 @@ ROUTES = [
         media_type=EVENT_STREAM,
         headers=("Last-Event-ID",),
     ),
-    plain(
-        "GET",
-        API + "/presence/events",
-        watch,
-        name=WatchSessions.op,
-        result=str,
-        media_type=EVENT_STREAM,
-    ),
+    translated(WatchSessions, watch, result=str, media_type=EVENT_STREAM),
 ]

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import API, Route, operation, plain
+from broker.doors.http.route import API, Route, operation, plain, translated
 from broker.doors.http.routes.events import resume_point
 from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import Encoding, from_json, to_json
@@ -171,40 +171,26 @@ def _taken(taken: groups.Taken) -> TakenJobs:
     return TakenJobs(_records(taken.runs), taken.lease, taken.group_id, taken.missed)
 
 
-def _with_records(
-    method: str, path: str, declared: Any, as_json: Callable[[Any], object], **options: Any
-) -> Route:
+def _with_records(declared: Any, as_json: Callable[[Any], object], **options: Any) -> Route:
     """The route of an operation whose result holds runs, which `as_json` opens."""
 
     async def perform(ctx: RequestContext, op: Any) -> object:
         return as_json(await ctx.call(op))
 
-    route = operation(method, path, declared, perform=perform, **options)
+    route = operation(declared, perform=perform, **options)
     return replace_route(route, result=as_json.__annotations__["return"])
 
 
-STREAM = "/streams/{stream}"
-GROUP = STREAM + "/groups/{group}"
-
 ROUTES = [
-    operation("GET", "/streams", ops.ListStreams),
-    operation("PUT", STREAM, ops.OpenStream),
-    operation("GET", STREAM, ops.DescribeStream),
-    operation("DELETE", STREAM, ops.DeleteStream),
-    plain(
-        "POST",
-        API + STREAM + "/records",
-        append,
-        NewRecords,
-        name=ops.Append.op,
-        result=StoredRecords,
-    ),
-    _with_records("GET", STREAM + "/records", ops.ReadRecords, _page, defaults={"limit": 1000}),
-    operation("DELETE", STREAM + "/records", ops.Purge),
-    _with_records("GET", STREAM + "/latest", ops.ReadLatest, _latest),
+    translated(ops.Append, append, NewRecords, result=StoredRecords),
+    translated(groups.Settle, settle, JobVerdict),
+    _with_records(ops.ReadRecords, _page, defaults={"limit": 1000}),
+    _with_records(ops.ReadLatest, _latest),
+    _with_records(groups.Take, _taken),
+    _with_records(groups.ListDeadLetters, _records),
     plain(
         "GET",
-        API + STREAM + "/events",
+        API + "/streams/{stream}/events",
         follow,
         FollowStream,
         name="stream.events",
@@ -212,10 +198,4 @@ ROUTES = [
         media_type=EVENT_STREAM,
         headers=("Last-Event-ID",),
     ),
-    _with_records("POST", GROUP + "/take", groups.Take, _taken),
-    plain("POST", API + GROUP + "/settle", settle, JobVerdict, name=groups.Settle.op),
-    _with_records("GET", GROUP + "/dead-letters", groups.ListDeadLetters, _records),
-    operation("POST", GROUP + "/dead-letters/redrive", groups.Redrive),
-    operation("POST", GROUP + "/dead-letters/discard", groups.DiscardDeadLetters),
-    operation("DELETE", GROUP, groups.DeleteGroup),
 ]

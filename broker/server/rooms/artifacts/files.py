@@ -6,8 +6,7 @@ from broker.server.access import audit
 from broker.server.core.caller import Caller
 from broker.server.rooms import bounds
 from broker.server.rooms.artifacts.sql import artifacts, files
-from broker.server.rooms.dispatch import reads, writes
-from broker.server.rooms.runner import DEADLINES, Context
+from broker.server.rooms.runner import DEADLINES, Context, reads, writes
 from broker.server.store.base import Transaction
 from station_protocol.envelope import File, Message
 from station_protocol.errors import NotFound

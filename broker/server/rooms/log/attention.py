@@ -1,7 +1,6 @@
 """What is news to a member, and when a mention has been shown."""
 
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import writes
 from broker.server.rooms.log.sql import entries, mentions, tallies
 from broker.server.rooms.log.sql.mentions import EVERYONE, OFFERED, SHOWN, SKIPPED
 from broker.server.rooms.membership import admission, brakes
@@ -9,7 +8,7 @@ from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.members import MEMBER
 from broker.server.rooms.presence import rings
 from broker.server.rooms.presence.sql import rings as ring_table
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, writes
 from broker.server.store import participants
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import Message

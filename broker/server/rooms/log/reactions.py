@@ -1,10 +1,9 @@
 """Reactions: events in the log that never count as unseen."""
 
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads, writes
 from broker.server.rooms.log.sql import reactions
 from broker.server.rooms.membership import admission
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, reads, writes
 from station_protocol.arguments import MAX_SEQ
 from station_protocol.operations.messages import ListReactions, React, Reaction
 

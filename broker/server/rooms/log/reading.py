@@ -1,13 +1,12 @@
 """Pages of a log, and read positions."""
 
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads, writes
 from broker.server.rooms.log import attention
 from broker.server.rooms.log.sql import entries, mentions
 from broker.server.rooms.log.transcript import render
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.membership.sql import members
-from broker.server.rooms.runner import NUDGES, Context
+from broker.server.rooms.runner import NUDGES, Context, reads, writes
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed
 from station_protocol.operations.messages import (

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from broker.server.core.caller import Caller
+from broker.server.core.table import rule
 from broker.server.rooms.log.sql import entries, search
 from broker.server.rooms.membership import admission, membership
 from broker.server.rooms.membership.sql import rooms
@@ -45,6 +46,7 @@ class Searching:
                     log.exception("indexing rooms failed")
             await self._written.wait()
 
+    @rule
     async def search(self, caller: Caller, op: Search) -> list[Message]:
         """Safe to cancel."""
         behind, found = await self._runner.read(caller, _search, op, if_current=True)

@@ -1,14 +1,13 @@
 """The ways out of a room: leaving, removal and closing."""
 
 from broker.server.access import audit
-from broker.server.rooms.dispatch import writes
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.membership import admission
 from broker.server.rooms.membership.membership import participant
 from broker.server.rooms.membership.sql import members
 from broker.server.rooms.membership.sql.members import INVITED, LEFT, MEMBER, REMOVED
 from broker.server.rooms.presence import rings
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, writes
 from broker.server.rooms.work import lanes, tasks
 from station_protocol.arguments import room_name
 from station_protocol.cures import with_cure

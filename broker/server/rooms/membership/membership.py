@@ -6,13 +6,12 @@ import secrets
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads, writes
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries, mentions, tallies
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.membership.sql import deleted, members, rooms
 from broker.server.rooms.membership.sql.members import INVITED, MEMBER, NO_SEAT, REMOVED, Seat
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, reads, writes
 from broker.server.store import participants
 from station_protocol.arguments import room_name
 from station_protocol.cures import with_cure

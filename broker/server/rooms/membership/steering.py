@@ -2,12 +2,11 @@
 
 from broker.server.access import audit
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads, writes
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries, pins
 from broker.server.rooms.membership import admission, membership
 from broker.server.rooms.membership.sql import rooms
-from broker.server.rooms.runner import DEADLINES, Context
+from broker.server.rooms.runner import DEADLINES, Context, reads, writes
 from station_protocol.arguments import room_name
 from station_protocol.envelope import Message
 from station_protocol.errors import Forbidden

@@ -6,10 +6,10 @@ import msgspec
 
 from broker.server.core.caller import Caller
 from broker.server.core.peers import Alone, Peers
-from broker.server.rooms.dispatch import writes
+from broker.server.core.table import rule
 from broker.server.rooms.membership import admission
 from broker.server.rooms.presence.sql import profiles
-from broker.server.rooms.runner import Context, RuleRunner
+from broker.server.rooms.runner import Context, RuleRunner, writes
 from broker.server.rooms.watches import Waiting, Watches
 from station_protocol.operations.presence import AGENTS, Agent, ListAgents, SetStatus
 from station_protocol.participants import Author
@@ -88,6 +88,7 @@ class Presence:
         answers = await self._peers.ask(_ONE, participant.encode())
         return b"yes" in answers if answers or isinstance(self._peers, Alone) else None
 
+    @rule
     async def agents(self, caller: Caller, op: ListAgents) -> list[Agent]:
         """Safe to cancel."""
         elsewhere = [_decode(answer) for answer in await self._peers.ask(_EVERYONE, b"")]

@@ -3,11 +3,12 @@
 import secrets
 
 from broker.server.core.caller import Caller
+from broker.server.core.table import rule
+from broker.server.core.waits import deadline_in
 from broker.server.rooms.membership.membership import derived_id
 from broker.server.rooms.presence import rings
 from broker.server.rooms.presence.presence import Attendance, Presence
 from broker.server.rooms.runner import THE_STATION, RuleRunner
-from broker.server.rooms.waits import deadline_in
 from broker.server.rooms.watches import Waiting, Watches
 from station_protocol.arguments import room_topic
 from station_protocol.operations.presence import AnswerRing, HearRing, Ring, RingPeer
@@ -22,6 +23,7 @@ class Ringing:
         self._watches = watches
         self._presence = presence
 
+    @rule
     async def ring(self, caller: Caller, op: RingPeer) -> Ring:
         """Cancelling does not take the ring back: it can be heard until its time is up."""
         runner, me, deadline = self._runner, caller.author, deadline_in(op.timeout_seconds)
@@ -40,11 +42,13 @@ class Ringing:
             ring = await runner.write(topic, caller, rings.give_up, ring_id)
         return rings.shown(runner.clock, ring)
 
+    @rule
     async def hear(self, caller: Caller, op: HearRing) -> None:
         """Cancelling may or may not stop the answer."""
         ring = await self._runner.read(caller, rings.get, op.id, as_callee=True)
         await self._runner.write(ring.topic, caller, rings.hear, op.id)
 
+    @rule
     async def answer(self, caller: Caller, op: AnswerRing) -> Ring:
         """Cancelling may or may not stop the answer."""
         ring = await self._runner.read(caller, rings.get, op.id, as_callee=True)

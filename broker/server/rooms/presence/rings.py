@@ -6,12 +6,11 @@ ringing ──> accepted | declined | unreachable
 
 from broker.server.core.clock import Clock
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads, writes
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.membership import admission, membership
 from broker.server.rooms.presence.sql import profiles, rings
 from broker.server.rooms.presence.sql.rings import Record, State
-from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, Context
+from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, Context, reads, writes
 from station_protocol.arguments import room_name
 from station_protocol.cures import with_cure
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError

@@ -1,9 +1,8 @@
 """The commit that a room, or one lane of it, works on."""
 
-from broker.server.rooms.dispatch import writes
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.membership import admission
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, writes
 from broker.server.rooms.work import lanes
 from broker.server.rooms.work.evidence import hex_words, same_commit
 from broker.server.rooms.work.sql import heads

@@ -7,11 +7,10 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
-from broker.server.rooms.runner import DEADLINES, Context
+from broker.server.rooms.runner import DEADLINES, Context, reads
 from broker.server.rooms.work.sql import lanes
 from station_protocol.cures import with_cure
 from station_protocol.envelope import STATION, Message

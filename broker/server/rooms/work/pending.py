@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from typing import TypeVar
 
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads
 from broker.server.rooms.log import attention, items
 from broker.server.rooms.log.sql import entries, mentions, pins, tallies
 from broker.server.rooms.membership import admission, membership
 from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.members import INVITED, MEMBER
 from broker.server.rooms.presence import rings
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, reads
 from broker.server.rooms.work import lanes as lane_rules
 from broker.server.rooms.work import reviews
 from broker.server.rooms.work.results import status_of

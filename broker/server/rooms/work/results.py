@@ -1,9 +1,8 @@
 """Reported results, the replies to them, and how far those bear them out."""
 
-from broker.server.rooms.dispatch import reads
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.membership import admission
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, reads
 from broker.server.rooms.work import heads
 from broker.server.rooms.work.evidence import compare, evidence_in, judge
 from broker.server.rooms.work.sql import results

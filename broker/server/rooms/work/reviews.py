@@ -4,11 +4,10 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads, writes
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work.evidence import commits_in, hex_words, same_commit
 from broker.server.rooms.work.sql import findings, results
 from station_protocol.cures import with_cure

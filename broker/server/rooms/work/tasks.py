@@ -10,12 +10,11 @@ any ── reassign ──> open
 from typing import Any
 
 from broker.server.rooms import bounds
-from broker.server.rooms.dispatch import reads, writes
 from broker.server.rooms.log import addressing, items
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
-from broker.server.rooms.runner import Context
+from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work.sql import asks, tasks
 from station_protocol.envelope import STATION, Message
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest

@@ -4,7 +4,7 @@ import msgspec
 
 from broker.server.store.base import Transaction
 from broker.server.streams import reading, rights
-from broker.server.streams.context import FREED, Context
+from broker.server.streams.context import FREED, Context, writes
 from broker.server.streams.groups.queue import Queue
 from broker.server.streams.log import Log
 from broker.server.streams.sql import dead_letters, groups, jobs, repeats
@@ -76,6 +76,7 @@ def end_session(tx: Transaction, stream: str, name: str, session: str, now: int)
         tx.announce(FREED, f"{stream} {name}")
 
 
+@writes
 def list_dead_letters(context: Context, op: ListDeadLetters) -> list[StoredRun]:
     queue = Queue.existing(context, op)
     try:
@@ -107,6 +108,7 @@ def clear_dead_letters(context: Context, op: OnDeadLetters, after_seq: int) -> l
     return seqs
 
 
+@writes
 def delete_group(context: Context, op: DeleteGroup) -> None:
     queue = Queue.existing(context, op)
     if context.caller.author.id != queue.group.maker:

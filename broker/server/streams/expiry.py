@@ -1,10 +1,5 @@
-"""What happens because time passes: records expire, and the disk gets its space back.
+"""Records expire, and the disk gets its space back."""
 
-Every station of a mesh does this. Each step looks again within its scope, so it is done once.
-"""
-
-import asyncio
-import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -12,10 +7,7 @@ from broker.server.store.base import Store, Transaction
 from broker.server.streams import managing
 from broker.server.streams.context import scope_of
 from broker.server.streams.sql import catalog, repeats
-from station_protocol.errors import StationError
 from station_protocol.limits import MIB
-
-log = logging.getLogger("broker.streams")
 
 SWEEP_SECONDS = 1
 RECEIPT_MS = 3_600_000
@@ -25,22 +17,12 @@ SPARE_BYTES = 16 * MIB
 """A stream at its limit fills what it frees, so this much free space stays in the store's file."""
 
 
-class Janitor:
+class Expiry:
     def __init__(self, store: Store, now: Callable[[], int]) -> None:
         self._store, self._now = store, now
         self._receipts_due = now() + _RECEIPT_SWEEP_MS
 
-    async def run(self) -> None:
-        """Until cancelled."""
-        while True:
-            await asyncio.sleep(SWEEP_SECONDS)
-            try:
-                await self.sweep()
-            except Exception as error:
-                if not isinstance(error, StationError):
-                    log.exception("a sweep of streams failed")
-
-    async def sweep(self) -> None:
+    async def sweep(self) -> float:
         """Do what is due. Cancelling leaves the rest for the next sweep."""
         store, now = self._store, self._now()
 
@@ -60,6 +42,7 @@ class Janitor:
             self._receipts_due = now + _RECEIPT_SWEEP_MS
             forget = partial(repeats.remove_receipts_before, time=now - RECEIPT_MS)
             await store.write("stream receipts", forget)
+        return SWEEP_SECONDS
 
     async def clear(self, stream: int) -> None:
         """Remove what a deleted stream held."""

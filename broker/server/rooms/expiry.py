@@ -1,12 +1,8 @@
-"""What happens because time passes: lanes and rings lapse, old entries and artifacts go.
-
-Every station of a mesh does this. Each job looks again within its scope, so it is done once.
-"""
+"""Lanes and rings lapse, and old entries and artifacts go."""
 
 import asyncio
-import contextlib
-import logging
 
+from broker.server.core.janitor import Janitor
 from broker.server.rooms import erasing
 from broker.server.rooms.artifacts import files
 from broker.server.rooms.artifacts.sql import files as file_table
@@ -19,29 +15,24 @@ from broker.server.rooms.runner import THE_STATION, Context, RuleRunner
 from broker.server.rooms.work import lanes
 from broker.server.rooms.work.sql import lanes as lane_table
 from broker.server.store import schema
-from station_protocol.errors import StationError
-
-log = logging.getLogger("broker.rooms")
 
 _AT_ONCE = 1000
-_RETRY_MS = 1000
 _LONGEST_SLEEP_MS = 60_000
 _SPARE_BYTES = 16 * 2**20
 _STEPPED = "clock_stepped"
 
 
-class Janitor:
+class Expiry:
     def __init__(self, runner: RuleRunner, eraser: erasing.Erasing) -> None:
         retention_seconds = runner.settings.retention_seconds
         self._runner = runner
         self._retention_ms = None if retention_seconds is None else int(retention_seconds * 1000)
-        self._due: int | None = 0
+        self.janitor = Janitor(self.sweep)
         self._erasing = eraser
         self._pruned_at: int | None = None
-        self._sooner = asyncio.Event()
         self._saved_steps = 0
 
-    async def start(self) -> None:
+    async def load_steps(self) -> None:
         """The stations of a shared store have a clock each, so none saves its steps there."""
         store = self._runner.store
         if not store.shared:
@@ -59,28 +50,9 @@ class Janitor:
 
     def expect(self, due: str | int | None, _local: object = None) -> None:
         """Something lapses at that time, or with None at an unknown one."""
-        if self._due is None or int(due or 0) < self._due:
-            self._due = int(due or 0)
-            self._sooner.set()
-
-    async def run(self) -> None:
-        """Until cancelled."""
-        while True:
-            self._sooner.clear()
-            self.save_steps()
-            left = None if self._due is None else self._due - self._runner.clock.steady()
-            if left is None or left > 0:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(left and min(left, _LONGEST_SLEEP_MS) / 1000):
-                        await self._sooner.wait()
-                continue
-            self._due = None
-            try:
-                await self.sweep()
-            except Exception as error:
-                if not isinstance(error, StationError):
-                    log.exception("a sweep of rooms failed")
-                self.expect(self._runner.clock.steady() + _RETRY_MS)
+        self.save_steps()
+        left = int(due or 0) - self._runner.clock.steady()
+        self.janitor.expect(min(left, _LONGEST_SLEEP_MS) / 1000)
 
     async def sweep(self) -> None:
         """Do what is due. Cancelling leaves the rest for the next sweep."""
