@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
 from station_protocol.frames import Buffer, Headers, Topics
 from station_protocol.framing import MALFORMED, VIEW_BYTES
-from station_protocol.limits import MIB, PAYLOAD_DEPTH, RUN_EVENTS
+from station_protocol.limits import LARGEST_PAYLOAD, MIB, PAYLOAD_DEPTH, RUN_EVENTS
 from station_protocol.participants import Origin
 from station_protocol.values import to_plain
 
@@ -80,7 +80,7 @@ class Run(msgspec.Struct, gc=False):
             raise ProtocolError(f"malformed run: {error}") from None
         limit = payload_bytes + _LONGEST_HEADER
         if len(payloads) > limit and max(map(len, _split(payloads))) > limit:
-            raise TooLarge(f"a payload is past the limit of {payload_bytes} bytes")
+            raise too_large(max(map(len, _split(payloads))), payload_bytes)
         return cls(sender, topics, count, payloads)
 
     @property
@@ -150,8 +150,15 @@ def pack_payload(payload: object, limit: int) -> Packed:
         elif PAYLOAD_DEPTH < size <= limit:
             _check_depth(body)
     if size > limit:
-        raise TooLarge(f"the payload is {size} bytes; the limit is {limit} bytes")
+        raise too_large(size, limit)
     return packed
+
+
+def too_large(size: int, limit: int) -> TooLarge:
+    cure = "store it as an artifact with put(), and send its id"
+    if size <= LARGEST_PAYLOAD:
+        cure = f"start the station with --max-payload {-(-size // MIB)}MiB, or {cure}"
+    return TooLarge(f"the payload is {size} bytes; the limit is {limit} bytes; {cure}")
 
 
 def _pack(value: object) -> bytes:

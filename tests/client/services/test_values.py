@@ -156,8 +156,13 @@ def test_what_has_no_plain_form_is_refused():
     for value in (np.array([object()]), np.ma.array([1], mask=[1]), [Reading], loop, 1j):
         with pytest.raises(InvalidRequest, match="a payload is"):
             pack_payload(value, 1000)
-    with pytest.raises(TooLarge):
-        pack_payload(np.zeros(1000), 1000)
+
+
+def test_a_payload_that_is_too_large_names_the_cure():
+    with pytest.raises(TooLarge, match="--max-payload 3MiB"):
+        pack_payload(np.zeros(2_700_000, "u1"), 2**20)
+    with pytest.raises(TooLarge, match="bytes; store it as an artifact"):
+        pack_payload(bytes(2**24 + 1), 2**20)
 
 
 @pytest.mark.parametrize(
