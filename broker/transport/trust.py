@@ -30,6 +30,7 @@ def verify(url: Url, host: str, certificates: list[bytes] | None) -> str:
 def _verify_chain(
     url: Url, host: str, leaf: x509.Certificate, chain: list[x509.Certificate]
 ) -> None:
+    """With aioquic's check, since `cryptography.x509.verification` refuses Ed25519 authorities."""
     from aioquic import tls  # Slow to import, and a pinned qh3 client has no other use for it.
 
     if url.ca:

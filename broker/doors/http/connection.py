@@ -1,12 +1,13 @@
-"""One TCP connection. All that reaches into uvicorn's HTTP/1.1 protocol is here."""
+"""The TCP connections. All use of uvicorn is here: it has no public way to drive its protocol."""
 
 import asyncio
 import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
-from starlette.types import Scope
+from starlette.types import ASGIApp, Scope
 from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
@@ -15,6 +16,8 @@ _SPARE_FILES = 64
 _TOLD_OFF = 16
 """How many connections past the limit get a refusal in words. Any more are just dropped."""
 _STALL_PATIENCE = 4
+_HEADER_BYTES = 32 * 1024
+_FAREWELL_SECONDS = 2
 
 
 class Connection(H11Protocol):
@@ -103,6 +106,46 @@ class Connection(H11Protocol):
         """The deadline is for all of the headers, so that a trickle does not extend it."""
         _cancel(self._awaiting_request)
         self._awaiting_request = self.loop.call_later(self._patience, self.transport.close)
+
+
+class _Config(Config):
+    def configure_logging(self) -> None:
+        """Logging belongs to the program that embeds the station."""
+
+
+class Connections:
+    """Makes the connections of one listener, without uvicorn's ticking main loop."""
+
+    def __init__(self, app: ASGIApp, patience: float, most: int) -> None:
+        config = _Config(
+            app,
+            http="h11",
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            proxy_headers=False,
+            timeout_keep_alive=int(patience) + 1,
+            h11_max_incomplete_event_size=_HEADER_BYTES,
+        )
+        config.load()
+        self._state = ServerState()
+        self.new = partial(Connection, config, self._state, patience, most_connections(most))
+
+    async def close(self) -> None:
+        """Cancelling cuts short the time that clients get to read their last answers."""
+        try:
+            for connection in list(self._state.connections):
+                connection.shutdown()
+            await self._settle()
+        finally:
+            for connection in list(self._state.connections):
+                connection.transport.abort()
+            await self._settle()
+
+    async def _settle(self) -> None:
+        await asyncio.sleep(0)  # A closed transport lets go of its socket on the next turn.
+        if self._state.tasks:
+            await asyncio.wait(self._state.tasks, timeout=_FAREWELL_SECONDS)
 
 
 def most_connections(wanted: int) -> int:

@@ -1,13 +1,10 @@
-"""The listening socket. It drives uvicorn's connections without uvicorn's ticking main loop."""
+"""The listening socket."""
 
 import asyncio
 import errno
 
-from uvicorn import Config
-from uvicorn.server import ServerState
-
 from broker.doors.http.app import App
-from broker.doors.http.connection import Connection, most_connections
+from broker.doors.http.connection import Connections
 from broker.doors.http.site import Site
 from broker.server.backend import Backend
 from broker.transport.certificates import Certificate, server_context
@@ -15,13 +12,6 @@ from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.urls import Address, format_address
 
 _BACKLOG = 2048
-_HEADER_BYTES = 32 * 1024
-_FAREWELL_SECONDS = 2
-
-
-class _Config(Config):
-    def configure_logging(self) -> None:
-        """Logging belongs to the program that embeds the station."""
 
 
 class WebServer:
@@ -39,7 +29,6 @@ class WebServer:
         self.address = address
         self._certificate = certificate
         self._site = Site(address[0], certificate, behind_proxy, advertise, public_url)
-        self._state = ServerState()
         self._app: App | None = None
         self._listener: asyncio.Server | None = None
 
@@ -47,18 +36,7 @@ class WebServer:
         """Listen, and return the public URL. After cancelling, `close()` frees what was made."""
         limits = self._backend.limits
         self._app = App(self._backend, self._site)
-        config = _Config(
-            self._app,
-            http="h11",
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            proxy_headers=False,
-            timeout_keep_alive=int(limits.silence_seconds) + 1,
-            h11_max_incomplete_event_size=_HEADER_BYTES,
-        )
-        config.load()
-        most = most_connections(limits.connections)
+        self._connections = Connections(self._app, limits.silence_seconds, limits.connections)
         tls = None
         if self._certificate is not None:
             self.present(self._certificate)
@@ -67,7 +45,7 @@ class WebServer:
             tls.sni_callback = lambda handshake, *_: setattr(handshake, "context", self._tls)
         try:
             self._listener = await asyncio.get_running_loop().create_server(
-                lambda: Connection(config, self._state, limits.silence_seconds, most),
+                self._connections.new,
                 *self.address,
                 backlog=_BACKLOG,
                 ssl=tls,
@@ -92,19 +70,9 @@ class WebServer:
             self._listener.close()
         app.dismiss()
         try:
-            for connection in list(self._state.connections):
-                connection.shutdown()
-            await self._settle()
+            await self._connections.close()
         finally:
-            for connection in list(self._state.connections):
-                connection.transport.abort()
-            await self._settle()
             await app.close()
-
-    async def _settle(self) -> None:
-        await asyncio.sleep(0)  # A closed transport lets go of its socket on the next turn.
-        if self._state.tasks:
-            await asyncio.wait(self._state.tasks, timeout=_FAREWELL_SECONDS)
 
 
 def _cannot_listen(address: Address, error: OSError) -> Conflict | InvalidRequest:

@@ -32,6 +32,7 @@ from station_protocol.errors import InvalidRequest, StationError, TooMany, Unava
 _BODY_BYTES = 4 * INLINE_BYTES
 _GATEWAY = "station.gateway"
 _GOODBYE_SECONDS = 1.0
+_SSE = "sse_starlette"
 _STOPPING = "the station is stopping; call again in a moment"
 
 _Requests = dict[BackendGateway, asyncio.Task[None]]
@@ -48,7 +49,6 @@ class McpDoor:
         self._cancellations = Cancellations(backend.store)
         self._open: _Requests = {}
         self._closed = False
-        self._others_watchers = _exit_watchers()
         self._ready = asyncio.Event()
         # The SDK's task group must outlive the request that happened to come first.
         self._runner = asyncio.create_task(self._run(), context=contextvars.Context())
@@ -80,7 +80,7 @@ class McpDoor:
         try:
             await _dismiss(self._open)
         finally:
-            ours = [self._runner, *(_exit_watchers() - self._others_watchers)]
+            ours = [self._runner, *_idle_pollers()]
             for task in ours:
                 task.cancel()
             await asyncio.wait(ours)
@@ -138,13 +138,21 @@ async def _dismiss(requests: _Requests) -> None:
             await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _exit_watchers() -> set[asyncio.Task[object]]:
-    """The SDK's event streams start a polling task that nobody owns, and restart it at need."""
-    return {
+def _idle_pollers() -> list[asyncio.Task[object]]:
+    """The SDK's event streams are sse-starlette's, which leaves a polling task on the loop and has
+    no call to stop it. It starts another at need, so this one can go unless a stream is still open.
+
+    Nothing else here knows that library, which is held below its next major version.
+    """
+    tasks = asyncio.all_tasks()
+    if any(task.get_name().startswith(_SSE) for task in tasks):
+        return []
+    stacks = {task: task.get_stack(limit=1) for task in tasks}
+    return [
         task
-        for task in asyncio.all_tasks()
-        if getattr(task.get_coro(), "__qualname__", "") == "_shutdown_watcher"
-    }
+        for task, frames in stacks.items()
+        if frames and frames[0].f_globals.get("__package__") == _SSE
+    ]
 
 
 async def _send_with_session(send: Send, message: Message) -> None:

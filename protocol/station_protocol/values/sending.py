@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime, time
 from functools import lru_cache
 from typing import Any
 
@@ -139,8 +138,8 @@ def _equal(sent: Any, read: Any) -> bool:
     if isinstance(sent, array) or isinstance(read, array):
         alike = isinstance(sent, array) and isinstance(read, array)
         return alike and arrays.plain_array(sent) == arrays.plain_array(read)
-    if isinstance(sent, datetime | time) and isinstance(read, datetime | time):
-        return sent.isoformat() == read.isoformat()
+    if hasattr(sent, "fold") and hasattr(read, "fold"):  # Times: only the offset travels.
+        return bool(sent.isoformat() == read.isoformat())
     return bool(sent == read or (sent != sent and read != read))
 
 

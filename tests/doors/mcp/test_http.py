@@ -129,3 +129,17 @@ async def test_stopping_answers_the_waits_and_leaves_nothing_behind(tmp_path, mo
         assert (await waiting)["error"]["code"] == "unavailable"
     assert (root.handlers, root.level) == ([], level)
     await until(lambda: asyncio.all_tasks() == tasks, timeout=5)
+
+
+async def test_stopping_one_station_leaves_the_streams_of_another_open(tmp_path):
+    async with (
+        Station(tmp_path / "a", port=0, http="127.0.0.1:0") as staying,
+        Station(tmp_path / "b", port=0, http="127.0.0.1:0") as leaving,
+        Agent(over_http(leaving.http_url, leaving.url, "bob", "legacy")),
+        Agent(over_http(staying.http_url, staying.url, "ada", "legacy")) as ada,
+    ):
+        waiting = ada.start("wait_for_messages", **WAIT)
+        await until(lambda: waits(staying) == 1)
+        await leaving.close()
+        await staying.close()
+        assert (await waiting)["error"]["code"] == "unavailable"
