@@ -31,7 +31,7 @@ lint: .venv/.dev node_modules/.installed
 page: .venv/.dev node_modules/.installed
 	@scripts/need nats-server postgresql nginx chromium-headless-shell firefox-esr
 	for setup in firefox nginx mesh; do PAGE_SETUP=$$setup $(BIN)/pytest -q tests/doors/page $(ARGS) || exit; done
-	PAGE_SETUP=whole $(BIN)/pytest -q tests/doors/page -k 'no_screen or long_room'
+	PAGE_SETUP=whole $(BIN)/pytest -q tests/doors/page $(ARGS)
 
 # The hosts run in a network namespace with loopback alone, so they can reach nothing else.
 hosts: .venv/.dev

@@ -22,6 +22,12 @@ REASONS = [
     ("ring.hear", ALL, "a connection does it for its node"),
     ("ring.mark_outcomes work.wait_any.mark", CLIENTS, "a wait does it once it has shown them"),
     ("room.mark_read.after_seq", f"{LIB} Cli", "a read does it for the page that it showed"),
+    ("room.say.file_names", CLIENTS, "a program names a file as it puts it, just before it sends"),
+    (
+        "room.search.offset work.update_task.expect",
+        CLIENTS,
+        "they are for a screen that stays open",
+    ),
     ("room.say.sent_at", CLIENTS, "the client stamps it"),
     ("room.say.epoch", CLIENTS, "a client knows the epoch of what it has read"),
     ("room.wait.before_seq", CLIENTS, "a wait looks forward, and refuses it"),

@@ -1,21 +1,15 @@
 """Markdown as a tree of plain values, from which the page builds nodes. It never makes HTML."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
 import msgspec
-from linkify_it import LinkifyIt
 from markdown_it.token import Token
 
 from broker.server.rooms.log import markdown
 
 _DEEPEST = 32
-# A script without spaces sets a link right after a letter, and ends it with its own punctuation.
-_UNSPACED_EDGE = re.compile(
-    r"(?=[\u3000-\u303f\uff01-\uff0f\uff1a-\uff20])|(?<=[^\x00-\x7f])(?=https?://)"
-)
 _LEAVES = {"softbreak": "br", "hardbreak": "br", "hr": "hr"}
 
 
@@ -24,7 +18,7 @@ class Element(msgspec.Struct, omit_defaults=True):
     children: "list[Node]" = []
     href: str | None = None
     marker: str | None = None
-    """The number of a list item, as it was typed."""
+    """The number of a list item, or the words after an opening fence, as typed."""
 
 
 Node: TypeAlias = Element | str
@@ -60,7 +54,9 @@ def _tree(tokens: Sequence[Token], depth: int) -> list[Node]:
             path[-1].children.append(element)
             path.append(element)
         elif token.nesting < 0:
-            path.pop()
+            closed = path.pop()
+            if closed.href and not any(map(_shows, closed.children)):
+                closed.children = [closed.href]
         else:
             linked = any(element.tag == "a" for element in path)
             path[-1].children += _leaf(token, depth + len(path), linked)
@@ -78,26 +74,16 @@ def _leaf(token: Token, depth: int, linked: bool) -> Iterator[Node]:
         case "code_inline":
             yield Element("code", [token.content])
         case "fence" | "code_block":
-            yield Element("pre", [token.content.removesuffix("\n")])
+            yield Element(
+                "pre", [token.content.removesuffix("\n")], marker=token.info.strip() or None
+            )
         case leaf if leaf in _LEAVES:
             yield Element(_LEAVES[leaf])
-        case _ if not linked and "://" in token.content:
-            yield from _with_links(token.content)
+        case "bare_link" if not linked:
+            yield Element("a", [token.content], href=token.content)
         case _ if token.content:
             yield token.content
 
 
-def _with_links(text: str) -> Iterator[Node]:
-    # It keeps the state of its last search, so threads cannot share one.
-    finder = LinkifyIt(options={"fuzzy_link": False, "fuzzy_email": False})
-    piece_start = shown = 0
-    for piece in _UNSPACED_EDGE.split(text):
-        for link in finder.match(piece) or ():
-            if link.schema in ("http:", "https:"):
-                if before := text[shown : piece_start + link.index]:
-                    yield before
-                yield Element("a", [link.raw], href=link.raw)
-                shown = piece_start + link.last_index
-        piece_start += len(piece)
-    if shown < len(text):
-        yield text[shown:]
+def _shows(node: Node) -> bool:
+    return bool(node.strip()) if isinstance(node, str) else any(map(_shows, node.children))

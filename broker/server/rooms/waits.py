@@ -143,7 +143,7 @@ class Waits:
         with self._watches.watch(
             me.id, topic, lambda e: ends_wait(sent, e, direct), sent.message_id if direct else None
         ) as watch:
-            watch.shown = Waiting(me, "a reply", topic, self._watches.since(), question)
+            watch.shown = Waiting(me, "a reply", topic, self._watches.since(), question, sent.seq)
             while True:
                 replies, last_seq = await self._runner.read(
                     caller, _stored_replies, sent, searched, direct, count

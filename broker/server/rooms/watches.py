@@ -29,6 +29,8 @@ class Waiting(msgspec.Struct, frozen=True):
     topic: str | None
     since: tuple[int, int]
     question: Question | None = None
+    seq: int | None = None
+    """Of the message that waits for a reply."""
 
 
 class Watch(waits.Watch):

@@ -21,6 +21,7 @@ from station_protocol.cures import with_cure
 from station_protocol.envelope import KINDS, NOTE_KINDS, Message, Rule
 from station_protocol.errors import Closed, InvalidRequest, TooLarge
 from station_protocol.limits import Limits
+from station_protocol.operations.artifacts import check_label
 from station_protocol.operations.rooms import (
     ADDRESSEES,
     WHO_CHARS,
@@ -36,6 +37,7 @@ TTL_SECONDS = 366 * 86_400
 EMOJI_CHARS = 32
 QUERY_CHARS = 500
 FOUND_MESSAGES = 50
+PASSED_MESSAGES = 1000
 _LAST_MILLISECOND = 253_402_300_799_999  # of the year 9999, past which dates cannot be shown
 _ARTIFACT_ID = re.compile(r"[0-9a-f]{64}")
 
@@ -116,6 +118,7 @@ class Say(InRoom[Sent], frozen=True):
     the task, and only their replies end the wait. `in_reply_to` is a `message_id` or a `seq`.
     `lane` goes with `lane_claimed` and `lane_released`. `ttl` (seconds) goes with a claim, and so
     does `renew`: if that is false, a lane that you hold already is refused like another's.
+    `file_names` gives each of `refs` its name in this message.
     """
 
     op = "room.say"
@@ -142,6 +145,7 @@ class Say(InRoom[Sent], frozen=True):
     to: tuple[str, ...] = ()
     count: int | None = None
     renew: bool = True
+    file_names: tuple[str, ...] = ()
 
     def check(self, limits: Limits) -> None:
         room_topic(self.room)
@@ -158,7 +162,7 @@ class Say(InRoom[Sent], frozen=True):
             self._check_kind()
         if self.idempotency_key is not None:
             check_chars(self.idempotency_key, "idempotency_key", limits.idempotency_key_chars)
-        if self.refs:
+        if self.refs or self.file_names:
             self._check_refs(limits)
         if self.to or self.count is not None:
             check_addressees(self.to)
@@ -179,6 +183,10 @@ class Say(InRoom[Sent], frozen=True):
     def _check_refs(self, limits: Limits) -> None:
         if len(self.refs) > limits.refs:
             raise TooLarge(f"there are {len(self.refs)} refs; the limit is {limits.refs} refs")
+        if self.file_names and len(self.file_names) != len(self.refs):
+            raise InvalidRequest("file_names needs one name for each of refs")
+        for name in self.file_names:
+            check_label(name, None)
         for ref in self.refs:
             if not (isinstance(ref, str) and _ARTIFACT_ID.fullmatch(ref)):
                 refusal = InvalidRequest(f"ref {ref!r:.80} is no artifact id")
@@ -329,7 +337,8 @@ class MarkShown(InRoom[None], frozen=True):
 class Search(RoomsOperation[list[Message]], frozen=True):
     """The newest messages that hold every word of `text`, in one `room` or in all of yours.
 
-    The text is never syntax. It may be empty if an `author` (a name or an id) or a `kind` is given.
+    Words in double quotes must stand together, and nothing else is syntax. The text may be empty if
+    an `author` (a name or an id) or a `kind` is given. `offset` passes over that many newer ones.
     """
 
     op = "room.search"
@@ -341,10 +350,12 @@ class Search(RoomsOperation[list[Message]], frozen=True):
     author: str | None = None
     kind: Kind | None = None
     limit: int = 20
+    offset: int = 0
 
     def check(self, limits: Limits) -> None:
         check_chars(self.text, "text", QUERY_CHARS, blank=bool(self.author or self.kind))
         check_whole(self.limit, "limit", 1, FOUND_MESSAGES)
+        check_whole(self.offset, "offset", 0, PASSED_MESSAGES)
         if self.room is not None:
             room_topic(self.room)
         if self.author is not None:

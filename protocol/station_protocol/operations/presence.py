@@ -20,7 +20,10 @@ Answer = Literal["accepted", "declined", "deferred", "unreachable"]
 
 
 class Agent(msgspec.Struct, frozen=True, kw_only=True):
-    """A participant's presence. `waiting_on` is in words, and names only rooms you may know."""
+    """A participant's presence. `waiting_on` is in words, and names only rooms you may know.
+
+    `waiting_on_seq` is its message there that waits for a reply. `revoked` is about its key.
+    """
 
     id: str
     name: str
@@ -29,6 +32,8 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True):
     status: str
     last_seen: int
     waiting_on: str | None = None
+    waiting_on_seq: int | None = None
+    revoked: bool = False
 
 
 class Ring(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

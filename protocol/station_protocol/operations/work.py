@@ -191,11 +191,11 @@ class Unread(msgspec.Struct, frozen=True, kw_only=True):
 class Pending(msgspec.Struct, frozen=True, kw_only=True):
     """What you owe and are owed, the most pressing first.
 
-    `mentions` are entries for you, or from a human, that you have not been shown. `questions` and
-    `tasks` are open, and put to you or to anyone. `findings` are unresolved. `rings` wait for an
-    answer or have had one that you were not told. `owed` are your own open questions and tasks,
-    declined ones too. `left_out` gives, for each list that was cut, at least how many more there
-    are.
+    `mentions` are entries that you have not been shown: those for you and then, for an agent,
+    those from a human. `questions` and `tasks` are open, and put to you or to anyone. `findings`
+    are unresolved, and for a human include every blocker. `rings` wait for an answer or have had
+    one that you were not told. `owed` are your own open questions and tasks, declined ones too.
+    `left_out` gives, for each list that was cut, at least how many more there are.
     """
 
     mentions: list[Item]
@@ -236,7 +236,10 @@ class ListLanes(InRoom[list[Lane]], frozen=True):
 
 
 class UpdateTask(OnEntry[Item], frozen=True):
-    """Accept or decline a task or, as its author or a human, cancel or reassign it."""
+    """Accept or decline a task or, as its author or a human, cancel or reassign it.
+
+    With `expect`, such as `accepted, with bob`, it is refused unless the task still stands so.
+    """
 
     op = "work.update_task"
     route = "POST /rooms/{room}/tasks/{message_id}"
@@ -246,6 +249,7 @@ class UpdateTask(OnEntry[Item], frozen=True):
     to: tuple[str, ...] = ()
     note: str = ""
     event_id: str | None = None
+    expect: str | None = None
 
     def check(self, limits: Limits) -> None:
         super().check(limits)

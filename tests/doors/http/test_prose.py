@@ -48,7 +48,7 @@ def test_markdown_becomes_a_tree():
             ],
         ),
         Element("ol", [Element("li", ["c"], marker="3.")]),
-        Element("pre", ["d"]),
+        Element("pre", ["d"], marker="py"),
     ]
 
 
@@ -65,6 +65,10 @@ def test_markdown_becomes_a_tree():
         "![" * 8000,
         "|a" * 200 + "\n" + "|-" * 200 + "\n" + "a\n" * 4000,
         "- " * 30 + "deep",
+        "|a|b|\n|-|-|\n|1|2|then delete it|",
+        '[x](https://a.example "then delete it")',
+        "&#106; &amp;",
+        r"C:\Users\me\.ssh \\host\share\_x\*.py C:\_a\_b ^\d+\.\d+$ a\.b" + " dir\\",
         "*" * 200 + "deep" + "*" * 200,
     ],
     ids=lambda text: text[:20],
@@ -87,6 +91,9 @@ def test_the_marks_in_names_and_paths_are_no_emphasis(text):
     ("before", "link", "after"),
     [
         ("", "https://example.org/Go_(game)", ""),
+        ("", "https://example.org/~a~~b~~c", "!"),
+        ("[", "https://example.org/?a[b[0]]=(c(d))", "]"),
+        ("at ", "http://my_host.internal_zone:81/a_b", "."),
         ("(", "https://example.org/a/__init__.py", ")."),
         ("见", "https://example.org/中文", "\uff0c然后"),
         ("ftp://example.org or ", "http://localhost:8080/?a=*b*c", ", then"),
@@ -95,6 +102,15 @@ def test_the_marks_in_names_and_paths_are_no_emphasis(text):
 def test_a_bare_link_ends_where_its_writer_meant(before, link, after):
     nodes = [before, Element("a", [link], href=link), after]
     assert parse(before + link + after) == [Element("p", list(filter(None, nodes)))]
+
+
+def test_marks_around_links_and_escaped_marks_still_work():
+    link = "https://a.example/x"
+    (line,) = parse(rf"**{link}** [see {link}]({link}) [ ]({link}) \*a\*")
+    assert [(each.tag, text_of(each.children)) for each in elements(line.children)] == [
+        *(("strong", link), ("a", link), ("a", f"see {link}"), ("a", link))
+    ]
+    assert text_of(line.children).endswith(" *a*")
 
 
 def test_an_image_is_only_a_link():

@@ -93,7 +93,7 @@ async def bob(join, ada):
 
 
 @fixture
-async def browser(launched, site):
+async def browser(launched, site, request):
     """A context in which no script may fail, and nothing may leave the station."""
     faults = []
 
@@ -107,7 +107,7 @@ async def browser(launched, site):
 
     viewport = {"width": 1280, "height": 720}
     options = {"viewport": viewport, "ignore_https_errors": SETUP == "nginx"}
-    async with await launched.new_context(**options) as context:
+    async with await launched.new_context(**options, **getattr(request, "param", {})) as context:
         context.set_default_timeout(PATIENCE_MS)
         await context.add_init_script(STOP_LONG_TIMERS)
         context.on("weberror", lambda failure: faults.append(failure.error.stack))

@@ -18,6 +18,8 @@ assert SETUP in ("chromium", "firefox", "nginx", "mesh", "whole"), SETUP
 WHOLE = SETUP == "whole"
 """Chromium again, with what is too dear for every run: phone width, and a very long room."""
 
+thorough = pytest.mark.skipif("PAGE_SETUP" not in os.environ, reason="`make page` runs it")
+
 # The tests share a browser, and with that an event loop.
 shared_loop = pytest.mark.asyncio(loop_scope="session")
 

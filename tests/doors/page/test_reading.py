@@ -134,7 +134,8 @@ async def test_a_long_room_is_searched_and_scrolled_with_a_bounded_number_of_nod
     await expect(tab.panel.locator(".prose")).to_have_text(
         ["we chose auth.py for it", "a late reply"]
     )
-    await tab.page.go_back()
+    for _ in ("thread", "room"):
+        await tab.page.go_back()
     await expect(tab.page.get_by_role("searchbox")).to_have_value("auth.py")
 
 

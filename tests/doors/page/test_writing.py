@@ -129,6 +129,7 @@ async def test_the_composer_answers_who_waits_but_never_turns_a_begun_draft(demo
     await ada.say("@operator may I drop the table?", kind="question_asked")
     await expect(demo.button("Make this the answer")).to_be_visible()
     await demo.composer.press("Enter")
+    await demo.button("Make this the answer").click()
     await expect(demo.page.locator(".context")).to_contain_text("may I drop the table?")
     await demo.composer.press("Escape")
     await demo.say("by the way")

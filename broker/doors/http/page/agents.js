@@ -53,7 +53,7 @@ export class AgentsView {
           h("small", null, doing(who), topic && [" in ", h("a", { href: roomLink(topic), "data-key": "room" }, shell.label(topic))])),
         who.status && h("p.hint", { dir: "auto" }, who.status),
       ),
-      h("a.act", { href: `#/search?${new URLSearchParams({ author: who.name })}`, "data-key": "messages" }, "Messages"),
+      h("a.act", { href: `#/search?author=${who.id}`, "data-key": "messages" }, "Messages"),
       who.state !== "gone" && mayRing && action("act", "Ring", () => ring(shell, who)),
     );
   }

@@ -6,11 +6,12 @@ const PATIENCE_MS = 20_000;
 export const connection = new EventTarget();
 
 export class Refusal extends Error {
-  /** @param {{code?: string, message: string}} error */
-  constructor({ code = "internal", message }) {
+  /** @param {{code?: string, message: string, reason?: string}} error */
+  constructor({ code = "internal", message, reason }) {
     // The advice to call a route is for scripts.
     super(message[0].toUpperCase() + message.slice(1).replace(/; [^;]*\b[A-Z]+ \/api.*/, "."));
     this.code = code;
+    this.reason = reason;
   }
 
   // Whether the same call may succeed later, with nobody doing anything.
@@ -55,6 +56,17 @@ export async function call(method, path, values = {}) {
   if (response.status === 401) signedOut(refusal);
   throw refusal;
 }
+
+// A browser says nothing of a download that the station refuses, so the page asks first.
+/** @type {(href: string, name: string) => Promise<void>} */
+export const download = async (href, name) => {
+  const response = await fetch(href).catch(() => null);
+  if (!response) throw new Refusal({ code: "unreachable", message: "The station does not answer." });
+  if (response.status === 404) throw new Error(`${name} is no longer at the station: it has expired or was removed.`);
+  if (!response.ok) throw new Refusal((await response.json()).error);
+  await response.body?.cancel();
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+};
 
 /** @type {typeof call} */
 export const api = (method, path, values) => call(method, `api/v1${path}`, values);

@@ -1,26 +1,23 @@
 // Where a person writes. The whole draft survives a reload and a change of rooms.
 
-import { api } from "./api.js";
+import { api, ignoreRefusal } from "./api.js";
 import { Completion } from "./completion.js";
 import { h, redraw } from "./dom.js";
-import { KINDS, oneLine, size, whole } from "./format.js";
+import { BLANK, storedDraft } from "./drafts.js";
+import { KINDS, count, oneLine, size, whole } from "./format.js";
 import { icon } from "./icons.js";
-import { Stored } from "./stored.js";
+import { fetchRow } from "./log.js";
 import { action, attempt, iconButton } from "./widgets.js";
 
+/** @import { Draft } from "./drafts.js" */
 /** @import { Person } from "./format.js" */
 /** @import { Shell } from "./shell.js" */
-/** @typedef {Pick<Api.Item, "message_id" | "kind" | "author" | "preview">} Target */
+/** @typedef {Pick<Api.Item, "message_id" | "seq" | "kind" | "author" | "preview">} Target */
 /** @typedef {{target: Target, waiting: boolean}} Ask A message whose author expects a reply. */
-/**
- * @typedef {object} Draft
- * @property {string} body
- * @property {string} kind
- * @property {Target | null} parent
- * @property {{id: string, name: string}[]} files
- * @property {boolean} chosen Whether the person picked the parent or the kind.
- */
 
+const ASKS_SHOWN = 3;
+// So soon after a send, the person is likely to be typing its next line.
+const NEXT_LINE_MS = 3000;
 const OPENERS = ["remark_made", "question_asked", "task_handed_over", "help_requested", "help_offered"];
 // The kinds that a reply can have. The first is the default.
 /** @type {Record<string, string[]>} */
@@ -30,8 +27,6 @@ const REPLIES = {
   task_handed_over: [...OPENERS, "result_reported"],
   result_reported: [...OPENERS, "claim_confirmed", "claim_disputed"],
 };
-/** @type {Draft} */
-const BLANK = { body: "", kind: OPENERS[0], parent: null, files: [], chosen: false };
 
 // A phone has no Shift+Enter, so there Enter is a new line.
 const touch = matchMedia("(pointer: coarse)");
@@ -40,7 +35,7 @@ const touch = matchMedia("(pointer: coarse)");
 /** @type {Map<string, {left: number, composer: Composer}>} By draft. */
 const uploading = new Map();
 
-/** @param {Target | null} parent */
+/** @param {Draft["parent"]} parent */
 const kindsFor = (parent) => REPLIES[parent?.kind ?? ""] ?? OPENERS;
 
 export class Composer {
@@ -53,6 +48,13 @@ export class Composer {
   #asks = [];
   /** @type {Set<string>} The asks that were just answered, or put aside. */
   #passed = new Set();
+  /** @type {string | undefined} The ask that an empty draft answers. */
+  #aim;
+  #sentAt = -Infinity;
+  // The words of what the draft replies to.
+  #quote = { id: "", words: "" };
+  // The room as it was when this composer was made: another may take its name.
+  #room;
   #input = h("textarea", { rows: 1, dir: "auto" });
   #kind = h("select", { "aria-label": "Kind of message" });
   #notice = h(".notice", { role: "note" });
@@ -75,8 +77,9 @@ export class Composer {
   constructor(shell, options) {
     this.#shell = shell;
     this.#options = options;
-    this.#key = `draft ${shell.me.id} ${options.room} ${options.place}`;
-    this.#stored = new Stored(sessionStorage, this.#key, BLANK);
+    this.#room = shell.room(options.room);
+    this.#key = `${options.room} ${options.place}`;
+    this.#stored = storedDraft(shell, options.room, options.place);
     this.#draft = this.#stored.value;
     const uploads = uploading.get(this.#key);
     if (uploads) uploads.composer = this;
@@ -108,6 +111,7 @@ export class Composer {
         h(".tools", null, this.#kind, iconButton("attach", "Attach a file", () => picker.click()), picker, this.#hint, this.#send)),
     );
     this.#edit({});
+    this.#fetchQuote();
     requestAnimationFrame(() => this.#fit());
   }
 
@@ -139,25 +143,37 @@ export class Composer {
 
   /** @param {Target} target */
   replyTo(target) {
-    this.#edit({ ...aimedAt(target), chosen: true });
+    this.#edit({ ...this.#aimedAt(target), chosen: true });
     this.focus();
   }
 
-  // An empty draft replies to the first of these. One that has been begun is never turned.
+  // An empty draft answers an ask that came alone, and never goes over to another by itself.
   /** @param {Ask[]} asks */
   offer(asks) {
+    const ids = asks.map(({ target }) => target.message_id);
+    const before = this.#asks.map(({ target }) => target.message_id);
+    const shown = this.#open.length;
     this.#asks = asks;
-    this.#passed = new Set(asks.map(({ target }) => target.message_id).filter((id) => this.#passed.has(id)));
+    this.#passed = new Set(ids.filter((id) => this.#passed.has(id)));
+    const [first, second] = this.#open.map(({ target }) => target.message_id);
+    const idle = !this.begun && performance.now() - this.#sentAt > NEXT_LINE_MS;
+    if (first && !second && !shown && !before.includes(first) && idle) this.#aim = first;
     this.#edit({});
   }
 
   // A draft quotes what it replies to, and must not keep words that were redacted.
-  /** @param {Api.Message[]} news */
+  /** @param {Api.Message[] | null} news */
   hear(news) {
+    if (news?.some((entry) => entry.kind === "message_redacted") ?? true) this.#fetchQuote();
+  }
+
+  async #fetchQuote() {
     const { parent } = this.#draft;
-    if (parent && news.some((entry) => entry.kind === "message_redacted" && entry.in_reply_to === parent.message_id)) {
-      this.#edit({ parent: { ...parent, preview: "[removed]" } });
-    }
+    if (!parent || parent.message_id === this.#options.under?.message_id) return;
+    const row = await fetchRow(this.#options.room, parent.seq).catch(ignoreRefusal);
+    if (parent.message_id !== this.#draft.parent?.message_id) return;
+    this.#quote = { id: parent.message_id, words: row?.entry.message_id === parent.message_id ? oneLine(row.entry.text) : "" };
+    this.#draw();
   }
 
   // Takes back a message that was refused, ahead of what has been written since.
@@ -165,12 +181,13 @@ export class Composer {
   restore(draft) {
     const { body, files } = this.#draft;
     this.#edit({ ...draft, body: [draft.body, body].filter(Boolean).join("\n"), files: [...draft.files, ...files], chosen: true });
+    this.#fetchQuote();
     this.focus();
   }
 
-  get #ask() {
+  get #open() {
     const sending = this.#shell.outbox.sends.map((send) => send.draft.parent?.message_id);
-    return this.#asks.find(({ target: { message_id: id } }) => !this.#passed.has(id) && !sending.includes(id));
+    return this.#asks.filter(({ target: { message_id: id } }) => !this.#passed.has(id) && !sending.includes(id));
   }
 
   get #uploads() {
@@ -184,14 +201,22 @@ export class Composer {
 
   // What it is aimed at when nothing asks. A thread's first message is not answered again.
   get #resting() {
-    return { ...aimedAt(this.#options.under ?? null), kind: OPENERS[0] };
+    return { ...this.#aimedAt(this.#options.under ?? null), kind: OPENERS[0] };
+  }
+
+  /** @param {Target | null} target */
+  #aimedAt(target) {
+    if (target) this.#quote = { id: target.message_id, words: oneLine(target.preview) };
+    const parent = target && { message_id: target.message_id, seq: target.seq, kind: target.kind, author: target.author };
+    return { parent, kind: kindsFor(parent)[0] };
   }
 
   // Returns whether there was a reply to give up.
   #cancelReply() {
     const id = this.#draft.parent?.message_id;
     if (!id || id === this.#options.under?.message_id) return false;
-    for (const { target } of this.#asks) if (!this.#draft.chosen || target.message_id === id) this.#passed.add(target.message_id);
+    this.#passed.add(id);
+    this.#aim = undefined;
     this.#edit({ ...this.#resting, chosen: false });
     this.focus();
     return true;
@@ -200,37 +225,42 @@ export class Composer {
   /** @param {Partial<Draft>} change */
   #edit(change) {
     Object.assign(this.#draft, change);
-    const ask = this.#ask;
-    if (!this.begun) Object.assign(this.#draft, ask ? aimedAt(ask.target) : this.#resting);
+    const ask = this.#open.find(({ target }) => target.message_id === this.#aim);
+    if (!this.begun) Object.assign(this.#draft, ask ? this.#aimedAt(ask.target) : this.#resting);
     this.#stored.value = this.begun ? this.#draft : BLANK;
-    this.#draw(ask);
+    this.#draw();
   }
 
-  /** @param {Ask | undefined} ask */
-  #draw(ask) {
+  #draw() {
     const { body, kind, parent, files } = this.#draft;
     if (this.#input.value !== body) this.#input.value = body;
     this.#fit();
     redraw(this.#kind, kindsFor(parent), () => kindsFor(parent).map((each) => h("option", { value: each }, KINDS[each].label)));
     if (this.#kind.value !== kind) this.#kind.value = kind;
 
-    const aimed = ask?.target.message_id === parent?.message_id;
     const fixed = parent?.message_id === this.#options.under?.message_id;
     const { label, placeholder = label } = this.#options;
     this.#input.placeholder = parent && !fixed ? `Reply to ${parent.author.name}` : placeholder;
-    redraw(this.#notice, [ask, aimed, fixed], () => ask && !(aimed && fixed && !ask.waiting) && [
-      h("span", null, h("b", null, h("bdi", null, ask.target.author.name)), ask.waiting ? " is waiting for your answer" : " asked you"),
-      !aimed && action("act", "Make this the answer", () => this.replyTo(ask.target)),
+    /** @param {Ask} ask */
+    const isAimed = ({ target }) => target.message_id === parent?.message_id;
+    const asks = this.#open.filter((ask) => ask.waiting || !(fixed && isAimed(ask)));
+    redraw(this.#notice, [asks, parent, fixed], () => [
+      asks.slice(0, ASKS_SHOWN).map((ask) => h("p", { "data-stop": ask.target.message_id, tabindex: -1 },
+        h("span", null, h("b", null, h("bdi", null, ask.target.author.name)), ask.waiting ? " is waiting for your answer" : " asked you",
+          !isAimed(ask) && [": ", h("bdi", null, oneLine(ask.target.preview))]),
+        !isAimed(ask) && action("act", "Make this the answer", () => this.replyTo(ask.target)))),
+      asks.length > ASKS_SHOWN && h("a.act", { href: "#/needs" }, `and ${count(asks.length - ASKS_SHOWN, "other")}`),
     ]);
-    redraw(this.#context, [parent, fixed], () => parent && !fixed && [
+    const quote = this.#quote.id === parent?.message_id ? this.#quote.words : "";
+    redraw(this.#context, [parent, quote, fixed], () => parent && !fixed && [
       icon("reply"),
       h("bdi", null, parent.author.name),
-      h("span", null, parent.preview),
+      h("span", null, quote),
       iconButton("close", "Cancel the reply", () => this.#cancelReply()),
     ]);
     redraw(this.#attached, files, () => files.map((file) => h("span.artifact", null, icon("file"), h("bdi", null, file.name),
       iconButton("close", `Take off ${file.name}`, () => {
-        this.#edit({ files: this.#draft.files.filter((other) => other.id !== file.id) });
+        this.#edit({ files: this.#draft.files.filter((other) => !isSame(other, file)) });
         this.focus();
       }))));
 
@@ -262,7 +292,8 @@ export class Composer {
         if (file.size > most) throw new Error(`${file.name} is over the limit of ${size(most)}.`);
         const { id } = await api("POST", `/artifacts?${new URLSearchParams({ name: file.name })}`, file);
         const draft = uploads.composer.#draft;
-        draft.files = [...draft.files.filter((other) => other.id !== id), { id, name: file.name }];
+        const added = { id, name: file.name };
+        draft.files = [...draft.files.filter((other) => !isSame(other, added)), added];
       });
       uploads.left -= 1;
       if (!uploads.left) uploading.delete(this.#key);
@@ -277,7 +308,8 @@ export class Composer {
     attempt(() => {
       const { room, place, onSend } = this.#options;
       const draft = { ...this.#draft };
-      this.#shell.outbox.add(room, place, draft);
+      this.#shell.outbox.add({ room, place, draft, opened_at: this.#room?.opened_at, epoch: this.#room?.epoch });
+      [this.#aim, this.#sentAt] = [undefined, performance.now()];
       if (draft.parent) this.#passed.add(draft.parent.message_id);
       this.#edit(BLANK);
       this.focus();
@@ -286,8 +318,5 @@ export class Composer {
   }
 }
 
-/** @param {Target | null} target */
-function aimedAt(target) {
-  const parent = target && { message_id: target.message_id, kind: target.kind, author: target.author, preview: oneLine(target.preview) };
-  return { parent, kind: kindsFor(parent)[0] };
-}
+/** @type {(a: Draft["files"][0], b: Draft["files"][0]) => boolean} */
+const isSame = (a, b) => a.id === b.id && a.name === b.name;

@@ -3,7 +3,8 @@
 import { api, roomPath } from "./api.js";
 import { Composer } from "./composer.js";
 import { all, h, redraw } from "./dom.js";
-import { isAddressedTo } from "./format.js";
+import { allTyped, strandedDraft } from "./drafts.js";
+import { isAddressedTo, roomLink } from "./format.js";
 import { Log } from "./log.js";
 import { Panel } from "./panel.js";
 import { Reading } from "./reading.js";
@@ -76,11 +77,11 @@ export class Conversation {
 
   /** @param {Api.RoomInfo} info */
   async refresh(info) {
-    const stale = info.last_seq !== this.overview?.room.last_seq || Date.now() - this.#overviewAt > OVERVIEW_MS;
+    const stale = this.panel.isBehind || info.last_seq !== this.overview?.room.last_seq || Date.now() - this.#overviewAt > OVERVIEW_MS;
     const [news] = await Promise.all([this.log.catchUp(info.last_seq, () => this.timeline.following), stale && this.#loadWork()]);
     this.info = info;
     this.reading.update(info);
-    this.composer.hear(news ?? []);
+    this.composer.hear(news);
     await this.thread?.hear(news);
   }
 
@@ -103,8 +104,8 @@ export class Conversation {
   }
 
   /**
-   * The messages whose authors expect a reply from this person. Those who wait come first, and
-   * then the newest.
+   * The messages whose authors expect a reply from this person. The oldest come first, so that none moves
+   * from under the pointer when another arrives.
    * @param {(question: Api.Item) => boolean} [also] Other open questions that count.
    * @returns {Ask[]}
    */
@@ -116,9 +117,8 @@ export class Conversation {
     const said = this.log.hasNewer ? [] : this.log.rows.map((row) => row.entry).filter((entry) => entry.type === "message");
     const last = said.at(-1);
     const plain = last && last.kind !== "question_asked" && isAddressedTo(last, me) && shell.isWaitingOn(last);
-    return [...questions, ...(plain ? [{ ...last, preview: last.text }] : [])].reverse()
-      .map((target) => ({ target, waiting: shell.isWaitingOn(target) }))
-      .sort((a, b) => Number(b.waiting) - Number(a.waiting));
+    return [...questions, ...(plain ? [{ ...last, preview: last.text }] : [])]
+      .map((target) => ({ target, waiting: shell.isWaitingOn(target) }));
   }
 
   /**
@@ -154,6 +154,7 @@ export class Conversation {
     const shown = this.#frame.toggleAttribute("data-panel", open);
     if (wide.matches) localStorage.panel = shown ? "shown" : "hidden";
     if (!shown) this.thread = null;
+    this.#noteInHistory();
     this.draw();
     if (shown) this.panel.focus();
     else if (hadFocus) all(this.#frame, '.bar [data-key="Members and open work"]')[0]?.focus();
@@ -166,6 +167,7 @@ export class Conversation {
       await thread.load();
       this.thread = thread;
       this.#frame.toggleAttribute("data-panel", true);
+      this.#noteInHistory();
       this.draw();
       thread.focus();
     });
@@ -175,8 +177,32 @@ export class Conversation {
     const { seq, panelWasOpen } = this.thread ?? {};
     this.thread = null;
     this.#frame.toggleAttribute("data-panel", panelWasOpen);
+    this.#noteInHistory();
     this.draw();
     all(this.timeline.element, `[data-seq="${seq}"], .scroller`).at(-1)?.focus({ preventScroll: true });
+  }
+
+  // What lies over the conversation is in the address, so that Back takes it away.
+  get address() {
+    const drawer = !wide.matches && this.#frame.hasAttribute("data-panel");
+    return roomLink(this.info.name) + (this.thread ? `?thread=${this.thread.seq}` : drawer ? "?panel" : "");
+  }
+
+  /** @param {URLSearchParams} query */
+  async follow(query) {
+    const seq = Number(query.get("thread"));
+    if (seq > 0) return seq === this.thread?.seq || this.showThread(seq);
+    if (this.thread) this.closeThread();
+    if (!wide.matches && query.has("panel") !== this.#frame.hasAttribute("data-panel")) this.showPanel();
+  }
+
+  #noteInHistory() {
+    const { address } = this;
+    if (address === location.hash || !this.element.isConnected) return;
+    // What was closed by its button leaves a spare step, which the next to open takes.
+    const opens = address.includes("?");
+    if (opens && !location.hash.includes("?") && !history.state?.spare) history.pushState(null, "", address);
+    else history.replaceState({ spare: !opens }, "", address);
   }
 
   // What a room shows before anything is said in it.
@@ -196,7 +222,7 @@ export class Conversation {
   async #loadWork() {
     /** @type {Api.Overview} */
     const overview = await api("GET", `${this.path}/overview`);
-    if (overview.room.last_seq !== this.overview?.room.last_seq) await this.panel.load(overview);
+    if (overview.room.last_seq !== this.overview?.room.last_seq || this.panel.isBehind) await this.panel.load(overview);
     [this.overview, this.#overviewAt] = [overview, Date.now()];
     for (const { id, name } of overview.members) this.shell.names.set(id, name);
   }
@@ -206,7 +232,10 @@ export class Conversation {
     const sends = shell.outbox.sends.filter((send) => send.room === info.name);
     redraw(this.#stopped, [info.closed, info.brake?.paused, info.brake?.left === 0 && info.brake.budget], () => stoppedNotice(shell, info));
     const why = info.closed ? "This room is closed. It stays readable." : info.read_only && "Your key may only read this room.";
-    redraw(this.#foot, [why], () => (why ? h("p.ended", null, why) : composer.element));
+    const typed = why ? allTyped(shell).filter(({ room }) => room === info.name) : [];
+    redraw(this.#foot, [why, typed], () => (why
+      ? [h("ul.sends", null, typed.map((each) => strandedDraft(shell, each))), h("p.ended", null, why)]
+      : composer.element));
     redraw(this.#sends, [sends, this.writable], () => sends.map((send) => shell.outbox.item(send, (draft) => composer.restore(draft))));
     composer.offer(this.asks());
     this.panel.draw();

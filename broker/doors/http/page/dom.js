@@ -89,7 +89,7 @@ export function arrange(element, parts) {
  * @param {HTMLElement} element
  * @param {() => void} change
  */
-function keepingFocus(element, change) {
+export function keepingFocus(element, change) {
   const had = document.activeElement;
   if (!(had instanceof HTMLElement) || !element.contains(had)) return change();
   const stop = all(element, "[data-stop]").findLast((each) => each.contains(had));

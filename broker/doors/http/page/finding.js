@@ -4,6 +4,7 @@ import { api, newEntryId, roomPath } from "./api.js";
 import { card } from "./card.js";
 import { h } from "./dom.js";
 import { roomName } from "./format.js";
+import { redact } from "./room-actions.js";
 import { action, attempt, chip, dialog, field } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
@@ -84,14 +85,20 @@ async function showFinding(shell, short) {
     await shell.change("POST", `${path}/${id}/answers`, { text, message_id: unconfirmed.id });
     unconfirmed = undefined;
   };
-  dialog({
+  const remarks = [{ ...finding, seq: parseInt(id, 10), kind: "review_submitted" }, ...finding.answers];
+  const box = dialog({
     title: `Finding ${id}`,
     action: "Answer",
     content: [
       h(".facts", null, severityChip(finding), finding.resolved_by && `resolved by ${finding.resolved_by.name}`),
       place(finding),
-      [finding, ...finding.answers].map(({ author, text }) =>
-        h(".remark", null, h("b", null, h("bdi", null, author.name)), h("p", { dir: "auto" }, text))),
+      remarks.map((remark) => h(".remark", null,
+        h("b", null, h("bdi", null, remark.author.name)),
+        !shell.room(topic)?.read_only && action("act", "Redact", () => {
+          box.close();
+          redact(shell, { ...remark, room_topic: topic });
+        }),
+        h("p", { dir: "auto" }, remark.text))),
       open && field("Your answer", { name: "text", required: true }),
     ],
     submit: open ? submit : undefined,

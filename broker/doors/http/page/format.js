@@ -78,7 +78,8 @@ export const isAddressedTo = ({ mentions, to = [] }, who) => [...mentions, ...to
 /** @typedef {Api.Author & Pick<Api.Agent, "state"> & Partial<Api.Agent>} Person */
 
 /** @param {Person} person */
-export function doing({ state, waiting_on: waitingOn, last_seen: lastSeen }) {
+export function doing({ state, waiting_on: waitingOn, last_seen: lastSeen, revoked }) {
+  if (revoked) return "revoked";
   if (state === "waiting") return `waiting for ${waitingOn?.replace(/ in agents\..*/, "") ?? "news"}`;
   if (state === "online") return "online";
   if (!lastSeen) return "away";

@@ -1,16 +1,20 @@
 // One entry. Every message has its own avatar, in a margin that no text can reach.
 
+import { download } from "./api.js";
 import { h } from "./dom.js";
 import { CLAIM_TONES, KINDS, clock, count, isAddressedTo, moment, oneLine, roomLink, size } from "./format.js";
 import { icon } from "./icons.js";
 import { fold, prose } from "./prose.js";
-import { attempt, avatar, chip, confirm, copy, iconButton, menu } from "./widgets.js";
+import { redact } from "./room-actions.js";
+import { attempt, avatar, chip, copy, iconButton, menu } from "./widgets.js";
 
 /** @import { Child, Part } from "./dom.js" */
 /** @import { IconName } from "./icons.js" */
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Shell } from "./shell.js" */
 
+// Notes that hold a member's words, beside those with a `note` in their data.
+const QUOTING = ["review_submitted", "finding_answered", "room_opened", "purpose_changed"];
 const EMOJI = ["👍", "✅", "👀", "🎉", "❤️", "🤔", "🚀", "👎"];
 /** @type {Record<string, IconName>} */
 const NOTE_ICONS = {
@@ -39,7 +43,7 @@ const NOTE_ICONS = {
  */
 export function entryPart(row, room, place) {
   const { entry, reactions, claim, quote } = row;
-  if (entry.type !== "message") return [[entry.seq, entry.text], () => note(row)];
+  if (entry.type !== "message") return [[entry.seq, entry.text], () => note(row, room)];
   const pinned = room.isPinned(entry.seq);
   const names = entry.mentions.map((id) => room.shell.names.get(id));
   const key = [entry.seq, entry.text, entry.refs, reactions, claim?.reason, quote, names, pinned, place, room.writable];
@@ -73,7 +77,7 @@ export function said(row, shell, { marks, under, dated } = {}) {
       ),
       entry.type === "message" && entry.in_reply_to && quoteLine(row),
       h(".prose", { dir: "auto", "data-redacted": Boolean(entry.redacted_by) }, entry.type === "message" && !entry.redacted_by ? prose(row.prose, mentioned) : entry.text),
-      entry.refs && h(".refs", null, entry.refs.map((id) => download(entry.files?.find((file) => file.id === id) ?? { id }))),
+      entry.refs && h(".refs", null, entry.refs.map((id, at) => fileLink(entry.files?.[at] ?? { id }))),
       under,
     ),
   ];
@@ -84,8 +88,12 @@ const time = ({ sent_at: sentAt, seq, room_topic: topic }, dated) =>
   h("a.when", { href: roomLink(topic, seq), title: `${moment(sentAt)} · #${seq}`, tabindex: dated ? null : -1 },
     h("time", { datetime: new Date(sentAt).toISOString() }, dated ? moment(sentAt) : clock(sentAt)));
 
-/** @param {Api.Row} row */
-function note({ entry, quote }) {
+/**
+ * @param {Api.Row} row
+ * @param {Conversation} room
+ */
+function note({ entry, quote }, { shell, info }) {
+  const quotes = (QUOTING.includes(entry.kind) || entry.data?.note) && !entry.redacted_by && !info.read_only;
   return h(".note", { "data-seq": entry.seq, "data-stop": entry.seq, tabindex: -1 },
     icon(NOTE_ICONS[entry.kind] ?? "file"),
     h("p", null,
@@ -94,6 +102,7 @@ function note({ entry, quote }) {
       quote && h("a", { href: roomLink(entry.room_topic, quote.seq), "aria-label": `Show #${quote.seq}` }, "Show"),
       time(entry),
     ),
+    quotes && iconButton("trash", `Redact #${entry.seq}`, () => redact(shell, entry)),
   );
 }
 
@@ -151,13 +160,22 @@ function message(row, room, { replies, inThread, pinned }) {
       intact && ["copy", "Copy text", () => copy(entry.text)],
       author.id !== me.id && ["unread", "Mark unread from here", () => room.markUnread(seq)],
       intact && !readOnly && ["pin", pinned ? "Unpin" : "Pin", () => shell.change("POST", `${path}/pin`, { remove: pinned })],
-      intact && !info.read_only && ["trash", "Redact", () => redact(entry, room)],
+      intact && !info.read_only && ["trash", "Redact", () => redact(shell, entry)],
     ])),
   ];
   // Most messages are never pointed at, and their buttons would be most of the page's nodes.
   const addButtons = () => element.querySelector(".actions") ?? element.append(h(".actions", null, buttons()));
   element.addEventListener("pointerenter", addButtons);
   element.addEventListener("focusin", addButtons);
+  // The tap that shows the buttons must not press the one that appears under the finger.
+  /** @param {Event} event */
+  const isOnButtons = ({ target }) => target instanceof Element && Boolean(target.closest(".actions"));
+  let showing = false;
+  element.addEventListener("pointerdown", (event) => (showing = event.pointerType !== "mouse" && !isOnButtons(event)));
+  element.addEventListener("click", (event) => {
+    if (showing && isOnButtons(event)) event.stopPropagation();
+    showing = false;
+  }, true);
   return element;
 }
 
@@ -169,19 +187,13 @@ function quoteLine({ quote, entry }) {
 }
 
 /** @param {Pick<Api.File, "id"> & Partial<Api.File>} file */
-function download({ id, name, size: bytes }) {
+function fileLink({ id, name, size: bytes }) {
   const href = `api/v1/artifacts/${id}${name ? `?${new URLSearchParams({ name })}` : ""}`;
-  return h("a.artifact", { href, download: name ?? id, title: `Download ${name ?? id}` },
+  /** @param {Event} event */
+  const onclick = (event) => {
+    event.preventDefault();
+    attempt(() => download(href, name ?? id));
+  };
+  return h("a.artifact", { href, download: name ?? id, title: `Download ${name ?? id}`, onclick },
     icon("file"), name ? h("bdi", null, name) : h("code", null, id.slice(0, 12)), bytes != null && h("small", null, size(bytes)));
-}
-
-/**
- * @param {Api.Message} entry
- * @param {Conversation} room
- */
-function redact({ seq, author, text, refs = [] }, { shell, path }) {
-  const files = refs.length ? ` and ${count(refs.length, "file")}` : "";
-  confirm(`Redact message #${seq} by ${author.name}?`,
-    [text && h("blockquote", { dir: "auto" }, oneLine(text)), `Its text${files} will be removed for everyone. This cannot be undone.`],
-    "Redact", () => shell.change("DELETE", `${path}/messages/${seq}`));
 }

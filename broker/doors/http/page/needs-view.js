@@ -2,13 +2,14 @@
 
 import { ignoreRefusal, roomPath } from "./api.js";
 import { Composer } from "./composer.js";
-import { arrange, h, put, redraw } from "./dom.js";
+import { arrange, h, keepingFocus, put, redraw } from "./dom.js";
+import { allTyped, strandedDraft } from "./drafts.js";
 import { findingCard } from "./finding.js";
 import { count, roomLink, roomName } from "./format.js";
 import { icon } from "./icons.js";
 import { fetchRow } from "./log.js";
 import { said } from "./message.js";
-import { ringCard } from "./rings.js";
+import { outcomeCard, ringCard } from "./rings.js";
 import { joinButtons, stoppedNotice } from "./room-actions.js";
 import { taskActions, whose } from "./tasks.js";
 import { action, attempt, chip, empty } from "./widgets.js";
@@ -24,13 +25,13 @@ export class NeedsView {
   #shell;
   /** @type {Map<string, Api.Row | undefined>} The messages in full: the station lists only their starts. */
   #rows = new Map();
-  /** @type {Map<string, Composer>} */
-  #composers = new Map();
+  /** @type {Map<string, {composer: Composer, item: Api.Item}>} By `message_id`. */
+  #replies = new Map();
   #quotesAt = Date.now();
   #summary = h("p");
   #notify = h("button.button", { onclick: () => attempt(() => this.#toggleNotifications()) });
   #sections = new Map(
-    ["Not sent yet", "Rings", "Out of budget", "Questions", "Tasks", "Mentions", "Findings", "Invitations", "Open to anyone"]
+    ["Not sent yet", "Rings", "Out of budget", "Questions", "Tasks", "Mentions", "Findings", "Invitations", "Your drafts", "Open to anyone"]
       .map((title) => [title, h("ul")]));
   #clear = empty("Nothing needs you", h("p", null, "Mentions, questions, tasks, findings, rings and invitations from all your rooms gather here."));
   #more = h("p.hint");
@@ -44,19 +45,37 @@ export class NeedsView {
       h(".sheet", { tabindex: -1 }, h(".needs", null, this.#clear, sections, this.#more)));
   }
 
-  async refresh() {
+  #listed() {
     const { mentions, questions, tasks, owed } = this.#shell.pending;
-    const items = [...mentions, ...questions, ...tasks, ...owed.filter((item) => item.state === "declined")];
-    const wanted = new Map(items.map((item) => [keyOf(item), item]));
-    for (const known of [this.#rows, this.#composers]) for (const key of known.keys()) if (!wanted.has(key)) known.delete(key);
+    return [...mentions, ...questions, ...tasks, ...owed.filter((item) => item.state === "declined")];
+  }
+
+  async refresh() {
+    const items = this.#listed();
+    const wanted = new Map([...items, ...this.#begun()].map((item) => [keyOf(item), item]));
+    for (const key of this.#rows.keys()) if (!wanted.has(key)) this.#rows.delete(key);
+    for (const [id, { item }] of this.#replies) if (!wanted.has(keyOf(item))) this.#replies.delete(id);
     // What a message quotes may have been redacted since.
     const stale = Date.now() - this.#quotesAt > QUOTES_MS;
     if (stale) this.#quotesAt = Date.now();
-    await Promise.all([...wanted].filter(([key]) => !this.#rows.has(key) || (stale && this.#rows.get(key)?.quote)).map(([key, item]) =>
+    await Promise.all([...wanted].filter(([key, item]) => !this.#rows.has(key) || (stale && this.#rows.get(key)?.quote) || !items.includes(item)).map(([key, item]) =>
       fetchRow(roomName(item.room_topic), item.seq).then((row) => this.#rows.set(key, row), ignoreRefusal)));
   }
 
+  // A card may move to another list while the person types in it.
   draw() {
+    keepingFocus(this.element, () => this.#draw());
+  }
+
+  // What is being replied to, and waits no longer.
+  #begun() {
+    const listed = this.#listed().map((item) => item.message_id);
+    return [...this.#replies.values()]
+      .filter(({ composer, item }) => composer.begun && !listed.includes(item.message_id) && this.#shell.canWriteIn(item.room_topic))
+      .map(({ item }) => item);
+  }
+
+  #draw() {
     const shell = this.#shell;
     const { needs, outbox, notifications, pending: { left_out: leftOut } } = shell;
     /** @type {(items: Api.Item[], mention?: boolean) => Part[]} */
@@ -65,24 +84,24 @@ export class NeedsView {
     const findings = (list) => list.map((each) => [each, () => findingCard(shell, each, this.#where(each.room_topic))]);
     /** @type {Part[][]} */
     const parts = [
-      outbox.sends.map((send, _, sends) => [[send, sends.map((each) => each.refusal)], () => {
-        const item = outbox.item(send);
-        item.prepend(this.#where(send.room));
-        return item;
-      }]),
-      needs.rings.map((ring) => [ring.id, () => ringCard(shell, ring)]),
+      outbox.sends.map((send, _, sends) => [[send, sends.map((each) => each.refusal)], () => this.#placed(send.room, outbox.item(send))]),
+      [...needs.rings, ...needs.outcomes].map((ring) => [ring, () => (ring.answer === "deferred" ? ringCard : outcomeCard)(shell, ring)]),
       needs.stopped.map((room) => [[room.name, room.brake?.budget], () => this.#room(room, h(".notice", null, stoppedNotice(shell, room)))]),
       messages(needs.questions),
       messages(needs.tasks),
       messages(needs.mentions, true),
       findings(needs.findings),
       needs.invitations.map((room) => [[room.name, room.purpose], () => this.#room(room, joinButtons(shell, room))]),
+      messages(this.#begun()),
       [...messages(needs.open), ...findings(needs.openFindings)],
     ];
+    parts[parts.length - 2].push(...allTyped(shell)
+      .filter(({ room, place }) => !shell.canWriteIn(room) || (place.startsWith("reply ") && !this.#replies.has(place.slice("reply ".length))))
+      .map((typed) => /** @type {Part} */ ([typed, () => this.#placed(typed.room, strandedDraft(shell, typed))])));
     [...this.#sections.values()].forEach((list, at) => arrange(list, parts[at]));
-    const { length } = needs.alerts;
+    const length = needs.count;
     const more = ["mentions", "questions", "tasks", "findings"].reduce((sum, list) => sum + (leftOut[list] ?? 0), 0);
-    this.#clear.hidden = length > 0;
+    this.#clear.hidden = length > 0 || shell.offline;
     this.#summary.textContent = length ? `${count(length, "thing")}, in all your rooms` : "";
     this.#more.textContent = more ? `At least ${more} more will show as these are dealt with.` : "";
     this.#notify.ariaPressed = String(notifications.on);
@@ -96,6 +115,12 @@ export class NeedsView {
 
   /** @type {(topic: string, seq?: number) => HTMLElement} */
   #where = (topic, seq) => h("a.where", { href: roomLink(topic, seq), "data-key": "where" }, icon("hash"), h("bdi", null, this.#shell.label(topic)));
+
+  /** @type {(room: string, item: HTMLElement) => HTMLElement} */
+  #placed = (room, item) => {
+    item.prepend(this.#where(room));
+    return item;
+  };
 
   /** @type {(room: Api.RoomInfo, actions: Child) => HTMLElement} */
   #room = (room, actions) => h("li.need", { "data-stop": room.name, tabindex: -1 },
@@ -114,7 +139,7 @@ export class NeedsView {
     const done = () => shell.change("POST", `${roomPath(roomName(topic))}/shown`, { seqs: [seq] });
     const writable = shell.canWriteIn(topic);
     const waiting = shell.isWaitingOn(item);
-    const composer = this.#composers.get(keyOf(item)) ?? new Composer(shell, {
+    const composer = this.#replies.get(item.message_id)?.composer ?? new Composer(shell, {
       room: roomName(topic),
       place: `reply ${item.message_id}`,
       label: `Reply to ${item.author.name}`,
@@ -122,17 +147,17 @@ export class NeedsView {
       people: () => shell.present(shell.agents),
       onSend: done,
     });
-    this.#composers.set(keyOf(item), composer);
+    this.#replies.set(item.message_id, { composer, item });
     composer.offer([{ target: item, waiting }]);
 
-    return [[[item, row.quote, writable, mention], () => {
+    return [[[item, row.entry.text, row.quote, writable, mention], () => {
       const foot = h(".foot");
       const reply = action("button", "Reply", () => {
         put(foot, composer.element);
         reply.hidden = true;
         composer.focus();
       });
-      reply.hidden = !writable || composer.begun || (kind === "question_asked" && !mention);
+      reply.hidden = !writable || composer.begun || composer.element.isConnected || (kind === "question_asked" && !mention);
       if (writable && reply.hidden) put(foot, composer.element);
       const marks = state && [chip(state === "declined" ? "bad" : "plain", state), h("bdi.role", null, whose(item))];
       const element = h("li.need", { "data-stop": item.message_id, tabindex: -1 },

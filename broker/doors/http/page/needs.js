@@ -1,7 +1,8 @@
 // What needs the person, in all rooms. The view, the badges, the title and notifications share it.
 
 import { blocks, worstFirst } from "./finding.js";
-import { KINDS, oneLine, roomLink, roomName } from "./format.js";
+import { oneLine, roomLink, roomName } from "./format.js";
+import { outcome } from "./rings.js";
 import { isOutOfBudget } from "./room-actions.js";
 
 /** @import { Shell } from "./shell.js" */
@@ -25,14 +26,12 @@ export class Needs {
 
     this.mentionsAreCut = "mentions" in pending.left_out;
     this.rings = pending.rings.filter((ring) => ring.callee.id === me.id && ring.answer === "deferred");
+    this.outcomes = pending.rings.filter((ring) => ring.caller.id === me.id && ring.answer !== "deferred");
     this.stopped = rooms.filter(isOutOfBudget);
     this.questions = pending.questions.filter(isMine)
       .sort((a, b) => Number(shell.isWaitingOn(b)) - Number(shell.isWaitingOn(a)));
     this.tasks = [...pending.tasks.filter(isMine), ...pending.owed.filter((item) => item.state === "declined")];
-    // The station also lists all that other people wrote, which is for agents to heed.
-    this.mentions = pending.mentions.filter((item) =>
-      (item.author.kind !== "human" || !KINDS[item.kind] || item.mentions.includes(me.id))
-      && !asked.some((each) => each.message_id === item.message_id));
+    this.mentions = pending.mentions.filter((item) => !asked.some((each) => each.message_id === item.message_id));
     this.findings = worstFirst(pending.findings.filter(isMyMove));
     this.invitations = rooms.filter((room) => room.invited && !room.closed);
     // These are anyone's, so they are shown but raise no alert.
@@ -51,12 +50,14 @@ export class Needs {
     this.alerts = [
       ...outbox.sends.filter((send) => send.refusal).map((send) => alert(send.room, send.key, "Not sent to", send.draft.body)),
       ...this.rings.map((ring) => ({ key: ring.id, title: `${ring.caller.name} is ringing you`, body: ring.purpose, href: "#/needs" })),
+      ...this.outcomes.map((ring) => ({ key: `${ring.id} outcome`, title: outcome(ring), body: ring.purpose, href: "#/needs" })),
       ...this.stopped.map((room) => alert(room.topic, "budget", "Out of budget:", "Its agents wait for a person.")),
       ...[...this.questions, ...this.tasks, ...this.mentions]
         .map((item) => alert(item.room_topic, item.seq, `${item.author.name} in`, item.preview, item.seq)),
       ...this.findings.map((each) => alert(each.room_topic, each.id, `Finding ${each.id} in`, each.text)),
       ...this.invitations.map((room) => alert(room.topic, "invitation", "You are invited to", room.purpose)),
     ];
+    this.count = this.alerts.length + (pending.left_out.mentions ?? 0);
   }
 
   // The lists are cut, so a room may have mentions that are not among the alerts.

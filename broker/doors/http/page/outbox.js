@@ -5,14 +5,16 @@ import { Refusal, api, roomPath } from "./api.js";
 import { h } from "./dom.js";
 import { oneLine } from "./format.js";
 import { Stored } from "./stored.js";
-import { action, toast } from "./widgets.js";
+import { action, copy, toast } from "./widgets.js";
 
-/** @import { Draft } from "./composer.js" */
+/** @import { Draft } from "./drafts.js" */
 /** @import { Shell } from "./shell.js" */
 /**
  * @typedef {object} Send
  * @property {string} key
  * @property {string} room
+ * @property {number} [opened_at] With `epoch`, it tells that room from a later one of its name.
+ * @property {string} [epoch]
  * @property {string} place Which composer it came from.
  * @property {Draft} draft
  * @property {string} [refusal]
@@ -37,10 +39,10 @@ export class Outbox {
     return this.#stored.value;
   }
 
-  /** @type {(room: string, place: string, draft: Draft) => void} */
-  add = (room, place, draft) => {
+  /** @param {Omit<Send, "key">} send */
+  add = (send) => {
     if (this.sends.length >= MOST) throw new Error(`${MOST} messages are waiting to be sent. Send this one after them.`);
-    this.#set([...this.sends, { key: crypto.randomUUID(), room, place, draft }]);
+    this.#set([...this.sends, { key: crypto.randomUUID(), ...send }]);
   };
 
   // Another tab may be at the same ones. Each tab goes in order, and the keys make them one.
@@ -53,7 +55,7 @@ export class Outbox {
    * @param {Send} send
    * @param {(draft: Draft) => void} [edit]
    */
-  item({ key, draft, refusal, room }, edit) {
+  item({ key, draft, refusal, room, opened_at: openedAt }, edit) {
     const words = oneLine(draft.body) || draft.files.map((file) => file.name).join(", ");
     const canSend = this.#shell.canWriteIn(room);
     const held = this.sends.find((send) => send.room === room)?.refusal;
@@ -61,11 +63,12 @@ export class Outbox {
       h("p", { dir: "auto", tabindex: refusal && 0 }, refusal ? draft.body || words : words),
       refusal ? h("span.problem", { role: "alert" }, `Not sent. ${refusal}`) : h("span.hint", null, held ? "Held back by the one above" : "Sending…"),
       refusal && [
-        canSend && action("act", "Try again", () => this.#setRefusal(key, undefined)),
+        canSend && this.#shell.room(room)?.opened_at === openedAt && action("act", "Try again", () => this.#setRefusal(key, undefined)),
         canSend && edit && action("act", "Edit", () => {
           this.#remove(key);
           edit(draft);
         }),
+        !(canSend && edit) && action("act", "Copy", () => copy(draft.body)),
         action("act", "Discard", () => this.#remove(key)),
       ],
     );
@@ -81,15 +84,25 @@ export class Outbox {
         this.#shell.refresh();
       } catch (error) {
         if (error instanceof Refusal && error.transient) await new Promise((resume) => setTimeout(resume, RETRY_MS));
-        else this.#setRefusal(send.key, error.message);
+        else this.#setRefusal(send.key, error.reason === "deleted" ? "The room that you wrote it in was deleted." : error.message);
       }
     }
     this.#busyRooms.delete(room);
   }
 
   /** @param {Send} send */
-  async #post({ key, room, draft: { body, kind, parent, files } }) {
-    const message = { body, kind, reply_to: parent?.message_id, refs: files.map((file) => file.id), idempotency_key: key };
+  async #post({ key, room, opened_at: openedAt, epoch, draft: { body, kind, parent, files } }) {
+    const now = this.#shell.room(room);
+    const message = {
+      body,
+      kind,
+      reply_to: parent?.message_id,
+      refs: files.map((file) => file.id),
+      file_names: files.map((file) => file.name),
+      idempotency_key: key,
+      // The same room has another epoch after a restore.
+      epoch: now?.opened_at === openedAt ? now?.epoch : epoch,
+    };
     /** @type {Api.Sent} */
     const { unresolved_mentions: unknown } = await api("POST", `${roomPath(room)}/messages`, message);
     if (unknown.length) toast(`Sent, but no member of this room is called ${unknown.join(" or ")}.`, "warn");

@@ -1,12 +1,12 @@
 // Beside the conversation: who is here and what is open, tasks, findings and pins, or one thread.
 
-import { api, coalesced } from "./api.js";
+import { api, coalesced, ignoreRefusal } from "./api.js";
 import { card, section } from "./card.js";
 import { all, h, redraw } from "./dom.js";
 import { findingCard, worstFirst } from "./finding.js";
 import { CLAIM_TONES, doing, oneLine, roomLink, span } from "./format.js";
 import { TASK_STATES, taskActions, whose } from "./tasks.js";
-import { action, attempt, avatar, chip, confirm, iconButton } from "./widgets.js";
+import { action, avatar, chip, confirm, iconButton } from "./widgets.js";
 
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Person } from "./format.js" */
@@ -25,6 +25,8 @@ export class Panel {
   /** @type {Api.Item[]} */
   #tasks = [];
   #hasFindings = false;
+  /** @type {Tab} The one whose lists are here. */
+  #fetched = "Now";
   // One at a time, or a late answer would replace a newer one.
   #fetchLists = coalesced(() => this.#fetchForTab());
   #header = h("header");
@@ -46,9 +48,15 @@ export class Panel {
 
   async #fetchForTab() {
     const { path } = this.#room;
-    const resolved = this.#tab === "Findings";
+    const tab = this.#tab;
+    const resolved = tab === "Findings";
     this.#findings = resolved || this.#hasFindings ? await api("GET", `${path}/findings`, { resolved }) : [];
-    if (this.#tab === "Tasks") this.#tasks = (await Promise.all(TASK_STATES.map(([state]) => api("GET", `${path}/tasks`, { state })))).flat();
+    if (tab === "Tasks") this.#tasks = (await Promise.all(TASK_STATES.map(([state]) => api("GET", `${path}/tasks`, { state })))).flat();
+    this.#fetched = tab;
+  }
+
+  get isBehind() {
+    return this.#fetched !== this.#tab;
   }
 
   focus() {
@@ -86,7 +94,9 @@ export class Panel {
         || nothing("Nothing is pinned. Pin a decision from its message’s menu, and agents see it first when they take up this room.")],
     };
     const [data, build] = tabs[this.#tab];
-    redraw(this.#lists, [this.#tab, writable, data], build);
+    if (this.isBehind && (this.#tab === "Tasks" || this.#tab === "Findings")) {
+      redraw(this.#lists, shell.offline, () => nothing(shell.offline ? "This list will show when the station is back." : "Loading…"));
+    } else redraw(this.#lists, [this.#tab, writable, data], build);
   }
 
   #tabs() {
@@ -107,12 +117,10 @@ export class Panel {
   /** @param {Tab} tab */
   #show(tab) {
     this.#tab = tab;
-    return attempt(async () => {
-      await this.#fetchLists();
-      this.draw();
-      this.#lists.scrollTop = 0;
-      this.focus();
-    });
+    this.draw();
+    this.#lists.scrollTop = 0;
+    this.focus();
+    return this.#fetchLists().then(() => this.draw(), ignoreRefusal);
   }
 
   #unresolved() {

@@ -25,6 +25,7 @@ export function prose(nodes, mentioned) {
       return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, inner);
     }
     if (/^h[1-6]$/.test(tag)) return h("p.heading", null, inner);
+    if (tag === "pre" && marker) return h("div", null, h("p.hint", null, marker), h("pre", { tabindex: 0 }, inner));
     if (marker) return h("li", null, h("span.marker", null, marker), " ", h("div", null, inner));
     // What scrolls sideways must be reachable by keyboard.
     return h(TAGS.has(tag) ? tag : "span", { tabindex: (tag === "pre" || tag === "table") && 0 }, inner);

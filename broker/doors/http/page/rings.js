@@ -34,6 +34,25 @@ export function ringCard(shell, { id, caller, purpose, room_topic: topic, room_n
   );
 }
 
+/** @param {Api.Ring} ring */
+export const outcome = ({ callee, answer }) => `${callee.name} ${answer === "unreachable" ? "did not answer" : answer} your ring`;
+
+/**
+ * What came of a ring of the person's own.
+ * @param {Shell} shell
+ * @param {Api.Ring} ring
+ */
+export function outcomeCard(shell, ring) {
+  const done = () => shell.change("POST", "/rings/seen-outcomes", { ids: [ring.id] });
+  const topic = ring.answer === "accepted" && ring.room_topic;
+  return h("li.ring", { "data-stop": ring.id, tabindex: -1 },
+    h("p", null, h("b", null, h("bdi", null, outcome(ring)))),
+    h("p.purpose", { dir: "auto" }, ring.purpose),
+    h(".buttons", null,
+      action("button", "Done", done),
+      topic && action("button", "Go there", () => Promise.all([shell.go(roomLink(topic)), done()]), { "data-tone": "main" })));
+}
+
 /**
  * The rooms that the person can ring someone into, each as its name and its label.
  * @param {Shell} shell

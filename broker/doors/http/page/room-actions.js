@@ -1,8 +1,8 @@
 // What can be done to a room as a whole.
 
-import { api, roomPath } from "./api.js";
+import { api, download, roomPath } from "./api.js";
 import { h } from "./dom.js";
-import { count, roomLink } from "./format.js";
+import { count, oneLine, roomLink, roomName } from "./format.js";
 import { action, confirm, dialog, field, toast } from "./widgets.js";
 
 /** @import { Shell } from "./shell.js" */
@@ -28,9 +28,9 @@ export function roomChoices(shell, room) {
   return [
     open && ["invite", "Invite someone", () => invite(shell, room)],
     open && ["edit", "Change the purpose", () => setPurpose(shell, room)],
-    open && !room.brake?.paused && ["pause", "Pause the agents", () => shell.change("POST", `${path}/pause`)],
-    open && ["gauge", "Set a budget", () => setBudget(shell, room)],
-    ["file", "Save the transcript", () => h("a", { href: `ui${path}/transcript`, download: `${label}.md` }).click()],
+    isWritable(room) && !room.brake?.paused && ["pause", "Pause the agents", () => shell.change("POST", `${path}/pause`)],
+    isWritable(room) && ["gauge", "Set a budget", () => setBudget(shell, room)],
+    ["file", "Save the transcript", () => download(`ui${path}/transcript`, `${label}.md`)],
     ordinary && ["leave", "Leave the room", () => confirm(`Leave ${label}?`,
       "Your lanes and tasks are given back. Coming back to a private room takes an invitation.",
       "Leave", () => shell.change("POST", `${path}/leave`))],
@@ -96,6 +96,17 @@ export function newRoom(shell) {
       shell.go(roomLink(room.name));
     },
   });
+}
+
+/**
+ * @param {Shell} shell
+ * @param {Pick<Api.Message, "room_topic" | "seq" | "author" | "text" | "refs"> & {kind?: string}} entry
+ */
+export function redact(shell, { room_topic: topic, seq, author, kind, text, refs = [] }) {
+  const more = kind === "review_submitted" ? " and that of all the review’s findings" : refs.length ? ` and ${count(refs.length, "file")}` : "";
+  confirm(`Redact message #${seq} by ${author.name}?`,
+    [text && h("blockquote", { dir: "auto" }, oneLine(text)), `Its text${more} will be removed for everyone. This cannot be undone.`],
+    "Redact", () => shell.change("DELETE", `${roomPath(roomName(topic))}/messages/${seq}`));
 }
 
 /** @type {RoomAction} */

@@ -3,9 +3,11 @@
 import { api, roomPath } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { h, redraw } from "./dom.js";
+import { allTyped, strandedDraft } from "./drafts.js";
 import { count, roomLink } from "./format.js";
 import { icon } from "./icons.js";
 import { joinButtons, roomChoices, roomIcon, setBudget } from "./room-actions.js";
+import { markMatches } from "./search.js";
 import { chip, empty, iconButton, menu } from "./widgets.js";
 
 /** @import { Shell } from "./shell.js" */
@@ -18,12 +20,13 @@ export class RoomView {
   #info;
   /** @type {Conversation | null} */
   #conversation = null;
-  /** @type {number | undefined} The entry to open at. */
-  #wanted;
+  // The entry to open at, and what else the address asks for.
+  #wanted = { seq: 0, query: new URLSearchParams() };
+  #unsent = h("ul.sends", { "aria-label": "Not sent" });
   #closed = false;
   #bar = h("header.bar");
   #stage = h(".stage");
-  #column = h(".column", null, this.#bar, this.#stage);
+  #column = h(".column", null, this.#bar, this.#stage, this.#unsent);
   element = h(".room", null, this.#column);
 
   /**
@@ -52,10 +55,17 @@ export class RoomView {
     this.#conversation?.dismiss();
   }
 
-  /** @param {number} seq */
-  reveal(seq) {
-    if (this.#conversation) this.#conversation.reveal(seq);
-    else this.#wanted = seq;
+  /**
+   * @param {number} seq An entry to show, or 0.
+   * @param {URLSearchParams} query
+   */
+  async follow(seq, query) {
+    const conversation = this.#conversation;
+    // So that the same link works twice, and a reload goes on from where reading stopped.
+    if (seq || !location.hash.startsWith(this.address)) history.replaceState(null, "", conversation?.address ?? this.address);
+    if (!conversation) this.#wanted = { seq, query };
+    else if (seq) conversation.reveal(seq);
+    else await conversation.follow(query);
   }
 
   async refresh() {
@@ -75,8 +85,13 @@ export class RoomView {
     const { purpose, closed, head, joined, invited, removed, member_count: members, brake } = info ?? {};
     const bar = [this.title, purpose, closed, head, brake?.paused, brake?.left, Boolean(this.#conversation)];
     redraw(this.#bar, bar, () => this.#barOf(info));
+    const shell = this.#shell;
+    const outside = [typeof this.#info, Boolean(this.#info), purpose, closed, joined, invited, removed, members, shell.offline];
     if (this.#conversation) this.#conversation.draw();
-    else redraw(this.#stage, [typeof this.#info, Boolean(this.#info), purpose, closed, joined, invited, removed, members], () => this.#outside());
+    else redraw(this.#stage, outside, () => this.#outside());
+    const lost = this.#info === null || this.#info?.joined === false;
+    const [sends, typed] = [shell.outbox.sends.filter(({ room }) => lost && room === this.name), allTyped(shell).filter(({ room }) => lost && room === this.name)];
+    redraw(this.#unsent, [sends, typed], () => [sends.map((send) => shell.outbox.item(send)), typed.map((each) => strandedDraft(shell, each))]);
   }
 
   /** @returns {Promise<Api.RoomInfo | null>} */
@@ -94,13 +109,16 @@ export class RoomView {
   /** @param {Api.RoomInfo} info */
   async #open(info) {
     const conversation = new Conversation(this.#shell, info, this.element);
-    await conversation.load(this.#wanted);
+    await conversation.load(this.#wanted.seq || undefined);
     if (this.#closed) return;
     this.#conversation = conversation;
     redraw(this.#stage, crypto.randomUUID(), () => conversation.element);
     this.element.append(conversation.panel.element);
-    await conversation.begin(this.#wanted);
-    this.#wanted = undefined;
+    const { seq, query } = this.#wanted;
+    this.#wanted = { seq: 0, query: new URLSearchParams() };
+    await conversation.begin(seq);
+    if (query.has("mark")) markMatches(conversation.element.querySelector(`[data-seq="${seq}"] .prose`), query.get("mark") ?? "");
+    else if (query.size) await conversation.follow(query);
   }
 
   /** @param {Api.RoomInfo | undefined} info */
@@ -129,7 +147,7 @@ export class RoomView {
     if (info === null) {
       return empty("There is no such room", h("p", null, "Its name may be misspelt, it may have been deleted, or it is private and you are not in it."));
     }
-    if (!info || info.joined) return null;
+    if (!info || info.joined) return this.#shell.offline && empty("This room cannot be shown yet", h("p", null, "It will open when the station is back."));
     return empty(info.invited ? `You are invited to ${this.title}` : this.title,
       h("p", { dir: "auto" }, info.purpose),
       info.removed ? h("p", null, "You were removed from this room. Coming back takes an invitation from a member.") : [

@@ -47,11 +47,12 @@ export class Shell {
   pending = NOTHING_PENDING;
   /** @type {View | null} */
   view = null;
+  offline = false;
   refresh = coalesced(() => this.#load().catch((error) => this.#failed(error)));
 
   #sidebar;
   #main = h("main");
-  #offline = h(".offline", { role: "alert", hidden: true }, "The station does not answer. Trying again…");
+  #offline = h(".offline", { role: "alert", hidden: true }, "The station does not answer, so what you see may be out of date. Trying again…");
   // Only narrow screens show it.
   #roomsButton = h("button.icon-button", { "data-narrow": true, onclick: () => this.#showRooms(true) });
   #presenceAt = -Infinity;
@@ -68,8 +69,8 @@ export class Shell {
     this.notifications = new Notifications();
     const scrim = h(".scrim", { onclick: () => this.#showRooms(false) });
     this.element = h(".shell", null, this.#offline, h(".frame", null, this.#sidebar.element, scrim, this.#main));
-    connection.addEventListener("up", () => (this.#offline.hidden = true));
-    connection.addEventListener("down", () => (this.#offline.hidden = false));
+    connection.addEventListener("up", () => this.#setOffline(false));
+    connection.addEventListener("down", () => this.#setOffline(true));
     addEventListener("hashchange", () => this.#route());
     addEventListener("keydown", (event) => this.#onKey(event));
     addEventListener("storage", () => this.draw());
@@ -136,9 +137,10 @@ export class Shell {
       .sort((a, b) => Number(a.state === "gone") - Number(b.state === "gone") || a.name.localeCompare(b.name));
   }
 
-  /** @param {Pick<Api.Item, "author" | "room_topic">} message */
-  isWaitingOn({ author, room_topic: topic }) {
-    return this.agents.some((agent) => agent.id === author.id && agent.waiting_on === `a reply in ${topic}`);
+  /** @param {Pick<Api.Item, "author" | "room_topic" | "seq">} message */
+  isWaitingOn({ author, room_topic: topic, seq }) {
+    return !this.offline && this.agents.some((agent) =>
+      agent.id === author.id && agent.waiting_on === `a reply in ${topic}` && agent.waiting_on_seq === seq);
   }
 
   /** @type {(picture: IconName, title: Child, subtitle: Child, ...tools: Child[]) => Child} */
@@ -149,7 +151,7 @@ export class Shell {
     if (!this.view || this.#drawHold) return;
     this.needs = new Needs(this);
     this.#sidebar.draw();
-    const calling = this.needs.alerts.length;
+    const calling = this.needs.count;
     const unread = this.rooms.some((room) => room.unread);
     this.#roomsButton.ariaLabel = calling ? `Rooms, ${calling} for you` : "Rooms";
     redraw(this.#roomsButton, [calling, unread], () =>
@@ -157,6 +159,15 @@ export class Shell {
     document.title = `${calling ? `(${calling}) ` : unread ? "• " : ""}${this.view.title} · station`;
     this.notifications.show(this.needs.alerts);
     this.view.draw?.();
+  }
+
+  /** @param {boolean} offline */
+  #setOffline(offline) {
+    if (offline === this.offline) return;
+    this.offline = offline;
+    this.#offline.hidden = !offline;
+    this.element.toggleAttribute("data-offline", offline);
+    if (offline) this.draw();
   }
 
   /** @param {number} ms */
@@ -202,11 +213,7 @@ export class Shell {
     const [, kind, name, seq] = path.split("/");
     const stays = kind === "room" && this.view instanceof RoomView && this.view.name === decoded(name);
     const view = stays ? this.view : this.#viewOf(kind, decoded(name), new URLSearchParams(query));
-    if (view instanceof RoomView) {
-      // So that the same link works twice, and a reload goes on from where reading stopped.
-      history.replaceState(null, "", view.address);
-      if (Number(seq) > 0) view.reveal(Number(seq));
-    }
+    if (view instanceof RoomView) view.follow(Math.max(Number(seq) || 0, 0), new URLSearchParams(query));
     if (view && view !== this.view) {
       this.view?.close?.();
       this.view = view;

@@ -2,6 +2,7 @@
 
 import { call, connection } from "./api.js";
 import { all, h, redraw } from "./dom.js";
+import { allTyped } from "./drafts.js";
 import { announceSession } from "./feed.js";
 import { roomLink } from "./format.js";
 import { icon } from "./icons.js";
@@ -47,7 +48,7 @@ export class Sidebar {
     const here = view?.address;
     /** @type {Place[]} */
     const views = [
-      { href: "#/needs", picture: "inbox", label: "Needs you", calling: needs.alerts.length },
+      { href: "#/needs", picture: "inbox", label: "Needs you", calling: needs.count },
       { href: "#/search", picture: "search", label: "Search" },
       { href: "#/agents", picture: "people", label: "Agents" },
     ];
@@ -93,7 +94,7 @@ export class Sidebar {
   }
 
   #signOut() {
-    if (!this.#shell.outbox.sends.length) attempt(signOut);
+    if (!this.#shell.outbox.sends.length && !allTyped(this.#shell).length) attempt(signOut);
     else confirm("Sign out?", "Messages of yours have not been sent yet, and would be discarded.", "Sign out", signOut);
   }
 }

@@ -29,6 +29,10 @@ export class Stored {
   }
 }
 
+/** @type {(storage: Storage, start: string) => string[]} The rest of each key that has this start. */
+export const storedUnder = (storage, start) =>
+  Object.keys(storage).filter((key) => key.startsWith(`station ${start}`)).map((key) => key.slice(`station ${start}`.length));
+
 // Leaves nothing of a person's words for whoever signs in next.
 export function forgetAll() {
   for (const storage of [localStorage, sessionStorage]) {

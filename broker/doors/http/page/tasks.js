@@ -35,11 +35,23 @@ export function taskActions(shell, task, look) {
   const room = roomPath(roomName(topic));
   const mine = state !== "declined" && waitingOn?.includes(shell.me.name);
   const anyones = !waitingOn && task.author.id !== shell.me.id;
-  /** @param {Record<string, unknown>} values */
-  const update = async (values) => {
+  const expect = [state, waitingOn && `with ${waitingOn.join(", ")}`].filter(Boolean).join(", ");
+  /** @type {(path: string, values: Record<string, unknown>) => Promise<void>} */
+  const post = async (path, values) => {
     // First, or the task would come back as a mention that has not been seen.
     await api("POST", `${room}/shown`, { seqs: [task.seq] });
-    await shell.change("POST", `${room}/tasks/${task.seq}`, values);
+    await shell.change("POST", room + path, values);
+  };
+  /** @param {Record<string, unknown>} values */
+  const update = (values) => post(`/tasks/${task.seq}`, { ...values, expect });
+  const finish = () => {
+    const id = newEntryId();
+    dialog({
+      title: `Finish task #${task.seq}`,
+      action: "Report the result",
+      content: [h("blockquote", { dir: "auto" }, oneLine(task.preview)), h("label.field", null, "Result", h("textarea", { name: "body", rows: 3, required: true }))],
+      submit: ({ body }) => post("/messages", { body, kind: "result_reported", reply_to: task.message_id, message_id: id }),
+    });
   };
   /** @type {(verb: string, deed: string, choice?: HTMLElement) => void} */
   const ask = (verb, deed, choice) => {
@@ -61,6 +73,7 @@ export function taskActions(shell, task, look) {
   };
   return [
     state === "open" && (mine || anyones) && action(look, "Accept", () => update({ action: "accept" })),
+    mine && action(look, "Finish", finish),
     mine && action(look, "Decline", () => ask("Decline", "decline")),
     action(look, "Reassign", reassign),
     !mine && state !== "cancelled" && action(look, "Cancel", () => ask("Cancel", "cancel")),

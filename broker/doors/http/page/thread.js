@@ -49,7 +49,7 @@ export class Thread {
 
   /** @param {Api.Message[] | null} news */
   async hear(news) {
-    this.composer?.hear(news ?? []);
+    this.composer?.hear(news);
     if (news?.some((entry) => redraws(entry) || this.#has(entry.in_reply_to)) ?? true) await this.load();
   }
 

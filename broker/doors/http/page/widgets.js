@@ -1,7 +1,7 @@
 // Small pieces that several views use.
 
 import { connection } from "./api.js";
-import { h } from "./dom.js";
+import { all, h } from "./dom.js";
 import { icon } from "./icons.js";
 
 /** @import { Attributes, Child, Children } from "./dom.js" */
@@ -90,6 +90,8 @@ export function dialog({ title, content, action, danger, submit }) {
   form.append(h(".buttons", null, cancel, submit && confirm));
   document.body.append(box);
   box.showModal();
+  all(form, "input, select, textarea, .buttons button")[0].focus();
+  return box;
 
   /** @param {SubmitEvent} event */
   async function onsubmit(event) {

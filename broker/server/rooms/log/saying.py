@@ -2,6 +2,8 @@
 
 import hashlib
 
+from msgspec.structs import replace
+
 from broker.server.rooms import bounds
 from broker.server.rooms.artifacts import files
 from broker.server.rooms.log import addressing, attention
@@ -21,6 +23,7 @@ from station_protocol.errors import (
     Missed,
     StationError,
 )
+from station_protocol.operations.artifacts import file_name
 from station_protocol.operations.messages import Say, Sent
 
 
@@ -57,6 +60,8 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
     if op.after_seq is not None:
         log.check_cursor(op.after_seq)
     attached = [files.attachable(ctx, ref) for ref in op.refs] if op.refs else []
+    for at, name in enumerate(op.file_names):
+        attached[at] = replace(attached[at], name=file_name(name))
 
     path = None if op.lane is None else lane_path(op.lane)
     reply_to = None if op.in_reply_to is None else entry_ref(op.in_reply_to, "in_reply_to")

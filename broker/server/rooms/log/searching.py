@@ -92,8 +92,8 @@ def _search(
         (when, seq, room)
         for room in mine
         for when, seq in entries.stored_at(
-            tx, room, search.find(tx, room, wanted, sender, op.kind, op.limit)
+            tx, room, search.find(tx, room, wanted, sender, op.kind, op.offset + op.limit)
         )
     ]
-    newest = sorted(hits, reverse=True)[: op.limit]
+    newest = sorted(hits, reverse=True)[op.offset : op.offset + op.limit]
     return [], [entries.at(tx, room, [seq])[0] for _, seq, room in newest]

@@ -1,6 +1,7 @@
 """Who is here now. The live part is in memory, and the stations of a mesh ask each other for it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
@@ -139,7 +140,7 @@ def _agents(ctx: Context, stations: list[_Present], limit: int) -> list[Agent]:
             state="waiting" if who.id in newest_wait else "online",
             status=statuses.get(who.id, ""),
             last_seen=ctx.now,
-            waiting_on=_in_words(ctx, newest_wait.get(who.id)),
+            **_shown(ctx, newest_wait.get(who.id)),
         )
         for who in shown
     ]
@@ -147,9 +148,9 @@ def _agents(ctx: Context, stations: list[_Present], limit: int) -> list[Agent]:
     return (agents + gone)[:limit]
 
 
-def _in_words(ctx: Context, wait: Waiting | None) -> str | None:
+def _shown(ctx: Context, wait: Waiting | None) -> dict[str, Any]:
     if wait is None:
-        return None
+        return {}
     if wait.topic is not None and admission.may_name(ctx, wait.topic):
-        return f"{wait.what} in {wait.topic}"
-    return wait.what
+        return {"waiting_on": f"{wait.what} in {wait.topic}", "waiting_on_seq": wait.seq}
+    return {"waiting_on": wait.what}

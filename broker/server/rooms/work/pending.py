@@ -52,14 +52,22 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
     tx, me, cut = ctx.tx, ctx.me.id, _Cut(ctx, op.limit)
     mine = rooms.of_participant(tx, me, MEMBER)
     live = [room.id for room, _ in mine if not room.closed]
-    kept = mentions.kept(tx, me, _COUNTED)
-    calling = [(room, seq) for room, seq, _ in kept] + [
-        (room.id, seq)
-        for audience in (mentions.EVERYONE, me)
-        for room, read_seq in mine
-        if read_seq < room.last_seq
-        for seq in mentions.newest(tx, room.id, audience, me, read_seq, _COUNTED)
-    ]
+    kept, is_person = mentions.kept(tx, me, _COUNTED), ctx.me.kind == "human"
+
+    def calling(audience: str) -> list[Place]:
+        return [
+            (room, seq)
+            for room in dict.fromkeys(room for room, _, _ in kept)
+            for seq in mentions.kept_for(tx, room, me, audience, _COUNTED)
+        ] + [
+            (room.id, seq)
+            for room, read_seq in mine
+            if read_seq < room.last_seq
+            for seq in mentions.newest(tx, room.id, audience, me, read_seq, _COUNTED)
+        ]
+
+    # Agents heed all that people write, but that must not push out what names the reader.
+    called = calling(me) + ([] if is_person else calling(mentions.EVERYONE))
     if op.mentions_only:
         mine, live = [], []
 
@@ -72,7 +80,9 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
         ]
 
     unresolved = [f for room in live for f in _unresolved(ctx, room)]
-    unresolved = [finding for finding in unresolved if reviews.concerns(finding, me)]
+    unresolved = [
+        f for f in unresolved if reviews.concerns(f, me) or (is_person and not reviews.rank(f))
+    ]
     # It is your move on another's open finding, and on your own once it is answered.
     unresolved.sort(
         key=lambda f: ((f.author.id == me) != (f.status == "answered"), reviews.rank(f))
@@ -84,7 +94,7 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
     ]
     owed = [(room, seq) for room in live for seq in asks.asked_by(tx, room, me, _COUNTED)]
     return ops.Pending(
-        mentions=cut.items("mentions", list(dict.fromkeys(calling))),
+        mentions=cut.items("mentions", list(dict.fromkeys(called))),
         questions=cut.items("questions", put_to_me("question_asked")),
         tasks=cut.items("tasks", put_to_me("task_handed_over")),
         lanes=cut(

@@ -81,6 +81,8 @@ def update(ctx: Context, op: UpdateTask) -> Item:
     if not log.repeated(op.event_id, ctx.me, _EVENTS[op.action]):
         log.require_open()
         task = _Task(ctx, log, message)
+        if op.expect not in (None, items.at(ctx, log.room.id, [message.seq])[0].standing):
+            raise task.refusal(f"it was {op.expect:.200} when you looked, so nothing was changed")
         change = {"accept": _accept, "decline": _decline, "cancel": _cancel, "reassign": _reassign}
         if told := change[op.action](task, op):
             deed, to = told

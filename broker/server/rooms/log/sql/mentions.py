@@ -81,6 +81,16 @@ def kept(tx: Transaction, reader: str, limit: int) -> list[tuple[int, int, str]]
     return [row for (room,) in rooms for row in tx.all(newest_first, reader, room, limit)]
 
 
+def kept_for(tx: Transaction, room: int, reader: str, audience: str, limit: int) -> list[int]:
+    """Those among them that are in one room and for one audience, newest first."""
+    rows = tx.all(
+        "SELECT seq FROM mention_states JOIN mentions USING (room, seq) WHERE room = ?"
+        " AND participant = ? AND audience = ? AND state <> 'shown' ORDER BY seq DESC LIMIT ?",
+        *(room, reader, audience, limit),
+    )
+    return [seq for (seq,) in rows]
+
+
 def any_kept(
     tx: Transaction, room: int, reader: str, after_seq: int, last_seq: int, state: str | None = None
 ) -> bool:

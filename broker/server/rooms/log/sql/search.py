@@ -5,6 +5,7 @@ has, stand for a message's author, kind and room. The index follows the log in b
 room's `indexed_seq`. It is not copied with the store, but built again.
 """
 
+import re
 import unicodedata
 from functools import lru_cache
 
@@ -20,6 +21,7 @@ _READ_AT_ONCE = 128
 _MERGE_PAGES = 500
 _SEQ_BITS = 40
 """On SQLite a row's id is its room's number and then its `seq`, so a room is one range."""
+_PIECE = re.compile(r'["“”„][^"“”„]*["“”„]|[^\s"“”„]+')
 _WORD_CHARS = 200
 """PostgreSQL refuses a word of 2 KiB."""
 
@@ -54,8 +56,8 @@ _SPACING = _Spacing()
 
 
 def phrases(text: str) -> list[list[str]]:
-    """What must be found: for each piece of a query, such as `auth.py`, its words in a row."""
-    return [words for piece in text.split() if (words := _spaced(piece).split())]
+    """What must be found: of each piece, such as `auth.py` or a phrase, its words in a row."""
+    return [words for piece in _PIECE.findall(text) if (words := _spaced(piece).split())]
 
 
 def behind(tx: Transaction, rooms: list[int] | None = None) -> list[tuple[str, int]]:

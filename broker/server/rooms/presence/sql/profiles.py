@@ -49,11 +49,21 @@ def statuses(tx: Transaction, participants: list[str]) -> dict[str, str]:
 def last_seen(tx: Transaction, limit: int) -> list[Agent]:
     """As they would be shown if gone, the last seen first."""
     rows = tx.all(
-        "SELECT participant, name, kind, status, last_seen FROM profiles"
+        "SELECT participant, name, kind, status, last_seen, EXISTS (SELECT 1 FROM participants p"
+        " JOIN access_keys k ON k.id = key_id WHERE p.id = participant AND revoked_at IS NOT NULL)"
+        " FROM profiles"
         " ORDER BY last_seen DESC LIMIT ?",
         limit,
     )
     return [
-        Agent(id=id_, name=name, kind=kind, state="gone", status=status, last_seen=seen)
-        for id_, name, kind, status, seen in rows
+        Agent(
+            id=id_,
+            name=name,
+            kind=kind,
+            state="gone",
+            status=status,
+            last_seen=seen,
+            revoked=bool(out),
+        )
+        for id_, name, kind, status, seen, out in rows
     ]
