@@ -73,9 +73,9 @@ async def _babble(url: str, transport: str, chance: Random, outcome: Outcome) ->
     sampler = Sampler(chance)
     async with RawClient(url, None, transport) as client:
         if chance.random() < 0.8:
-            await client.log_in(chance.choice(frames.VERSIONS))
+            await client.log_in()
         elif chance.random() < 0.5:
-            client.send(frames.Hello(list(frames.VERSIONS)))
+            client.send(frames.Hello([frames.VERSION]))
         for _ in range(chance.randint(1, 12)):
             stream = chance.choice(_STREAMS if chance.random() < 0.2 else list(_HOME))
             fitting = stream in _HOME and chance.random() < 0.9

@@ -38,8 +38,8 @@ class RawClient:
                 pass
         return frame
 
-    async def log_in(self, version=frames.VERSIONS[-1], session=None):
-        self.send(frames.Hello([version]))
+    async def log_in(self, session=None):
+        self.send(frames.Hello([frames.VERSION]))
         await self.next(frames.Challenge)
         self.send(frames.Login(self.url.key, session=session))
         return await self.next(frames.Welcome)

@@ -71,7 +71,7 @@ class SocketLink(Link, asyncio.BufferedProtocol):
         return 0 if self.closed else self._queued + self.socket.get_write_buffer_size()
 
     def pause(self, paused: bool) -> None:
-        if not self.socket.is_closing():
+        if self._fileno() >= 0 and not self.socket.is_closing():
             (self.socket.pause_reading if paused else self.socket.resume_reading)()
 
     def _queue(self, stream: int, pieces: Sequence[Buffer], end: bool) -> None:
@@ -86,11 +86,11 @@ class SocketLink(Link, asyncio.BufferedProtocol):
         size = len(pieces[0])
         if self._queued or len(pieces) > 1 or size >= VIEW_BYTES or not self._writable:
             super()._send_now(stream, pieces)
-        elif not self.socket.is_closing():
+        elif self._fileno() >= 0 and not self.socket.is_closing():
             self.socket.write(_HEADER.pack(stream, size) + pieces[0])
 
     def _send(self, pieces: list[Buffer], size: int) -> None:
-        if self.socket.is_closing():
+        if self._fileno() < 0 or self.socket.is_closing():
             return
         if size < VIEW_BYTES:
             self.socket.write(b"".join(pieces))
@@ -108,6 +108,8 @@ class SocketLink(Link, asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.socket, self._opened = cast(asyncio.Transport, transport), True
+        # Under TLS, a transport says that it is closing only a turn after its socket has closed.
+        self._fileno = transport.get_extra_info("socket").fileno
         if self.closed:
             self.socket.abort()
         elif self._on_open is not None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 import ssl
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _UNSENT_BYTES = 128 * KIB
 """What the kernel may hold unsent. With more, a small message would queue behind a transfer."""
+_NOTSENT_LOWAT = {"linux": 25, "darwin": 0x201}.get(sys.platform)
+"""The option's number, which some builds of Python lack."""
 _BACKLOG = 1024
 _ACCEPTED_IN_A_TURN = 16
 _REST_SECONDS = 1.0
@@ -39,7 +42,8 @@ class TcpLink(SocketLink):
         with suppress(OSError):
             options = transport.get_extra_info("socket")
             options.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            options.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+            if _NOTSENT_LOWAT:
+                options.setsockopt(socket.IPPROTO_TCP, _NOTSENT_LOWAT, _UNSENT_BYTES)
         super().connection_made(transport)
 
     def peer_certificates(self) -> list[bytes]:
@@ -56,9 +60,7 @@ class TcpEndpoint:
     async def open(self, answered: Callable[[], None]) -> Link:
         target, where = self.target, format_address(self.target.peer)
         try:
-            _, link = await asyncio.get_running_loop().create_connection(
-                TcpLink, *target.peer[:2], ssl=_client_context(), server_hostname=target.host
-            )
+            link = await _connect(target)
         except ConnectionRefusedError:
             raise Unreachable(
                 f"nothing is listening on TCP {where}; start a station with `station serve`"
@@ -75,6 +77,30 @@ class TcpEndpoint:
             link.close()
             raise _no_station(where)
         return link
+
+
+async def _connect(target: Target) -> TcpLink:
+    loop, link, plain = asyncio.get_running_loop(), TcpLink(), socket.socket(target.family)
+    try:
+        plain.setblocking(False)
+        await loop.sock_connect(plain, target.peer)
+    except BaseException:
+        plain.close()
+        raise
+    handshake = loop.create_task(
+        loop.create_connection(
+            lambda: link, sock=plain, ssl=_client_context(), server_hostname=target.host
+        )
+    )
+    try:
+        await asyncio.shield(handshake)
+    except asyncio.CancelledError:
+        # Cancelled amid a handshake, uvloop goes on writing to the closed socket, and logs that.
+        link.close()
+        _hang_up(plain, link)
+        await asyncio.gather(handshake, return_exceptions=True)
+        raise
+    return link
 
 
 class TcpListener:

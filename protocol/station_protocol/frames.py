@@ -13,7 +13,7 @@ from station_protocol.grants import Grants
 from station_protocol.limits import RUN_CALLS, RUN_EVENTS, Limits
 from station_protocol.participants import Author, Origin
 
-VERSIONS = (1, 2)
+VERSION = 2
 ALPN = "quic-station"
 
 CONTROL_STREAM = 0
@@ -97,8 +97,7 @@ class Goodbye(_Frame, tag=5):
 
 
 class Ping(_Frame, tag=6):
-    inboxes: list[tuple[Count, Count, Count]] = []
-    """From a client of version 1: (subscription, pending, dropped), for the operator's view."""
+    pass
 
 
 class Credit(_Frame, tag=7):

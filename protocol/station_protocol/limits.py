@@ -1,7 +1,5 @@
 """The limits, in one place. A station tells them to each client, which then refuses locally."""
 
-from typing import Self
-
 import msgspec
 
 from station_protocol.errors import InvalidRequest
@@ -17,7 +15,7 @@ RUN_CALLS = 64
 PAYLOAD_DEPTH = 256
 HELLO_FRAME_BYTES = 4 * KIB
 FRAME_BYTES = 2 * MIB
-"""Of version 1, and of any station whose payloads are no larger than the default."""
+"""Of any station whose payloads are no larger than the default."""
 LARGEST_PAYLOAD = 16 * MIB
 LARGEST_FRAME = LARGEST_PAYLOAD + MIB
 HEADERS = 32
@@ -26,7 +24,6 @@ ERROR_CHARS = 2000
 CHUNK_BYTES = 64 * KIB
 TRANSFER_WINDOW = 512 * KIB
 
-_PAYLOAD_OF_VERSION_1 = FRAME_BYTES - 192 * KIB
 _ABOVE_ZERO = {
     *("inbox_events", "inbox_bytes", "payload_bytes", "publish_window", "event_window"),
     *("calls", "auth_seconds", "heartbeat_seconds"),
@@ -69,14 +66,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
         """How many answers may wait for one client. One that keeps to its limits has fewer."""
         return 2 * (self.calls + self.subscriptions)
 
-    def frame_bytes(self, version: int) -> int:
-        return FRAME_BYTES if version == 1 else max(FRAME_BYTES, self.payload_bytes + MIB)
-
-    def told_to(self, version: int) -> Self:
-        """The limits that hold for a client of this version of the wire."""
-        if version > 1 or self.payload_bytes <= _PAYLOAD_OF_VERSION_1:
-            return self
-        return msgspec.structs.replace(self, payload_bytes=_PAYLOAD_OF_VERSION_1)
+    @property
+    def frame_bytes(self) -> int:
+        return max(FRAME_BYTES, self.payload_bytes + MIB)
 
     def check(self) -> None:
         """Refuse limits under which a station could not work."""

@@ -76,8 +76,8 @@ async def test_a_client_written_from_the_text_alone_works(station, join):
     configuration = QuicConfiguration(alpn_protocols=["quic-station"], verify_mode=ssl.CERT_NONE)
     async with connect(*station.address, configuration=configuration) as quic:
         reader, control = await quic.create_stream()
-        send(control, 1, [1, 99], "a field from the future")
-        assert (await receive(reader, 2))[0] == 1
+        send(control, 1, [2, 99], "a field from the future")
+        assert (await receive(reader, 2))[0] == 2
         send(control, 3, parse_url(station.url).key)
         author = (await receive(reader, 4))[0]
         _, publish = await quic.create_stream(is_unidirectional=True)

@@ -7,12 +7,14 @@ import subprocess
 from contextlib import closing
 from dataclasses import replace
 from random import Random
+from textwrap import dedent
 
 import pytest
 
-from broker import Station, Unauthorized, Unreachable, connect
+from broker import InvalidRequest, Station, Unauthorized, Unreachable, connect
 from broker.transport import strangers
 from broker.transport.local import SOCKET_NAME
+from broker.transport.quic.engine import choose_engine, has_qh3
 from chaos.relay import Relay, Weather
 from station_protocol.urls import parse_url
 from tests.processes import StationProcess, until
@@ -55,6 +57,49 @@ async def test_no_greeting_is_missed_by_a_station_on_uvloop(process, monkeypatch
     monkeypatch.setattr("broker.transport.dialer._AGAIN_SECONDS", 60)
     for _ in range(40):
         await (await connect(process.url, transport="tcp")).close()
+
+
+async def test_tcp_works_on_a_python_that_lacks_a_socket_option(station, join, monkeypatch):
+    monkeypatch.delattr(socket, "TCP_NOTSENT_LOWAT", raising=False)
+    assert await echo(await join(station, transport="tcp")) == "tcp"
+
+
+async def test_on_uvloop_a_broken_link_and_a_cancelled_dial_log_nothing(process, child):
+    source = """
+        import asyncio, os, sys, time, broker, uvloop
+
+        async def main(url, station):
+            logged = []
+            asyncio.get_running_loop().set_exception_handler(lambda _, what: logged.append(what))
+            for turns in range(12):
+                dial = asyncio.ensure_future(broker.connect(url, transport="tcp"))
+                for _ in range(turns):
+                    time.sleep(0.01)
+                    await asyncio.sleep(0)
+                dial.cancel()
+                await asyncio.wait([dial])
+            node = await broker.connect(url, transport="tcp", timeout=0.1)
+            os.kill(int(station), 9)
+            for _ in range(5):
+                time.sleep(0.02)
+                node._connection.latest.link.write(0, b"lost")
+                node._connection.latest.link.transmit()
+            await node.close()
+            print(logged)
+
+        uvloop.run(main(*sys.argv[1:]))
+        """
+    assert await (await child(dedent(source), process.url, process.process.pid)).line() == "[]"
+
+
+@pytest.mark.parametrize(("installed", "engine"), [("1.9.4", "aioquic"), ("2.2.0", "aioquic")])
+def test_a_qh3_of_another_version_is_passed_over(monkeypatch, request, installed, engine):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: installed)
+    has_qh3.cache_clear()
+    request.addfinalizer(has_qh3.cache_clear)
+    assert engine == choose_engine().NAME
+    with pytest.raises(InvalidRequest, match="extra `fast`"):
+        choose_engine("qh3")
 
 
 async def test_both_ends_of_tcp_send_without_delay(station, join):

@@ -23,7 +23,7 @@ from broker.transport import dialer, local, trust
 from broker.transport.certificates import expiry_warning
 from broker.transport.link import Link
 from broker.transport.quic.dialer import measure, open_socket
-from broker.transport.quic.engine import choose_engine
+from broker.transport.quic.engine import choose_engine, has_qh3
 from broker.transport.quic.udp import BUFFER_BYTES, LINUX
 from broker.transport.tcp import TcpEndpoint
 from station_protocol.errors import StationError, Unavailable, Unreachable
@@ -94,7 +94,7 @@ def _engine() -> Check:
     engine, loop = choose_engine().NAME, "uvloop" if find_spec("uvloop") else "asyncio"
     if engine == "qh3":
         return Check("engine", "ok", f"{engine} on {loop}")
-    cure = "unset STATION_ENGINE" if find_spec("qh3") else "pip install 'quic-station[fast]'"
+    cure = "unset STATION_ENGINE" if has_qh3() else "pip install 'quic-station[fast]'"
     return Check("engine", "warn", f"{engine} on {loop} works, but qh3 is faster; {cure}")
 
 

@@ -11,7 +11,7 @@ from broker.cli import options
 from broker.client import home
 from broker.client.connection.connection import Connection
 from station_protocol.errors import Conflict, InvalidRequest, StationError, Unreachable
-from station_protocol.operations.admin import AccessOperation, CreateKey
+from station_protocol.operations.admin import AccessOperation
 from station_protocol.operations.base import Operation, R
 from station_protocol.urls import Url
 
@@ -74,11 +74,6 @@ class Owner:
 
     async def call(self, op: Operation[R]) -> R:
         async with self.connect() as connection:
-            if connection.version == 1 and isinstance(op, CreateKey) and op.has_new_limits:
-                raise InvalidRequest(
-                    "this station is of release 0.1, and would make the key without its bounds, "
-                    "its expiry and its rights to rooms; upgrade it"
-                )
             return await connection.call(op)
 
 

@@ -57,8 +57,6 @@ _FINAL = (Unauthorized, Forbidden, Conflict)
 
 class Connection:
     welcome: frames.Welcome
-    version: int
-    """Of the wire."""
     transport: str
 
     def __init__(self, dialler: Dialler, timeout: float, overflow: Overflow, clock: Clock) -> None:
@@ -81,7 +79,6 @@ class Connection:
         self.outbox = Outbox(self.share, wait=overflow == "wait")
         self.replies = Replies(self)
         self.subscriptions = Subscriptions(self.share, clock, self.replies)
-        self._waits = overflow == "wait"
         self._dialler = dialler
         self._restored = self._redialling = False
         self._changed = asyncio.Event()
@@ -243,9 +240,6 @@ class Connection:
             login.link.transmit()
             login.link.close()
             raise LinkLost("the time to resume the session ran out")
-        if self._waits and login.version == 1:
-            login.link.close()
-            raise InvalidRequest('this station is too old for overflow="wait"; upgrade it')
         self.transport = login.link.transport
         if held is not None and resumed:
             held.attach(login)
@@ -254,7 +248,7 @@ class Connection:
         if held is not None:
             held.end(LinkLost("the station no longer has this session"))
         session = self.latest = Session(login, self.subscriptions)
-        self.welcome, self.version, self._restored = login.welcome, login.version, False
+        self.welcome, self._restored = login.welcome, False
         self.outbox.learn_limits(session)
         session.on_change = partial(self._review, session)
         session.attach(login)

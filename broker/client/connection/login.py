@@ -30,7 +30,6 @@ class Identity(NamedTuple):
 class Login:
     """The link's receiver until a session takes it over, with whatever has come early."""
 
-    version: int
     welcome: frames.Welcome
 
     def __init__(self, link: Link, url: Url, host: str) -> None:
@@ -48,11 +47,11 @@ class Login:
         link.receiver = self
 
     async def greet(self) -> None:
-        self._send(frames.Hello(list(frames.VERSIONS)))
+        self._send(frames.Hello([frames.VERSION]))
         challenge = await self._expect(frames.Challenge)
-        if challenge.version not in frames.VERSIONS:
+        if challenge.version != frames.VERSION:
             raise ProtocolError(f"the station chose wire version {challenge.version}")
-        self.version, self._nonce = challenge.version, challenge.nonce
+        self._nonce = challenge.nonce
 
     async def log_in(self, identity: Identity | None, origin: int, session: bytes | None) -> None:
         login = frames.Login(self._key, origin=origin, session=session)

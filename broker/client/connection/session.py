@@ -41,8 +41,8 @@ class Session:
 
     def __init__(self, login: Login, listener: Listener) -> None:
         self.state = State.NEW
-        self.version, self.welcome = login.version, login.welcome
-        self.frame_bytes = self.welcome.limits.frame_bytes(self.version)
+        self.welcome = login.welcome
+        self.frame_bytes = self.welcome.limits.frame_bytes
         self.replay = Replay()
         self.error: StationError | None = None
         """Why it has no link, or why it ended."""
@@ -117,7 +117,7 @@ class Session:
 
     def start(self, kind: Callable[..., Frame], *fields: Any) -> tuple[int, asyncio.Future[Any]]:
         """Send the frame `kind(id, *fields)`. The answer, or `LinkLost`, comes in the future."""
-        lasting = kind is not frames.Call and self._lasts(kind)
+        lasting = kind is not frames.Call
         if self.error is not None and not (lasting and self.state is State.HELD):
             raise LinkLost(self.error.message)
         call = next(self._call_ids)
@@ -199,10 +199,6 @@ class Session:
         _fail(self._calls, error)
         while self._transfers:
             self._transfers.popitem()[1].abort(LinkLost(error.message))
-
-    def _lasts(self, kind: object) -> bool:
-        """Whether a frame of this kind, which is not a call, goes on the publish stream."""
-        return self.version > 1 or kind not in (frames.Subscribe, frames.Unsubscribe)
 
     def _put(self, frame: Frame, lasting: bool) -> None:
         if not lasting:

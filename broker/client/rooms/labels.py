@@ -6,7 +6,6 @@ from pathlib import Path
 
 from broker.client.connection.connection import Connection
 from broker.client.rooms.artifacts import Content
-from station_protocol.errors import InvalidRequest
 from station_protocol.operations.artifacts import LabelArtifact, check_label
 
 
@@ -19,10 +18,7 @@ async def put_labelled(
 ) -> str:
     """A file goes under its own name, unless it is given another."""
     check_label(name, ttl)
-    if connection.version == 1:
-        if name is not None or ttl is not None:
-            raise InvalidRequest("this station is too old to take name or ttl; upgrade it")
-    elif name is None and isinstance(content, PathLike):
+    if name is None and isinstance(content, PathLike):
         name = "".join(filter(str.isprintable, Path(content).name)).strip() or None
     stored = await put(content)
     if name is not None or ttl is not None:

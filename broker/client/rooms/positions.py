@@ -9,7 +9,6 @@ from weakref import WeakSet
 from msgspec.structs import replace
 
 from broker.client.connection.connection import Connection
-from broker.client.connection.old_stations import adapted
 from broker.client.rooms.feed import Feed
 from station_protocol.errors import StationError
 from station_protocol.operations.base import Operation, R
@@ -33,8 +32,6 @@ class Positions:
         """Like the connection's, but after every move so far, which the answer may depend on."""
         if self._moves:
             op = await self._after_moves(op)
-        if self.connection.version == 1:
-            op = await adapted(op, self.connection)
         return await self.connection.call(op)
 
     def move(self, mark: MarkRead | MarkOutcomes) -> None:

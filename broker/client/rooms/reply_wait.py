@@ -74,7 +74,7 @@ async def _outcome(call: Call, repeat: Say, sent: Sent, deadline: float) -> Sent
         try:
             async with asyncio.timeout(left + (GRACE_SECONDS if repeat.count else _LATE_SECONDS)):
                 ended = await call(replace(repeat, wait_reply_seconds=left))
-        except (Forbidden, NotFound):  # From a station of release 0.1.
+        except (Forbidden, NotFound):
             raise left_before_a_reply(sent.message) from None
         except (TimeoutError, Unreachable, Unavailable) as error:
             if monotonic() >= deadline:

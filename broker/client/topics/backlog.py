@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from broker.client.connection.session import Session
 from broker.client.topics.pacer import Pacer
 from station_protocol import frames
-from station_protocol.frames import CONTROL_STREAM, Buffer
+from station_protocol.frames import Buffer
 from station_protocol.limits import MIB
 from station_protocol.session import State
 
@@ -20,7 +20,6 @@ class Sealed(NamedTuple):
     frame: Sequence[Buffer]
     size: int
     events: int
-    is_reply: bool
 
 
 class Backlog:
@@ -46,16 +45,14 @@ class Backlog:
         """Whether a frame may be written to the session now, and would follow all earlier ones."""
         return self.session is not None and not self._items and _window_is_open(self.session)
 
-    def add(
-        self, frame: Sequence[Buffer], events: int, at_once: bool, *, is_reply: bool = False
-    ) -> None:
+    def add(self, frame: Sequence[Buffer], events: int, at_once: bool) -> None:
         """With `at_once`, the link does not wait for the end of the turn."""
         session = self.session
-        if session and not (self._pacer or (is_reply and session.version == 1)) and self.is_clear:
+        if session and not self._pacer and self.is_clear:
             session.write(frame, events, at_once)
             return
         size = sum(map(len, frame))
-        self._items.append(Sealed(frame, size, events, is_reply))
+        self._items.append(Sealed(frame, size, events))
         self.bytes += size
         self.pump()
         if at_once and session is not None:
@@ -111,7 +108,7 @@ class Backlog:
             item = items.popleft()
             if isinstance(item, Sealed):
                 self.bytes -= item.size
-                _write(session, item)
+                session.write(item.frame, item.events)
             elif not isinstance(item, asyncio.Future):
                 self._flush_for_pacer(session, item)
             elif not item.done():
@@ -130,13 +127,6 @@ class Backlog:
     def _refused(self, failure: frames.Failure) -> None:
         """A store may fail, and a station may come back with lower limits than a buffered event."""
         self.lose(failure.details.get("count", 0), f"the station refused them: {failure.message}")
-
-
-def _write(session: Session, sealed: Sealed) -> None:
-    if sealed.is_reply and session.version == 1:
-        session.link.write_frame(CONTROL_STREAM, sealed.frame)
-    else:
-        session.write(sealed.frame, sealed.events)
 
 
 def _window_is_open(session: Session) -> bool:

@@ -99,4 +99,4 @@ class ReplyBatch(Batch):
             frame = encode_pieces(reply, LARGEST_FRAME)
         else:
             frame = (encode(frames.Replies(addresses, payloads)),)
-        self._backlog.add(frame, len(addresses), at_once, is_reply=True)
+        self._backlog.add(frame, len(addresses), at_once)

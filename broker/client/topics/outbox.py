@@ -33,7 +33,7 @@ class Outbox:
         self._pacer = Pacer(share.now) if wait else None
         self.backlog = Backlog(self._pacer)
         self._grants = Grants()
-        self._version = self.payload_bytes = 0
+        self.payload_bytes = 0
         self._checked: set[str] = set()
         self._error: StationError | None = None
         # The open run: what was published in this turn of the loop.
@@ -71,10 +71,7 @@ class Outbox:
         return [pack_payload(payload, self.payload_bytes) for payload in packed]
 
     def prepare_headers(self, headers: Mapping[str, str] | None) -> Headers | None:
-        checked = check_headers(headers)
-        if checked and self._version == 1:
-            raise InvalidRequest("this station is too old to carry headers; upgrade it")
-        return checked
+        return check_headers(headers)
 
     def offer(self, topic: str, payload: Packed, headers: Headers | None = None) -> bool:
         """Take a prepared event, unless the caller must first `await make_space()`."""
@@ -157,7 +154,7 @@ class Outbox:
         self.seal()
         at_once = self._is_urgent()
         self._in_turn += 1
-        if at_once or alone or self._version == 1 or len(batch.payloads[0]) > SMALL_BYTES:
+        if at_once or alone or len(batch.payloads[0]) > SMALL_BYTES:
             batch.send(at_once)
         else:
             self.batch = batch
@@ -185,8 +182,8 @@ class Outbox:
         self._send(topics, payloads, self._headers, False)
 
     def learn_limits(self, session: Session) -> None:
-        self._grants, self._version = session.welcome.grants, session.version
-        self.payload_bytes = session.welcome.limits.told_to(session.version).payload_bytes
+        self._grants = session.welcome.grants
+        self.payload_bytes = session.welcome.limits.payload_bytes
         self._checked.clear()
 
     def close(self, error: StationError) -> None:

@@ -87,8 +87,5 @@ class Reports:
                 inbox.unreported_bytes = 0
         rows = ((each._number, *counts) for each, counts in news.items())
         while self.session is not None and (part := list(islice(rows, _IN_ONE_FRAME))):
-            if self.session.version > 1:
-                self.session.send(frames.Inboxes(part))
-            else:
-                self.session.send(frames.Ping([(row[0], row[2], row[3]) for row in part]))
+            self.session.send(frames.Inboxes(part))
         return list(news)

@@ -13,8 +13,8 @@ from broker.client.topics.event import Answer
 from broker.transport.link import LinkLost
 from station_protocol import frames
 from station_protocol.arguments import check_timeout
-from station_protocol.errors import InvalidRequest, StationError, Unreachable
-from station_protocol.framing import encode, unpack
+from station_protocol.errors import StationError, Unreachable
+from station_protocol.framing import encode
 from station_protocol.limits import ERROR_CHARS
 from station_protocol.runs import join_payloads, pack_payload
 
@@ -45,20 +45,17 @@ class Replies:
             await outbox.reply(ReplyBatch(outbox.backlog, reply_to, packed, checked), bool(checked))
 
     async def fail(self, reply_to: bytes, error: BaseException) -> None:
-        """Have the asker raise `RemoteError`. A station of version 1 lets it time out instead."""
-        if self._connection.version > 1:
-            kind, message = (
-                text[:ERROR_CHARS].encode(errors="replace").decode()
-                for text in (type(error).__name__, str(error))
-            )
-            outbox = self._connection.outbox
-            await outbox.reply(
-                ReplyBatch(outbox.backlog, reply_to, _NIL, None, (kind, message)), True
-            )
+        """Have the asker raise `RemoteError`."""
+        kind, message = (
+            text[:ERROR_CHARS].encode(errors="replace").decode()
+            for text in (type(error).__name__, str(error))
+        )
+        outbox = self._connection.outbox
+        await outbox.reply(ReplyBatch(outbox.backlog, reply_to, _NIL, None, (kind, message)), True)
 
     def decline(self, reply_to: bytes, reason: frames.Reason) -> None:
         session = self._connection.latest
-        if session is not None and session.version > 1:
+        if session is not None:
             session.write((encode(frames.Decline(reply_to, reason)),))
 
 
@@ -85,7 +82,7 @@ async def request(
                 batch := RequestBatch(session, key, call, packed, checked, left), bool(checked)
             )
         try:
-            answer = await future
+            answer: Answer = await future
         except asyncio.CancelledError:
             if outbox.batch is batch:  # The cancel must follow its request.
                 outbox.seal()
@@ -97,9 +94,7 @@ async def request(
         raise TimeoutError(f"no reply on {topic!r} within {timeout:g} s") from None
     except LinkLost as lost:
         raise _in_doubt(connection, topic, lost) from None
-    if type(answer) is Answer:
-        return answer
-    return Answer.of(frames.Answer(0, "", unpack(answer, bytes)))  # From a station of version 1.
+    return answer
 
 
 async def _wait_for_turn(
@@ -151,8 +146,6 @@ async def _gather(
             if not wanted or len(answers) == MOST_REPLIES:
                 done.set_result(None)
 
-    if session.version == 1:
-        raise InvalidRequest("this station is too old for request_many; upgrade it")
     call, done = session.start(frames.Request, *fields, True)
     session.gathering[call] = take
     try:

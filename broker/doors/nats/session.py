@@ -69,7 +69,7 @@ class NatsSession:
             lambda _: self._pace(),
         )
         publishing.only = None if options.echo else lambda each: each.owner != outlet.owner
-        asking = Asking(dispatcher, caller, frames.VERSIONS[-1], outlet, publishing, self._answer)
+        asking = Asking(dispatcher, caller, outlet, publishing, self._answer)
         self._subscriptions = Subscriptions(
             dispatcher, caller, stream, outlet, numbers, self._answer
         )

@@ -104,13 +104,13 @@ class Outlet:
         else:
             self._stream.send(answer() if callable(answer) else answer)
 
-    def note(self, subscription: int, arrived: int | None, unread: int, dropped: int) -> None:
+    def note(self, subscription: int, arrived: int, unread: int, dropped: int) -> None:
         """Record what the client says of its own inbox, where a slow reader's events pile up."""
         inbox = self.inboxes.get(subscription)
         if inbox is None:
             return
         taken = inbox.taken
-        arrived = inbox.sent if arrived is None else min(arrived, inbox.sent)
+        arrived = min(arrived, inbox.sent)
         more = max(0, min(dropped, arrived) - inbox.client_dropped)
         inbox.client_dropped += more
         self._dispatcher.counters.dropped += more * inbox.counted
@@ -258,7 +258,7 @@ class Outlet:
             inbox.unread += run.count * self.reports
 
     def _send_in_halves(self, inboxes: list[Inbox], run: Run, held: bool) -> None:
-        """A client of version 1 takes no large frame. One event that is too large is dropped."""
+        """Passing a run on may swell it. One event that is still too large is dropped."""
         if run.count == 1:
             for inbox in inboxes:
                 self._discard(inbox, run)

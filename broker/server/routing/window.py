@@ -16,16 +16,15 @@ _ASK_FOR_CREDIT = (encode(Ping()),)
 class Window:
     """A link takes any amount, so it is the client's credit that holds the station back."""
 
-    def __init__(self, limits: Limits, version: int, budget: Budget) -> None:
+    def __init__(self, limits: Limits, budget: Budget) -> None:
         self.congested = False
         """While this is set, no frame may be sent."""
         self.on_open: Callable[[], None] = lambda: None
         self._replay = Replay()
         self._budget = budget
-        self._frame_bytes = limits.frame_bytes(version)
+        self._frame_bytes = limits.frame_bytes
         self._wide = limits.event_window
-        # A client of version 1 owes credit only at half the window that it was told.
-        self._narrow = min(self._wide, _NARROW_BYTES if version > 1 else self._wide // 2 + 1)
+        self._narrow = min(self._wide, _NARROW_BYTES)
         self._link: Link | None = None
         self._next_link: Link | None = None
 

@@ -10,8 +10,7 @@ from broker.server.routing.outlet import Outlet
 from broker.server.sessions.intake import Steps
 from broker.server.sessions.publishing import Publishing
 from station_protocol import frames
-from station_protocol.errors import ProtocolError, RemoteError, StationError, TooLarge, TooMany
-from station_protocol.framing import pack
+from station_protocol.errors import ProtocolError, StationError, TooLarge, TooMany
 from station_protocol.headers import check_headers
 from station_protocol.limits import ERROR_CHARS, MIB
 from station_protocol.runs import Run
@@ -24,15 +23,13 @@ class Asking:
         self,
         dispatcher: Dispatcher,
         caller: Caller,
-        version: int,
         outlet: Outlet,
         publishing: Publishing,
         answer: Callable[[frames.Frame], None],
     ) -> None:
         self._dispatcher = dispatcher
-        self._limits = dispatcher.limits.told_to(version)
+        self._limits = dispatcher.limits
         self._caller = caller
-        self._version = version
         self._outlet = outlet
         self._publishing = publishing
         self._answer = answer
@@ -154,25 +151,13 @@ class Asking:
         return self._outlet.reports and self._outlet.queue.answer_bytes <= _UNREAD_REPLY_BYTES
 
     def _pass_on(self, call: int, sender: str, reply: frames.Reply) -> None:
-        size = len(reply.payloads)
-        refusal: StationError | None = None
         if self._outlet.queue.answer_bytes > _UNREAD_REPLY_BYTES:
-            refusal = TooMany(f"{_UNREAD_REPLY_BYTES // MIB} MiB of replies are unread")
-        elif self._version > 1:
-            answer = frames.Answer(call, sender, reply.payloads, reply.headers, reply.error)
-            answer.source = reply.source
-            self._outlet.answer(answer, size)
-        elif reply.error is not None:
-            refusal = RemoteError.of(*reply.error)
-        elif size > self._limits.payload_bytes + 16:
-            refusal = TooLarge(
-                f"the reply of {size} bytes is too large for this client; upgrade it"
-            )
-        else:
-            self._outlet.answer(frames.Result(call, pack(reply.payloads)), size)
-        if refusal is not None:
             self.cancel(call)
+            refusal = TooMany(f"{_UNREAD_REPLY_BYTES // MIB} MiB of replies are unread")
             self._answer(frames.Failure.of(call, refusal))
+        else:
+            fields = (reply.payloads, reply.headers, reply.error, reply.source)
+            self._outlet.answer(frames.Answer(call, sender, *fields), len(reply.payloads))
 
 
 def _batch_of(payloads: frames.Buffer, count: int) -> Run:

@@ -38,7 +38,7 @@ class Login:
         link: Link,
         access: Access,
         pin: str,
-        admit: Callable[[Link, Caller, int, frames.Login, FrameReader], None],
+        admit: Callable[[Link, Caller, frames.Login, FrameReader], None],
         own: Callable[[Iterable[asyncio.Task[None]]], None],
     ) -> None:
         self._link = link
@@ -49,7 +49,6 @@ class Login:
         self._reader = FrameReader(HELLO_FRAME_BYTES)
         self._nonce: bytes | None = None
         self._check: asyncio.Task[None] | None = None
-        self._version = 0
 
     def on_data(self, stream: int, data: frames.Buffer, end: bool) -> None:
         if stream != frames.CONTROL_STREAM:
@@ -67,13 +66,13 @@ class Login:
 
     def _handle(self, frame: frames.Frame) -> None:
         if isinstance(frame, frames.Hello) and self._nonce is None:
-            self._version = max(set(frames.VERSIONS) & set(frame.versions), default=0)
-            if not self._version:
+            if frames.VERSION not in frame.versions:
+                older = "client" if max(frame.versions, default=0) < frames.VERSION else "station"
                 raise ProtocolError(
-                    f"this station speaks wire versions up to {frames.VERSIONS[-1]}; upgrade it"
+                    f"the station speaks wire version {frames.VERSION} alone; upgrade the {older}"
                 )
             self._nonce = os.urandom(32)
-            challenge = frames.Challenge(self._version, self._nonce)
+            challenge = frames.Challenge(frames.VERSION, self._nonce)
             self._link.write(frames.CONTROL_STREAM, encode(challenge))
         elif isinstance(frame, frames.Login) and self._nonce and self._check is None:
             _check_signature(frame, frames.login_proof(self._nonce, self._pin))
@@ -86,7 +85,7 @@ class Login:
         try:
             caller = await self._access.admit(login.key, login.name, login.identity)
             caller = replace(caller, automated=login.automated)
-            self._admit(self._link, caller, self._version, login, self._reader)
+            self._admit(self._link, caller, login, self._reader)
         except Exception as error:
             self._check = None
             self._refuse(error)

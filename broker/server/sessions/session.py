@@ -43,13 +43,10 @@ class Keeper(Protocol):
 
 
 class Session:
-    def __init__(
-        self, backend: Backend, caller: Caller, version: int, origin: int, keeper: Keeper
-    ) -> None:
+    def __init__(self, backend: Backend, caller: Caller, origin: int, keeper: Keeper) -> None:
         dispatcher = backend.dispatcher
         self.state = State.NEW
         self.caller = caller
-        self.version = version
         self._backend = backend
         self._keeper = keeper
         self._clock = dispatcher.clock
@@ -57,13 +54,13 @@ class Session:
         self._leaf: Leaf | None = None
         self._received = 0
         """While it is held: the offset in the publish stream after the last whole frame."""
-        self._window = Window(backend.limits, version, dispatcher.budget)
-        self._outlet = outlet = Outlet(self._window, dispatcher, reports=version > 1)
+        self._window = Window(backend.limits, dispatcher.budget)
+        self._outlet = outlet = Outlet(self._window, dispatcher, reports=True)
         self._intake = Intake(self._clock, self._pause)
         self._publishing = Publishing(
             dispatcher, caller, backend.meters.of(caller), origin, self._answer, self._send
         )
-        self._asking = Asking(dispatcher, caller, version, outlet, self._publishing, self._answer)
+        self._asking = Asking(dispatcher, caller, outlet, self._publishing, self._answer)
         self._subscribing = Subscribing(dispatcher, caller, outlet, self._answer)
         self._expiry, self._absence = Alarm(self._clock), Alarm(self._clock)
         self._lifetime = ExitStack()
@@ -87,12 +84,10 @@ class Session:
         self._expiry.cancel()
         self._absence.cancel()
         limits = self._backend.limits
-        welcome = frames.Welcome(
-            caller.author, caller.grants, limits.told_to(self.version), link.reset_tokens(), token
-        )
+        welcome = frames.Welcome(caller.author, caller.grants, limits, link.reset_tokens(), token)
         welcome.offset = self._received if resumed else None
         link.write(CONTROL_STREAM, encode(welcome))
-        control.limit = limits.frame_bytes(self.version)
+        control.limit = limits.frame_bytes
         publishes = FrameReader(control.limit, self._received)
         self._attachment = Attachment(
             link, self._backend, caller, control, publishes, self._lifetime
@@ -149,7 +144,7 @@ class Session:
             return
         self._detach()
         self._change(Change.LINK_LOST)
-        if self.version == 1 or not self._backend.limits.resume_seconds:
+        if not self._backend.limits.resume_seconds:
             self.end()
         elif self.state is State.HELD:
             self._expiry.set(self._backend.limits.resume_seconds, self.end)
@@ -225,11 +220,6 @@ class Session:
         assert self._attachment is not None
         self._attachment.mind_backlog()
         self._window.credit(frame.offset)
-
-    def _ping(self, frame: frames.Ping) -> Steps:
-        for subscription, unread, dropped in frame.inboxes:
-            self._outlet.note(subscription, None, unread, dropped)
-            yield
 
     def _inboxes(self, frame: frames.Inboxes) -> Steps:
         for report in frame.inboxes:
@@ -311,6 +301,6 @@ _ON_CONTROL_STREAM: _Handlers = _ON_EITHER_STREAM | {
     frames.Call: Session._call,
     frames.Credit: Session._credit,
     frames.Inboxes: Session._inboxes,
-    frames.Ping: Session._ping,
+    frames.Ping: lambda session, frame: None,
     frames.Goodbye: Session._goodbye,
 }

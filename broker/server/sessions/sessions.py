@@ -78,24 +78,22 @@ class Sessions:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    def _admit(
-        self, link: Link, caller: Caller, version: int, login: frames.Login, control: FrameReader
-    ) -> None:
+    def _admit(self, link: Link, caller: Caller, login: frames.Login, control: FrameReader) -> None:
         limits = self._backend.limits
         if not self._accepting:
             raise Unavailable("the station is stopping")
-        session = self._resumable(login.session, caller) if version > 1 else None
+        session = self._resumable(login.session, caller)
         takes_over = session is not None and session.state is State.LINKED
         self.check_room(replacing=takes_over)
         self._backend.registry.check_connections(caller, replacing=takes_over)
         if session is None:
-            session = Session(self._backend, caller, version, login.origin, self)
+            session = Session(self._backend, caller, login.origin, self)
             self._by_token[token := os.urandom(16)] = session
             self._tokens[session] = token
         self.strangers.admit(link)
         self._links[link] = None
         link.on_close.append(self._forget)
-        resumes = version > 1 and limits.resume_seconds
+        resumes = limits.resume_seconds
         session.attach(link, caller, control, self._tokens[session] if resumes else None)
 
     def _resumable(self, token: bytes | None, caller: Caller) -> Session | None:

@@ -1,9 +1,10 @@
 """What a link needs of a QUIC library, and the choice between the two."""
 
 import os
+import re
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
+from functools import cache
+from importlib import import_module, metadata
 from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Protocol
@@ -20,6 +21,8 @@ IDLE_SECONDS = 120.0
 """Long, because our own heartbeat decides when a link is dead."""
 STREAM_WINDOW = 8 * 1024 * 1024
 """Wider than our own windows, which are the ones that hold a sender back."""
+_QH3_VERSIONS = (2, 1, 2), (2, 2)
+"""As in the extra `fast`."""
 
 Batches = list[tuple[list[bytes], SocketAddress]]
 
@@ -92,10 +95,22 @@ class Engine(Protocol):
 def choose_engine(name: str | None = None) -> Engine:
     name = name or os.environ.get("STATION_ENGINE") or "auto"
     if name == "auto":
-        name = "qh3" if find_spec("qh3") else "aioquic"
+        name = "qh3" if has_qh3() else "aioquic"
     if name not in ("aioquic", "qh3"):
         raise InvalidRequest(f"unknown engine {name!r}; choose auto, aioquic or qh3")
-    if not find_spec(name):
-        raise InvalidRequest(f"the engine {name} is not installed; install the extra `fast`")
+    if name == "qh3" and not has_qh3():
+        raise InvalidRequest(
+            "the engine qh3 is missing, or of another version; install the extra `fast`"
+        )
     engine: Engine = import_module(f"broker.transport.quic.{name}_engine")
     return engine
+
+
+@cache
+def has_qh3() -> bool:
+    """Whether a version that the adapter fits is installed. Another package may bring any."""
+    try:
+        installed = tuple(map(int, re.findall(r"\d+", metadata.version("qh3"))))
+    except metadata.PackageNotFoundError:
+        return False
+    return _QH3_VERSIONS[0] <= installed < _QH3_VERSIONS[1]

@@ -30,12 +30,12 @@ class Station:
 class Client:
     """It is its own link, and has one subscription."""
 
-    def __init__(self, station, topic="t", group=None, version=2):
+    def __init__(self, station, topic="t", group=None):
         self.reader, self.frames, self.read = FrameReader(LARGEST_FRAME), [], 0
         dispatcher = station.dispatcher
-        self.window = Window(dispatcher.limits, version, dispatcher.budget)
+        self.window = Window(dispatcher.limits, dispatcher.budget)
         self.window.attach(self)
-        self.outlet = Outlet(self.window, dispatcher, reports=version > 1)
+        self.outlet = Outlet(self.window, dispatcher, reports=True)
         self.subscription = Subscription(7, self.outlet, topic, group)
         self.outlet.open(self.subscription, 256)
         self.inbox = self.outlet.inboxes[7]
@@ -133,11 +133,11 @@ def test_past_the_budget_the_fullest_lose_first_and_each_loss_is_counted():
     assert station.dispatcher.budget.used == 0
 
 
-def test_a_client_of_version_1_loses_only_the_event_that_its_frames_cannot_hold():
-    station = Station(payload_bytes=4 * MIB)
-    old, new = Client(station, version=1), Client(station)
+def test_of_a_run_that_no_frame_holds_only_the_event_that_is_too_large_is_lost():
+    station = Station()
+    client = Client(station)
     station.publish([1, bytes(3 * MIB), 2])
-    assert (old.values(), old.inbox.dropped, len(new.values())) == ([1, 2], 1, 3)
+    assert (client.values(), client.inbox.dropped) == ([1, 2], 1)
 
 
 def test_a_waiting_publisher_is_held_until_its_events_fit():

@@ -55,6 +55,12 @@ async def test_nothing_is_routed_before_the_login(raw, bystander, frame, stream)
     assert bystander.pending == 0
 
 
+@pytest.mark.parametrize(("version", "older"), [(1, "client"), (3, "station")])
+async def test_another_version_of_the_wire_is_told_what_to_upgrade(raw, version, older):
+    raw.send(frames.Hello([version]))
+    assert (await raw.next(frames.Goodbye)).message.endswith(f"upgrade the {older}")
+
+
 async def test_a_client_that_never_logs_in_is_cut_off(tmp_path):
     async with (
         Station(tmp_path / "data", port=0, limits=Limits(auth_seconds=0.1)) as station,
