@@ -18,7 +18,6 @@ ALL = f"{CLIENTS} Http"
 
 REASONS = [
     # What is missing, from which doors, and why.
-    ("room.declare_wait", ALL, "only clients of release 0.1 find a reply themselves"),
     ("ring.hear", ALL, "a connection does it for its node"),
     ("ring.mark_outcomes work.wait_any.mark", CLIENTS, "a wait does it once it has shown them"),
     ("room.mark_read.after_seq", f"{LIB} Cli", "a read does it for the page that it showed"),

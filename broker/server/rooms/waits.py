@@ -23,7 +23,6 @@ from station_protocol.arguments import room_topic
 from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
 from station_protocol.errors import Closed, Forbidden, NotFound
 from station_protocol.operations.messages import (
-    DeclareWait,
     Page,
     Read,
     Say,
@@ -66,12 +65,6 @@ class Waits:
             deadlock=deadlock,
             timed_out=len(replies) < count and not deadlock,
         )
-
-    @rule
-    async def declared(self, caller: Caller, op: DeclareWait) -> str | None:
-        deadline = deadline_in(op.timeout_seconds)
-        sent = await self._runner.read(caller, _own_message, op)
-        return (await self._replies(caller, sent, op.direct, 1, deadline))[1]
 
     @rule
     async def for_anything(self, caller: Caller, op: WaitAny) -> Activity:
@@ -168,12 +161,3 @@ def _stored_replies(
     if len(found) < count and room.closed:
         raise Closed(f"{room.topic} was closed before a reply came; your message is seq {sent.seq}")
     return found, room.last_seq
-
-
-def _own_message(ctx: Context, op: DeclareWait) -> Message:
-    log, _ = admission.as_member(ctx, op.room)
-    ctx.check_epoch(log.room, op.epoch)
-    sent = log.message(op.message_id)
-    if sent.sender != ctx.me.id:
-        raise Forbidden("you can wait only for a reply to a message of your own")
-    return sent

@@ -99,9 +99,7 @@ def choose_engine(name: str | None = None) -> Engine:
     if name not in ("aioquic", "qh3"):
         raise InvalidRequest(f"unknown engine {name!r}; choose auto, aioquic or qh3")
     if name == "qh3" and not has_qh3():
-        raise InvalidRequest(
-            "the engine qh3 is missing, or of another version; install the extra `fast`"
-        )
+        raise InvalidRequest("qh3 is missing, or of another version; install the extra `fast`")
     engine: Engine = import_module(f"broker.transport.quic.{name}_engine")
     return engine
 

@@ -93,11 +93,6 @@ class CreateKey(AccessOperation[NewKey], frozen=True):
     bounds: Bounds = Bounds()
     expires_in: float | None = None
 
-    @property
-    def has_new_limits(self) -> bool:
-        """Whether it asks for what a station of release 0.1 would ignore."""
-        return any((self.write_rooms, self.read_rooms, self.expires_in, self.bounds != Bounds()))
-
     def check(self, limits: Limits) -> None:
         self.bounds.check()
         _check_expiry(self.expires_in)

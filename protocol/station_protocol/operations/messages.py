@@ -206,25 +206,6 @@ class Say(InRoom[Sent], frozen=True):
             raise InvalidRequest("ttl must be above 0; leave it out for a lane that never lapses")
 
 
-class DeclareWait(OnEntry[str | None], frozen=True):
-    """Show that you wait for a reply to your message, for a client that watches for it itself.
-
-    It ends when the reply is stored or the time is up. The result is null, or who waits on whom
-    if the wait closed a cycle.
-    """
-
-    op = "room.declare_wait"
-    joins_lobby = False
-    wait_field = "timeout_seconds"
-    direct: bool = False
-    timeout_seconds: float = 60
-    epoch: str | None = None
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_seconds(self.timeout_seconds, "timeout_seconds", limits.wait_seconds)
-
-
 class Read(InRoom[Page], frozen=True):
     """Entries after `after_seq` or your read position, or the last ones before `before_seq`.
 

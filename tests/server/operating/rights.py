@@ -13,7 +13,7 @@ NEEDS = {
         room.events room.subscribe room.mark_read room.message room.transcript room.reactions
         work.lanes work.tasks work.claim_status work.findings work.overview room.mark_unread
         room.mark_shown room.pins""",
-    "write room": """room.say room.send room.declare_wait room.react room.invite room.remove
+    "write room": """room.say room.send room.react room.invite room.remove
         work.update_task work.move_head work.submit_review work.answer_finding
         work.resolve_finding work.reopen_finding room.set_retention room.set_purpose
         room.set_budget room.pause room.resume room.redact room.pin room.close room.delete""",

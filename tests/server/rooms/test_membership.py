@@ -32,7 +32,7 @@ def every_call_on(room):
         *(kind(room) for kind in (work.ListLanes, work.ListFindings, work.GetOverview)),
         *(kind(room) for kind in (messages.Transcript, messages.ListReactions)),
         *(kind(room, "ada") for kind in (Invite, Remove, Say, work.SubmitReview)),
-        *(kind(room, SOME_ID) for kind in (messages.GetMessage, messages.DeclareWait)),
+        messages.GetMessage(room, SOME_ID),
         *(kind(room, SOME_ID) for kind in (work.GetClaimStatus, work.MoveHead)),
         Say(room, "x", message_id=SOME_ID, after_seq=99, require_read=True, epoch="other"),
         messages.MarkRead(room, 99),

@@ -1,4 +1,4 @@
-from station_protocol.operations.messages import DeclareWait, Say, Wait
+from station_protocol.operations.messages import Say, Wait
 from station_protocol.operations.presence import SetStatus
 from station_protocol.operations.rooms import Invite, Join, OpenRoom
 
@@ -33,9 +33,9 @@ async def test_the_newest_wait_of_a_cycle_ends_and_names_no_private_room(site):
     await bob(Join("secret"))
     first = ada.begin(ask("bob", "secret"))
     await cy.until_waiting(ada)
-    question = await bob.say("@cy well?", "question_asked")
-    second = bob.begin(DeclareWait("demo", question.message_id, direct=True))
+    second = bob.begin(ask("cy"))
     await cy.until_waiting(bob)
+    question = await bob.last("demo")
 
     last = await cy(ask("ada"))
     assert (last.reply, last.timed_out) == (None, False)
@@ -44,7 +44,7 @@ async def test_the_newest_wait_of_a_cycle_ends_and_names_no_private_room(site):
         "bob waits on cy (seq 4 in agents.room.demo)."
     )
     await cy.say("yes", "answer_given", question)
-    assert await second is None
+    assert (await second).deadlock is None
     await bob.say("yes", "answer_given", await bob.last("secret"), room="secret")
     assert (await first).reply.text == "yes"
 

@@ -8,7 +8,6 @@ from broker.server.rooms.settings import Settings
 from broker.server.rooms.work import pending
 from station_protocol.errors import Closed, Conflict, InvalidRequest, Unavailable
 from station_protocol.operations.messages import (
-    DeclareWait,
     MarkRead,
     React,
     Read,
@@ -80,7 +79,6 @@ async def test_only_what_is_unseen_ends_a_wait_and_only_a_message_a_reply_wait(s
     answer = await ada.say("4433", "answer_given", question)
     assert ((await saying).reply, (await asking).reply) == (chatter, answer)
     assert (await bob(DescribeRoom("demo"))).read_seq == 0
-    assert await bob(DeclareWait("demo", question.message_id, direct=True)) is None
 
     alone = await ada(Say("demo", "hello?", wait_reply_seconds=0.01))
     assert (alone.reply, alone.timed_out) == (None, True)

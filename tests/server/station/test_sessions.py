@@ -70,7 +70,7 @@ async def test_a_client_that_never_logs_in_is_cut_off(tmp_path):
 
 
 async def test_a_signature_made_for_another_station_proves_nothing(raw):
-    raw.send(frames.Hello([1]))
+    raw.send(frames.Hello([frames.VERSION]))
     nonce, key = (await raw.next(frames.Challenge)).nonce, Ed25519PrivateKey.generate()
     signature = key.sign(frames.login_proof(nonce, "00" * 32))
     raw.send(frames.Login(raw.url.key, "ada", key.public_key().public_bytes_raw(), signature))
@@ -90,7 +90,7 @@ async def test_a_signature_made_for_another_station_proves_nothing(raw):
         (frames.Publish("t", b"\x91\xdd\xff\xff\xff\xff"), PUBLISH_STREAM),
         (frames.Publish("t", b"\x91" * 5000 + b"\x01"), PUBLISH_STREAM),
         (frames.Publish(["t", "u"], ONE), PUBLISH_STREAM),
-        (frames.Hello([1]), CONTROL_STREAM),
+        (frames.Hello([frames.VERSION]), CONTROL_STREAM),
         (frames.Credit(10**9), CONTROL_STREAM),
         (frames.Chunk(b""), 6),
     ],
