@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test long lint page hosts bench chaos cluster wheel
+.PHONY: demo test long lint page hosts bench chaos cluster reference wheel
 
 demo: .venv/.fast
 	$(BIN)/station demo
@@ -51,6 +51,11 @@ chaos: .venv/.dev
 cluster: .venv/.cluster
 	@scripts/need nats-server postgresql
 	$(BIN)/python examples/cluster.py
+
+# What follows from the declarations and from the asynchronous client.
+reference: .venv/.dev
+	$(BIN)/python protocol/catalogue.py
+	$(BIN)/python scripts/twins.py
 
 wheel: .venv/.dev
 	$(BIN)/python -m build --wheel

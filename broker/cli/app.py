@@ -1,18 +1,19 @@
 """The table of commands. A command's module is imported only to run it, or to list it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
+from functools import cache
 from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from broker.cli import terminal
+from broker.cli import plain, terminal
 from broker.cli.client import Client
 from broker.cli.command import Group, as_command, run_async
 
 # Heading of --help -> module -> commands. A command is the function of that name, or `NAME_` where
-# Python has a use for the name, or a `Group`.
+# Python has a use for the name, or a `Group`. `plain` adds those that are only declared.
 _COMMANDS = {
     "Start here": {
         "demo": "demo",
@@ -63,7 +64,7 @@ class _Commands(TyperGroup):
         """In the table's order. Typer would put the groups last."""
         if ctx.parent is not None:
             return super().list_commands(ctx)
-        return [name for *_, name in _listed() if name in self.commands]
+        return [name for name in _listed() if name in self.commands]
 
 
 def _without_flag_types(parameters: list[Any]) -> list[Any]:
@@ -110,28 +111,52 @@ def _of_a_hook(arguments: list[str]) -> Client | None:
 
 
 def _parse_and_run(arguments: list[str]) -> None:
-    app = _typer("A pub/sub broker on QUIC, with durable rooms for agents and people.")
-    app.callback(invoke_without_command=True)(_root)
-    listed = list(_listed())
-    wanted = [entry for entry in listed if [entry[2]] == arguments[:1]]
-    for heading, module, name in [] if arguments == ["--version"] else wanted or listed:
-        members = vars(import_module(f"{__package__}.{module}"))
-        attribute = name.replace("-", "_")
-        found = members.get(f"{attribute}_") or members[attribute]
-        _add(app, name, found, heading)
-        if wanted and isinstance(found, Group):
-            arguments = [name, *_with_default(found, arguments[1:])]
-    command = typer.main.get_command(app)
+    wanted = [name for name in arguments[:1] if name in _listed()]
+    if wanted and isinstance(found := _find(wanted[0]), Group):
+        arguments = [*wanted, *_with_default(found, arguments[1:])]
+    command = build([] if arguments == ["--version"] else wanted or _listed())
     # Not `command.main`, which has its own ideas of how to report failures and closed pipes.
     with command.make_context("station", arguments) as context:
         command.invoke(context)
 
 
-def _listed() -> Iterator[tuple[str, str, str]]:
-    for heading, modules in _COMMANDS.items():
-        for module, names in modules.items():
-            for name in names.split():
-                yield heading, module, name
+def build(names: Iterable[str]) -> Any:
+    """The `station` command, with only these of its commands."""
+    app = _typer("A pub/sub broker on QUIC, with durable rooms for agents and people.")
+    app.callback(invoke_without_command=True)(_root)
+    for name in names:
+        _add(app, name, _find(name), _listed()[name][0])
+    return typer.main.get_command(app)
+
+
+@cache
+def _listed() -> dict[str, tuple[str, str | None]]:
+    """The heading and the module of each command."""
+    listed: dict[str, tuple[str, str | None]] = {
+        name: (heading, module)
+        for heading, modules in _COMMANDS.items()
+        for module, names in modules.items()
+        for name in names.split()
+    }
+    for words in plain.declared():
+        listed.setdefault(words.split()[0], ("More", None))
+    return listed
+
+
+def _find(name: str) -> Group | Callable[..., object]:
+    """What is written for a command, or else made from the declarations that name it."""
+    module, attribute, declared = _listed()[name][1], name.replace("-", "_"), plain.declared()
+    members = vars(import_module(f"{__package__}.{module}")) if module else {}
+    found: Group | Callable[..., object] | None
+    found = members.get(f"{attribute}_") or members.get(attribute)
+    if not isinstance(found, Group) and (found or name in declared):
+        return found or plain.command(declared[name])
+    commands = dict(found.commands) if found else {}
+    for words, kind in declared.items():
+        group, _, member = words.partition(" ")
+        if group == name and member not in commands:
+            commands[member] = plain.command(kind)
+    return Group(found.summary if found else ", ".join(commands).capitalize() + ".", commands)
 
 
 def _with_default(group: Group, arguments: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ import typer
 from broker.cli import terminal
 from station_protocol.cures import reworded
 from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.operations.base import OPERATIONS
 
 TIMED_OUT = 124
 INTERRUPTED = 130
@@ -17,18 +18,6 @@ PIPE_CLOSED = 141
 # A key, a URL's user and password, or a password in a connection string.
 _SECRET = re.compile(r"qs[a-z]_[\w-]{8,}|(?<=://)(?!KEY@)[^\s/]+(?=@)|(?<=password=)[^\s&']+")
 
-COMMAND_OF = {
-    "artifact.put": "`station put`",
-    "presence.list": "`station agents`",
-    "ring.list": "`station rings`",
-    "room.invite": "`station room invite`",
-    "room.join": "`station room join`",
-    "room.members": "`station room members`",
-    "room.say": "`station say`",
-    "work.findings": "`station findings`",
-    "work.lanes": "`station lanes`",
-}
-"""For the cure of a refusal."""
 _OPTION_OF = {"in_reply_to": "--reply-to", "wait_reply_seconds": "--wait"}
 
 
@@ -56,7 +45,12 @@ def redact(text: str) -> str:
 
 def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, StationError):
-        return reworded(error, COMMAND_OF, _OPTION_OF).message, error.exit_code
+        commands = {
+            op: f"`station {each.command}`" for op, each in OPERATIONS.items() if each.command
+        }
+        return reworded(
+            error, commands | {"artifact.put": "`station put`"}, _OPTION_OF
+        ).message, error.exit_code
     if isinstance(error, TimeoutError):
         return str(error) or "the station did not answer in time", TIMED_OUT
     if isinstance(error, OSError):

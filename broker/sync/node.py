@@ -15,7 +15,8 @@ from broker.client.node import Node as AsyncNode
 from broker.client.node import connect as connect_async
 from broker.client.rooms.room import Who
 from broker.client.topics.outbox import EVENT_COST, RUN_BYTES
-from broker.sync.portal import Blocking, Portal, blocking, wrapping
+from broker.sync import twins
+from broker.sync.portal import Blocking, Portal, wrapping
 from broker.sync.presence import PresenceWatch
 from broker.sync.room import Room
 from broker.sync.service import Handler, Service, Threads, current_service
@@ -23,12 +24,11 @@ from broker.sync.stream import Stream
 from broker.sync.subscription import Subscription, TypedSubscription
 from station_protocol.errors import StationError
 from station_protocol.frames import Headers
-from station_protocol.limits import Limits
 from station_protocol.operations.presence import Ring
 from station_protocol.runs import Packed
 
 
-class Node(Blocking[AsyncNode]):
+class Node(twins.Node, Blocking[AsyncNode]):
     def __init__(self, inner: AsyncNode, portal: Portal) -> None:
         super().__init__(inner, portal)
         # Waking the loop for each event would cost more than the rest, so they cross in batches.
@@ -47,47 +47,6 @@ class Node(Blocking[AsyncNode]):
 
             self._finalizer = Finalize(None, self.close, exitpriority=0)
 
-    @property
-    def id(self) -> str:
-        return self._inner.id
-
-    @property
-    def name(self) -> str:
-        return self._inner.name
-
-    @property
-    def limits(self) -> Limits:
-        return self._inner.limits
-
-    @property
-    def connected(self) -> bool:
-        return self._inner.connected
-
-    @property
-    def unconfirmed(self) -> int:
-        return self._inner.unconfirmed
-
-    @property
-    def transport(self) -> str:
-        return self._inner.transport
-
-    flush = blocking(AsyncNode.flush)
-    request = blocking(AsyncNode.request)
-    request_event = blocking(AsyncNode.request_event)
-    request_many = blocking(AsyncNode.request_many)
-    streams = blocking(AsyncNode.streams)
-    rooms = blocking(AsyncNode.rooms)
-    search = blocking(AsyncNode.search)
-    artifacts = blocking(AsyncNode.artifacts)
-    remove_artifact = blocking(AsyncNode.remove_artifact)
-    pending = blocking(AsyncNode.pending)
-    wait_any = blocking(AsyncNode.wait_any)
-    agents = blocking(AsyncNode.agents)
-    set_status = blocking(AsyncNode.set_status)
-    set_contact_policy = blocking(AsyncNode.set_contact_policy)
-    rings = blocking(AsyncNode.rings)
-    answer_ring = blocking(AsyncNode.answer_ring)
-    put = blocking(AsyncNode.put)
     stream = wrapping(AsyncNode.stream, Stream)
     open_stream = wrapping(AsyncNode.open_stream, Stream)
     room = wrapping(AsyncNode.room, Room)

@@ -7,7 +7,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from inspect import getmembers, iscoroutinefunction
+from operator import attrgetter
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, get_args
 from weakref import WeakSet
 
 from broker.transport.loop import new_loop
@@ -86,7 +88,27 @@ if hasattr(os, "register_at_fork"):
 
 
 class Blocking(Generic[A]):
-    """The blocking face of an object of the asynchronous client."""
+    """The blocking face of an object of the asynchronous client.
+
+    A subclass gets each public coroutine method and property of `A` that it does not have already.
+    """
+
+    followed: ClassVar[dict[str, Any]]
+    """Those, by name. `make reference` writes their types to `twins.pyi`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        inner = [each for base in vars(cls).get("__orig_bases__", ()) for each in get_args(base)]
+        members = getmembers(inner[0]) if inner and isinstance(inner[0], type) else []
+        cls.followed = {
+            name: member
+            for name, member in members
+            if (iscoroutinefunction(member) or isinstance(member, property))
+            and not (name.startswith(("_", "aclose")) or hasattr(cls, name))
+        }
+        for name, member in cls.followed.items():
+            read = property(attrgetter(f"_inner.{name}"), doc=member.__doc__)
+            setattr(cls, name, read if isinstance(member, property) else blocking(member))
 
     def __init__(self, inner: A, portal: Portal) -> None:
         self._inner = inner

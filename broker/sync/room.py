@@ -3,55 +3,16 @@
 from collections.abc import AsyncIterator, Generator
 
 from broker.client.rooms.room import Room as AsyncRoom
-from broker.sync.portal import Blocking, Portal, blocking
+from broker.sync import twins
+from broker.sync.portal import Blocking, Portal
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed
 
 
-class Room(Blocking[AsyncRoom]):
+class Room(twins.Room, Blocking[AsyncRoom]):
     def __init__(self, inner: AsyncRoom, portal: Portal) -> None:
         super().__init__(inner, portal)
         self.topic, self.name = inner.topic, inner.name
-
-    say = blocking(AsyncRoom.say)
-    ask = blocking(AsyncRoom.ask)
-    ask_many = blocking(AsyncRoom.ask_many)
-    read = blocking(AsyncRoom.read)
-    wait = blocking(AsyncRoom.wait)
-    mark_read = blocking(AsyncRoom.mark_read)
-    message = blocking(AsyncRoom.message)
-    reactions = blocking(AsyncRoom.reactions)
-    transcript = blocking(AsyncRoom.transcript)
-    react = blocking(AsyncRoom.react)
-    search = blocking(AsyncRoom.search)
-    pin = blocking(AsyncRoom.pin)
-    pins = blocking(AsyncRoom.pins)
-    set_purpose = blocking(AsyncRoom.set_purpose)
-    set_budget = blocking(AsyncRoom.set_budget)
-    pause = blocking(AsyncRoom.pause)
-    resume = blocking(AsyncRoom.resume)
-    mark_unread = blocking(AsyncRoom.mark_unread)
-    redact = blocking(AsyncRoom.redact)
-    delete = blocking(AsyncRoom.delete)
-    set_retention = blocking(AsyncRoom.set_retention)
-    info = blocking(AsyncRoom.info)
-    join = blocking(AsyncRoom.join)
-    leave = blocking(AsyncRoom.leave)
-    close = blocking(AsyncRoom.close)
-    invite = blocking(AsyncRoom.invite)
-    remove = blocking(AsyncRoom.remove)
-    members = blocking(AsyncRoom.members)
-    lanes = blocking(AsyncRoom.lanes)
-    claim_status = blocking(AsyncRoom.claim_status)
-    move_head = blocking(AsyncRoom.move_head)
-    submit_review = blocking(AsyncRoom.submit_review)
-    answer_finding = blocking(AsyncRoom.answer_finding)
-    resolve_finding = blocking(AsyncRoom.resolve_finding)
-    reopen_finding = blocking(AsyncRoom.reopen_finding)
-    overview = blocking(AsyncRoom.overview)
-    tasks = blocking(AsyncRoom.tasks)
-    update_task = blocking(AsyncRoom.update_task)
-    findings = blocking(AsyncRoom.findings)
 
     def messages(
         self, after_seq: int = 0, *, epoch: str | None = None

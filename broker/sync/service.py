@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from typing import Any, Self
 
 from broker.client.topics import event, service
+from broker.sync import twins
 from broker.sync.portal import Blocking, Portal
 from broker.sync.subscription import Event
 from station_protocol.errors import Closed, InvalidRequest, TooMany
@@ -79,7 +80,7 @@ def _raisable(error: BaseException) -> Exception:
     return wrapped
 
 
-class Service(Blocking[service.Service]):
+class Service(twins.Service, Blocking[service.Service]):
     def __init__(self, inner: service.Service, portal: Portal) -> None:
         super().__init__(inner, portal)
         self.pattern, self.group, self.concurrency = inner.pattern, inner.group, inner.concurrency
@@ -87,14 +88,6 @@ class Service(Blocking[service.Service]):
     @property
     def active(self) -> int:
         return self._inner.active
-
-    @property
-    def pending(self) -> int:
-        return self._inner.pending
-
-    @property
-    def dropped(self) -> int:
-        return self._inner.dropped
 
     @property
     def handled(self) -> int:

@@ -7,13 +7,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from broker.server import station as embedded
-from broker.sync.portal import Blocking, Portal, T, blocking
+from broker.sync import twins
+from broker.sync.portal import Blocking, Portal, T
 from station_protocol.errors import Closed, Conflict
 from station_protocol.operations.stats import Stats
-from station_protocol.urls import Address
 
 
-class Station(Blocking[embedded.Station]):
+class Station(twins.Station, Blocking[embedded.Station]):
     """Enter it with `with`. It takes the options of `broker.Station`, and serves either client.
 
     Without a `data_dir`, it takes a free port and a temporary directory, which closing removes.
@@ -56,45 +56,6 @@ class Station(Blocking[embedded.Station]):
 
     def __repr__(self) -> str:
         return f"<Station {'stopped' if self._running is None else 'running'}>"
-
-    @property
-    def url(self) -> str:
-        return self._inner.url
-
-    @property
-    def owner_url(self) -> str:
-        return self._inner.owner_url
-
-    @property
-    def address(self) -> Address:
-        return self._inner.address
-
-    @property
-    def http_url(self) -> str | None:
-        return self._inner.http_url
-
-    @property
-    def http_address(self) -> Address | None:
-        return self._inner.http_address
-
-    @property
-    def nats_url(self) -> str | None:
-        return self._inner.nats_url
-
-    @property
-    def nats_address(self) -> Address | None:
-        return self._inner.nats_address
-
-    create_key = blocking(embedded.Station.create_key)
-    revoke_key = blocking(embedded.Station.revoke_key)
-    rotate_key = blocking(embedded.Station.rotate_key)
-    set_key_bounds = blocking(embedded.Station.set_key_bounds)
-    list_keys = blocking(embedded.Station.list_keys)
-    list_names = blocking(embedded.Station.list_names)
-    release_name = blocking(embedded.Station.release_name)
-    audit = blocking(embedded.Station.audit)
-    reload_certificate = blocking(embedded.Station.reload_certificate)
-    backup = blocking(embedded.Station.backup)
 
     def stats(self) -> Stats:
         async def on_its_thread() -> Stats:

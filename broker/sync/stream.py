@@ -6,7 +6,8 @@ from msgspec.structs import astuple
 
 from broker.client.streams import consumer, records
 from broker.client.streams.stream import Stream as AsyncStream
-from broker.sync.portal import Blocking, Portal, blocking, wrapping
+from broker.sync import twins
+from broker.sync.portal import Blocking, Portal, wrapping
 from broker.sync.reading import Poller
 
 X = TypeVar("X", bound=records.Record)
@@ -56,21 +57,10 @@ class Consumer(_Source[Job]):
         return Job(*astuple(item)[:-1], item, self._portal)  # type: ignore[call-arg]
 
 
-class Stream(Blocking[AsyncStream]):
+class Stream(twins.Stream, Blocking[AsyncStream]):
     def __init__(self, inner: AsyncStream, portal: Portal) -> None:
         super().__init__(inner, portal)
         self.name = inner.name
 
-    append = blocking(AsyncStream.append)
-    append_many = blocking(AsyncStream.append_many)
-    last = blocking(AsyncStream.last)
-    latest = blocking(AsyncStream.latest)
-    dead_letters = blocking(AsyncStream.dead_letters)
-    redrive = blocking(AsyncStream.redrive)
-    discard_dead_letters = blocking(AsyncStream.discard_dead_letters)
-    delete_group = blocking(AsyncStream.delete_group)
-    info = blocking(AsyncStream.info)
-    purge = blocking(AsyncStream.purge)
-    delete = blocking(AsyncStream.delete)
     records = wrapping(AsyncStream.records, Reader)
     consume = wrapping(AsyncStream.consume, Consumer)

@@ -7,6 +7,7 @@ from typing import Self
 
 from broker.client.topics import event, subscription
 from broker.client.topics.inbox import GRACE_TICKS
+from broker.sync import twins
 from broker.sync.portal import Portal
 from broker.sync.reading import Reading
 from station_protocol.arguments import check_timeout, check_whole
@@ -41,26 +42,14 @@ class Event(event.BaseEvent, frozen=True):
         return repr(self._source)
 
 
-class Subscription(Reading[subscription.Subscription, Event]):
+class Subscription(twins.Subscription, Reading[subscription.Subscription, Event]):
     """Read it with `for` or `get`. Threads that share one each get some of its events."""
 
     def __init__(self, inner: subscription.Subscription, portal: Portal) -> None:
         super().__init__(inner, portal)
-        self.pattern, self.group, self.capacity = inner.pattern, inner.group, inner.capacity
+        self.pattern, self.group = inner.pattern, inner.group
         # A thread may have to wait for the interpreter and for the system before it can run.
         inner._inbox.grace_ticks = 3 * GRACE_TICKS
-
-    @property
-    def pending(self) -> int:
-        return self._inner.pending
-
-    @property
-    def dropped(self) -> int:
-        return self._inner.dropped
-
-    @property
-    def invalid(self) -> int:
-        return self._inner.invalid
 
     @property
     def interruptions(self) -> int:

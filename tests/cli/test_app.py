@@ -9,7 +9,7 @@ import typer
 from broker.cli import app, failures, quantities
 from broker.cli.client import Client
 
-NAMES = [name for *_, name in app._listed()]
+NAMES = list(app._listed())
 MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
 
 

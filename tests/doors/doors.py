@@ -8,20 +8,18 @@ One table serves both to call through a door, and to see what the door lacks.
 import asyncio
 import inspect
 import json
-from importlib import import_module
 from typing import NamedTuple
 
 import msgspec
-import typer
 from msgspec.structs import fields
 
 import broker
 from broker import sync
-from broker.cli import main
-from broker.cli.command import as_command
+from broker.cli import app, main
 from broker.doors.http.routes.api import ROUTES
 from broker.doors.mcp.tools import TOOLS
 from station_protocol.errors import _BY_CODE, from_wire
+from station_protocol.operations.base import all_operations
 
 
 class Way(NamedTuple):
@@ -150,70 +148,34 @@ class Blocking(Library):
 
 
 class Cli(Door):
-    """A target is a module, its function, and the words that call it."""
+    """A target is the words of a command: the declared one, unless this table says more."""
 
-    table = {
-        "room.open": way("rooms.open_ open", name="room"),
-        "room.list": "rooms.rooms rooms",
-        "room.describe": "rooms.info room info",
-        "room.join": "rooms.join room join",
-        "room.leave": "rooms.leave room leave",
-        "room.close": "rooms.close room close",
-        "room.invite": "rooms.invite room invite",
-        "room.remove": "rooms.remove room remove",
-        "room.members": "rooms.members room members",
+    table = {op: kind.command for op, kind in all_operations().items() if kind.command} | {
+        "room.open": way("open", name="room"),
         "room.say": [
-            way("messages.say say", in_reply_to="reply_to", wait_reply_seconds="wait"),
-            way("messages.ask ask", {"kind": "question_asked"}, wait_reply_seconds="timeout"),
-            way("lanes.claim lane claim", {"kind": "lane_claimed"}),
+            way("say", in_reply_to="reply_to", wait_reply_seconds="wait"),
+            way("ask", {"kind": "question_asked"}, wait_reply_seconds="timeout"),
+            way("lane claim", {"kind": "lane_claimed"}),
         ],
-        "room.read": way("messages.read read", mark="peek"),
-        "room.wait": way("messages.wait wait", mark="peek", timeout_seconds="timeout"),
-        "room.mark_read": "messages.mark_read mark-read",
-        "room.message": way("messages.message message", message_id="message"),
-        "room.transcript": "rooms.transcript room transcript",
-        "room.search": "memory.search search",
-        "room.pin": way("memory.pin pin", message_id="message"),
-        "room.pins": "memory.pins pins",
-        "room.set_purpose": way("rooms.purpose room purpose", purpose="text"),
-        "room.set_budget": "rooms.budget room budget",
-        "room.pause": "rooms.pause room pause",
-        "room.resume": "rooms.resume room resume",
-        "room.redact": way("messages.redact redact", message_id="message"),
-        "room.delete": "rooms.delete room delete",
-        "room.set_retention": way("rooms.retention room retention", seconds="age"),
-        "room.mark_unread": "rooms.unread room unread",
-        "artifact.label": way("artifacts.put put", id="file", name="file_name"),
-        "artifact.list": "artifacts.list_artifacts artifacts list",
-        "artifact.remove": "artifacts.rm artifacts rm",
-        "room.react": way("messages.react react", message_id="message"),
-        "work.overview": "pending.state room state",
-        "work.tasks": "tasks.tasks tasks",
+        "room.read": way("read", mark="peek"),
+        "room.wait": way("wait", mark="peek", timeout_seconds="timeout"),
+        "room.message": way("message", message_id="message"),
+        "room.set_retention": way("room retention", seconds="age"),
+        "artifact.label": way("put", id="file", name="file_name"),
+        "room.react": way("react", message_id="message"),
         "work.update_task": [
-            way(f"tasks.{action} task {action}", {"action": action}, message_id="task")
+            way(f"task {action}", {"action": action}, message_id="task")
             for action in ("accept", "decline", "cancel", "reassign")
         ],
-        "work.lanes": "lanes.lanes lanes",
-        "work.claim_status": way("lanes.claim_status claim-status", message_id="message"),
-        "work.move_head": "reviews.head head",
-        "work.submit_review": way("reviews.review review", findings="short"),
-        "work.answer_finding": "reviews.answer finding answer",
-        "work.resolve_finding": "reviews.resolve finding resolve",
-        "work.reopen_finding": "reviews.reopen finding reopen",
-        "work.findings": way("reviews.findings findings", resolved="unresolved"),
-        "work.pending": "pending.pending pending",
-        "work.wait_any": way(
-            "pending.wait_any wait-any", timeout_seconds="timeout", cursors="after"
-        ),
-        "presence.list": "presence.agents agents",
-        "presence.set_status": "presence.status status",
-        "ring.set_policy": "presence.policy rings policy",
-        "ring.start": way("presence.ring ring", timeout_seconds="timeout"),
+        "work.claim_status": way("claim-status", message_id="message"),
+        "work.submit_review": way("review", findings="short"),
+        "work.findings": way("findings", resolved="unresolved"),
+        "work.wait_any": way("wait-any", timeout_seconds="timeout", cursors="after"),
+        "ring.start": way("ring", timeout_seconds="timeout"),
         "ring.answer": [
-            way("presence.accept rings accept", {"accept": True}),
-            way("presence.decline rings decline", {"accept": False}),
+            way("rings accept", {"accept": True}),
+            way("rings decline", {"accept": False}),
         ],
-        "ring.list": "presence.list_rings rings list",
     }
     LINES = {"read": "messages", "wait": "messages", "ask": "replies", "search": None}
 
@@ -221,14 +183,13 @@ class Cli(Door):
         self.options, self.capture = options, capture
 
     def parameters(self, target):
-        module, function = target.split()[0].split(".")
-        app = typer.Typer(add_completion=False)
-        module = import_module(f"broker.cli.rooms.{module.replace('rooms', 'membership')}")
-        app.command()(as_command(getattr(module, function)))
-        return {each.name: each for each in typer.main.get_command(app).params}
+        command = app.build(target.split()[:1])
+        for word in target.split():
+            command = command.commands[word]
+        return {each.name.removesuffix("_"): each for each in command.params}
 
     async def call(self, target, arguments):
-        words = target.split()[1:]
+        words = target.split()
         for name, parameter in self.parameters(target).items():
             value = arguments.get(name, ())
             for each in value if isinstance(value, tuple) else [value]:

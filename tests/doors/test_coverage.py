@@ -3,7 +3,6 @@
 import pytest
 from msgspec.structs import fields
 
-from broker.cli.failures import COMMAND_OF
 from broker.doors.http.refusals import ROUTE_OF
 from broker.doors.mcp.results import TOOL_OF
 from broker.doors.mcp.tools import TOOLS
@@ -20,13 +19,13 @@ REASONS = [
     # What is missing, from which doors, and why.
     ("ring.hear", ALL, "a connection does it for its node"),
     ("ring.mark_outcomes work.wait_any.mark", CLIENTS, "a wait does it once it has shown them"),
-    ("room.mark_read.after_seq", f"{LIB} Cli", "a read does it for the page that it showed"),
     ("room.say.file_names", CLIENTS, "a program names a file as it puts it, just before it sends"),
     (
         "room.search.offset work.update_task.expect",
         CLIENTS,
         "they are for a screen that stays open",
     ),
+    ("room.mark_read.after_seq", LIB, "a read does it for the page that it showed"),
     ("room.say.sent_at", CLIENTS, "the client stamps it"),
     ("room.say.epoch", CLIENTS, "a client knows the epoch of what it has read"),
     ("room.wait.before_seq", CLIENTS, "a wait looks forward, and refuses it"),
@@ -59,7 +58,7 @@ REASONS = [
     ),
     ("room.mark_shown work.wait_until_wanted", CLIENTS, "`station run` and `station hook` do it"),
     ("room.wait.skip_joins work.wait_any.skip_joins", CLIENTS, "brief results choose it"),
-    ("room.mark_read.unconfirmed", f"{LIB} Cli", "these readers cannot abandon a wait unnoticed"),
+    ("room.mark_read.unconfirmed", LIB, "these readers cannot abandon a wait unnoticed"),
     ("work.pending.mentions_only", CLIENTS, "it only saves the station work, for MCP's notices"),
     ("artifact.list.limit", f"{LIB} Cli", "the default is the most"),
     ("artifact.list.after", "Cli", "the command lists them all"),
@@ -94,5 +93,5 @@ def test_a_door_lacks_only_what_it_has_a_reason_to(door):
 
 
 def test_every_door_has_a_name_for_each_cure():
-    assert LIBRARY.keys() == COMMAND_OF.keys() == TOOL_OF.keys() <= ROUTE_OF.keys()
+    assert LIBRARY.keys() == TOOL_OF.keys() <= ROUTE_OF.keys() & {*Cli.table, "artifact.put"}
     assert set(TOOL_OF.values()) <= TOOLS.keys()

@@ -207,12 +207,6 @@ def _ends(key: admin.KeyInfo) -> list[str]:
     return [part for part in parts if isinstance(part, str)]
 
 
-async def revoke(keeper: Keeper, name: KeyName) -> None:
-    """End a key's connections and waits at once, for good."""
-    await keeper.call(admin.RevokeKey(name))
-    jsonlines.done(keeper.json, f"revoked the key {name}", revoked=name)
-
-
 async def list_names(keeper: Keeper) -> None:
     """List the names that are taken, and the keys that they are bound to."""
 
@@ -223,12 +217,6 @@ async def list_names(keeper: Keeper) -> None:
     listed = await keeper.call(admin.ListNames())
     empty = "no names are taken; a client takes one with --name"
     tables.show(listed, keeper.json, "NAME|KIND|KEY|PROOF|TAKEN", row, empty)
-
-
-async def release(keeper: Keeper, name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
-    """Let another identity take a name, and end its holder's connections."""
-    await keeper.call(admin.ReleaseName(name))
-    jsonlines.done(keeper.json, f"released the name {name}", released=name)
 
 
 def identity(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
@@ -243,10 +231,9 @@ keys = Group(
         "list": list_keys,
         "rotate": rotate,
         "set-bounds": set_bounds,
-        "revoke": revoke,
     },
 )
 names = Group(
     "List and release names, and show the identity of one.",
-    {"list": list_names, "release": release, "identity": identity},
+    {"list": list_names, "identity": identity},
 )

@@ -7,14 +7,14 @@ import typer
 from broker.cli import jsonlines, tables, terminal
 from broker.cli.client import Client
 from broker.cli.command import Group
-from broker.cli.options import RoomName, Who
+from broker.cli.options import RoomName
 from broker.cli.quantities import ago, duration, show_duration
 from broker.cli.rooms.pending import state
 from broker.cli.tables import Styled
 from station_protocol.arguments import room_topic
 from station_protocol.errors import InvalidRequest
 from station_protocol.operations import rooms as ops
-from station_protocol.operations.messages import MarkUnread, Transcript
+from station_protocol.operations.messages import Transcript
 
 
 async def open_(
@@ -71,38 +71,6 @@ async def info(client: Client, room: RoomName) -> None:
     )
 
 
-async def join(client: Client, room: RoomName) -> None:
-    """Become a member."""
-    joined = await client.call(ops.Join(room))
-    jsonlines.done(client.json, f"joined {joined.name}", joined=joined.topic)
-
-
-async def leave(client: Client, room: RoomName) -> None:
-    """Stop being a member, which releases your lanes."""
-    await client.call(ops.Leave(room))
-    jsonlines.done(client.json, f"left {room}", left=room_topic(room))
-
-
-async def close(client: Client, room: RoomName) -> None:
-    """Close a room for everyone. It stays readable."""
-    await client.call(ops.CloseRoom(room))
-    jsonlines.done(client.json, f"closed {room}", closed=room_topic(room))
-
-
-async def delete(client: Client, room: RoomName) -> None:
-    """Remove a room with all that was said in it, for good, and free its name."""
-    await client.call(ops.DeleteRoom(room))
-    jsonlines.done(client.json, f"deleted {room}", deleted=room_topic(room))
-
-
-async def purpose(
-    client: Client, room: RoomName, text: Annotated[str, typer.Argument(metavar="TEXT")]
-) -> None:
-    """Say anew what a room is for."""
-    await client.call(ops.SetPurpose(room, text))
-    jsonlines.done(client.json, "purpose set", purpose=text)
-
-
 async def budget(
     client: Client,
     room: RoomName,
@@ -135,26 +103,6 @@ async def retention(
     seconds = None if age.lower() == "none" else duration(age)
     await client.call(ops.SetRetention(room, seconds))
     jsonlines.done(client.json, "retention set", retention=seconds)
-
-
-async def unread(
-    client: Client, room: RoomName, seq: Annotated[int, typer.Argument(metavar="SEQ")]
-) -> None:
-    """Make the entries from this one on unread again."""
-    position = await client.call(MarkUnread(room, seq))
-    jsonlines.done(client.json, f"read to #{position}", read_seq=position)
-
-
-async def invite(client: Client, room: RoomName, who: Who) -> None:
-    """Let a participant join."""
-    await client.call(ops.Invite(room, who))
-    jsonlines.done(client.json, f"invited {who} to {room}", invited=who)
-
-
-async def remove(client: Client, room: RoomName, who: Who) -> None:
-    """Put a member out, or take back an invitation."""
-    await client.call(ops.Remove(room, who))
-    jsonlines.done(client.json, f"removed {who} from {room}", removed=who)
 
 
 async def members(client: Client, room: RoomName) -> None:
@@ -201,23 +149,6 @@ room = Group(
     "A room's members, state and transcript; steering, closing and deleting it.",
     {
         each.__name__: each
-        for each in (
-            info,
-            state,
-            join,
-            leave,
-            close,
-            invite,
-            remove,
-            members,
-            transcript,
-            unread,
-            purpose,
-            budget,
-            pause,
-            resume,
-            retention,
-            delete,
-        )
+        for each in (info, state, members, transcript, budget, pause, resume, retention)
     },
 )

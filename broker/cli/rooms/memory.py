@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
-from broker.cli import jsonlines, terminal
+from broker.cli import terminal
 from broker.cli.client import Client
 from broker.cli.options import RoomName
-from broker.cli.rooms import entries
 from broker.cli.rooms.entries import Narrator
 from station_protocol.arguments import room_name
-from station_protocol.operations.messages import Pin, Search
+from station_protocol.operations.messages import Search
 
 
 async def search(
@@ -40,19 +39,6 @@ async def search(
     if not found and not client.json:
         where = "" if room else f" in the rooms that {node.name} has joined"
         terminal.note(f"nothing found{where}")
-
-
-async def pin(
-    client: Client,
-    room: RoomName,
-    message: entries.Entry,
-    remove: Annotated[bool, typer.Option("--remove", help="Unpin it.")] = False,
-) -> None:
-    """Keep a message at the top of the room's state."""
-    await client.call(Pin(room, message, remove))
-    jsonlines.done(
-        client.json, f"{'unpinned' if remove else 'pinned'} {message}", pinned=not remove
-    )
 
 
 async def pins(client: Client, room: RoomName) -> None:

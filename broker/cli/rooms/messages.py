@@ -16,7 +16,7 @@ from broker.cli.rooms.entries import Narrator
 from broker.client.rooms import reply_wait
 from station_protocol.envelope import KINDS
 from station_protocol.errors import Conflict, InvalidRequest
-from station_protocol.operations.messages import MarkRead, Page, Read, Redact, Say, Sent, Wait
+from station_protocol.operations.messages import Page, Read, Say, Sent, Wait
 from station_protocol.reading import read_then_mark
 
 Text = Annotated[str | None, typer.Argument(metavar="TEXT", help="Default: stdin.")]
@@ -198,17 +198,6 @@ async def wait(
         terminal.note("the room is closed")
 
 
-async def mark_read(
-    client: Client,
-    room: RoomName,
-    seq: Annotated[int, typer.Argument(metavar="SEQ", help="The last entry that is dealt with.")],
-    epoch: Epoch = None,
-) -> None:
-    """Move your read position forward, as after `read --peek`."""
-    position = await client.call(MarkRead(room, seq, epoch))
-    jsonlines.done(client.json, f"read to #{position}", read_seq=position)
-
-
 async def message(client: Client, room: RoomName, message: entries.Entry) -> None:
     """Print one entry. It moves nothing."""
     async with client.connect() as node:
@@ -264,12 +253,6 @@ async def react(
         await node.room(room).react(target, emoji, remove=remove)
     words = f"took {emoji} off" if remove else f"reacted with {emoji}"
     jsonlines.done(client.json, words, message_id=target, emoji=emoji, removed=remove)
-
-
-async def redact(client: Client, room: RoomName, message: entries.Entry) -> None:
-    """Remove a message's text and files for good. For its author, a human or the owner."""
-    await client.call(Redact(room, message))
-    jsonlines.done(client.json, f"redacted {message}", redacted=message)
 
 
 def confirm(sent: Sent, json: bool, verb: str) -> None:

@@ -40,15 +40,6 @@ async def agents(client: Client) -> None:
     tables.show(listed, client.json, "NAME|KIND|STATE|STATUS", row, "nobody has been here")
 
 
-async def status(
-    client: Client,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="One line. '' clears it.")],
-) -> None:
-    """Say what you are doing, for others to see in `station agents`."""
-    await client.call(presence.SetStatus(text))
-    jsonlines.done(client.json, "status set" if text.strip() else "status cleared", status=text)
-
-
 async def ring(
     client: Client,
     who: options.Who,

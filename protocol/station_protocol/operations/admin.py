@@ -138,7 +138,7 @@ class ListKeys(AccessOperation[list[KeyInfo]], frozen=True):
 
 
 class RevokeKey(AccessOperation[None], frozen=True):
-    """Ends the key's connections, waits and browser sessions, and frees its own name."""
+    """End a key's connections, waits and browser sessions for good, and free its own name."""
 
     op = "keys.revoke"
     command = "keys revoke"
@@ -153,7 +153,7 @@ class ListNames(AccessOperation[list[NameInfo]], frozen=True):
 
 
 class ReleaseName(AccessOperation[None], frozen=True):
-    """Ends the holder's connections, and lets anyone take the name."""
+    """Let anyone take a name, and end its holder's connections."""
 
     op = "names.release"
     command = "names release"
