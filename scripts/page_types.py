@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from broker.doors.http.routes import conversation, sessions
-from station_protocol.operations import messages, presence, stats, streams, work
+from broker.doors.http.routes.api import ROUTES
 
 ANSWERS = [
     *(conversation.Stretch, conversation.Thread, sessions.Session),
-    *(messages.Sent, presence.Agent, work.Overview, work.Pending, stats.Stats, streams.StreamInfo),
+    *(route.result for route in ROUTES if route.result),
 ]
 SCALARS = {"integer": "number", "number": "number", "string": "string", "boolean": "boolean"}
 

@@ -10,7 +10,7 @@ from tests.doors.http.clients import MESSAGES, bearer, refusal, sign_in_token
 
 OPEN = {
     ("GET", "/"),
-    ("GET", "/static/{file}"),
+    ("GET", "/static/{file:path}"),
     ("GET", "/healthz"),
     ("GET", "/openapi.json"),
     ("GET", "/api/v1/openapi.json"),
@@ -50,7 +50,9 @@ def attempt(station):
     def attempt(client, route, headers=None, room="demo", message_id="0" * 32):
         ids = {"findings": "1.1", "rings": "0" * 32, "artifacts": "0" * 64}
         path = re.sub(r"(\w+)/{id}", lambda found: f"{found[1]}/{ids[found[1]]}", route.path)
-        path = path.format(room=room, message_id=message_id, who="ada", **NAMES)
+        path = path.replace(":path}", "}").format(
+            room=room, message_id=message_id, who="ada", **NAMES
+        )
         fields = route.form.fields if route.form else {}
         given = {name: SAMPLES.get(name, "x") for name in fields if fields[name].required}
         where = {"json": given} if not route.form or route.form.in_body else {"params": given}

@@ -1,20 +1,20 @@
 // The frame of the page: it keeps the lists fresh, and shows the view that the address names.
 
-import { AgentsView } from "./agents.js";
+import { AgentsView } from "./views/agents.js";
 import { api, coalesced, connection, ignoreRefusal } from "./api.js";
 import { h, put, redraw } from "./dom.js";
 import { follow } from "./feed.js";
 import { oneLine, roomName } from "./format.js";
 import { icon } from "./icons.js";
-import { NOTHING_PENDING, Needs } from "./needs.js";
-import { NeedsView } from "./needs-view.js";
-import { Notifications } from "./notifications.js";
-import { Outbox } from "./outbox.js";
-import { RoomView } from "./room.js";
-import { isWritable } from "./room-actions.js";
-import { SearchView } from "./search.js";
+import { NOTHING_PENDING, Needs } from "./views/needs.js";
+import { NeedsView } from "./views/needs-view.js";
+import { Notifications } from "./views/notifications.js";
+import { Outbox } from "./room/outbox.js";
+import { RoomView } from "./room/room.js";
+import { isWritable } from "./room/room-actions.js";
+import { SearchView } from "./views/search.js";
 import { Sidebar } from "./sidebar.js";
-import { StationView } from "./station.js";
+import { StationView } from "./console/station.js";
 import { empty } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */

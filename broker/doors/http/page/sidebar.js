@@ -2,12 +2,12 @@
 
 import { call, connection } from "./api.js";
 import { all, h, redraw } from "./dom.js";
-import { allTyped } from "./drafts.js";
+import { allTyped } from "./room/drafts.js";
 import { announceSession } from "./feed.js";
 import { roomLink } from "./format.js";
 import { icon } from "./icons.js";
-import { ringCard } from "./rings.js";
-import { newRoom, roomIcon } from "./room-actions.js";
+import { ringCard } from "./views/rings.js";
+import { newRoom, roomIcon } from "./room/room-actions.js";
 import { forgetAll } from "./stored.js";
 import { switchTheme } from "./theme.js";
 import { attempt, avatar, confirm, iconButton } from "./widgets.js";

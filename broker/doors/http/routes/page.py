@@ -24,9 +24,10 @@ _HINT_SECONDS = 0.1
 
 @cache
 def _files() -> dict[str, tuple[bytes, str]]:
+    folder = Path(__file__).parents[1] / "page"
     return {
-        file.name: (file.read_bytes(), _MEDIA_TYPES[file.suffix])
-        for file in (Path(__file__).parents[1] / "page").iterdir()
+        file.relative_to(folder).as_posix(): (file.read_bytes(), _MEDIA_TYPES[file.suffix])
+        for file in folder.rglob("*")
         if file.suffix in _MEDIA_TYPES
     }
 
@@ -53,7 +54,7 @@ async def _changes(ctx: RequestContext, _: object) -> None:
 
 ROUTES = [
     Route("GET", "/", None, _file, admits="anyone"),
-    Route("GET", "/static/{file}", None, _file, admits="anyone"),
+    Route("GET", "/static/{file:path}", None, _file, admits="anyone"),
     *conversation.ROUTES,
     plain("GET", "/ui/changes", _changes),
 ]

@@ -1,14 +1,14 @@
 // Messages on their way. Each keeps its idempotency key until the station has answered, through
 // reloads too, and none overtakes an earlier one to the same room.
 
-import { Refusal, api, roomPath } from "./api.js";
-import { h } from "./dom.js";
-import { oneLine } from "./format.js";
-import { Stored } from "./stored.js";
-import { action, copy, toast } from "./widgets.js";
+import { Refusal, api, roomPath } from "../api.js";
+import { h } from "../dom.js";
+import { oneLine } from "../format.js";
+import { Stored } from "../stored.js";
+import { action, copy, toast } from "../widgets.js";
 
 /** @import { Draft } from "./drafts.js" */
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 /**
  * @typedef {object} Send
  * @property {string} key

@@ -1,7 +1,7 @@
 // One rate over time. The plot spans what has been seen, up to two minutes.
 
-import { h, put, svg } from "./dom.js";
-import { compact } from "./format.js";
+import { h, put, svg } from "../dom.js";
+import { compact } from "../format.js";
 
 export const WINDOW_SECONDS = 120;
 const LEAST_SECONDS = 15;

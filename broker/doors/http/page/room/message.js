@@ -1,17 +1,17 @@
 // One entry. Every message has its own avatar, in a margin that no text can reach.
 
-import { download } from "./api.js";
-import { h } from "./dom.js";
-import { CLAIM_TONES, KINDS, clock, count, isAddressedTo, moment, oneLine, roomLink, size } from "./format.js";
-import { icon } from "./icons.js";
+import { download } from "../api.js";
+import { h } from "../dom.js";
+import { CLAIM_TONES, KINDS, clock, count, isAddressedTo, moment, oneLine, roomLink, size } from "../format.js";
+import { icon } from "../icons.js";
 import { fold, prose } from "./prose.js";
 import { redact } from "./room-actions.js";
-import { attempt, avatar, chip, copy, iconButton, menu } from "./widgets.js";
+import { attempt, avatar, chip, copy, iconButton, menu } from "../widgets.js";
 
-/** @import { Child, Part } from "./dom.js" */
-/** @import { IconName } from "./icons.js" */
+/** @import { Child, Part } from "../dom.js" */
+/** @import { IconName } from "../icons.js" */
 /** @import { Conversation } from "./conversation.js" */
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 
 // Notes that hold a member's words, beside those with a `note` in their data.
 const QUOTING = ["review_submitted", "finding_answered", "room_opened", "purpose_changed"];

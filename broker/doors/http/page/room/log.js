@@ -1,6 +1,6 @@
 // The part of a room's log that the page holds: an unbroken stretch of bounded length, anywhere.
 
-import { call, roomPath } from "./api.js";
+import { call, roomPath } from "../api.js";
 
 const PAGE = 50;
 const NEWS = 150;

@@ -1,8 +1,8 @@
 // A message with all its replies, wherever they are in the log, and a composer that stays in it.
 
-import { call } from "./api.js";
+import { call } from "../api.js";
 import { Composer } from "./composer.js";
-import { all, arrange, h, redraw } from "./dom.js";
+import { all, arrange, h, redraw } from "../dom.js";
 import { redraws } from "./log.js";
 import { entryPart } from "./message.js";
 

@@ -1,20 +1,20 @@
 // A room that the person is in: it holds the state, and does what its parts ask for.
 
-import { api, roomPath } from "./api.js";
+import { api, roomPath } from "../api.js";
 import { Composer } from "./composer.js";
-import { all, h, redraw } from "./dom.js";
+import { all, h, redraw } from "../dom.js";
 import { allTyped, strandedDraft } from "./drafts.js";
-import { isAddressedTo, roomLink } from "./format.js";
+import { isAddressedTo, roomLink } from "../format.js";
 import { Log } from "./log.js";
 import { Panel } from "./panel.js";
 import { Reading } from "./reading.js";
 import { isWritable, newRoom, stoppedNotice } from "./room-actions.js";
 import { Thread } from "./thread.js";
 import { Timeline } from "./timeline.js";
-import { attempt, command, empty, toast } from "./widgets.js";
+import { attempt, command, empty, toast } from "../widgets.js";
 
 /** @import { Ask, Target } from "./composer.js" */
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 
 const wide = matchMedia("(min-width: 1100px)");
 // Renewing a lane, like moving about the lobby, writes no entry.

@@ -1,12 +1,12 @@
 // Search in one room or in all. The query is in the address, so Back returns to the results.
 
-import { api, coalesced } from "./api.js";
-import { all, h, redraw } from "./dom.js";
-import { KINDS, count, moment, roomLink } from "./format.js";
-import { icon } from "./icons.js";
-import { action, chip, empty } from "./widgets.js";
+import { api, coalesced } from "../api.js";
+import { all, h, redraw } from "../dom.js";
+import { KINDS, count, moment, roomLink } from "../format.js";
+import { icon } from "../icons.js";
+import { action, chip, empty } from "../widgets.js";
 
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 
 const PAGE = 50;
 const PAGES = 20;

@@ -1,6 +1,6 @@
 // Nodes from the tree that the station makes of a message's markdown.
 
-import { h } from "./dom.js";
+import { h } from "../dom.js";
 
 const TAGS = new Set(
   "p br hr em strong s code pre blockquote ul ol li table thead tbody tr th td".split(" "),
@@ -14,7 +14,7 @@ export const fold = (name) => name.normalize("NFKC").toLowerCase();
  * @param {Api.Row["prose"]} nodes
  * @param {Map<string, boolean>} mentioned The folded names that the station resolved, and whether
  *   each is the reader's.
- * @returns {import("./dom.js").Children}
+ * @returns {import("../dom.js").Children}
  */
 export function prose(nodes, mentioned) {
   return nodes.map((node) => {

@@ -1,8 +1,8 @@
 // The station view's table of streams, with a row for each group.
 
-import { h } from "./dom.js";
-import { count, whole } from "./format.js";
-import { chip } from "./widgets.js";
+import { h } from "../dom.js";
+import { count, whole } from "../format.js";
+import { chip } from "../widgets.js";
 
 const COLUMNS = ["Stream", "Group", "Lag", "Dead letters", "State"];
 

@@ -1,10 +1,10 @@
 // What a person has read of a room. The station keeps one position, and that moves only over
 // entries which were all on screen. Stretches that were seen further on wait here until it gets there.
 
-import { api, coalesced, ignoreRefusal, roomPath } from "./api.js";
-import { Stored } from "./stored.js";
+import { api, coalesced, ignoreRefusal, roomPath } from "../api.js";
+import { Stored } from "../stored.js";
 
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 
 const STRETCHES = 100;
 

@@ -1,13 +1,13 @@
 // Everyone whom the station knows, with what each is doing.
 
-import { section } from "./card.js";
-import { h, redraw } from "./dom.js";
-import { doing, roomLink } from "./format.js";
+import { section } from "../card.js";
+import { h, redraw } from "../dom.js";
+import { doing, roomLink } from "../format.js";
 import { ring, roomsToRingInto } from "./rings.js";
-import { action, avatar, command, empty } from "./widgets.js";
+import { action, avatar, command, empty } from "../widgets.js";
 
-/** @import { Person } from "./format.js" */
-/** @import { Shell } from "./shell.js" */
+/** @import { Person } from "../format.js" */
+/** @import { Shell } from "../shell.js" */
 
 const STATES = [["waiting", "Waiting"], ["online", "Online"], ["gone", "Away"]];
 

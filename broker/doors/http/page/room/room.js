@@ -1,16 +1,16 @@
 // The view of one room: its bar, and its conversation or else why that cannot be shown.
 
-import { api, roomPath } from "./api.js";
+import { api, roomPath } from "../api.js";
 import { Conversation } from "./conversation.js";
-import { h, redraw } from "./dom.js";
+import { h, redraw } from "../dom.js";
 import { allTyped, strandedDraft } from "./drafts.js";
-import { count, roomLink } from "./format.js";
-import { icon } from "./icons.js";
+import { count, roomLink } from "../format.js";
+import { icon } from "../icons.js";
 import { joinButtons, roomChoices, roomIcon, setBudget } from "./room-actions.js";
-import { markMatches } from "./search.js";
-import { chip, empty, iconButton, menu } from "./widgets.js";
+import { markMatches } from "../views/search.js";
+import { chip, empty, iconButton, menu } from "../widgets.js";
 
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 
 const NO_SUCH_ROOM = ["not_found", "invalid_request", "too_large", "forbidden"];
 

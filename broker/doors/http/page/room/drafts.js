@@ -1,10 +1,10 @@
 // What a person has typed and not sent. It is kept by room, whatever becomes of the room.
 
-import { h } from "./dom.js";
-import { Stored, storedUnder } from "./stored.js";
-import { action, confirm, copy } from "./widgets.js";
+import { h } from "../dom.js";
+import { Stored, storedUnder } from "../stored.js";
+import { action, confirm, copy } from "../widgets.js";
 
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 /**
  * @typedef {object} Draft
  * @property {string} body

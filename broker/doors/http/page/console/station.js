@@ -1,11 +1,11 @@
 // For the owner: what flows through the station, and who cannot keep up.
 
-import { api, coalesced } from "./api.js";
+import { api, coalesced } from "../api.js";
 import { Chart, WINDOW_SECONDS } from "./chart.js";
-import { h, put, redraw } from "./dom.js";
-import { count, span, whole } from "./format.js";
+import { h, put, redraw } from "../dom.js";
+import { count, span, whole } from "../format.js";
 import { streamTable } from "./station-streams.js";
-import { chip, command, empty } from "./widgets.js";
+import { chip, command, empty } from "../widgets.js";
 
 /** @typedef {Api.SubscriptionStats & {dropping: boolean}} Inbox */
 
@@ -30,7 +30,7 @@ export class StationView {
   #streams = h("section.inboxes.streams", { "aria-label": "Streams", hidden: true });
   #timer;
 
-  /** @param {import("./shell.js").Shell} shell */
+  /** @param {import("../shell.js").Shell} shell */
   constructor(shell) {
     this.element = h(".column", null,
       h("header.bar", null, shell.bar("pulse", "Station activity", this.#summary)),

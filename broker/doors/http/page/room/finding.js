@@ -1,14 +1,14 @@
 // A review's findings: as cards, and in full with their answers.
 
-import { api, newEntryId, roomPath } from "./api.js";
-import { card } from "./card.js";
-import { h } from "./dom.js";
-import { roomName } from "./format.js";
+import { api, newEntryId, roomPath } from "../api.js";
+import { card } from "../card.js";
+import { h } from "../dom.js";
+import { roomName } from "../format.js";
 import { redact } from "./room-actions.js";
-import { action, attempt, chip, dialog, field } from "./widgets.js";
+import { action, attempt, chip, dialog, field } from "../widgets.js";
 
-/** @import { Child } from "./dom.js" */
-/** @import { Shell } from "./shell.js" */
+/** @import { Child } from "../dom.js" */
+/** @import { Shell } from "../shell.js" */
 
 // A severity is any word. One that is not here ranks between major and minor.
 const SEVERITIES = new Map([

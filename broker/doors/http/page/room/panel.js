@@ -1,15 +1,15 @@
 // Beside the conversation: who is here and what is open, tasks, findings and pins, or one thread.
 
-import { api, coalesced, ignoreRefusal } from "./api.js";
-import { card, section } from "./card.js";
-import { all, h, redraw } from "./dom.js";
+import { api, coalesced, ignoreRefusal } from "../api.js";
+import { card, section } from "../card.js";
+import { all, h, redraw } from "../dom.js";
 import { findingCard, worstFirst } from "./finding.js";
-import { CLAIM_TONES, doing, oneLine, roomLink, span } from "./format.js";
+import { CLAIM_TONES, doing, oneLine, roomLink, span } from "../format.js";
 import { TASK_STATES, taskActions, whose } from "./tasks.js";
-import { action, avatar, chip, confirm, iconButton } from "./widgets.js";
+import { action, avatar, chip, confirm, iconButton } from "../widgets.js";
 
 /** @import { Conversation } from "./conversation.js" */
-/** @import { Person } from "./format.js" */
+/** @import { Person } from "../format.js" */
 /** @typedef {typeof TABS[number]} Tab */
 
 const TABS = /** @type {const} */ (["Now", "Tasks", "Findings", "Pins"]);
@@ -77,7 +77,7 @@ export class Panel {
     this.#lists.ariaLabel = this.#tab;
     const people = this.#room.people();
     const { lanes, questions, tasks, claims, verdicts, pins = [] } = overview;
-    /** @type {Record<Tab, [unknown, () => import("./dom.js").Child]>} */
+    /** @type {Record<Tab, [unknown, () => import("../dom.js").Child]>} */
     const tabs = {
       Now: [
         [people.map((who) => [who.id, who.name, who.state, who.status, doing(who)]), lanes, lanes.map(lapse), questions, tasks, claims, verdicts, this.#findings, overview.left_out],
@@ -211,7 +211,7 @@ export class Panel {
   /**
    * What the cards of messages have in common.
    * @param {{seq: number, preview: string}} message
-   * @param {import("./dom.js").Child} [words]
+   * @param {import("../dom.js").Child} [words]
    */
   #of({ seq, preview }, words) {
     const attributes = { href: roomLink(this.#room.info.name, seq), dir: "auto", "data-key": "show" };

@@ -1,11 +1,11 @@
 // A ring that waits for an answer, and ringing someone.
 
-import { api } from "./api.js";
-import { h } from "./dom.js";
-import { roomLink } from "./format.js";
-import { action, dialog, field, toast } from "./widgets.js";
+import { api } from "../api.js";
+import { h } from "../dom.js";
+import { roomLink } from "../format.js";
+import { action, dialog, field, toast } from "../widgets.js";
 
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 
 const RING_SECONDS = 5;
 

@@ -1,17 +1,17 @@
 // Where a person writes. The whole draft survives a reload and a change of rooms.
 
-import { api, ignoreRefusal } from "./api.js";
+import { api, ignoreRefusal } from "../api.js";
 import { Completion } from "./completion.js";
-import { h, redraw } from "./dom.js";
+import { h, redraw } from "../dom.js";
 import { BLANK, storedDraft } from "./drafts.js";
-import { KINDS, count, oneLine, size, whole } from "./format.js";
-import { icon } from "./icons.js";
+import { KINDS, count, oneLine, size, whole } from "../format.js";
+import { icon } from "../icons.js";
 import { fetchRow } from "./log.js";
-import { action, attempt, iconButton } from "./widgets.js";
+import { action, attempt, iconButton } from "../widgets.js";
 
 /** @import { Draft } from "./drafts.js" */
-/** @import { Person } from "./format.js" */
-/** @import { Shell } from "./shell.js" */
+/** @import { Person } from "../format.js" */
+/** @import { Shell } from "../shell.js" */
 /** @typedef {Pick<Api.Item, "message_id" | "seq" | "kind" | "author" | "preview">} Target */
 /** @typedef {{target: Target, waiting: boolean}} Ask A message whose author expects a reply. */
 

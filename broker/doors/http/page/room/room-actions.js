@@ -1,12 +1,12 @@
 // What can be done to a room as a whole.
 
-import { api, download, roomPath } from "./api.js";
-import { h } from "./dom.js";
-import { count, oneLine, roomLink, roomName } from "./format.js";
-import { action, confirm, dialog, field, toast } from "./widgets.js";
+import { api, download, roomPath } from "../api.js";
+import { h } from "../dom.js";
+import { count, oneLine, roomLink, roomName } from "../format.js";
+import { action, confirm, dialog, field, toast } from "../widgets.js";
 
-/** @import { Shell } from "./shell.js" */
-/** @import { Choice } from "./widgets.js" */
+/** @import { Shell } from "../shell.js" */
+/** @import { Choice } from "../widgets.js" */
 /** @typedef {(shell: Shell, room: Api.RoomInfo) => unknown} RoomAction */
 
 /** @param {Api.RoomInfo} room */

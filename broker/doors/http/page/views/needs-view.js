@@ -1,21 +1,21 @@
 // "Needs you": all that waits for the person, each with the means to deal with it in place.
 
-import { ignoreRefusal, roomPath } from "./api.js";
-import { Composer } from "./composer.js";
-import { arrange, h, keepingFocus, put, redraw } from "./dom.js";
-import { allTyped, strandedDraft } from "./drafts.js";
-import { findingCard } from "./finding.js";
-import { count, roomLink, roomName } from "./format.js";
-import { icon } from "./icons.js";
-import { fetchRow } from "./log.js";
-import { said } from "./message.js";
+import { ignoreRefusal, roomPath } from "../api.js";
+import { Composer } from "../room/composer.js";
+import { arrange, h, keepingFocus, put, redraw } from "../dom.js";
+import { allTyped, strandedDraft } from "../room/drafts.js";
+import { findingCard } from "../room/finding.js";
+import { count, roomLink, roomName } from "../format.js";
+import { icon } from "../icons.js";
+import { fetchRow } from "../room/log.js";
+import { said } from "../room/message.js";
 import { outcomeCard, ringCard } from "./rings.js";
-import { joinButtons, stoppedNotice } from "./room-actions.js";
-import { taskActions, whose } from "./tasks.js";
-import { action, attempt, chip, empty } from "./widgets.js";
+import { joinButtons, stoppedNotice } from "../room/room-actions.js";
+import { taskActions, whose } from "../room/tasks.js";
+import { action, attempt, chip, empty } from "../widgets.js";
 
-/** @import { Child, Part } from "./dom.js" */
-/** @import { Shell } from "./shell.js" */
+/** @import { Child, Part } from "../dom.js" */
+/** @import { Shell } from "../shell.js" */
 
 const QUOTES_MS = 10_000;
 

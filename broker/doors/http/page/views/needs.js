@@ -1,11 +1,11 @@
 // What needs the person, in all rooms. The view, the badges, the title and notifications share it.
 
-import { blocks, worstFirst } from "./finding.js";
-import { oneLine, roomLink, roomName } from "./format.js";
+import { blocks, worstFirst } from "../room/finding.js";
+import { oneLine, roomLink, roomName } from "../format.js";
 import { outcome } from "./rings.js";
-import { isOutOfBudget } from "./room-actions.js";
+import { isOutOfBudget } from "../room/room-actions.js";
 
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 /** @typedef {{key: string, room?: string, title: string, body: string, href: string}} Alert */
 
 /** @type {Api.Pending} */

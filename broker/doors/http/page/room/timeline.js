@@ -1,13 +1,13 @@
 // The scrolling conversation: where it stands, and what of it has been on screen.
 
-import { ignoreRefusal } from "./api.js";
-import { all, arrange, h, redraw } from "./dom.js";
-import { day, whole } from "./format.js";
-import { icon } from "./icons.js";
+import { ignoreRefusal } from "../api.js";
+import { all, arrange, h, redraw } from "../dom.js";
+import { day, whole } from "../format.js";
+import { icon } from "../icons.js";
 import { entryPart } from "./message.js";
-import { action, attempt } from "./widgets.js";
+import { action, attempt } from "../widgets.js";
 
-/** @import { Part } from "./dom.js" */
+/** @import { Part } from "../dom.js" */
 /** @import { Conversation } from "./conversation.js" */
 
 const AT_END_PX = 24;

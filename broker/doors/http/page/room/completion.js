@@ -1,10 +1,10 @@
 // Suggests members after an @.
 
-import { h, put } from "./dom.js";
+import { h, put } from "../dom.js";
 import { fold } from "./prose.js";
-import { avatar } from "./widgets.js";
+import { avatar } from "../widgets.js";
 
-/** @import { Person } from "./format.js" */
+/** @import { Person } from "../format.js" */
 
 const TYPED = /(?<![A-Za-z0-9_@/])@([\p{L}\p{M}\p{N}_.-]*)$/u;
 const SHOWN = 7;

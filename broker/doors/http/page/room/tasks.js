@@ -1,11 +1,11 @@
 // What a person can do with a task, in each of its states.
 
-import { api, newEntryId, roomPath } from "./api.js";
-import { h } from "./dom.js";
-import { oneLine, roomName } from "./format.js";
-import { action, dialog, field } from "./widgets.js";
+import { api, newEntryId, roomPath } from "../api.js";
+import { h } from "../dom.js";
+import { oneLine, roomName } from "../format.js";
+import { action, dialog, field } from "../widgets.js";
 
-/** @import { Shell } from "./shell.js" */
+/** @import { Shell } from "../shell.js" */
 
 /** @type {[Api.Item["state"], string][]} In the order in which they call for a person. */
 export const TASK_STATES = [
