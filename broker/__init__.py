@@ -18,6 +18,7 @@ from station_protocol.envelope import Message
 from station_protocol.errors import (
     Closed,
     Conflict,
+    Damaged,
     Forbidden,
     InvalidPayload,
     InvalidRequest,
@@ -43,6 +44,7 @@ __all__ = [
     "Closed",
     "Conflict",
     "Consumer",
+    "Damaged",
     "DeadLetter",
     "Event",
     "Forbidden",

@@ -41,9 +41,9 @@ def promises(lines: Iterable[str]) -> Iterable[bool]:
     syncing = None
     for line in lines:
         thread = line.split()[0]
-        if "pwrite64(" in line and "station.db-wal>" in line:
+        if "pwrite64(" in line and "streams.db-wal>" in line:
             written.update(re.findall(r"marker-(\d+)\.", line))
-        elif re.search(r"sync\(\d+<.*station\.db-wal>", line):
+        elif re.search(r"sync\(\d+<.*streams\.db-wal>", line):
             syncing = thread
         elif promise := re.search(r'write\(1<.*"promised-(\d+)"', line):
             yield promise[1] in synced

@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,8 +13,8 @@ from cryptography import x509
 
 from broker.server.access.tokens import KEY_PREFIX, is_token, new_token
 from broker.server.store.base import Store
-from broker.server.store.lock import DirectoryLock
-from broker.server.store.sqlite import FILE_NAME
+from broker.server.store.lock import DirectoryLock, sync_directory
+from broker.server.store.sqlite.database import FILE_NAME
 from broker.transport.certificates import (
     Certificate,
     load_certificate,
@@ -131,7 +130,7 @@ class DataDir:
             raise NotFound("no next certificate is staged; run `station certs rotate` first")
         with _writing(self.path):
             (self.path / _NEXT_CERTIFICATE).replace(self.path / _CERTIFICATE)
-            _sync(self.path)
+            sync_directory(self.path)
         return staged
 
     async def backup(self, store: Store, to: Path | str) -> None:
@@ -140,7 +139,7 @@ class DataDir:
             raise InvalidRequest("the backup's path holds a NUL character")
         target = DataDir(to)
         with _writing(target.path), target._unfinished():
-            await store.backup(target.path / FILE_NAME)
+            await store.backup(target.path)
             for name in _BACKED_UP:
                 if (self.path / name).exists():
                     target._write(name, (self.path / name).read_bytes())
@@ -156,7 +155,7 @@ class DataDir:
         try:
             yield
             (self.path / _UNFINISHED).unlink()
-            _sync(self.path)
+            sync_directory(self.path)
         except BaseException:
             if existed:
                 for file in self.path.iterdir():
@@ -197,7 +196,7 @@ class DataDir:
                 Path(draft).replace(self.path / name)
             finally:
                 Path(draft).unlink(missing_ok=True)
-            _sync(self.path)
+            sync_directory(self.path)
 
 
 @contextlib.contextmanager
@@ -209,12 +208,3 @@ def _writing(path: Path) -> Iterator[None]:
             f"cannot use {path}: {error.strerror}; it must be a directory that this account "
             "may write to, with free space"
         ) from None
-
-
-def _sync(directory: Path) -> None:
-    if sys.platform != "win32":  # Windows cannot open a directory to flush it.
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -371,7 +371,7 @@ class Station:
         )
         parts.push_async_callback(rooms.close)
         await rooms.start()
-        streams = Streams(store, limits, deliver=dispatcher.forward, peers=backplane)
+        streams = Streams(store.streams, limits, deliver=dispatcher.forward, peers=backplane)
         parts.push_async_callback(streams.close)
         await streams.start()
         dispatcher.record = streams.record

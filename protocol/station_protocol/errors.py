@@ -15,6 +15,7 @@ StationError
 ├── RemoteError      the responder raised an exception
 ├── Unconfirmed      published events were refused, or may have been lost with a session
 ├── Closed           the node, the subscription or the room is closed
+├── Damaged          stored data fails its check; repeating the call does not help
 └── Unavailable      the store failed; the call may be repeated
 """
 
@@ -148,6 +149,12 @@ class Closed(StationError):
 
 class Unavailable(StationError):
     code, http_status, exit_code = "unavailable", 503, 12
+
+
+class Damaged(StationError):
+    """`details` has the `stream` or `room` with `first_seq` and `last_seq`, or the `artifact`."""
+
+    code, http_status, exit_code = "damaged", 500, 12
 
 
 def _tree(root: type[StationError]) -> list[type[StationError]]:

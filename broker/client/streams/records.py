@@ -109,7 +109,7 @@ class Reader(Source[Record]):
             log.warning("%d records of %s were removed unread", page.missed, self._name)
         self._miss(page.missed)
         after, since = page.next_after_seq, None if page.runs else op.since
-        self._next = replace(op, after_seq=after, epoch=page.epoch, since=since)
+        self._next = replace(op, after_seq=after, epoch=page.epoch, since=since, exact=True)
         if not self._follow:
             self._end = max(after, page.last_seq if self._end is None else self._end)
         if after < (self._end or page.last_seq):

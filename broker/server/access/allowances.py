@@ -102,7 +102,7 @@ class Space:
 
     async def _measure(self) -> None:
         began, before = self._now(), self._stored
-        found = await self._store.read(lambda tx: usage.stored_bytes(tx, self._key_id))
+        found = await usage.stored_bytes(self._store, self._key_id)
         self._stored += found - before  # What was settled meanwhile may not be in the snapshot.
         self._measured_at = now = self._now()
         took = now - began

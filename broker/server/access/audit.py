@@ -2,8 +2,9 @@
 
 import secrets
 import time
+from itertools import chain
 
-from broker.server.store.base import Row, Transaction
+from broker.server.store.base import Row, Store, Transaction
 from station_protocol.names import SYSTEM_NAME
 from station_protocol.operations.admin import AuditEntry, ReadAudit
 from station_protocol.participants import Author
@@ -25,18 +26,24 @@ def record(
     )
 
 
-def read(tx: Transaction, op: ReadAudit) -> list[AuditEntry]:
+async def read(store: Store, op: ReadAudit) -> list[AuditEntry]:
+    """Each file of the store has the deeds that were done in it."""
+
+    async def select(where: str, *values: object) -> list[Row]:
+        sql = f"SELECT * FROM audit WHERE {where} ORDER BY at DESC, id DESC LIMIT {op.limit:d}"
+        found = [await file.read(lambda tx: tx.all(sql, *values)) for file in store.files]
+        return sorted(chain(*found))[-op.limit :]
+
     where, values = "at >= ?", list[object]([op.since])
     if op.action is not None:
         where += " AND (action = ? OR action BETWEEN ? AND ?)"
         values += [op.action, f"{op.action}.", f"{op.action}/"]
     if op.before is not None:
-        where += " AND (at, id) < (SELECT at, id FROM audit WHERE id = ?)"
-        values.append(op.before)
-    rows = tx.all(
-        f"SELECT * FROM audit WHERE {where} ORDER BY at DESC, id DESC LIMIT ?", *values, op.limit
-    )
-    return [AuditEntry(*row) for row in reversed(rows)]
+        if not (last := await select("id = ?", op.before)):
+            return []
+        where += " AND (at, id) < (?, ?)"
+        values += last[0][:2]
+    return [AuditEntry(*row) for row in await select(where, *values)]
 
 
 def prune(tx: Transaction, before: int) -> int:

@@ -54,6 +54,8 @@ class Access:
         def install(tx: Transaction) -> None:
             keys.install(tx, keys.LOCAL, local, home, now, alone=not self._store.shared)
             keys.install(tx, keys.OWNER, owner, home, now, alone=not self._store.shared)
+            for loss in self._store.losses:
+                audit.record(tx, None, "store.loss", "store", now, loss)
 
         await self._write(install)
         await self.withdrawals.start()
@@ -134,6 +136,19 @@ class Access:
     def _write(self, job: Callable[[Transaction], T]) -> Awaitable[T]:
         return self._store.write(ACCESS, job)
 
+    @rule
+    def _read_audit(self, caller: Caller, op: admin.ReadAudit) -> Awaitable[Any]:
+        return audit.read(self._store, op)
+
+    @rule
+    async def _prune_audit(self, caller: Caller, op: admin.PruneAudit) -> int:
+        now = self._now()
+        prune = partial(audit.prune, before=keys.after(now, -op.age))
+        count = sum([await file.write(ACCESS, prune) for file in self._store.files])
+        deed = ("audit.prune", f"{count} entries", f"older than {op.age:.10g} s")
+        await self._write(lambda tx: Context(tx, caller, now).record(*deed))
+        return count
+
     def _now(self) -> int:
         return int(self._clock() * 1000)
 
@@ -189,15 +204,3 @@ def _create_sign_in(ctx: Context, op: admin.CreateSignIn) -> str:
     sign_ins.create_link(ctx.tx, op.name, digest(token), ctx.now)
     ctx.record("sign_in.create", op.name)
     return token
-
-
-@reads
-def _read_audit(ctx: Context, op: admin.ReadAudit) -> list[admin.AuditEntry]:
-    return audit.read(ctx.tx, op)
-
-
-@writes
-def _prune_audit(ctx: Context, op: admin.PruneAudit) -> int:
-    count = audit.prune(ctx.tx, keys.after(ctx.now, -op.age))
-    ctx.record("audit.prune", f"{count} entries", f"older than {op.age:.10g} s")
-    return count

@@ -4,16 +4,25 @@ from collections import defaultdict
 from itertools import islice
 
 from broker.server.rooms.log.sql.tallies import sender_key
-from broker.server.store.base import Transaction
+from broker.server.store.base import Store, Transaction
 
 _OF_KEY = "IN (SELECT id FROM participants WHERE key_id = ?)"
 _SENDERS_AT_ONCE = 500
 
 
-def stored_bytes(tx: Transaction, key_id: str) -> int:
+async def stored_bytes(store: Store, key_id: str) -> int:
     """It scans, because an index or a running total would cost the keys that have no bound."""
+    own = await store.read(
+        lambda tx: tx.all("SELECT id FROM participants WHERE key_id = ?", key_id)
+    )
+    sql = "SELECT sender, SUM(size) FROM stream_runs GROUP BY sender"
+    by_sender: dict[str, int] = dict(await store.streams.read(lambda tx: tx.all(sql)))
+    in_streams: int = sum(by_sender.get(sender, 0) for (sender,) in own)
+    return in_streams + await store.read(lambda tx: _in_rooms(tx, key_id))
+
+
+def _in_rooms(tx: Transaction, key_id: str) -> int:
     total = _sum(tx, f"SELECT SUM(size) FROM artifacts WHERE author_id {_OF_KEY}", key_id)
-    total += _sum(tx, f"SELECT SUM(size) FROM stream_runs WHERE sender {_OF_KEY}", key_id)
     senders: dict[int, list[int]] = defaultdict(list)
     seats = tx.all(f"SELECT room, participant FROM members WHERE participant {_OF_KEY}", key_id)
     for room, participant in seats:

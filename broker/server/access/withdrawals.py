@@ -49,8 +49,9 @@ class Withdrawals:
         revoked, ended, due = await self._store.read(look)
         self._end(revoked, *ended)
         with suppress(StationError):
-            if await self._store.read(audit.is_overfull):
-                await self._store.write(ACCESS, audit.trim)
+            for file in self._store.files:
+                if await file.read(audit.is_overfull):
+                    await file.write(ACCESS, audit.trim)
         return _seconds_until(due, self._now())
 
     def _heard(self, subject: str | None, local: object) -> None:

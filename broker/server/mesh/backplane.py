@@ -38,7 +38,7 @@ class Backplane:
     def __init__(self, url: str, store: Store, dispatcher: Dispatcher, limits: Limits) -> None:
         self.tag = secrets.token_bytes(8)
         station = self.tag.hex()
-        self._nats = NatsClient(url, f"station.{store.epoch}", station)
+        self._nats = NatsClient(url, f"station.{store.lineage}", station)
         self._dispatcher = dispatcher
         # Well within a client's patience, so that the mesh has settled when clients fail over.
         self._silence = limits.silence_seconds / 3

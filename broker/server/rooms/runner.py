@@ -13,6 +13,7 @@ from broker.server.core.clock import Clock
 from broker.server.core.table import rules_run_by
 from broker.server.rooms.membership.sql.rooms import Room
 from broker.server.rooms.settings import Settings
+from broker.server.store import terms
 from broker.server.store.base import Store, Transaction
 from station_protocol.envelope import STATION
 from station_protocol.errors import Conflict, StationError
@@ -58,13 +59,18 @@ class Context(msgspec.Struct):
     def epoch_of(self, room: Room) -> str:
         return f"{self.epoch}.{room.id:x}" if room.own_epoch else self.epoch
 
-    def check_epoch(self, room: Room, epoch: str | None) -> None:
-        if epoch is not None and epoch != self.epoch_of(room):
-            deleted = epoch.partition(".")[0] == self.epoch
+    def check_epoch(self, room: Room, epoch: str | None, seq: int = 0) -> None:
+        if epoch is None:
+            return
+        then, _, its_id = epoch.partition(".")
+        held = terms.holds(self.tx, terms.ROOMS, room.id, self.epoch, then, seq)
+        deleted = its_id != self.epoch_of(room).partition(".")[2]
+        if deleted or not held:
+            deleted = deleted and terms.holds(self.tx, terms.ROOMS, room.id, self.epoch, then, 0)
             what = (
                 f"the {room.topic} that you knew was deleted"
                 if deleted
-                else "the station's store was restored from a backup"
+                else "the station's store was restored from a backup or a copy"
             )
             raise Conflict(
                 f"{what}, so the seq numbers that you hold may name other messages now; "

@@ -12,6 +12,8 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 Dialect = Literal["sqlite", "postgres"]
 
+PLENTY = 2**62
+
 
 class Transaction(Protocol):
     """Runs SQL that both databases understand, with `?` for each parameter."""
@@ -20,6 +22,10 @@ class Transaction(Protocol):
     """For the little that they do not share: the full-text index."""
     memo: dict[Any, Any]
     """Lives as long as the transaction, so the jobs of one group commit can share look-ups."""
+    reached: dict[int, int]
+    """A job that adds to a room's or a stream's log notes its id and last `seq` here."""
+    free_bytes: int
+    """What streams may still add before they must leave the disk to all else."""
 
     def one(self, sql: str, *params: Any) -> Row | None: ...
 
@@ -46,12 +52,30 @@ class Transaction(Protocol):
 
 
 class Store(Protocol):
-    epoch: str
-    """Names this history. A restored backup has a new one."""
+    """Streams have a writer of their own, and on SQLite a file. No transaction spans the two."""
+
+    lineage: str
+    """The same through every restart. A restored backup has a new one."""
+    damage: dict[str, None]
+    """What has been found damaged since the start, or the last repair."""
+    losses: list[str]
+    """The acknowledged commits that were missing at the start."""
     shared: bool
     """Whether other stations may be using the same database."""
     on_commit: Callable[[float], None] | None
     """Called on the loop with the seconds that each commit took."""
+
+    @property
+    def epoch(self) -> str:
+        """What a cursor is saved with: the lineage, and the present term. See `terms`."""
+
+    @property
+    def streams(self) -> "Store":
+        """The part that holds the tables of streams, and a `meta` and an `audit` for them."""
+
+    @property
+    def files(self) -> "list[Store]":
+        """Both parts, or one where they have their tables in common."""
 
     def read(self, job: Callable[[Transaction], T]) -> Awaitable[T]:
         """Run `job` on one snapshot that holds every write acknowledged so far."""
@@ -71,13 +95,19 @@ class Store(Protocol):
         """
 
     async def healthy(self) -> bool:
-        """Whether the database answers and takes writes, within seconds. Safe to cancel."""
+        """Whether it has no `problems`."""
+
+    async def problems(self) -> list[str]:
+        """What is wrong with either part, in words for anyone, within seconds. Safe to cancel."""
+
+    def note_damage(self, what: str) -> None:
+        """Each job that raises `Damaged` is noted without this."""
 
     async def shrink(self, spare_bytes: int = 0) -> None:
         """Give the disk back what deletions freed, but for `spare_bytes`. Safe to cancel."""
 
     async def backup(self, to: Path) -> None:
-        """Write one snapshot to a new SQLite file. If cancelled, the file is still completed."""
+        """Write one snapshot of both parts, as SQLite files, to a directory. Even if cancelled."""
 
     async def close(self) -> None:
         """Finish the queued jobs and let go of the database, even if cancelled."""

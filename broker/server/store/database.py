@@ -16,7 +16,7 @@ class DatabaseFailed(Exception):
 
 
 class Collided(DatabaseFailed):
-    """The database undid this transaction to let another finish, so a second try may work."""
+    """The transaction was undone, and a second try may work."""
 
 
 class DiskFull(DatabaseFailed):
@@ -27,6 +27,7 @@ class Connection(Protocol):
     """Used by one thread at a time. It connects when needed, and again after a failure."""
 
     dialect: Dialect
+    free_bytes: int
 
     def begin_read(self) -> None: ...
 
@@ -39,7 +40,9 @@ class Connection(Protocol):
     def undo(self) -> None:
         """Take back every change, but stay in the transaction and keep its scopes."""
 
-    def commit(self, announcements: Sequence[Announcement] = ()) -> None: ...
+    def commit(
+        self, announcements: Sequence[Announcement] = (), reached: dict[int, int] | None = None
+    ) -> None: ...
 
     def rollback(self) -> None:
         """End the transaction, if there is one. Never raises."""
@@ -53,16 +56,20 @@ class Connection(Protocol):
 class Database(Protocol):
     shared: bool
     readers: int
-    """How many reading threads are worth having."""
+    """How many reading threads are worth having, for each part."""
+    lineage: str
+    terms: list[str]
+    """The present one of rooms, and that of streams."""
+    losses: list[str]
 
-    def open(self, heard: Callable[[str | None, str | None], None]) -> str:
-        """Bring the schema up to date, and return the epoch.
+    def open(self, heard: Callable[[str | None, str | None], None]) -> None:
+        """Bring the schema up to date, and begin a term.
 
         Any thread may then call `heard(channel, subject)` for another station's announcement,
         or `heard(None, None)` if some may have been missed.
         """
 
-    def connection(self, *, writes: bool) -> Connection: ...
+    def connection(self, *, writes: bool, streams: bool = False) -> Connection: ...
 
     def backup(self, to: Path) -> None: ...
 

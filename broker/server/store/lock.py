@@ -1,5 +1,6 @@
 """The claim of one process on a data directory."""
 
+import os
 import sys
 from pathlib import Path
 from typing import BinaryIO
@@ -25,6 +26,15 @@ class DirectoryLock:
         with self._file:
             # Closing is not enough if a forked child still has the file open.
             _set_lock(self._file, held=False)
+
+
+def sync_directory(directory: Path) -> None:
+    if sys.platform != "win32":  # Windows cannot open a directory to flush it.
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 if sys.platform == "win32":

@@ -16,7 +16,8 @@ from broker.server.store.lock import DirectoryLock
 from broker.server.store.postgres import catalog
 from broker.server.store.postgres.connection import PostgresConnection
 from broker.server.store.postgres.server import Server
-from broker.server.store.sqlite import FILE_NAME, SqliteConnection, SqliteDatabase
+from broker.server.store.sqlite.connection import SqliteConnection
+from broker.server.store.sqlite.database import FILE_NAME, STREAMS_FILE_NAME, SqliteDatabase
 from broker.server.store.transaction import OpenTransaction
 from station_protocol.errors import Conflict, NotFound, Unavailable
 
@@ -75,21 +76,25 @@ async def _in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
 
 
 def _migrate(data_dir: Path, server: Server, report: Progress) -> dict[str, int]:
-    sqlite = SqliteDatabase(data_dir / FILE_NAME)
     with (
         closing(DirectoryLock(data_dir)),
         catalog.alone(server) as target,
-        closing(sqlite.connection(writes=True)) as source,
+        closing(SqliteConnection(data_dir / FILE_NAME, "mode=rw")) as source,
     ):
         target.begin_write({"schema"})
         target.take_time()
         tx = OpenTransaction(target)
         if catalog.version(tx):
             raise Conflict("the database already holds a station's store; migrate to an empty one")
-        sqlite.open(lambda channel, subject: None)
+        with closing(SqliteDatabase(data_dir)) as sqlite:
+            sqlite.open(lambda channel, subject: None)
+        source.change("ATTACH ? AS other", [str(data_dir.absolute() / STREAMS_FILE_NAME)])
+        source.begin_write(set())
+        for table in ("meta", "audit"):  # Each file has one. This is rolled back below.
+            source.change(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}", ())
         catalog.upgrade(tx, 0)
-        tx.change("DELETE FROM meta")
         counts = _copy(source, target, report)
+        source.rollback()
         catalog.settle(tx)
         tx.change(f"ANALYZE {', '.join(counts)}")
         target.commit()
@@ -101,7 +106,7 @@ def _migrate(data_dir: Path, server: Server, report: Progress) -> dict[str, int]
 def _copy(source: SqliteConnection, target: PostgresConnection, report: Progress) -> dict[str, int]:
     counts = {
         table: source.query(f"SELECT COUNT(*) FROM {table}", ())[0][0]
-        for table in schema.table_names()
+        for table in (*schema.table_names(), *schema.table_names(streams=True))
     }
     done, total = 0, 2 * sum(counts.values())
 
@@ -118,6 +123,7 @@ def _copy(source: SqliteConnection, target: PostgresConnection, report: Progress
 
     for table in counts:
         sent, found = [0], [0]
+        target.change(f"DELETE FROM {table}", ())
         target.load(table, summed(f"copying {table}", source.scan(table), sent))
         rows = sum(1 for _ in summed(f"verifying {table}", target.scan(table), found))
         if (rows, found) != (counts[table], sent):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from broker.server.store.base import Store
-from broker.server.store.sqlite import FILE_NAME, SqliteDatabase
+from broker.server.store.sqlite.database import SqliteDatabase
 from broker.server.store.threaded import ThreadedStore
 
 NEW_EPOCH = "epoch"
@@ -16,7 +16,7 @@ async def open_store(data_dir: Path, url: str | None = None, mesh: bool = False)
     Stations may share a PostgreSQL database only if each of them passes `mesh`.
     """
     if url is None:
-        return await ThreadedStore.open(SqliteDatabase(Path(data_dir) / FILE_NAME))
+        return await ThreadedStore.open(SqliteDatabase(Path(data_dir)))
     from broker.server.store.postgres.database import PostgresDatabase
 
     return await ThreadedStore.open(PostgresDatabase(url, Path(data_dir), mesh=mesh))

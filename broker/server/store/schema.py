@@ -1,6 +1,7 @@
 """The tables, in SQL that both databases understand, and the steps from version to version.
 
-A released step is never edited: a change is a new step at the end of `MIGRATIONS`.
+A released step is never edited: a change is a new step at the end of `MIGRATIONS`, or of
+`STREAM_MIGRATIONS` for the tables of streams, which on SQLite are in a file of their own.
 """
 
 import re
@@ -12,6 +13,7 @@ from broker.server.store.migrations import v3_work as version3
 from broker.server.store.migrations import v4_access as access_step
 from broker.server.store.migrations import v5_search as search_step
 from broker.server.store.migrations import v6_deletion as deletion_step
+from broker.server.store.migrations import v7_checksums
 from broker.server.store.migrations.v1_rooms import TABLES as ROOM_TABLES
 from broker.server.store.migrations.v2_streams import TABLES as STREAM_TABLES
 from station_protocol.errors import Conflict
@@ -75,21 +77,38 @@ _TABLES = (
     )""",
 )
 
-MIGRATIONS: tuple[tuple[str | Callable[[Transaction], None], ...], ...] = (
+Step = tuple[str | Callable[[Transaction], None], ...]
+
+MIGRATIONS: tuple[Step, ...] = (
     (*_TABLES, *ROOM_TABLES),
     STREAM_TABLES,
     version3.STEP,
     access_step.STEP,
     search_step.STEP,
     deletion_step.STEP,
+    v7_checksums.STEP,
 )
 
+STREAM_MIGRATIONS: tuple[Step, ...] = (
+    (),  # The tables as `LAST_WITH_STREAMS` left them.
+    v7_checksums.STREAMS_STEP,
+)
 
-def table_names() -> list[str]:
+VERSION, STREAMS_VERSION = "version", "streams_version"
+LAST_WITH_STREAMS = 6
+STREAMS_FILE = (_TABLES[0], *access_step.STEP[-2:], *STREAM_TABLES)
+"""What the file of streams begins with: a `meta`, an `audit`, and their tables."""
+
+
+def table_names(*, streams: bool = False) -> list[str]:
     """Those that a copy takes. What a function in a step makes is derived from them."""
-    pattern = re.compile(r"\s*CREATE TABLE (\w+)")
-    statements = (each for step in MIGRATIONS for each in step if isinstance(each, str))
-    return [found[1] for sql in statements if (found := pattern.match(sql))]
+    steps = (STREAM_TABLES, *STREAM_MIGRATIONS) if streams else (MIGRATIONS[0], *MIGRATIONS[2:])
+    names: list[str] = []
+    for sql in (each for step in steps for each in step if isinstance(each, str)):
+        if gone := re.match(r"\s*(?:DROP TABLE|ALTER TABLE(?= \w+ RENAME TO)) (\w+)", sql):
+            names.remove(gone[1])
+        names += re.findall(r"(?:CREATE TABLE|RENAME TO) (\w+)", sql)
+    return names
 
 
 def get_meta(tx: Transaction, name: str) -> str | None:
@@ -105,25 +124,37 @@ def set_meta(tx: Transaction, name: str, value: str) -> None:
     )
 
 
-def check_version(tx: Transaction) -> int:
+def check_version(tx: Transaction, key: str = VERSION) -> int:
     """The version of a store that has tables, unless it is too new to touch."""
-    version = int(get_meta(tx, "version") or 0)
-    if version > len(MIGRATIONS):
+    version = int(get_meta(tx, key) or 0)
+    if version > (known := len(MIGRATIONS if key == VERSION else STREAM_MIGRATIONS)):
         raise Conflict(
-            f"the store has version {version}, from a newer release, and this one knows up to "
-            f"{len(MIGRATIONS)}; upgrade quic-station. The store was not changed"
+            f"the store has {key} {version}, from a newer release, and this one knows up to "
+            f"{known}; upgrade quic-station. The store was not changed"
         )
     return version
 
 
-def upgrade(tx: Transaction, version: int, dialect: Callable[[str], str] = str) -> None:
-    for number, step in enumerate(MIGRATIONS[version:], start=version + 1):
+def upgrade(
+    tx: Transaction, version: int, dialect: Callable[[str], str] = str, until: int | None = None
+) -> None:
+    _run_steps(tx, VERSION, MIGRATIONS[:until], version, dialect)
+
+
+def upgrade_streams(tx: Transaction, dialect: Callable[[str], str] = str) -> None:
+    _run_steps(tx, STREAMS_VERSION, STREAM_MIGRATIONS, check_version(tx, STREAMS_VERSION), dialect)
+
+
+def _run_steps(
+    tx: Transaction, key: str, steps: tuple[Step, ...], version: int, dialect: Callable[[str], str]
+) -> None:
+    for number, step in enumerate(steps[version:], start=version + 1):
         for part in step:
             if isinstance(part, str):
                 tx.change(dialect(part))
             else:
                 part(tx)
-        set_meta(tx, "version", str(number))
+        set_meta(tx, key, str(number))
 
 
 def ensure_epoch(tx: Transaction) -> str:

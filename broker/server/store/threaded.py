@@ -1,4 +1,4 @@
-"""The store: one writing thread that groups commits, and a few reading threads."""
+"""The store: for each of its two parts, a thread that groups commits, and a few that read."""
 
 import asyncio
 import contextlib
@@ -12,11 +12,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self
 
-from broker.server.store.base import T, Transaction
+from broker.server.store.base import Store, T, Transaction
 from broker.server.store.database import Connection, Database, DatabaseFailed
 from broker.server.store.schema import set_meta
 from broker.server.store.transaction import Job, Outcome, Report, run_read, run_writes
-from station_protocol.errors import StationError, TooMany, Unavailable
+from station_protocol.errors import Damaged, StationError, TooMany, Unavailable
 
 log = logging.getLogger("broker.store")
 
@@ -24,6 +24,7 @@ QUEUED_JOBS = 32_768
 GROUP_JOBS = 256
 HEALTH_SECONDS = 2
 
+_NOTED_DAMAGE = 1000
 _GATHER_TURNS = 2
 _HALVED_FROM = 48
 _QUICK_COMMIT_SECONDS = 0.01
@@ -34,14 +35,17 @@ _Work = SimpleQueue[Callable[[Connection], None] | None]
 class ThreadedStore:
     """Implements `Store`. Its state belongs to the loop: the threads only get work and answer."""
 
-    epoch: str
+    lineage: str
 
-    def __init__(self, database: Database) -> None:
-        self.shared = database.shared
+    def __init__(self, database: Database, main: "ThreadedStore | None" = None) -> None:
+        self.shared, self.losses = database.shared, database.losses
+        self.damage: dict[str, None] = main.damage if main else {}
         self.on_commit: Callable[[float], None] | None = None
         self._database = database
         self._loop = asyncio.get_running_loop()
-        self._listeners: dict[str, list[Callable[[str | None, object], None]]] = {}
+        self._listeners: dict[str, list[Callable[[str | None, object], None]]] = (
+            main._listeners if main else {}
+        )
         self._writes: deque[tuple[str, Job, asyncio.Future[Any]]] = deque()
         self._idle = asyncio.Event()
         self._idle.set()
@@ -52,6 +56,16 @@ class ThreadedStore:
         self._read_work: _Work = SimpleQueue()
         self._write_work: _Work = SimpleQueue()
         self._threads: list[tuple[threading.Thread, _Work]] = []
+        self._main = main or self
+        self.streams: ThreadedStore = self if main else ThreadedStore(database, self)
+
+    @property
+    def epoch(self) -> str:
+        return self.lineage + self._database.terms[self is self.streams]
+
+    @property
+    def files(self) -> list[Store]:
+        return [self._main] if self.shared else [self._main, self.streams]
 
     @classmethod
     async def open(cls, database: Database) -> Self:
@@ -59,22 +73,29 @@ class ThreadedStore:
         store = cls(database)
         opening = store._loop.run_in_executor(None, database.open, store._heard)
         try:
-            store.epoch = await asyncio.shield(opening)
+            await asyncio.shield(opening)
         except BaseException as error:
             await asyncio.gather(opening, return_exceptions=True)
             await asyncio.to_thread(database.close)
             if isinstance(error, DatabaseFailed):
                 raise Unavailable(str(error)) from None
             raise
+        store._start()
+        store.streams._start()
+        return store
+
+    def _start(self) -> None:
+        self.lineage = self._database.lineage
         # The writer is last, to be stopped last: SQLite's last connection makes a checkpoint.
-        for work in [*[store._read_work] * database.readers, store._write_work]:
-            connection = database.connection(writes=work is store._write_work)
+        for work in [*[self._read_work] * self._database.readers, self._write_work]:
+            connection = self._database.connection(
+                writes=work is self._write_work, streams=self is self.streams
+            )
             thread = threading.Thread(
                 target=_serve, args=(connection, work), name="station-store", daemon=True
             )
             thread.start()
-            store._threads.append((thread, work))
-        return store
+            self._threads.append((thread, work))
 
     def read(self, job: Callable[[Transaction], T]) -> asyncio.Future[T]:
         future: asyncio.Future[T] = self._loop.create_future()
@@ -96,14 +117,23 @@ class ThreadedStore:
         self._listeners.setdefault(channel, []).append(listener)
 
     async def healthy(self) -> bool:
+        return not await self.problems()
+
+    async def problems(self) -> list[str]:
+        found = []
         try:
             async with asyncio.timeout(HEALTH_SECONDS):
-                if self._failure is not None:
-                    await self.write("probe", _probe)
-                await self.read(lambda tx: tx.one("SELECT 1 FROM meta"))
+                for part in (self._main, self.streams):
+                    if part._failure is not None:
+                        await part.write("probe", _probe)
+                    await part.read(lambda tx: tx.one("SELECT 1 FROM meta"))
+                if not self.shared and await self.streams.write("", lambda tx: tx.free_bytes) <= 0:
+                    found.append("the disk is nearly full, so streams are refused; free some space")
         except (StationError, TimeoutError):
-            return False
-        return True
+            found.append("the store does not answer, or takes no writes; the log says why")
+        if self.damage:
+            found.append("some stored data is damaged; `station verify` says which")
+        return found
 
     async def shrink(self, spare_bytes: int = 0) -> None:
         more = True
@@ -127,8 +157,10 @@ class ThreadedStore:
         await asyncio.shield(self._closing)
 
     async def _close(self) -> None:
-        await self._idle.wait()
-        await asyncio.to_thread(self._stop_threads)
+        self.streams._closing = self._closing
+        for part in (self.streams, self):
+            await part._idle.wait()
+            await asyncio.to_thread(part._stop_threads)
 
     def _stop_threads(self) -> None:
         for work in (self._read_work, self._write_work):
@@ -137,7 +169,8 @@ class ThreadedStore:
                 work.put(None)
             for thread in threads:
                 thread.join()
-        self._database.close()
+        if self is self._main:
+            self._database.close()
 
     def _admits(self, future: asyncio.Future[Any], queued: int) -> bool:
         if self._closing is not None:
@@ -154,7 +187,7 @@ class ThreadedStore:
 
     def _read_done(self, future: asyncio.Future[Any], outcome: Outcome) -> None:
         self._reads -= 1
-        _settle(future, outcome)
+        self._settle(future, outcome)
 
     def _run_shrink(self, spare: int, step: asyncio.Future[bool], connection: Connection) -> None:
         more = False
@@ -162,7 +195,7 @@ class ThreadedStore:
             more = connection.shrink(spare)
         except Exception as error:
             log.warning("the store could not give back its free space: %s", error)
-        self._on_loop(_settle, step, (more, None))
+        self._on_loop(self._settle, step, (more, None))
 
     def _gather(self, seen: int, turns: int) -> None:
         """While writes keep coming, a turn or two of the loop lets more of them share one fsync."""
@@ -204,10 +237,28 @@ class ThreadedStore:
         if report.in_doubt and self.shared:
             self._tell_others_news(None, None)
         for future, outcome in zip(futures, report.outcomes, strict=True):
-            _settle(future, outcome)
-        if self.on_commit is not None:
+            self._settle(future, outcome)
+        if (on_commit := self.on_commit or self._main.on_commit) is not None:
             for seconds in report.commit_seconds:
-                self.on_commit(seconds)
+                on_commit(seconds)
+
+    def _settle(self, future: asyncio.Future[Any], outcome: Outcome) -> None:
+        result, error = outcome
+        if isinstance(error, Damaged):
+            self.note_damage(error.message)
+        if future.done():
+            return
+        if error is None:
+            future.set_result(result)
+        elif isinstance(error, StopIteration):  # A future cannot carry this one.
+            future.set_exception(RuntimeError("a job raised StopIteration"))
+        else:
+            future.set_exception(error)
+
+    def note_damage(self, what: str) -> None:
+        if what not in self.damage and len(self.damage) < _NOTED_DAMAGE:
+            self.damage[what] = None
+            log.error("%s", what)
 
     def _heard(self, channel: str | None, subject: str | None) -> None:
         self._on_loop(self._tell_others_news, channel, subject)
@@ -234,18 +285,6 @@ def _serve(connection: Connection, work: _Work) -> None:
         while (task := work.get()) is not None:
             task(connection)
             del task  # Or an idle thread would keep the last job's data alive.
-
-
-def _settle(future: asyncio.Future[Any], outcome: Outcome) -> None:
-    result, error = outcome
-    if future.done():
-        return
-    if error is None:
-        future.set_result(result)
-    elif isinstance(error, StopIteration):  # A future cannot carry this one.
-        future.set_exception(RuntimeError("a job raised StopIteration"))
-    else:
-        future.set_exception(error)
 
 
 def _probe(tx: Transaction) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
-from broker.server.store.base import Row, Transaction
+from broker.server.store.base import Row, T, Transaction
 from broker.server.store.database import (
     Announcement,
     Collided,
@@ -46,6 +46,8 @@ class OpenTransaction:
         self._held_sql = ""
         self._held: list[Row] = []
         self.memo: dict[Any, Any] = {}
+        self.reached: dict[int, int] = {}
+        self.free_bytes = connection.free_bytes
         self.steps: list[Callable[[], None]] = []
         self.announcements: list[Announcement] = []
         self.dirty = False
@@ -162,6 +164,15 @@ def run_writes(connection: Connection, writes: Sequence[tuple[str, Job]], report
     return None
 
 
+def write_now(connection: Connection, job: Callable[[Transaction], T]) -> T:
+    """For a store that is being opened, and has no threads yet."""
+    run_writes(connection, [("schema", job)], report := Report())
+    ((result, error),) = report.outcomes
+    if error is not None:
+        raise error
+    return cast(T, result)
+
+
 def _commit(connection: Connection, writes: Sequence[tuple[str, Job]], report: Report) -> None:
     started = time.perf_counter()
     connection.begin_write({scope for scope, _ in writes})
@@ -181,7 +192,7 @@ def _commit(connection: Connection, writes: Sequence[tuple[str, Job]], report: R
             left_out.clear()
         connection.undo()
     try:
-        connection.commit(tx.announcements)
+        connection.commit(tx.announcements, tx.reached)
     except DatabaseFailed:
         report.in_doubt = True
         raise

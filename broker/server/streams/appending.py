@@ -56,6 +56,10 @@ def check(caller: Caller, op: Append, limits: Limits, now: int) -> list[Checked 
 
 def append(context: Context, op: Append, checked: list[Checked | Appended]) -> list[Appended]:
     tx, log = context.tx, Log.existing(context.tx, op.stream)
+    if tx.free_bytes <= 0:
+        if op.writer and (before := repeats.receipt(tx, op.writer, log.stream.id, op.number)):
+            return _decode(before)
+        log.check_space()
     answers = _decide(context, log, checked)
     if op.writer is not None:
         call = (op.writer, log.stream.id, op.number)

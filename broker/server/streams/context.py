@@ -1,6 +1,5 @@
 """Runs each rule of streams inside a transaction, and names the announcements that rules make."""
 
-import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -17,9 +16,6 @@ FREED = "streams.freed"
 CLAIMED = "streams.claimed"
 """The subject is a stream whose patterns changed."""
 
-_READS_AT_ONCE = 2
-"""Rooms read through the same few threads."""
-
 
 @dataclass(slots=True)
 class Context:
@@ -34,14 +30,12 @@ class Context:
 class RuleRunner:
     def __init__(self, store: Store, now: Callable[[], int]) -> None:
         self._store, self._now = store, now
-        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
 
     def job(self, caller: Caller, rule: Callable[..., T], *args: Any) -> Callable[[Transaction], T]:
         return lambda tx: rule(Context(tx, caller, self._now(), self._store.epoch), *args)
 
-    async def read(self, caller: Caller, rule: Callable[..., T], op: object) -> T:
-        async with self._reading:
-            return await self._store.read(self.job(caller, rule, op))
+    def read(self, caller: Caller, rule: Callable[..., T], op: object) -> Awaitable[T]:
+        return self._store.read(self.job(caller, rule, op))
 
     def write(self, caller: Caller, rule: Callable[..., T], op: Any, *args: Any) -> Awaitable[T]:
         """Alone in the scope of the operation's stream."""

@@ -9,7 +9,7 @@ from broker.server.streams import cutting, pruning
 from broker.server.streams.context import CHANGED
 from broker.server.streams.sql import catalog, dead_letters, repeats, runs, topics
 from broker.server.streams.sql.catalog import Stream
-from station_protocol.errors import NotFound
+from station_protocol.errors import NotFound, Unavailable
 from station_protocol.operations.streams import StoredRun
 from station_protocol.topics import covers
 
@@ -58,9 +58,20 @@ class Log:
         found = repeats.keys(self._tx, self.stream.id, wanted - self._keys.keys())
         return found | {name: self._keys[name] for name in wanted & self._keys.keys()}
 
+    def check_space(self) -> None:
+        """A stream that is near its `max_bytes` frees what it takes, and so may go on."""
+        limit = self.stream.max_bytes
+        if self._tx.free_bytes <= 0 and (limit is None or self.stream.bytes < 0.9 * limit):
+            raise Unavailable(
+                "the station's disk is nearly full, and what is left is kept for rooms and keys; "
+                "free some space, purge a stream, or give it a max_bytes"
+            )
+
     def add(self, rows: list[StoredRun], key: str | None = None, *, live: bool = True) -> None:
         """Give these runs the next numbers. With `live`, subscribers get them after the commit."""
         stream, first = self.stream, self.stream.last_seq + 1
+        if self._tx.free_bytes <= 0:
+            self.check_space()
         if self._appended is None:
             self._appended = []
             self._tx.before_commit(self.write)
@@ -89,6 +100,7 @@ class Log:
         for run in self._supersede() if stream.keep_last else self._unwritten:
             stream.bytes += runs.add(tx, stream.id, run)
             stream.records += run.count
+        tx.reached[stream.id] = stream.last_seq
         topics.save(tx, stream.id, self._newest)
         repeats.save_keys(tx, stream.id, self._keys)
         if stream.keep_last and self._keys:

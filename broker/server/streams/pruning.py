@@ -5,8 +5,9 @@ from itertools import accumulate
 
 from broker.server.store.base import Transaction
 from broker.server.streams import cutting
-from broker.server.streams.sql import catalog, dead_letters, repeats, runs, topics
+from broker.server.streams.sql import catalog, dead_letters, gaps, repeats, runs, topics
 from broker.server.streams.sql.catalog import Stream
+from station_protocol.errors import Damaged
 from station_protocol.limits import MIB
 
 STEP_BYTES = 4 * MIB
@@ -49,6 +50,7 @@ def prune(tx: Transaction, stream: Stream, *, through_seq: int = 0, through_time
 
 def forget_through(tx: Transaction, stream: int, seq: int) -> None:
     """Remove what hangs on records that are gone."""
+    gaps.remove_through(tx, stream, seq)
     topics.remove_through(tx, stream, seq)
     repeats.remove_keys_through(tx, stream, seq)
     dead_letters.remove_through(tx, stream, seq)
@@ -58,7 +60,10 @@ def _shorten(
     tx: Transaction, stream: Stream, extent: runs.Extent, through_seq: int, excess: int
 ) -> int:
     """Cut records off the front of the oldest run, and return the last one's number, or 0."""
-    (run,) = runs.span(tx, stream.id, extent.last_seq - 1, extent.last_seq)
+    try:
+        (run,) = runs.span(tx, stream.id, extent.last_seq - 1, extent.last_seq)
+    except Damaged:
+        return 0  # It cannot be cut, and goes whole when its turn comes.
     if excess > 0:
         ends = list(accumulate(map(len, cutting.split_payloads(run.payloads))))
         enough = run.numbers()[0] + bisect_left(ends, excess)

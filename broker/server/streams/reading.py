@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from broker.server.store import terms
 from broker.server.store.base import Transaction
+from broker.server.store.damage import damaged, last_damaged
 from broker.server.streams import cutting, rights
 from broker.server.streams.context import Context, reads
 from broker.server.streams.log import current, matches
-from broker.server.streams.sql import runs, topics
+from broker.server.streams.sql import gaps, runs, topics
 from broker.server.streams.sql.catalog import Stream
-from station_protocol.errors import Conflict
+from station_protocol.errors import Conflict, Damaged
 from station_protocol.limits import KIB
 from station_protocol.operations.streams import (
     LatestPage,
@@ -50,9 +52,9 @@ def read(context: Context, op: ReadRecords) -> RecordPage:
     rights.check_read(context.caller, stream, op.pattern)
     rights.check_holds(stream, op.pattern)
     epoch, after = epoch_of(context, stream), op.after_seq
-    if op.epoch not in (None, epoch):
+    if op.epoch not in (None, epoch) and not _holds(context, stream, op):
         raise Conflict(
-            f"the stream {stream.name!r} was made anew, or restored from a backup, so the numbers "
+            f"the stream {stream.name!r} was made anew, or restored from a copy, so the numbers "
             "that you hold may name other records now; read it again from the start",
             reason="restored",
             epoch=epoch,
@@ -67,9 +69,22 @@ def read(context: Context, op: ReadRecords) -> RecordPage:
     if op.since is not None:
         after = max(after, _last_before(tx, stream, op.since))
     missed = max(0, stream.first_seq - 1 - after)
-    found, through = scan(tx, stream, after + missed, stream.last_seq, op.limit, op.pattern)
+    after, end = after + missed, stream.last_seq
+    for gap in gaps.between(tx, stream.id, after, end) if stream.absent else ():
+        if gap[0] > after + 1:
+            end = gap[0] - 1
+            break
+        after, missed = gap[-1], missed + len(gap)
+    found, through = scan(tx, stream, after, end, op.limit, op.pattern)
     return RecordPage(
         runs=found, next_after_seq=through, last_seq=stream.last_seq, missed=missed, epoch=epoch
+    )
+
+
+def _holds(context: Context, stream: Stream, op: ReadRecords) -> bool:
+    then, _, its_id = (op.epoch or "").partition("-")
+    return its_id == f"{stream.id:x}" and terms.holds(
+        context.tx, terms.STREAMS, stream.id, context.epoch, then, op.after_seq, exact=op.exact
     )
 
 
@@ -82,27 +97,23 @@ def scan(
     pattern: str | None = None,
     budget: Budget | None = None,
 ) -> tuple[list[StoredRun], int]:
-    """Up to `limit` records between the two numbers, and the number up to which it has looked."""
+    """Up to `limit` records between the two numbers, and the number up to which it has looked.
+
+    It ends before a damaged or missing record, and raises if that is the first.
+    """
     if after_seq >= last_seq:
         return [], after_seq
-    budget = budget or Budget()
-    end, through, seen = after_seq, last_seq, 0
     # With a pattern it is unknown how many of them count, so it looks further.
     enough = limit if pattern is None else 8 * limit + 64
-    for last, records, size, _, _ in runs.extents(tx, stream.id, after_seq):
-        if last - records >= last_seq:
-            break
-        if seen >= enough or not budget.spend(size):
-            through = end
-            break
-        seen += records if seen else min(records, last - after_seq)
-        end = last
-    through = min(through, last_seq)
-    found = runs.span(tx, stream.id, after_seq, end)
+    try:
+        found, through = _whole_runs(tx, stream, after_seq, last_seq, enough, budget or Budget())
+    except Damaged:
+        found, through = _one_run(tx, stream, after_seq, last_seq)
     if not found:
         return found, through
+    seen = sum([run.count for run in found]) - max(0, after_seq + 1 - found[0].numbers()[0])
     if pattern is None and seen > limit:
-        last_seq = through = min(last_seq, end - (seen - limit))
+        last_seq = through = min(last_seq, found[-1].numbers()[-1] - (seen - limit))
     found[-1:] = cutting.between(found[-1], after_seq, last_seq)
     found[:1] = [part for run in found[:1] for part in cutting.between(run, after_seq, last_seq)]
     if pattern is None:
@@ -113,6 +124,67 @@ def scan(
         if not (limit := limit - kept[-1].count):
             return kept, kept[-1].numbers()[-1]
     return kept, through
+
+
+def _whole_runs(
+    tx: Transaction, stream: Stream, after_seq: int, last_seq: int, enough: int, budget: Budget
+) -> tuple[list[StoredRun], int]:
+    end, through, seen = after_seq, last_seq, 0
+    for last, records, size, _, _ in runs.extents(tx, stream.id, after_seq):
+        if last - records >= last_seq:
+            break
+        if seen >= enough or not budget.spend(size):
+            through = min(end, last_seq)
+            break
+        seen += records if seen else min(records, last - after_seq)
+        end = max(end + 1, last)
+    found, reached = runs.span(tx, stream.id, after_seq, end), after_seq
+    present = 0
+    for run in found:
+        numbers = run.numbers()
+        if numbers[-1] <= reached or numbers[0] > last_seq:
+            raise damaged("stream", stream.name, reached + 1, through)
+        present += min(numbers[-1], through) - max(numbers[0] - 1, reached)
+        reached = numbers[-1]
+    if present < through - after_seq:
+        _check_present(tx, stream, after_seq, through, present)
+    return found, through
+
+
+def _one_run(
+    tx: Transaction, stream: Stream, after_seq: int, last_seq: int
+) -> tuple[list[StoredRun], int]:
+    """The careful way, near damage."""
+
+    def reaching(seq: int) -> StoredRun | None:
+        run = runs.following(tx, stream.id, seq - 1)
+        if run is not None and run.numbers()[-1] < seq:
+            raise damaged("stream", stream.name, seq, seq)
+        if (start := run.numbers()[0] if run else stream.last_seq + 1) > seq:
+            _check_present(tx, stream, seq - 1, start - 1, 0)
+        return run
+
+    try:
+        run = reaching(after_seq + 1)
+    except Damaged:
+        last = last_damaged(after_seq + 1, stream.last_seq, reaching)
+        raise damaged("stream", stream.name, after_seq + 1, last) from None
+    if run is None or run.numbers()[0] > last_seq:
+        return [], last_seq
+    return [run], min(run.numbers()[-1], last_seq)
+
+
+def _check_present(tx: Transaction, stream: Stream, after: int, last: int, present: int) -> None:
+    """Raise if more records should be between the two numbers, where the stream can tell."""
+    after = max(after, stream.first_seq - 1)
+    if stream.keep_last:
+        due = topics.count(tx, stream.id, after, last)
+    elif stream.absent <= gaps.count(tx, stream.id, stream.first_seq - 1, stream.last_seq):
+        due = last - after - gaps.count(tx, stream.id, after, last)
+    else:
+        return
+    if present < due:
+        raise damaged("stream", stream.name, after + 1, last)
 
 
 @reads
@@ -141,7 +213,8 @@ def at(tx: Transaction, stream: Stream, seqs: Iterable[int]) -> Iterator[StoredR
     for seq in seqs:
         if run is None or seq not in run.numbers():
             run = runs.holding(tx, stream.id, seq)
-            assert run is not None, "what names a record is removed with it"
+            if run is None:  # What names a record is removed with it.
+                raise damaged("stream", stream.name, seq, seq)
         (record,) = cutting.between(run, seq - 1, seq)
         if not budget.spend(runs.size_of(record)):
             return
@@ -153,9 +226,9 @@ def _last_before(tx: Transaction, stream: Stream, time: int) -> int:
     low, high = stream.first_seq - 1, stream.last_seq
     while low < high:
         middle = (low + high) // 2
-        extent = next(runs.extents(tx, stream.id, middle))
-        if extent.stored_at < time:
-            low = extent.last_seq
+        run = runs.following(tx, stream.id, middle)
+        if run is not None and run.stored_at < time:
+            low = max(middle + 1, run.numbers()[-1])
         else:
             high = middle
     return low

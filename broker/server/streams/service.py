@@ -24,7 +24,7 @@ from broker.server.streams.groups import settling, taking
 from broker.server.streams.groups.members import Members
 from broker.server.streams.sql import jobs
 from broker.server.streams.throttle import Throttle
-from station_protocol.errors import Unavailable
+from station_protocol.errors import Damaged, Unavailable
 from station_protocol.frames import Topics
 from station_protocol.limits import Limits
 from station_protocol.operations import groups
@@ -76,7 +76,7 @@ class Streams:
         if self._alone:
             due_at = self._now() + RESTART_GRACE_MS
             end = partial(jobs.end_all_sessions, due_at=due_at, reason=settling.SESSION_ENDED)
-            with suppress(Unavailable):  # A station with a full disk still serves what it has.
+            with suppress(Unavailable, Damaged):  # It still serves what it has.
                 await store.write(_ALL_STREAMS, end)
         self._claims.janitor.start(None)
         self._janitor.start(SWEEP_SECONDS)
@@ -177,7 +177,7 @@ class Streams:
                 page = await self._runner.read(caller, reading.read, op)
                 if page.runs or page.missed:
                     return page
-                op = replace(op, after_seq=page.next_after_seq, epoch=page.epoch)
+                op = replace(op, after_seq=page.next_after_seq, epoch=page.epoch, exact=True)
                 if page.next_after_seq == page.last_seq and not await watch.sleep(deadline):
                     return page
 

@@ -16,6 +16,7 @@ from station_protocol.arguments import (
 from station_protocol.errors import InvalidRequest, StationError, TooMany, from_wire
 from station_protocol.limits import MIB, Limits
 from station_protocol.operations.base import Cost, Operation, R, Right
+from station_protocol.participants import Origin
 from station_protocol.runs import declared_count
 from station_protocol.topics import check_pattern, check_topic, is_room
 
@@ -92,7 +93,8 @@ class StoredRun(msgspec.Struct, omit_defaults=True, gc=False):
     """Records of one sender. `payloads` is a msgpack array, as in a published run.
 
     `seqs` is the first of consecutive numbers, or else one for each record. `topics` likewise is
-    one for all, or one for each. Groups get the records only from `due_at` on.
+    one for all, or one for each. Groups get the records only from `due_at` on. A run that is
+    `removed` has nil for a payload, and says that its topic's records were removed.
     """
 
     seqs: int | list[int]
@@ -105,6 +107,8 @@ class StoredRun(msgspec.Struct, omit_defaults=True, gc=False):
     due_at: int = 0
     deliveries: int = 0
     reason: str = ""
+    origin: Origin | None = None
+    removed: bool = False
 
     def numbers(self) -> range | list[int]:
         seqs = self.seqs
@@ -260,7 +264,7 @@ class Append(OnStream[list[Appended]], frozen=True):
 
 
 class RecordPage(msgspec.Struct, frozen=True, kw_only=True):
-    """`missed` records, just before these, were removed by retention or a purge."""
+    """`missed` records, just before these, were removed by retention, a purge or a repair."""
 
     runs: list[StoredRun]
     next_after_seq: int
@@ -273,6 +277,7 @@ class ReadRecords(OnStream[RecordPage], frozen=True):
     """The next records after `after_seq` that were stored at `since` or later.
 
     If there are none, it waits for up to `wait` seconds. With `epoch`, it refuses another history.
+    `exact` says that this is the epoch of the very page that gave `after_seq`.
     """
 
     op = "stream.read"
@@ -285,6 +290,7 @@ class ReadRecords(OnStream[RecordPage], frozen=True):
     limit: int = CALL_RECORDS
     epoch: str | None = None
     wait: float = 0
+    exact: bool = False
 
     def check(self, limits: Limits) -> None:
         super().check(limits)

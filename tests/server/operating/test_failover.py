@@ -81,7 +81,7 @@ async def test_with_a_level_standby_clients_carry_on(pair, tmp_path, exits, join
     await said(room, "restarted")
     await pair.level()
     await pair.fail_over()
-    assert (await said(room, "promoted")).epoch == first.epoch
+    assert (await said(room, "promoted")).epoch[:32] == first.epoch[:32]
     texts = []
     async for entry in feed:
         texts += [entry.text] * (entry.type == "message")
@@ -105,7 +105,7 @@ async def test_with_a_standby_that_is_behind_a_new_epoch_begins(pair, tmp_path, 
     await ada.close()
     await one.close()
     await pair.fail_over()
-    await until(lambda: two._backend.store.epoch != kept.epoch)
+    await until(lambda: two._backend.store.lineage != kept.epoch[:32])
     assert (two.address, two.http_url) == ports
     after = await said((await join(two, "cyd")).room("lobby"), "hello")
     with pytest.raises(Conflict, match="read the room again"):
@@ -127,7 +127,7 @@ async def test_a_station_that_was_down_meanwhile_judges_by_what_it_saw(pair, tmp
         if write:
             await store.write("s", lambda tx: set_meta(tx, "n", "1"))
         await store.close()
-        return store.epoch
+        return store.lineage
 
     before = {name: await epoch(name, write=True) for name in urls}
     await pair.level()

@@ -53,7 +53,7 @@ async def test_content_comes_back_by_its_hash_and_is_in_backups(artifacts, store
     ids = [await artifacts.put(ADA, chunks(content)) for content in contents]
     assert ids == [hashlib.sha256(content).hexdigest() for content in contents]
     assert [await fetch(artifacts, each.upper()) for each in ids] == contents
-    await store.backup(tmp_path / "copy" / "station.db")
+    await store.backup(tmp_path / "copy")
     restored = await open_store(tmp_path / "copy")
     assert await fetch(Artifacts(restored, LIMITS, tmp_path), ids[-1]) == CONTENT
     await restored.close()

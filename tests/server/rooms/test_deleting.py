@@ -80,7 +80,7 @@ async def test_a_redaction_leaves_no_copy_in_any_table(site):
     assert (blank.text, blank.redacted_by) == ("[removed by grace]", grace.author)
     assert (await ada.last()).kind == "message_redacted"
     assert await ada(Search("removed")) == []
-    deeds = await site.store.read(lambda tx: audit.read(tx, ReadAudit()))
+    deeds = await audit.read(site.store, ReadAudit())
     assert {deed.action for deed in deeds} == {"message.redact"}
 
 

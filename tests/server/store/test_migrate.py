@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import pytest
 
@@ -15,28 +16,34 @@ SAMPLES = {
     "BIGINT": lambda n: 2**62 + n,
     "BLOB": lambda n: bytes([0, n, 255]),
 }
+OF_EACH_START = ("home", "timeline", "commits", "started", "boot", "place", "witness", "streams_v")
 
 
-def fill(tx):
-    for table in schema.table_names():
+def fill(tables, tx):
+    for table in tables:
         types = [re.split(r"\W", column[2])[0] for column in tx.all(f"PRAGMA table_info({table})")]
-        for n in range(ROWS):
+        for n in range(ROWS if "term" not in table else 0):
             marks = ", ".join("?" * len(types))
             tx.change(f"INSERT INTO {table} VALUES ({marks})", *(SAMPLES[t](n) for t in types))
-    tx.change("INSERT INTO key_secrets VALUES ('', '', NULL, NULL)")
+    if "key_secrets" in tables:
+        tx.change("INSERT INTO key_secrets (digest, key_id) VALUES ('', '')")
 
 
-def contents(tx):
-    tables = {table: set(tx.all(f"SELECT * FROM {table}")) for table in schema.table_names()}
-    of_the_server = ("home", "timeline", "commits:")
-    tables["meta"] = {row for row in tables["meta"] if not row[0].startswith(of_the_server)}
-    return tables
+def contents(tables, tx):
+    found = {
+        table: set(tx.all(f"SELECT * FROM {table}")) for table in tables if "term" not in table
+    }
+    if "meta" in found:
+        found["meta"] = {row for row in found["meta"] if not row[0].startswith(OF_EACH_START)}
+    return found
 
 
 async def look(data_dir, url=None, job=contents):
     store = await open_store(data_dir, url)
     try:
-        return store.epoch, await store.write("s", job)
+        main = await store.write("s", partial(job, schema.table_names()))
+        streams = await store.streams.write("s", partial(job, schema.table_names(streams=True)))
+        return store.lineage, main and main | streams
     finally:
         await store.close()
 
@@ -47,7 +54,7 @@ async def test_every_table_arrives_whole_with_its_epoch_and_only_once(tmp_path, 
     before = await look(tmp_path)
     counts = await migrate(tmp_path, url, lambda *step: steps.append(step))
     assert await look(tmp_path, url) == before
-    assert counts == {table: len(rows) for table, rows in before[1].items()}
+    assert all(counts[table] == len(before[1][table]) for table in before[1].keys() - {"meta"})
     assert steps[-1][1:] == (2 * sum(counts.values()),) * 2
     with pytest.raises(Conflict, match="empty"):
         await migrate(tmp_path, url)
@@ -71,7 +78,9 @@ async def test_a_migration_that_fails_leaves_both_sides_as_they_were(
     load = PostgresConnection.load
 
     def garbling(self, table, rows):
-        load(self, table, ((*row[:-1], b"?") if table == "artifact_parts" else row for row in rows))
+        load(
+            self, table, ((*row[:2], b"?", 0) if table == "artifact_parts" else row for row in rows)
+        )
 
     with monkeypatch.context() as patch:
         patch.setattr(PostgresConnection, "load", garbling)

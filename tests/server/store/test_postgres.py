@@ -51,7 +51,7 @@ def count(name):
 
 async def test_scopes_exclude_each_other_across_stations_in_any_order(opened):
     stores = await asyncio.gather(opened(), opened(), opened())
-    assert len({store.epoch for store in stores}) == 1
+    assert len({store.lineage for store in stores}) == 1
 
     async def work(store, scopes):
         rounds = [
@@ -150,15 +150,15 @@ async def test_a_restored_dump_gets_a_new_epoch(opened, url, postgres):
     with pytest.raises(Conflict, match="stop it first"):
         await new_epoch(url)
     await store.close()
-    epochs = [store.epoch]
+    epochs = [store.lineage]
     for target in (postgres.new_database(), url):
         subprocess.check_output([postgres.program("psql"), "-q", target], input=dump)  # noqa: ASYNC221
         restored = await opened(target)
         assert await restored.write("s", count("n")) == 2
         await restored.close()
-        epochs.append(restored.epoch)
+        epochs.append(restored.lineage)
     epochs.append(await new_epoch(url))
-    assert (await opened()).epoch == epochs[-1]
+    assert (await opened()).lineage == epochs[-1]
     assert len(set(epochs)) == 4
 
 

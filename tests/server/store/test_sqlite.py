@@ -12,8 +12,8 @@ import pytest
 
 from broker.server.store.open import open_store
 from broker.server.store.schema import MIGRATIONS
-from broker.server.store.sqlite import FILE_NAME
-from station_protocol.errors import Conflict, Unavailable
+from broker.server.store.sqlite.database import FILE_NAME
+from station_protocol.errors import Conflict, Damaged
 from tests.servers import find_program
 
 PROGRAM = """
@@ -113,7 +113,7 @@ async def test_another_programs_file_is_refused_untouched(tmp_path):
         await open_store(tmp_path)
     assert files(tmp_path) == before
     (tmp_path / FILE_NAME).write_text("not a database\n" * 100)
-    with pytest.raises(Unavailable, match="restore a backup"):
+    with pytest.raises(Damaged, match="restore a backup"):
         await open_store(tmp_path)
 
 
@@ -124,7 +124,8 @@ async def test_any_directory_name_works_and_the_files_are_private(tmp_path):
     modes = {path.name: path.stat().st_mode & 0o777 for path in place.iterdir()}
     await store.close()
     names = (FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", "reserve")
-    assert modes == dict.fromkeys(names, 0o600)
+    assert set(names) < modes.keys()
+    assert set(modes.values()) == {0o600}
 
 
 @pytest.mark.parametrize("released", [False, True])
@@ -139,7 +140,7 @@ async def test_the_file_gives_freed_space_back(tmp_path, released):
 
     store = await open_store(tmp_path)
     try:
-        add = "INSERT INTO artifact_parts VALUES ('big', 0, ?)"
+        add = "INSERT INTO artifact_parts VALUES ('big', 0, ?, 0)"
         await store.write("s", lambda tx: tx.change(add, bytes(12 << 20)))
         await store.write("s", lambda tx: tx.change("DELETE FROM artifact_parts"))
         await store.shrink(spare_bytes=6 << 20)

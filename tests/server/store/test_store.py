@@ -1,6 +1,7 @@
 """What both databases promise."""
 
 import asyncio
+import shutil
 import threading
 
 import pytest
@@ -10,7 +11,6 @@ from hypothesis import strategies as st
 from broker.server.store import schema, threaded
 from broker.server.store.open import open_store
 from broker.server.store.postgres import dialect
-from broker.server.store.sqlite import FILE_NAME
 from station_protocol.errors import Conflict, InvalidRequest, TooMany, Unavailable
 
 AWKWARD = [
@@ -134,7 +134,7 @@ async def test_values_come_back_as_they_went_in_and_in_one_order(store):
     def fill(tx):
         for text in reversed(AWKWARD):
             schema.set_meta(tx, f"y{text}", text)
-        tx.change("INSERT INTO artifact_parts VALUES ('?', ?, ?)", 2**63 - 1, b"\x00\xff")
+        tx.change("INSERT INTO artifact_parts VALUES ('?', ?, ?, 0)", 2**63 - 1, b"\x00\xff")
         tx.change("INSERT INTO artifact_uploads VALUES ('u', ?, ? + ?)", True, 30_000, 30_000)
 
     def look(tx):
@@ -146,7 +146,7 @@ async def test_values_come_back_as_they_went_in_and_in_one_order(store):
 
     await store.write("s", fill)
     texts = [(text,) for text in AWKWARD]
-    assert await store.read(look) == (texts, ("?", 2**63 - 1, b"\x00\xff"), "(1, 60000)")
+    assert await store.read(look) == (texts, ("?", 2**63 - 1, b"\x00\xff", 0), "(1, 60000)")
     with pytest.raises(InvalidRequest, match="surrogate"):
         await store.write("s", lambda tx: schema.set_meta(tx, "t", "\ud83d"))
     with pytest.raises(InvalidRequest, match=r"2\*\*63"):
@@ -184,15 +184,14 @@ async def test_the_epoch_lasts_and_each_restore_of_a_backup_gets_its_own(
     await store.close()
     again = await open_store(tmp_path / "data", store_url)
     await again.close()
-    epochs = {again.epoch}
-    assert epochs == {store.epoch}
+    epochs = {again.lineage}
+    assert epochs == {store.lineage}
     for place in (tmp_path / "one", tmp_path / "two"):
-        place.mkdir()
-        (place / FILE_NAME).write_bytes((tmp_path / "backup").read_bytes())
+        shutil.copytree(tmp_path / "backup", place)
         restored = await open_store(place)
         assert await restored.read(lambda tx: schema.get_meta(tx, "kept")) == "a\x00b"
         await restored.close()
-        epochs.add(restored.epoch)
+        epochs.add(restored.lineage)
     assert len(epochs) == 3
 
 
@@ -208,7 +207,7 @@ async def test_a_later_release_upgrades_in_one_step_and_an_earlier_one_then_refu
             await open_store(tmp_path / "data", store_url)
         later.setattr(schema, "MIGRATIONS", (*released, (step,)))
         upgraded = await open_store(tmp_path / "data", store_url)
-        assert (upgraded.epoch, await upgraded.read(numbers)) == (store.epoch, [])
+        assert (upgraded.lineage, await upgraded.read(numbers)) == (store.lineage, [])
         await upgraded.close()
     with pytest.raises(Conflict, match="newer release"):
         await open_store(tmp_path / "data", store_url)

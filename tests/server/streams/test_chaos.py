@@ -30,8 +30,8 @@ def test_the_judge_sees_each_broken_promise():
 
 def test_an_ack_before_the_end_of_its_fsync_is_seen():
     lines = [
-        '7 pwrite64(4</d/station.db-wal>, "marker-1.", 9, 0) = 9',
-        "7 fdatasync(4</d/station.db-wal> <unfinished ...>",
+        '7 pwrite64(4</d/streams.db-wal>, "marker-1.", 9, 0) = 9',
+        "7 fdatasync(4</d/streams.db-wal> <unfinished ...>",
         '6 write(1</dev/null>, "promised-1", 10) = 10',
         "7 <... fdatasync resumed>) = 0 (DELAYED)",
         '6 write(1</dev/null>, "promised-1", 10) = 10',

@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from broker import Station
 from broker.server.store.migrate import migrate
@@ -54,18 +55,21 @@ async def test_a_publish_at_another_station_is_stored_once_from_the_start(nodes)
         assert [record.payload for record in await history(stream)] == [number]
 
 
-async def test_migrating_keeps_records_groups_and_the_epoch(tmp_path, postgres, join):
+async def test_migrating_keeps_records_groups_and_cursors(tmp_path, postgres, join):
     async def look(station):
         node = await join(station)
         jobs = await node.open_stream("jobs")
         await jobs.append_many("jobs.a", [b"\x00", "\x00"], headers={"a": "b"}, idempotency_key="k")
         if not (await jobs.info()).groups:
             await (await jobs.consume("workers").get(30)).reject("why")
-        seen = await jobs.info(), await history(jobs), await jobs.dead_letters("workers")
+        info = await jobs.info()
+        epochs.append(info.epoch)
+        kept = await history(jobs, 1, epoch=epochs[0])
+        seen = replace(info, epoch=""), kept, await jobs.dead_letters("workers")
         await node.close()
         return seen
 
-    url = postgres.new_database()
+    url, epochs = postgres.new_database(), []
     async with Station(tmp_path, port=0) as station:
         before = await look(station)
     await migrate(tmp_path, url)

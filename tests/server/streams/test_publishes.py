@@ -21,7 +21,7 @@ PAYLOADS = join_payloads([bytes(60_000)])
 def stalled(station):
     """Within this the store's writer stands still."""
     going = threading.Event()
-    station._backend.store.write("stall", lambda tx: going.wait(60))
+    station._backend.store.streams.write("stall", lambda tx: going.wait(60))
     try:
         yield
     finally:

@@ -72,11 +72,11 @@ async def test_delete_leaves_no_row_behind(station, node, jobs, monkeypatch):
     with pytest.raises(NotFound):
         await jobs.info()
     tables = [sql.split()[2] for sql in TABLES if "CREATE TABLE" in sql and "receipts" not in sql]
-    rows = await station._backend.store.read(
+    rows = await station._backend.store.streams.read(
         lambda tx: [tx.all(f"SELECT * FROM {t}") for t in tables]
     )
     assert not any(rows)
-    deeds = await station._backend.store.read(lambda tx: audit.read(tx, ReadAudit()))
+    deeds = await audit.read(station._backend.store, ReadAudit())
     assert sorted(each.action for each in deeds if each.target == "jobs") == [
         *("stream.create", "stream.delete", "stream.purge")
     ]
@@ -89,7 +89,7 @@ async def test_purge_and_delete_free_the_disk(lone, join, tmp_path):
     )  # Its read delays a checkpoint.
 
     def size():
-        return sum(file.stat().st_size for file in (tmp_path / "data").glob("station.db*"))
+        return sum(file.stat().st_size for file in (tmp_path / "data").glob("streams.db*"))
 
     jobs = await (await join(lone)).open_stream("jobs")
     for free in (jobs.purge, jobs.delete):

@@ -102,16 +102,16 @@ class Artifacts:
         )
         if found is None:
             raise NotFound(f"there is no artifact {artifact_id}; upload it first")
-        return found[0], self._content(*found)
+        return found[0], self._content(artifact_id, *found)
 
-    async def _content(self, size: int, upload: str) -> AsyncIterator[bytes]:
-        number = 0
+    async def _content(self, artifact: str, size: int, upload: str) -> AsyncIterator[bytes]:
+        number, of_it = 0, partial(table.part, artifact_id=artifact, upload_id=upload)
         while size > 0:
-            part = await self._store.read(partial(table.part, upload_id=upload, number=number))
-            if not part:
-                raise Unavailable(
-                    "a part of this artifact is gone: it was removed, or the store is damaged"
-                )
+            part = await self._store.read(partial(of_it, number=number))
+            if part is None:
+                raise Unavailable("a part of this artifact is gone, as it was removed")
+            if len(part) != min(size, PART_BYTES):
+                raise table.damaged(artifact)
             yield part
             size, number = size - len(part), number + 1
 

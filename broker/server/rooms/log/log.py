@@ -147,6 +147,7 @@ class Log:
 
     def _announce(self) -> None:
         room = self.room
+        self._tx.reached[room.id] = room.last_seq
         self._tx.announce(ENTRIES, f"{room.topic} {room.id} {room.last_seq}", self._batches)
 
     def _call_attention(self, entry: Message) -> None:

@@ -23,7 +23,7 @@ from station_protocol.operations.messages import (
 def read(ctx: Context, op: Read) -> Page:
     """For a `Wait` the page is empty and `timed_out`, unless there is news."""
     log, seat = admission.as_member(ctx, op.room)
-    ctx.check_epoch(log.room, op.epoch)
+    ctx.check_epoch(log.room, op.epoch, op.after_seq or (op.before_seq or 1) - 1)
     room = log.room
     max_bytes = min(op.max_bytes or ctx.limits.page_bytes, ctx.limits.page_bytes)
     end = room.last_seq if op.before_seq is None else min(room.last_seq, op.before_seq - 1)
@@ -75,7 +75,7 @@ def _settles_a_mention(
 @writes
 def mark_read(ctx: Context, op: MarkRead) -> int:
     log, seat = admission.as_member(ctx, op.room)
-    ctx.check_epoch(log.room, op.epoch)
+    ctx.check_epoch(log.room, op.epoch, op.seq)
     log.check_cursor(op.seq, "seq")
     attention.page_shown(ctx, log.room.id, seat.read_seq, op)
     if op.seq > seat.read_seq:

@@ -33,7 +33,7 @@ def say(ctx: Context, op: Say, message_id: str) -> Sent:
     standing = None if member else members.seat(ctx.tx, log.room.id, ctx.me.id).standing
     if not member and standing is None:
         admission.check_visible(log.room, None)
-    ctx.check_epoch(log.room, op.epoch)
+    ctx.check_epoch(log.room, op.epoch, op.after_seq or 0)
     key = None if op.idempotency_key is None else _retry_key(ctx.me.id, op.idempotency_key)
     original = None if key is None else entries.by_retry_key(ctx.tx, log.room.id, key)
     # Most sends change nothing before their entry, and so can leave it to that insert to notice a

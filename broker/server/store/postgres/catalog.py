@@ -76,11 +76,22 @@ def version(tx: Transaction) -> int:
 def upgrade(tx: Transaction, from_version: int) -> None:
     try:
         schema.upgrade(tx, from_version, dialect.table)
+        schema.upgrade_streams(tx, dialect.table)
     except psycopg.errors.DuplicateTable as error:
         raise Conflict(
             f"the database belongs to another program ({error.diag.message_primary}); "
             "give the station an empty one"
         ) from None
+
+
+def if_allowed(tx: Transaction, sql: str) -> str:
+    """The one value that it selects, or "" from a server that refuses it, as Aurora may."""
+    tx.change("SAVEPOINT asking")
+    try:
+        return str(tx.all(sql)[0][0])
+    except (DatabaseFailed, psycopg.Error):
+        tx.change("ROLLBACK TO asking")
+        return ""
 
 
 def has_other_stations(tx: Transaction) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from broker.server.store.base import Dialect, Row
+from broker.server.store.base import PLENTY, Dialect, Row
 from broker.server.store.database import Announcement, DatabaseFailed
 from broker.server.store.postgres import dialect
 from broker.server.store.postgres.server import explained
@@ -21,6 +21,7 @@ _SCAN_ROWS = 64
 
 class PostgresConnection:
     dialect: Dialect = "postgres"
+    free_bytes = PLENTY
 
     def __init__(
         self,
@@ -55,7 +56,9 @@ class PostgresConnection:
     def undo(self) -> None:
         self._execute(b"ROLLBACK TO locked")
 
-    def commit(self, announcements: Sequence[Announcement] = ()) -> None:
+    def commit(
+        self, announcements: Sequence[Announcement] = (), reached: dict[int, int] | None = None
+    ) -> None:
         # After a failed statement a bare COMMIT would roll back and report no error.
         self._execute(f"RELEASE locked; {self._notify(announcements)} COMMIT".encode())
 

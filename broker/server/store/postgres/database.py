@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 
-from broker.server.store import schema
+from broker.server.store import schema, terms
 from broker.server.store.database import DatabaseFailed
 from broker.server.store.open import NEW_EPOCH
 from broker.server.store.postgres import catalog, history, marks
@@ -18,7 +18,7 @@ from broker.server.store.postgres.history import MarkingConnection
 from broker.server.store.postgres.listener import Listener
 from broker.server.store.postgres.marks import Marks
 from broker.server.store.postgres.server import ANSWER_SECONDS, STATEMENT_SECONDS, Server
-from broker.server.store.sqlite import new_file
+from broker.server.store.sqlite.database import FILE_NAME, STREAMS_FILE_NAME, copy_into
 from broker.server.store.transaction import OpenTransaction
 from station_protocol.errors import Conflict
 
@@ -35,17 +35,19 @@ class _Borrowed(PostgresConnection):
 
 class PostgresDatabase:
     shared = True
-    readers = 4
+    readers = 2
 
     def __init__(self, url: str, data_dir: Path, *, mesh: bool) -> None:
         self._server = Server(url)
         self._marks = Marks(data_dir)
         self._listener = Listener(self._server, self._marks, mesh=mesh)
         self._connections: list[PostgresConnection] = []
-        self._epoch = ""
+        self.lineage = ""
+        self.terms = ["", ""]
+        self.losses: list[str] = []
         self._home: str | None = None
 
-    def open(self, heard: Callable[[str | None, str | None], None]) -> str:
+    def open(self, heard: Callable[[str | None, str | None], None]) -> None:
         self._upgrade_if_old()
         self._heard = heard
         self._listener.attach()
@@ -54,12 +56,11 @@ class PostgresDatabase:
             tx = OpenTransaction(connection)
             catalog.upgrade(tx, catalog.version(tx))
             self._home, last = catalog.home(tx), marks.stored(tx, self._marks.station)
-            self._epoch = self._settle(connection, tx)
-        self._marks.begin(self._epoch, last)
+            self.lineage = self._settle(connection, tx)
+        self._marks.begin(self.lineage, last)
         self._listener.start(self._announce, self._interrupt_stuck, self._check_history)
-        return self._epoch
 
-    def connection(self, *, writes: bool) -> PostgresConnection:
+    def connection(self, *, writes: bool, streams: bool = False) -> PostgresConnection:
         connection = MarkingConnection(self._connect, self._marks, self._listener.notify)
         self._connections.append(connection)
         return connection
@@ -67,17 +68,11 @@ class PostgresDatabase:
     def backup(self, to: Path) -> None:
         source = self.connection(writes=False)
         try:
-            with closing(source), closing(new_file(to)) as target:
+            with closing(source):
                 source.begin_read()
                 source.take_time()
-                target.begin_write(set())
-                tx = OpenTransaction(target)
-                schema.upgrade(tx, 0)
-                tx.change("DELETE FROM meta")
-                for table in schema.table_names():
-                    target.load(table, source.scan(table))
-                schema.forget_epoch(tx)
-                target.commit()
+                copy_into(to / FILE_NAME, source.scan, streams=False)
+                copy_into(to / STREAMS_FILE_NAME, source.scan, streams=True)
         finally:
             self._connections.remove(source)
 
@@ -96,7 +91,8 @@ class PostgresDatabase:
             connection.begin_write({"schema"})
             tx = OpenTransaction(connection)
             version = catalog.version(tx)
-            if 0 < version < len(schema.MIGRATIONS):
+            versions = (version, version and schema.check_version(tx, schema.STREAMS_VERSION))
+            if version and versions != (len(schema.MIGRATIONS), len(schema.STREAM_MIGRATIONS)):
                 if catalog.has_other_stations(tx):
                     raise Conflict("this release must upgrade the store; stop all other stations")
                 connection.take_time()
@@ -123,19 +119,21 @@ class PostgresDatabase:
             if not catalog.version(tx) or catalog.home(tx) != self._home:
                 raise DatabaseFailed("the database was restored or replaced; restart the station")
             epoch = self._settle(connection, tx)
-        if epoch != self._epoch:
+        if epoch != self.lineage:
             self._announce(NEW_EPOCH, epoch)
             raise DatabaseFailed(_STARTING_OVER)
 
     def _settle(self, connection: PostgresConnection, tx: OpenTransaction) -> str:
         """Commit, and tell the other stations of a new epoch."""
         before, epoch = schema.get_meta(tx, "epoch"), history.settle(tx, self._marks)
+        now = [terms.current(tx, logs) for logs in (terms.ROOMS, terms.STREAMS)]
         connection.commit([] if epoch == before else [(NEW_EPOCH, epoch, None)])
+        self.terms = now
         return epoch
 
     def _announce(self, channel: str | None, subject: str | None) -> None:
         if channel == NEW_EPOCH:
-            if subject == self._epoch:
+            if subject == self.lineage:
                 return
             self._listener.refusal = _STARTING_OVER
             self._interrupt_stuck()

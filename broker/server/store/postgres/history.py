@@ -6,7 +6,7 @@ from typing import Any
 
 import psycopg
 
-from broker.server.store import schema
+from broker.server.store import schema, terms
 from broker.server.store.base import Transaction
 from broker.server.store.database import Announcement
 from broker.server.store.postgres import catalog, marks
@@ -18,6 +18,7 @@ log = logging.getLogger("broker.store")
 Notify = Callable[[Sequence[Announcement], int], str]
 
 _TIMELINE = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)"
+_STARTED = "SELECT CAST(extract(epoch FROM pg_postmaster_start_time()) AS TEXT)"
 
 
 class MarkingConnection(PostgresConnection):
@@ -39,8 +40,11 @@ class MarkingConnection(PostgresConnection):
         self._changed |= rows > 0
         return rows
 
-    def commit(self, announcements: Sequence[Announcement] = ()) -> None:
-        super().commit(announcements)
+    def commit(
+        self, announcements: Sequence[Announcement] = (), reached: dict[int, int] | None = None
+    ) -> None:
+        with self._marks.committing:  # The two writers must store their numbers in order.
+            super().commit(announcements)
         self._marks.note(self._marks.station, self._number)
 
     def _with_mark(self, announcements: Sequence[Announcement]) -> str:
@@ -51,7 +55,7 @@ class MarkingConnection(PostgresConnection):
 def settle(tx: Transaction, own: Marks) -> str:
     """The epoch: a new one if the database lacks what this station has seen, or may lack it."""
     epoch = catalog.epoch(tx)
-    timeline, last_timeline = tx.all(_TIMELINE)[0][0], schema.get_meta(tx, "timeline")
+    timeline, last_timeline = catalog.if_allowed(tx, _TIMELINE), schema.get_meta(tx, "timeline")
     lost = sum(max(0, seen - marks.stored(tx, each)) for each, seen in own.seen(epoch).items())
     unknown = last_timeline not in (None, timeline) and not own.is_whole(epoch)
     if lost or unknown:
@@ -61,4 +65,9 @@ def settle(tx: Transaction, own: Marks) -> str:
         epoch = catalog.epoch(tx)
     if last_timeline != timeline:
         schema.set_meta(tx, "timeline", timeline)
+    # The files of a server can only go back in time while it is stopped.
+    if schema.get_meta(tx, "started") != (started := tx.all(_STARTED)[0][0]):
+        for logs in (terms.ROOMS, terms.STREAMS):
+            terms.begin(tx, logs, doubtful=own.is_copy)
+        schema.set_meta(tx, "started", started)
     return epoch

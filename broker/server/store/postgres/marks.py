@@ -13,12 +13,10 @@ from typing import IO
 
 import msgspec
 
-from broker.server.store import schema
+from broker.server.store import schema, terms
 from broker.server.store.base import Transaction
 
 FILE_NAME = "commits"
-
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class _Saved(msgspec.Struct):
@@ -27,6 +25,7 @@ class _Saved(msgspec.Struct):
     seen: dict[str, int] = {}
     boot: str | None = ""
     """The file is not flushed for each commit, so it is whole only within this boot. None: ever."""
+    place: str | None = None
 
 
 class Marks:
@@ -37,15 +36,14 @@ class Marks:
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._size = 0
-        try:
-            self._boot = _BOOT_ID.read_text().strip()
-        except OSError:
-            self._boot = secrets.token_hex(8)
+        self.committing = threading.Lock()
+        self._boot, self._place = terms.boot() or secrets.token_hex(8), terms.place(directory)
         try:
             self._saved = msgspec.json.decode(self._path.read_bytes(), type=_Saved)
         except (OSError, msgspec.DecodeError):
             self._saved = _Saved()
         self.station = self._saved.station
+        self.is_copy = self._saved.place not in (None, self._place)
         self._whole = self._saved.boot in (None, self._boot)
         self._next = 0
 
@@ -60,8 +58,8 @@ class Marks:
     def begin(self, epoch: str, last: int) -> None:
         """Follow this history, in which the station's last commit had that number."""
         self._next = last
-        self._saved = _Saved(self.station, epoch, self.seen(epoch), self._boot)
-        self._whole = True
+        self._saved = _Saved(self.station, epoch, self.seen(epoch), self._boot, self._place)
+        self._whole, self.is_copy = True, False
         with suppress(OSError):
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)

@@ -1,5 +1,6 @@
 """Reaches the PostgreSQL server, and explains its failures without its password."""
 
+import ipaddress
 import os
 import re
 from typing import Any
@@ -10,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import Int8BinaryDumper
 
 from broker.server.store.database import Collided, DatabaseFailed, unfit_value
-from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.errors import Damaged, InvalidRequest, TooLarge
 
 ANSWER_SECONDS = 5
 """How long the server may be silent, and how long a station may be while it holds locks."""
@@ -18,6 +19,14 @@ STATEMENT_SECONDS = 15
 
 DOWN = "PostgreSQL does not answer; try again when it is back"
 
+_OF_THE_SERVER = (
+    psycopg.OperationalError
+    | psycopg.InterfaceError
+    | psycopg.InternalError
+    | psycopg.NotSupportedError
+)
+_GOING_DOWN = ("08", "57P", "25P03")
+"""The codes of a lost connection, a shutdown, and a session that was ended for idling."""
 _DEFAULTS: dict[str, Any] = {
     "application_name": "quic-station",
     "target_session_attrs": "primary",
@@ -46,6 +55,8 @@ _SETTINGS = f"""
 class Server:
     def __init__(self, url: str) -> None:
         self._options = {**_DEFAULTS, **_without_home(), **_parse(url), "client_encoding": "UTF8"}
+        if _needs_tls(self._options):
+            self._options["sslmode"] = "require"
 
     def connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(
@@ -66,6 +77,8 @@ class Server:
         for option in ("password", "sslpassword"):
             if secret := self._options.get(option):
                 reason = reason.replace(secret, "***")
+        if "SSL was required" in reason:
+            reason += "; to send the store's data in clear, add sslmode=disable to its URL"
         return reason
 
 
@@ -86,9 +99,31 @@ def explained(error: Exception) -> Exception:
             f"PostgreSQL refused ({error.diag.message_primary}); "
             "the station needs the primary server, and a role that owns its database"
         )
-    if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError | psycopg.InternalError):
-        return DatabaseFailed(DOWN)
+    if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted):
+        return Damaged(f"PostgreSQL's files are damaged ({error.diag.message_primary})")
+    if isinstance(error, _OF_THE_SERVER):
+        if error.sqlstate is None or error.sqlstate.startswith(_GOING_DOWN):
+            return DatabaseFailed(DOWN)
+        return DatabaseFailed(f"PostgreSQL refused ({error.diag.message_primary})")
     return error
+
+
+def _needs_tls(options: dict[str, Any]) -> bool:
+    """Left to itself, libpq goes on in clear wherever TLS fails."""
+
+    def given(name: str) -> str:
+        return str(options.get(name) or os.environ.get(f"PG{name.upper()}", ""))
+
+    def is_here(host: str) -> bool:
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host in ("", "localhost") or host.startswith(("/", "@"))
+
+    if given("sslmode") or given("sslrootcert") == "system":
+        return False
+    hosts = (given("hostaddr") or given("host")).split(",")
+    return bool(given("service")) or not all(map(is_here, hosts))
 
 
 def _without_home() -> dict[str, Any]:

@@ -24,6 +24,11 @@ class Stream:
     records: int = 0
     bytes: int = 0
 
+    @property
+    def absent(self) -> int:
+        """How many numbers from `first_seq` to `last_seq` have no record."""
+        return self.last_seq + 1 - self.first_seq - self.records
+
 
 def find(tx: Transaction, name: str) -> Stream | None:
     row = tx.one("SELECT * FROM streams WHERE name = ?", name)

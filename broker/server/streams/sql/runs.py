@@ -1,15 +1,28 @@
-"""The log of every stream. A row is a run of records with consecutive numbers."""
+"""The log of every stream. A row is a run of records with consecutive numbers, and a checksum."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import asdict
 
 from broker.server.store.base import Row, Transaction
+from broker.server.store.damage import checksum, damaged
 from broker.server.streams.sql.lists import chunks
 from station_protocol.operations.streams import StoredRun
 
-_COLUMNS = "last_seq, records, topics, payloads, sender, stored_at, headers, due_at"
+_COLUMNS = (
+    "stream, last_seq, records, size, stored_at, due_at, sender, topics, headers, payloads, extra,"
+    " checksum"
+)
+_INSERT = f"INSERT INTO stream_runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_EXTENT = ", ".join(
+    f"COALESCE(CAST({column} AS BIGINT), 0)" for column in _COLUMNS.split(", ")[1:6]
+)
+"""Numbers even in a damaged row, which is found when its records are read."""
+_EXTRA = ("origin", "removed")
+"""The fields of a run that few have set. Naming one here is all that it takes to store it."""
+_encode = msgspec.msgpack.encode
 _decode_headers = msgspec.json.Decoder(dict[str, str]).decode
 
 
@@ -25,7 +38,7 @@ class Extent(NamedTuple):
 
 def size_of(run: StoredRun) -> int:
     """The bytes that a run counts as: those of its payloads, topics and headers."""
-    return len(run.payloads) + len(msgspec.msgpack.encode((run.topics, run.headers)))
+    return len(run.payloads) + len(_encode((run.topics, run.headers)))
 
 
 def add(tx: Transaction, stream: int, run: StoredRun) -> int:
@@ -33,11 +46,12 @@ def add(tx: Transaction, stream: int, run: StoredRun) -> int:
     topics = run.topics if isinstance(run.topics, str) else " ".join(run.topics)
     headers = msgspec.json.encode(run.headers).decode() if run.headers else None
     size = size_of(run)
-    tx.insert(
-        "INSERT INTO stream_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        *(stream, run.numbers()[-1], run.count, size, run.stored_at, run.due_at),
-        *(run.sender, topics, headers, run.payloads),
+    extra = {name: value for name in _EXTRA if (value := getattr(run, name))}
+    row = (
+        *(stream, run.numbers()[-1], run.count, size, run.stored_at, run.due_at, run.sender),
+        *(topics, headers, run.payloads, _encode(extra) if extra else None),
     )
+    tx.insert(_INSERT, *row, checksum(row))
     return size
 
 
@@ -46,14 +60,14 @@ def extents(tx: Transaction, stream: int, after_seq: int) -> Iterator[Extent]:
     limit = 8
     while True:
         rows = tx.all(
-            "SELECT last_seq, records, size, stored_at, due_at FROM stream_runs"
+            f"SELECT {_EXTENT} FROM stream_runs"
             " WHERE stream = ? AND last_seq > ? ORDER BY last_seq LIMIT ?",
             *(stream, after_seq, limit),
         )
         yield from map(Extent._make, rows)
         if len(rows) < limit:
             return
-        after_seq, limit = rows[-1][0], min(4 * limit, 1024)
+        after_seq, limit = max(after_seq + 1, rows[-1][0]), min(4 * limit, 1024)
 
 
 def span(tx: Transaction, stream: int, after_seq: int, last_seq: int) -> list[StoredRun]:
@@ -63,16 +77,22 @@ def span(tx: Transaction, stream: int, after_seq: int, last_seq: int) -> list[St
         " WHERE stream = ? AND last_seq > ? AND last_seq <= ? ORDER BY last_seq",
         *(stream, after_seq, last_seq),
     )
-    return [_run(row) for row in rows]
+    return [_run(tx, stream, row) for row in rows]
+
+
+def following(tx: Transaction, stream: int, after_seq: int) -> StoredRun | None:
+    """The run with the first record after `after_seq`."""
+    row = tx.one(
+        f"SELECT {_COLUMNS} FROM stream_runs"
+        " WHERE stream = ? AND last_seq > ? ORDER BY last_seq LIMIT 1",
+        *(stream, after_seq),
+    )
+    return None if row is None else _run(tx, stream, row)
 
 
 def holding(tx: Transaction, stream: int, seq: int) -> StoredRun | None:
-    row = tx.one(
-        f"SELECT {_COLUMNS} FROM stream_runs"
-        " WHERE stream = ? AND last_seq >= ? ORDER BY last_seq LIMIT 1",
-        *(stream, seq),
-    )
-    return _run(row) if row is not None and row[0] - row[1] < seq else None
+    run = following(tx, stream, seq - 1)
+    return run if run is not None and seq in run.numbers() else None
 
 
 def remove_through(tx: Transaction, stream: int, last_seq: int) -> None:
@@ -89,9 +109,12 @@ def remove(tx: Transaction, stream: int, last_seqs: Iterable[int]) -> int:
     return size
 
 
-def _run(row: Row) -> StoredRun:
-    last_seq, count, topics, payloads, sender, stored_at, headers, due_at = row
-    return StoredRun(
+def _run(tx: Transaction, stream: int, row: Row) -> StoredRun:
+    _, last_seq, count, _, stored_at, due_at, sender, topics, headers, payloads, extra, stored = row
+    if checksum((stream, *row[1:-1])) != stored:
+        (name,) = tx.one("SELECT name FROM streams WHERE id = ?", stream) or ("",)
+        raise damaged("stream", name, last_seq, last_seq)
+    run = StoredRun(
         last_seq - count + 1,
         count,
         topics.split(" ") if " " in topics else topics,
@@ -101,3 +124,6 @@ def _run(row: Row) -> StoredRun:
         headers and _decode_headers(headers),
         due_at,
     )
+    if extra is not None:
+        run = msgspec.convert(asdict(run) | msgspec.msgpack.decode(extra), StoredRun)
+    return run

@@ -19,6 +19,11 @@ def between(tx: Transaction, stream: int, after: str, before: str, limit: int) -
     return dict(tx.all(f"{sql} ORDER BY topic LIMIT ?", stream, after, before, limit))
 
 
+def count(tx: Transaction, stream: int, after_seq: int, last_seq: int) -> int:
+    sql = "SELECT COUNT(*) FROM stream_topics WHERE stream = ? AND seq > ? AND seq <= ?"
+    return int(tx.all(sql, stream, after_seq, last_seq)[0][0])
+
+
 def save(tx: Transaction, stream: int, seqs: dict[str, int]) -> None:
     for topic, seq in seqs.items():
         tx.insert(

@@ -1,7 +1,11 @@
 """The tables of artifacts. Content is kept in parts, under the id of the upload that brought it."""
 
+from contextlib import suppress
+
 from broker.server.store.base import Transaction
+from broker.server.store.damage import CURE, checksum
 from broker.server.store.schema import get_meta, set_meta
+from station_protocol.errors import Damaged
 
 LEAST_CHARGE = 512
 """What even an empty artifact takes from the quota, which thereby bounds their number."""
@@ -18,11 +22,21 @@ def locate(tx: Transaction, artifact_id: str) -> tuple[int, str] | None:
     return None if row is None else (row[0], row[1])
 
 
-def part(tx: Transaction, upload_id: str, number: int) -> bytes | None:
-    row = tx.one(
-        "SELECT content FROM artifact_parts WHERE upload_id = ? AND part = ?", upload_id, number
-    )
-    return None if row is None else bytes(row[0])
+def part(tx: Transaction, artifact_id: str, upload_id: str, number: int) -> bytes | None:
+    """None if the artifact has been removed since its upload was located."""
+    sql = "SELECT content, checksum FROM artifact_parts WHERE upload_id = ? AND part = ?"
+    with suppress(Damaged):
+        content, stored = tx.one(sql, upload_id, number) or (None, None)
+        if checksum((upload_id, number, content)) == stored:
+            return bytes(content or b"")
+    if (locate(tx, artifact_id) or (0, ""))[1] != upload_id:
+        return None
+    raise damaged(artifact_id)
+
+
+def damaged(artifact_id: str) -> Damaged:
+    message = f"the artifact {artifact_id} is damaged; {CURE}, and it can then be put again"
+    return Damaged(message, artifact=artifact_id)
 
 
 def bytes_used(tx: Transaction, but_for: str) -> int:
@@ -48,7 +62,8 @@ def extend(tx: Transaction, upload_ids: list[str], expires_at: int) -> None:
 
 
 def add_part(tx: Transaction, upload_id: str, number: int, content: bytes) -> None:
-    tx.change("INSERT INTO artifact_parts VALUES (?, ?, ?)", upload_id, number, content)
+    row = (upload_id, number, content)
+    tx.change("INSERT INTO artifact_parts VALUES (?, ?, ?, ?)", *row, checksum(row))
 
 
 def finish(

@@ -6,10 +6,14 @@ from broker.server.rooms.log.sql import search, tallies
 from broker.server.rooms.log.sql.tallies import sender_key
 from broker.server.rooms.membership.sql.rooms import Room
 from broker.server.store.base import Row, Transaction
+from broker.server.store.damage import checksum, damaged, last_damaged
+from station_protocol.arguments import room_name
 from station_protocol.envelope import Message
+from station_protocol.errors import Damaged
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(Message).decode
+_SELECT = "SELECT seq, body, checksum FROM entries WHERE"
 _KEYED_BY_SEQ = (
     "entries",
     "tallies",
@@ -29,9 +33,10 @@ def add(
     tx: Transaction, room: Room, message: Message, now: int, counts: bool, retry_key: str | None
 ) -> bool:
     """False, and nothing is changed, if the room has an entry with this `message_id`."""
+    body = _encode(message).decode()
     added = tx.insert(
         "INSERT INTO entries (room, seq, message_id, type, kind, in_reply_to, stored_at,"
-        " sender_key, tally, retry_key, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " sender_key, tally, retry_key, body, checksum) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (message_id, room) DO NOTHING",
         room.id,
         message.seq,
@@ -43,7 +48,8 @@ def add(
         sender_key(room.id, message.sender) if counts else None,
         room.tally,
         retry_key,
-        _encode(message).decode(),
+        body,
+        checksum((room.id, message.seq, body)),
     )
     if added and message.seq % tallies.BLOCK == 0:
         tallies.close_block(tx, room.id, message.seq)
@@ -52,17 +58,22 @@ def add(
 
 def rewrite(tx: Transaction, room: int, message: Message) -> None:
     body = _encode(message).decode()
-    tx.change("UPDATE entries SET body = ? WHERE room = ? AND seq = ?", body, room, message.seq)
+    tx.change(
+        "UPDATE entries SET body = ?, checksum = ? WHERE room = ? AND seq = ?",
+        *(body, checksum((room, message.seq, body)), room, message.seq),
+    )
 
 
 def replying_to(tx: Transaction, room: int, message_id: str) -> list[Message]:
-    rows = tx.all("SELECT body FROM entries WHERE in_reply_to = ? AND room = ?", message_id, room)
-    return [_decode(body) for (body,) in rows]
+    rows = tx.all(f"{_SELECT} in_reply_to = ? AND room = ?", message_id, room)
+    return [_message(tx, room, row) for row in rows]
 
 
 def by_id(tx: Transaction, room: int, message_id: str) -> Message | None:
     return _one(
-        tx.one("SELECT body FROM entries WHERE message_id = ? AND room = ?", message_id, room)
+        tx,
+        room,
+        tx.one(f"{_SELECT} message_id = ? AND room = ?", message_id, room),
     )
 
 
@@ -72,7 +83,11 @@ def find(tx: Transaction, room: int, ref: str | int) -> Message | None:
 
 
 def by_retry_key(tx: Transaction, room: int, key: str) -> Message | None:
-    return _one(tx.one("SELECT body FROM entries WHERE retry_key = ? AND room = ?", key, room))
+    return _one(
+        tx,
+        room,
+        tx.one(f"{_SELECT} retry_key = ? AND room = ?", key, room),
+    )
 
 
 def at(tx: Transaction, room: int, seqs: list[int]) -> list[Message]:
@@ -80,35 +95,54 @@ def at(tx: Transaction, room: int, seqs: list[int]) -> list[Message]:
         return []
     marks = ", ".join("?" * len(seqs))
     rows = tx.all(
-        f"SELECT body FROM entries WHERE room = ? AND seq IN ({marks}) ORDER BY seq", room, *seqs
+        f"{_SELECT} room = ? AND seq IN ({marks}) ORDER BY seq",
+        room,
+        *seqs,
     )
-    return [_decode(body) for (body,) in rows]
+    return [_message(tx, room, row) for row in rows]
 
 
 def span(
     tx: Transaction, room: int, first: int, last: int, max_bytes: int, *, keep_last: bool = False
 ) -> list[Message]:
-    """The entries from `first` to `last`, or as many from one end as fit, but at least one."""
-    rows = tx.all(
-        "SELECT body FROM entries WHERE room = ? AND seq >= ? AND seq <= ? ORDER BY seq",
-        *(room, first, last),
-    )
+    """The entries from `first` to `last`, or as many from one end as fit, but at least one.
+
+    It ends before a damaged or missing entry, and raises if that is the first.
+    """
+    if first > last:
+        return []
+    try:
+        rows = _rows(tx, room, first, last)
+    except Damaged:
+        rows = []
+    if len(rows) <= last - first:
+        first = max(first, _extent(tx, room)[1])
+    by_seq = {row[0]: row for row in rows}
     found: list[Message] = []
-    for (text,) in reversed(rows) if keep_last else rows:
-        body = text.encode()
-        max_bytes -= len(body)
+    seqs = range(first, last + 1)
+    for seq in reversed(seqs) if keep_last else seqs:
+        try:
+            row = by_seq.get(seq) or _row(tx, room, seq)
+            message = _message(tx, room, row)
+        except Damaged:
+            if found:
+                break
+            name, _, last_seq = _extent(tx, room)
+            end = last_damaged(seq, last_seq, lambda each: _message(tx, room, _row(tx, room, each)))
+            raise damaged("room", name, seq, end) from None
+        max_bytes -= len(row[1].encode())
         if max_bytes < 0 and found:
             break
-        found.append(_decode(body))
+        found.append(message)
     return found[::-1] if keep_last else found
 
 
 def newest_unseen(tx: Transaction, room: int, participant: str, count: int) -> list[Message]:
     rows = tx.all(
-        "SELECT body FROM entries WHERE room = ? AND sender_key <> ? ORDER BY seq DESC LIMIT ?",
+        f"{_SELECT} room = ? AND sender_key <> ? ORDER BY seq DESC LIMIT ?",
         *(room, sender_key(room, participant), count),
     )
-    return [_decode(body) for (body,) in reversed(rows)]
+    return [_message(tx, room, row) for row in reversed(rows)]
 
 
 def any_news(tx: Transaction, room: int, participant: str, after_seq: int) -> bool:
@@ -141,19 +175,19 @@ def replies(
         where += f" AND sender_key IN ({', '.join('?' * len(sent.to))})"
         params += (sender_key(room, each) for each in sent.to)
     if count == 1:
-        rows = tx.all(f"SELECT body FROM entries WHERE {where} ORDER BY seq LIMIT 1", *params)
-        return [_decode(body) for (body,) in rows]
+        rows = tx.all(f"{_SELECT} {where} ORDER BY seq LIMIT 1", *params)
+        return [_message(tx, room, row) for row in rows]
     firsts = f"SELECT MIN(seq) FROM entries WHERE {where} GROUP BY sender_key ORDER BY 1 LIMIT ?"
     return at(tx, room, [seq for (seq,) in tx.all(firsts, *params, count)])
 
 
 def comings_and_goings(tx: Transaction, room: int, after_seq: int) -> list[Message]:
     rows = tx.all(
-        "SELECT body FROM entries WHERE room = ? AND seq > ?"
+        f"{_SELECT} room = ? AND seq > ?"
         " AND kind IN ('participant_joined', 'participant_left') ORDER BY seq",
         *(room, after_seq),
     )
-    return [_decode(body) for (body,) in rows]
+    return [_message(tx, room, row) for row in rows]
 
 
 def first_to_keep(tx: Transaction, room: Room, stored_since: int, most: int) -> int:
@@ -174,5 +208,27 @@ def prune(tx: Transaction, room: int, first_seq: int) -> None:
     tx.change("DELETE FROM findings WHERE room = ? AND resolved = 1 AND seq < ?", room, first_seq)
 
 
-def _one(row: Row | None) -> Message | None:
-    return None if row is None else _decode(row[0])
+def _rows(tx: Transaction, room: int, first: int, last: int) -> list[Row]:
+    sql = f"{_SELECT} room = ? AND seq >= ? AND seq <= ? ORDER BY seq"
+    return tx.all(sql, room, first, last)
+
+
+def _row(tx: Transaction, room: int, seq: int) -> Row:
+    """One that is missing has no body, and so fails its check."""
+    return next(iter(_rows(tx, room, seq, seq)), (seq, None, None))
+
+
+def _extent(tx: Transaction, room: int) -> tuple[str, int, int]:
+    row = tx.one("SELECT topic, first_seq, last_seq FROM rooms WHERE id = ?", room)
+    return ("", 2**62, 0) if row is None else (room_name(row[0]), row[1], row[2])
+
+
+def _message(tx: Transaction, room: int, row: Row) -> Message:
+    seq, body, stored = row
+    if checksum((room, seq, body)) != stored:
+        raise damaged("room", _extent(tx, room)[0], seq, seq)
+    return _decode(body)
+
+
+def _one(tx: Transaction, room: int, row: Row | None) -> Message | None:
+    return None if row is None else _message(tx, room, row)

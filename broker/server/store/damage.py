@@ -1,0 +1,45 @@
+"""The checksum that is stored with each record, entry and part of an artifact."""
+
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable
+
+import msgspec
+
+from broker.server.store.base import Row
+from station_protocol.errors import Damaged
+
+CURE = "`station verify --repair` sets what is damaged aside"
+
+_encode = msgspec.msgpack.encode
+
+
+def checksum(row: Row) -> int:
+    """Of a row's key and content, so a row that stands in another's place fails too."""
+    return zlib.crc32(_encode(row))
+
+
+def damaged(noun: str, name: str, first: int, last: int) -> Damaged:
+    seqs = f"seq {first}" if first == last else f"seqs {first} to {last}"
+    return Damaged(
+        f"the {noun} {name!r} is damaged at {seqs}; read on with after_seq={last}. {CURE}",
+        **{noun: name},
+        first_seq=first,
+        last_seq=last,
+    )
+
+
+def last_damaged(first: int, end: int, read: Callable[[int], object]) -> int:
+    """Where the damage that begins at `first` ends. `read(seq)` raises within it."""
+
+    def is_sound(seq: int) -> bool:
+        try:
+            read(seq)
+        except Damaged:
+            return False
+        return True
+
+    step = 1
+    while first + step <= end and not is_sound(first + step):
+        first, step = first + step, 2 * step
+    return first + bisect_left(range(first + 1, min(first + step, end + 1)), True, key=is_sound)

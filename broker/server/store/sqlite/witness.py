@@ -1,0 +1,87 @@
+"""Notices acknowledged commits that are gone. SQLite drops its log from the first bad frame on."""
+
+import mmap
+import struct
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+COMMITS = -1
+"""In place of a log's id: the count of commits, which the file keeps in its `meta`."""
+
+_BYTES = 4096
+_SLOT = struct.Struct("<qqI")
+_SLOTS = _BYTES // _SLOT.size
+_WAL_HEADER = struct.Struct(">8xI4x8s8x")
+_FRAME_HEADER = struct.Struct(">4xI8s8x")
+
+
+class Witness:
+    """One page beside the database, with how far each log has been acknowledged.
+
+    It is never synced, so it costs a commit nothing. After a power cut it may say too little,
+    and never too much.
+    """
+
+    def __init__(self, database: Path) -> None:
+        self.seed = 0
+        """Changes after a loss, which voids what was noted before."""
+        self._slots: list[int | None] = [COMMITS, *[None] * (_SLOTS - 1)]
+        self._places, self._next = {COMMITS: 0}, 0
+        path = Path(f"{database}-acked")
+        try:
+            path.touch(mode=0o600)
+            with path.open("r+b", 0) as file:
+                file.write(bytes(_BYTES - len(file.read(_BYTES))))
+                self._page = mmap.mmap(file.fileno(), _BYTES)
+        except (OSError, ValueError):  # A full disk.
+            self._page = mmap.mmap(-1, _BYTES)
+
+    def noted(self) -> dict[int, int]:
+        found: dict[int, int] = {}
+        for log, seq, crc in _SLOT.iter_unpack(self._page[: _SLOTS * _SLOT.size]):
+            if seq and crc == self._crc(log, seq):
+                found[log] = max(seq, found.get(log, 0))
+        return found
+
+    def knows(self, reached: dict[int, int]) -> bool:
+        return bool(reached) and reached.keys() <= self._places.keys()
+
+    def note(self, reached: dict[int, int]) -> None:
+        for log, seq in reached.items():
+            if (place := self._places.get(log)) is None:
+                place = self._next = self._next % (_SLOTS - 1) + 1
+                if (evicted := self._slots[place]) is not None:
+                    del self._places[evicted]
+                self._slots[place], self._places[log] = log, place
+            _SLOT.pack_into(self._page, place * _SLOT.size, log, seq, self._crc(log, seq))
+
+    def close(self) -> None:
+        self._page.close()
+
+    def _crc(self, log: int, seq: int) -> int:
+        return zlib.crc32(_SLOT.pack(log, seq, self.seed))
+
+
+def commit_frames(database: Path) -> list[int]:
+    """The number of each frame in the write-ahead log that ends a commit, sound or not."""
+    ends = []
+    with suppress(OSError, struct.error), Path(f"{database}-wal").open("rb") as wal:
+        header = wal.read(_WAL_HEADER.size)
+        page_bytes, salt = _WAL_HEADER.unpack(header)
+        if not _is_sound(header):
+            page_bytes, salt = _BYTES, _FRAME_HEADER.unpack(wal.read(_FRAME_HEADER.size))[1]
+        for number in range(2**32):
+            wal.seek(_WAL_HEADER.size + number * (_FRAME_HEADER.size + page_bytes))
+            pages, its_salt = _FRAME_HEADER.unpack(wal.read(_FRAME_HEADER.size))
+            if pages and its_salt == salt:  # Another salt is of an earlier round of the log.
+                ends.append(number + 1)
+    return ends
+
+
+def _is_sound(header: bytes) -> bool:
+    low = high = 0
+    for first, second in struct.iter_unpack(">II" if header[3] & 1 else "<II", header[:24]):
+        low = (low + first + high) % 2**32
+        high = (high + second + low) % 2**32
+    return header[24:] == struct.pack(">II", low, high)
