@@ -43,6 +43,7 @@ _COMMANDS = {
         "admin.audit": "audit",
         "admin.certs": "certs",
         "admin.stats": "stats",
+        "admin.uplinks": "uplinks",
         "admin.storage": "backup migrate",
         "admin.bench": "bench",
     },

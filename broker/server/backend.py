@@ -17,6 +17,7 @@ from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.readers import Readers
 from broker.server.store.base import Store
 from broker.server.streams.service import Streams
+from broker.server.uplink.service import Uplinks
 from station_protocol.limits import Limits
 from station_protocol.operations.admin import Backup
 from station_protocol.operations.base import Operation, R
@@ -37,6 +38,7 @@ class Backend:
     artifacts: Artifacts
     dispatcher: Dispatcher
     readers: Readers
+    uplinks: Uplinks
     url: str = ""
     http_url: str | None = None
     checks: dict[str, Callable[[], Awaitable[bool]]] = field(default_factory=dict)
@@ -47,6 +49,7 @@ class Backend:
         self.table.add(self, self.access, self.dispatcher.online)
         self.rooms.enter(self.table)
         self.streams.enter(self.table)
+        self.uplinks.enter(self.table)
 
     def call(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
         """Carry out any declared operation, within the bounds of the caller's key."""

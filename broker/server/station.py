@@ -19,6 +19,8 @@ from broker.server.access.meters import MeteredArtifacts, Meters
 from broker.server.access.registry import CallerRegistry
 from broker.server.backend import Backend
 from broker.server.certificate import ServedCertificate
+from broker.server.core.caller import KEEPER
+from broker.server.core.peers import Alone
 from broker.server.datadir import DataDir
 from broker.server.ports import Server
 from broker.server.rooms.service import Rooms
@@ -27,6 +29,7 @@ from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.readers import Readers
 from broker.server.store.open import NEW_EPOCH, open_store
 from broker.server.streams.service import Streams
+from broker.server.uplink.service import Uplinks
 from broker.transport.certificates import Certificate, load_certificate
 from broker.transport.clock import Clock
 from broker.transport.quic.engine import choose_engine
@@ -36,6 +39,7 @@ from station_protocol.grants import Bounds
 from station_protocol.limits import Limits
 from station_protocol.operations import admin
 from station_protocol.operations.stats import Stats
+from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
 from station_protocol.urls import (
     DEFAULT_HTTP_PORT,
     DEFAULT_NATS_PORT,
@@ -83,6 +87,7 @@ class Station:
     at `public_url`.
     `nats` is the `HOST:PORT` for NATS clients. Off loopback it needs `nats_tls`.
     `store` (PostgreSQL) and `backplane` (NATS) are URLs; with both, the station joins a mesh.
+    `uplink` is the URL of a leaf key, at the station that this one is to be a leaf of.
     """
 
     def __init__(
@@ -111,6 +116,7 @@ class Station:
         resume: float | None = None,
         store: str | None = None,
         backplane: str | None = None,
+        uplink: str | None = None,
     ) -> None:
         check_whole(port, "port", 0, 65535)
         check_whole(budget, "budget")
@@ -122,6 +128,9 @@ class Station:
             raise InvalidRequest("retention must be above 0 seconds; leave it out to keep all")
         if backplane is not None and store is None:
             raise InvalidRequest("a backplane needs a PostgreSQL store that all its stations share")
+        if uplink is not None and backplane is not None:
+            raise InvalidRequest("a mesh can have leaves, but no uplink; make it the centre")
+        self._uplink = None if uplink is None else parse_url(uplink)
         if nats_tls and nats is None:
             raise InvalidRequest("TLS for NATS clients needs an address for them; add --nats")
         self._nats = self._nats_address = _address("nats", nats, DEFAULT_NATS_PORT)
@@ -239,6 +248,7 @@ class Station:
             served.watch(partial(self._present, backplane))
             if backplane is not None:
                 await backplane.start(url, announce)
+            await backend.uplinks.start(self._uplink, self._engine.NAME)
             if http := self._http_address if again else self._http:
                 await self._open_http(backend, http, served, parts)
             if nats := self._nats_address if again else self._nats:
@@ -269,6 +279,7 @@ class Station:
         *,
         human: bool = False,
         trusted: bool = False,
+        leaf: bool = False,
         publish: Sequence[str] = (),
         subscribe: Sequence[str] = (),
         serve: Sequence[str] = (),
@@ -290,7 +301,7 @@ class Station:
         some_rooms = (as_tuple(write_rooms), as_tuple(read_rooms))
         bounds = Bounds(max_connections, max_events, max_sends, max_stored)
         op = admin.CreateKey(
-            name, human, trusted, *patterns, rooms, *some_rooms, bounds, expires_in
+            name, human, trusted, *patterns, rooms, *some_rooms, bounds, expires_in, leaf
         )
         return self._url_with((await self._backend.access.manage(op)).secret)
 
@@ -337,6 +348,10 @@ class Station:
         """Make `to` a data directory that holds a consistent copy. Cancelling removes it."""
         await self._datadir.backup(self._backend.store, Path(to))
 
+    async def uplinks(self) -> list[UplinkInfo]:
+        """Its own uplink, and then its leaves: each one's state, round trip, backlog and losses."""
+        return await self._backend.table.call(KEEPER, ListUplinks())
+
     def stats(self) -> Stats:
         return self._backend.stats()
 
@@ -379,6 +394,8 @@ class Station:
         artifacts = MeteredArtifacts(meters, limits, datadir.path)
         parts.push_async_callback(artifacts.close)
         await artifacts.start()
+        uplinks = Uplinks(dispatcher, store, streams.holds, meters, backplane or Alone())
+        parts.push_async_callback(uplinks.close)
         backend = Backend(
             engine=self._engine.NAME,
             limits=limits,
@@ -392,6 +409,7 @@ class Station:
             artifacts=artifacts,
             dispatcher=dispatcher,
             readers=Readers(dispatcher),
+            uplinks=uplinks,
             checks=checks,
         )
         return backend, backplane

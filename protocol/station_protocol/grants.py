@@ -97,6 +97,10 @@ class Grants(msgspec.Struct, frozen=True, kw_only=True):
                 "it needs --serve for it"
             )
 
+    def check_leaf(self) -> None:
+        if not self.leaf:
+            raise Forbidden("this key may not be a station's uplink; make one with --leaf")
+
     def check_rooms(self) -> None:
         if not self.rooms:
             raise Forbidden("this key may not use rooms; it needs --rooms")

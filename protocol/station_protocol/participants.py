@@ -1,6 +1,6 @@
 """Who speaks, as the station states it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -31,6 +31,6 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     that it had there, and `stored_at` a record's first time, in unix milliseconds.
     """
 
-    station: str
-    sender: str
+    station: Annotated[str, msgspec.Meta(max_length=300)]
+    sender: Annotated[str, msgspec.Meta(max_length=64)]
     stored_at: int | None = None

@@ -86,6 +86,9 @@ async def create(
     trusted: Annotated[
         bool, typer.Option("--trusted", help="Its confirmations make others' claims verified.")
     ] = False,
+    leaf: Annotated[
+        bool, typer.Option("--leaf", help="For another station's --uplink; it bounds what crosses.")
+    ] = False,
     publish: Annotated[
         list[str] | None, _patterns("--publish", "publish and request there")
     ] = None,
@@ -120,6 +123,7 @@ async def create(
         read_rooms=tuple(read_room or ()),
         bounds=Bounds(max_connections, max_events, max_sends, max_stored),
         expires_in=expires,
+        leaf=leaf,
     )
     await _print_url(keeper, trust, op)
 

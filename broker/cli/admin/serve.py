@@ -152,6 +152,10 @@ async def serve(
         str | None,
         _storage("--backplane", "NATS, to join a mesh.", envvar="STATION_BACKPLANE", metavar="URL"),
     ] = None,
+    uplink: Annotated[
+        str | None,
+        _storage("--uplink", "Be a leaf of that station.", envvar="STATION_UPLINK", metavar="URL"),
+    ] = None,
 ) -> None:
     """Run a station. The first start makes its certificate and keys; SIGHUP reloads the former."""
     from broker.server.station import Station
@@ -184,6 +188,7 @@ async def serve(
         budget=budget,
         store=store,
         backplane=backplane,
+        uplink=uplink,
     )
     log_to_stderr(log_level, log_format)
     hangup = asyncio.Event()

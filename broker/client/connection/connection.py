@@ -82,7 +82,7 @@ class Connection:
         self._dialler = dialler
         self._restored = self._redialling = False
         self._changed = asyncio.Event()
-        self._why_down = ""
+        self.why_down = ""
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @classmethod
@@ -128,7 +128,7 @@ class Connection:
                     await self._changed.wait()
         except TimeoutError:
             raise Unreachable(
-                f"the station has been out of reach for {patience:g} s: {self._why_down}"
+                f"the station has been out of reach for {patience:g} s: {self.why_down}"
             ) from None
         return self.session
 
@@ -270,8 +270,8 @@ class Connection:
         if isinstance(session.error, _FINAL):
             self._finish(session.error)
         elif session.error is not None:
-            self._why_down = session.error.message
-            log.info("redialling: %r", self._why_down)
+            self.why_down = session.error.message
+            log.info("redialling: %r", self.why_down)
             self._keep_dialling()
         self.on_change()
 
@@ -286,7 +286,7 @@ class Connection:
             except _FINAL as error:
                 self._refused(error)
             except StationError as error:
-                self._why_down = error.message
+                self.why_down = error.message
             except Exception as error:
                 log.exception("redialling failed")
                 self._refused(Unreachable(f"redialling failed: {type(error).__name__}"))

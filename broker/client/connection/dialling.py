@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import suppress
 from secrets import randbits
+from typing import Literal
 
 from broker.client import home
 from broker.client.connection.endpoints import Locate
@@ -23,11 +24,13 @@ class Dialler:
     def __init__(
         self,
         locate: Locate,
-        name: str | None,
+        name: str | Literal[False] | None,
         identity: str | bytes | None = None,
         automated: bool = False,
     ) -> None:
+        """A `name` of None is the environment's. With False, the key speaks for itself."""
         name = name if name is not None else os.environ.get("STATION_NAME") or None
+        name = None if name is False else name
         if name is None and identity is not None:
             raise InvalidRequest("an identity proves a name; give the name too")
         self._locate = locate

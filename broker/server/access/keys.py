@@ -242,8 +242,10 @@ def grants_of(op: CreateKey) -> Grants:
     for pattern in patterns:
         check_pattern(pattern)
     if not (patterns or op.rooms):
-        return Grants()
+        return Grants(rooms=False, leaf=True) if op.leaf else Grants()
     grants = Grants(publish=op.publish, subscribe=op.subscribe, serve=op.serve, rooms=op.rooms)
+    if op.leaf:
+        grants = msgspec.structs.replace(grants, leaf=True)
     if not (op.write_rooms or op.read_rooms):
         return grants
     write, read = (tuple(map(room_pattern, use)) for use in (op.write_rooms, op.read_rooms))

@@ -103,6 +103,7 @@ _RIGHTS: dict[Right, Callable[[Caller, Operation[Any]], None] | None] = {
     "read room": partial(_check_room, False),
     "write room": partial(_check_room, True),
     "topics": None,
+    "leaf": lambda caller, _: caller.grants.check_leaf(),
 }
 
 

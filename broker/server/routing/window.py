@@ -43,7 +43,7 @@ class Window:
         if type(frame) is Events or type(frame) is Answer:
             self._write(encode_pieces(frame, self._frame_bytes))
         else:
-            self._write((encode(frame),))
+            self._write((encode(frame, self._frame_bytes),))
         self._judge()
 
     def credit(self, offset: int) -> None:

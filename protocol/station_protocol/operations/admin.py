@@ -92,6 +92,7 @@ class CreateKey(AccessOperation[NewKey], frozen=True):
     read_rooms: tuple[str, ...] = ()
     bounds: Bounds = Bounds()
     expires_in: float | None = None
+    leaf: bool = False
 
     def check(self, limits: Limits) -> None:
         self.bounds.check()

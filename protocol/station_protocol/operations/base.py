@@ -12,7 +12,7 @@ from station_protocol.limits import Limits
 
 R = TypeVar("R")
 
-Right = Literal["any key", "owner", "rooms", "read room", "write room", "topics"]
+Right = Literal["any key", "owner", "rooms", "read room", "write room", "topics", "leaf"]
 """What a call needs of its key. `read room` and `write room` are about its `room`, if it gives one.
 With `topics` the rule decides, as only the store knows which topics a stream holds."""
 

@@ -1,0 +1,1 @@
+"""Uplinks: stations in a tree, each of which dials the one above it."""

@@ -1,0 +1,170 @@
+"""A station's own uplink: it dials the station above as any client would, and never gives up."""
+
+import asyncio
+import logging
+import random
+import secrets
+from contextlib import suppress
+
+from broker.client.connection.connection import Connection
+from broker.client.connection.dialling import Dialler
+from broker.client.connection.endpoints import locator
+from broker.client.connection.session import Session
+from broker.server.core.waits import Watch, deadline_in
+from broker.server.uplink.bridge import Bridge, Home, Terms
+from broker.server.uplink.interest import common
+from broker.server.uplink.standing import Standing
+from station_protocol import frames, uplinks
+from station_protocol.errors import Conflict, StationError, Unavailable, Unreachable
+from station_protocol.framing import encode
+from station_protocol.operations.uplinks import LEVELS, TraceUplinks
+from station_protocol.session import State
+from station_protocol.urls import Url, format_address
+
+log = logging.getLogger("broker.uplink")
+
+_DIAL_SECONDS = 20
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_PATIENCE_SECONDS = 1.0
+"""How long a station's start and its stop wait for the one above."""
+
+
+class Leaf:
+    def __init__(self, home: Home, url: Url, engine: str, station: str) -> None:
+        """`station` outlasts a restart."""
+        self.standing = Standing(format_address(url.addresses[0]), "above")
+        self.bridge: Bridge | None = None
+        self._home, self._station = home, station
+        self._locate = locator(url.reveal(), None, engine)
+        self._id = secrets.token_hex(8)
+        """Of this run, since two copies of one data directory form no cycle."""
+        self._name = ""
+        self._receives: tuple[str, ...] = (">",)
+        self._connection: Connection | None = None
+        self._session: Session | None = None
+        self._changed, self._tried = Watch(), asyncio.Event()
+        self._on_link: set[asyncio.Task[None]] = set()
+        """What ends with the present link."""
+
+    async def start(self) -> None:
+        """It waits a moment, so that a station which can be linked is, before its clients come."""
+        self._task = asyncio.create_task(self._keep_dialling())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._tried.wait()
+
+    async def close(self) -> None:
+        try:
+            if self.bridge is not None and self.bridge.state is State.LINKED:
+                taken = Watch()
+                self.bridge.report()
+                self.bridge.lane.mark(taken.wake)
+                await taken.sleep(deadline_in(_PATIENCE_SECONDS))
+        finally:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    def is_cut_off(self, pattern: str) -> bool:
+        """Whether events that match would come from above, if the uplink were not down."""
+        down = self.bridge is None or self.bridge.down
+        return down and bool(common((pattern,), self._receives))
+
+    async def trace(self, path: list[tuple[str, str]]) -> None:
+        """Raises `Conflict` if the way up leads back to a station of `path`.
+
+        Each station traces on every new link, before it uses that. So whichever would close a
+        cycle finds it, even if all dial at once, and a link that is down needs no look.
+        """
+        ids, names = [each for each, _ in path], [name for _, name in path]
+        if self._id in ids:
+            cycle = " -> ".join([*names[ids.index(self._id) :], self._name])
+            raise Conflict(f"the uplinks would form a cycle: {cycle}; start one without --uplink")
+        if len(path) >= LEVELS:
+            raise Conflict(f"the limit is {LEVELS} levels of uplinks")
+        if self._connection is not None and self._connection.session is not None:
+            asking = self._connection.call(TraceUplinks([*path, (self._id, self._name)]))
+            self._on_link.add(task := asyncio.create_task(asking))
+            task.add_done_callback(self._on_link.discard)
+            await asyncio.wait([task])
+            if not task.cancelled():
+                task.result()
+
+    async def _keep_dialling(self) -> None:
+        pause, clock = _FIRST_PAUSE, self._home.dispatcher.clock
+        while True:
+            connection = Connection(Dialler(self._locate, False), _DIAL_SECONDS, "drop", clock)
+            try:
+                await connection.start()
+                await self._use(connection)
+            except (Unreachable, Unavailable) as error:
+                self.standing.become("down", error.message)
+            except StationError as error:
+                self._end_bridge()
+                self.standing.become("refused", error.message)
+                pause = _LONGEST_PAUSE
+            except Exception:
+                log.exception("the uplink failed, and starts again")
+            finally:
+                self._connection = None
+                self._end_bridge()
+                self._tried.set()
+                await asyncio.gather(self._end_link(), connection.close())
+            await asyncio.sleep(random.uniform(pause / 2, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _use(self, connection: Connection) -> None:
+        """Follow it through its links and its sessions, until it is refused for good."""
+        connection.on_change = self._follow
+        self._connection = connection
+        while True:
+            try:
+                session = await connection.ready(_PATIENCE_SECONDS)
+            except Unreachable:
+                if connection.error is not None:
+                    raise
+                self.standing.become("down", connection.why_down)
+                continue
+            link, key = session.link, session.welcome.grants
+            self._name, self._receives = session.welcome.author.name, key.subscribe + key.serve
+            await self.trace([])
+            if connection.session is session and not link.closed:
+                self._begin(connection, session)
+            while not link.closed:
+                await self._changed.sleep(None)
+            await self._end_link()
+
+    def _begin(self, connection: Connection, session: Session) -> None:
+        if self.bridge is not None:
+            self.bridge.follow(State.LINKED)
+            return
+
+        def write(messages: bytes) -> None:
+            session.write((encode(frames.Crossing(messages), session.frame_bytes),))
+
+        bridge = Bridge(self._home, Terms(session.welcome.grants), write, session.end)
+        self.bridge, self._session, session.on_crossing = bridge, session, bridge.receive
+        limit = self._home.dispatcher.limits.payload_bytes
+        bridge.lane.send(uplinks.Greeting(self._station, limit))
+        bridge.open(self.standing, session.welcome.limits.payload_bytes)
+        bridge.lane.mark(self._tried.set)
+
+    def _follow(self) -> None:
+        self._changed.wake()
+        if self._connection is None or self._connection.session is None:
+            for task in self._on_link:
+                task.cancel()
+        if self.bridge is not None and self._session is not None:
+            if self._session.state is State.HELD:
+                self.bridge.follow(State.HELD)
+            elif self._session.state is State.ENDED:
+                self._end_bridge()
+
+    def _end_bridge(self) -> None:
+        bridge, self.bridge = self.bridge, None
+        if bridge is not None:
+            bridge.follow(State.ENDED)
+
+    async def _end_link(self) -> None:
+        for task in self._on_link:
+            task.cancel()
+        await asyncio.gather(*self._on_link, return_exceptions=True)
