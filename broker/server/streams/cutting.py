@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import TypeVar
 
 import msgspec
@@ -52,6 +52,12 @@ def where(run: StoredRun, wanted: Callable[[str], object]) -> Iterator[StoredRun
         return iter([run] if wanted(run.topics) else [])
     chosen = set(filter(wanted, set(run.topics)))
     return parts(run, [[at for at, topic in enumerate(run.topics) if topic in chosen]])
+
+
+def stretches(run: StoredRun) -> Iterator[StoredRun]:
+    """As runs whose numbers are consecutive."""
+    groups = groupby(enumerate(run.numbers()), lambda each: each[1] - each[0])
+    return parts(run, [[at for at, _ in stretch] for _, stretch in groups])
 
 
 def rows(run: StoredRun, payloads: list[msgspec.Raw] | None = None) -> list[StoredRun]:

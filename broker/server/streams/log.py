@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Self
 
+from msgspec.structs import replace
+
 from broker.server.store.base import Transaction
 from broker.server.streams import cutting, pruning
 from broker.server.streams.context import CHANGED
@@ -31,6 +33,7 @@ class Log:
         self._appended: list[StoredRun] | None = None
         self._unwritten: list[StoredRun] = []
         self._newest: dict[str, int] = {}
+        self._removed: set[str] = set()
         self._keys: dict[str, range] = {}
 
     @classmethod
@@ -52,7 +55,8 @@ class Log:
 
     def newest_seqs(self, wanted: set[str]) -> dict[str, int]:
         found = topics.newest(self._tx, self.stream.id, wanted - self._newest.keys())
-        return found | {topic: self._newest[topic] for topic in wanted & self._newest.keys()}
+        fresh = (wanted & self._newest.keys()) - self._removed
+        return found | {topic: self._newest[topic] for topic in fresh}
 
     def known_keys(self, wanted: set[str]) -> dict[str, range]:
         found = repeats.keys(self._tx, self.stream.id, wanted - self._keys.keys())
@@ -70,7 +74,7 @@ class Log:
     def add(self, rows: list[StoredRun], key: str | None = None, *, live: bool = True) -> None:
         """Give these runs the next numbers. With `live`, subscribers get them after the commit."""
         stream, first = self.stream, self.stream.last_seq + 1
-        if self._tx.free_bytes <= 0:
+        if self._tx.free_bytes <= 0 and not rows[0].removed:
             self.check_space()
         if self._appended is None:
             self._appended = []
@@ -85,11 +89,21 @@ class Log:
                 self._newest[run.topics] = stream.last_seq
             else:
                 self._newest.update(zip(run.topics, run.numbers(), strict=True))
+            if run.removed:
+                self._removed.update(run.each_topic())
+            elif self._removed:
+                self._removed.difference_update(run.each_topic())
         if key is not None:
             self._keys[key] = range(first, stream.last_seq + 1)
         self._unwritten += rows
         if live:
             self._appended += rows
+
+    def copy(self, run: StoredRun) -> None:
+        """Add a run with the numbers that it has, which are past the end. Nobody gets it live."""
+        for stretch in cutting.stretches(run):
+            self.stream.last_seq = stretch.numbers()[0] - 1
+            self.add(cutting.rows(replace(stretch)), live=False)
 
     def write(self) -> None:
         if not self._unwritten:
@@ -101,11 +115,11 @@ class Log:
             stream.bytes += runs.add(tx, stream.id, run)
             stream.records += run.count
         tx.reached[stream.id] = stream.last_seq
-        topics.save(tx, stream.id, self._newest)
+        topics.save(tx, stream.id, self._newest, self._removed)
         repeats.save_keys(tx, stream.id, self._keys)
         if stream.keep_last and self._keys:
             repeats.remove_keys_through(tx, stream.id, stream.last_seq - KEYS_OF_STATE)
-        self._unwritten, self._newest, self._keys = [], {}, {}
+        self._unwritten, self._newest, self._removed, self._keys = [], {}, set(), {}
         if stream.max_bytes is not None and stream.bytes > stream.max_bytes:
             pruning.prune(tx, stream)
         else:
@@ -114,7 +128,7 @@ class Log:
     def _supersede(self) -> Iterable[StoredRun]:
         """Remove the older record of each topic. Each that stays gets a row to itself."""
         tx, stream = self._tx, self.stream
-        older = topics.newest(tx, stream.id, self._newest).values()
+        older = topics.newest(tx, stream.id, self._newest, removed=True).values()
         stream.bytes -= runs.remove(tx, stream.id, older)
         stream.records -= len(older)
         dead_letters.remove_superseded(tx, stream.id, older)

@@ -6,7 +6,7 @@ from broker.server.streams import pruning, rights
 from broker.server.streams.context import CHANGED, CLAIMED, Context, fresh_number, reads
 from broker.server.streams.log import Log, current, matches
 from broker.server.streams.reading import epoch_of
-from broker.server.streams.sql import catalog, dead_letters, groups, jobs, runs
+from broker.server.streams.sql import catalog, dead_letters, groups, jobs, repeats, runs, topics
 from broker.server.streams.sql.catalog import Stream
 from broker.server.streams.sql.groups import Group
 from station_protocol.errors import Conflict, TooMany
@@ -19,9 +19,13 @@ from station_protocol.operations.streams import (
     ListStreams,
     OpenStream,
     Purge,
+    RemoveTopic,
+    StoredRun,
     StreamInfo,
 )
 from station_protocol.topics import overlap
+
+_NIL = b"\x91\xc0"
 
 
 def open_stream(context: Context, op: OpenStream) -> StreamInfo:
@@ -87,6 +91,29 @@ def purge(context: Context, op: Purge, removed: int) -> tuple[int, Purge | None]
     return removed + before - stream.records, Purge(op.stream, end) if more else None
 
 
+def remove_topic(context: Context, op: RemoveTopic, left: range | None) -> tuple[int, range]:
+    """One step: how many records it removed, and the numbers that are left to look through."""
+    tx, stream = context.tx, current(context.tx, op.stream)
+    if stream.keep_last:  # Whoever may replace a value may remove it.
+        context.caller.grants.check_publish(op.topic)
+    else:
+        rights.check_manage(context.caller, stream, "remove its records")
+    if left is None:
+        left = range(topics.newest(tx, stream.id, [op.topic]).get(op.topic, 0))
+        if left and not stream.keep_last:
+            _audit(context, "remove", stream, op.topic)
+    if not left:
+        return 0, left
+    if stream.keep_last:
+        mark = StoredRun(0, 1, op.topic, _NIL, context.caller.author.id, context.now, removed=True)
+        repeats.remove_keys_of(tx, stream.id, op.topic, left.stop)
+        Log.existing(tx, op.stream).add([mark], live=False)
+        return 1, range(0)
+    before = stream.records
+    reached = pruning.remove_topic(tx, stream, op.topic, left.start, left.stop)
+    return before - stream.records, range(reached, left.stop)
+
+
 def apply_retention(tx: Transaction, name: str, now: int) -> bool:
     """One step. True if there is more to do."""
     if Log.find(tx, name) is None:
@@ -116,8 +143,8 @@ def clear_deleted(tx: Transaction, stream: int) -> bool:
         if rows >= pruning.STEP_ROWS or size >= pruning.STEP_BYTES:
             break
     if size:
-        runs.remove_through(tx, stream, extent.last_seq)
         pruning.forget_through(tx, stream, extent.last_seq)
+        runs.remove_through(tx, stream, extent.last_seq)
     elif left := groups.of_stream(tx, stream):
         groups.remove(tx, left[0].id)
     else:
@@ -168,7 +195,7 @@ def _describe(context: Context, stream: Stream) -> StreamInfo:
         epoch=epoch_of(context, stream),
         first_seq=stream.first_seq,
         last_seq=stream.last_seq,
-        records=stream.records,
+        records=stream.records - (stream.keep_last and topics.count_removed(context.tx, stream.id)),
         bytes=stream.bytes,
         groups=[
             _progress(context, stream, each) for each in groups.of_stream(context.tx, stream.id)

@@ -1,6 +1,7 @@
-"""Removes a stream's oldest records, in steps short enough that other writes hardly wait."""
+"""Removes a stream's oldest records, or a topic's, in steps that other writes hardly wait for."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from itertools import accumulate
 
 from broker.server.store.base import Transaction
@@ -9,6 +10,7 @@ from broker.server.streams.sql import catalog, dead_letters, gaps, repeats, runs
 from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import Damaged
 from station_protocol.limits import MIB
+from station_protocol.operations.streams import StoredRun
 
 STEP_BYTES = 4 * MIB
 STEP_ROWS = 4096
@@ -20,8 +22,8 @@ def prune(tx: Transaction, stream: Stream, *, through_seq: int = 0, through_time
     True if the step ended before it was done.
     """
     excess = 0 if stream.max_bytes is None else stream.bytes - stream.max_bytes
-    removed = freed = 0
-    partial, more = None, False
+    removed = freed = records = 0
+    cut, more = None, False
     for rows, extent in enumerate(runs.extents(tx, stream.id, stream.first_seq - 1)):
         stream.first_at = extent.stored_at
         if rows >= STEP_ROWS or freed >= STEP_BYTES:
@@ -33,47 +35,70 @@ def prune(tx: Transaction, stream: Stream, *, through_seq: int = 0, through_time
             or (excess - freed >= extent.size and extent.last_seq < stream.last_seq)
         ):
             if excess > freed or extent.last_seq - extent.records < through_seq:
-                partial = extent
+                cut = _cut(tx, stream, extent, through_seq, excess - freed)
             break
-        removed, freed = extent.last_seq, freed + extent.size
-        stream.records -= extent.records
-    stream.bytes -= freed
-    runs.remove_through(tx, stream.id, removed)
-    if partial is not None:
-        removed = max(removed, _shorten(tx, stream, partial, through_seq, excess - freed))
-    if removed:
-        stream.first_seq = removed + 1
-        forget_through(tx, stream.id, removed)
+        removed, freed, records = extent.last_seq, freed + extent.size, records + extent.records
+    if last_gone := cut[1] if cut else removed:
+        forget_through(tx, stream.id, last_gone)
+        runs.remove_through(tx, stream.id, removed)
+        if cut:
+            rewrite(tx, stream, cut[0], cutting.between(cut[0], last_gone, stream.last_seq))
+        stream.first_seq = last_gone + 1
+        stream.bytes -= freed
+        stream.records -= records
     catalog.save_extent(tx, stream)
     return more
 
 
+def remove_topic(tx: Transaction, stream: Stream, topic: str, after_seq: int, last_seq: int) -> int:
+    """One step of removing a topic's records between two numbers. Returns how far it has come."""
+    end, size = last_seq, 0
+    for rows, extent in enumerate(runs.extents(tx, stream.id, after_seq), 1):
+        end, size = extent.last_seq, size + extent.size
+        if end >= last_seq or rows >= STEP_ROWS or size >= STEP_BYTES:
+            break
+    for run in runs.span(tx, stream.id, after_seq, end):
+        if topic in run.each_topic() and run.numbers()[0] <= last_seq:
+            dead_letters.remove_superseded(
+                tx,
+                stream.id,
+                [seq for part in cutting.where(run, topic.__eq__) for seq in part.numbers()],
+            )
+            rewrite(tx, stream, run, cutting.where(run, topic.__ne__))
+    if end >= last_seq:
+        topics.remove(tx, stream.id, topic, last_seq)
+        repeats.remove_keys_of(tx, stream.id, topic, last_seq)
+    catalog.save_extent(tx, stream)
+    return end
+
+
+def rewrite(tx: Transaction, stream: Stream, run: StoredRun, kept: Iterable[StoredRun]) -> None:
+    """Put these parts of a stored run in its place."""
+    stream.bytes -= runs.remove(tx, stream.id, [run.numbers()[-1]])
+    stream.records -= run.count
+    for row in (row for part in kept for row in cutting.stretches(part)):
+        stream.bytes += runs.add(tx, stream.id, row)
+        stream.records += row.count
+
+
 def forget_through(tx: Transaction, stream: int, seq: int) -> None:
-    """Remove what hangs on records that are gone."""
+    """Remove what hangs on records that are about to go."""
     gaps.remove_through(tx, stream, seq)
     topics.remove_through(tx, stream, seq)
     repeats.remove_keys_through(tx, stream, seq)
     dead_letters.remove_through(tx, stream, seq)
 
 
-def _shorten(
+def _cut(
     tx: Transaction, stream: Stream, extent: runs.Extent, through_seq: int, excess: int
-) -> int:
-    """Cut records off the front of the oldest run, and return the last one's number, or 0."""
+) -> tuple[StoredRun, int] | None:
+    """The oldest run that stays, and the last of its records that must go, if any must."""
     try:
         (run,) = runs.span(tx, stream.id, extent.last_seq - 1, extent.last_seq)
     except Damaged:
-        return 0  # It cannot be cut, and goes whole when its turn comes.
+        return None  # It cannot be cut, and goes whole when its turn comes.
     if excess > 0:
         ends = list(accumulate(map(len, cutting.split_payloads(run.payloads))))
         enough = run.numbers()[0] + bisect_left(ends, excess)
         through_seq = max(through_seq, min(enough, extent.last_seq, stream.last_seq - 1))
-    if through_seq < run.numbers()[0]:
-        return 0
-    runs.remove_through(tx, stream.id, extent.last_seq)
-    stream.bytes -= extent.size
-    stream.records -= extent.records
-    for rest in cutting.between(run, through_seq, extent.last_seq):
-        stream.bytes += runs.add(tx, stream.id, rest)
-        stream.records += rest.count
-    return through_seq
+    return (run, through_seq) if through_seq >= run.numbers()[0] else None

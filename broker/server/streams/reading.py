@@ -75,7 +75,7 @@ def read(context: Context, op: ReadRecords) -> RecordPage:
             end = gap[0] - 1
             break
         after, missed = gap[-1], missed + len(gap)
-    found, through = scan(tx, stream, after, end, op.limit, op.pattern)
+    found, through = _scan(tx, stream, after, end, op.limit, op.pattern, Budget())
     return RecordPage(
         runs=found, next_after_seq=through, last_seq=stream.last_seq, missed=missed, epoch=epoch
     )
@@ -97,6 +97,20 @@ def scan(
     pattern: str | None = None,
     budget: Budget | None = None,
 ) -> tuple[list[StoredRun], int]:
+    """For a group, which makes no job of the mark that a topic was removed."""
+    found, through = _scan(tx, stream, after_seq, last_seq, limit, pattern, budget or Budget())
+    return [run for run in found if not run.removed], through
+
+
+def _scan(
+    tx: Transaction,
+    stream: Stream,
+    after_seq: int,
+    last_seq: int,
+    limit: int,
+    pattern: str | None,
+    budget: Budget,
+) -> tuple[list[StoredRun], int]:
     """Up to `limit` records between the two numbers, and the number up to which it has looked.
 
     It ends before a damaged or missing record, and raises if that is the first.
@@ -106,7 +120,7 @@ def scan(
     # With a pattern it is unknown how many of them count, so it looks further.
     enough = limit if pattern is None else 8 * limit + 64
     try:
-        found, through = _whole_runs(tx, stream, after_seq, last_seq, enough, budget or Budget())
+        found, through = _whole_runs(tx, stream, after_seq, last_seq, enough, budget)
     except Damaged:
         found, through = _one_run(tx, stream, after_seq, last_seq)
     if not found:

@@ -154,6 +154,14 @@ class Streams:
         return total
 
     @rule
+    async def _remove_topic(self, caller: Caller, op: ops.RemoveTopic) -> int:
+        total, left = await self._runner.write(caller, managing.remove_topic, op, None)
+        while left:
+            count, left = await self._runner.write(caller, managing.remove_topic, op, left)
+            total += count
+        return total
+
+    @rule
     async def _delete(self, caller: Caller, op: ops.DeleteStream) -> None:
         await self._expiry.clear(await self._runner.write(caller, managing.delete, op))
         await self._store.shrink()

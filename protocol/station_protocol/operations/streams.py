@@ -188,6 +188,20 @@ class Purge(OnStream[int], frozen=True):
         check_whole(self.before_seq, "before_seq")
 
 
+class RemoveTopic(OnStream[int], frozen=True):
+    """Remove a topic's records, and say how many. With `keep_last`, readers are told."""
+
+    op = "stream.remove"
+    route = "DELETE /streams/{stream}/topics/{topic}"
+    command = "streams remove"
+    repeatable = False
+    topic: str
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_topic(self.topic)
+
+
 class DeleteStream(OnStream[None], frozen=True):
     """Remove a stream with its records and groups, and free its name and its topics."""
 

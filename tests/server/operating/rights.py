@@ -22,7 +22,7 @@ NEEDS = {
     "subscribe or serve": "topic.events stream.dead_letters",
     "serve": "topic.group stream.take stream.settle stream.redrive stream.discard_dead_letters",
     "a topic": "stream.describe stream.open",
-    "stream's maker": "stream.delete_group stream.purge stream.delete",
+    "stream's maker": "stream.delete_group stream.purge stream.delete stream.remove",
 }
 NEED_OF = {name: need for need, names in NEEDS.items() for name in names.split()}
 

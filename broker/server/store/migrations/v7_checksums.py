@@ -64,6 +64,16 @@ STREAMS_STEP: _Step = (
         "stream, last_seq",
         "records, size, stored_at, due_at, sender, topics, headers, payloads, extra",
     ),
+    # The topic's newest record says that the topic was removed.
+    "ALTER TABLE stream_topics ADD COLUMN removed BIGINT NOT NULL DEFAULT 0",
+    "CREATE INDEX stream_topics_removed ON stream_topics (stream) WHERE removed = 1",
+    # How far each source has been copied into the stream.
+    """CREATE TABLE stream_cursors (
+        stream BIGINT NOT NULL,
+        source TEXT NOT NULL,
+        position BLOB NOT NULL,
+        PRIMARY KEY (stream, source)
+    ) WITHOUT ROWID""",
     # Records that a repair has set aside.
     """CREATE TABLE stream_gaps (
         stream BIGINT NOT NULL,

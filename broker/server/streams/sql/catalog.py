@@ -85,6 +85,8 @@ def marked_deleted(tx: Transaction) -> list[int]:
 
 
 def remove(tx: Transaction, stream: int) -> None:
+    for table in ("stream_cursors", "stream_gaps"):
+        tx.change(f"DELETE FROM {table} WHERE stream = ?", stream)
     tx.change("DELETE FROM streams WHERE id = ?", stream)
 
 

@@ -1,6 +1,7 @@
 """What tells a repeat from something new: users' idempotency keys, and the library's receipts.
 
 A receipt is the answer to the last call that a writer made on a target: a stream or a group.
+A cursor says how far a source has been copied into a stream.
 """
 
 from collections.abc import Iterable
@@ -26,6 +27,26 @@ def save_keys(tx: Transaction, stream: int, seqs: dict[str, range]) -> None:
 
 def remove_keys_through(tx: Transaction, stream: int, seq: int) -> None:
     tx.change("DELETE FROM stream_keys WHERE stream = ? AND seq <= ?", stream, seq)
+
+
+def remove_keys_of(tx: Transaction, stream: int, topic: str, seq: int) -> None:
+    sql = "DELETE FROM stream_keys WHERE stream = ? AND name > ? AND name < ? AND seq <= ?"
+    tx.change(sql, stream, f"{topic} ", f"{topic}!", seq)
+
+
+def cursor(tx: Transaction, stream: int, source: str) -> bytes | None:
+    row = tx.one(
+        "SELECT position FROM stream_cursors WHERE stream = ? AND source = ?", stream, source
+    )
+    return None if row is None else bytes(row[0])
+
+
+def set_cursor(tx: Transaction, stream: int, source: str, position: bytes) -> None:
+    tx.change(
+        "INSERT INTO stream_cursors VALUES (?, ?, ?)"
+        " ON CONFLICT (stream, source) DO UPDATE SET position = excluded.position",
+        *(stream, source, position),
+    )
 
 
 def save_receipt(
