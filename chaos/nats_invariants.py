@@ -33,7 +33,7 @@ def nats(data: bytes) -> None:
             assert len(refused_publish(subject, error.message).splitlines()) == 1
             continue
         block = header_block(headers)
-        assert block.count(b"\n") == (len(headers) + 2 if headers else 0)
+        assert parse_headers(block) == headers
         # Without its sid, a message is what a client would publish.
         start, rest = template("a", [payload], block, reply and "r")
         sent = _read([b"CONNECT {}\r\n", start.replace(b"MSG", b"PUB") + rest], len(rest))[0]

@@ -1,5 +1,6 @@
 """The protocol's error lines. Clients know an error by its first words, so a reason goes last."""
 
+from broker.doors.nats.subjects import to_subject
 from station_protocol.errors import (
     Conflict,
     Forbidden,
@@ -17,9 +18,7 @@ CONTROL_LINE = "Maximum Control Line Exceeded"
 INVALID_SUBJECT = "Invalid Subject"
 PARSER = "Parser Error"
 PAYLOAD = "Maximum Payload Violation"
-SLOW_CONSUMER = "Slow Consumer"
 STALE = "Stale Connection"
-SUBSCRIPTIONS = "Maximum Subscriptions Exceeded"
 UNKNOWN = "Unknown Protocol Operation"
 
 _QUOTED_CHARS = 255
@@ -67,4 +66,4 @@ def one_line(text: str) -> str:
 
 
 def _quoted(name: str) -> str:
-    return f'"{name[:_QUOTED_CHARS]}"'
+    return f'"{to_subject(name[:_QUOTED_CHARS])}"'

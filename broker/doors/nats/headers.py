@@ -1,17 +1,25 @@
 """Headers in NATS's form, and the two conventions by which they tell of a failed request."""
 
+import json
+from contextlib import suppress
+
 from broker.doors.nats.errors import one_line
-from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.errors import InvalidRequest, StationError, TooLarge
 from station_protocol.frames import Headers
 from station_protocol.headers import check_headers
-from station_protocol.limits import ERROR_CHARS, HEADER_BYTES
+from station_protocol.limits import ERROR_CHARS, HEADER_BYTES, HEADERS
 
+REPLY_TO = "Station-Reply-To"
+"""On a reply between stations or connections: the address for replies to that reply."""
+
+_AS_SENT = "Station-Nats-Headers"
+_OURS = (REPLY_TO, _AS_SENT)
 _VERSION = "NATS/1.0"
 _ERROR, _ERROR_CODE = "Nats-Service-Error", "Nats-Service-Error-Code"
 
 
 def parse_headers(block: bytes) -> Headers | None:
-    """The values of a repeated name are joined with commas, as in HTTP."""
+    """What a dict cannot hold, such as a repeated name, also travels in a header of its own."""
     if not block:
         return None
     if len(block) > 2 * HEADER_BYTES:
@@ -19,27 +27,35 @@ def parse_headers(block: bytes) -> Headers | None:
     text = block.decode(errors="surrogateescape")
     if not (text.startswith(_VERSION) and text.endswith("\r\n\r\n")):
         raise InvalidRequest(f"headers must start with {_VERSION} and end with an empty line")
-    status, *lines = text.removeprefix(_VERSION).split("\r\n")
-    # Under these names clients show a status line, so it survives as ordinary headers.
-    headers = dict(zip(("Status", "Description"), status.split(maxsplit=1), strict=False))
-    for line in filter(None, lines):
-        name, colon, value = line.partition(":")
-        if not colon:
-            raise InvalidRequest("each header must be a line of the form 'Name: value'")
+    status, *lines = text.removeprefix(_VERSION).split("\r\n")[:-2]
+    # Under these names clients show a status line.
+    pairs = list(zip(("Status", "Description"), status.split(maxsplit=1), strict=False))
+    pairs += [(name, rest) for name, colon, rest in (e.partition(":") for e in lines) if colon]
+    headers: Headers = {}
+    for name, value in pairs:
         value = value.strip(" \t")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        with suppress(InvalidRequest):
+            if check_headers({name: value}) and name not in _OURS:
+                headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    if status or not len(lines) == len(headers) <= HEADERS:
+        headers = dict([*headers.items()][: HEADERS - len(_OURS)]) | {_AS_SENT: json.dumps(text)}
     return check_headers(headers)
 
 
 def header_block(headers: Headers | None) -> bytes:
     if not headers:
         return b""
-    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    if _AS_SENT in headers:
+        with suppress(ValueError, RecursionError, StationError):
+            block = str(json.loads(headers[_AS_SENT])).encode(errors="surrogateescape")
+            if parse_headers(block) == headers:  # Or a node has changed them on their way.
+                return block
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if name not in _OURS)
     return f"{_VERSION}\r\n{lines}\r\n".encode()
 
 
 def no_responders(reason: str) -> bytes:
-    return f"{_VERSION} 503 {one_line(reason)}\r\n\r\n".encode()
+    return f"{_VERSION} 503 {one_line(reason)}".rstrip().encode() + b"\r\n\r\n"
 
 
 def error_in(headers: Headers | None) -> tuple[str, str] | None:

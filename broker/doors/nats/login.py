@@ -11,9 +11,7 @@ from broker.server.backend import Backend
 from broker.server.core.caller import Caller
 from broker.server.sessions.calls import failure_of
 from broker.transport.clock import Alarm
-from station_protocol.errors import Unauthorized
 from station_protocol.frames import Buffer
-from station_protocol.urls import parse_url
 
 
 class NatsLogin:
@@ -60,7 +58,7 @@ class NatsLogin:
 
     async def _check_key(self, options: Connect, rest: Iterator[Operation]) -> None:
         try:
-            caller = await self._access.admit(*_credentials(options))
+            caller = await self._access.admit(*options.credentials())
             session = self._admit(self._link, caller, options)
         except Exception as error:
             self._check = None
@@ -74,12 +72,3 @@ class NatsLogin:
     def _refuse(self, error: Exception) -> None:
         self.on_lost("refused")
         self._link.leave(errors.last_line(failure_of(0, error).error()))
-
-
-def _credentials(options: Connect) -> tuple[str, str | None]:
-    """The key, and the name to go by. A key may come in the URL that it was printed in."""
-    key = options.auth_token or options.password
-    if not key:
-        raise Unauthorized("give an access key as the token, as in nats://KEY@HOST:PORT")
-    name = None if options.auth_token else options.user or None
-    return parse_url(key).key if "://" in key else key, name

@@ -6,10 +6,12 @@ from typing import Literal
 import msgspec
 
 from broker.doors.nats.errors import AUTHORIZATION, CONTROL_LINE, PARSER, PAYLOAD, UNKNOWN, Fatal
+from broker.doors.nats.subjects import to_topic
+from station_protocol.errors import Unauthorized
 from station_protocol.limits import KIB, RUN_EVENTS
+from station_protocol.urls import parse_url
 
 LINE_BYTES = 4 * KIB
-SID_BYTES = 64
 _RUN_BYTES = 256 * KIB
 _LONGEST_NUMBER = 18
 
@@ -24,6 +26,14 @@ class Connect(msgspec.Struct, frozen=True):
     user: str | None = None
     password: str | None = msgspec.field(name="pass", default=None)
 
+    def credentials(self) -> tuple[str, str | None]:
+        """The key, and the name to go by. A key may come in the URL that it was printed in."""
+        key = self.auth_token or self.password
+        if not key:
+            raise Unauthorized("give an access key as the token, as in nats://KEY@HOST:PORT")
+        name = None if self.auth_token else self.user or None
+        return parse_url(key).key if "://" in key else key, name
+
     def __repr__(self) -> str:
         return "Connect(…)"  # It holds a key.
 
@@ -32,6 +42,7 @@ class Publishes(msgspec.Struct, gc=False):
     """Consecutive PUBs or HPUBs with the same headers. One with a reply subject stands alone."""
 
     subjects: list[str]
+    """As topics, like `reply`."""
     payloads: list[bytes]
     headers: bytes
     """As they were sent; empty for a PUB."""
@@ -130,23 +141,22 @@ class Parser:
     def _parse(self, line: bytes) -> Operation | _Announced:
         verb, *fields = line.split() or [b""]
         verb = verb.upper()
-        if not self._connected:
-            if verb != b"CONNECT":
-                raise Fatal(AUTHORIZATION, "send CONNECT first, with an access key as auth_token")
+        if verb == b"CONNECT":
             self._connected = True
             return _options(line.lstrip()[len(verb) :])
+        if not self._connected:
+            raise Fatal(AUTHORIZATION, "send CONNECT first, with an access key as auth_token")
         match verb, fields:
             case b"PUB", [subject, total]:
-                return _text(subject), None, 0, self._size(total)
+                return _topic(subject), None, 0, self._size(total)
             case b"PUB", [subject, reply, total]:
-                return _text(subject), _text(reply), 0, self._size(total)
+                return _topic(subject), _topic(reply), 0, self._size(total)
             case b"HPUB", [subject, *maybe, headers, total] if len(maybe) < 2:
                 if _number(headers) > self._size(total):
                     raise Fatal(PARSER, "the headers are larger than the whole message")
-                return _text(subject), _text(*maybe) if maybe else None, int(headers), int(total)
+                answer_to = _topic(*maybe) if maybe else None
+                return _topic(subject), answer_to, int(headers), int(total)
             case b"SUB", [subject, *maybe, sid] if len(maybe) < 2:
-                if len(sid) > SID_BYTES:
-                    raise Fatal(PARSER, f"a sid may have {SID_BYTES} bytes")
                 return Sub(_text(subject), _text(*maybe) if maybe else None, sid)
             case b"UNSUB", [sid, *maybe] if len(maybe) < 2:
                 return Unsub(sid, _number(*maybe) if maybe else 0)
@@ -156,8 +166,6 @@ class Parser:
                 return Pong()
             case b"PUB" | b"HPUB" | b"SUB" | b"UNSUB", _:
                 raise Fatal(PARSER, f"{verb.decode()} has the wrong number of fields")
-            case b"CONNECT", _:
-                raise Fatal(PARSER, "CONNECT may be sent only once")
         raise Fatal(UNKNOWN)
 
     def _size(self, field: bytes) -> int:
@@ -178,6 +186,10 @@ def _number(field: bytes) -> int:
     if not field.isdigit() or len(field) > _LONGEST_NUMBER:
         raise Fatal(PARSER, "a size or a count must be a whole number")
     return int(field)
+
+
+def _topic(field: bytes) -> str:
+    return to_topic(field.decode(errors="surrogateescape"))
 
 
 def _text(field: bytes) -> str:

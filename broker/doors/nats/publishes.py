@@ -4,31 +4,38 @@ from collections.abc import Callable
 from itertools import groupby
 
 from broker.doors.nats.errors import refused_publish
-from broker.doors.nats.headers import error_in, parse_headers
-from broker.doors.nats.messages import REPLY_PREFIX
+from broker.doors.nats.headers import REPLY_TO, error_in, parse_headers
 from broker.doors.nats.parser import Publishes
-from broker.doors.nats.requests import Requests
+from broker.doors.nats.requests import Requests, Ticket
+from broker.doors.nats.stream import MessageStream
+from broker.doors.nats.subjects import INBOX_PREFIX, OF_NATS, REPLY_PREFIX, address_in, stand_in
+from broker.server.core.caller import Caller
 from broker.server.sessions.asking import Asking
 from broker.server.sessions.intake import Steps
 from broker.server.sessions.publishing import Publishing
 from station_protocol import frames
-from station_protocol.errors import InvalidRequest, StationError
-from station_protocol.grants import Grants
-from station_protocol.runs import join_payloads, shortest
+from station_protocol.errors import StationError
+from station_protocol.runs import Run, join_payloads, shortest
+from station_protocol.topics import check_topic
 
 _REMEMBERED_TOPICS = 1024
+_JETSTREAM = "$JS."
 
 
 class Publisher:
     def __init__(
         self,
-        grants: Grants,
+        caller: Caller,
+        connection: int,
+        stream: MessageStream,
         publishing: Publishing,
         asking: Asking,
         requests: Requests,
         tell: Callable[[bytes], None],
     ) -> None:
-        self._grants = grants
+        self._participant, self._grants = caller.author.id, caller.grants
+        self._connection = connection
+        self._stream = stream
         self._publishing = publishing
         self._asking = asking
         self._requests = requests
@@ -69,14 +76,45 @@ class Publisher:
         self, subject: str, reply: str | None, payloads: bytes, headers: frames.Headers | None
     ) -> None:
         if subject.startswith(REPLY_PREFIX):
-            self._asking.reply(
-                frames.Reply(_address(subject), payloads, headers, error_in(headers))
-            )
+            self._reply(address_in(subject), reply, payloads, headers)
             return
-        if subject not in self._allowed:
+        if reply is None or not self._allows(subject):
             self._grants.check_publish(subject)
-        if reply is not None:
-            self._requests.ask(subject, reply, payloads, headers)
+            return
+        if subject.startswith(_JETSTREAM):  # A subscriber to `>` must not make this time out.
+            self._requests.tell_unanswered(self._ticket("", reply), "this station has no JetStream")
+            return
+        run = self._publishing.run_of(subject, frames.Publish(subject, payloads, headers))
+        run.reply_to, ticket = self._handed_on(reply), self._ticket(subject, reply)
+        if meter := self._publishing.meter:
+            meter.charge(run)
+        self._requests.ask(run, ticket, self._publishing.only)
+
+    def _reply(
+        self, address: bytes, reply: str | None, payloads: bytes, headers: frames.Headers | None
+    ) -> None:
+        if self._stream.asked:
+            self._stream.asked -= 1
+        elif meter := self._publishing.meter:  # Only one reply to each request is free.
+            meter.charge(Run(self._participant, REPLY_PREFIX, 1, payloads))
+        if reply is not None and address.endswith(OF_NATS):
+            ours = self._handed_on(reply) or self._requests.address(self._ticket("", reply))
+            headers = (headers or {}) | {REPLY_TO: stand_in(ours)}
+        self._asking.reply(frames.Reply(address, payloads, headers, error_in(headers)))
+
+    def _handed_on(self, reply: str) -> bytes | None:
+        """The address of another's request, if the client leaves the answer to a third."""
+        if not reply.startswith(REPLY_PREFIX):
+            return None
+        self._grants.check_serve(">")
+        return address_in(reply)
+
+    def _ticket(self, topic: str, reply: str) -> Ticket:
+        """A reply subject is no way to publish where the key may not."""
+        public = not reply.startswith(INBOX_PREFIX) and self._allows(reply)
+        if not (public or reply.startswith(REPLY_PREFIX)):
+            check_topic(reply)
+        return Ticket(self._participant, self._connection, topic, reply, public)
 
     def _allows(self, subject: str) -> bool:
         """Whether it is a topic, and one that the key may publish to."""
@@ -92,10 +130,3 @@ class Publisher:
             self._allowed.clear()
         self._allowed.add(subject)
         return True
-
-
-def _address(subject: str) -> bytes:
-    try:
-        return bytes.fromhex(subject.removeprefix(REPLY_PREFIX))
-    except ValueError:
-        raise InvalidRequest(f"subjects under {REPLY_PREFIX} are for replies alone") from None

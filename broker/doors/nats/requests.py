@@ -1,143 +1,141 @@
-"""A NATS client's requests, each with the subject that it wants the replies under.
+"""The requests of NATS clients, and the way back for their replies.
 
-The protocol does not say when an asker has stopped waiting, or whether it wants one reply or all.
-So a request stays open until each responder has answered, or until its place is needed.
+In NATS a request is a publish with a reply subject. Any number of replies may follow, at any time.
+So the station keeps nothing for one: all that a reply needs is sealed into the reply address.
 """
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+import random
+from collections.abc import Callable, Hashable
+from functools import partial
+from itertools import count
+from weakref import WeakValueDictionary
 
-from broker.doors.nats.errors import refused_publish
-from broker.doors.nats.headers import error_headers, error_in, header_block, no_responders
-from broker.doors.nats.messages import bodies_of, template
-from broker.doors.nats.stream import MessageStream
-from broker.doors.nats.subscriptions import Subscriptions
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from broker.doors.nats.headers import REPLY_TO, error_headers, error_in
+from broker.doors.nats.subjects import OF_NATS, address_in
+from broker.doors.nats.subscriptions import CountingOutlet
 from broker.server.routing.dispatcher import Dispatcher
-from broker.server.sessions.asking import Asking
-from broker.transport.clock import Alarm
-from station_protocol import frames
-from station_protocol.errors import NoResponders, StationError
-from station_protocol.limits import MIB
-from station_protocol.runs import OVERHEAD_BYTES
-from station_protocol.topics import check_topic
+from broker.server.routing.groups import Group
+from broker.server.routing.requests import unanswered
+from broker.server.routing.router import Only, Router
+from broker.server.routing.subscription import Subscription
+from station_protocol.frames import Reason, Reply
+from station_protocol.grants import Grants
+from station_protocol.runs import Run, join_payloads
 
-WAITING_BYTES = 8 * MIB
-_JETSTREAM = "$JS."
-_LOOK_SECONDS = 0.1
+_NONCE_BYTES = 12
+
+
+class Ticket(msgspec.Struct, array_like=True):
+    participant: str
+    connection: int
+    topic: str
+    """What a responder's key must be allowed to serve. Empty if the request was itself a reply."""
+    reply: str
+    public: bool
+    """Whether its replies are ordinary events. If not, they are for the participant alone."""
+    one_responder: bool = False
+
+
+_open = msgspec.msgpack.Decoder(Ticket).decode
 
 
 class Requests:
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        asking: Asking,
-        subscriptions: Subscriptions,
-        stream: MessageStream,
-        numbers: Iterator[int],
-        tell: Callable[[bytes], None],
-        *,
-        wants_status: bool,
-    ) -> None:
-        self._limits = dispatcher.limits
-        self._now = dispatcher.clock.now
-        self._asking = asking
-        self._subscriptions = subscriptions
-        self._stream = stream
-        self._numbers = numbers
-        self._tell = tell
-        self._wants_status = wants_status
-        # Each with the oldest first.
-        self._unanswered: OrderedDict[int, tuple[str, float]] = OrderedDict()
-        self._answered: OrderedDict[int, str] = OrderedDict()
-        self._waiting: deque[tuple[frames.Request, str, int]] = deque()
-        self._waiting_bytes = 0
-        self._alarm = Alarm(dispatcher.clock)
+    """One for the station. It is the dispatcher's `mailbox`."""
 
-    def ask(self, topic: str, reply: str, payloads: bytes, headers: frames.Headers | None) -> None:
-        """Raises if the reply subject is not valid."""
-        check_topic(reply)
-        if topic.startswith(_JETSTREAM):  # A subscriber to `>` must not make this time out.
-            self._fail(reply, "this station has no JetStream; its own clients have streams")
-            return
-        frame = frames.Request(next(self._numbers), topic, payloads, headers, many=True)
-        if not self._waiting and self._make_room():
-            self._start(frame, reply)
-            return
-        weight = len(payloads) + len(header_block(headers)) + 3 * OVERHEAD_BYTES
-        if self._waiting_bytes + weight > WAITING_BYTES:
-            self._fail(reply, f"{self._limits.calls} requests are in flight, and too many wait")
-        else:
-            self._waiting.append((frame, reply, weight))
-            self._waiting_bytes += weight
-            self._alarm.set(_LOOK_SECONDS, self._start_waiting)
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.askers: dict[int, Callable[[str, str], None]] = {}
+        """By connection: what tells it that a reply subject will get no reply, and why."""
+        self._dispatcher = dispatcher
+        self._cipher = AESGCM(AESGCM.generate_key(128))
+        self._nonces = count()
+        self._routers: WeakValueDictionary[str, Router] = WeakValueDictionary()
+        dispatcher.mailbox = self
 
-    def answered(self, answer: frames.Answer) -> None:
-        if first := self._unanswered.pop(answer.id, None):
-            self._answered[answer.id] = first[0]
-            self._place_freed()
-        if reply := self._answered.get(answer.id):
-            if answer.error is None or error_in(answer.headers):
-                (body,), headers = bodies_of(answer.payloads), answer.headers
-            else:
-                body, headers = b"", (answer.headers or {}) | error_headers(*answer.error)
-            self._send(reply, body, header_block(headers) if self._stream.headers else b"")
+    def router_of(self, participant: str) -> Router:
+        """For its subscriptions here. Private replies enter no other, so nobody else gets one."""
+        new_group = partial(Group, self._dispatcher.clock, self._dispatcher.budget, 0)
+        return self._routers.setdefault(participant, Router(new_group))
 
-    def ended(self, call: int, reason: str = "") -> None:
-        self._answered.pop(call, None)
-        if unanswered := self._unanswered.pop(call, None):
-            self._fail(unanswered[0], reason)
-            self._place_freed()
+    def ask(self, run: Run, ticket: Ticket, only: Only) -> None:
+        """Give it to all who may read it, also if none may answer. It may have its address."""
+        dispatcher, topic = self._dispatcher, ticket.topic
+        targets, _ = dispatcher.router.responders(topic, False, only)
+        readers = [each for _, theirs in targets for each in theirs if not _is_spent(each)]
+        responders = sum(">" in e.grants.serve or e.grants.may_serve(topic) for e in readers)
+        ticket.one_responder = responders == 1
+        run.reply_to = run.reply_to or self.address(ticket)
+        dispatcher.counters.published += 1
+        dispatcher.counters.published_bytes += len(run.payloads)
+        for sink, subscriptions in targets:
+            if live := [each for each in subscriptions if not _is_spent(each)]:
+                sink.deliver(live, run)
+        if not responders:
+            why = "none of its subscribers may answer requests" if readers else ""
+            self.tell_unanswered(ticket, why)
 
-    def close(self) -> None:
-        self._alarm.cancel()
-        self._waiting.clear()
-        self._asking.close()
+    def address(self, ticket: Ticket) -> bytes:
+        nonce = next(self._nonces).to_bytes(_NONCE_BYTES)
+        sealed = self._cipher.encrypt(nonce, msgspec.msgpack.encode(ticket), None)
+        shown = ticket.reply.encode() if ticket.public else b""
+        return b"%b%b%b %b%b" % (self._tag, nonce, sealed, shown, OF_NATS)
 
-    def _start(self, frame: frames.Request, reply: str) -> None:
-        self._unanswered[frame.id] = (reply, self._now())
-        try:
-            self._asking.request(frame, one_member=True)
-        except NoResponders as error:
-            self.ended(frame.id, error.message)
-        except StationError as error:
-            del self._unanswered[frame.id]
-            self._tell(refused_publish(frame.topic, error.message))
-        else:
-            if not self._subscriptions.expects(reply):
-                self._asking.cancel(frame.id)
-                self.ended(frame.id)
-
-    def _make_room(self) -> bool:
-        if len(self._unanswered) + len(self._answered) < self._limits.calls:
+    def reply(self, reply: Reply, sender: str, owner: Hashable, grants: Grants) -> bool:
+        if (ticket := self._ticket(reply.reply_to)) is None:
+            return False
+        if ticket.topic and ">" not in grants.serve:
+            grants.check_serve(ticket.topic)
+        headers, payloads = dict(reply.headers or {}), reply.payloads
+        if reply.error is not None and not error_in(headers):
+            headers, payloads = headers | error_headers(*reply.error), join_payloads([b""])
+        address = address_in(headers.pop(REPLY_TO)) if REPLY_TO in headers else None
+        run = Run(sender, ticket.reply, 1, payloads, address, headers=headers or None)
+        if ticket.public:
+            self._dispatcher.forward(run)
             return True
-        if self._answered:
-            call = next(iter(self._answered))
-        else:
-            call, (_, since) = next(iter(self._unanswered.items()))
-            if self._now() - since < self._limits.stall_seconds:
-                return False
-        self._asking.cancel(call)
-        self.ended(call, f"it was the oldest of {self._limits.calls} unanswered requests")
+        router = self._routers.get(ticket.participant)
+        taken = _deliver(router.matches(ticket.reply) if router else [], run, owner)
+        if address and not taken and (asked := self._ticket(address)):
+            self.tell_unanswered(asked, "")
         return True
 
-    def _place_freed(self) -> None:
-        # Not at once, since this is reached from within the outlet.
-        if self._waiting:
-            self._alarm.cancel()
-            self._alarm.set(0, self._start_waiting)
+    def decline(self, reply_to: bytes, reason: Reason) -> bool:
+        ticket = self._ticket(reply_to)
+        if ticket and ticket.one_responder:
+            self.tell_unanswered(ticket, unanswered(ticket.topic, reason).message)
+        return ticket is not None
 
-    def _start_waiting(self) -> None:
-        while self._waiting and self._make_room():
-            frame, reply, weight = self._waiting.popleft()
-            self._waiting_bytes -= weight
-            self._start(frame, reply)
-        if self._waiting:
-            self._alarm.set(_LOOK_SECONDS, self._start_waiting)
+    def tell_unanswered(self, ticket: Ticket, reason: str) -> None:
+        if tell := self.askers.get(ticket.connection):
+            tell(ticket.reply, reason)
 
-    def _fail(self, reply: str, reason: str) -> None:
-        for sid in self._subscriptions.take_reply(reply, 1) if self._wants_status else ():
-            self._tell(sid.join(template(reply, [b""], no_responders(reason))))
+    @property
+    def _tag(self) -> bytes:
+        return self._dispatcher.mesh.tag if self._dispatcher.mesh else b""
 
-    def _send(self, reply: str, body: bytes, headers: bytes) -> None:
-        message = template(reply, [body], headers)
-        self._stream.write(sid.join(message) for sid in self._subscriptions.take_reply(reply))
+    def _ticket(self, address: bytes) -> Ticket | None:
+        if not (address.endswith(OF_NATS) and address.startswith(self._tag)):
+            return None
+        sealed = address.removeprefix(self._tag).rsplit(b" ", 2)[0]
+        try:
+            return _open(self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None))
+        except (InvalidTag, ValueError):
+            return None
+
+
+def _is_spent(subscription: Subscription) -> bool:
+    return type(sink := subscription.sink) is CountingOutlet and sink.is_spent(subscription.id)
+
+
+def _deliver(subscriptions: list[Subscription], run: Run, replier: Hashable) -> bool:
+    groups: dict[Hashable, list[Subscription]] = {}
+    for each in subscriptions:
+        assert isinstance(each.sink, CountingOutlet)
+        if not each.sink.is_spent(each.id) and (each.sink.echo or each.owner != replier):
+            groups.setdefault(each.group or each, []).append(each)
+    for member in map(random.choice, groups.values()):
+        member.sink.deliver([member], run)
+    return bool(groups)

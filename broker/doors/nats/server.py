@@ -6,6 +6,7 @@ import secrets
 import socket
 import ssl
 from contextlib import suppress
+from itertools import count
 
 import msgspec
 
@@ -13,6 +14,7 @@ from broker.doors.nats.link import NatsLink
 from broker.doors.nats.login import NatsLogin
 from broker.doors.nats.messages import Templates
 from broker.doors.nats.parser import Connect
+from broker.doors.nats.requests import Requests
 from broker.doors.nats.session import NatsSession
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
@@ -38,7 +40,9 @@ class NatsServer(TcpListener):
         self._native = sessions
         self._tls = tls
         self._id = secrets.token_hex(16).upper()
+        self._client_ids = count(1)
         self._templates = Templates()
+        self._requests = Requests(backend.dispatcher)
         self._sessions: set[NatsSession] = set()
         sessions.others = self._sessions
         self._links: set[Link] = set()
@@ -66,7 +70,8 @@ class NatsServer(TcpListener):
             ) from None
         self.start()
         assert self._port is not None
-        return address[0], self._port.getsockname()[1]
+        self._address = address[0], self._port.getsockname()[1]
+        return self._address
 
     async def close(self) -> None:
         """Cancelling cuts short the time that clients get to read what was sent."""
@@ -74,34 +79,43 @@ class NatsServer(TcpListener):
         try:
             await super().close()
             for session in list(self._sessions):
+                session.warn(self._info(ldm=True))
+            await self._links_gone()
+            for session in list(self._sessions):
                 session.end()
-            self._no_links.clear()
-            if self._links:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(LINGER_SECONDS):
-                        await self._no_links.wait()
+            await self._links_gone()
         finally:
             for link in list(self._links):
                 link.close()
 
-    def _meet(self, plain: socket.socket) -> tuple[Link, ssl.SSLContext | None]:
-        """The server speaks first, and in the clear even when TLS follows."""
-        host, port = plain.getsockname()[:2]
+    async def _links_gone(self) -> None:
+        self._no_links.clear()
+        if self._links:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    await self._no_links.wait()
+
+    def _info(self, **more: object) -> bytes:
         info = {
             "server_id": self._id,
             "server_name": "quic-station",
             "version": _VERSION,
             "proto": 1,
-            "host": host,
-            "port": port,
+            "host": self._address[0],
+            "port": self._address[1],
             "headers": True,
             "max_payload": self._backend.limits.payload_bytes,
             "auth_required": True,
             "tls_required": self._tls,
         }
+        return b"INFO %b\r\n" % msgspec.json.encode(info | more)
+
+    def _meet(self, plain: socket.socket) -> tuple[Link, ssl.SSLContext | None]:
+        """The server speaks first, and in the clear even when TLS follows."""
+        client_id = next(self._client_ids)
         with suppress(OSError):  # The link will find out that the client has gone.
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            plain.sendall(b"INFO %b\r\n" % msgspec.json.encode(info))
+            plain.sendall(self._info(client_id=client_id, client_ip=plain.getpeername()[0]))
         return NatsLink(self._log_in), self.context if self._tls else None
 
     def _log_in(self, link: NatsLink) -> None:
@@ -113,7 +127,8 @@ class NatsServer(TcpListener):
             raise Unavailable("the station is stopping")
         self._native.check_room()
         session = NatsSession(
-            self._backend, link, caller, options, self._templates, self._sessions.remove
+            *(self._backend, link, caller, options, self._templates, self._requests),
+            on_end=self._sessions.remove,
         )
         self._sessions.add(session)
         self._strangers.admit(link)

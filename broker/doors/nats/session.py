@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import count
 
 from msgspec import structs
 
 from broker.doors.nats import errors, parser
+from broker.doors.nats.headers import no_responders
 from broker.doors.nats.link import NatsLink
-from broker.doors.nats.messages import Templates
+from broker.doors.nats.messages import Templates, template
 from broker.doors.nats.publishes import Publisher
 from broker.doors.nats.requests import Requests
 from broker.doors.nats.stream import MessageStream
@@ -24,7 +24,7 @@ from broker.server.sessions.intake import Intake, Steps
 from broker.server.sessions.publishing import Publishing
 from broker.transport.clock import Alarm
 from station_protocol import frames
-from station_protocol.errors import StationError
+from station_protocol.errors import StationError, Unauthorized
 from station_protocol.limits import MIB
 
 _PINGS_OF_SILENCE = 4
@@ -41,22 +41,23 @@ class NatsSession:
         caller: Caller,
         options: parser.Connect,
         templates: Templates,
+        requests: Requests,
         on_end: Callable[["NatsSession"], None],
     ) -> None:
         caller = replace(caller, grants=structs.replace(caller.grants, rooms=False))
         self._lifetime = ExitStack()
         self._lifetime.enter_context(backend.registry.admitted(caller, self.refuse))
         self._lifetime.callback(on_end, self)
-        self._backend, self._link, self._verbose = backend, link, options.verbose
+        self._backend, self._link = backend, link
+        self._credentials = options.credentials()
         self._dispatcher = dispatcher = backend.dispatcher
-        self._ended = self._busy = False
+        self._ended = self._busy = self._warned = False
         self._received = self._unread_lines = self._unanswered_pings = 0
         # PINGs that came since the flush in flight began, and those that it will answer.
         self._pings = self._flushed_pings = 0
 
-        numbers = count(1)
         self._stream = stream = MessageStream(
-            link, dispatcher.budget, templates, self._on_answer, headers=options.headers
+            link, dispatcher.budget, templates, self._on_answer, caller.grants
         )
         self._outlet = outlet = CountingOutlet(stream, dispatcher)
         self._intake = Intake(link.clock, self._set_busy)
@@ -68,16 +69,16 @@ class NatsSession:
             self._on_published,
             lambda _: self._pace(),
         )
-        publishing.only = None if options.echo else lambda each: each.owner != outlet.owner
         asking = Asking(dispatcher, caller, outlet, publishing, self._answer)
         self._subscriptions = Subscriptions(
-            dispatcher, caller, stream, outlet, numbers, self._answer
+            dispatcher, caller, stream, outlet, requests.router_of(caller.author.id), self._answer
         )
-        self._requests = Requests(
-            *(dispatcher, asking, self._subscriptions, stream, numbers, self._tell),
-            wants_status=options.headers and options.no_responders,
+        self._publisher = Publisher(
+            caller, outlet.owner, stream, publishing, asking, requests, self._tell
         )
-        self._publisher = Publisher(caller.grants, publishing, asking, self._requests, self._tell)
+        requests.askers[outlet.owner] = self._tell_unanswered
+        self._lifetime.callback(requests.askers.pop, outlet.owner)
+        self._choose(options)
         self._beat = Alarm(link.clock)
         backend.readers.add(outlet, caller)
 
@@ -90,6 +91,11 @@ class NatsSession:
         self._pace()
         self._intake.take(self._carry_out(rest, 0), 0)
 
+    def warn(self, info: bytes) -> None:
+        """The station is stopping. What the client sends until it has read this is carried out."""
+        self._warned = True
+        self._tell(info * self._options.protocol + b"PING\r\n")
+
     def refuse(self, error: StationError) -> None:
         self.end(errors.last_line(error))
 
@@ -101,7 +107,6 @@ class NatsSession:
         self._intake.close()
         self._stream.close()
         self._publishing.close()
-        self._requests.close()
         self._subscriptions.close()
         self._backend.readers.remove(self._outlet, cut_off=cut_off)
         self._lifetime.close()
@@ -162,8 +167,21 @@ class NatsSession:
         elif isinstance(op, parser.Ping):
             self._pings += 1
             if self._pings > _UNREAD_PONGS:
-                raise errors.Fatal(errors.SLOW_CONSUMER)
-            self._flush()
+                self.end()
+            else:
+                self._flush()
+        elif isinstance(op, parser.Connect):
+            if op.credentials() != self._credentials:
+                raise Unauthorized("a connection cannot change its key; make a new one")
+            self._choose(op)
+            self._acknowledge()
+        elif self._warned:
+            self.end(cut_off=False)
+
+    def _choose(self, options: parser.Connect) -> None:
+        self._options = options
+        self._stream.headers, self._outlet.echo = options.headers, options.echo
+        self._publishing.only = None if options.echo else lambda e: e.sink is not self._outlet
 
     def _flush(self) -> None:
         """A PONG says that the SUBs hold everywhere, and that the PUBs are routed and stored."""
@@ -189,20 +207,20 @@ class NatsSession:
 
     def _on_answer(self, frame: frames.Frame) -> None:
         match frame:
-            case frames.Answer():
-                self._requests.answered(frame)
-            case frames.Failure(call, _, message):
-                self._requests.ended(call, message)
-            case frames.Result(number):  # Requests and subscriptions are numbered together.
-                self._requests.ended(number)
+            case frames.Result(number):
                 self._subscriptions.ended(number)
             case frames.Ping():
                 self._stream.write([b"PONG\r\n" * self._flushed_pings])
                 self._flushed_pings = 0
                 self._flush()
 
+    def _tell_unanswered(self, reply: str, reason: str) -> None:
+        wanted = self._options.headers and self._options.no_responders
+        if wanted and (sid := self._subscriptions.sid_for(reply)):
+            self._tell(sid.join(template(reply, [b""], no_responders(reason))))
+
     def _acknowledge(self, operations: int = 1) -> None:
-        if self._verbose:
+        if self._options.verbose:
             self._tell(_OK * operations)
 
     def _tell(self, lines: bytes) -> None:
@@ -214,7 +232,8 @@ class NatsSession:
             self._cut_off_soon()
 
     def _cut_off_soon(self) -> None:
-        self._link.clock.call_soon(partial(self.end, errors.error_line(errors.SLOW_CONSUMER)))
+        """With no error line, after which a client would never dial again."""
+        self._link.clock.call_soon(self.end)
 
     # The link's pace and life
 
@@ -233,9 +252,9 @@ class NatsSession:
             self._link.pause(self._held_back)
 
     def _ping_later(self) -> None:
-        # A client that is busy gets as long as a native session that has gone silent.
+        # With the default limits a silent client gets about 6 minutes, as from nats-server.
         patience = self._backend.limits.silence_seconds + self._backend.limits.resume_seconds
-        self._beat.set(patience / _PINGS_OF_SILENCE, self._ping)
+        self._beat.set(patience / 2, self._ping)
 
     def _ping(self) -> None:
         if self._unanswered_pings >= _PINGS_OF_SILENCE:

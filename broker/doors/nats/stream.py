@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 from broker.doors.nats.link import NatsLink
 from broker.doors.nats.messages import Templates, events_template
+from broker.doors.nats.subjects import reply_subject
 from broker.server.routing.memory import Budget
 from station_protocol import frames
 from station_protocol.errors import TooLarge
+from station_protocol.grants import Grants
 from station_protocol.limits import MIB
 from station_protocol.runs import declared_count
 
@@ -22,16 +24,18 @@ class MessageStream:
         budget: Budget,
         templates: Templates,
         on_answer: Callable[[frames.Frame], None],
-        *,
-        headers: bool,
+        grants: Grants,
     ) -> None:
         self.congested = False
         self.on_open: Callable[[], None] = lambda: None
-        self.headers = headers
+        self.headers = False
         """Whether the client understands them."""
         self.sids: dict[int, bytes] = {}
         """By the number of the subscription."""
+        self.asked = 0
+        """How many requests it was given and has not answered."""
         self._link = link
+        self._grants = grants
         self._budget = budget
         self._templates = templates
         self._on_answer = on_answer
@@ -48,6 +52,7 @@ class MessageStream:
                 if size * count > _TURN_BYTES:
                     raise TooLarge("send it in halves")
             takers = [(self.sids[n], self._notes.pop(n, None)) for n in frame.subscriptions]
+            self.asked += len(takers) * (frame.reply_to is not None)
             self.write(self._messages(frame, takers))
         elif isinstance(frame, frames.Dropped):
             self._notes.setdefault(frame.subscription, {})["Station-Dropped"] = str(frame.total)
@@ -75,9 +80,11 @@ class MessageStream:
     def _messages(
         self, frame: frames.Events, takers: list[tuple[bytes, frames.Headers | None]]
     ) -> Iterator[bytes]:
-        shared = self._templates.of(frame, headers=self.headers)
+        reply = reply_subject(frame.reply_to, self._grants) if frame.reply_to else None
+        headers = self.headers
+        shared = self._templates.of(frame, reply, headers=headers)
         for sid, notes in takers:
-            own = events_template(frame, headers=self.headers, notes=notes) if notes else shared
+            own = events_template(frame, reply, headers=headers, notes=notes) if notes else shared
             yield sid.join(own)
 
     def _pump(self) -> None:

@@ -78,6 +78,14 @@ class Uplinks(Protocol):
     def settle(self, then: Then) -> None: ...
 
 
+class Mailbox(Protocol):
+    """Takes the answers to requests that nothing is kept for. False: the address is not its own."""
+
+    def reply(self, reply: Reply, sender: str, owner: Hashable, grants: Grants) -> bool: ...
+
+    def decline(self, reply_to: bytes, reason: Reason) -> bool: ...
+
+
 class Dispatcher:
     def __init__(self, limits: Limits, clock: Clock) -> None:
         self.limits = limits
@@ -89,6 +97,7 @@ class Dispatcher:
         self.online = Online()
         self.mesh: Mesh | None = None
         self.uplinks: Uplinks | None = None
+        self.mailbox: Mailbox | None = None
         self.record: Callable[[Run], Future[Any] | None] | None = None
         """Sees each run that is published here. Its publisher waits for the future, if any."""
 
@@ -214,12 +223,16 @@ class Dispatcher:
     def reply(self, reply: Reply, sender: str, owner: Hashable, grants: Grants) -> None:
         if reply.reply_to in self.requests.open:
             self.requests.reply(reply, sender, owner, grants)
+        elif self.mailbox and self.mailbox.reply(reply, sender, owner, grants):
+            return
         elif self.mesh:
             self.mesh.reply(reply, sender, owner, grants)
 
     def decline(self, reply_to: bytes, owner: Hashable, reason: Reason) -> None:
         if reply_to in self.requests.open:
             self.requests.decline(reply_to, owner, reason)
+        elif self.mailbox and self.mailbox.decline(reply_to, reason):
+            return
         elif self.mesh:
             self.mesh.decline(reply_to, owner, reason)
 

@@ -71,5 +71,8 @@ class Requests:
         if request.replies:
             request.asker.ended(None)
         else:
-            words = f"the responder on {request.topic!r} {_WHY[reason]}"
-            request.asker.ended(NoResponders(words, reason=reason))
+            request.asker.ended(unanswered(request.topic, reason))
+
+
+def unanswered(topic: str, reason: Reason) -> NoResponders:
+    return NoResponders(f"the responder on {topic!r} {_WHY[reason]}", reason=reason)

@@ -61,5 +61,11 @@ class Wire:
         self.writer.write(data)
         return (await asyncio.wait_for(self.reader.read(), PATIENCE)).replace(b"PING\r\n", b"")
 
+    async def hang_up(self):
+        """Returns once the server has noticed."""
+        self.writer.write_eof()
+        await asyncio.wait_for(self.reader.read(), PATIENCE)
+        self.close()
+
     def close(self):
         self.writer.transport.abort()

@@ -100,6 +100,43 @@ async def test_nats_py_without_echo_leaves_its_own_events_to_others(server, clie
     assert [(await each.next_msg(PATIENCE)).data for each in own] == [b"theirs"] * 2
 
 
+async def test_nats_py_publishes_thousands_with_a_reply_that_never_comes(server, client):
+    reader, writer = await client(server.url), await client(server.url)
+    events = await reader.subscribe("a")
+    await writer.subscribe("_INBOX.>")
+    await settle(reader)
+    for number in range(3001):
+        await writer.publish("a", b"%d" % number, reply="_INBOX.r" * (number < 3000))
+    await writer.drain()
+    assert [int(m.data) for m in await take(events, 3001)] == list(range(3001))
+
+
+@pytest.mark.parametrize("inbox", ["_INBOX.late", "late"])
+async def test_nats_py_subscribes_to_replies_after_it_has_asked(server, client, inbox):
+    service, helper, asker = [await client(server.url) for _ in range(3)]
+    requests = await service.subscribe("a")
+    await settle(service)
+    await asker.publish("a", reply=inbox)
+    (request,) = await take(requests, 1)
+    replies = await asker.subscribe(inbox)
+    await settle(asker)
+    for sender, part in [(service, b"1"), (service, b"2"), (helper, b"3")]:
+        await sender.publish(request.reply, part)
+        await settle(sender)
+    assert [m.data for m in await take(replies, 3)] == [b"1", b"2", b"3"]
+
+
+async def test_nats_py_stays_connected_after_odd_names_and_has_an_id(server, client):
+    node, other = [await client(server.url, skip_subject_validation=True) for _ in "ab"]
+    await node.subscribe("x" * 300)
+    await node.subscribe("x." * 20 + "x")
+    files = await node.subscribe("files.report*", "billing.")
+    await node.publish("files.report1")
+    await node.publish("files.report*")
+    assert (await files.next_msg(PATIENCE)).subject == "files.report*"
+    assert None is not node.client_id != other.client_id
+
+
 async def test_nats_py_drains(server, client):
     reader, seen = await client(server.url), []
 

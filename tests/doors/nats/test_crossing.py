@@ -79,28 +79,43 @@ async def test_a_node_asks_a_nats_client(station, join, client):
     assert (reply.data, reply.headers) == (b"got -1", refusal)
 
 
-async def test_a_request_fails_at_once_when_its_responder_goes(station, join, client):
-    node, asker, service = await join(station), *[await client(station.nats_url) for _ in "ab"]
+async def test_a_nodes_request_fails_at_once_when_its_responder_goes(station, join, client):
+    node, service = await join(station), await client(station.nats_url)
     requests = await service.subscribe("slow")
     await settle(service)
-    asked = asyncio.gather(
-        node.request("slow", 1, timeout=PATIENCE),
-        asker.request("slow", b"", PATIENCE),
-        return_exceptions=True,
-    )
-    await take(requests, 2)
+    asked = asyncio.create_task(node.request("slow", 1, timeout=PATIENCE))
+    await take(requests, 1)
     await service.close()
-    assert list(map(type, await asked)) == [NoResponders, nats.errors.NoRespondersError]
+    with pytest.raises(NoResponders):
+        await asked
 
 
-async def test_old_unanswered_requests_make_room_and_say_so(start, wire):
-    station = await start(limits=Limits(calls=2, stall_seconds=0.05))
+async def test_a_request_that_a_node_declines_gets_a_503_with_the_reason(station, join, wire):
+    await (await join(station)).subscribe("full", capacity=1)
     asker = await wire(station.nats_url)
-    *first, third = (b"PUB deaf r.%d 0\r\n\r\n" % number for number in range(3))
-    assert (await asker.say(b"SUB deaf 1\r\nSUB r.* 2\r\n" + b"".join(first))).count(b"MSG") == 2
-    asker.writer.write(third)
-    assert b"HMSG r.0 2" in await asker.until(b"503 it was the oldest")
-    assert (await asker.say()).count(b"MSG deaf") == 1
+    asker.writer.write(b"SUB _INBOX.* 1\r\n" + b"PUB full _INBOX.a 0\r\n\r\n" * 600)
+    assert b"HMSG _INBOX.a 1" in await asker.until(b"503 the responder on 'full' has no room")
+
+
+async def test_a_nodes_reply_to_an_ordinary_subject_is_an_event(station, join, wire):
+    node, asker, collector = await join(station), *[await wire(station.nats_url) for _ in "ab"]
+    await node.serve("shout", lambda event: asyncio.sleep(0, event.payload.upper()))
+    await collector.say(b"SUB results 1\r\n")
+    asker.writer.write(b"PUB shout results 2\r\nhi\r\n")
+    await asker.hang_up()
+    assert await collector.until(b"HI\r\n") == b"MSG results 1 2\r\n"
+
+
+async def test_a_stopping_station_warns_and_takes_what_was_on_its_way(station, join, wire):
+    await (await join(station)).open_stream("jobs", ["jobs"])
+    client = await wire(station.nats_url, protocol=1)
+    stopping = asyncio.create_task(station.close())
+    notice = json.loads((await client.until(b"\r\nPING\r\n")).removeprefix(b"INFO "))
+    assert notice["ldm"] and notice["server_id"] == client.info["server_id"]
+    assert await client.say(b"PUB jobs 0\r\n\r\n") == b""
+    assert await client.last_words(b"PONG\r\n") == b""
+    client.close()
+    await stopping
 
 
 async def test_jetstream_fails_at_once_even_beside_a_subscriber_to_all(station, client):

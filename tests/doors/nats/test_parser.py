@@ -55,9 +55,7 @@ def test_neighbours_become_a_run_until_something_sets_them_apart():
         (b"PUB a 101\r\n", "Maximum Payload"),
         (b"PUB a 1\r\nxy\r\n", "not of the size"),
         (b"HPUB a 2 1\r\n", "larger than the whole"),
-        (b"SUB a " + b"1" * 65 + b"\r\n", "a sid"),
         (b"a" * 4096, "Maximum Control Line"),
-        (CONNECT, "only once"),
     ],
     ids=lambda each: each[:20],
 )
@@ -75,17 +73,15 @@ def test_a_bad_connect_is_not_quoted(options):
     assert "secret" not in refusal.value.message + repr(Connect(auth_token="secret"))
 
 
-def test_headers_follow_the_rules_of_http():
+def test_headers_follow_the_rules_of_http_for_nodes_and_stay_whole_for_nats_clients():
     block = b"NATS/1.0 404 No Messages\r\nA:1\r\nb:  x: y \r\nA: 2\r\n\r\n"
     headers = {"Status": "404", "Description": "No Messages", "A": "1, 2", "b": "x: y"}
-    assert parse_headers(block) == headers == parse_headers(header_block(headers))
-    for lines in (
-        b"K\r\n",
-        b"K: \xff\r\n",
-        b"K: a\nb\r\n",
-        b"a b: c\r\n",
-        b"K: v",
-        b"K: v\r\n" * 3000,
-    ):
+    assert parse_headers(block).items() > headers.items()
+    assert header_block(parse_headers(block)) == block
+    assert b"A: 3" in header_block(parse_headers(block) | {"A": "3"})
+    for lines in (b"K\r\n", b"K: \xff\r\n", b"K: a\nb\r\n", b"a b: c\r\n"):
+        block = b"NATS/1.0\r\n%b\r\n" % lines
+        assert len(parse_headers(block)) == 1 and header_block(parse_headers(block)) == block
+    for lines in (b"K: v", b"K: v\r\n" * 3000):
         with pytest.raises(StationError):
             parse_headers(b"NATS/1.0\r\n%b\r\n" % lines)

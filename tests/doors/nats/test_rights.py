@@ -44,7 +44,7 @@ async def test_both_doors_refuse_the_same(station, join, wire):
 async def test_a_refused_message_takes_no_neighbour_with_it(station, join, client):
     events = await (await join(station)).subscribe(">")
     sensor = await client(nats_url(station, await station.create_key("s", publish=["ok.*"])))
-    for subject in ("ok.1", "no", "ok.2", "ok.*", "ok." + "x" * 300, "_INBOX._R.zz", "ok.3"):
+    for subject in ("ok.1", "no", "ok.2", "ok..", "ok." + "x" * 300, "_INBOX._R.!", "ok.3"):
         await sensor.publish(subject)
     await sensor.publish("ok.4", headers={"k": "v" * 9000})
     await sensor.publish("ok.5")
@@ -92,6 +92,43 @@ async def test_a_reply_subject_is_no_way_to_publish(station, join, wire):
     assert (await guarded.get()).payload == b"first"
 
 
+async def test_a_responder_is_shown_no_reply_subject_that_lends_a_right(station, join, wire):
+    guarded = await (await join(station)).subscribe("admin")
+    service = await wire(station.nats_url)
+    asker = await wire(nats_url(station, await station.create_key("asks", publish=["svc"])))
+    await service.say(b"SUB svc 1\r\n")
+    await asker.say(b"PUB svc admin 0\r\n\r\n")
+    reply = (await service.say()).split()[3]
+    await service.say(b"PUB %b 4\r\nboom\r\nPUB admin 5\r\nfirst\r\n" % reply)
+    assert (await guarded.get()).payload == b"first"
+    assert (await asker.say(b"PUB svc %b 0\r\n\r\n" % reply)).startswith(REFUSED)
+
+
+async def test_a_reader_gets_a_request_that_nobody_may_answer(station, wire):
+    reader = await wire(nats_url(station, await station.create_key("reads", subscribe=["a"])))
+    await reader.say(b"SUB a 1\r\n")
+    heard = await (await wire(station.nats_url)).say(b"SUB r 1\r\nPUB a r 1\r\nx\r\n")
+    assert b"503 none of its subscribers may answer" in heard
+    assert (await reader.say()).endswith(b" 1\r\nx\r\n")
+
+
+async def test_only_one_reply_to_a_request_is_free_of_the_keys_rate(station, wire):
+    station._backend.meters.now = lambda: 0
+    url = await station.create_key("slow", serve=["a"], max_events=2)
+    service, asker = await wire(nats_url(station, url)), await wire(station.nats_url)
+    await service.say(b"SUB a 1\r\n")
+    await asker.say(b"SUB _INBOX.r 1\r\nPUB a _INBOX.r 0\r\n\r\n")
+    reply = b"PUB %b 0\r\n\r\n" % (await service.say()).split()[3]
+    assert (await service.say(reply * 5)).count(b"--max-events") == 2
+    assert (await asker.say()).count(b"MSG") == 3
+
+
+async def test_a_second_connect_cannot_change_the_key(station, wire):
+    client = await wire(nats_url(station, await station.create_key("few", publish=["a"])))
+    heard = await client.last_words((await wire(station.nats_url)).connect())
+    assert heard.startswith(b"-ERR 'Authorization Violation")
+
+
 async def test_rooms_stay_hidden_from_their_own_member(station, join, wire):
     reader = await wire(station.nats_url)
     heard = await reader.say(b"SUB > 1\r\nSUB agents.> q 2\r\nSUB agents.room.> 3\r\n")
@@ -136,7 +173,7 @@ async def test_a_keys_rate_holds_and_each_refused_event_is_told(station, wire):
 async def test_a_stranger_gets_little_time_and_a_client_few_subscriptions(start, wire):
     station = await start(limits=Limits(subscriptions=2))
     heard = await (await wire(station.nats_url)).say(b"SUB a 1\r\nSUB b 2\r\nSUB _INBOX.c 3\r\n")
-    assert heard == b"-ERR 'Maximum Subscriptions Exceeded'\r\n"
+    assert heard.startswith(REFUSED) and b"the limit is 2 subscriptions" in heard
     hasty = await start("hasty", limits=Limits(auth_seconds=0.05))
     stranger = await wire(hasty.nats_url, log_in=False)
     assert await stranger.last_words() == b"-ERR 'Authorization Timeout'\r\n"
