@@ -22,14 +22,16 @@ def stub() -> str:
             for member, value in followed.items():
                 if isinstance(value, property):
                     result = inspect.formatannotation(get_type_hints(value.fget)["return"])
-                    body += ["    @property", f"    def {member}(self) -> {result}: ..."]
+                    body.append(f"    {member}: Final[{result}]")
                 else:
                     target = f"{inner.__module__}.{inner.__name__}.{member}"
                     body.append(f"    {member} = blocking({target})")
     text = "\n".join(body)
     modules = set(re.findall(r"\b((?:broker|station_protocol|collections)[a-z_.]*)\.[A-Z]", text))
     head = ["# Made by `make reference`.", *(f"import {module}" for module in sorted(modules))]
-    source = "\n".join([*head, "from broker.sync.portal import blocking", text])
+    source = "\n".join(
+        [*head, "from typing import Final", "from broker.sync.portal import blocking", text]
+    )
     for tidy in (["check", "--select", "I", "--fix"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *tidy, "--quiet", "--stdin-filename", STUB]
         source = subprocess.check_output(ruff, input=source, text=True, cwd=STUB.parents[2])

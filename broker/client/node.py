@@ -11,8 +11,7 @@ from typing import Any, Self, overload
 from broker.client.connection.connection import Connection, Overflow
 from broker.client.connection.endpoints import Transport
 from broker.client.connection.parting import Parting
-from broker.client.rooms.artifacts import Artifacts, Content
-from broker.client.rooms.labels import put_labelled
+from broker.client.rooms.artifacts import Artifacts, Content, put_labelled
 from broker.client.rooms.positions import Positions
 from broker.client.rooms.room import Room, Who, id_or_name
 from broker.client.streams.stream import Stream, Streams

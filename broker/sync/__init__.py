@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from broker.sync.node import Node, connect
-from broker.sync.presence import PresenceWatch
-from broker.sync.room import Room
+from broker.sync.node import Node, Room, connect
+from broker.sync.reading import PresenceWatch
 from broker.sync.service import Service
 from broker.sync.stream import Consumer, Job, Reader, Stream
 from broker.sync.subscription import Event, Subscription

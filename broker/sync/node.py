@@ -1,9 +1,9 @@
-"""A node whose calls block."""
+"""A node and a room whose calls block."""
 
 import atexit
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -13,19 +13,44 @@ from broker.client.connection.connection import Overflow
 from broker.client.connection.endpoints import Transport
 from broker.client.node import Node as AsyncNode
 from broker.client.node import connect as connect_async
+from broker.client.rooms.room import Room as AsyncRoom
 from broker.client.rooms.room import Who
 from broker.client.topics.outbox import EVENT_COST, RUN_BYTES
 from broker.sync import twins
 from broker.sync.portal import Blocking, Portal, wrapping
-from broker.sync.presence import PresenceWatch
-from broker.sync.room import Room
+from broker.sync.reading import PresenceWatch
 from broker.sync.service import Handler, Service, Threads, current_service
 from broker.sync.stream import Stream
 from broker.sync.subscription import Subscription, TypedSubscription
-from station_protocol.errors import StationError
+from station_protocol.envelope import Message
+from station_protocol.errors import Closed, StationError
 from station_protocol.frames import Headers
 from station_protocol.operations.presence import Ring
 from station_protocol.runs import Packed
+
+
+class Room(twins.Room, Blocking[AsyncRoom]):
+    def __init__(self, inner: AsyncRoom, portal: Portal) -> None:
+        super().__init__(inner, portal)
+        self.topic, self.name = inner.topic, inner.name
+
+    def messages(
+        self, after_seq: int = 0, *, epoch: str | None = None
+    ) -> Generator[Message, None, None]:
+        """History, then live: each `seq` once, in order, until the room closes or you leave it."""
+        entries = self._inner.messages(after_seq, epoch=epoch)
+        try:
+            while (entry := self._run(_next(entries))) is not None:
+                yield entry
+        except Closed:
+            return
+        finally:
+            # Not waited for: the garbage collector may close a generator on the loop's own thread.
+            self._portal.start(entries.aclose)
+
+
+async def _next(entries: AsyncIterator[Message]) -> Message | None:
+    return await anext(entries, None)
 
 
 class Node(twins.Node, Blocking[AsyncNode]):

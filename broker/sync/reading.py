@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from broker.client.streams import polling
+from broker.client.topics import presence
 from broker.sync.portal import Blocking
 from station_protocol.errors import Closed, StationError
+from station_protocol.operations.online import PresenceChange
 
 
 class Closable(Protocol):
@@ -68,3 +70,7 @@ class Poller(Reading[P, X]):
 
     def _own(self, item: Any) -> X:
         return item  # type: ignore[no-any-return]
+
+
+class PresenceWatch(Poller[presence.PresenceWatch, PresenceChange]):
+    """Read it with `for` or `get`."""

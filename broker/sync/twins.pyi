@@ -1,4 +1,6 @@
 # Made by `make reference`.
+from typing import Final
+
 import broker.client.node
 import broker.client.rooms.room
 import broker.client.streams.stream
@@ -10,15 +12,11 @@ class Node:
     agents = blocking(broker.client.node.Node.agents)
     answer_ring = blocking(broker.client.node.Node.answer_ring)
     artifacts = blocking(broker.client.node.Node.artifacts)
-    @property
-    def connected(self) -> bool: ...
+    connected: Final[bool]
     flush = blocking(broker.client.node.Node.flush)
-    @property
-    def id(self) -> str: ...
-    @property
-    def limits(self) -> station_protocol.limits.Limits: ...
-    @property
-    def name(self) -> str: ...
+    id: Final[str]
+    limits: Final[station_protocol.limits.Limits]
+    name: Final[str]
     pending = blocking(broker.client.node.Node.pending)
     put = blocking(broker.client.node.Node.put)
     remove_artifact = blocking(broker.client.node.Node.remove_artifact)
@@ -31,10 +29,8 @@ class Node:
     set_contact_policy = blocking(broker.client.node.Node.set_contact_policy)
     set_status = blocking(broker.client.node.Node.set_status)
     streams = blocking(broker.client.node.Node.streams)
-    @property
-    def transport(self) -> str: ...
-    @property
-    def unconfirmed(self) -> int: ...
+    transport: Final[str]
+    unconfirmed: Final[int]
     wait_any = blocking(broker.client.node.Node.wait_any)
 
 class Room:
@@ -79,36 +75,28 @@ class Room:
     wait = blocking(broker.client.rooms.room.Room.wait)
 
 class Service:
-    @property
-    def dropped(self) -> int: ...
-    @property
-    def pending(self) -> int: ...
+    dropped: Final[int]
+    pending: Final[int]
 
 class Station:
-    @property
-    def address(self) -> tuple[str, int]: ...
+    address: Final[tuple[str, int]]
     audit = blocking(broker.server.station.Station.audit)
     backup = blocking(broker.server.station.Station.backup)
     create_key = blocking(broker.server.station.Station.create_key)
-    @property
-    def http_address(self) -> tuple[str, int] | None: ...
-    @property
-    def http_url(self) -> str | None: ...
+    http_address: Final[tuple[str, int] | None]
+    http_url: Final[str | None]
     list_keys = blocking(broker.server.station.Station.list_keys)
     list_names = blocking(broker.server.station.Station.list_names)
-    @property
-    def nats_address(self) -> tuple[str, int] | None: ...
-    @property
-    def nats_url(self) -> str | None: ...
-    @property
-    def owner_url(self) -> str: ...
+    nats_address: Final[tuple[str, int] | None]
+    nats_url: Final[str | None]
+    owner_url: Final[str]
     release_name = blocking(broker.server.station.Station.release_name)
     reload_certificate = blocking(broker.server.station.Station.reload_certificate)
     revoke_key = blocking(broker.server.station.Station.revoke_key)
     rotate_key = blocking(broker.server.station.Station.rotate_key)
     set_key_bounds = blocking(broker.server.station.Station.set_key_bounds)
-    @property
-    def url(self) -> str: ...
+    uplinks = blocking(broker.server.station.Station.uplinks)
+    url: Final[str]
 
 class Stream:
     append = blocking(broker.client.streams.stream.Stream.append)
@@ -124,11 +112,7 @@ class Stream:
     redrive = blocking(broker.client.streams.stream.Stream.redrive)
 
 class Subscription:
-    @property
-    def capacity(self) -> int: ...
-    @property
-    def dropped(self) -> int: ...
-    @property
-    def invalid(self) -> int: ...
-    @property
-    def pending(self) -> int: ...
+    capacity: Final[int]
+    dropped: Final[int]
+    invalid: Final[int]
+    pending: Final[int]

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import fields
 
-from broker.doors.http.refusals import ROUTE_OF
+from broker.doors.http.context import ROUTE_OF
 from broker.doors.mcp.results import TOOL_OF
 from broker.doors.mcp.tools import TOOLS
 from station_protocol.cures import LIBRARY

@@ -13,8 +13,7 @@ from broker.cli.admin.owner import Owner
 from broker.cli.client import Client
 from broker.cli.command import Group
 from broker.cli.quantities import ago, ahead, show_size
-from broker.client.rooms.artifacts import Artifacts
-from broker.client.rooms.labels import put_labelled
+from broker.client.rooms.artifacts import Artifacts, put_labelled
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.operations.artifacts import Artifact, ListArtifacts, RemoveArtifact
 

@@ -1,7 +1,9 @@
-"""Saying and reading in a room."""
+"""Saying, reading and searching in a room."""
 
 import asyncio
 from contextlib import aclosing, suppress
+from itertools import groupby
+from operator import attrgetter
 from typing import Annotated
 
 import typer
@@ -14,9 +16,10 @@ from broker.cli.quantities import counted
 from broker.cli.rooms import entries
 from broker.cli.rooms.entries import Narrator
 from broker.client.rooms import reply_wait
+from station_protocol.arguments import room_name
 from station_protocol.envelope import KINDS
 from station_protocol.errors import Conflict, InvalidRequest
-from station_protocol.operations.messages import Page, Read, Say, Sent, Wait
+from station_protocol.operations.messages import Page, Read, Say, Search, Sent, Wait
 from station_protocol.reading import read_then_mark
 
 Text = Annotated[str | None, typer.Argument(metavar="TEXT", help="Default: stdin.")]
@@ -294,3 +297,39 @@ def _show_missed(refusal: Conflict, json: bool) -> None:
     for missed in refusal.missed:
         heading = f"missed #{missed.seq} {entries.author(missed.author)}"
         terminal.out("\n".join([heading, *entries.quoted(missed.preview)]))
+
+
+async def search(
+    client: Client,
+    text: Annotated[
+        list[str] | None, typer.Argument(metavar="WORD...", help="All must be in a message.")
+    ] = None,
+    room: Annotated[
+        str | None, typer.Option("--room", metavar="ROOM", help="Default: all yours.")
+    ] = None,
+    author: Annotated[str | None, typer.Option(metavar="WHO", help="Only theirs.")] = None,
+    kind: Annotated[
+        str | None, typer.Option("--kind", "-k", metavar="KIND", help="Only of this kind.")
+    ] = None,
+    limit: Annotated[int, typer.Option(metavar="N", help="At most this many, up to 50.")] = 20,
+) -> None:
+    """Find messages by their words, the newest first."""
+    async with client.connect() as node:
+        found = await node.call(Search(" ".join(text or ()), room, author, kind, limit))
+        narrator = Narrator(node, client.json)
+        for topic, messages in groupby(found, attrgetter("room_topic")):
+            if room is None and not client.json:
+                terminal.out(terminal.paint(f"in {room_name(topic)}", "cyan"))
+            await narrator.show(*messages)
+    if not found and not client.json:
+        where = "" if room else f" in the rooms that {node.name} has joined"
+        terminal.note(f"nothing found{where}")
+
+
+async def pins(client: Client, room: RoomName) -> None:
+    """Print the pinned messages."""
+    async with client.connect() as node:
+        pinned = await node.room(room).pins()
+        await Narrator(node, client.json).show(*pinned)
+    if not pinned and not client.json:
+        terminal.note("no pins")

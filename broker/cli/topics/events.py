@@ -4,6 +4,7 @@ import asyncio
 import re
 from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -18,6 +19,7 @@ from broker.cli.topics.payloads import Form
 from broker.client.connection.connection import Overflow
 from broker.client.topics import requests
 from broker.client.topics.event import Event
+from broker.client.topics.presence import PresenceWatch
 from station_protocol.errors import InvalidRequest, RemoteError, StationError, TooLarge
 from station_protocol.headers import check_headers
 
@@ -38,6 +40,7 @@ Header = Annotated[
     list[str] | None,
     typer.Option("--header", "-H", metavar="NAME:VALUE", help="Send a header. Repeat it for more."),
 ]
+_COLOURS = {"online": "green", "offline": "dim"}
 
 
 class CommandFailed(Exception):
@@ -242,3 +245,19 @@ async def _output(program: list[str], event: Event, most_bytes: int) -> bytes:
         raise TooLarge(f"the command printed more than the limit of {most_bytes} bytes")
     except TimeoutError:
         raise CommandFailed(f"the command ran for more than {_COMMAND_SECONDS} s") from None
+
+
+async def presence(client: Client, timeout: Timeout = None) -> None:
+    """Print who is online, and then each who comes or goes."""
+    printer = pipes.Printer()
+
+    async def follow(watch: PresenceWatch) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                async for change in watch:
+                    state = terminal.paint(change.state, _COLOURS[change.state])
+                    line = terminal.encode(f"{terminal.clean(change.name)} {state}")
+                    await printer.print(jsonlines.encode(change) if client.json else line)
+
+    async with client.connect() as node, node.watch_presence() as watch:
+        await printer.run(follow(watch))

@@ -5,9 +5,10 @@ import hashlib
 import io
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +19,7 @@ from station_protocol.errors import InvalidRequest, NotFound, ProtocolError, Too
 from station_protocol.frames import Download, Result, Upload
 from station_protocol.framing import unpack
 from station_protocol.limits import CHUNK_BYTES
+from station_protocol.operations.artifacts import LabelArtifact, check_label
 
 Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
@@ -136,3 +138,20 @@ async def _result(transfer: Transfer, kind: type[T]) -> T:
         raise ProtocolError("the station did not answer the transfer")
     value: T = unpack(frame.value, kind)
     return value
+
+
+async def put_labelled(
+    put: Callable[[Content], Awaitable[str]],
+    connection: Connection,
+    content: Content,
+    name: str | None,
+    ttl: float | None,
+) -> str:
+    """A file goes under its own name, unless it is given another."""
+    check_label(name, ttl)
+    if name is None and isinstance(content, PathLike):
+        name = "".join(filter(str.isprintable, Path(content).name)).strip() or None
+    stored = await put(content)
+    if name is not None or ttl is not None:
+        await connection.call(LabelArtifact(stored, name, ttl))
+    return stored

@@ -8,11 +8,10 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from broker.doors.http import callers, openapi
+from broker.doors.http import openapi
+from broker.doors.http import site as callers
 from broker.doors.http.connection import Connection
-from broker.doors.http.context import RequestContext
-from broker.doors.http.keep_alives import KeepAlives
-from broker.doors.http.refusals import as_station_error, refusal
+from broker.doors.http.context import KeepAlives, RequestContext, as_station_error, refusal
 from broker.doors.http.route import API, Route, plain
 from broker.doors.http.routes import api, page, sessions
 from broker.doors.http.routes.mcp import Mcp

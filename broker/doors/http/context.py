@@ -1,8 +1,9 @@
-"""One request, from its caller's admission to the last byte of its answer."""
+"""One request, from its caller's admission to the last byte of its answer or its refusal."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, asynccontextmanager, closing
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager
 from typing import TypeVar
 
 import msgspec
@@ -11,18 +12,72 @@ from starlette.responses import Response
 from starlette.types import Message, Send
 
 from broker.doors.http.connection import Connection
-from broker.doors.http.keep_alives import KeepAlives
-from broker.doors.http.refusals import error_json, refusal
 from broker.doors.http.site import Site
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
+from station_protocol.cures import reworded
 from station_protocol.errors import StationError, Unreachable
 from station_protocol.operations.base import Operation, R
 
+log = logging.getLogger(__name__)
+
+_HEADERS = {
+    401: {"www-authenticate": 'Bearer realm="station"'},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "1"},
+}
+ROUTE_OF: dict[str, str] = {}
+"""How to call each operation, for the cure of a refusal. A route enters itself as it is made."""
 T = TypeVar("T")
 
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
+
+
+def as_station_error(error: Exception) -> StationError:
+    if isinstance(error, StationError):
+        return error
+    log.error("a request failed", exc_info=error)
+    return StationError("the station failed to answer; its log says why")
+
+
+def error_json(error: StationError) -> bytes:
+    message = reworded(error, ROUTE_OF, {}).message.encode(errors="backslashreplace").decode()
+    return msgspec.json.encode({"error": {"code": error.code, "message": message, **error.details}})
+
+
+def refusal(error: StationError) -> Response:
+    status = error.http_status
+    return Response(error_json(error) + b"\n", status, _HEADERS.get(status), "application/json")
+
+
+class KeepAlives:
+    """It runs only while something is being kept alive."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._senders: set[Callable[[], None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    @contextmanager
+    def sending(self, send: Callable[[], None]) -> Iterator[None]:
+        if not self._senders:
+            self._arm()
+        self._senders.add(send)
+        try:
+            yield
+        finally:
+            self._senders.remove(send)
+            if not self._senders and self._timer is not None:
+                self._timer.cancel()
+
+    def _arm(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self.seconds, self._tick)
+
+    def _tick(self) -> None:
+        self._arm()
+        for send in self._senders:
+            send()
 
 
 class RequestContext:

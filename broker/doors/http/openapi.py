@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from broker.doors.http.context import EVENT_STREAM, JSON
-from broker.doors.http.form import Form
-from broker.doors.http.route import OCTETS, Route
+from broker.doors.http.route import OCTETS, Form, Route
 from station_protocol.errors import Missed
 from station_protocol.participants import Author
 

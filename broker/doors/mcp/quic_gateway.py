@@ -15,8 +15,7 @@ from msgspec.structs import replace
 
 from broker.client.connection.connection import Connection
 from broker.client.home import find_url, home
-from broker.client.rooms.artifacts import Artifacts
-from broker.client.rooms.labels import put_labelled
+from broker.client.rooms.artifacts import Artifacts, put_labelled
 from broker.client.rooms.positions import Positions
 from broker.doors.mcp.gateway import check_inline, user_key_refusal
 from broker.doors.mcp.hosts import station_command
