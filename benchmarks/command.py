@@ -1,7 +1,9 @@
 """`python -m benchmarks`"""
 
 import argparse
+import os
 import resource
+import shutil
 import signal
 import sys
 import tempfile
@@ -16,7 +18,7 @@ from benchmarks import machine, reports, tables
 from benchmarks.job import Failed, Settings, Unavailable
 from benchmarks.results import Cell, Results
 from benchmarks.rows import ROWS, SYSTEMS, Case, Row
-from benchmarks.runner import Runner, repeats_of
+from benchmarks.runner import Runner
 from benchmarks.stage import commits
 from benchmarks.stage.process import ROOT
 
@@ -31,6 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     rows = choose(options.only, options.systems)
     if not rows:
         parser.error("none of those rows has any of those systems; see --list")
+    if options.nats_server:
+        if options.nats_server.name != "nats-server" or not shutil.which(options.nats_server):
+            parser.error("--nats-server takes the path of a program that is named nats-server")
+        os.environ["PATH"] = f"{options.nats_server.absolute().parent}:{os.environ['PATH']}"
     if options.against:
         try:
             commit = commits.resolve(options.against)
@@ -52,7 +58,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.error(f"--from takes the JSON file of an earlier run: {error}")
         results, complete = Results.merged(runs), True
     else:
-        settings = Settings(**{n: v for n, v in vars(options).items() if hasattr(Settings, n)})
+        given = {n: v for n, v in vars(options).items() if v and hasattr(Settings, n)}
+        exactly = {"most_repeats": options.repeats} if options.repeats else {}
+        settings = Settings(**exactly | given)
         results = Results(machine.describe(), machine.versions())
         complete = _run(rows, settings, out, results)
     _write(results, out, plot=options.plot, publish=options.publish and complete)
@@ -70,15 +78,14 @@ def choose(only: Sequence[str] | None, systems: Sequence[str] | None) -> list[Ro
 
 def _run(rows: list[Row], settings: Settings, out: Path, results: Results) -> bool:
     """False if it was interrupted. `results` then holds the rows that were finished."""
-    total = sum(len(row.cases) * repeats_of(row, settings) for row in rows)
-    turns, start = iter(range(1, total + 1)), time.monotonic()
+    start = time.monotonic()
 
     def progress(row: Row, case: Case, cell: Cell) -> None:
         said = f"FAILED: {cell.failed}" if cell.failed else f"left out: {cell.left_out}"
         if not (cell.failed or cell.left_out):
             figures = cell.samples[-1].items()
             said = "  ".join(f"{n} {tables.number(v)}" for n, v in figures if n in tables.METRICS)
-        place = f"[{next(turns):3}/{total} {time.monotonic() - start:4.0f} s]"
+        place = f"[row {rows.index(row) + 1}/{len(rows)}, {time.monotonic() - start:4.0f} s]"
         print(f"{place} {row.name:15} {case.name:9} {said}", file=sys.stderr, flush=True)
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -124,16 +131,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", type=_among(names), metavar="ROW,…", help="rows or groups of rows")
     add("--systems", type=_among(list(SYSTEMS)), metavar="NAME,…", help=", ".join(SYSTEMS))
     add("--against", metavar="COMMIT", help="pair each of the station's samples with that commit's")
+    add("--nats-server", type=Path, metavar="FILE", help="in place of the one on the PATH")
     for name, meaning in {
         "seconds": "of each sample",
         "warm_up": "seconds before each sample",
-        "repeats": "samples of each case",
+        "repeats": "samples of each case; if not given, the least",
+        "most_repeats": "the most samples of a case",
+        "precision": "of a ratio, at which sampling ends",
         "window_messages": "the most messages in flight",
         "window_bytes": "the most bytes in flight",
     }.items():
         default, flag = getattr(usual, name), f"--{name.replace('_', '-')}"
         kind = _positive(type(default))
-        add(flag, type=kind, default=default, metavar="N", help=f"{meaning} ({default})")
+        add(flag, type=kind, metavar="N", help=f"{meaning} ({default})")
     results = ROOT / "benchmarks" / "results"
     add("--out", type=Path, default=results, metavar="DIR", help="for results, and servers' data")
     add("--no-plot", dest="plot", action="store_false", help="write no picture")

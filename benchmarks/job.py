@@ -26,9 +26,12 @@ class Unavailable(Exception):
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The same for every system of a run."""
 
-    seconds: float = 0.8
+    seconds: float = 0.5
     warm_up: float = 0.2
-    repeats: int = 3
+    repeats: int = 4
+    most_repeats: int = 24
+    precision: float = 0.1
+    """Past `repeats`, cases are sampled until the intervals of their ratios are this narrow."""
     window_messages: int = 8192
     window_bytes: int = 2 * 1024 * 1024
     patience: float = 15.0

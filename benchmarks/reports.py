@@ -6,20 +6,23 @@ from functools import partial
 
 from benchmarks.job import more_is_better
 from benchmarks.results import Measured, Results
-from benchmarks.rows import BY_NAME, HEADLINES, SYSTEMS
-from benchmarks.tables import METRICS, TABLES, cell_text, figures, markdown, number, with_range
+from benchmarks.rows import BY_NAME
+from benchmarks.tables import METRICS, TABLES, cell_text, compared, figures, markdown, number, times
 from benchmarks.targets import TARGETS, Target
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-_README_ROWS = ("128", "veth-128", "fanout", "16k", "veth-16k", "latency")
-_README_COLUMNS = {
-    "station": "quic-station",
-    "aioquic": "without `fast`",
-    "nats": "NATS, nats-py",
-    "zenoh": "Zenoh, its Python client",
+_README_ROWS = {
+    "128": ("Events of 128 B", "rate"),
+    "veth-16k": ("Events of 16 KiB, MTU 1500", "rate"),
+    "local-1m": ("Events of 1 MiB, on one host", "rate"),
+    "request": ("A request's round trip (less is better)", "p50"),
+    "stream-batch": ("Durable appends, in batches", "rate"),
+    "stream-64": ("Durable appends, from 64 connections", "rate"),
+    "jobs": ("Empty jobs, with results", "job_rate"),
 }
+_UNITS = {"rate": "a second", "job_rate": "a second", "p50": "µs"}
 _TOLERANCE = 0.05
 """How much worse than another commit a figure may be."""
 _NODES = 100_000
@@ -36,28 +39,19 @@ def rewrite(page: str, results: Results) -> str:
     return _MARKED.sub(lambda m: m[1] + (PARTS[m[2]][1](results) or "Not measured.\n") + m[3], page)
 
 
-def _summary(results: Results) -> str:
-    lines = []
-    for name, metric in HEADLINES.items():
-        if (each := results.rows.get(name)) is None:
-            continue
-        ours, best = each.spread("station", metric), each.best_peer(metric)
-        if ours and best and (theirs := each.spread(best, metric)):
-            ratio = number(ours.median / theirs.median) + _TIMES
-            reached = [number(ours.median), number(theirs.median), SYSTEMS[best], ratio]
-        else:
-            reached = [_median(each, "station", metric), "", "", "not measured"]
-        lines.append([each.row.path, each.row.title, METRICS[metric], *reached])
-    return markdown(["Path", "Row", "Figure", "Station", "Best peer", "Which", "Ratio"], lines)
-
-
 def _readme(results: Results) -> str:
     lines = []
-    for each in (results.rows[name] for name in _README_ROWS if name in results.rows):
-        metric = HEADLINES.get(each.row.name, "rate")
-        cells = [_median(each, case, metric) for case in _README_COLUMNS]
-        lines.append([each.row.path, each.row.title, METRICS[metric], *cells])
-    return markdown(["Path", "Row", "Figure", *_README_COLUMNS.values()], lines)
+    for name, (what, metric) in _README_ROWS.items():
+        if (each := results.rows.get(name)) is None:
+            continue
+        ours = each.row.cases[0].name
+        best = each.best_of(BY_NAME[name].peers, metric)
+        if best and (ratio := each.ratio(ours, best, metric)):
+            [peer] = (results.titled(case) for case in each.row.cases if case.name == best)
+            lines.append(
+                [what, f"{_median(each, ours, metric)} {_UNITS[metric]}", peer, times(ratio)]
+            )
+    return markdown(["", "quic-station", "Best peer", "Ratio to it (95% interval)"], lines)
 
 
 def _median(measured: Measured, case: str, metric: str) -> str:
@@ -71,19 +65,19 @@ def _targets(results: Results) -> str:
 
 
 def _verdict(target: Target, results: Results) -> list[str]:
-    row = BY_NAME[target.row]
-    titles = {case.name: case.title for case in row.cases}
-    times = _TIMES if target.against else ""
-    others = (
-        "the best peer" if len(target.against) > 1 else "".join(map(titles.get, target.against))
-    )
-    subject = row.title if target.case == "station" else f"{row.title}: {titles[target.case]}"
-    reached, own = target.reached(results), results.rows[target.row].cells.get(target.case)
+    row, measured = BY_NAME[target.row], results.rows[target.row]
+    titles = {case.name: results.titled(case) for case in row.cases}
+    others = titles.get(measured.best_of(target.against, target.metric) or "", "")
+    plain = target.case in ("station", "queue")
+    subject = row.title if plain else f"{row.title}: {titles[target.case]}"
+    reached, own = target.reached(measured), measured.cells.get(target.case)
     if reached is None:
         outcome = ["", "**failed**" if own and own.failed else "not measured"]
     else:
-        outcome = [number(reached) + times, "met" if target.is_met(reached) else "**missed**"]
-    goal = f"{target.relation} {target.bound:g}{times}"
+        figure = times(reached) if target.against else number(reached.mean)
+        outcome = [figure, "met" if target.is_met(reached.mean) else "**missed**"]
+    sign = {"at least": "≥", "at most": "≤", "under": "<"}[target.relation]
+    goal = f"{sign} {target.bound:g}{_TIMES * bool(target.against)}"
     return [row.path, subject, METRICS[target.metric], goal, others, *outcome]
 
 
@@ -93,25 +87,17 @@ def _paired(results: Results) -> str:
         for each in results.rows.values()
         for twin in each.row.cases
         if twin.commit
-        for metric in _compared(each, twin.name.partition("@")[0])
+        for metric in compared(each, twin.name.partition("@")[0])
     ]
     return markdown(["Row", "Case", "Figure", "Now", "Then", "Ratio", "Result"], lines)
-
-
-def _compared(measured: Measured, case: str) -> list[str]:
-    """The row's figures in the first table that shows it, but for CPU."""
-    row = measured.row
-    shown = (t.metrics.get(row.work.load) for t in TABLES.values() if row.group in t.groups)
-    metrics = next(filter(None, shown))
-    return [each for each in metrics if measured.spread(case, each) and not each.endswith("_cpu")]
 
 
 def _pair(measured: Measured, twin: str, metric: str) -> list[str]:
     case = twin.partition("@")[0]
     outcome = ["", "not measured"]
-    if ratios := measured.ratios(case, twin, metric):
-        loss = 1 - ratios.median if more_is_better(metric) else ratios.median - 1
-        outcome = [with_range(ratios), f"**{loss:.0%} worse**" if loss > _TOLERANCE else "held"]
+    if ratio := measured.ratio(case, twin, metric):
+        loss = 1 - ratio.mean if more_is_better(metric) else ratio.mean - 1
+        outcome = [times(ratio), f"**{loss:.0%} worse**" if loss > _TOLERANCE else "held"]
     medians = [_median(measured, each, metric) for each in (case, twin)]
     return [measured.row.name, twin, METRICS[metric], *medians, *outcome]
 
@@ -163,7 +149,8 @@ def _sizing(results: Results) -> str:
 
 def _machine(results: Results) -> str:
     methods = dict.fromkeys(
-        f"{s.repeats} of {s.seconds:g} s, each after {s.warm_up:g} s of warm-up; a window of "
+        f"{s.repeats} to {max(s.repeats, s.most_repeats)} of {s.seconds:g} s, "
+        f"each after {s.warm_up:g} s of warm-up; a window of "
         f"{s.window_messages:,} messages or {s.window_bytes // 1024:,} KiB"
         for s in (each.settings for each in results.rows.values())
     )
@@ -173,7 +160,6 @@ def _machine(results: Results) -> str:
 
 
 PARTS: dict[str, tuple[str, Callable[[Results], str]]] = {
-    "summary": ("Summary", _summary),
     **{name: (table.title, partial(figures, table)) for name, table in TABLES.items()},
     "targets": ("Targets", _targets),
     "machine": ("Machine", _machine),

@@ -5,9 +5,9 @@ from typing import Self
 
 import msgspec
 
-from benchmarks.arithmetic import Spread
+from benchmarks.arithmetic import Interval, Spread
 from benchmarks.job import Figures, Settings, more_is_better
-from benchmarks.rows import BY_NAME, Row
+from benchmarks.rows import Case, Row
 
 
 class Cell(msgspec.Struct, omit_defaults=True):
@@ -30,20 +30,19 @@ class Measured(msgspec.Struct):
             return None
         return Spread.of([sample[metric] for sample in cell.samples])
 
-    def best_peer(self, metric: str) -> str | None:
-        """None unless every peer of the row was measured: a missing one is not a beaten one."""
-        peers = BY_NAME[self.row.name].peers
-        spreads = {peer: spread for peer in peers if (spread := self.spread(peer, metric))}
-        if not peers or len(spreads) < len(peers):
+    def best_of(self, cases: Sequence[str], metric: str) -> str | None:
+        """None unless all of them were measured: a missing peer is not a beaten one."""
+        spreads = {case: spread for case in cases if (spread := self.spread(case, metric))}
+        if not cases or len(spreads) < len(cases):
             return None
-        return (max if more_is_better(metric) else min)(peers, key=spreads.__getitem__)
+        return (max if more_is_better(metric) else min)(cases, key=spreads.__getitem__)
 
-    def ratios(self, case: str, other: str, metric: str) -> Spread | None:
+    def ratio(self, case: str, other: str, metric: str) -> Interval | None:
         """Of each sample to the one that was taken beside it."""
         if not (self.spread(case, metric) and self.spread(other, metric)):
             return None
-        pairs = zip(self.cells[case].samples, self.cells[other].samples, strict=True)
-        return Spread.of([ours[metric] / theirs[metric] for ours, theirs in pairs])
+        pairs = zip(self.cells[case].samples, self.cells[other].samples, strict=False)
+        return Interval.of([ours[metric] / theirs[metric] for ours, theirs in pairs])
 
 
 class Results(msgspec.Struct):
@@ -56,6 +55,11 @@ class Results(msgspec.Struct):
         """A later run replaces whole rows, so that each ratio is still from one run."""
         rows = {name: measured for run in runs for name, measured in run.rows.items()}
         return cls(runs[-1].machine, runs[-1].versions, rows)
+
+    def titled(self, case: Case) -> str:
+        """With the version of nats-server, which matters most and which a user may choose."""
+        version = self.versions.get("nats-server") if case.system in ("nats", "jetstream") else None
+        return f"{case.title} {version}" if version else case.title
 
     @property
     def failed(self) -> bool:

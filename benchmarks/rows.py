@@ -19,6 +19,11 @@ SYSTEMS = {
     "zenoh-low": "Zenoh, low-latency mode",
     "redis": "Redis",
     "jetstream": "JetStream",
+    "queue": "Station",
+    "celery": "Celery",
+    "dramatiq": "Dramatiq",
+    "arq": "arq",
+    "taskiq": "taskiq",
 }
 _TRANSPORTS = {"quic": "QUIC", "tcp": "TCP", "local": "Local"}
 _LINKS = {
@@ -71,7 +76,7 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def peers(self) -> tuple[str, ...]:
         """The cases that are not this project's."""
-        ours = ("station", "aioquic", "unindexed", "door")
+        ours = ("station", "aioquic", "unindexed", "door", "queue")
         return tuple(case.name for case in self.cases if case.system not in ours)
 
     def against(self, commit: str, features: set[str]) -> "Row":
@@ -139,6 +144,7 @@ _STREAM_LOADS = {
     "consume": ("Consume and acknowledge", Work("consume", 256, count=100_000)),
     "replay": ("Replay", Work("replay", 256, count=100_000)),
 }
+_QUEUES = _systems("queue", "celery", "dramatiq", "arq", "taskiq")
 _DOOR = _systems("door", "nats")
 _MESH = (
     Case("plain", "One plain station"),
@@ -234,6 +240,16 @@ ROWS = (
     ),
     _stream("local-stream-64", "streams", *_STREAM_LOADS["64"], _WITH_REDIS, transport="local"),
     _stream(
+        "local-stream-1",
+        "streams",
+        "`append`, one connection",
+        Work("append", 256, count=1),
+        _WITH_REDIS,
+        transport="local",
+    ),
+    Row("jobs", "queues", "Empty jobs, with results", Work("jobs", count=1000), _QUEUES),
+    Row("job-latency", "queues", "From submit to result", Work("job", count=1, stretch=2), _QUEUES),
+    _stream(
         "stream-beside",
         "beside",
         "A room send beside appends",
@@ -293,4 +309,4 @@ HEADLINES = {
     "local-bare-loop": "rate",
     "local-durable": "rate",
 }
-"""The rows of the plot and of the short table, each with its figure."""
+"""The rows of the plot, each with its figure."""

@@ -13,6 +13,8 @@ from benchmarks.stage import archive, commits
 from benchmarks.stage.network import Link, Network, network
 from benchmarks.stage.process import ROOT
 from benchmarks.stage.servers import Servers
+from benchmarks.tables import compared
+from benchmarks.targets import TARGETS
 
 _SET_UP_SECONDS = 240
 
@@ -33,11 +35,12 @@ class Runner(ExitStack):
         if row.group != self._group:
             self.close()
             self._group, self._networks, self._servers = row.group, {}, {}
-        cells = {case.name: Cell() for case in row.cases}
-        for repeat in range(repeats_of(row, self._settings)):
-            first = repeat % len(row.cases)
-            for case in row.cases[first:] + row.cases[:first]:
-                cell = cells[case.name]
+        measured = Measured(row, self._settings, {case.name: Cell() for case in row.cases})
+        cases, repeat = row.cases, 0
+        while cases:
+            first = repeat % len(cases)
+            for case in cases[first:] + cases[:first]:
+                cell = measured.cells[case.name]
                 try:
                     if not (cell.failed or cell.left_out):
                         cell.samples.append(self._sample(row, case))
@@ -46,7 +49,13 @@ class Runner(ExitStack):
                 except Unavailable as lack:
                     cell.left_out = str(lack)
                 self._progress(row, case, cell)
-        return Measured(row, self._settings, cells)
+            repeat += 1
+            if row.once or repeat >= max(self._settings.repeats, self._settings.most_repeats):
+                break
+            if repeat >= self._settings.repeats:
+                # A case that has left never returns, so samples of one number are of one round.
+                cases = tuple(case for case in cases if case.name in unsettled(measured))
+        return measured
 
     def _sample(self, row: Row, case: Case) -> Figures:
         alike = replace(case, name="", title="", mesh="none" if case.mesh == "none" else "across")
@@ -80,5 +89,21 @@ class Runner(ExitStack):
         return servers
 
 
-def repeats_of(row: Row, settings: Settings) -> int:
-    return 1 if row.once else settings.repeats
+def unsettled(measured: Measured) -> set[str]:
+    """The cases of the row's ratios that are not precise yet. A p99 never would be."""
+    pairs = [
+        (target.case, best, target.metric)
+        for target in TARGETS
+        if target.row == measured.row.name and target.metric != "p99"
+        if (best := measured.best_of(target.against, target.metric))
+    ]
+    for twin in (case.name for case in measured.row.cases if case.commit):
+        case = twin.partition("@")[0]
+        pairs += [(case, twin, metric) for metric in compared(measured, case)[:1]]
+    return {
+        case
+        for *cases, metric in pairs
+        if (ratio := measured.ratio(*cases, metric))
+        and not ratio.is_within(measured.settings.precision)
+        for case in cases
+    }

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from benchmarks.arithmetic import Spread
+from benchmarks.arithmetic import Interval
 from benchmarks.results import Measured, Results
 
 METRICS = {
     "rate": "messages/s",
+    "job_rate": "jobs/s",
+    "slowdown": "p99 over its p99 alone",
     "default_rate": "messages/s, in batches of 256",
     "p50": "p50, µs",
     "p99": "p99, µs",
@@ -51,6 +53,7 @@ class Table(NamedTuple):
 
 
 _ALL, _PERCENTILES, _CPU = list(METRICS), ("p50", "p99"), ("broker_cpu", "client_cpu")
+_RATES = ("rate", "default_rate")
 _PATHS = ("loopback", "veth", "tcp", "local", "lossy")
 TABLES = {
     "throughput": Table("Throughput", _PATHS, {"throughput": ["rate"]}),
@@ -58,21 +61,26 @@ TABLES = {
         "Latency", _PATHS, dict.fromkeys(("latency", "request", "paced"), _PERCENTILES)
     ),
     "programs": Table("Programs", ("programs",), {"bare_loop": ["rate"], "throughput": ["rate"]}),
-    "services": Table("Services", ("services",), {"serve": ["rate", *_CPU]}),
-    "cpu": Table("CPU", _PATHS, {"throughput": _CPU, "latency": _CPU}),
-    "crowd": Table("Unrelated subscriptions", ("crowd",), {"throughput": _ALL}),
+    "services": Table("Services", ("services",), {"serve": _RATES}),
+    "cpu": Table(
+        "CPU",
+        (*_PATHS, "services", "durable", "streams", "door", "mesh"),
+        dict.fromkeys(("throughput", "latency", "serve", "durable", "append"), _CPU),
+    ),
+    "crowd": Table("Unrelated subscriptions", ("crowd",), {"throughput": _RATES}),
     "idle": Table("Idle connections", ("idle",), {"idle": _ALL}),
-    "durable": Table("Durable sends", ("durable",), {"durable": _ALL}),
-    "indexing": Table("The search index", ("indexing",), {"indexing": _ALL}),
-    "streams": Table("Streams", ("streams",), dict.fromkeys(("append", "consume", "replay"), _ALL)),
+    "durable": Table("Durable sends", ("durable",), {"durable": ["rate", "p50"]}),
+    "indexing": Table("The search index", ("indexing",), {"indexing": ["rate"]}),
+    "streams": Table(
+        "Streams", ("streams",), dict.fromkeys(("append", "consume", "replay"), _RATES)
+    ),
+    "queues": Table("Queues", ("queues",), {"jobs": ["job_rate"], "job": _PERCENTILES}),
     "beside": Table("Rooms beside streams", ("beside",), {"beside": _ALL}),
     "backlog": Table("Long streams", ("backlog",), {"backlog": _ALL}),
     "history": Table("Long rooms", ("history",), {"history": _ALL}),
     "artifact": Table("Artifacts", ("artifact",), {"artifact": _ALL}),
-    "door": Table("NATS clients", ("door",), {"throughput": _ALL, "request": _PERCENTILES}),
-    "mesh": Table(
-        "Mesh", ("mesh",), {"throughput": _ALL, "latency": _PERCENTILES, "durable": ["rate", "p50"]}
-    ),
+    "door": Table("NATS clients", ("door",), {"throughput": _RATES, "request": _PERCENTILES}),
+    "mesh": Table("Mesh", ("mesh",), {"throughput": _RATES, "latency": ["p50"], "durable": _RATES}),
 }
 
 
@@ -82,7 +90,8 @@ def figures(table: Table, results: Results) -> str:
         for each in results.rows.values()
         if each.row.group in table.groups and each.row.work.load in table.metrics
     ]
-    cases = {case.name: case.title for each in rows for case in each.row.cases if not case.commit}
+    shown = (case for each in rows for case in each.row.cases if not case.commit)
+    cases = {case.name: results.titled(case) for case in shown}
     lines, notes = [], []
     for each in rows:
         wanted = table.metrics[each.row.work.load]
@@ -100,17 +109,27 @@ def figures(table: Table, results: Results) -> str:
     return markdown(["Path", "Row", "Figure", *cases.values()], lines) + (listed and f"\n{listed}")
 
 
+def compared(measured: Measured, case: str) -> list[str]:
+    """The row's figures in the first table that shows it, but for CPU."""
+    row = measured.row
+    shown = (t.metrics.get(row.work.load) for t in TABLES.values() if row.group in t.groups)
+    metrics = next(filter(None, shown))
+    return [each for each in metrics if measured.spread(case, each) and not each.endswith("_cpu")]
+
+
 def cell_text(measured: Measured, case: str, metric: str) -> str:
     cell, spread = measured.cells.get(case), measured.spread(case, metric)
     if cell is None:
         return ""
     if spread is None:
         return "**failed**" if cell.failed else "left out"
-    return number(spread.median) if len(cell.samples) == 1 else with_range(spread)
+    return number(spread.median)
 
 
-def with_range(spread: Spread) -> str:
-    return f"{number(spread.median)} ({number(spread.low)}\N{EN DASH}{number(spread.high)})"
+def times(ratio: Interval) -> str:
+    """With its interval, unless it is of one pair and so has none."""
+    said = f"{ratio.mean:.2f}\N{MULTIPLICATION SIGN}"
+    return f"{said} ({ratio.low:.2f}\N{EN DASH}{ratio.high:.2f})" if ratio.low else said
 
 
 def number(value: float) -> str:

@@ -8,6 +8,7 @@ from time import perf_counter
 from benchmarks.arithmetic import latencies
 from benchmarks.clients.station import dial
 from benchmarks.job import Failed, Figures, Job
+from broker import Room
 from broker.transport.loop import new_loop
 
 
@@ -15,25 +16,32 @@ async def run(job: Job) -> Figures:
     name = f"bench{secrets.token_hex(4)}"
     async with await dial(job, name="talker") as node:
         room, stream = await node.open_room(name), await node.open_stream(name)
+        await _say(job, room, job.settings.warm_up)
+        alone = await _say(job, room, job.seconds / 2)
         flood = multiprocessing.get_context("spawn").Process(target=_flood, args=(job, name))
         flood.start()
         try:
             await stream.records().get(job.settings.patience)
             await asyncio.sleep(job.settings.warm_up)
-            before, starts, ends = await stream.info(), [perf_counter()], []
-            while starts[-1] < starts[0] + job.seconds:
-                await room.say("x" * job.work.size)
-                ends.append(perf_counter())
-                starts.append(ends[-1])
+            before, start = await stream.info(), perf_counter()
+            beside = await _say(job, room, job.seconds)
             appended = (await stream.info()).last_seq - before.last_seq
-            rate = appended / (perf_counter() - starts[0])
+            rate = appended / (perf_counter() - start)
             if not (appended and flood.is_alive()):
                 raise Failed("the appends did not go on")
         finally:
             flood.kill()
             flood.join()
         await stream.delete()
-    return {"rate": rate, **latencies(starts[:-1], ends)}
+    return {"rate": rate, **beside, "slowdown": beside["p99"] / alone["p99"]}
+
+
+async def _say(job: Job, room: Room, seconds: float) -> Figures:
+    moments = [perf_counter()]
+    while moments[-1] < moments[0] + seconds:
+        await room.say("x" * job.work.size)
+        moments.append(perf_counter())
+    return latencies(moments[:-1], moments[1:])
 
 
 def _flood(job: Job, name: str) -> None:

@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 from benchmarks.job import Unavailable
+from benchmarks.stage.process import CACHE
 
 
 def hide_fast_extra() -> None:
@@ -17,6 +19,20 @@ def hide_fast_extra() -> None:
 def need_modules(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         raise Unavailable(f"{missing[0]} is missing; run: pip install -e '.[{extra}]'")
+
+
+def own_environment(name: str, *packages: str) -> Path:
+    """The folder of programs of a virtual environment with those packages. It is made once."""
+    home, wanted = CACHE / f"environment-{name}", " ".join(packages)
+    made = home / "packages.txt"
+    if not (made.exists() and made.read_text() == wanted):
+        print(f"installing {wanted}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        install = [home / "bin" / "python", "-m", "pip", "install", "--quiet", *packages]
+        if subprocess.run(install, stdout=sys.stderr, check=False).returncode:
+            raise Unavailable(f"pip could not install {wanted}")
+        made.write_text(wanted)
+    return home / "bin"
 
 
 def need_program(name: str, package: str) -> str:

@@ -37,7 +37,7 @@ def environment(home: Path, source: Path = ROOT) -> Environment:
 def running(
     command: Sequence[str], ready: str, env: Environment, given: bytes = b""
 ) -> Iterator[Process]:
-    """Enters once the process has printed `ready`."""
+    """Enters once the process has printed `ready`, or at once if that is empty."""
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=ROOT, env=env
@@ -47,7 +47,9 @@ def running(
             with suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(given)
             deadline = time.monotonic() + _START_SECONDS
-            while ready not in (said := Path(log.name).read_text(errors="replace")).split():
+            while (
+                ready and ready not in (said := Path(log.name).read_text(errors="replace")).split()
+            ):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise Failed(f"a server did not start:\n{said[-2000:]}")
                 time.sleep(0.02)

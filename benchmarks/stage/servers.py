@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.job import Failed, Figures, Job, Settings, Site, Transport, Unavailable, Work
-from benchmarks.stage.extras import need_modules, need_program
+from benchmarks.queues import PEERS
+from benchmarks.stage.extras import need_modules, need_program, own_environment
 from benchmarks.stage.network import Network
 from benchmarks.stage.process import ROOT, Process, environment, output_of, python, running
 from broker.client.home import local_url
@@ -30,6 +31,7 @@ class Servers(ExitStack):
         self.network, self.transport = network, transport
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
         self._env = environment(self.directory / "home", source)
+        self._worker = _WORKER
         self.addresses: list[str] = []
         self.pids: list[int] = []
         """Those whose CPU counts as the broker's."""
@@ -44,9 +46,11 @@ class Servers(ExitStack):
             self.station(system)
         elif system.startswith("zenoh"):
             self.zenoh(system)
+        elif system in PEERS:
+            self.job_queue(system)
         else:
             others = {"nats": self.nats, "redis": self.redis, "jetstream": self.jetstream}
-            (others | {"door": self.door})[system]()
+            (others | {"door": self.door, "queue": self.queue})[system]()
 
     def station(self, system: str, *options: str) -> None:
         if system == "station":
@@ -110,7 +114,23 @@ class Servers(ExitStack):
         self._serve(python("benchmarks.stage.serve", system, endpoint, self._cert, self._key))
         self.addresses.append(endpoint)
 
-    def redis(self) -> None:
+    def queue(self) -> None:
+        self.station("station")
+        self._env |= {"STATION_URL": self.addresses[0], "STATION_TRANSPORT": self.transport}
+        output_of(python("broker", "queues", "open", "bench"), self._env, b"", 60)
+        self._serve(python("broker", "work", "bench", "benchmarks.queues.on_queue:echo"), "")
+
+    def job_queue(self, system: str) -> None:
+        """On a Redis as it comes, which syncs nothing before it answers."""
+        peer = PEERS[system]
+        scripts = own_environment(system, *peer.packages, "hiredis", "msgspec", "uvloop")
+        self.redis(appendonly="no")
+        self._env |= {"BENCH_REDIS": self.addresses[0], "C_FORCE_ROOT": "1"}
+        self._worker = [str(scripts / "python"), *_WORKER[1:]]
+        program, *words = peer.worker.replace("{}", f"benchmarks.queues.on_{system}").split()
+        self._serve([str(scripts / program), *words], "")
+
+    def redis(self, appendonly: str = "yes") -> None:
         need_modules("bench,fast", "redis", "hiredis", "uvloop")
         if self.transport == "local":
             path = self._socket_path()
@@ -121,7 +141,7 @@ class Servers(ExitStack):
         settings = {
             **listen,
             "dir": self.directory,
-            "appendonly": "yes",
+            "appendonly": appendonly,
             "appendfsync": "always",
             # Snapshots and rewrites would only slow it.
             "save": "",
@@ -140,7 +160,7 @@ class Servers(ExitStack):
         self, system: str, work: Work, settings: Settings, addresses: list[str], timeout: float
     ) -> Figures:
         job = self._job(system, work, settings, addresses)
-        output = output_of([*self.network.at_clients, *_WORKER], self._env, job, timeout)
+        output = output_of([*self.network.at_clients, *self._worker], self._env, job, timeout)
         if any(process.poll() is not None for process in self._processes):
             raise Failed("a process of the broker's side ended during the run")
         return msgspec.json.decode(output, type=Figures)

@@ -1,13 +1,15 @@
+import math
 import re
 
 import pytest
 
 from benchmarks import plot, reports, tables
-from benchmarks.arithmetic import latencies, percentile
+from benchmarks.arithmetic import Interval, latencies, percentile
 from benchmarks.command import PAGES, choose
 from benchmarks.job import Job, Settings, Site, Work
 from benchmarks.results import Cell, Measured, Results
 from benchmarks.rows import BY_NAME, HEADLINES, ROWS
+from benchmarks.runner import unsettled
 from benchmarks.targets import TARGETS, Target
 
 BEST = ("nats", "zenoh")
@@ -36,26 +38,28 @@ def test_numbers_keep_three_digits():
 
 
 def test_the_best_peer_has_the_highest_rate_or_the_lowest_latency():
-    values = {"station": [90, 300, 1000], "nats": [100], "zenoh": [200]}
+    values = {"station": [90, 300, 1000], "nats": [100] * 3, "zenoh": [200] * 3}
     faster, sooner = (
         Target("128", "rate", "at least", 1.5, BEST),
         Target("latency", "p50", "at most", 1.5, BEST),
     )
-    assert faster.reached(run_of("128", "rate", **values)) == 1.5
-    assert sooner.reached(run_of("latency", "p50", **values)) == 3
+    assert faster.reached(run_of("128", "rate", **values).rows["128"]).mean == pytest.approx(1.5)
+    assert sooner.reached(run_of("latency", "p50", **values).rows["latency"]).mean == pytest.approx(
+        3
+    )
     assert [faster.is_met(ratio) for ratio in (1.49, 1.5)] == [False, True]
     assert [sooner.is_met(ratio) for ratio in (1.5, 1.51)] == [True, False]
 
 
 def test_a_peer_that_failed_or_is_missing_is_not_beaten():
     target = Target("128", "rate", "at least", 1.5, BEST)
-    assert target.reached(run_of("128", "rate", station=[900], nats=[1])) is None
+    assert target.reached(run_of("128", "rate", station=[900], nats=[1]).rows["128"]) is None
     results = run_of("128", "rate", station=[900], nats=[1], zenoh=[1])
     results.rows["128"].cells["zenoh"].failed = "a reader got 3 of 4"
-    assert target.reached(results) is None
+    assert target.reached(results.rows["128"]) is None
     assert results.failed
     assert "| 1.00 | **failed** |\n\n- QUIC, 128 B, Zenoh: a reader got" in reports.report(results)
-    assert "| 900 |  |  | not measured |" in reports.report(results)
+    assert "|  |  | not measured |" in reports.report(results)
 
 
 def test_each_target_names_a_row_its_cases_and_a_metric():
@@ -74,19 +78,36 @@ def test_each_row_has_a_name_of_its_own_and_a_table():
         )
 
 
-def test_the_summary_names_the_best_peer():
-    values = {"station": [300], "nats": [100], "zenoh": [200]}
-    assert "| 300 | 200 | Zenoh | 1.50" in reports.report(run_of("128", "rate", **values))
-    assert "| 300 | 100 | NATS | 3.00" in reports.report(run_of("latency", "p50", **values))
+def test_a_ratio_has_students_interval_of_its_pairs():
+    # The logarithms are 0, 1 and 2, so their mean is 1 and their deviation 1.
+    margin = 4.30 / math.sqrt(3)
+    wanted = [math.exp(1), math.exp(1 - margin), math.exp(1 + margin)]
+    assert list(Interval.of([1, math.e, math.e**2])) == pytest.approx(wanted)
+    assert not Interval.of([2]).is_within(1000)
+
+
+def test_only_the_cases_of_an_imprecise_ratio_are_sampled_further():
+    def more(*station):
+        run = run_of("16k", "rate", station=station, nats=[1, 1, 1, 1], zenoh=[2, 4, 2, 4])
+        return unsettled(run.rows["16k"])
+
+    assert more(4, 8, 4, 8) == set()
+    assert more(8, 4, 8, 4) == {"station", "zenoh"}
+
+
+def test_a_target_names_the_best_peer_and_the_version_of_nats():
+    results = run_of("16k", "rate", station=[300], nats=[200], zenoh=[100])
+    results.versions["nats-server"] = "2.12.1"
+    assert "| NATS 2.12.1 | 1.50\N{MULTIPLICATION SIGN} | met |" in reports.report(results)
 
 
 @pytest.mark.parametrize(
     ("row", "metric", "then", "verdict"),
     [
-        ("128", "rate", [104, 208, 50], "held"),
-        ("128", "rate", [110, 220, 50], "**9% worse**"),
-        ("latency", "p50", [110, 220, 50], "held"),
-        ("latency", "p50", [80, 160, 999], "**25% worse**"),
+        ("128", "rate", [104, 208, 312], "held"),
+        ("128", "rate", [110, 220, 330], "**9% worse**"),
+        ("latency", "p50", [110, 220, 330], "held"),
+        ("latency", "p50", [80, 160, 240], "**25% worse**"),
     ],
 )
 def test_another_commit_is_compared_pair_by_pair(row, metric, then, verdict):
@@ -112,11 +133,11 @@ def test_a_commit_is_paired_only_in_rows_that_it_can_run():
 
 def test_publishing_fills_every_table_of_the_page_and_keeps_its_prose():
     page = "".join(each.read_text("utf-8") for each in PAGES)
-    results = run_of("1k", "rate", station=[100, 140, 120], nats=[100], zenoh=[60])
-    assert set(re.findall(r"<!-- table: (\w+) -->", page)) == set(reports.PARTS)
+    results = run_of("1k", "rate", station=[120], nats=[100], zenoh=[60])
+    assert set(re.findall(r"<!-- table: (\w+) -->", page)) == set(reports.PARTS) - {"cpu"}
 
     published = reports.rewrite(page, results)
-    assert "| 1 KiB | messages/s | 120 (100\N{EN DASH}140) | 100 | 60.0 |" in published
+    assert "| 1 KiB | messages/s | 120 | 100 | 60.0 |" in published
     verdicts = re.findall(r"\| 1\.20. \| (\S+) \|", published)
     assert verdicts == ["met", "**missed**"]
     assert "<!-- table: readme -->\nNot measured.\n" in published
