@@ -36,6 +36,7 @@ from station_protocol.errors import (
 from station_protocol.limits import Limits
 from station_protocol.operations.messages import Page, Sent
 from station_protocol.operations.online import PresenceChange
+from station_protocol.participants import Origin
 
 if TYPE_CHECKING:
     from broker.server.station import Station
@@ -56,6 +57,7 @@ __all__ = [
     "NoResponders",
     "Node",
     "NotFound",
+    "Origin",
     "Page",
     "PresenceChange",
     "PresenceWatch",

@@ -394,7 +394,7 @@ class Station:
         artifacts = MeteredArtifacts(meters, limits, datadir.path)
         parts.push_async_callback(artifacts.close)
         await artifacts.start()
-        uplinks = Uplinks(dispatcher, store, streams.holds, meters, backplane or Alone())
+        uplinks = Uplinks(dispatcher, store.streams, streams.holds, meters, backplane or Alone())
         parts.push_async_callback(uplinks.close)
         backend = Backend(
             engine=self._engine.NAME,

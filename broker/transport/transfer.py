@@ -1,19 +1,26 @@
-"""One artifact on its own stream. Both ends use this, in both directions."""
+"""One artifact, or one call in bulk, on its own stream. Both ends use this, both ways."""
 
 import asyncio
+import zlib
 from collections import deque
 from collections.abc import AsyncIterator
 
+import msgspec
+
 from broker.transport.link import Link, LinkLost
-from station_protocol.errors import ProtocolError, StationError
+from station_protocol.errors import ProtocolError, StationError, TooLarge
 from station_protocol.frames import Buffer, Chunk, Credit, Failure, Frame
 from station_protocol.framing import FrameReader, encode
-from station_protocol.limits import CHUNK_BYTES, TRANSFER_WINDOW
+from station_protocol.limits import CHUNK_BYTES, LARGEST_FRAME, TRANSFER_WINDOW
 
 STALL_SECONDS = 300
 """Long, because the station stores a whole upload before it answers."""
 
 _FRAME_BYTES = CHUNK_BYTES + 64
+
+
+async def deflate(value: msgspec.Raw) -> bytes:
+    return await asyncio.to_thread(zlib.compress, memoryview(value), 1)
 
 
 class Transfer:
@@ -81,6 +88,19 @@ class Transfer:
                 raise ProtocolError("the transfer does not hold the bytes that it announced")
             size -= len(frame.data)
             yield frame.data
+
+    async def receive_deflated(self, size: int) -> msgspec.Raw:
+        """The msgpack that `deflate` made these bytes of."""
+        if size > LARGEST_FRAME:
+            raise TooLarge(f"a call in bulk has at most {LARGEST_FRAME} bytes")
+        data, reader = b"".join([c async for c in self.receive_bytes(size)]), zlib.decompressobj()
+        try:
+            value = await asyncio.to_thread(reader.decompress, data, LARGEST_FRAME)
+        except zlib.error as error:
+            raise ProtocolError(f"a call in bulk must be deflated: {error}") from None
+        if not reader.eof:
+            raise TooLarge(f"a call in bulk is cut short, or inflates past {LARGEST_FRAME} bytes")
+        return msgspec.Raw(value)
 
     def finish(self) -> None:
         """End our side. Before all is sent, that tells the peer to give up."""

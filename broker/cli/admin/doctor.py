@@ -15,7 +15,7 @@ from cryptography.x509 import load_der_x509_certificate
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.client import Client
 from broker.cli.failures import redact
-from broker.cli.quantities import show_size
+from broker.cli.quantities import counted, show_size
 from broker.client import home
 from broker.client.connection.connection import Connection
 from broker.client.connection.endpoints import locator
@@ -28,6 +28,7 @@ from broker.transport.quic.udp import BUFFER_BYTES, LINUX
 from broker.transport.tcp import TcpEndpoint
 from station_protocol.errors import StationError, Unavailable, Unreachable
 from station_protocol.operations.stats import DescribeStation
+from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
 from station_protocol.urls import Address, Url, format_address
 
 _ORDER = ("engine", "buffers", "url", "udp", "tcp", "local", "pin", "key", "health")
@@ -203,3 +204,22 @@ async def _station(report: _Report, url: Url, name: str | None, timeout: float) 
                 up = " and ".join(about.health)
                 detail = f"{up} up; version {about.version} on {about.engine}; {page}"
                 report.add(Check("health", "ok", detail))
+                for check in _uplinks(await connection.call(ListUplinks())):
+                    report.add(check)
+
+
+def _uplinks(uplinks: list[UplinkInfo]) -> Iterator[Check]:
+    """Only a warning, as a station serves its clients without them. Sound leaves share a line."""
+    sound = 0
+    for each in uplinks:
+        troubled = each.state != "up" or each.error or each.missed or each.lost
+        if each.side == "below" and not troubled:
+            sound += 1
+            continue
+        who = f"leaf {each.name}" if each.side == "below" else f"uplink to {each.name or 'above'}"
+        counts = f"backlog {each.backlog:,}, missed {each.missed:,}, lost {each.lost:,}"
+        facts = (f"the {who} is {each.state}", each.name and counts, each.error)
+        yield Check("uplink", "warn" if troubled else "ok", "; ".join(filter(None, facts)))
+    if sound:
+        backlog = sum(each.backlog for each in uplinks if each.side == "below")
+        yield Check("uplink", "ok", f"{counted(sound, 'leaf', 'leaves')} up; backlog {backlog:,}")

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
 from broker.server.sessions.calls import QUERY, SEND, WAIT, Calls
@@ -17,7 +19,7 @@ from station_protocol.errors import InvalidRequest, TooMany
 from station_protocol.frames import CONTROL_STREAM, Frame
 from station_protocol.framing import FrameReader, encode, unpack
 from station_protocol.limits import MIB
-from station_protocol.operations.base import OPERATIONS
+from station_protocol.operations.base import OPERATIONS, Operation
 
 _BUSY_BACKLOG = 24 * MIB
 _FATAL_BACKLOG = 32 * MIB
@@ -37,7 +39,13 @@ class Attachment:
         self.link = link
         self.control, self.publishes = control, publishes
         self.calls = Calls(self.send)
-        self.transfers = Transfers(link, backend.artifacts, caller, backend.limits.transfers)
+        self.transfers = Transfers(
+            link,
+            backend.artifacts,
+            caller,
+            backend.limits.transfers,
+            lambda name, arguments: backend.call(caller, _operation(name, arguments)),
+        )
         self.heartbeat = Heartbeat(link, backend.limits, self._beat)
         self.closed = False
         self._backend, self._lifetime = backend, lifetime
@@ -61,10 +69,7 @@ class Attachment:
         return set(self.calls.running) | self.transfers.running
 
     def call(self, frame: frames.Call) -> None:
-        kind, limits = OPERATIONS.get(frame.op), self._backend.limits
-        if kind is None:
-            raise InvalidRequest(f"this station has no operation {frame.op!r:.80}; upgrade it")
-        op, load = unpack(frame.arguments, kind), None
+        op, limits, load = _operation(frame.op, frame.arguments), self._backend.limits, None
         if op.load != "none":
             waits = op.wait_field and getattr(op, op.wait_field)
             load = WAIT if waits else SEND if op.load == "send" else QUERY
@@ -96,3 +101,10 @@ class Attachment:
         if self._backend.streams.may_hold_jobs(self._lifetime):
             self.link.probe()
         self.send(frames.Ping())
+
+
+def _operation(name: str, arguments: msgspec.Raw) -> Operation[Any]:
+    if name not in OPERATIONS:
+        raise InvalidRequest(f"this station has no operation {name!r:.80}; upgrade it")
+    op: Operation[Any] = unpack(arguments, OPERATIONS[name])
+    return op

@@ -1,19 +1,30 @@
-"""The artifact streams of one link."""
+"""The streams of one link that each carry an artifact, or a call in bulk."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+
+import msgspec
 
 from broker.server.core.caller import Caller
 from broker.server.rooms.artifacts.artifacts import Artifacts
 from broker.server.sessions.calls import failure_of
 from broker.transport.link import Link
-from broker.transport.transfer import Transfer
+from broker.transport.transfer import Transfer, deflate
 from station_protocol.errors import ProtocolError, TooMany
-from station_protocol.frames import Buffer, Download, Result, Upload
+from station_protocol.frames import Buffer, Bulk, Download, Result, Upload
 from station_protocol.framing import pack
 
 
 class Transfers:
-    def __init__(self, link: Link, artifacts: Artifacts, caller: Caller, limit: int) -> None:
+    def __init__(
+        self,
+        link: Link,
+        artifacts: Artifacts,
+        caller: Caller,
+        limit: int,
+        call: Callable[[str, msgspec.Raw], Awaitable[object]],
+    ) -> None:
+        self._call = call
         self._link = link
         self._artifacts = artifacts
         self._caller = caller
@@ -55,8 +66,14 @@ class Transfers:
                     transfer.send(Result(0, pack(size)))
                     async for chunk in chunks:
                         await transfer.send_bytes(chunk)
+                case Bulk(op, size):
+                    self._caller.grants.check_leaf()
+                    result = await self._call(op, await transfer.receive_deflated(size))
+                    data = await deflate(pack(result))
+                    transfer.send(Result(0, pack(len(data))))
+                    await transfer.send_bytes(data)
                 case _:
-                    raise ProtocolError("a transfer begins with UPLOAD or DOWNLOAD")
+                    raise ProtocolError("a transfer begins with UPLOAD, DOWNLOAD or BULK")
         except Exception as error:
             transfer.send(failure_of(0, error))
         finally:

@@ -66,7 +66,7 @@ class Uplinks:
         """With a `url`, it dials that from now on. After cancelling it, call `close`."""
         self._janitor.start()
         if url is not None:
-            self.leaf = Leaf(self, url, engine, self._store.epoch)
+            self.leaf = Leaf(self, url, engine, self._store.lineage)
             await self.leaf.start()
 
     async def close(self) -> None:

@@ -17,6 +17,7 @@ from broker.server.backend import Backend
 from broker.transport.certificates import WARNING_DAYS, expiry_warning
 from station_protocol.errors import Unavailable
 from station_protocol.operations.streams import ListStreams, StreamInfo
+from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 _COMMIT_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -48,6 +49,15 @@ _GROUP_GAUGES = {
     "held": "Jobs that a group's workers hold",
     "dead_letters": "Jobs that a group gave up on",
     "missed": "Jobs that retention removed before they were done",
+}
+_UPLINK_GAUGES: dict[str, tuple[str, Callable[[UplinkInfo], float | None]]] = {
+    "up": ("1 while an uplink is up", lambda each: each.state == "up"),
+    "error": ("1 while it has an error to show", lambda each: each.error is not None),
+    "round_trip_seconds": ("Its last round trip", lambda each: each.round_trip),
+    "backlog": ("Records that have yet to cross it", lambda each: each.backlog),
+    "missed": ("Records that will never cross it", lambda each: each.missed),
+    "lost": ("Events that either end discarded", lambda each: each.lost),
+    "unconfirmed": ("Events on their way when a session ended", lambda each: each.unconfirmed),
 }
 _STORE_SECONDS = 2
 
@@ -120,6 +130,7 @@ class Monitoring(Collector):
         # With the store down, the other metrics are needed most.
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_STORE_SECONDS):
+                text += generate_latest(_UplinkMetrics(await ctx.call(ListUplinks())))
                 text += generate_latest(_StreamMetrics(await ctx.call(ListStreams())))
                 text += generate_latest(_RoomMetrics(*await self._backend.rooms.unread_lag()))
         await ctx.respond(Response(text, media_type=_EXPOSITION))
@@ -133,6 +144,22 @@ class _RoomMetrics(Collector):
         meaning = "Entries of open rooms after their members' read positions"
         yield GaugeMetricFamily("station_room_unread", meaning, self._total)
         yield GaugeMetricFamily("station_room_unread_max", "The most for one member", self._most)
+
+
+class _UplinkMetrics(Collector):
+    def __init__(self, uplinks: list[UplinkInfo]) -> None:
+        self._uplinks = uplinks
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (meaning, read) in _UPLINK_GAUGES.items() if self._uplinks else ():
+            family = GaugeMetricFamily(f"station_uplink_{name}", meaning, labels=["name", "side"])
+            worst: dict[tuple[str, str], float] = {}  # Leaves that share a key share their labels.
+            for each in self._uplinks:
+                if (value := read(each)) is not None:
+                    worst[each.name, each.side] = max(value, worst.get((each.name, each.side), 0))
+            for labels, value in worst.items():
+                family.add_metric(labels, value)
+            yield family
 
 
 class _StreamMetrics(Collector):
