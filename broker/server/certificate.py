@@ -3,8 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from pathlib import Path
 
-from broker.transport.certificates import Certificate, expiry_warning
+from broker.server.datadir import DataDir
+from broker.transport.certificates import Certificate, expiry_warning, load_certificate
 
 log = logging.getLogger(__name__)
 
@@ -12,12 +14,19 @@ _WARN_EVERY_SECONDS = 86_400
 
 
 class ServedCertificate:
-    def __init__(self, load: Callable[[], Certificate]) -> None:
-        self.current = load()
-        self._load = load
+    """The operator's, from `cert` and `key`, or else the data directory's own, made for `host`."""
+
+    def __init__(self, datadir: DataDir, host: str, cert: Path | None, key: Path | None) -> None:
+        self._datadir, self._host, self._cert, self._key = datadir, host, cert, key
+        self.current = self._load()
         self._ports: list[Callable[[Certificate], None]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._warn()
+
+    def pins(self) -> tuple[str, ...]:
+        """For URLs, which should outlast the promotion of a staged certificate."""
+        staged = self._datadir.next_pin() if self._cert is None else None
+        return (self.current.pin, staged) if staged else (self.current.pin,)
 
     def watch(self, present: Callable[[Certificate], None]) -> None:
         self._ports.append(present)
@@ -33,6 +42,11 @@ class ServedCertificate:
     def close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
+
+    def _load(self) -> Certificate:
+        if self._cert is None:
+            return self._datadir.certificate([self._host])
+        return load_certificate(self._cert, self._key)
 
     def _warn(self) -> None:
         self.close()

@@ -3,9 +3,12 @@
 import errno
 import logging
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from broker.server.backend import Backend
+from broker.server.certificate import ServedCertificate
 from broker.server.sessions.sessions import Sessions
 from broker.transport.certificates import Certificate
 from broker.transport.local import LocalListener
@@ -21,8 +24,12 @@ _FREE_PORT_TRIES = 5
 
 
 class Server:
-    def __init__(self, backend: Backend, engine: Engine, certificate: Certificate) -> None:
+    def __init__(self, backend: Backend, engine: Engine, served: ServedCertificate) -> None:
         self.sessions = Sessions(backend)
+        self.on_new_url: Callable[[Url], None] = self.announce
+        self._backend, self._served = backend, served
+        served.watch(self._present)
+        certificate = served.current
         self._directory = backend.datadir.path
         self._engine = engine
         strangers, accept = self.sessions.strangers, self.sessions.accept
@@ -33,8 +40,8 @@ class Server:
         self._tcp = TcpListener(certificate, self._directory, strangers, accept_tls)
         self._local = LocalListener(strangers, partial(accept, pin=NO_PIN))
 
-    async def bind(self, address: Address) -> Address:
-        """Take the ports, and return the address that was bound. Only QUIC's is a must."""
+    async def bind(self, address: Address, public: Address) -> None:
+        """Take the ports. Only QUIC's is a must. A `public` port of 0 is the one that was bound."""
         for tries_left in reversed(range(_FREE_PORT_TRIES)):
             bound = await self.quic.bind(address)
             try:
@@ -52,23 +59,33 @@ class Server:
                 self.quic.close()
                 raise
             break
-        return bound
+        self.bound = bound
+        self.url = Url(((public[0], public[1] or bound[1]),), pins=self._served.pins())
 
-    async def start(self, url: Url) -> None:
+    def announce(self, url: Url) -> None:
+        """Its own address comes first, which is how the owner's commands find it in a mesh."""
+        addresses = tuple(dict.fromkeys((*self.url.addresses, *url.addresses)))
+        self._backend.url = replace(url, addresses=addresses).reveal()
+        self._backend.datadir.write_address(self._backend.url)
+
+    async def start(self) -> None:
         try:
-            await self._local.start(self._directory, url)
+            await self._local.start(self._directory, self.url)
         except OSError as error:
             log.warning("cannot make a socket in %s: %s", self._directory, error.strerror)
         self._tcp.start()
         self.quic.accepting = True
 
-    def present(self, certificate: Certificate, url: Url) -> None:
+    def _present(self, certificate: Certificate) -> None:
         """Serve another certificate. A login signs the pin that its own link was shown."""
         acceptor = self._engine.acceptor(certificate)
         self._tcp.present(certificate)
         self._tcp.on_link = accept = partial(self.sessions.accept, pin=certificate.pin)
         self.quic.present(acceptor, accept)
-        self._local.signpost(self._directory, url)
+        self.url = replace(self.url, pins=self._served.pins())
+        self._local.signpost(self._directory, self.url)
+        self._backend.datadir.note_served(certificate)
+        self.on_new_url(self.url)
 
     async def close(self) -> None:
         self.quic.accepting = False

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from broker.server import station as embedded
+from broker.server.options import File
 from broker.sync import twins
 from broker.sync.portal import Blocking, Portal, T
 from station_protocol.errors import Closed, Conflict
@@ -19,7 +20,7 @@ class Station(twins.Station, Blocking[embedded.Station]):
     Without a `data_dir`, it takes a free port and a temporary directory, which closing removes.
     """
 
-    def __init__(self, data_dir: embedded.File | None = None, **options: Any) -> None:
+    def __init__(self, data_dir: File | None = None, **options: Any) -> None:
         self._temporary: TemporaryDirectory[str] | None = None
         if data_dir is None:
             self._temporary = TemporaryDirectory(prefix="station-")

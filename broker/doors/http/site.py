@@ -12,7 +12,7 @@ from broker.server.access import Access
 from broker.server.core.caller import Caller
 from broker.transport.certificates import Certificate
 from station_protocol.errors import Forbidden, InvalidRequest, Unauthorized
-from station_protocol.urls import format_address, is_loopback
+from station_protocol.urls import format_address, is_loopback, is_wildcard
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+?)\.?)(?::([0-9]{1,5}))?")
 _HOW = "send `Authorization: Bearer KEY`, where KEY is the part before the @ in `station url`"
@@ -49,8 +49,7 @@ class Site:
     def url(self, port: int) -> str:
         if self._proxied_as is not None:
             return self._proxied_as
-        address = _ip(self._host)
-        host = "127.0.0.1" if address is not None and address.is_unspecified else self._host
+        host = "127.0.0.1" if is_wildcard(self._host) else self._host
         if self._advertise and not is_loopback(self._host):
             host = self._advertise
         return f"{'https' if self._tls else 'http'}://{format_address((host, port))}"
