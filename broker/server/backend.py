@@ -8,6 +8,7 @@ from importlib.metadata import version
 from broker.server.access import Access
 from broker.server.access.meters import Meters
 from broker.server.access.registry import CallerRegistry
+from broker.server.console.console import Console
 from broker.server.core.caller import Caller
 from broker.server.core.table import Table, rule
 from broker.server.datadir import DataDir
@@ -47,6 +48,8 @@ class Backend:
     def __post_init__(self) -> None:
         self.table = Table(self.limits)
         self.table.add(self, self.access, self.dispatcher.online)
+        self.console = Console(self.dispatcher, self.readers, self.store, self.table.call)
+        self.table.add(self.console, self.console.topics)
         self.rooms.enter(self.table)
         self.streams.enter(self.table)
         self.uplinks.enter(self.table)

@@ -238,6 +238,7 @@ class Station(Options, KeyKeeper):
             uplinks=uplinks,
             checks=checks,
         )
+        parts.callback(backend.console.close)
         return backend, backplane
 
     async def _open_http(

@@ -92,6 +92,10 @@ class Link(ABC):
     @abstractmethod
     def _shut(self) -> None: ...
 
+    def whence(self) -> str:
+        """Where the peer is, for people to read."""
+        return ""
+
     def peer_certificates(self) -> list[bytes] | None:
         """In DER, leaf first; the peer has proved that it holds the leaf's key, and no more.
 

@@ -44,6 +44,12 @@ class LocalLink(SocketLink):
             options.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         super().connection_made(transport)
 
+    def whence(self) -> str:
+        with suppress(OSError, AttributeError):  # Only Linux has this option.
+            options = self.socket.get_extra_info("socket")
+            return f"pid {options.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)}"
+        return "this machine"
+
 
 @dataclass(frozen=True)
 class LocalEndpoint:

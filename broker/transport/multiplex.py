@@ -16,6 +16,7 @@ from broker.transport.link import Link
 from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, Buffer
 from station_protocol.framing import VIEW_BYTES
 from station_protocol.limits import CHUNK_BYTES, KIB
+from station_protocol.urls import format_address
 
 _HEADER = Struct(">II")
 _END = 1 << 31
@@ -103,6 +104,10 @@ class SocketLink(Link, asyncio.BufferedProtocol):
             queue.clear()
         if self._opened:
             self.socket.abort()
+
+    def whence(self) -> str:
+        peer = self.socket.get_extra_info("peername")
+        return format_address(peer) if isinstance(peer, tuple) else ""
 
     # What the socket reports
 

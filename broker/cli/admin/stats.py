@@ -14,7 +14,7 @@ import typer
 
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.admin.owner import Owner
-from broker.cli.quantities import counted, show_duration, show_size
+from broker.cli.quantities import clock, counted, show_duration, show_size
 from broker.cli.tables import Styled
 from broker.client.connection.connection import Connection
 from station_protocol.operations.stats import GetStats, Stats, SubscriptionStats
@@ -98,7 +98,7 @@ def _view(history: Sequence[Stats], where: str, most_inboxes: int) -> "Renderabl
     lost = now.lost[: (most_inboxes + 1) // 2]
     shown = now.inboxes[: most_inboxes - len(lost)]
     if rows := list(map(_inbox, shown + lost)):
-        parts += ["", tables.table("NODE|PATTERN|GROUP|>INBOX||>DROPPED|STATE", rows)]
+        parts += ["", tables.table("NODE|FROM|PATTERN|GROUP|>INBOX||>DROPPED|STATE", rows)]
     if shown and now.subscriptions > len(shown):
         parts.append(tables.cell(Styled(f"and {now.subscriptions - len(shown):,} more", "dim")))
     return Group(*parts)
@@ -130,10 +130,14 @@ def _inbox(inbox: SubscriptionStats) -> list[object]:
     )
     return [
         inbox.node,
+        inbox.address,
         inbox.pattern,
         inbox.group,
         f"{inbox.depth:,}/{inbox.capacity:,}",
         Styled(bar, "red" if share == 1 else "yellow" if share else "dim"),
         Styled(f"{inbox.dropped:,}", "red" if inbox.dropped else ""),
-        Styled(inbox.state, {"ok": "dim", "behind": "yellow"}.get(inbox.state, "red")),
+        Styled(
+            f"{inbox.state} {clock(inbox.ended_at)}" if inbox.ended_at else inbox.state,
+            {"ok": "dim", "behind": "yellow"}.get(inbox.state, "red"),
+        ),
     ]

@@ -210,6 +210,10 @@ def listing(tx: Transaction, now: int) -> list[KeyInfo]:
     ]
 
 
+def names_by_id(tx: Transaction) -> dict[str, str]:
+    return {row[0]: row[1] for row in tx.all("SELECT id, name FROM access_keys")}
+
+
 def revoked_ids(tx: Transaction) -> set[str]:
     return {row[0] for row in tx.all("SELECT id FROM access_keys WHERE revoked_at IS NOT NULL")}
 

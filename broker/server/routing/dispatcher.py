@@ -100,6 +100,8 @@ class Dispatcher:
         self.mailbox: Mailbox | None = None
         self.record: Callable[[Run], Future[Any] | None] | None = None
         """Sees each run that is published here. Its publisher waits for the future, if any."""
+        self.tap: Callable[[Run], None] | None = None
+        """Sees each run and request while the owner looks at topics."""
 
     def subscribe(self, subscription: Subscription, then: Then | None = None) -> None:
         """Call `then` once the subscription holds everywhere."""
@@ -140,6 +142,8 @@ class Dispatcher:
     def forward(self, run: Run, only: Only = None) -> None:
         """Give a run to the live subscribers, and to no store."""
         self.router.publish(run, only)
+        if self.tap:
+            self.tap(run)
         self.counters.published += run.count
         self.counters.published_bytes += len(run.payloads)
 
@@ -174,6 +178,8 @@ class Dispatcher:
             targets = tuple(
                 (sink, (each,)) for sink, theirs in targets for each in theirs if each.watches
             )
+        if self.tap:
+            self.tap(run)
         if targets:
             self.counters.published += 1
             self.counters.published_bytes += len(run.payloads)
@@ -208,6 +214,8 @@ class Dispatcher:
         addresses = self._new_reply_addresses(count)
         for reply_to, asker, (_, owners) in zip(addresses, askers, plans, strict=True):
             self.requests.open[reply_to] = Request(topic, asker, False, owners[:])
+        if self.tap:
+            self.tap(replace(run, reply_to=b""))
         self.counters.published += count
         self.counters.published_bytes += len(run.payloads)
         for ((sink, theirs), share), part in zip(

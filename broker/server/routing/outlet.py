@@ -40,6 +40,7 @@ class Outlet:
         self.owed = Owed(dispatcher.clock)
         self.linked = True
         self.on_linked: Callable[[bool], None] = lambda _: None
+        self.on_removed: Callable[[Inbox, bool], None] = lambda *_: None
         self.queue = OutQueue(dispatcher.budget, self._discard)
         self._members: dict[Subscription, None] = {}
         """Those of its subscriptions that are in a queue group."""
@@ -63,6 +64,7 @@ class Outlet:
 
     def remove(self, inbox: Inbox, *, cut_off: bool = False) -> None:
         """Close its account. What a reader that was cut off had no room for counts as dropped."""
+        self.on_removed(inbox, cut_off)
         del self.inboxes[inbox.subscription.id]
         self._members.pop(inbox.subscription, None)
         self._backpressure.release_all(inbox)

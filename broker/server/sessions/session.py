@@ -93,6 +93,7 @@ class Session:
             link, self._backend, caller, control, publishes, self._lifetime
         )
         link.receiver = self
+        self._backend.readers.locate(self._outlet, link.transport, link.whence(), self.refuse)
         self._outlet.owed.look = link.probe
         self._window.attach(link, resumed=resumed)
         if resumed:

@@ -10,6 +10,7 @@ from broker.transport.link import Link
 from broker.transport.quic.engine import Quic
 from broker.transport.quic.udp import SocketAddress, Source, Udp
 from station_protocol.frames import Buffer
+from station_protocol.urls import format_address
 
 # An acknowledgement of less than this waits a moment for a packet that is leaving anyway. That
 # keeps it off the path of a reply, and two packets is the least that a congestion window holds.
@@ -45,6 +46,9 @@ class QuicLink(Link):
     def pause(self, paused: bool) -> None:
         """Its packets are ignored meanwhile. To QUIC that is loss, so the sender slows."""
         self._paused = paused
+
+    def whence(self) -> str:
+        return format_address(self.peer)
 
     def peer_certificates(self) -> list[bytes]:
         return self.quic.peer_certificates()

@@ -6,7 +6,7 @@ import msgspec
 
 from station_protocol.operations.base import Operation
 
-InboxState = Literal["ok", "behind", "full", "stalled", "away", "lost"]
+InboxState = Literal["ok", "behind", "full", "stalled", "away", "lost", "closed"]
 """`stalled`: it has events and takes none. `away`: it has no link. `lost`: it was cut off."""
 
 
@@ -20,13 +20,16 @@ class SubscriptionStats(msgspec.Struct, frozen=True):
     depth: int
     dropped: int
     state: InboxState = "ok"
+    connection: str = ""
+    address: str = ""
+    ended_at: int | None = None
 
 
 class Stats(msgspec.Struct, frozen=True):
     """Counters run from the station's start. `inboxes` lists the subscriptions most behind.
 
     An event is `routed` once for each subscription that it matches, and is then `delivered`,
-    `dropped`, or still on its way. `lost` lists the readers that were lately cut off with a loss.
+    `dropped`, or still on its way. `lost` lists the subscriptions that lately ended with a loss.
     """
 
     engine: str

@@ -51,7 +51,7 @@ def attempt(station):
         ids = {"findings": "1.1", "rings": "0" * 32, "artifacts": "0" * 64}
         path = re.sub(r"(\w+)/{id}", lambda found: f"{found[1]}/{ids[found[1]]}", route.path)
         path = path.replace(":path}", "}").format(
-            room=room, message_id=message_id, who="ada", **NAMES
+            room=room, message_id=message_id, who="ada", connection="0", **NAMES
         )
         fields = route.form.fields if route.form else {}
         given = {name: SAMPLES.get(name, "x") for name in fields if fields[name].required}

@@ -18,6 +18,7 @@ from station_protocol.json_payloads import Encoding, to_json
 from station_protocol.limits import KIB
 from station_protocol.operations.online import Roll, WatchSessions
 from station_protocol.runs import OVERHEAD_BYTES, unpack_payloads
+from station_protocol.urls import format_address
 
 _NARROW_BYTES = 64 * KIB
 _POLL_SECONDS = 60
@@ -96,6 +97,8 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
         frames.Subscribe(0, 0, start.pattern, start.group, start.capacity, answers=False)
     )
     backend.readers.add(outlet, ctx.caller)
+    client = ctx.request.client
+    backend.readers.locate(outlet, "http", format_address(client) if client else "", ctx.end)
     try:
         await held.wait()
         if "last-event-id" in ctx.request.headers:

@@ -1,0 +1,1 @@
+"""What the owner's console asks of a station, beyond the operations of each feature."""

@@ -1,0 +1,170 @@
+"""What the owner can see and do at the station that answers. Times are unix milliseconds."""
+
+from typing import Literal
+
+import msgspec
+
+from station_protocol.arguments import check_chars, check_whole
+from station_protocol.limits import Limits
+from station_protocol.operations.base import Operation
+from station_protocol.operations.stats import SubscriptionStats
+from station_protocol.topics import check_pattern
+
+LISTED = 1000
+REST = "(the rest)"
+
+
+class Branch(msgspec.Struct, frozen=True, kw_only=True):
+    """A topic with all that is below it. `rate` is events a second, and `events` their total.
+
+    `below` counts the topics and patterns under it. The two lists hold the first few names. A last
+    branch, `(the rest)`, sums up those past `limit` and those too many to be counted apart.
+    """
+
+    name: str
+    rate: float
+    events: int
+    below: int
+    publishers: list[str] = []
+    subscriptions: int = 0
+    subscribers: list[str] = []
+
+
+class ListTopics(Operation[list[Branch]], frozen=True):
+    """The topics one level `under` a topic, with their rates, publishers and subscribers.
+
+    Events are counted only while somebody looks, so the first look takes a second.
+    """
+
+    op = "topics.list"
+    load = "none"
+    route = "GET /topics"
+    command = "topics list"
+    under: str = ""
+    limit: int = 100
+
+    def check(self, limits: Limits) -> None:
+        if self.under:
+            check_pattern(self.under)
+        check_whole(self.limit, "limit", 1, LISTED)
+
+
+class Sighting(msgspec.Struct, frozen=True, kw_only=True):
+    """An event or a request. `text` shows its payload, or with `cut` the start of it."""
+
+    number: int
+    seen_at: int
+    topic: str
+    sender: str
+    request: bool
+    headers: dict[str, str]
+    size: int
+    text: str
+    cut: bool
+
+
+class Sample(msgspec.Struct, frozen=True):
+    """`seen` events have matched since `started_at`. A gap in the numbers was passed over."""
+
+    events: list[Sighting]
+    seen: int
+    started_at: int
+
+
+class WatchTopics(Operation[Sample], frozen=True):
+    """Up to 50 a second of the events that match, numbered `after` the last that you had.
+
+    Watching starts with the first call. It is no subscription: it answers no request, and no
+    publisher waits for it.
+    """
+
+    op = "topics.watch"
+    load = "none"
+    route = "GET /topics/{pattern}/sample"
+    command = "topics watch"
+    pattern: str
+    after: int = 0
+
+    def check(self, limits: Limits) -> None:
+        check_pattern(self.pattern)
+        check_whole(self.after, "after")
+
+
+class ConnectionInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """A client. Without `linked`, its session waits for it to come back.
+
+    `address` is a host and port, or a local process. `dropped` is over all its subscriptions, past
+    ones too, and `inboxes` lists the 20 that are most behind.
+    """
+
+    id: str
+    name: str
+    key: str
+    transport: str
+    address: str
+    linked: bool
+    connected_at: int
+    subscriptions: int
+    dropped: int
+    inboxes: list[SubscriptionStats]
+
+
+class ListConnections(Operation[list[ConnectionInfo]], frozen=True):
+    """The clients, those with losses first. With `match`, those whose row has that text."""
+
+    op = "connections.list"
+    load = "none"
+    route = "GET /connections"
+    command = "connections list"
+    match: str = ""
+    limit: int = 200
+
+    def check(self, limits: Limits) -> None:
+        check_chars(self.match, "match", 200, blank=True)
+        check_whole(self.limit, "limit", 1, LISTED)
+
+
+class EndConnection(Operation[None], frozen=True):
+    """End a client's connection, and tell it why. Its key stays good until you revoke it."""
+
+    op = "connections.end"
+    load = "none"
+    route = "DELETE /connections/{connection}"
+    command = "connections end"
+    repeatable = False
+    connection: str
+
+
+class Rates(msgspec.Struct, frozen=True):
+    """Each is for one second, on average since the sample before."""
+
+    sampled_at: int
+    published: float
+    delivered: float
+    dropped: float
+    room_entries: float
+
+
+class GetHistory(Operation[list[Rates]], frozen=True):
+    """The rates of the last ten minutes, the oldest first."""
+
+    op = "station.history"
+    load = "none"
+    route = "GET /stats/history"
+    command = "history"
+
+
+class Trouble(msgspec.Struct, frozen=True):
+    """`subject` is a connection's id, `STREAM/GROUP`, or the name of an uplink, agent or part."""
+
+    kind: Literal["station", "subscription", "group", "uplink", "agent"]
+    subject: str
+    problem: str
+
+
+class ListTrouble(Operation[list[Trouble]], frozen=True):
+    """What needs the owner: damage, losses, stuck or failing work, and links that are down."""
+
+    op = "station.trouble"
+    route = "GET /trouble"
+    command = "trouble"
