@@ -86,7 +86,7 @@ def speaker(
     check_name(name)
     author = names.recognise(tx, name, caller.key_id, identity)
     if author is None and bind:
-        author = names.claim(tx, name, caller.key_id, identity, now)
+        author = names.claim(tx, name, caller, identity, now)
     if author is None:
         return None
     return replace(caller, author=msgspec.structs.replace(author, guest=guest))

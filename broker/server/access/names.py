@@ -4,8 +4,10 @@ import secrets
 from dataclasses import dataclass
 
 from broker.server.access.lookalikes import shapes
+from broker.server.core.caller import Caller
 from broker.server.store.base import Row, Transaction
 from station_protocol.errors import Conflict, InvalidRequest, NotFound, TooMany, Unauthorized
+from station_protocol.grants import Grants
 from station_protocol.names import SYSTEM_NAME, fold
 from station_protocol.operations.admin import NameInfo, Proof
 from station_protocol.participants import Author
@@ -44,7 +46,8 @@ def recognise(tx: Transaction, name: str, key_id: str, identity: bytes | None) -
     raise taken(held, key_id)
 
 
-def claim(tx: Transaction, name: str, key_id: str, identity: bytes | None, now: int) -> Author:
+def claim(tx: Transaction, name: str, key: Caller, identity: bytes | None, now: int) -> Author:
+    key_id = key.key_id
     if known := recognise(tx, name, key_id, identity):
         return known
     if tx.all(
@@ -60,7 +63,21 @@ def claim(tx: Transaction, name: str, key_id: str, identity: bytes | None, now: 
         raise Unauthorized("this identity is not a usable Ed25519 key; make a new one")
     if row is not None and row[2] not in (None, fold(name)):
         raise Conflict(f"this identity is bound to the name {row[0]!r}; use that, or release it")
+    if row is not None and key.grants.some_rooms:
+        _leave_other_rooms(tx, identity.hex(), key.grants)
     return bind(tx, Author(identity.hex(), name, "agent"), key_id, "identity", now)
+
+
+def _leave_other_rooms(tx: Transaction, participant: str, grants: Grants) -> None:
+    """An identity that moves to a narrower key takes no room along that the key may not read."""
+    seat = "participant = ? AND standing = 'member'"
+    sql = f"SELECT id, topic FROM members JOIN rooms ON rooms.id = room WHERE {seat}"
+    for room, topic in tx.all(sql, participant):
+        if not grants.may_read_room(topic):
+            sql = f"UPDATE members SET standing = 'left' WHERE room = ? AND {seat}"
+            tx.change(sql, room, participant)
+            sql = "UPDATE rooms SET member_count = member_count - 1, roster = ? WHERE id = ?"
+            tx.change(sql, secrets.randbits(63), room)
 
 
 def bind(tx: Transaction, author: Author, key_id: str, proof: Proof, now: int) -> Author:

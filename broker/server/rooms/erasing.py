@@ -24,6 +24,9 @@ from station_protocol.operations.rooms import CloseRoom, DeleteRoom
 
 _ENTRIES_AT_ONCE = 1000
 _SCOPE = "erasing"
+_PATIENCE_SECONDS = 2
+"""How long a call waits for searches and other readers to let go of the write-ahead log."""
+_RETRY_PATIENCE_SECONDS, _RETRY_MS = 0.1, 1000
 _CLOSING_SECONDS = 0.5
 """For the other stations of a mesh to read that a room closed, which ends their clients' feeds."""
 
@@ -32,11 +35,12 @@ class Erasing:
     def __init__(self, runner: RuleRunner) -> None:
         self._runner = runner
         self._one_at_a_time = asyncio.Lock()
+        self._merged_for: str | None = None
 
     @rule
     async def redact(self, caller: Caller, op: Redact) -> None:
         await self._runner.write(room_topic(op.room), caller, _redact, op)
-        await self.finish()
+        await self.finish(_PATIENCE_SECONDS)
 
     @rule
     async def delete_room(self, caller: Caller, op: DeleteRoom) -> None:
@@ -45,19 +49,21 @@ class Erasing:
         if runner.store.shared:
             await asyncio.sleep(_CLOSING_SECONDS)
         await runner.write(topic, caller, _delete, op, room)
-        await self.finish()
+        await self.finish(_PATIENCE_SECONDS)
 
     @rule
     async def remove_artifact(self, caller: Caller, op: RemoveArtifact) -> bool:
         gone = await self._runner.write(artifacts.SCOPE, caller, files.remove, op)
         await self._erase_content()
+        if gone and not await self._runner.store.empty_log(_PATIENCE_SECONDS):
+            await self._runner.write(_SCOPE, THE_STATION, _want_scrub)
         return gone
 
     async def collect_artifacts(self) -> None:
         await self._runner.write(artifacts.SCOPE, THE_STATION, files.collect)
         await self._erase_content()
 
-    async def finish(self) -> None:
+    async def finish(self, patience: float = _RETRY_PATIENCE_SECONDS) -> None:
         """Erase the logs of deleted rooms, and the last copies of what was removed."""
         runner, store = self._runner, self._runner.store
         async with self._one_at_a_time:
@@ -65,12 +71,21 @@ class Erasing:
             for room in rooms:
                 while await runner.write(_SCOPE, THE_STATION, _erase_more, room):
                     pass
-            if due is not None:
+            if due is None:
+                return
+            if due != self._merged_for:
+                while await runner.write(artifacts.SCOPE, THE_STATION, files.collect):
+                    pass
                 first = True
                 while await store.write(_SCOPE, partial(search.merge_more, first=first)):
                     first = False
-                await store.shrink()
+                await self._erase_content()
+                self._merged_for = due
+            if await store.empty_log(patience):
                 await store.write(_SCOPE, partial(deleted.scrubbed, request=due))
+            else:  # It stays owed. An announcement with no change writes nothing.
+                again = str(runner.clock.steady() + _RETRY_MS)
+                await store.write(_SCOPE, lambda tx: tx.announce(DEADLINES, again))
 
     async def _erase_content(self) -> None:
         await artifacts.sweep(self._runner.store, self._runner.clock.now())
@@ -112,6 +127,7 @@ def _delete(ctx: Context, op: DeleteRoom, room_id: int) -> None:
         rings.drop(tx, ring.id)
         tx.announce(NUDGES, ring.callee.id)
     redaction.withdraw_announcement(ctx, room)
+    files.withdraw(ctx, room.id, 0, room.last_seq)
     deleted.add(tx, room.id)
     log.forget()
     audit.record(tx, ctx.me, "room.delete", room_name(room.topic), ctx.now)
@@ -123,6 +139,6 @@ def _erase_more(ctx: Context, room: int) -> bool:
     if first is None:
         deleted.finish(ctx.tx, room)
         return False
-    files.detach(ctx, room, first, first + _ENTRIES_AT_ONCE - 1)
+    files.withdraw(ctx, room, 0, first + _ENTRIES_AT_ONCE - 1)
     entries.prune(ctx.tx, room, first + _ENTRIES_AT_ONCE)
     return True

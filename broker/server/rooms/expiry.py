@@ -116,7 +116,7 @@ def _prune(ctx: Context, topic: str, default_ms: int | None) -> bool:
     room, stored_since = room_log.room, ctx.now - age
     first = entries.first_to_keep(ctx.tx, room, stored_since, _AT_ONCE)
     dropped = first - room.first_seq
-    files.detach(ctx, room.id, 0, first - 1, collect=ctx.settings.collect_pruned_artifacts)
+    files.pruned(ctx, room.id, first - 1)
     entries.prune(ctx.tx, room.id, first)
     room.first_seq = first
     room_log.changed()

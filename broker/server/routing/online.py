@@ -1,7 +1,7 @@
 """The sessions that have a link, here or at another station, as a log that watchers follow."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from secrets import token_hex
@@ -23,6 +23,8 @@ HERE = ""
 PAGE_CHANGES = 1000
 REMEMBERED_DEPARTURES = 4096
 """A watcher that is further behind than this gets the list anew, and misses short visits."""
+_LOOK_SECONDS = 1
+"""How soon the watch of a key with some rooms follows a change of their members."""
 
 
 @dataclass(slots=True)
@@ -37,6 +39,8 @@ class Stay:
 
 class Online:
     def __init__(self) -> None:
+        self.companions: Callable[[Caller], Awaitable[frozenset[str] | None]] | None = None
+        """The only participants that rooms show to a caller, or None for all."""
         self._epoch = token_hex(8)
         self._log: dict[int, Stay] = {}
         self._head = self._forgotten = 0
@@ -76,32 +80,33 @@ class Online:
             raise Forbidden("this key may not watch who is online; it needs --subscribe or --rooms")
         with self._waits.watching(Watch(), HERE) as watch:
             while True:
-                page = self.read(grants, cursor)
+                known = await self.companions(caller) if self.companions else None
+                page = self.read(grants, cursor, known)
                 # The last page of a list may be empty.
                 listing = page.afresh or cursor is None or cursor.after < cursor.since
-                if page.changes or listing or not await watch.sleep(deadline):
+                look = deadline if known is None else min(deadline, deadline_in(_LOOK_SECONDS))
+                if page.changes or listing or not (await watch.sleep(look) or look < deadline):
                     return page
                 cursor = page.cursor
 
-    def read(self, grants: Grants, cursor: SessionCursor | None) -> SessionPage:
+    def read(
+        self, grants: Grants, cursor: SessionCursor | None, known: frozenset[str] | None = None
+    ) -> SessionPage:
         after, since, afresh = 0, self._head, True
-        if (
-            cursor
-            and cursor.epoch == self._epoch
-            and max(cursor.after, cursor.since) >= self._forgotten
-        ):
+        epoch = self._epoch if known is None else f"{self._epoch}{hash(known):x}"
+        if cursor and cursor.epoch == epoch and max(cursor.after, cursor.since) >= self._forgotten:
             after, since, afresh = cursor.after, cursor.since, False
         changes: list[SessionChange] = []
         reached = self._head
         for position in reversed(list(takewhile(after.__lt__, reversed(self._log)))):
             stay = self._log[position]
-            if 0 < stay.left <= since or not may_see(grants, stay.grants):
+            if 0 < stay.left <= since or not _may_see(grants, stay, known):
                 continue
             if len(changes) == PAGE_CHANGES:
                 reached = position - 1
                 break
             changes.append(SessionChange(stay.came, stay.author, position == stay.came))
-        going_on = SessionCursor(self._epoch, reached, since)
+        going_on = SessionCursor(epoch, reached, since)
         return SessionPage(changes, going_on, afresh, more=reached < since)
 
     def _append(self, stay: Stay) -> None:
@@ -110,8 +115,9 @@ class Online:
         self._waits.wake(HERE)
 
 
-def may_see(watcher: Grants, other: Grants) -> bool:
-    """Keys with rooms see each other anyway. Otherwise a key sees those whom it could hear."""
-    if (watcher.rooms and other.rooms) or watcher.may_read(">"):
+def _may_see(watcher: Grants, stay: Stay, known: frozenset[str] | None) -> bool:
+    """A key sees those whom rooms show it anyway, and those whom it could hear."""
+    other = stay.grants
+    if watcher.rooms and other.rooms and (known is None or stay.author.id in known):
         return True
-    return any(map(watcher.may_read, (*other.publish, *other.serve)))
+    return watcher.may_read(">") or any(map(watcher.may_read, (*other.publish, *other.serve)))

@@ -106,6 +106,12 @@ class Store(Protocol):
     async def shrink(self, spare_bytes: int = 0) -> None:
         """Give the disk back what deletions freed, but for `spare_bytes`. Safe to cancel."""
 
+    async def empty_log(self, patience: float) -> bool:
+        """Leave no old copy of a row in the write-ahead log. Writes wait meanwhile.
+
+        False if a reader still needed the log after `patience` seconds. Safe to cancel.
+        """
+
     async def backup(self, to: Path) -> None:
         """Write one snapshot of both parts, as SQLite files, to a directory. Even if cancelled."""
 

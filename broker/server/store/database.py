@@ -50,6 +50,9 @@ class Connection(Protocol):
     def shrink(self, spare_bytes: int) -> bool:
         """Outside a transaction: give some free space back, and say whether there is more."""
 
+    def empty_log(self, patience: float) -> bool:
+        """Outside a transaction. False if readers still needed it after that many seconds."""
+
     def close(self) -> None: ...
 
 

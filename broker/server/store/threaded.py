@@ -136,11 +136,18 @@ class ThreadedStore:
         return found
 
     async def shrink(self, spare_bytes: int = 0) -> None:
-        more = True
-        while more and self._closing is None:
-            step: asyncio.Future[bool] = self._loop.create_future()
-            self._write_work.put(partial(self._run_shrink, spare_bytes, step))
-            more = await step
+        while await self._tidy(lambda connection: connection.shrink(spare_bytes)):
+            pass
+
+    async def empty_log(self, patience: float) -> bool:
+        return await self._tidy(lambda connection: connection.empty_log(patience))
+
+    async def _tidy(self, work: Callable[[Connection], bool]) -> bool:
+        if self._closing is not None:
+            return False
+        step: asyncio.Future[bool] = self._loop.create_future()
+        self._write_work.put(partial(self._run_tidy, work, step))
+        return await step
 
     async def backup(self, to: Path) -> None:
         copying = self._loop.run_in_executor(None, self._database.backup, to)
@@ -189,10 +196,12 @@ class ThreadedStore:
         self._reads -= 1
         self._settle(future, outcome)
 
-    def _run_shrink(self, spare: int, step: asyncio.Future[bool], connection: Connection) -> None:
+    def _run_tidy(
+        self, work: Callable[[Connection], bool], step: asyncio.Future[bool], connection: Connection
+    ) -> None:
         more = False
         try:
-            more = connection.shrink(spare)
+            more = work(connection)
         except Exception as error:
             log.warning("the store could not give back its free space: %s", error)
         self._on_loop(self._settle, step, (more, None))

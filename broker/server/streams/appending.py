@@ -61,6 +61,8 @@ def append(context: Context, op: Append, checked: list[Checked | Appended]) -> l
             return _decode(before)
         log.check_space()
     answers = _decide(context, log, checked)
+    if all(answer.refusal for answer in answers):
+        rights.check_see(context.caller, log.stream)
     if op.writer is not None:
         call = (op.writer, log.stream.id, op.number)
         if not repeats.save_receipt(tx, *call, context.now, _encode(answers)):
@@ -148,7 +150,7 @@ def _objection(
 ) -> StationError | None:
     for topic in checked.topics:
         if not matches(stream.patterns, topic):
-            held = f", which holds {' '.join(stream.patterns)}" * rights.may_see(caller, stream)
+            held = f", which holds {' '.join(rights.usable(caller, stream.patterns))}"
             return InvalidRequest(f"{topic!r} is not a topic of the stream {stream.name!r}{held}")
     if (delay := checked.batch.delay) and stream.max_age_ms and delay * 1000 >= stream.max_age_ms:
         return InvalidRequest(

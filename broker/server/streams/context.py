@@ -8,6 +8,8 @@ from typing import Any
 from broker.server.core.caller import Caller
 from broker.server.core.table import rules_run_by
 from broker.server.store.base import Store, T, Transaction
+from broker.server.streams import rights
+from station_protocol.errors import NotFound
 
 CHANGED = "streams.changed"
 """The subject is a stream that grew or went. The runs that were appended to it come along."""
@@ -32,7 +34,13 @@ class RuleRunner:
         self._store, self._now = store, now
 
     def job(self, caller: Caller, rule: Callable[..., T], *args: Any) -> Callable[[Transaction], T]:
-        return lambda tx: rule(Context(tx, caller, self._now(), self._store.epoch), *args)
+        def job(tx: Transaction) -> T:
+            try:
+                return rule(Context(tx, caller, self._now(), self._store.epoch), *args)
+            except NotFound as error:
+                raise rights.as_told(caller, error) from None
+
+        return job
 
     def read(self, caller: Caller, rule: Callable[..., T], op: object) -> Awaitable[T]:
         return self._store.read(self.job(caller, rule, op))

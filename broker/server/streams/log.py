@@ -7,11 +7,11 @@ from typing import Self
 from msgspec.structs import replace
 
 from broker.server.store.base import Transaction
-from broker.server.streams import cutting, pruning
+from broker.server.streams import cutting, pruning, rights
 from broker.server.streams.context import CHANGED
 from broker.server.streams.sql import catalog, dead_letters, repeats, runs, topics
 from broker.server.streams.sql.catalog import Stream
-from station_protocol.errors import NotFound, Unavailable
+from station_protocol.errors import Unavailable
 from station_protocol.operations.streams import StoredRun
 from station_protocol.topics import covers
 
@@ -47,7 +47,7 @@ class Log:
     def existing(cls, tx: Transaction, name: str) -> Self:
         if log := cls.find(tx, name):
             return log
-        raise NotFound(f"there is no stream {name!r}; open it first")
+        raise rights.no_stream(name)
 
     def forget(self) -> None:
         """The stream is deleted, so later jobs of this transaction must not find it."""

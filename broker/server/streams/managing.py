@@ -35,7 +35,7 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
     max_age_ms = None if op.max_age is None else max(1, round(op.max_age * 1000))
     if log := Log.find(tx, op.stream):
         stream = log.stream
-        rights.check_see(caller, stream)
+        rights.check_open(caller, stream, patterns)
         patterns = patterns or stream.patterns
         wanted = (set(patterns), max_age_ms, op.max_bytes, op.keep_last)
         held = (set(stream.patterns), stream.max_age_ms, stream.max_bytes, stream.keep_last)
@@ -186,7 +186,7 @@ def _former_patterns(stream: Stream, patterns: tuple[str, ...]) -> tuple[str, ..
 def _describe(context: Context, stream: Stream) -> StreamInfo:
     return StreamInfo(
         name=stream.name,
-        patterns=list(stream.patterns),
+        patterns=rights.usable(context.caller, stream.patterns),
         max_age=None if stream.max_age_ms is None else stream.max_age_ms / 1000,
         max_bytes=stream.max_bytes,
         keep_last=stream.keep_last,
@@ -198,7 +198,9 @@ def _describe(context: Context, stream: Stream) -> StreamInfo:
         records=stream.records - (stream.keep_last and topics.count_removed(context.tx, stream.id)),
         bytes=stream.bytes,
         groups=[
-            _progress(context, stream, each) for each in groups.of_stream(context.tx, stream.id)
+            _progress(context, stream, each)
+            for each in groups.of_stream(context.tx, stream.id)
+            if rights.may_see(context.caller, stream, each.pattern)
         ],
     )
 

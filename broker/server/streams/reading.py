@@ -50,7 +50,7 @@ def epoch_of(context: Context, stream: Stream) -> str:
 def read(context: Context, op: ReadRecords) -> RecordPage:
     tx, stream = context.tx, current(context.tx, op.stream)
     rights.check_read(context.caller, stream, op.pattern)
-    rights.check_holds(stream, op.pattern)
+    rights.check_holds(context.caller, stream, op.pattern)
     epoch, after = epoch_of(context, stream), op.after_seq
     if op.epoch not in (None, epoch) and not _holds(context, stream, op):
         raise Conflict(

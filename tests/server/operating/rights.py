@@ -1,7 +1,9 @@
 """What each operation needs of a key, and what each kind of key has."""
 
 NEEDS = {
-    "any key": "station.describe streams.list me metrics",
+    "any key": "station.describe streams.list me uplinks.list",
+    "leaf": "uplink.trace",
+    "no guest": "metrics",
     "owner": """keys.create keys.rotate keys.list keys.revoke names.list names.release
         keys.set_bounds sign_in.create audit.read audit.prune station.backup station.stats""",
     "rooms": """room.list presence.list presence.set_status ring.set_policy ring.hear ring.answer
@@ -79,6 +81,7 @@ SAMPLES = {
 }
 _IDS = {"work": "1.1", "ring": "0" * 32, "artifact": "0" * 64}
 _SPECIAL = {
+    "uplink.trace": {"path": [["a", "b"]]},
     "room.open": {"name": "team.a"},
     "room.set_budget": {"turns": 1000},
     "room.search": {"text": "x"},

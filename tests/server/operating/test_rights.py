@@ -98,6 +98,7 @@ async def http(station, url, *, browser=False):
         async with client.stream(route.method, station.http_url + path, **content) as answer:
             if answer.is_error:
                 raised(json.loads(await answer.aread()))
+            return "event-stream" in answer.headers.get("content-type", "") or await answer.aread()
 
     routes = App(station._backend, Site("127.0.0.1", None, False, None)).routes
     async with Script(station.http_url, None if browser else url) as client:
@@ -139,6 +140,7 @@ async def nats(station, url):
         heard = (await wire.say(line)).decode()
         if "-ERR" in heard:
             raise Forbidden(heard)
+        return heard
 
     with closing(await Wire.open(nats_url(station, url))) as wire:
         try:
@@ -194,6 +196,8 @@ async def test_a_key_may_do_what_its_kind_allows_and_no_more(door, station, join
         options, meets = KINDS[kind]
         first = {"owner": station.owner_url, "local": station.url}
         url = first.get(kind) or await station.create_key(kind, **options)
+        if not {"write_rooms", "read_rooms"} & set(options or ()):
+            meets = {*meets, "no guest"}
         await maker.open_room(SAMPLES["room"])
         await maker.open_stream("jobs", ["jobs.>"])
         await maker._connection.call(sample("stream.take"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import sqlite3
 from contextlib import aclosing
 
 import msgspec
@@ -28,6 +29,7 @@ from station_protocol.operations.rooms import (
     SetPurpose,
     SetRetention,
 )
+from tests.processes import until
 from tests.server.rooms.harness import Site
 
 SECRET = "c0ffee5ec2e7"
@@ -145,7 +147,7 @@ async def test_a_deletion_that_was_cut_short_is_finished_at_the_next_start(store
         (ada,) = await site.team("ada")
         await ada.say(SECRET)
         with monkeypatch.context() as patch:
-            patch.setattr(erasing.Erasing, "finish", lambda _: asyncio.sleep(0))
+            patch.setattr(erasing.Erasing, "finish", lambda *_: asyncio.sleep(0))
             await ada(DeleteRoom("demo"))
             await site.rooms.close()
     assert SECRET in repr(await store.read(everything))
@@ -198,28 +200,50 @@ async def test_a_room_has_a_retention_of_its_own(store, tmp_path, collect):
         assert await stored(ada) == (set() if collect else {ref})
 
 
-async def test_an_artifact_goes_at_its_ttl_or_a_while_after_its_last_message(site, tmp_path):
+async def test_an_artifact_goes_at_its_ttl_or_with_its_last_message(site, tmp_path):
     ada, bob = await site.team("ada", "bob")
     await ada(OpenRoom("other"))
     brief = await put(ada, tmp_path, b"brief", ttl=10)
     shared = await put(ada, tmp_path, b"shared", ttl=10)
     await put(bob, tmp_path, b"shared")
     once, twice, again, never = [await put(ada, tmp_path, bytes([n])) for n in range(4)]
-    said = await ada.say(refs=(once, twice, again))
+    theirs = await put(ada, tmp_path, b"common")
+    await put(outsider := await site.person("eve"), tmp_path, b"common")
+    said = await ada.say(refs=(once, twice, again, theirs))
     await ada.say(refs=(twice,), room="other")
     await ada(Redact("demo", said.seq))
+    assert await stored(ada) == {brief, shared, twice, never}
     await site.pass_time(10)
-    assert (await stored(ada), await stored(bob)) == ({once, twice, again, never}, {shared})
+    assert (await stored(ada), await stored(bob)) == ({twice, never}, {shared})
     with pytest.raises(NotFound):
         await ada.say(refs=(brief,))
-    await ada.say(refs=(again,))
-    await site.pass_time(HOUR)
-    assert await stored(ada) == {twice, again, never}
+    await put(ada, tmp_path, bytes([2]))
     await ada(DeleteRoom("other"))
-    await site.pass_time(HOUR)
-    assert await stored(ada) == {again, never}
+    assert (await stored(ada), await stored(outsider)) == ({again, never}, {theirs})
     parts = await site.store.read(lambda tx: tx.one("SELECT COUNT(*) FROM artifact_parts"))
-    assert parts == (3,)
+    assert parts == (4,)
+
+
+@pytest.mark.parametrize("blocked", ["briefly", "for long"])
+async def test_a_reader_of_the_log_does_not_keep_a_redacted_secret(
+    station, join, tmp_path, monkeypatch, blocked
+):
+    def on_disk():
+        return any(SECRET.encode() in f.read_bytes() for f in tmp_path.glob("data/station.db*"))
+
+    room = await (await join(station, "ada")).open_room("demo")
+    said = await room.say(SECRET)
+    other = sqlite3.connect(tmp_path / "data/station.db", check_same_thread=False)
+    other.executescript("BEGIN; SELECT COUNT(*) FROM entries")
+    if blocked == "briefly":
+        monkeypatch.setattr(erasing, "_PATIENCE_SECONDS", 30)
+        asyncio.get_running_loop().call_later(0.3, other.close)
+    else:
+        monkeypatch.setattr(erasing, "_PATIENCE_SECONDS", 0.01)
+    await room.redact(said.message.seq)
+    assert on_disk() == (blocked == "for long")
+    other.close()
+    await until(lambda: not on_disk())
 
 
 async def test_removing_an_artifact_returns_its_space_to_the_quota_and_the_disk(

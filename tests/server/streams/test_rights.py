@@ -99,7 +99,7 @@ async def test_opening_gives_no_right_to_other_topics(lone, join):
     await moved.append("secret.a", "hidden")
     await owner.open_stream("moved", ["mine.>"])
     await moved.append("mine.a", "shown")
-    with pytest.raises(Forbidden, match="secret"):
+    with pytest.raises(Forbidden, match="may not read all"):
         await history(narrow.stream("moved"))
     assert seqs(await history(narrow.stream("moved"), 0, "mine.>")) == [2]
 
@@ -109,6 +109,6 @@ async def test_a_pattern_that_matches_nothing_is_refused_and_makes_no_group(lone
     sensor = (await join(await lone.create_key("k", publish=["jobs.a"]))).stream("jobs")
     for stream in (jobs, sensor):
         for source in (stream.records(pattern="job.*"), stream.consume("workers", pattern="job.*")):
-            with pytest.raises(InvalidRequest, match=r"matches no topic .* holds jobs\.>"):
+            with pytest.raises(InvalidRequest, match=r"matches no topic .* holds jobs\.a"):
                 await source.get(30)
     assert (await jobs.info()).groups == []

@@ -15,7 +15,7 @@ from broker.doors.http.context import RequestContext
 from broker.doors.http.route import Route, plain
 from broker.server.backend import Backend
 from broker.transport.certificates import WARNING_DAYS, expiry_warning
-from station_protocol.errors import Unavailable
+from station_protocol.errors import Forbidden, Unavailable
 from station_protocol.operations.streams import ListStreams, StreamInfo
 from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
 
@@ -125,7 +125,9 @@ class Monitoring(Collector):
         await ctx.reply(health, 200 if well else 503)
 
     async def _expose(self, ctx: RequestContext, _: object) -> None:
-        """Counters and gauges for Prometheus. Any valid key may read them."""
+        """Counters and gauges for Prometheus. Any valid key may read them, but a guest's."""
+        if ctx.caller.grants.some_rooms:
+            raise Forbidden("this key is for some rooms, and the metrics count all; use another")
         text = generate_latest(self._registry)
         # With the store down, the other metrics are needed most.
         with suppress(Unavailable, TimeoutError):

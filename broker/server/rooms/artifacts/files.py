@@ -6,6 +6,7 @@ from broker.server.access import audit
 from broker.server.core.caller import Caller
 from broker.server.rooms import bounds
 from broker.server.rooms.artifacts.sql import artifacts, files
+from broker.server.rooms.membership.sql import members
 from broker.server.rooms.runner import DEADLINES, Context, reads, writes
 from broker.server.store.base import Transaction
 from station_protocol.envelope import File, Message
@@ -16,13 +17,14 @@ _AT_ONCE = 200
 
 
 def may_fetch(tx: Transaction, caller: Caller, artifact: str) -> bool:
-    """A key with rights to some rooms alone has only what it put, and what its rooms name."""
+    """It is for who put it, and for the members of the rooms that name it.
+
+    A key with all rooms also gets it by its id alone, unless only private rooms name it.
+    """
     me = caller.author.id
-    return (
-        not caller.grants.some_rooms
-        or me in files.putters(tx, artifact)
-        or files.named_in_rooms_of(tx, artifact, me)
-    )
+    if me in files.putters(tx, artifact) or files.named_in_rooms_of(tx, artifact, me):
+        return True
+    return not caller.grants.some_rooms and files.is_public(tx, artifact)
 
 
 def attachable(ctx: Context, ref: str) -> File:
@@ -37,10 +39,23 @@ def attach(ctx: Context, room: int, message: Message) -> None:
         files.add_ref(ctx.tx, room, message.seq, ref)
 
 
-def detach(ctx: Context, room: int, first: int, last: int, *, collect: bool = True) -> None:
-    """Those entries name no artifact any more. One that no other names goes after a grace."""
-    due = ctx.clock.steady() + bounds.UNNAMED_ARTIFACT_MS if collect else None
-    if files.drop_refs(ctx.tx, room, first, last, due) and collect:
+def withdraw(ctx: Context, room: int, first: int, last: int) -> None:
+    """Those entries are removed. An artifact that no other names is due to go at once."""
+    for artifact in files.drop_refs(ctx.tx, room, first, last):
+        # Who put the same content, and had nothing to do with the room, keeps it.
+        everyone = files.putters(ctx.tx, artifact)
+        here = [who for who in everyone if members.seat(ctx.tx, room, who).standing]
+        files.set_due(ctx.tx, artifact, here or everyone, 0)
+
+
+def pruned(ctx: Context, room: int, last: int) -> None:
+    """The entries up to `last` are gone by age. What they named stays the room's, or goes later."""
+    files.note_pruned(ctx.tx, room, last)
+    unnamed = files.drop_refs(ctx.tx, room, 1, last)
+    if unnamed and ctx.settings.collect_pruned_artifacts:
+        due = ctx.clock.steady() + bounds.UNNAMED_ARTIFACT_MS
+        for artifact in unnamed:
+            files.set_due(ctx.tx, artifact, files.putters(ctx.tx, artifact), due)
         ctx.tx.announce(DEADLINES, str(due))
 
 
@@ -77,16 +92,19 @@ def remove(ctx: Context, op: ops.RemoveArtifact) -> bool:
     return gone
 
 
-def collect(ctx: Context) -> None:
-    """In the scope of artifacts: remove some of those that are due."""
-    for artifact, participant in files.due(ctx.tx, ctx.clock.steady(), _AT_ONCE):
+def collect(ctx: Context) -> bool:
+    """In the scope of artifacts: remove some of those that are due. True if more may be."""
+    due = files.due(ctx.tx, ctx.clock.steady(), _AT_ONCE)
+    for artifact, participant in due:
         _drop_put(ctx.tx, artifact, participant)
+    return len(due) == _AT_ONCE
 
 
 def _drop_put(tx: Transaction, artifact: str, participant: str) -> bool:
     files.drop_put(tx, artifact, participant)
     if files.putters(tx, artifact):
         return False
+    files.drop_pruned(tx, artifact)
     artifacts.remove(tx, artifact)
     return True
 

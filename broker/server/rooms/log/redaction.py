@@ -37,7 +37,7 @@ def redact(ctx: Context, op: Redact) -> None:
     search.drop(tx, room, entry.seq)
     mentions.drop_all(tx, room, entry.seq)
     pins.drop(tx, room, entry.seq)
-    files.detach(ctx, room, entry.seq, entry.seq)
+    files.withdraw(ctx, room, entry.seq, entry.seq)
     if copies := _COPIES.get(entry.kind):
         copies(ctx, log, entry)
     summary = f"{ctx.me.name} removed #{entry.seq}"

@@ -76,6 +76,10 @@ class PostgresConnection:
         """The server's autovacuum sees to that."""
         return False
 
+    def empty_log(self, patience: float) -> bool:
+        """The server's WAL is not ours to empty."""
+        return True
+
     def scan(self, table: str) -> Iterator[Row]:
         self.change(f"DECLARE scan NO SCROLL CURSOR FOR SELECT * FROM {table}", ())
         while rows := self.query(f"FETCH {_SCAN_ROWS} FROM scan", ()):

@@ -109,10 +109,15 @@ class SqliteConnection:
                 return True
         elif spare_bytes:
             return False
-        # A backup may be reading the log for minutes, and writes must not wait for that.
-        self.run_script("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE)")
-        self.run_script("PRAGMA busy_timeout = 5000")
+        self.empty_log(0.02)  # A backup may read it for minutes, and writes must not wait for that.
         return False
+
+    def empty_log(self, patience: float) -> bool:
+        self.run_script(f"PRAGMA busy_timeout = {round(patience * 1000)}")
+        try:
+            return not self.query("PRAGMA wal_checkpoint(TRUNCATE)", ())[0][0]
+        finally:
+            self.run_script("PRAGMA busy_timeout = 5000")
 
     def can_shrink(self) -> bool:
         return self.query("PRAGMA auto_vacuum", ()) == [(_INCREMENTAL,)]

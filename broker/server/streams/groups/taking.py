@@ -56,7 +56,7 @@ def take(context: Context, op: Take, lease: str, session: str | None) -> Attempt
 def _join(context: Context, stream: Stream, op: Take) -> Group:
     tx = context.tx
     rights.check_work(context.caller, stream, op.pattern)
-    rights.check_holds(stream, op.pattern)
+    rights.check_holds(context.caller, stream, op.pattern)
     group = groups.find(tx, stream.id, op.group)
     if op.group_id is not None and (group is None or op.group_id != f"{group.id:x}"):
         raise NotFound(f"the group {op.group!r} of the stream {op.stream!r} was deleted")
