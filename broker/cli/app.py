@@ -43,7 +43,7 @@ _COMMANDS = {
         "admin.uplinks": "uplinks",
         "admin.stats": "stats history trouble",
         "admin.console": "topics connections",
-        "admin.storage": "backup migrate",
+        "admin.storage": "backup verify migrate",
         "admin.bench": "bench",
     },
 }

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 
 from broker.server.access import Access
 from broker.server.access.meters import Meters
@@ -19,6 +20,7 @@ from broker.server.routing.readers import Readers
 from broker.server.store.base import Store
 from broker.server.streams.service import Streams
 from broker.server.uplink.service import Uplinks
+from broker.server.verifying import Verifier
 from station_protocol.limits import Limits
 from station_protocol.operations.admin import Backup
 from station_protocol.operations.base import Operation, R
@@ -47,7 +49,8 @@ class Backend:
 
     def __post_init__(self) -> None:
         self.table = Table(self.limits)
-        self.table.add(self, self.access, self.dispatcher.online)
+        self.verifier = Verifier(self.store, self.datadir.path)
+        self.table.add(self, self.verifier, self.access, self.dispatcher.online)
         self.console = Console(self.dispatcher, self.readers, self.store, self.table.call)
         self.table.add(self.console, self.console.topics)
         self.rooms.enter(self.table)
@@ -63,13 +66,18 @@ class Backend:
     async def health(self) -> dict[str, bool]:
         return {part: await check() for part, check in self.checks.items()}
 
+    async def backup(self, to: Path | str) -> None:
+        await self.verifier.require_sound()
+        await self.datadir.backup(self.store, to)
+
     def stats(self) -> Stats:
         return self.readers.stats(self.engine)
 
     @rule
     async def _describe(self, caller: Caller, op: DescribeStation) -> About:
         health = await self.health()
-        return About(version("quic-station"), self.engine, self.url, self.http_url, health)
+        where = (self.url, self.http_url)
+        return About(version("quic-station"), self.engine, *where, health, self.store.problems)
 
     @rule
     async def _stats(self, caller: Caller, op: GetStats) -> Stats:
@@ -77,4 +85,4 @@ class Backend:
 
     @rule
     async def _backup(self, caller: Caller, op: Backup) -> None:
-        await self.datadir.backup(self.store, op.path)
+        await self.backup(op.path)

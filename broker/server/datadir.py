@@ -81,6 +81,10 @@ class DataDir:
         """Whether it was last used with PostgreSQL, so that any SQLite store here is out of use."""
         return (self.path / _ON_POSTGRESQL).exists()
 
+    @property
+    def has_store(self) -> bool:
+        return (self.path / FILE_NAME).exists()
+
     def note_store(self, *, on_postgresql: bool) -> None:
         if on_postgresql:
             self._update(_ON_POSTGRESQL, b"")

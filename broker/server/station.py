@@ -172,7 +172,7 @@ class Station(Options, KeyKeeper):
 
     async def backup(self, to: File) -> None:
         """Make `to` a data directory that holds a consistent copy. Cancelling removes it."""
-        await self._datadir.backup(self._backend.store, Path(to))
+        await self._backend.backup(Path(to))
 
     async def uplinks(self) -> list[UplinkInfo]:
         """Its own uplink, and then its leaves: each one's state, round trip, backlog and losses."""
@@ -239,6 +239,8 @@ class Station(Options, KeyKeeper):
             checks=checks,
         )
         parts.callback(backend.console.close)
+        backend.verifier.janitor.start(1)
+        parts.push_async_callback(backend.verifier.janitor.close)
         return backend, backplane
 
     async def _open_http(

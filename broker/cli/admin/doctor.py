@@ -199,7 +199,8 @@ async def _station(report: _Report, url: Url, name: str | None, timeout: float) 
             with report.checking("health"):
                 about = await connection.call(DescribeStation())
                 if down := " and ".join(part for part, up in about.health.items() if not up):
-                    raise Unavailable(f"the station's {down} is down; its log says why")
+                    why = ", and ".join(about.problems) or "its log says why"
+                    raise Unavailable(f"the station's {down} is down; {why}")
                 page = f"page at {about.http_url}" if about.http_url else "no HTTP"
                 up = " and ".join(about.health)
                 detail = f"{up} up; version {about.version} on {about.engine}; {page}"

@@ -11,7 +11,7 @@ from broker.cli import options
 from broker.client import home
 from broker.client.connection.connection import Connection
 from station_protocol.errors import Conflict, InvalidRequest, StationError, Unreachable
-from station_protocol.operations.admin import AccessOperation
+from station_protocol.operations.admin import AccessOperation, Verify
 from station_protocol.operations.base import Operation, R
 from station_protocol.urls import Url
 
@@ -79,7 +79,7 @@ class Owner:
 
 @dataclass(frozen=True)
 class Keeper(Owner):
-    """For keys and names, which can be managed while the station is stopped."""
+    """For what can also be done while the station is stopped."""
 
     store: Annotated[str | None, options.store("The PostgreSQL URL of a stopped station.")] = None
 
@@ -87,8 +87,9 @@ class Keeper(Owner):
         directory = self.directory()
         if directory is None:
             return await super().call(op)
-        self.find_url()  # Refuses a directory in which no station has run.
         datadir = data_dir(directory)
+        if not (isinstance(op, Verify) and datadir.has_store):  # As a backup has.
+            self.find_url()  # Refuses a directory in which no station has run.
         if self.store is None and datadir.on_postgresql:
             try:
                 return await super().call(op)
@@ -99,7 +100,7 @@ class Keeper(Owner):
         except Conflict:
             return await super().call(op)
         try:
-            return await self._call_stopped(datadir, cast(AccessOperation[R], op))
+            return await self._call_stopped(datadir, op)
         finally:
             datadir.unlock()
 
@@ -107,16 +108,19 @@ class Keeper(Owner):
         """All stations of a mesh have the same keys and names, so any that runs will do."""
         return mesh
 
-    async def _call_stopped(self, datadir: "DataDir", op: AccessOperation[R]) -> R:
+    async def _call_stopped(self, datadir: "DataDir", op: Operation[R]) -> R:
         from broker.server.access import Access
         from broker.server.store.open import open_store
+        from broker.server.verifying import verify_stopped
 
         if self.store is None:
             datadir.check_store()
+        if isinstance(op, Verify):
+            return cast(R, await verify_stopped(datadir.path, self.store, op))
         async with AsyncExitStack() as parts:
             store = await open_store(datadir.path, self.store, mesh=self.store is not None)
             parts.push_async_callback(store.close)
             access = Access(store, evict=lambda _: None)
             parts.push_async_callback(access.close)
             await access.start(datadir)
-            return await access.manage(op)
+            return await access.manage(cast(AccessOperation[R], op))

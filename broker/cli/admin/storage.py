@@ -1,4 +1,4 @@
-"""Copies of a station's store."""
+"""Copies and checks of a station's store."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from broker.cli import jsonlines, options, tables, terminal
-from broker.cli.admin.owner import Owner, data_dir
+from broker.cli.admin.owner import Keeper, Owner, data_dir
 from broker.cli.quantities import counted
-from station_protocol.operations.admin import Backup
+from station_protocol.errors import Damaged
+from station_protocol.operations.admin import Backup, Verify
 
 
 async def backup(
@@ -26,6 +27,27 @@ async def backup(
     with tables.progress("backing up"):
         await owner.call(Backup(path))
     jsonlines.done(owner.json, f"backed up to {path}", path=path)
+
+
+async def verify(
+    owner: Keeper,
+    repair: Annotated[bool, typer.Option("--repair", help="Set what is damaged aside.")] = False,
+) -> None:
+    """Check every stored record, entry and artifact, of a running or a stopped station."""
+    with tables.progress("verifying"):
+        found = await owner.call(Verify(repair))
+    if owner.json:
+        jsonlines.emit(found)
+    else:
+        for label, lines in (("repaired", found.repaired), ("damaged", found.damage)):
+            for line in lines:
+                terminal.out(f"{label}: {terminal.clean(line.partition('; ')[0])}")
+        records, artifacts = counted(found.records, "record"), counted(found.artifacts, "artifact")
+        entries = counted(found.entries, "entry", "entries")
+        terminal.out(f"{records}, {entries} and {artifacts} are sound")
+    if found.damage:
+        cure = "restore a backup" if repair else "set it aside with --repair, or restore a backup"
+        raise Damaged(f"some stored data is damaged; {cure}")
 
 
 async def migrate(

@@ -58,6 +58,8 @@ class Store(Protocol):
     """The same through every restart. A restored backup has a new one."""
     damage: dict[str, None]
     """What has been found damaged since the start, or the last repair."""
+    problems: list[str]
+    """Why it was last not `healthy`, in words that anyone may read."""
     losses: list[str]
     """The acknowledged commits that were missing at the start."""
     shared: bool
@@ -95,10 +97,7 @@ class Store(Protocol):
         """
 
     async def healthy(self) -> bool:
-        """Whether it has no `problems`."""
-
-    async def problems(self) -> list[str]:
-        """What is wrong with either part, in words for anyone, within seconds. Safe to cancel."""
+        """Whether both parts answer, take writes and are sound, within seconds. Safe to cancel."""
 
     def note_damage(self, what: str) -> None:
         """Each job that raises `Damaged` is noted without this."""

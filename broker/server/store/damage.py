@@ -1,8 +1,10 @@
 """The checksum that is stored with each record, entry and part of an artifact."""
 
+import time
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 
@@ -27,6 +29,12 @@ def damaged(noun: str, name: str, first: int, last: int) -> Damaged:
         first_seq=first,
         last_seq=last,
     )
+
+
+def aside(directory: Path, name: str) -> Path:
+    """Where a repair keeps what it takes out of the store."""
+    (directory / "damaged").mkdir(mode=0o700, exist_ok=True)
+    return directory / "damaged" / f"{time.time_ns() // 1_000_000}-{name}"
 
 
 def last_damaged(first: int, end: int, read: Callable[[int], object]) -> int:

@@ -90,7 +90,9 @@ def holds(
 def place(directory: Path) -> str:
     """Differs in a copy of a data directory, as no program can set a file's ctime."""
     try:
-        found = (directory / "lock").stat()
+        if not (mark := directory / "place").exists():
+            mark.touch(mode=0o600)
+        found = mark.stat()
     except OSError:
         return ""
     return f"{found.st_ino} {found.st_ctime_ns}"

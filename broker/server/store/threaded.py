@@ -50,6 +50,7 @@ class ThreadedStore:
         self._idle = asyncio.Event()
         self._idle.set()
         self._reads = 0
+        self.problems: list[str] = []
         self._quick = False
         self._failure: str | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -117,9 +118,6 @@ class ThreadedStore:
         self._listeners.setdefault(channel, []).append(listener)
 
     async def healthy(self) -> bool:
-        return not await self.problems()
-
-    async def problems(self) -> list[str]:
         found = []
         try:
             async with asyncio.timeout(HEALTH_SECONDS):
@@ -133,7 +131,8 @@ class ThreadedStore:
             found.append("the store does not answer, or takes no writes; the log says why")
         if self.damage:
             found.append("some stored data is damaged; `station verify` says which")
-        return found
+        self.problems = found
+        return not found
 
     async def shrink(self, spare_bytes: int = 0) -> None:
         while await self._tidy(lambda connection: connection.shrink(spare_bytes)):

@@ -1,6 +1,8 @@
 """This station's copy of which stream holds which topics, by which it stores plain publishes."""
 
 from collections.abc import Collection
+from functools import reduce
+from operator import getitem
 
 import msgspec
 
@@ -8,7 +10,6 @@ from broker.server.core.janitor import Janitor
 from broker.server.core.peers import Peers
 from broker.server.store.base import Store
 from broker.server.streams.context import CLAIMED
-from broker.server.streams.log import matches
 from broker.server.streams.sql import catalog
 from station_protocol.frames import Topics
 
@@ -17,13 +18,32 @@ _REMEMBERED_TOPICS = 65_536
 _decode = msgspec.msgpack.Decoder(tuple[str, tuple[str, ...]]).decode
 
 
+class _Branch(dict[str, "_Branch"]):
+    """The patterns by their tokens, so that a look-up costs the same among any number of them."""
+
+    def __init__(self) -> None:
+        self.streams: set[str] = set()
+
+    def __missing__(self, token: str) -> "_Branch":
+        return self.setdefault(token, _Branch())
+
+    def find(self, tokens: list[str]) -> set[str]:
+        found: set[str] = set()
+        level = [self]
+        for token in tokens:
+            found.update(*[branch[">"].streams for branch in level if ">" in branch])
+            level = [branch[key] for branch in level for key in (token, "*") if key in branch]
+        return found.union(*[branch.streams for branch in level])
+
+
 class Claims:
     """It may claim too much for a moment, as each write looks at the stored patterns again."""
 
     def __init__(self, store: Store, peers: Peers) -> None:
         self._store, self._peers = store, peers
         self._patterns: dict[str, tuple[str, ...]] = {}
-        self._holders: dict[str, list[str]] = {}
+        self._root = _Branch()
+        self._holders: dict[str, set[str]] = {}
         self._stale = False
         self.janitor = Janitor(self.load)
         store.listen(CLAIMED, self._outdate)
@@ -39,8 +59,7 @@ class Claims:
         if found is None:
             if len(self._holders) >= _REMEMBERED_TOPICS:
                 self._holders.clear()
-            found = [name for name, held in self._patterns.items() if matches(held, topics)]
-            self._holders[topics] = found
+            found = self._holders[topics] = self._root.find(topics.split("."))
         return found
 
     async def spread(self, name: str, patterns: list[str]) -> None:
@@ -71,4 +90,9 @@ class Claims:
         return b""
 
     def _replace(self, patterns: dict[str, tuple[str, ...]]) -> None:
-        self._patterns, self._holders = patterns, {}
+        old, self._patterns, self._holders = self._patterns, patterns, {}
+        if any(patterns.get(name) != held for name, held in old.items()):
+            old, self._root = {}, _Branch()
+        for name in patterns.keys() - old.keys():
+            for pattern in patterns[name]:
+                reduce(getitem, pattern.split("."), self._root).streams.add(name)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from broker.server.store.base import Transaction
 from broker.server.streams import cutting
@@ -38,6 +38,8 @@ def prune(tx: Transaction, stream: Stream, *, through_seq: int = 0, through_time
                 cut = _cut(tx, stream, extent, through_seq, excess - freed)
             break
         removed, freed, records = extent.last_seq, freed + extent.size, records + extent.records
+    if not more and through_seq >= stream.first_seq:  # Past a gap, too.
+        removed = max(removed, through_seq)
     if last_gone := cut[1] if cut else removed:
         forget_through(tx, stream.id, last_gone)
         runs.remove_through(tx, stream.id, removed)
@@ -70,6 +72,21 @@ def remove_topic(tx: Transaction, stream: Stream, topic: str, after_seq: int, la
         repeats.remove_keys_of(tx, stream.id, topic, last_seq)
     catalog.save_extent(tx, stream)
     return end
+
+
+def write_off(tx: Transaction, stream: Stream, lost: list[range]) -> None:
+    """Make a counted gap of each number among these that has no record, and count the rest anew."""
+    for seqs in lost:
+        after, last = seqs.start - 1, seqs.stop - 1
+        ends = (each[:2] for each in runs.extents(tx, stream.id, after))
+        for end, records in chain(ends, [(last + 1, 1)]):
+            if (before := min(end - records, last)) > after:
+                gaps.add(tx, stream.id, after + 1, before)
+            if (after := end) >= last:
+                break
+    first, last, stream.records, stream.bytes = runs.totals(tx, stream.id)
+    stream.first_seq, stream.last_seq = min(first, stream.first_seq), max(last, stream.last_seq)
+    catalog.save_extent(tx, stream)
 
 
 def rewrite(tx: Transaction, stream: Stream, run: StoredRun, kept: Iterable[StoredRun]) -> None:

@@ -207,6 +207,26 @@ class Backup(Operation[None], frozen=True):
     path: str
 
 
+class Verified(msgspec.Struct):
+    """How many are sound, what is damaged, and what a repair has dealt with."""
+
+    records: int = 0
+    entries: int = 0
+    artifacts: int = 0
+    damage: list[str] = []
+    repaired: list[str] = []
+
+
+class Verify(Operation[Verified], frozen=True):
+    """Checks every stored record, entry and artifact. `repair` sets the damaged ones aside."""
+
+    op = "station.verify"
+    load = "none"
+    command = "verify"
+    repeatable = False
+    repair: bool = False
+
+
 def _check_expiry(seconds: float | None) -> None:
     check_seconds(seconds, "expires_in", _LONGEST)
     if seconds == 0:

@@ -59,6 +59,7 @@ class About(msgspec.Struct, frozen=True):
     url: str
     http_url: str | None
     health: dict[str, bool]
+    problems: list[str] = []
 
 
 class DescribeStation(Operation[About], frozen=True):

@@ -5,7 +5,8 @@ NEEDS = {
     "leaf": "uplink.trace",
     "no guest": "metrics",
     "owner": """keys.create keys.rotate keys.list keys.revoke names.list names.release
-        keys.set_bounds sign_in.create audit.read audit.prune station.backup station.stats""",
+        keys.set_bounds sign_in.create audit.read audit.prune station.backup
+        station.verify station.stats""",
     "rooms": """room.list presence.list presence.set_status ring.set_policy ring.hear ring.answer
         ring.mark_outcomes ring.list work.pending work.wait_any artifact.put artifact.get
         artifact.label artifact.list artifact.remove room.search work.wait_until_wanted""",

@@ -68,11 +68,66 @@ asyncio.run(main())
 """
 
 
-async def test_on_a_full_disk_it_starts_and_serves_reads_and_pruning_frees_space(tmp_path):
-    mount = f"mount -t tmpfs -o size=8m small {tmp_path}"
+STREAM_FILLS = (
+    FILLS.partition("async def send")[0]
+    + """
+import os, signal
+
+async def grow(stream):
+    for count in range(1000):
+        try:
+            await stream.append("s.a", os.urandom(40_000))
+        except Unavailable as refusal:
+            return count, refusal.message
+
+async def main(step):
+    station = Station(disk / "data", port=0)
+    async with station, connect(station.url, timeout=0.5) as node:
+        stream, store = node.stream("s"), station._backend.store
+        if step == "fill":
+            count, why = await grow(await node.open_stream("s"))
+            assert count > 50 and "kept for rooms" in why, (count, why)
+            assert not await store.healthy() and "streams are refused" in store.problems[0]
+            room = await node.open_room("ops")
+            for _ in range(30):
+                await room.say("x" * 16_000)
+            fill()
+            assert await stream.purge(before_seq=3) == 2
+            fill()
+            assert await stream.purge(before_seq=5) == 2
+            fill()
+            os.kill(os.getpid(), signal.SIGKILL)
+        assert (await stream.records().get()).seq == 5
+        assert len((await node.room("ops").read(after_seq=0, mark=False)).messages) > 5
+        fill()
+        assert await stream.purge() > 40
+        (disk / "filler").unlink()
+        assert await store.healthy() and await stream.append("s.a", 0)
+        print("started, read and deleted")
+
+if not os.fork():
+    asyncio.run(main("fill"))
+assert os.wait()[1] == signal.SIGKILL
+fill()
+asyncio.run(main("again"))
+"""
+)
+
+
+async def on_a_small_disk(program, directory, size):
+    mount = f"mount -t tmpfs -o size={size} small {directory}"
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     if not shutil.which("unshare") or subprocess.call([*private, mount]):  # noqa: ASYNC221
         pytest.skip("this account cannot mount a small disk in a namespace of its own")
-    command = [*private, f'{mount} && exec "$0" -c "$1" "$2"', sys.executable, FILLS, tmp_path]
-    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    command = [*private, f'{mount} && exec "$0" -c "$1" "$2"', sys.executable, program, directory]
+    return await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+
+
+async def test_on_a_full_disk_it_starts_and_serves_reads_and_pruning_frees_space(tmp_path):
+    done = await on_a_small_disk(FILLS, tmp_path, "8m")
     assert done.stdout == "served reads\nstored more than the disk holds\n", done.stderr[-3000:]
+
+
+async def test_streams_leave_room_and_can_be_purged_however_the_disk_is_filled(tmp_path):
+    done = await on_a_small_disk(STREAM_FILLS, tmp_path, "16m")
+    assert done.stdout == "started, read and deleted\n", done.stderr[-3000:]

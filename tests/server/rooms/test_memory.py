@@ -50,6 +50,15 @@ async def test_a_search_finds_words_paths_and_scripts_without_spaces_and_has_no_
         assert await found(ada, query) == [TEXTS[place] for place in places], query
 
 
+async def test_a_phrase_is_found_however_often_its_words_came_before(site):
+    (ada,) = await site.team("ada")
+    common, long = "".join(f"tests/test_{n}.py\n" for n in range(300)), "a " * 8000
+    hits = [f"{common}src/auth.py", f"{long}auth.py"]
+    for text in (*hits, f"auth {common}", f"{long}py auth", f"auth, not {common}"):
+        await ada.say(text)
+    assert await found(ada, "auth.py", limit=2) == hits[::-1]
+
+
 async def test_a_search_goes_by_author_and_kind_and_shows_only_your_rooms(site):
     ada, bob = await site.team("ada", "bob")
     await bob(OpenRoom("secret", private=True))

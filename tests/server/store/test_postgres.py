@@ -203,3 +203,30 @@ async def test_without_the_extra_the_error_says_what_to_install(monkeypatch, tmp
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(InvalidRequest, match=r"quic-station\[cluster\]"):
         await open_store(tmp_path, "postgresql://127.0.0.1/station")
+
+
+async def test_another_host_is_not_reached_in_clear_unless_the_url_says_so(postgres, tmp_path):
+    url = f"{postgres.new_database().replace('127.0.0.1', 'db.example.org')}?hostaddr=127.0.0.1"
+    with pytest.raises(Unavailable, match=r"SSL was required.*add sslmode=disable"):
+        await open_store(tmp_path, url)
+    await (await open_store(tmp_path, f"{url}&sslmode=disable")).close()
+
+
+async def test_a_server_may_keep_its_wal_to_itself_and_is_quoted_when_it_refuses(
+    postgres, tmp_path
+):
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as session:
+        session.execute(
+            """ALTER FUNCTION pg_current_wal_lsn RENAME TO withheld;
+            CREATE FUNCTION pg_current_wal_lsn() RETURNS pg_lsn AS
+            $$ BEGIN RAISE 'wal_level must be logical' USING ERRCODE = '55000'; END $$
+            LANGUAGE plpgsql"""
+        )
+    store = await open_store(tmp_path, url)
+    try:
+        with pytest.raises(Unavailable, match="wal_level must be logical"):
+            await store.read(lambda tx: tx.one("SELECT pg_current_wal_lsn()"))
+        assert await store.healthy()
+    finally:
+        await store.close()

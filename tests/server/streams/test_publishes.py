@@ -1,6 +1,7 @@
 """Plain publishes on a stream's topics."""
 
 import asyncio
+import sys
 import threading
 from contextlib import contextmanager
 
@@ -106,3 +107,18 @@ async def test_one_session_cannot_fill_the_queue_that_all_share(lone, join, monk
         await greedy.flush()
     await asyncio.gather(*calls)
     assert (await jobs.info()).records == 4, "the library waited, and tried again"
+
+
+async def test_finding_a_topics_stream_costs_the_same_among_a_thousand(lone):
+    def steps(streams):
+        held = {f"s{n}": (f"s{n}.>", f"all.*.s{n}") for n in range(streams)}
+        claims._replace(held)
+        calls = []
+        sys.setprofile(lambda *call: calls.append(call))
+        found = [claims.holders(topic) for topic in ("free.a", "s1.a.b", "all.x.s1", "s1", "all.x")]
+        sys.setprofile(None)
+        assert [sorted(each) for each in found] == [[], ["s1"], ["s1"], [], []]
+        return len(calls)
+
+    claims = lone._backend.streams._claims
+    assert steps(2) == steps(1000)

@@ -15,7 +15,7 @@ from broker.doors.http.context import RequestContext
 from broker.doors.http.route import Route, plain
 from broker.server.backend import Backend
 from broker.transport.certificates import WARNING_DAYS, expiry_warning
-from station_protocol.errors import Forbidden, Unavailable
+from station_protocol.errors import Damaged, Forbidden, Unavailable
 from station_protocol.operations.streams import ListStreams, StreamInfo
 from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
 
@@ -62,11 +62,12 @@ _UPLINK_GAUGES: dict[str, tuple[str, Callable[[UplinkInfo], float | None]]] = {
 _STORE_SECONDS = 2
 
 
-class Health(msgspec.Struct):
-    """`parts` holds the store and, in a mesh, the backplane."""
+class Health(msgspec.Struct, omit_defaults=True):
+    """`parts` holds the store and, in a mesh, the backplane. `problems` are the store's."""
 
     status: Literal["ok", "down"]
     parts: dict[str, Literal["ok", "down"]]
+    problems: list[str] = []
 
 
 class Monitoring(Collector):
@@ -110,6 +111,11 @@ class Monitoring(Collector):
                 f"1 from {WARNING_DAYS} days before that",
                 expiry_warning(expires) is not None,
             )
+        store = self._backend.store
+        yield GaugeMetricFamily("station_store_damage", "Damaged places found", len(store.damage))
+        yield GaugeMetricFamily(
+            "station_store_losses", "Files that lacked commits at the start", len(store.losses)
+        )
         deepest = max((inbox.depth for inbox in stats.inboxes), default=0)
         yield GaugeMetricFamily("station_inbox_depth_max", "Events in the fullest inbox", deepest)
         yield GaugeMetricFamily("station_waits", "Waits on rooms", self._backend.rooms.waiting)
@@ -122,6 +128,7 @@ class Monitoring(Collector):
         up = await self._backend.health()
         well = all(up.values())
         health = Health("ok" if well else "down", {p: "ok" if up[p] else "down" for p in up})
+        health.problems = self._backend.store.problems
         await ctx.reply(health, 200 if well else 503)
 
     async def _expose(self, ctx: RequestContext, _: object) -> None:
@@ -130,7 +137,7 @@ class Monitoring(Collector):
             raise Forbidden("this key is for some rooms, and the metrics count all; use another")
         text = generate_latest(self._registry)
         # With the store down, the other metrics are needed most.
-        with suppress(Unavailable, TimeoutError):
+        with suppress(Unavailable, Damaged, TimeoutError):
             async with asyncio.timeout(_STORE_SECONDS):
                 text += generate_latest(_UplinkMetrics(await ctx.call(ListUplinks())))
                 text += generate_latest(_StreamMetrics(await ctx.call(ListStreams())))

@@ -20,6 +20,12 @@ def _drop_moved(tx: Transaction) -> None:
         tx.change(f"DROP TABLE {table}")
 
 
+def _index_anew(tx: Transaction) -> None:
+    """The station does that in the background, and marks the vectors that lack positions."""
+    for table in ("search_words", "search_rooms") if tx.dialect == "postgres" else ():
+        tx.change(f"TRUNCATE {table}")
+
+
 def _add_checksums(table: str, key: str, content: str, tx: Transaction) -> None:
     tx.change(f"ALTER TABLE {table} ADD COLUMN checksum BIGINT NOT NULL DEFAULT 0")
     select, order = f"SELECT {key}, {content} FROM {table}", f"ORDER BY {key} LIMIT {_ROWS_AT_ONCE}"
@@ -49,6 +55,7 @@ def _terms(prefix: str) -> tuple[str, ...]:
 
 STEP: _Step = (
     _drop_moved,
+    _index_anew,
     *_terms(""),
     partial(_add_checksums, "entries", "room, seq", "body"),
     partial(_add_checksums, "artifact_parts", "upload_id, part", "content"),

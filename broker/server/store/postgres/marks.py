@@ -36,6 +36,8 @@ class Marks:
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._size = 0
+        with suppress(OSError):
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.committing = threading.Lock()
         self._boot, self._place = terms.boot() or secrets.token_hex(8), terms.place(directory)
         try:
@@ -61,7 +63,6 @@ class Marks:
         self._saved = _Saved(self.station, epoch, self.seen(epoch), self._boot, self._place)
         self._whole, self.is_copy = True, False
         with suppress(OSError):
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
             self._file, self._size = self._path.open("r+b", 0), self._path.stat().st_size
         self.save(flush=True)

@@ -122,7 +122,7 @@ def _needs_tls(options: dict[str, Any]) -> bool:
 
     if given("sslmode") or given("sslrootcert") == "system":
         return False
-    hosts = (given("hostaddr") or given("host")).split(",")
+    hosts = f"{given('host')},{given('hostaddr')}".split(",")
     return bool(given("service")) or not all(map(is_here, hosts))
 
 

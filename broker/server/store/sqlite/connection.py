@@ -5,6 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +73,12 @@ class SqliteConnection:
         try:
             return (self._cursor or self._connect()).execute(sql, params).fetchall()
         except (sqlite3.Error, OverflowError, UnicodeError) as error:
-            if str(error).startswith("Could not decode"):  # Its message would quote the text.
-                raise self._damaged("some text is not UTF-8") from None
+            if self._cursor and str(error).startswith("Could not decode"):
+                # From now on such text is read, so that its row fails its checksum and no other.
+                self._cursor.connection.text_factory = partial(
+                    str, encoding="utf8", errors="replace"
+                )
+                return self.query(sql, params)
             raise self._explained(error) from None
 
     def change(self, sql: str, params: Sequence[Any]) -> int:
@@ -144,7 +149,7 @@ class SqliteConnection:
 
     def copy_to(self, target: "SqliteConnection") -> None:
         try:
-            self._connect().connection.backup(target._connect().connection)
+            (self._cursor or self._connect()).connection.backup(target._connect().connection)
         except sqlite3.Error as error:
             raise self._explained(error) from None
 
@@ -165,12 +170,9 @@ class SqliteConnection:
             return unfit_value(error)
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            return self._damaged(str(error))
+            return Damaged(f"{self._name} is damaged ({error}); {CURE}, or restore a backup")
         kind = DiskFull if code == sqlite3.SQLITE_FULL else DatabaseFailed
         return kind(f"the store failed ({error}): {_CURES[code]}") if code in _CURES else error
-
-    def _damaged(self, how: str) -> Damaged:
-        return Damaged(f"{self._name} is damaged ({how}); {CURE}, or restore a backup")
 
     def _connect(self) -> sqlite3.Cursor:
         connection = sqlite3.connect(

@@ -11,14 +11,12 @@ from broker.server.store.damage import checksum, damaged
 from broker.server.streams.sql.lists import chunks
 from station_protocol.operations.streams import StoredRun
 
-_COLUMNS = (
+COLUMNS = (
     "stream, last_seq, records, size, stored_at, due_at, sender, topics, headers, payloads, extra,"
     " checksum"
 )
-_INSERT = f"INSERT INTO stream_runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-_EXTENT = ", ".join(
-    f"COALESCE(CAST({column} AS BIGINT), 0)" for column in _COLUMNS.split(", ")[1:6]
-)
+_INSERT = f"INSERT INTO stream_runs ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_EXTENT = ", ".join(f"COALESCE(CAST({column} AS BIGINT), 0)" for column in COLUMNS.split(", ")[1:6])
 """Numbers even in a damaged row, which is found when its records are read."""
 _EXTRA = ("origin", "removed")
 """The fields of a run that few have set. Naming one here is all that it takes to store it."""
@@ -73,7 +71,7 @@ def extents(tx: Transaction, stream: int, after_seq: int) -> Iterator[Extent]:
 def span(tx: Transaction, stream: int, after_seq: int, last_seq: int) -> list[StoredRun]:
     """The runs that end after `after_seq`, and no later than `last_seq`."""
     rows = tx.all(
-        f"SELECT {_COLUMNS} FROM stream_runs"
+        f"SELECT {COLUMNS} FROM stream_runs"
         " WHERE stream = ? AND last_seq > ? AND last_seq <= ? ORDER BY last_seq",
         *(stream, after_seq, last_seq),
     )
@@ -83,7 +81,7 @@ def span(tx: Transaction, stream: int, after_seq: int, last_seq: int) -> list[St
 def following(tx: Transaction, stream: int, after_seq: int) -> StoredRun | None:
     """The run with the first record after `after_seq`."""
     row = tx.one(
-        f"SELECT {_COLUMNS} FROM stream_runs"
+        f"SELECT {COLUMNS} FROM stream_runs"
         " WHERE stream = ? AND last_seq > ? ORDER BY last_seq LIMIT 1",
         *(stream, after_seq),
     )
@@ -93,6 +91,16 @@ def following(tx: Transaction, stream: int, after_seq: int) -> StoredRun | None:
 def holding(tx: Transaction, stream: int, seq: int) -> StoredRun | None:
     run = following(tx, stream, seq - 1)
     return run if run is not None and seq in run.numbers() else None
+
+
+def totals(tx: Transaction, stream: int) -> tuple[int, int, int, int]:
+    """The first and last number, the records and the bytes, counted from the rows."""
+    ((first, last, records, size),) = tx.all(
+        "SELECT MIN(last_seq - records + 1), MAX(last_seq), SUM(records), SUM(size)"
+        " FROM stream_runs WHERE stream = ?",
+        stream,
+    )
+    return first or 2**62, last or 0, records or 0, size or 0
 
 
 def remove_through(tx: Transaction, stream: int, last_seq: int) -> None:

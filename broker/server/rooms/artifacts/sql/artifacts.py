@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from broker.server.store.base import Transaction
+from broker.server.store.base import Row, Transaction
 from broker.server.store.damage import CURE, checksum
 from broker.server.store.schema import get_meta, set_meta
 from station_protocol.errors import Damaged
@@ -37,6 +37,12 @@ def part(tx: Transaction, artifact_id: str, upload_id: str, number: int) -> byte
 def damaged(artifact_id: str) -> Damaged:
     message = f"the artifact {artifact_id} is damaged; {CURE}, and it can then be put again"
     return Damaged(message, artifact=artifact_id)
+
+
+def listed(tx: Transaction, after: str) -> list[Row]:
+    return tx.all(
+        "SELECT id, size, upload_id FROM artifacts WHERE id > ? ORDER BY id LIMIT 256", after
+    )
 
 
 def bytes_used(tx: Transaction, but_for: str) -> int:

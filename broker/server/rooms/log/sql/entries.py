@@ -1,19 +1,23 @@
 """The log of every room. An entry that never counts as unseen has no `sender_key`."""
 
+from itertools import chain
+
 import msgspec
 
 from broker.server.rooms.log.sql import search, tallies
 from broker.server.rooms.log.sql.tallies import sender_key
+from broker.server.rooms.membership.sql import rooms
 from broker.server.rooms.membership.sql.rooms import Room
 from broker.server.store.base import Row, Transaction
 from broker.server.store.damage import checksum, damaged, last_damaged
 from station_protocol.arguments import room_name
-from station_protocol.envelope import Message
+from station_protocol.envelope import STATION, Message, fresh_id
 from station_protocol.errors import Damaged
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(Message).decode
 _SELECT = "SELECT seq, body, checksum FROM entries WHERE"
+_MOST_NOTES = 100_000
 _KEYED_BY_SEQ = (
     "entries",
     "tallies",
@@ -33,27 +37,22 @@ def add(
     tx: Transaction, room: Room, message: Message, now: int, counts: bool, retry_key: str | None
 ) -> bool:
     """False, and nothing is changed, if the room has an entry with this `message_id`."""
-    body = _encode(message).decode()
-    added = tx.insert(
-        "INSERT INTO entries (room, seq, message_id, type, kind, in_reply_to, stored_at,"
-        " sender_key, tally, retry_key, body, checksum) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        " ON CONFLICT (message_id, room) DO NOTHING",
-        room.id,
-        message.seq,
-        message.message_id,
-        message.type,
-        message.kind,
-        message.in_reply_to,
-        now,
-        sender_key(room.id, message.sender) if counts else None,
-        room.tally,
-        retry_key,
-        body,
-        checksum((room.id, message.seq, body)),
-    )
+    sender = sender_key(room.id, message.sender) if counts else None
+    added = _insert(tx, room.id, message, now, sender, room.tally, retry_key)
     if added and message.seq % tallies.BLOCK == 0:
         tallies.close_block(tx, room.id, message.seq)
     return added
+
+
+def _insert(tx: Transaction, room: int, message: Message, *more: object) -> bool:
+    body = _encode(message).decode()
+    return tx.insert(
+        "INSERT INTO entries (room, seq, message_id, type, kind, in_reply_to, stored_at,"
+        " sender_key, tally, retry_key, body, checksum) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (message_id, room) DO NOTHING",
+        *(room, message.seq, message.message_id, message.type, message.kind, message.in_reply_to),
+        *(*more, body, checksum((room, message.seq, body))),
+    )
 
 
 def rewrite(tx: Transaction, room: int, message: Message) -> None:
@@ -116,7 +115,7 @@ def span(
     except Damaged:
         rows = []
     if len(rows) <= last - first:
-        first = max(first, _extent(tx, room)[1])
+        first = max(first, extent(tx, room)[1])
     by_seq = {row[0]: row for row in rows}
     found: list[Message] = []
     seqs = range(first, last + 1)
@@ -127,7 +126,7 @@ def span(
         except Damaged:
             if found:
                 break
-            name, _, last_seq = _extent(tx, room)
+            name, _, last_seq = extent(tx, room)
             end = last_damaged(seq, last_seq, lambda each: _message(tx, room, _row(tx, room, each)))
             raise damaged("room", name, seq, end) from None
         max_bytes -= len(row[1].encode())
@@ -208,6 +207,44 @@ def prune(tx: Transaction, room: int, first_seq: int) -> None:
     tx.change("DELETE FROM findings WHERE room = ? AND resolved = 1 AND seq < ?", room, first_seq)
 
 
+def ends(tx: Transaction) -> list[Row]:
+    """Each room's topic, id and last `seq`, and the `seq` of its newest entry."""
+    return tx.all(
+        "SELECT topic, id, last_seq,"
+        " COALESCE((SELECT MAX(seq) FROM entries WHERE room = rooms.id), 0) FROM rooms"
+    )
+
+
+def mend(tx: Transaction, topic: str, lost: list[range], now: int) -> None:
+    """Put a note in the place of each of these entries that is gone."""
+    if (room := rooms.get(tx, topic)) is None:
+        return
+    newest = tx.all("SELECT MAX(seq) FROM entries WHERE room = ?", room.id)[0][0] or 0
+    if not newest <= room.last_seq <= newest + _MOST_NOTES:  # That number itself is damaged.
+        room.last_seq = newest
+        rooms.save(tx, room)
+    for seq in chain(*(range(each.start, min(each.stop, room.last_seq + 1)) for each in lost)):
+        if not _rows(tx, room.id, seq, seq):
+            for table in set(_KEYED_BY_SEQ) - {"tallies"}:
+                tx.change(f"DELETE FROM {table} WHERE room = ? AND seq = ?", room.id, seq)
+            search.drop(tx, room.id, seq)
+            note = Message(
+                message_id=fresh_id(now),
+                room_topic=topic,
+                sent_at=now,
+                sender=STATION.id,
+                kind="entry_lost",
+                text="this entry was damaged, and has been set aside",
+                seq=seq,
+                author=STATION,
+                mentions=[],
+                type="note",
+            )
+            sql = "SELECT tally, stored_at FROM entries WHERE room = ? AND seq = ?"
+            tally, stored_at = tx.one(sql, room.id, seq - 1) or (0, now)
+            _insert(tx, room.id, note, stored_at, None, tally, None)
+
+
 def _rows(tx: Transaction, room: int, first: int, last: int) -> list[Row]:
     sql = f"{_SELECT} room = ? AND seq >= ? AND seq <= ? ORDER BY seq"
     return tx.all(sql, room, first, last)
@@ -218,7 +255,7 @@ def _row(tx: Transaction, room: int, seq: int) -> Row:
     return next(iter(_rows(tx, room, seq, seq)), (seq, None, None))
 
 
-def _extent(tx: Transaction, room: int) -> tuple[str, int, int]:
+def extent(tx: Transaction, room: int) -> tuple[str, int, int]:
     row = tx.one("SELECT topic, first_seq, last_seq FROM rooms WHERE id = ?", room)
     return ("", 2**62, 0) if row is None else (room_name(row[0]), row[1], row[2])
 
@@ -226,7 +263,7 @@ def _extent(tx: Transaction, room: int) -> tuple[str, int, int]:
 def _message(tx: Transaction, room: int, row: Row) -> Message:
     seq, body, stored = row
     if checksum((room, seq, body)) != stored:
-        raise damaged("room", _extent(tx, room)[0], seq, seq)
+        raise damaged("room", extent(tx, room)[0], seq, seq)
     return _decode(body)
 
 

@@ -7,7 +7,9 @@ room's `indexed_seq`. It is not copied with the store, but built again.
 
 import re
 import unicodedata
+from collections import Counter
 from functools import lru_cache
+from itertools import chain
 
 import msgspec
 
@@ -24,6 +26,8 @@ _SEQ_BITS = 40
 _PIECE = re.compile(r'["“”„][^"“”„]*["“”„]|[^\s"“”„]+')
 _WORD_CHARS = 200
 """PostgreSQL refuses a word of 2 KiB."""
+_POSITIONS, _POSITIONS_OF_WORD, _LONG = 16_383, 255, "_long"
+"""PostgreSQL keeps no more positions than these, so a vector that has more gets that word."""
 
 
 class _Said(msgspec.Struct, gc=False):
@@ -91,7 +95,7 @@ def index_more(tx: Transaction, room: int) -> bool:
         )
         indexed = found[-1][0] if len(found) == _READ_AT_ONCE else last_seq
         left -= sum(len(body) for _, body in found)
-        documents |= {seq: _document(_decode(body)) for seq, body in found}
+        documents |= {seq: _document(body) for seq, body in found}
     tx.change(
         "INSERT INTO search_rooms (room, indexed_seq) VALUES (?, ?)"
         " ON CONFLICT (room) DO UPDATE SET indexed_seq = excluded.indexed_seq",
@@ -112,14 +116,7 @@ def find(
     """The `seq` of the newest messages that hold every phrase."""
     wanted = wanted + [[tag] for tag in _tags(sender, kind).split()]
     if tx.dialect == "postgres":
-        query = " & ".join(" <-> ".join(map(_lexeme, words)) for words in [*wanted, [f"_r{room}"]])
-        # Without the `+ 0`, it may walk the whole log backwards in the hope of an early match.
-        rows = tx.all(
-            "SELECT seq FROM search_words WHERE words @@ CAST(? AS TSQUERY)"
-            " ORDER BY seq + 0 DESC LIMIT ?",
-            *(query, limit),
-        )
-        return [seq for (seq,) in rows]
+        return _find_in_vectors(tx, room, wanted, limit)
     if (start := _first_id(tx, room)) is None:
         return []
     rows = tx.all(
@@ -157,11 +154,40 @@ def merge_more(tx: Transaction, *, first: bool) -> bool:
     return bool(tx.all("SELECT total_changes()")[0][0] - before > 1)
 
 
+def _find_in_vectors(tx: Transaction, room: int, wanted: list[list[str]], limit: int) -> list[int]:
+    """A vector that lacks some positions says so, and phrases are then looked for in its text."""
+    in_order = " & ".join(" <-> ".join(map(_lexeme, words)) for words in wanted or [[f"_r{room}"]])
+    anywhere = " & ".join(map(_lexeme, [_LONG, *chain(*wanted)]))
+    found: list[int] = []
+    before = 2**62
+    while len(found) < limit:
+        # Without the `+ 0`, it may walk the whole log backwards in the hope of an early match.
+        rows = tx.all(
+            "SELECT seq, CASE WHEN words @@ CAST(? AS TSQUERY) THEN"
+            " (SELECT body FROM entries e WHERE e.room = w.room AND e.seq = w.seq) END"
+            " FROM search_words w WHERE words @@ CAST(? AS TSQUERY) AND seq + 0 < ?"
+            " ORDER BY seq + 0 DESC LIMIT ?",
+            *(_lexeme(_LONG), f"'_r{room}' & ({in_order} | {anywhere})", before, limit),
+        )
+        for seq, body in rows:
+            text = body and f" {' '.join(_document(body).split())} "
+            if not text or all(f" {' '.join(words)} " in text for words in wanted):
+                found.append(seq)
+        if len(rows) < limit:
+            break
+        before = rows[-1][0]
+    return found[:limit]
+
+
 def _spaced(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().translate(_SPACING)
 
 
-def _document(said: _Said) -> str:
+def _document(body: str) -> str:
+    try:
+        said = _decode(body)
+    except (msgspec.DecodeError, TypeError):
+        return ""  # Whoever reads the entry is told of its damage.
     if said.redacted_by:
         return ""
     text = f"{said.text} {said.lane}"
@@ -198,7 +224,12 @@ def _first_id(tx: Transaction, room: int) -> int | None:
 
 
 def _vector(document: str) -> str:
-    return " ".join([f"{_lexeme(word)}:{at}" for at, word in enumerate(document.split(), 1)])
+    words = document.split()
+    if len(words) >= _POSITIONS_OF_WORD and (
+        len(words) >= _POSITIONS or max(Counter(words).values()) >= _POSITIONS_OF_WORD
+    ):
+        words.append(_LONG)
+    return " ".join([f"{_lexeme(word)}:{at}" for at, word in enumerate(words, 1)])
 
 
 def _lexeme(word: str) -> str:
