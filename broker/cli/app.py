@@ -30,6 +30,9 @@ _COMMANDS = {
     "Working together": {
         "rooms.pending": "pending wait-any",
         "rooms.presence": "agents status ring rings",
+        "agents.team": "team",
+        "agents.digest": "digest runs",
+        "agents.invite": "invite",
         "agents.run": "run",
         "agents.hook": "hook",
         "rooms.work": "tasks task lanes lane claim-status",

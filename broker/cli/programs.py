@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -80,3 +81,20 @@ def failure_of(status: int) -> str:
     if status < 0:
         return f"the command was ended by a signal: {signal.strsignal(-status)}"
     return f"the command exited with {status}"
+
+
+def detach(
+    program: Sequence[str], env: Mapping[str, str], stdin: bytes = b"", errors: Path | None = None
+) -> subprocess.Popen[bytes]:
+    """Start a program that outlives this one and its terminal. Its stderr goes to `errors`."""
+    with tempfile.TemporaryFile() as given, (errors or Path(os.devnull)).open("wb") as stderr:
+        given.write(stdin)
+        given.seek(0)
+        return subprocess.Popen(
+            program,
+            stdin=given,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            env={**os.environ, **env},
+            start_new_session=True,
+        )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from broker.cli import jsonlines, options, tables, terminal
-from broker.cli.admin.owner import Keeper, data_dir, with_pin
+from broker.cli.admin.owner import Keeper, Owner, data_dir, with_pin
 from broker.cli.command import Group
 from broker.cli.quantities import ago, ahead, counted, show_duration, show_size, size
 from broker.cli.tables import Styled
@@ -161,7 +161,7 @@ async def set_bounds(
     jsonlines.done(keeper.json, f"the key {name} has {words}", name=name, bounds=bounds)
 
 
-async def _print_url(keeper: Keeper, trust: Trust, op: admin.CreateKey | admin.RotateKey) -> None:
+async def url_of_new_key(keeper: Owner, trust: Trust, op: admin.CreateKey | admin.RotateKey) -> Url:
     station, directory = keeper.find_url(), keeper.directory()
     if directory is not None:
         station = with_pin(station, data_dir(directory).next_pin())
@@ -169,10 +169,13 @@ async def _print_url(keeper: Keeper, trust: Trust, op: admin.CreateKey | admin.R
         for pin in parse_url((await keeper.call(DescribeStation())).url).pins:
             station = with_pin(station, pin)
     station = trust.apply(station, directory)
-    made = await keeper.call(op)
-    revealed = replace(station, key=made.secret).reveal()
+    return replace(station, key=(await keeper.call(op)).secret)
+
+
+async def _print_url(keeper: Keeper, trust: Trust, op: admin.CreateKey | admin.RotateKey) -> None:
+    revealed = (await url_of_new_key(keeper, trust, op)).reveal()
     if keeper.json:
-        jsonlines.emit({"name": made.name, "url": revealed})
+        jsonlines.emit({"name": op.name, "url": revealed})
     else:
         terminal.out(revealed)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -10,22 +9,27 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
+import psutil
 import typer
 
-from broker.cli import options, pipes, reading, terminal
+from broker.cli import options, pipes, programs, reading, terminal
 from broker.cli.agents import waking
-from broker.cli.client import Client, connect_soon
+from broker.cli.client import Client, CliNode, connect_soon
 from broker.cli.failures import redact
 from broker.client.home import RUN_NAME, home
 from broker.doors.mcp import brief, hosts, name_records, notices
 from station_protocol.errors import InvalidRequest, StationError
-from station_protocol.operations.work import GetPending, Wanted
+from station_protocol.operations.team import EndRun, Wanted
+from station_protocol.operations.work import GetPending
 
 _SHOW_SECONDS = 8
 _LOOK_SECONDS = 1.0
+_QUEUED_SECONDS = 2.0
+_QUEUE_SECONDS = 60
 _WAKE = 2
 """The exit code by which a hook of Claude Code wakes its session."""
 _DETACHED = "STATION_HOOK_DETACHED"
+"""The host's process id and the name, for a waiter that is not the host's child."""
 
 
 class Event(msgspec.Struct):
@@ -33,6 +37,7 @@ class Event(msgspec.Struct):
 
     session_id: str = ""
     cwd: str = "."
+    hook_event_name: str = ""
 
 
 class State(msgspec.Struct):
@@ -41,6 +46,8 @@ class State(msgspec.Struct):
     session: str = ""
     waiter: int = 0
     wakings: waking.Wakings = msgspec.field(default_factory=waking.Wakings)
+    run: str = ""
+    """The id of the last that it woke."""
 
 
 async def hook(
@@ -70,10 +77,7 @@ async def hook(
         return  # `station run` has brought the news, and wakes the name itself.
     elif not wake:
         await _show(name, url)
-    # A session that is not interactive would wait for this hook instead of ending.
-    elif not (
-        host == "claude-code" and os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
-    ):
+    elif not (host == "claude-code" and _is_headless()):
         try:
             await _wake(host, name, url, authors, per_hour)
         except StationError as error:  # Its own exit code might be the one that wakes.
@@ -85,6 +89,8 @@ async def _show(name: str | None, url: str | None) -> None:
     try:
         async with asyncio.timeout(_SHOW_SECONDS):
             name = _name_of(await _event(), name)
+            with suppress(OSError):
+                _file_of(name).with_suffix(".prompt").touch()
             pending = await Client(url, name).call(GetPending())
     except (StationError, TimeoutError) as error:
         why = redact(str(error)) or "the station did not answer"
@@ -102,69 +108,148 @@ async def _show(name: str | None, url: str | None) -> None:
 async def _wake(
     host: str, name: str | None, url: str | None, authors: list[str] | None, per_hour: int
 ) -> None:
-    event, parent = await _event(), os.getppid()
-    if host == "codex" and _DETACHED not in os.environ:
-        await asyncio.to_thread(_detach, event, _name_of(event, name))
-        return
-    name = os.environ.get(_DETACHED) or _name_of(event, name)
-    file = home() / "hooks" / f"{name_records.digest(name)}.json"
-    state = _load(file)
-    if state.session != event.session_id:
-        state = State(event.session_id)
-    state.waiter = os.getpid()
-    name_records.write_whole(file, state)
-    found: list[Wanted] = []
+    event = await _event()
+    if _DETACHED in os.environ:
+        pid, name = os.environ[_DETACHED].split()
+    else:
+        pid, name = str(os.getppid()), _name_of(event, name)
+        if host == "codex":  # It waits for its hooks to end, so another process does the waiting.
+            command = [*hosts.station_command(), *sys.argv[1:]]
+            programs.detach(command, {_DETACHED: f"{pid} {name}"}, msgspec.json.encode(event))
+            return
+    waiter = _Waiter(host, event, name, _process(int(pid)))
+    if waiter.take_charge():
+        await pipes.until_first(waiter.wait(url, authors, per_hour), waiter.until_replaced())
+    if waiter.summons and host == "claude-code":
+        terminal.note(waiter.summons)
+        raise typer.Exit(_WAKE)
 
-    def in_charge() -> bool:
-        return _load(file).waiter == os.getpid() and (host == "codex" or os.getppid() == parent)
 
-    async def wait() -> None:
-        await asyncio.sleep(state.wakings.delay(per_hour))
-        async with connect_soon(Client(url, name).connect, hosts.WAKE_SECONDS) as node:
-            found.append(await state.wakings.next(node, authors))
+class _Waiter:
+    """Between two turns of a session. To the station, the turn that it wakes is a run."""
 
-    async def until_replaced() -> None:
-        deadline = time.monotonic() + hosts.WAKE_SECONDS
-        while in_charge() and time.monotonic() < deadline:  # noqa: ASYNC110
+    def __init__(self, host: str, event: Event, name: str, session: psutil.Process | None) -> None:
+        self.host, self.event, self.name, self.session = host, event, name, session
+        self.file = _file_of(name)
+        self.state = _load(self.file)
+        self.is_same_session = self.state.session == event.session_id
+        self.is_ending = event.hook_event_name == "SessionEnd"
+        self.summons = ""
+
+    def take_charge(self) -> bool:
+        if not self.is_same_session:
+            if self.is_ending:
+                return False
+            self.state = State(self.event.session_id, run=self.state.run)
+        self.state.waiter = os.getpid()
+        name_records.write_whole(self.file, self.state)
+        return True
+
+    def in_charge(self) -> bool:
+        return _load(self.file).waiter == os.getpid() and (self.is_ending or _lives(self.session))
+
+    async def until_replaced(self) -> None:
+        deadline = time.monotonic() + (_SHOW_SECONDS if self.is_ending else hosts.WAKE_SECONDS)
+        while self.in_charge() and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
 
-    await pipes.until_first(wait(), until_replaced())
-    if found and in_charge():
-        state.wakings.pass_over(found[0])
-        state.wakings.times.append(time.time())
-        name_records.write_whole(file, state)
-        await _tell(host, event, _summons(name, found[0]))
+    async def wait(self, url: str | None, authors: list[str] | None, per_hour: int) -> None:
+        wakings, attempt = self.state.wakings, 0
+        async with connect_soon(Client(url, self.name).connect, hosts.WAKE_SECONDS) as node:
+            await self._end_last_run(node)
+            while not (self.is_ending or self.summons):
+                await wakings.until_wanted(node, authors)
+                news = await wakings.allowed(node, authors, per_hour, self.host)
+                if not self.in_charge():
+                    return
+                if not news.timed_out:
+                    attempt += 1
+                    await self._summon(node, news, attempt)
+
+    async def _end_last_run(self, node: CliNode) -> None:
+        if not (run := self.state.run):
+            return
+        if self.is_same_session and self.event.hook_event_name in ("Stop", ""):
+            prompted = _prompted_at(self.name)
+            await asyncio.sleep(_QUEUED_SECONDS)
+            if _prompted_at(self.name) != prompted:
+                return  # The summons came during that turn, and its own has only now begun.
+            end = EndRun(run, "done", None, "ended its turn")
+        else:
+            end = EndRun(run, "failed", None, "broke off its turn")
+        await waking.patiently(node, end)
+
+    async def _summon(self, node: CliNode, news: Wanted, attempt: int) -> None:
+        """Unless it fails, the news has then woken the session for good."""
+        summons = _summons(self.name, news)
+        run = await waking.start_run(node, self.host, news, attempt, summons=True)
+        if self.host == "codex" and (status := await _queue(self.event.session_id, summons)):
+            why = f"could not be woken: `codex queue` ended with {status}"
+            await waking.patiently(
+                node, EndRun(run, "failed", status, why, attempt < waking.ATTEMPTS)
+            )
+            await asyncio.sleep(waking.pause_after(attempt))
+            return
+        self.state.wakings.pass_over(news)
+        self.state.wakings.times.append(time.time())
+        self.state.run, self.state.waiter, self.summons = run, _load(self.file).waiter, summons
+        name_records.write_whole(self.file, self.state)
 
 
-async def _tell(host: str, event: Event, summons: str) -> None:
-    if host == "claude-code":
-        terminal.note(summons)
-        raise typer.Exit(_WAKE)
-    queue = ("codex", "queue", "--thread", event.session_id, "--message", summons)
-    await (await asyncio.create_subprocess_exec(*queue)).wait()
+async def _queue(thread: str, summons: str) -> int:
+    """The exit status, or as in a shell that of a program which hung or could not start."""
+    try:
+        queue = ("codex", "queue", "--thread", thread, "--message", summons)
+        async with programs.running(queue) as process:
+            return await asyncio.wait_for(process.wait(), _QUEUE_SECONDS)
+    except (InvalidRequest, TimeoutError) as error:
+        return 124 if isinstance(error, TimeoutError) else 127
 
 
 def _summons(name: str, wanted: Wanted) -> str:
     """It holds nobody's words, as a host may show it to the model as its operator's."""
     calls = [notices.pointers(wanted.messages)] if wanted.messages else []
-    calls += [f"a ring from {ring.caller.label}; see mesh_pending" for ring in wanted.rings[:1]]
+    calls += [
+        f"a ring from {ring.caller.label} to {ring.callee.label}; see mesh_pending"
+        for ring in wanted.rings[:1]
+    ]
     return f"{name} is wanted at the station: {'. Also '.join(calls)}"
 
 
-def _detach(event: Event, name: str) -> None:
-    """Codex waits for its hooks to end, so another process does the waiting."""
-    nowhere = subprocess.DEVNULL
-    waiter = subprocess.Popen(
-        [*hosts.station_command(), *sys.argv[1:]],
-        stdin=subprocess.PIPE,
-        stdout=nowhere,
-        stderr=nowhere,
-        env={**os.environ, _DETACHED: name},
-        start_new_session=True,
-    )
-    assert waiter.stdin is not None
-    with waiter.stdin:
-        waiter.stdin.write(msgspec.json.encode(event))
+def _is_headless() -> bool:
+    """Such a Claude Code would wait for its waking hook instead of ending.
+
+    It may have inherited the variable from a session that is not headless.
+    """
+    if os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk"):
+        return True
+    with suppress(psutil.Error):
+        host = psutil.Process(os.getppid())
+        words = host.cmdline()
+        stays = any(word.startswith("--input-format") for word in words)
+        return not stays and bool({"-p", "--print"} & {*words})
+    return False
+
+
+def _process(pid: int) -> psutil.Process | None:
+    with suppress(psutil.Error):
+        return psutil.Process(pid)
+    return None
+
+
+def _lives(process: psutil.Process | None) -> bool:
+    with suppress(psutil.Error):
+        return process is not None and process.is_running() and process.status() != "zombie"
+    return False
+
+
+def _file_of(name: str) -> Path:
+    return home() / "hooks" / f"{name_records.digest(name)}.json"
+
+
+def _prompted_at(name: str) -> int:
+    marker = _file_of(name).with_suffix(".prompt")
+    return marker.stat().st_mtime_ns if marker.exists() else 0
 
 
 async def _event() -> Event:
@@ -177,7 +262,9 @@ async def _event() -> Event:
 
 def _name_of(event: Event, given: str | None) -> str:
     wanted = name_records.wanted_name(given)
-    name = name_records.of_session(wanted, Path(event.cwd).resolve(), os.getppid())
+    name = name_records.of_session(
+        wanted, Path(event.cwd).resolve(), os.getppid(), event.session_id
+    )
     if name is None:
         raise InvalidRequest("no `station mcp` has run in this directory; give the hook --name")
     return name

@@ -16,7 +16,7 @@ from station_protocol.operations import presence
 
 RingId = Annotated[str, typer.Argument(metavar="ID", help="As `station rings` lists it.")]
 
-_STATES = {"online": "green", "waiting": "yellow", "gone": "dim"}
+_STATES = {"online": "green", "waiting": "yellow", "held": "yellow", "failed": "red", "gone": "dim"}
 
 
 class Policy(StrEnum):
@@ -32,7 +32,9 @@ async def agents(client: Client) -> None:
     def row(agent: presence.Agent) -> tuple[object, ...]:
         state = {"gone": f"gone, seen {ago(agent.last_seen)}"}.get(agent.state, agent.state)
         state += f" for {agent.waiting_on}" if agent.waiting_on else ""
-        name = agent.name + " (you)" * (agent.id == node.id)
+        state += f": {agent.problem}" if agent.problem else ""
+        name = agent.name + f" (guest of {agent.guest})" * bool(agent.guest)
+        name += " (you)" * (agent.id == node.id)
         return Styled(name, "bold"), agent.kind, Styled(state, _STATES[agent.state]), agent.status
 
     async with client.connect() as node:

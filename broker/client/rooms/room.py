@@ -18,7 +18,7 @@ from broker.client.topics.topics import subscribe
 from station_protocol.arguments import as_tuple, check_whole, room_name, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed, InvalidRequest
-from station_protocol.operations import messages, rooms, work
+from station_protocol.operations import messages, rooms, team, work
 from station_protocol.operations.messages import Page, Reaction, Read, Say, Sent
 from station_protocol.participants import Author
 from station_protocol.reading import read_then_mark
@@ -306,6 +306,16 @@ class Room:
     ) -> work.Item:
         """`accept` or `decline` a task, or `cancel` or `reassign` one that you gave."""
         return await self._call(work.UpdateTask(self.topic, id, action, ids_or_names(to), note))
+
+    async def digest(self, since: float = 12 * 3600) -> team.RoomDigest:
+        """What was finished or failed in that many seconds, what is stuck, and what is for you."""
+        return (await self._call(team.GetDigest(self.topic, since)))[0]
+
+    async def runs(self, who: Who | None = None, limit: int = 10) -> list[team.Run]:
+        """Each agent's last runs for this room, the newest first."""
+        return await self._call(
+            team.ListRuns(self.topic, None if who is None else id_or_name(who), limit)
+        )
 
     async def lanes(self) -> list[work.Lane]:
         return await self._call(work.ListLanes(self.topic))

@@ -43,7 +43,6 @@ class BackendGateway:
             raise self._ended from None
         finally:
             self._attending = None
-            self._backend.rooms.expect_back(self._caller)
 
     async def call(self, op: Operation[R]) -> R:
         return await self._backend.call(self._caller, op)

@@ -153,7 +153,8 @@ def _room(room: RoomInfo) -> str:
 @render.register
 def _agent(agent: Agent) -> str:
     state = f"waiting for {agent.waiting_on}" if agent.waiting_on else agent.state
-    name = Author(agent.id, agent.name, agent.kind).label
+    name = Author(agent.id, agent.name, agent.kind, agent.guest).label
+    state += f" ({agent.problem})" if agent.problem else ""
     return f"{name} {state}" + (f": {agent.status}" if agent.status else "")
 
 
@@ -180,6 +181,7 @@ def _lane(lane: work.Lane) -> str:
 @render.register
 def _result(claim: work.ClaimStatus) -> str:
     status = f"{claim.status}, as {claim.reason}" if claim.status == "stale" else claim.status
+    status += "".join(f", blocker {each}" for each in claim.blockers[:3])
     return f"#{claim.seq} {claim.author.label} ({status}): {_preview(claim.preview)}"
 
 
@@ -228,7 +230,7 @@ def _pending(pending: work.Pending) -> str:
 
 @render.register
 def _overview(view: work.Overview) -> str:
-    names = [Author(each.id, each.name, each.kind).label for each in view.members]
+    names = [Author(each.id, each.name, each.kind, each.guest).label for each in view.members]
     more = len(names) - _LISTED_MEMBERS
     members = ", ".join(names[:_LISTED_MEMBERS]) + f" and {more} more" * (more > 0)
     sections = [

@@ -7,6 +7,7 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from broker.client.home import RUN_NAME, find_url, home
@@ -44,6 +45,21 @@ def config(
     return json.dumps({"mcpServers": {"station": server}}, indent=2, ensure_ascii=False)
 
 
+def with_station(command: list[str]) -> list[str]:
+    """A command of Claude Code or Codex, with the set-up among its options, and so in no file."""
+    at = next((n for n, word in enumerate(command) if Path(word).stem in ("claude", "codex")), None)
+    if at is None:
+        return command
+    if Path(command[at]).stem == "claude":
+        more = [f"--mcp-config={config('claude-code')}", "--allowedTools=mcp__station"]
+    else:
+        program, *arguments = [*station_command(), "mcp"]
+        server = _assignments(_for_codex({"command": program, "args": arguments}, {}))
+        more = [word for each in server for word in ("-c", f"mcp_servers.station.{each}")]
+        at += command[at + 1 : at + 2] == ["exec"]
+    return [*command[: at + 1], *more, *command[at + 1 :]]
+
+
 def hook_config(
     host: str, name: str | None = None, url: str | None = None, limits: Sequence[str] = ()
 ) -> str:
@@ -57,6 +73,7 @@ def hook_config(
     if chosen == "claude-code":
         wake |= {"asyncRewake": True, "timeout": WAKE_SECONDS}
     events = {"UserPromptSubmit": show, "SessionStart": wake, "Stop": wake}
+    events["StopFailure" if chosen == "claude-code" else "SessionEnd"] = wake
     hooks = {event: [{"hooks": [hook]}] for event, hook in events.items()}
     return json.dumps({"hooks": hooks}, indent=2, ensure_ascii=False)
 
@@ -89,21 +106,21 @@ def _home_is_chosen() -> bool:
 
 
 def _toml(server: dict[str, Any], env: dict[str, str]) -> str:
-    def table(title: str, entries: dict[str, Any]) -> str:
-        # These JSON values are TOML too.
-        lines = (f"{key} = {json.dumps(each, ensure_ascii=False)}" for key, each in entries.items())
-        return "\n".join([f"[{title}]", *lines])
+    tables = [["[mcp_servers.station]", *_assignments(_for_codex(server, env))]]
+    tables += [["[mcp_servers.station.env]", *_assignments(env)]] * bool(env)
+    return "\n\n".join(map("\n".join, tables))
 
-    server = server | {
+
+def _assignments(entries: Mapping[str, Any]) -> list[str]:
+    """These JSON values are TOML too."""
+    return [f"{key} = {json.dumps(each, ensure_ascii=False)}" for key, each in entries.items()]
+
+
+def _for_codex(server: dict[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
+    passed_on = ("STATION_URL", "STATION_NAME", RUN_NAME, "STATION_HOME", "XDG_DATA_HOME")
+    return server | {
         "required": True,  # Or a turn may begin before the tools are there.
         "startup_timeout_sec": 30,
         "tool_timeout_sec": int(Limits().wait_seconds) + 60,
+        "env_vars": [each for each in passed_on if each not in env],  # It passes on no others.
     }
-    # Codex passes on only what is listed.
-    server["env_vars"] = [
-        each for each in ("STATION_URL", "STATION_NAME", RUN_NAME) if each not in env
-    ]
-    tables = [table("mcp_servers.station", server)]
-    if env:
-        tables.append(table("mcp_servers.station.env", env))
-    return "\n\n".join(tables)

@@ -22,6 +22,7 @@ class Record(msgspec.Struct):
     """The id of the process that started the server."""
     first_used: int
     """Orders the names, so that the first server to start gets the same one each time."""
+    session: str = ""
 
 
 def wanted_name(given: str | None) -> str | None:
@@ -55,13 +56,21 @@ def write_whole(file: Path, value: msgspec.Struct) -> None:
     draft.replace(file)
 
 
-def of_session(wanted: str | None, directory: Path, host: int) -> str | None:
-    """The name of the server that this host started, or else of the nearest directory."""
+def of_session(wanted: str | None, directory: Path, host: int, session: str) -> str | None:
+    """The name of the server that this host started, or else of the nearest directory.
+
+    A session may leave its directory, so once its server is known, that is remembered.
+    """
     records = load(wanted)
-    for place in (directory, *directory.parents):
-        if here := [each for each in records if each.directory == bytes(place)]:
-            return next((each for each in here if each.host == host), here[0]).name
-    return wanted
+    near = [
+        r for at in (directory, *directory.parents) for r in records if r.directory == bytes(at)
+    ]
+    known = [each for each in records if session and each.session == session]
+    found = known or [each for each in (*near, *records) if each.host == host] or near
+    if session and found and not known and found[0].host == host:
+        found[0].session = session
+        write_whole(_place(wanted) / f"{digest(found[0].name)}.json", found[0])
+    return found[0].name if found else wanted
 
 
 def digest(name: str) -> str:

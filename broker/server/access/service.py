@@ -14,7 +14,7 @@ from broker.server.core.caller import KEEPER, Caller
 from broker.server.core.table import Table, rule, rules_run_by
 from broker.server.datadir import DataDir
 from broker.server.store.base import Store, T, Transaction
-from station_protocol.errors import Unavailable
+from station_protocol.errors import Forbidden, Unavailable
 from station_protocol.framing import pack, unpack
 from station_protocol.grants import Bounds
 from station_protocol.limits import Limits
@@ -159,6 +159,7 @@ writes = rules_run_by(Access, Access.write)
 
 @writes
 def _create_key(ctx: Context, op: admin.CreateKey) -> admin.NewKey:
+    _check_no_model(ctx, making_a_person=op.human)
     secret = new_token(KEY_PREFIX)
     keys.create(ctx.tx, op, digest(secret), ctx.now)
     ctx.record("key.create", op.name, keys.grants_of(op).describe())
@@ -200,7 +201,13 @@ def _release_name(ctx: Context, op: admin.ReleaseName) -> None:
 
 @writes
 def _create_sign_in(ctx: Context, op: admin.CreateSignIn) -> str:
+    _check_no_model(ctx, making_a_person=True)
     token = new_token(LINK_PREFIX)
     sign_ins.create_link(ctx.tx, op.name, digest(token), ctx.now)
     ctx.record("sign_in.create", op.name)
     return token
+
+
+def _check_no_model(ctx: Context, *, making_a_person: bool) -> None:
+    if making_a_person and ctx.caller.automated:
+        raise Forbidden("a program under `station run` may not make a way to speak as a person")

@@ -25,6 +25,11 @@ class Caller:
     session: ExitStack | None = field(default=None, compare=False)
     """At a door that has sessions: it is closed when the caller's ends."""
 
+    @property
+    def operator(self) -> bool:
+        """Whether it is whoever runs the station: its owner, or its `local` key under no name."""
+        return not self.automated and (self.owner or self.author.name == self.key_id == "local")
+
 
 KEEPER = Caller(STATION, "", Grants(), owner=True)
 """Whoever has the data directory itself, and so needs no key."""

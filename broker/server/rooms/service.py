@@ -21,19 +21,21 @@ from broker.server.rooms.log import attention, reading, saying
 from broker.server.rooms.log.delivery import Deliver, Delivery
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.searching import Searching
-from broker.server.rooms.membership import admission, membership
+from broker.server.rooms.membership import admission, brakes, membership
 from broker.server.rooms.membership.sql import rooms as room_table
 from broker.server.rooms.presence.presence import Attendance, Presence
 from broker.server.rooms.presence.ringing import Ringing
 from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, RuleRunner
 from broker.server.rooms.settings import Settings
+from broker.server.rooms.team.digest import Digests
+from broker.server.rooms.team.runs import SWEEP_SECONDS, Runs
 from broker.server.rooms.waits import Waits
 from broker.server.rooms.watches import Watches
 from broker.server.rooms.work.deadlock import Deadlocks
 from broker.server.store.base import Store
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import Message, fresh_id
-from station_protocol.errors import Unavailable
+from station_protocol.errors import Conflict, Unavailable
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.messages import Page, Read, Say, Sent, Wait
@@ -77,12 +79,14 @@ class Rooms:
         self._ringing = Ringing(runner, watches, self._presence)
         self._waits = Waits(runner, watches, Deadlocks(runner, watches, peers))
         self._searching = Searching(runner)
+        self._runs = Runs(runner, self._presence)
         self._tasks: list[asyncio.Task[None]] = []
 
     def enter(self, table: Table) -> None:
         self._table = table
         table.add(self, self._runner, self._waits, self._erasing)
         table.add(self._presence, self._ringing, self._searching)
+        table.add(self._runs, Digests(self._runner, self._presence))
         for kind, answer in table.rules.items():
             if issubclass(kind, RoomsOperation) and kind.joins_lobby and hasattr(kind, "room"):
                 table.rules[kind] = partial(self._through_lobby, answer)
@@ -101,6 +105,8 @@ class Rooms:
         await self._expiry.load_steps()
         await self._delivery.start()
         self._expiry.janitor.start()
+        self._runs.janitor.start(SWEEP_SECONDS)
+        self._presence.janitor.start(None)
         runner.store.listen(NUDGES, self._watches.by_participant.wake)
         runner.store.listen(RINGS, self._ringing.announced)
         runner.store.listen(DEADLINES, self._expiry.expect)
@@ -114,7 +120,8 @@ class Rooms:
         self._presence.stop()
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(self._expiry.janitor.close(), *self._tasks, return_exceptions=True)
+        janitors = (part.janitor.close() for part in (self._expiry, self._runs, self._presence))
+        await asyncio.gather(*janitors, *self._tasks, return_exceptions=True)
         self._expiry.save_steps()
         await self._runner.settle()
 
@@ -125,18 +132,15 @@ class Rooms:
     async def sweep(self) -> None:
         """Let lapse now what is due. A timer does so too, but not by a clock that is set."""
         await self._expiry.sweep()
+        await self._runs.sweep()
 
     def attend(self, caller: Caller, on_ring: Callable[[str], None] | None = None) -> Attendance:
         """Count the caller as online until the result is closed.
 
         `on_ring` gets the id of each ring, for the node to answer with `HearRing`. Without it,
-        being here is hearing.
+        being here is hearing, and an automated caller can still be rung for a while after.
         """
         return self._presence.attend(caller, on_ring)
-
-    def expect_back(self, caller: Caller) -> None:
-        """For an agent between two calls: for a while, a ring is answered as if it were here."""
-        self._presence.expect_back(caller)
 
     async def follow(
         self, caller: Caller, room: str, after_seq: int | None
@@ -174,14 +178,23 @@ class Rooms:
     def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
         message_id = op.message_id or fresh_id(self._runner.clock.now())
         topic = room_topic(op.room)
-        if not op.wait_reply_seconds:
-            return self._runner.write(topic, caller, saying.say, op, message_id)
-        return self._say_and_wait(caller, topic, op, message_id, deadline_in(op.wait_reply_seconds))
+        sending = self._runner.write(topic, caller, saying.say, op, message_id)
+        if not (op.wait_reply_seconds or caller.automated):
+            return sending
+        return self._after_saying(caller, topic, op, sending)
 
-    async def _say_and_wait(
-        self, caller: Caller, topic: str, op: Say, message_id: str, deadline: float
+    async def _after_saying(
+        self, caller: Caller, topic: str, op: Say, sending: Awaitable[Sent]
     ) -> Sent:
-        sent = await self._runner.write(topic, caller, saying.say, op, message_id)
+        deadline = deadline_in(op.wait_reply_seconds or 0)
+        try:
+            sent = await sending
+        except Conflict as refusal:
+            if caller.automated and refusal.details.get("reason") in brakes.REASONS:
+                await self._runner.write(topic, caller, brakes.hold, topic)
+            raise
+        if not op.wait_reply_seconds:
+            return sent
         return await self._waits.for_replies(caller, sent, op, deadline)
 
     @rule

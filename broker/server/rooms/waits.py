@@ -5,6 +5,8 @@ frees it, and moves nothing.
 """
 
 from collections.abc import AsyncGenerator
+from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,15 +15,16 @@ from broker.server.core.table import rule
 from broker.server.core.waits import deadline_in
 from broker.server.rooms.log import attention, reading
 from broker.server.rooms.log.sql import entries
-from broker.server.rooms.membership import admission
+from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, RuleRunner
+from broker.server.rooms.team import waking
 from broker.server.rooms.watches import Question, Waiting, Watches
 from broker.server.rooms.work import pending
 from broker.server.rooms.work.deadlock import Deadlocks
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
-from station_protocol.errors import Closed, Forbidden, NotFound
+from station_protocol.errors import Closed, Forbidden, NotFound, StationError
 from station_protocol.operations.messages import (
     Page,
     Read,
@@ -31,7 +34,8 @@ from station_protocol.operations.messages import (
     left_before_a_reply,
 )
 from station_protocol.operations.presence import MarkOutcomes, outcomes_among
-from station_protocol.operations.work import Activity, WaitAny, WaitUntilWanted, Wanted
+from station_protocol.operations.team import WaitUntilWanted, Wanted
+from station_protocol.operations.work import Activity, WaitAny
 
 
 class Waits:
@@ -59,6 +63,10 @@ class Waits:
             replies, deadlock = await self._replies(caller, message, direct, count, deadline)
         except (Forbidden, NotFound):
             raise left_before_a_reply(message) from None
+        if replies and caller.automated:  # Or they would wake it once more.
+            topic = message.room_topic
+            with suppress(StationError):
+                await self._runner.write(topic, caller, attention.replies_shown, topic, replies)
         return replace(
             sent.with_reply(next(iter(replies), None)),
             replies=replies if op.count else [],
@@ -86,12 +94,9 @@ class Waits:
         """Its caller is idle, and so is shown as online, not as waiting."""
         me, deadline = caller.author.id, deadline_in(op.timeout_seconds)
 
-        def may_want(entry: Message) -> bool:
-            return me in entry.mentions or me in entry.to or entry.kind == "room_resumed"
-
-        with self._watches.watch(me, None, may_want) as watch:
+        with self._watches.watch(me, None, partial(waking.may_want, me)) as watch:
             while True:
-                wanted = await self._runner.read(caller, attention.wanted, op)
+                wanted = await self._runner.read(caller, waking.wanted, op)
                 if not wanted.timed_out or not await watch.sleep(deadline):
                     return wanted
 
@@ -158,6 +163,8 @@ def _stored_replies(
     """The replies after `after_seq`, and how far the log was searched."""
     room = admission.as_member(ctx, sent.room_topic)[0].room
     found = entries.replies(ctx.tx, room.id, sent, after_seq, direct=direct, count=count)
+    last = room.last_seq if sent.seq <= room.budget_seq else brakes.wakes_until(ctx, room)
+    found = [each for each in found if each.seq <= last]
     if len(found) < count and room.closed:
         raise Closed(f"{room.topic} was closed before a reply came; your message is seq {sent.seq}")
-    return found, room.last_seq
+    return found, max(last, after_seq)

@@ -13,7 +13,7 @@ from broker.server.store.migrations import v3_work as version3
 from broker.server.store.migrations import v4_access as access_step
 from broker.server.store.migrations import v5_search as search_step
 from broker.server.store.migrations import v6_deletion as deletion_step
-from broker.server.store.migrations import v7_checksums
+from broker.server.store.migrations import v7_checksums, v8_runs
 from broker.server.store.migrations.v1_rooms import TABLES as ROOM_TABLES
 from broker.server.store.migrations.v2_streams import TABLES as STREAM_TABLES
 from station_protocol.errors import Conflict
@@ -87,6 +87,7 @@ MIGRATIONS: tuple[Step, ...] = (
     search_step.STEP,
     deletion_step.STEP,
     v7_checksums.STEP,
+    v8_runs.STEP,
 )
 
 STREAM_MIGRATIONS: tuple[Step, ...] = (

@@ -28,12 +28,15 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: str
     kind: Literal["agent", "human", "system"]
-    state: Literal["online", "waiting", "gone"]
+    state: Literal["online", "waiting", "failed", "held", "gone"]
     status: str
     last_seen: int
     waiting_on: str | None = None
     waiting_on_seq: int | None = None
     revoked: bool = False
+    problem: str | None = None
+    """What went wrong in its last run. While it is here, its state is then `failed` or `held`."""
+    guest: str | None = None
 
 
 class Ring(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

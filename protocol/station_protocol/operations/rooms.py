@@ -124,6 +124,7 @@ class Member(msgspec.Struct, frozen=True):
     kind: Literal["agent", "human", "system"]
     joined_at: int
     read_seq: int
+    guest: str | None = None
 
 
 class OpenRoom(RoomsOperation[RoomInfo], frozen=True):
@@ -269,7 +270,7 @@ class SetPurpose(InRoom[RoomInfo], frozen=True):
 class SetBudget(InRoom[RoomInfo], frozen=True):
     """Refuse agents' sends after this many `turns` with no word from a person. Null lifts it.
 
-    An agent may lower a budget that a person set, but not raise or lift it.
+    A model or a guest may only lower it, and so may any agent if a person set it.
     """
 
     op = "room.set_budget"
@@ -283,7 +284,7 @@ class SetBudget(InRoom[RoomInfo], frozen=True):
 
 
 class Pause(InRoom[RoomInfo], frozen=True):
-    """Refuse agents' sends, and wake no agent, until a resume. For a human member."""
+    """Refuse agents' sends, and wake no agent, until a resume. For a person."""
 
     op = "room.pause"
     route = "POST /rooms/{room}/pause"
@@ -291,7 +292,7 @@ class Pause(InRoom[RoomInfo], frozen=True):
 
 
 class Resume(InRoom[RoomInfo], frozen=True):
-    """End a pause, and start the budget anew. For a human member."""
+    """End a pause, and start the budget anew. For a person."""
 
     op = "room.resume"
     route = "POST /rooms/{room}/resume"

@@ -20,7 +20,7 @@ from station_protocol.cures import with_cure
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
-from station_protocol.operations.presence import SHOWN_RINGS, Ring
+from station_protocol.operations.presence import Ring
 from station_protocol.operations.rooms import (
     InRoom,
     Member,
@@ -89,7 +89,10 @@ class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class ClaimStatus(msgspec.Struct, frozen=True, kw_only=True):
-    """How far a `result_reported` has been borne out, and the evidence found in it."""
+    """How far a `result_reported` has been borne out, and the evidence found in it.
+
+    `blockers` are the ids of the unresolved findings of that severity on it.
+    """
 
     status: Literal["unconfirmed", "corroborated", "verified", "disputed", "stale"]
     reason: str
@@ -98,6 +101,7 @@ class ClaimStatus(msgspec.Struct, frozen=True, kw_only=True):
     author: Author
     preview: str
     evidence: list[str]
+    blockers: list[str] = []
 
 
 class NewFinding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -214,14 +218,6 @@ class Activity(msgspec.Struct, frozen=True, kw_only=True):
     """Rooms with something unread, rings to answer, and outcomes of your deferred rings."""
 
     rooms: list[Unread]
-    rings: list[Ring]
-    timed_out: bool = False
-
-
-class Wanted(msgspec.Struct, frozen=True, kw_only=True):
-    """The oldest entries that are for you and that you have not been shown, and rings to you."""
-
-    messages: list[Message]
     rings: list[Ring]
     timed_out: bool = False
 
@@ -438,32 +434,10 @@ class WaitAny(RoomsOperation[Activity], frozen=True):
 
     def check(self, limits: Limits) -> None:
         check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
-        _check_cursors(self.cursors)
+        check_cursors(self.cursors)
 
 
-class WaitUntilWanted(RoomsOperation[Wanted], frozen=True):
-    """Wait until you are mentioned, asked, given a task or rung, in a room that is not paused.
-
-    It marks nothing. `cursors` (by room) and `known_rings` say what to pass over. With `authors`
-    (names or ids), only those count.
-    """
-
-    op = "work.wait_until_wanted"
-    route = "POST /wait-until-wanted"
-    wait_field = "timeout_seconds"
-    timeout_seconds: float = 60
-    cursors: dict[str, int] = msgspec.field(default_factory=dict)
-    known_rings: tuple[str, ...] = ()
-    authors: tuple[str, ...] = ()
-
-    def check(self, limits: Limits) -> None:
-        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
-        _check_cursors(self.cursors)
-        check_whole(len(self.known_rings), "the number of known_rings", 0, 2 * SHOWN_RINGS)
-        check_addressees(self.authors)
-
-
-def _check_cursors(cursors: dict[str, int]) -> None:
+def check_cursors(cursors: dict[str, int]) -> None:
     for room, seq in cursors.items():
         room_topic(room)
         check_whole(seq, "a cursor")

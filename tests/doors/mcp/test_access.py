@@ -12,6 +12,8 @@ def arguments(room, message_id="0" * 32):
         "mesh_say": {"room_topic": room, "text": "hi", "wait_reply_seconds": 1},
         "read_messages": {"room": room},
         "wait_for_messages": {"room": room},
+        "mesh_give_task": {"room": room, "to": ["bob"], "text": "do it"},
+        "mesh_lane": {"room": room, "lane": "docs"},
         "mesh_rooms": {},
         "mesh_open_room": {"name": room, "private": True},
         "mesh_join_room": {"room": room},

@@ -140,6 +140,53 @@ async def test_a_mention_that_ends_an_abandoned_wait_is_still_pending(ada, stati
     assert await ada.text("mesh_pending") == "nothing is pending"
 
 
+async def test_what_a_wait_delivered_is_not_called_unread(ada, station, room):
+    for _ in range(3):
+        waiting = asyncio.create_task(ada.text("wait_for_messages", room="demo"))
+        await until(lambda: waits(station) == 1)
+        await room.say("@ada look")
+        assert "! unread" not in await waiting
+        assert "! unread" not in await ada.text("send_message", room="demo", body="seen")
+    assert "unread, for you" not in await ada.text("mesh_pending")
+
+
+async def test_a_task_and_a_lane_take_one_call_each(ada, room):
+    assert await ada.text("mesh_give_task", room="demo", to="bob", text="mend it") == "sent #3"
+    assert (await room.tasks())[0].standing == "open, with bob"
+    await ada.text("mesh_lane", room="demo", lane="src/api", ttl=60)
+    assert [lane.lane for lane in await room.lanes()] == ["src/api"]
+    await ada.text("mesh_lane", room="demo", lane="src/api", release=True, ttl=60)
+    assert await room.lanes() == []
+
+
+async def test_a_model_is_stopped_by_the_default_budget_and_cannot_raise_it(
+    agent, room, monkeypatch
+):
+    monkeypatch.setattr("broker.server.rooms.membership.brakes.DEFAULT_BUDGET", 2)
+    ada = await agent("ada")
+    for _ in range(2):
+        await ada("send_message", room="demo", body="thanks")
+    assert (await ada.refused("send_message", room="demo", body="thanks"))["reason"] == "budget"
+    assert (await ada.refused("mesh_steer", room="demo", budget=100_000))["code"] == "forbidden"
+    await room.say("a program is not held")
+
+
+@pytest.mark.parametrize("door", ["http"])
+async def test_a_call_that_only_reads_writes_nothing(agent, station, room, join, monkeypatch):
+    ada, cy = await agent("ada"), await join(station, "cy")
+    await ada("mesh_join_room", room="demo")
+    await ada("read_messages", room="demo")
+    written, store = [], station._backend.store
+    write = store.write
+    monkeypatch.setattr(store, "write", lambda *job: written.append(job) or write(*job))
+    for tool in ("mesh_rooms", "mesh_pending", "mesh_agents"):
+        await ada(tool)
+    for tool in ("read_messages", "mesh_room_state"):
+        await ada(tool, room="demo")
+    assert written == []
+    assert [each.state for each in await cy.agents() if each.name == "ada"] == ["gone"]
+
+
 async def test_a_newcomer_to_a_long_room_is_given_its_state(station, exits, room, grace):
     await room.pin((await room.say("We use port 4433.")).message.seq)
     await asyncio.gather(*(grace.say(f"rule {n}") for n in range(60)))

@@ -9,14 +9,15 @@ NEEDS = {
         station.verify station.stats""",
     "rooms": """room.list presence.list presence.set_status ring.set_policy ring.hear ring.answer
         ring.mark_outcomes ring.list work.pending work.wait_any artifact.put artifact.get
-        artifact.label artifact.list artifact.remove room.search work.wait_until_wanted""",
+        artifact.label artifact.list artifact.remove room.search work.wait_until_wanted
+        run.become_runner run.start run.end run.list work.digest""",
     "rooms or any subscribe": "presence.watch",
     "any room": "ring.start",
     "read room": """room.open room.describe room.join room.leave room.members room.read room.wait
         room.events room.subscribe room.mark_read room.message room.transcript room.reactions
         work.lanes work.tasks work.claim_status work.findings work.overview room.mark_unread
         room.mark_shown room.pins""",
-    "write room": """room.say room.send room.react room.invite room.remove
+    "write room": """room.say room.send room.give room.lane room.react room.invite room.remove
         work.update_task work.move_head work.submit_review work.answer_finding
         work.resolve_finding work.reopen_finding room.set_retention room.set_purpose
         room.set_budget room.pause room.resume room.redact room.pin room.close room.delete""",
@@ -70,6 +71,7 @@ SAMPLES = {
     "path": "\0",
     "pattern": "jobs.a",
     "policy": "open",
+    "program": "x",
     "purpose": "x",
     "room": "team.a",
     "seq": 1,
@@ -80,7 +82,7 @@ SAMPLES = {
     "verdict": "approve",
     "who": "nobody",
 }
-_IDS = {"work": "1.1", "ring": "0" * 32, "artifact": "0" * 64}
+_IDS = {"work": "1.1", "ring": "0" * 32, "run": "0" * 32, "artifact": "0" * 64}
 _SPECIAL = {
     "uplink.trace": {"path": [["a", "b"]]},
     "room.open": {"name": "team.a"},

@@ -128,6 +128,8 @@ async def mcp(station, url):
         offers = {name: partial(door, sample(name)) for name in door.table}
         offers["work.wait_any"] = partial(call, "wait_for_messages", timeout_seconds=0.001)
         offers["room.send"] = partial(call, "send_message", room="team.a", body="x")
+        offers["room.give"] = partial(call, "mesh_give_task", room="team.a", to=["x"], text="x")
+        offers["room.lane"] = partial(call, "mesh_lane", room="team.a", lane="x")
         offers["artifact.put"] = partial(call, "mesh_put", content="x")
         offers["artifact.get"] = partial(call, "mesh_get", id="0" * 64)
         offers["every tool"] = lambda: not set(TOOLS) - used

@@ -9,7 +9,8 @@ from station_protocol.errors import Conflict, Forbidden
 from station_protocol.operations.messages import MarkShown, React, Read, Say, Wait
 from station_protocol.operations.presence import RingPeer, SetContactPolicy
 from station_protocol.operations.rooms import DescribeRoom, Pause, Resume, SetBudget
-from station_protocol.operations.work import GetPending, WaitAny, WaitUntilWanted
+from station_protocol.operations.team import WaitUntilWanted
+from station_protocol.operations.work import GetPending, WaitAny
 from tests.server.rooms.harness import Site, answer_everything
 
 

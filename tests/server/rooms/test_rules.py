@@ -75,6 +75,9 @@ def test_what_ends_a_reply_wait(change, plain, direct):
         ("@a\u200bda @ @. @@", ["@a\u200bda"]),
         ("请@小明，看 @Åsa", ["@小明", "@Åsa"]),  # noqa: RUF001
         ("_@ada_ \\@bob @_spider_\n\n    @cy", ["@ada", "@_spider_"]),
+        ("|a|b|\n|-|-|\n|https://a.example/x|@ada|", ["@ada"]),
+        ("|https://a.example/x|@ada|", ["@ada"]),
+        ("|a|\n|-|\n|https://a.example/x|@ada|", ["@ada"]),
         ("[" * 2000 + "@ada", ["@ada"]),
     ],
 )

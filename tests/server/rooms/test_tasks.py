@@ -159,7 +159,7 @@ async def test_only_its_assignee_or_a_human_finishes_a_task_and_a_dispute_reopen
     await cy.say("it fails", "claim_disputed", by_human)
     assert await standing(ada) == "declined, with ada"
 
-    loose = await give(ada, text="@cy fix it")
+    loose = await give(ada, text="somebody fix it")
     await grace.say("no", "claim_disputed", await ada.say("done", "result_reported", loose))
     assert await standing(ada) == "done"
 

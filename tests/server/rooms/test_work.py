@@ -217,7 +217,8 @@ async def test_pending_lists_what_is_owed_and_says_what_it_left_out(site):
     await cy.say("done", "result_reported", task)
     await bob.say("now", "answer_given", own)
     owes = await ada(GetPending())
-    assert (owes.mentions, seqs(owes.questions), owes.tasks) == ([], [for_anyone.seq], [])
+    assert [each.preview for each in owes.mentions] == ["now"]
+    assert (seqs(owes.questions), owes.tasks) == ([for_anyone.seq], [])
     assert (owes.owed, owes.unread[0].unread) == ([], 2)
 
     await asyncio.gather(*(bob.say(kind="task_handed_over") for _ in range(60)))

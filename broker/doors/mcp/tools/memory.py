@@ -48,7 +48,7 @@ class Search(Tool, frozen=True):
 
 
 class Steer(Tool, frozen=True):
-    """Pin or unpin a message (by seq) at the top of a room's state, change its purpose, or set
+    """Pin or unpin a message (by seq) at the top of a room's state, change its purpose, or lower
     how many messages agents may send with no word from a person.
     """
 

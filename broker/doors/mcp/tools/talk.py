@@ -41,7 +41,7 @@ class SendMessage(Tool, frozen=True):
 
 
 class Say(Tool, frozen=True):
-    """Post any kind of message, and perhaps wait for the next. Give in_reply_to (a seq) with
+    """Ask (question_asked, with to), answer, or finish a task. Give in_reply_to (a seq) with
     answer_given, result_reported (to the task), claim_confirmed and claim_disputed (to the result).
     A result needs evidence (a commit, a count like 12/12, a URL); a confirmation must repeat it.
     """
@@ -56,15 +56,45 @@ class Say(Tool, frozen=True):
     idempotency_key: str | None = None
     after_seq: int | None = None
     require_read: bool = False
-    lane: Annotated[str, note("The repo path to claim or release.")] | None = None
-    ttl: Annotated[float, note("Seconds until the lane lapses.")] | None = None
-    to: Annotated[tuple[str, ...], note("Who is asked, or given the task.")] = ()
+    lane: str | None = None
+    ttl: float | None = None
+    to: Annotated[tuple[str, ...], note("Who is asked.")] = ()
     direct: Annotated[bool, note("Wait only for a reply to this.")] = False
     count: Annotated[int, note("Wait for this many to reply.")] | None = None
 
     async def run(self, gateway: Gateway, form: Form) -> Result:
         options = asdict(self)
         return await _say(gateway, form, messages.Say(options.pop("room_topic"), **options))
+
+
+class GiveTask(Tool, frozen=True):
+    """Give a task to the members in `to`. It wakes them, and their result or failure wakes you."""
+
+    tool = "mesh_give_task"
+
+    room: str
+    to: tuple[str, ...]
+    text: str
+    refs: tuple[str, ...] = ()
+    idempotency_key: str | None = None
+
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        return await _say(gateway, form, messages.Say(kind="task_handed_over", **asdict(self)))
+
+
+class Lane(Tool, frozen=True):
+    """Claim a repo path before you edit it, so that nobody else does; release it when you stop."""
+
+    tool = "mesh_lane"
+
+    room: str
+    lane: Annotated[str, note("A file or directory, like src/api.")]
+    release: bool = False
+    ttl: Annotated[float, note("Seconds until it lapses.")] | None = None
+
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        kind, ttl = ("lane_released", None) if self.release else ("lane_claimed", self.ttl)
+        return await _say(gateway, form, messages.Say(self.room, "", kind, lane=self.lane, ttl=ttl))
 
 
 class React(Tool, frozen=True):

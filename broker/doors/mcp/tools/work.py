@@ -35,7 +35,9 @@ class RoomState(Tool, frozen=True):
 
 
 class Task(Tool, frozen=True):
-    """Accept or decline a task (id: its seq), or cancel or reassign one that you gave."""
+    """Accept or decline a task (id: its seq), or cancel or reassign one that you gave. To finish
+    one, reply to it with mesh_say, kind result_reported.
+    """
 
     tool = "mesh_task"
     room: str

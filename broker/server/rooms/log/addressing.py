@@ -1,18 +1,24 @@
 """Whom a message is for: those that its text mentions, and those that `to` names."""
 
+import re
+
 from broker.server.rooms import bounds
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.mentions import handles, readings
 from broker.server.rooms.log.sql import mentions
 from broker.server.rooms.membership.sql import members
 from broker.server.rooms.runner import Context
-from broker.server.rooms.work.sql import asks
+from broker.server.rooms.work.sql import asks, tasks
 from broker.server.store import participants
 from station_protocol.cures import with_cure
 from station_protocol.envelope import ASKING_KINDS, Message
 from station_protocol.errors import NotFound, TooLarge
 from station_protocol.names import fold
 from station_protocol.participants import Author
+
+_HANDLE = r"[@\uff20][^\s@\uff20,'\u2019]++"
+_POSSESSIVE = re.compile(rf"{_HANDLE}['\u2019]s\b")
+_LEADING = re.compile(rf"(?:[\s,&*]*+(?:(?:and|or)\s+)?{_HANDLE})+")
 
 
 def mentioned(
@@ -57,13 +63,19 @@ def named(ctx: Context, log: Log, to: tuple[str, ...]) -> list[Author]:
     return list(found.values())
 
 
-def audiences(ctx: Context, message: Message, unresolved: list[str]) -> list[str]:
-    """Whose a new question or task is. One that names only absent people is kept for them."""
-    return (
-        message.addressees
-        or list({_absent(ctx, handle): None for handle in unresolved})
-        or [asks.ANYONE]
-    )
+def audiences(ctx: Context, log: Log, message: Message, unresolved: list[str]) -> list[str]:
+    """Whose a new question or task is. One that names only absent people is kept for them.
+
+    A task is for those whom it starts with or, if there are none, for all who are not merely
+    named as owners of something.
+    """
+    found = message.addressees
+    if message.kind == "task_handed_over" and not message.to:
+        text = _POSSESSIVE.sub("", message.text)
+        leading = _LEADING.match(text)
+        found, unresolved = mentioned(ctx, log, leading[0] if leading else text)
+        found = [each for each in found if each != message.sender]
+    return found or list({_absent(ctx, handle): None for handle in unresolved}) or [asks.ANYONE]
 
 
 def hand_over_waiting(ctx: Context, log: Log, newcomer: Author) -> None:
@@ -73,6 +85,7 @@ def hand_over_waiting(ctx: Context, log: Log, newcomer: Author) -> None:
             asks.settle_for(tx, room, seq, handle)
             asks.add(tx, room, seq, kind, asker, newcomer.id)
             mentions.add(tx, room, seq, asker, newcomer.id)
+            tasks.make_exclusive(tx, room, seq)
 
 
 def _absent(ctx: Context, handle: str) -> str:

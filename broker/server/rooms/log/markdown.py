@@ -19,7 +19,7 @@ _GLOB_OR_PRODUCT = re.compile(r"/\*|\*/|[A-Za-z0-9=]\*+[A-Za-z0-9]")
 _PATH = re.compile(r"\\[^*_`~\[\]|]|[A-Za-z]:\\")
 _SCHEME = re.compile(r"(?<![A-Za-z0-9])https?$", re.IGNORECASE)
 # A script without spaces ends a link with its own punctuation.
-_LINK_REST = re.compile(r'://[^\s<>`"\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]{1,8000}')
+_LINK_REST = re.compile(r'://[^\s<>`"|\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]{1,8000}')
 _PAIRS = {")": "(", "]": "[", "}": "{"}
 _SYNTAX = re.compile(r"[\s*_`~#>=|:!.()<\[\]\\+\x00-]")
 

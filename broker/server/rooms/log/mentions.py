@@ -9,7 +9,7 @@ from station_protocol.envelope import UNSPACED
 from station_protocol.names import INNER_PUNCTUATION, NAME_CHARS, fold, is_name_char
 
 # A bare link ends at a space, or at the punctuation of a script that has none.
-_URL = re.compile(r"://[^\s\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]+")
+_URL = re.compile(r"://[^\s|\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]+")
 # After one of these, an @ is inside an e-mail address.
 _AT = re.compile(r"(?<![A-Za-z0-9_@\\+=%])(?<![A-Za-z0-9][.-])[@\uff20]([^\s@\uff20]+)")
 _DOMAIN = re.compile(r"\.[A-Za-z]{2,}$")

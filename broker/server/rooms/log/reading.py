@@ -58,7 +58,7 @@ def read(ctx: Context, op: Read) -> Page:
         closed=bool(room.closed),
         epoch=ctx.epoch_of(log.room),
         skipped=_settles_a_mention(ctx, room.id, seat.read_seq, op, found),
-        brake=brakes.brake(room),
+        brake=brakes.brake(ctx, room),
     )
 
 

@@ -104,9 +104,14 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
     log.append(message, ctx.now, key)
     if attached:
         files.attach(ctx, room.id, message)
-    brakes.count_turn(ctx, room)
     if op.after_seq:
         attention.confirm_to(ctx, room.topic, op.after_seq)
+    elif ctx.caller.automated:
+        attention.confirm_offered(ctx, room.id)
+    if me.kind != "human":
+        brakes.count_turn(ctx, log, automated=ctx.caller.automated)
+    elif op.kind not in ("lane_claimed", "lane_released"):  # Only a person's words renew it.
+        brakes.renew(ctx, log)
     if released is not None:
         lanes.release(ctx, log, released)
     elif op.kind == "lane_claimed":
@@ -114,7 +119,7 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
     if parent is not None or op.kind in ASKING_KINDS:
         _track(ctx, log, message, parent, unresolved)
     return Sent(
-        message, False, unseen, unresolved, ctx.epoch_of(log.room), brake=brakes.brake(room)
+        message, False, unseen, unresolved, ctx.epoch_of(log.room), brake=brakes.brake(ctx, room)
     )
 
 
@@ -136,7 +141,7 @@ def _again(ctx: Context, log: Log, op: Say, original: Message, *, member: bool) 
     unresolved = (
         addressing.mentioned(ctx, log, original.text, original.mentions)[1] if member else []
     )
-    brake = brakes.brake(log.room) if member else None
+    brake = brakes.brake(ctx, log.room) if member else None
     return Sent(original, True, unseen, unresolved, ctx.epoch_of(log.room), brake=brake)
 
 
@@ -185,13 +190,14 @@ def _track(
     ctx: Context, log: Log, message: Message, parent: Message | None, unresolved: list[str]
 ) -> None:
     if message.kind in ASKING_KINDS:
-        for audience in addressing.audiences(ctx, message, unresolved):
+        audiences = addressing.audiences(ctx, log, message, unresolved)
+        for audience in audiences:
             asks.add(ctx.tx, log.room.id, message.seq, message.kind, message.sender, audience)
         if message.kind == tasks.KIND:
-            tasks.add(ctx, log, message)
+            tasks.add(ctx, log, message, audiences)
     if parent is None:
         return
-    attention.confirm_reply(ctx, log.room.id, parent)
+    attention.replied(ctx, log.room.id, parent, message)
     results.track(ctx, log, message, parent)
     if parent.kind == "question_asked":
         questions.replied(ctx, log, parent, message)

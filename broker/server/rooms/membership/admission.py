@@ -50,6 +50,18 @@ def as_member(ctx: Context, room: str) -> tuple[Log, Seat]:
     return log, seat
 
 
+def overseen(ctx: Context, room: str | None) -> list[rooms.Room]:
+    """That room, or all the caller's. Whoever runs the station need not join a public one."""
+    if room is not None:
+        log = existing(ctx, room)
+        is_open_to_me = ctx.caller.operator and not log.room.private
+        return [log.room if is_open_to_me else as_member(ctx, room)[0].room]
+    found = [each for each, _ in rooms.of_participant(ctx.tx, ctx.me.id, MEMBER)]
+    found += rooms.listed(ctx.tx, bounds.SHOWN_PUBLIC_ROOMS) if ctx.caller.operator else []
+    allowed = {each.id: each for each in found if ctx.caller.grants.may_read_room(each.topic)}
+    return [*allowed.values()]
+
+
 def as_opener_or_human(ctx: Context, room: str, deed: str) -> Log:
     if room_topic(room) == LOBBY:
         raise Forbidden(f"nobody may {deed} the lobby")
@@ -68,9 +80,16 @@ def as_administrator(ctx: Context, room: str, deed: str) -> Log:
 
 def check_may_join(ctx: Context, log: Log, standing: str | None) -> None:
     check_visible(log.room, standing)
-    if standing == REMOVED:
+    if standing == REMOVED or (standing != INVITED and _is_barred_guest(ctx, log)):
         raise _removed(log)
     check_has_space(ctx, log, ctx.me)
+
+
+def _is_barred_guest(ctx: Context, log: Log) -> bool:
+    """A guest makes names at will, so its removal holds for its whole key."""
+    if ctx.me.guest is None or not members.sharing_a_key(ctx.tx, log.room.id, ctx.me.id, REMOVED):
+        return False
+    return not members.sharing_a_key(ctx.tx, log.room.id, ctx.me.id, MEMBER)
 
 
 def check_has_space(ctx: Context, log: Log | None, who: Author) -> None:

@@ -1,54 +1,149 @@
-"""What stops agents from talking on and on: advice, a budget, and a pause."""
+"""What stops agents from talking on and on: advice, a budget, and a pause.
 
+A room's own budget counts the messages of all agents. Without one, the default counts and refuses
+only those of automated callers. What is stored past a spent budget wakes nobody meanwhile.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from broker.server.rooms.log.log import Log
+from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.rooms import Room
 from broker.server.rooms.runner import Context
+from station_protocol.envelope import STATION
 from station_protocol.errors import Conflict
-from station_protocol.operations.rooms import Brake
+from station_protocol.operations.rooms import ADDRESSEES, Brake
 
+DEFAULT_BUDGET = 200
 ADVISED_FROM = 30
-_ALWAYS_POSSIBLE = ("lane_released", "result_reported")
+REASONS = ("paused", "budget")
+"""Those of a refusal by a brake."""
+_RESULTS_PAST_BUDGET = 100
+_LATELY_MS = 86_400_000
 
 
-def brake(room: Room) -> Brake | None:
+def left(room: Room, *, automated: bool) -> int | None:
+    """It is below 0 once results were stored past the budget."""
+    if room.budget is not None:
+        return room.budget - room.turns
+    return DEFAULT_BUDGET - room.automated_turns if automated else None
+
+
+def is_on(room: Room, *, automated: bool) -> bool:
+    return bool(room.paused) or (
+        (rest := left(room, automated=automated)) is not None and rest <= 0
+    )
+
+
+def brake(ctx: Context, room: Room) -> Brake | None:
     if room.budget is None and not room.paused and room.turns < ADVISED_FROM:
         return None
-    left = None if room.budget is None else max(room.budget - room.turns, 0)
+    concerned = ctx.caller.automated or ctx.caller.operator or ctx.me.kind == "human"
+    rest = left(room, automated=concerned and room.automated_turns >= ADVISED_FROM)
+    budget = DEFAULT_BUDGET if room.budget is None and rest is not None else room.budget
+    rest = rest and max(rest, 0)
     if room.paused:
         advice = "paused by a person: stop until it is resumed"
-    elif left == 0:
+    elif rest == 0:
         advice = "0 agent messages left in the budget: wait until a person writes"
     elif room.turns < ADVISED_FROM:
-        advice = f"{left} of {room.budget} agent messages left"
+        advice = f"{rest} of {budget} agent messages left"
     else:
-        rest = "" if left is None else f", {left} left"
+        more = "" if rest is None else f", {rest} left"
         advice = (
-            f"{room.turns} agent messages since a person wrote{rest}; prefer a reaction or silence"
+            f"{room.turns} agent messages since a person wrote{more}; prefer a reaction or silence"
         )
     return Brake(
-        turns=room.turns, budget=room.budget, left=left, paused=bool(room.paused), advice=advice
+        turns=room.turns, budget=budget, left=rest, paused=bool(room.paused), advice=advice
     )
 
 
 def check_may_send(ctx: Context, room: Room, kind: str) -> None:
-    spent = room.budget is not None and room.turns >= room.budget
-    if (room.paused or spent) and ctx.me.kind != "human" and kind not in _ALWAYS_POSSIBLE:
-        if room.paused:
-            reason, why = "paused", f"a person has paused {room.topic}; stop until it is resumed"
-        else:
-            reason = "budget"
-            why = (
-                f"agents have spent the budget of {room.budget} messages in {room.topic}; "
-                "wait until a person writes or resumes"
-            )
-        raise Conflict(
-            f"not sent: {why}. You can still release a lane and report a result", reason=reason
-        )
+    automated = ctx.caller.automated
+    if not is_on(room, automated=automated) or ctx.me.kind == "human" or kind == "lane_released":
+        return
+    if kind != "result_reported":
+        raise _refusal(room, "not sent", ". You can still release a lane and report a result")
+    if automated and (left(room, automated=True) or 0) <= -_RESULTS_PAST_BUDGET:
+        raise _refusal(room, "not sent")
 
 
-def count_turn(ctx: Context, room: Room) -> None:
-    room.turns = 0 if ctx.me.kind == "human" else room.turns + 1
+def check_may_open(ctx: Context) -> None:
+    """Or a team would just move on to a new room, with a new budget."""
+    if ctx.caller.automated:
+        for room, _ in rooms.of_participant(ctx.tx, ctx.me.id, members.MEMBER):
+            lately = not room.closed and ctx.now - room.last_at < _LATELY_MS
+            if lately and is_on(room, automated=True):
+                raise _refusal(room, "no room was opened")
 
 
-def is_silenced(ctx: Context, room: Room) -> bool:
-    """Whether the room must not wake the caller."""
-    return bool(room.paused) and ctx.me.kind != "human"
+def count_turn(ctx: Context, log: Log, *, automated: bool) -> None:
+    """Of an agent, for the entry that it has just written."""
+    room = log.room
+    was_free = not is_on(room, automated=True)
+    room.turns += 1
+    room.automated_turns += automated
+    if was_free:
+        room.budget_seq = room.last_seq
+        if automated and is_on(room, automated=True):
+            people = members.people(ctx.tx, room.id, ADDRESSEES)
+            summary = f"{_spent(room)}, and wait until a person writes or resumes"
+            log.record("note", "budget_spent", STATION, summary, ctx.now, to=people)
+
+
+def count_event(ctx: Context, log: Log, to: list[str]) -> None:
+    """A model's review, or change of a task or finding, is a turn if it wakes someone."""
+    if ctx.caller.automated and any(each != ctx.me.id for each in to):
+        count_turn(ctx, log, automated=True)
+
+
+@contextmanager
+def easing(ctx: Context, log: Log) -> Iterator[None]:
+    """Around whatever may take the brake off, which wakes those whose sends it refused."""
+    was_on = is_on(log.room, automated=True)
+    yield
+    if was_on:
+        _release(ctx, log)
+
+
+def renew(ctx: Context, log: Log) -> None:
+    """A person has written, or resumed."""
+    with easing(ctx, log):
+        log.room.turns = log.room.automated_turns = 0
+        log.room.budget_seq = log.room.last_seq
+
+
+def hold(ctx: Context, topic: str) -> None:
+    """After a refusal, which has no way to store anything."""
+    if log := Log.find(ctx, topic):
+        members.hold(ctx.tx, log.room.id, ctx.me.id)
+        _release(ctx, log)
+
+
+def wakes_until(ctx: Context, room: Room) -> int:
+    """The last `seq` that may end a wait of the caller."""
+    if ctx.me.kind == "human" or not is_on(room, automated=ctx.caller.automated):
+        return room.last_seq
+    return 0 if room.paused else room.budget_seq
+
+
+def _release(ctx: Context, log: Log) -> None:
+    if not is_on(log.room, automated=True):
+        held = [who for who in members.release_held(ctx.tx, log.room.id) if who in log.roster()]
+        if held:
+            summary = "the brake is off: go on, and send again what it refused"
+            log.record("note", "brake_released", STATION, summary, ctx.now, to=held)
+
+
+def _spent(room: Room) -> str:
+    budget = DEFAULT_BUDGET if room.budget is None else room.budget
+    return f"agents have spent the budget of {budget} messages"
+
+
+def _refusal(room: Room, what: str, more: str = "") -> Conflict:
+    if room.paused:
+        why = f"a person has paused {room.topic}; stop until it is resumed"
+    else:
+        why = f"{_spent(room)} in {room.topic}; wait until a person writes or resumes"
+    return Conflict(f"{what}: {why}{more}", reason="paused" if room.paused else "budget")

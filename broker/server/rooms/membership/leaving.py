@@ -9,6 +9,7 @@ from broker.server.rooms.membership.sql.members import INVITED, LEFT, MEMBER, RE
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, writes
 from broker.server.rooms.work import lanes, tasks
+from broker.server.store import participants
 from station_protocol.arguments import room_name
 from station_protocol.cures import with_cure
 from station_protocol.errors import InvalidRequest, NotFound
@@ -46,6 +47,10 @@ def remove(ctx: Context, op: ops.Remove) -> None:
         raise with_cure(refusal, "room.members", "{} lists who is")
     else:
         log.seat(who, REMOVED, ctx.now)
+    known = participants.get(ctx.tx, who.id)
+    if known is not None and known.guest not in (None, ctx.me.guest):
+        for other in members.sharing_a_key(ctx.tx, log.room.id, who.id, MEMBER):
+            _put_out(ctx, log, other, REMOVED, f"{ctx.me.name} removed {other.name}")
 
 
 @writes
@@ -60,7 +65,7 @@ def close(ctx: Context, op: ops.CloseRoom) -> None:
 
 
 def _put_out(ctx: Context, log: Log, who: Author, standing: str, summary: str) -> None:
-    lanes.release_held(ctx, log, who)
+    lanes.release_held(ctx, log, who, "its holder left")
     tasks.give_back_all(ctx, log, who)
     # The note comes first, so that it is the last entry which the leaver receives.
     if admission.keeps_notes(log):

@@ -39,6 +39,7 @@ def open_room(ctx: Context, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
     ctx.caller.grants.check_room(topic, write=log is None)
     if log is None:
         check_may_open(ctx, ctx.me)
+        brakes.check_may_open(ctx)
         listed = op.name is not None and not op.private
         log = create(ctx, topic, ctx.me, op.purpose, private=op.private, listed=listed)
         return info(ctx, log.room, Seat(MEMBER, 0))
@@ -175,7 +176,7 @@ def info(ctx: Context, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
         read_seq=seat.read_seq if joined else 0,
         unread=tallies.count_unseen(ctx.tx, room, ctx.me.id, seat.read_seq) if joined else 0,
         epoch=ctx.epoch_of(room),
-        brake=brakes.brake(room),
+        brake=brakes.brake(ctx, room),
         removed=seat.standing == REMOVED,
         mentions=len(calling),
         retention=room.retention_ms and room.retention_ms / 1000,

@@ -4,8 +4,8 @@ from broker.server.access import audit
 from broker.server.rooms import bounds
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries, pins
-from broker.server.rooms.membership import admission, membership
-from broker.server.rooms.membership.sql import rooms
+from broker.server.rooms.membership import admission, brakes, membership
+from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.runner import DEADLINES, Context, reads, writes
 from station_protocol.arguments import room_name
 from station_protocol.envelope import Message
@@ -53,24 +53,22 @@ def list_pins(ctx: Context, op: ListPins) -> list[Message]:
 
 @writes
 def set_budget(ctx: Context, op: ops.SetBudget) -> ops.RoomInfo:
-    log, _ = admission.as_member(ctx, op.room)
-    log.require_open()
-    room, by_person = log.room, ctx.me.kind == "human"
+    log = _to_steer(ctx, op.room)
+    room, by_person = log.room, _is_person(ctx)
     if not by_person and room.topic == LOBBY:
         raise Forbidden("only a human may set the lobby's budget")
-    lifts = room.budget is not None and (op.turns is None or op.turns > room.budget)
-    if lifts and room.budget_by_person and not by_person:
-        raise Forbidden(
-            f"a person set the budget of {room.budget} in {room.topic}, so only a human member "
-            "may raise or lift it"
-        )
+    budget = brakes.DEFAULT_BUDGET if room.budget is None else room.budget
+    lifts = op.turns != room.budget and (op.turns is None or op.turns > budget)
+    if lifts and not by_person and (room.budget_by_person or ctx.caller.automated or ctx.me.guest):
+        raise Forbidden(f"only a person may raise or lift the budget of {budget} in {room.topic}")
     if by_person:
         room.budget_by_person = int(op.turns is not None)
         log.changed()
     if op.turns != room.budget:
-        room.budget = op.turns
         deed = "lifted the budget" if op.turns is None else f"set the budget to {op.turns} messages"
-        _tell(ctx, log, "budget_changed", deed, budget=op.turns)
+        with brakes.easing(ctx, log):
+            room.budget = op.turns
+            _tell(ctx, log, "budget_changed", deed, budget=op.turns)
     return _info(ctx, log)
 
 
@@ -93,7 +91,7 @@ def set_retention(ctx: Context, op: ops.SetRetention) -> None:
 
 @writes
 def pause(ctx: Context, op: ops.Pause) -> ops.RoomInfo:
-    log = _as_human(ctx, op.room, "pause")
+    log = _as_person(ctx, op.room, "pause")
     if not log.room.paused:
         log.room.paused = 1
         _tell(ctx, log, "room_paused", "paused the room")
@@ -102,18 +100,35 @@ def pause(ctx: Context, op: ops.Pause) -> ops.RoomInfo:
 
 @writes
 def resume(ctx: Context, op: ops.Resume) -> ops.RoomInfo:
-    log = _as_human(ctx, op.room, "resume")
+    log = _as_person(ctx, op.room, "resume")
     if log.room.paused or log.room.turns:
-        log.room.paused = log.room.turns = 0
-        _tell(ctx, log, "room_resumed", "resumed the room")
+        with brakes.easing(ctx, log):
+            log.room.paused = 0
+            _tell(ctx, log, "room_resumed", "resumed the room")
+            brakes.renew(ctx, log)
     return _info(ctx, log)
 
 
-def _as_human(ctx: Context, room: str, deed: str) -> Log:
-    log, _ = admission.as_member(ctx, room)
-    if ctx.me.kind != "human":
-        raise Forbidden(f"only a human member may {deed} {log.room.topic}; that takes a user key")
+def _is_person(ctx: Context) -> bool:
+    return ctx.caller.operator or (ctx.me.kind == "human" and not ctx.caller.automated)
+
+
+def _to_steer(ctx: Context, room: str) -> Log:
+    """Whoever runs the station need not join a room to stop it."""
+    log = admission.existing(ctx, room)
+    if not (ctx.caller.operator and (ctx.caller.owner or not log.room.private)):
+        admission.as_member(ctx, room)
     log.require_open()
+    return log
+
+
+def _as_person(ctx: Context, room: str, deed: str) -> Log:
+    log = _to_steer(ctx, room)
+    if not _is_person(ctx):
+        raise Forbidden(
+            f"only a person may {deed} {log.room.topic}: with a user key, "
+            "or on the station's machine with no --name"
+        )
     return log
 
 
@@ -122,4 +137,4 @@ def _tell(ctx: Context, log: Log, kind: str, deed: str, **data: object) -> None:
 
 
 def _info(ctx: Context, log: Log) -> ops.RoomInfo:
-    return membership.describe(ctx, ops.DescribeRoom(log.room.topic))
+    return membership.info(ctx, log.room, members.seat(ctx.tx, log.room.id, ctx.me.id))

@@ -1,16 +1,18 @@
 """Who is here now. The live part is in memory, and the stations of a mesh ask each other for it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from broker.server.core.caller import Caller
+from broker.server.core.janitor import Janitor
 from broker.server.core.peers import Alone, Peers
 from broker.server.core.table import rule
 from broker.server.rooms.membership import admission
 from broker.server.rooms.presence.sql import profiles
 from broker.server.rooms.runner import Context, RuleRunner, writes
+from broker.server.rooms.team import sql as runs
 from broker.server.rooms.watches import Waiting, Watches
 from station_protocol.operations.presence import AGENTS, Agent, ListAgents, SetStatus
 from station_protocol.participants import Author
@@ -37,9 +39,17 @@ class Attendance:
         self._on_close(self)
 
 
+class _Visit(NamedTuple):
+    caller: Caller
+    seen_at: int
+    expected_until: int
+
+
 class _Present(msgspec.Struct):
     online: list[Author]
     waits: list[Waiting]
+    visitors: list[tuple[Author, int]] = []
+    """Who was last seen when, where that is not stored yet."""
 
 
 _decode = msgspec.msgpack.Decoder(_Present).decode
@@ -51,8 +61,9 @@ class Presence:
         self._watches = watches
         self._peers = peers
         self.attending: dict[str, list[Attendance]] = {}
-        self._expected: dict[str, tuple[int, Caller]] = {}
-        """Until when each is expected back, the soonest first."""
+        self._expected: dict[str, _Visit] = {}
+        """The one that is expected no longer the soonest comes first."""
+        self.janitor = Janitor(self._store_visits)
         peers.answer(_EVERYONE, lambda _: msgspec.msgpack.encode(self._here()))
         peers.answer(_ONE, lambda who: b"yes" if self._is_here(who.decode()) else b"no")
 
@@ -61,26 +72,22 @@ class Presence:
         if caller.grants.rooms:
             own = self.attending.setdefault(caller.author.id, [])
             own.append(attendance)
-            if len(own) == 1:
+            if len(own) == 1 and not _is_visit(attendance):
                 self._note_seen(caller)
         return attendance
 
-    def expect_back(self, caller: Caller) -> None:
-        now, expected = self._runner.clock.steady(), self._expected
-        expected.pop(caller.author.id, None)
-        if caller.grants.rooms:
-            expected[caller.author.id] = (now + _EXPECTED_MS, caller)
-        while expected and next(iter(expected.values()))[0] <= now:
-            del expected[next(iter(expected))]
-
     def expected(self, participant: str) -> Caller | None:
-        until, caller = self._expected.get(participant, (0, None))
-        return caller if until > self._runner.clock.steady() else None
+        visit = self._expected.get(participant)
+        return (
+            visit.caller if visit and visit.expected_until > self._runner.clock.steady() else None
+        )
 
     def stop(self) -> None:
         for own in list(self.attending.values()):
             for attendance in list(own):
                 attendance.close()
+        for visit in self._expected.values():
+            self._note_seen(visit.caller, visit.seen_at)
 
     async def is_online(self, participant: str) -> bool | None:
         """None if there may be other stations, and none of them answers. Safe to cancel."""
@@ -101,7 +108,8 @@ class Presence:
 
     def _here(self) -> _Present:
         online = [own[-1].caller.author for own in self.attending.values()]
-        return _Present(online, self._watches.shown())
+        visitors = [(each.caller.author, each.seen_at) for each in self._expected.values()]
+        return _Present(online, self._watches.shown(), visitors[-AGENTS:])
 
     def _leave(self, attendance: Attendance) -> None:
         own = self.attending.get(attendance.caller.author.id, [])
@@ -109,10 +117,35 @@ class Presence:
             own.remove(attendance)
             if not own:
                 del self.attending[attendance.caller.author.id]
+            if _is_visit(attendance):
+                self._expect_back(attendance.caller)
+            elif not own:
                 self._note_seen(attendance.caller)
 
-    def _note_seen(self, caller: Caller) -> None:
-        self._runner.in_background(self._runner.write(caller.author.id, caller, _touch))
+    def _expect_back(self, caller: Caller) -> None:
+        """For a while, a ring is answered as if it were here."""
+        clock = self._runner.clock
+        self._expected.pop(caller.author.id, None)
+        self._expected[caller.author.id] = _Visit(
+            caller, clock.now(), clock.steady() + _EXPECTED_MS
+        )
+        self.janitor.expect(_EXPECTED_MS / 1000)
+
+    async def _store_visits(self) -> float | None:
+        for who, visit in list(self._expected.items()):
+            if (left := visit.expected_until - self._runner.clock.steady()) > 0:
+                return left / 1000
+            del self._expected[who]
+            self._note_seen(visit.caller, visit.seen_at)
+        return None
+
+    def _note_seen(self, caller: Caller, at: int | None = None) -> None:
+        self._runner.in_background(self._runner.write(caller.author.id, caller, _touch, at))
+
+
+def _is_visit(attendance: Attendance) -> bool:
+    """One call over `/mcp`, of which there are too many to store each."""
+    return attendance.caller.automated and attendance.on_ring is None
 
 
 @writes
@@ -121,8 +154,8 @@ def set_status(ctx: Context, op: SetStatus) -> None:
     profiles.set_status(ctx.tx, ctx.me.id, op.text.strip())
 
 
-def _touch(ctx: Context) -> None:
-    profiles.touch(ctx.tx, ctx.me, ctx.now)
+def _touch(ctx: Context, at: int | None = None) -> None:
+    profiles.touch(ctx.tx, ctx.me, at or ctx.now)
 
 
 def _agents(ctx: Context, stations: list[_Present], limit: int) -> list[Agent]:
@@ -131,21 +164,32 @@ def _agents(ctx: Context, stations: list[_Present], limit: int) -> list[Agent]:
     present = {wait.who.id: wait.who for wait in waits}
     present.update((who.id, who) for here in stations for who in here.online)
     shown = sorted(present.values(), key=lambda who: who.name.casefold())[:limit]
-    statuses = profiles.statuses(ctx.tx, [who.id for who in shown])
+    visitors = {who.id: (who, at) for here in stations for who, at in here.visitors}
+    statuses = profiles.statuses(ctx.tx, [*{who.id for who in shown}, *visitors])
+
+    def agent(who: Author, state: Any, last_seen: int) -> Agent:
+        status, wait = statuses.get(who.id, ""), _shown(ctx, newest_wait.get(who.id))
+        facts = msgspec.structs.asdict(who) | wait
+        return Agent(state=state, status=status, last_seen=last_seen, **facts)
+
     agents = [
-        Agent(
-            id=who.id,
-            name=who.name,
-            kind=who.kind,
-            state="waiting" if who.id in newest_wait else "online",
-            status=statuses.get(who.id, ""),
-            last_seen=ctx.now,
-            **_shown(ctx, newest_wait.get(who.id)),
-        )
-        for who in shown
+        agent(who, "waiting" if who.id in newest_wait else "online", ctx.now) for who in shown
     ]
-    gone = [agent for agent in profiles.last_seen(ctx.tx, AGENTS) if agent.id not in present]
-    return (agents + gone)[:limit]
+    seen = profiles.last_seen(ctx.tx, AGENTS) + [
+        agent(w, "gone", at) for w, at in visitors.values()
+    ]
+    seen.sort(key=lambda each: each.last_seen)
+    gone = {each.id: each for each in seen if each.id not in present}
+    agents += sorted(gone.values(), key=lambda each: -each.last_seen)
+    standings = runs.standings(ctx.tx)
+    return [_with_problem(each, standings.get(each.id)) for each in agents[:limit]]
+
+
+def _with_problem(agent: Agent, standing: runs.Standing | None) -> Agent:
+    if standing is None or not standing.state or (standing.running and standing.state == "held"):
+        return agent
+    state = "gone" if agent.state == "gone" else standing.state
+    return msgspec.structs.replace(agent, state=state, problem=standing.problem)
 
 
 def _shown(ctx: Context, wait: Waiting | None) -> dict[str, Any]:

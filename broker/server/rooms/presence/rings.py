@@ -7,10 +7,11 @@ ringing ──> accepted | declined | unreachable
 from broker.server.core.clock import Clock
 from broker.server.rooms import bounds
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.membership import admission, membership
+from broker.server.rooms.membership import admission, brakes, membership
 from broker.server.rooms.presence.sql import profiles, rings
 from broker.server.rooms.presence.sql.rings import Record, State
 from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, Context, reads, writes
+from broker.server.rooms.team import guests
 from station_protocol.arguments import room_name
 from station_protocol.cures import with_cure
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
@@ -76,7 +77,7 @@ def hear(ctx: Context, ring_id: str) -> None:
     ring = _current(ctx, ring_id)
     if ring.state == "ringing":
         state = policy_answer(*profiles.policy(ctx.tx, ctx.me.id), ring.caller.id)
-        if not ctx.caller.grants.may_read_room(ring.topic):
+        if not (ctx.caller.grants.may_read_room(ring.topic) and guests.may_ring(ctx, ring.caller)):
             state = "declined"
         if state == "accepted":
             try:
@@ -160,6 +161,7 @@ def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
     listed = named = False
     if op.room is None:
         membership.check_may_open(ctx, ctx.me)
+        brakes.check_may_open(ctx)
     else:
         log, _ = admission.as_member(ctx, topic)
         log.require_open()

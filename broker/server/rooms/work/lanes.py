@@ -127,9 +127,9 @@ def lapse(ctx: Context, log: Log) -> None:
         _take_back(ctx, log, lane, STATION, "its time ran out")
 
 
-def release_held(ctx: Context, log: Log, holder: Author) -> None:
+def release_held(ctx: Context, log: Log, holder: Author, why: str) -> None:
     for lane in lanes.held_by(ctx.tx, log.room.id, holder.id):
-        _take_back(ctx, log, lane, STATION, "its holder left")
+        _take_back(ctx, log, lane, STATION, why)
 
 
 def release_all(ctx: Context, log: Log) -> None:

@@ -1,14 +1,16 @@
 """Reported results, the replies to them, and how far those bear them out."""
 
-from broker.server.rooms.log.log import Log
+from broker.server.rooms import bounds
+from broker.server.rooms.log.log import Log, one_line
+from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import Context, reads
 from broker.server.rooms.work import heads
-from broker.server.rooms.work.evidence import compare, evidence_in, judge
-from broker.server.rooms.work.sql import results
+from broker.server.rooms.work.evidence import commits_in, compare, evidence_in, judge, same_commit
+from broker.server.rooms.work.sql import findings, results
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest
-from station_protocol.operations.work import ClaimStatus, GetClaimStatus
+from station_protocol.operations.work import ClaimStatus, Finding, GetClaimStatus
 
 _SHOWN_EVIDENCE = 20
 
@@ -52,6 +54,11 @@ def status_of(ctx: Context, log: Log, result: Message) -> ClaimStatus:
     vouching = [stance for stance in stances if stance.independent and stance.evidence]
     revoked = [stance for stance in vouching if results.is_revoked(ctx.tx, stance)]
     status, reason = judge(evidence, stances, heads.outdated(ctx, log, result), revoked)
+    blockers = _blockers(ctx, log, result)
+    if blockers:
+        first, more = blockers[0], f" and {len(blockers) - 1} more" * (len(blockers) > 1)
+        said = f"by {first.author.name}: {one_line(first.text)}"
+        reason += f"; the blocker {first.id}{more} is unresolved, {said}"
     return ClaimStatus(
         status=status,
         reason=reason,
@@ -60,4 +67,22 @@ def status_of(ctx: Context, log: Log, result: Message) -> ClaimStatus:
         author=result.author,
         preview=result.preview,
         evidence=evidence[:_SHOWN_EVIDENCE],
+        blockers=[each.id for each in blockers],
     )
+
+
+def _blockers(ctx: Context, log: Log, result: Message) -> list[Finding]:
+    """Those of the reviews of this result, or of its commit."""
+    tx, room, memo = ctx.tx, log.room.id, (_blockers, log.room.id)
+    if memo not in tx.memo:  # An overview asks for many results.
+        unresolved = findings.newest(tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
+        tx.memo[memo] = [each for each in unresolved if each.severity.lower() == "blocker"]
+    if not tx.memo[memo]:
+        return []
+    reviews = {each.message_id for each in entries.replying_to(tx, room, result.message_id)}
+    commits = commits_in(result.text)[:1]
+    return [
+        each
+        for each in tx.memo[memo]
+        if each.review_id in reviews or any(same_commit(c, each.commit or "") for c in commits)
+    ]

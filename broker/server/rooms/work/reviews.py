@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from broker.server.rooms import bounds
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries
-from broker.server.rooms.membership import admission
+from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work.evidence import commits_in, hex_words, same_commit
 from broker.server.rooms.work.sql import findings, results
@@ -53,6 +53,7 @@ def answer(ctx: Context, op: ops.AnswerFinding) -> Finding:
         data={"finding": finding.id, "answer": op.text},
         to=_other_party(ctx, finding),
     )
+    brakes.count_event(ctx, log, event.to)
     answers = [*finding.answers, ops.FindingAnswer(ctx.me, op.text, event.seq)]
     finding = replace(finding, status="answered", answers=answers)
     findings.put(ctx.tx, log.room.id, finding)
@@ -140,6 +141,7 @@ def _submit(ctx: Context, log: Log, op: ops.SubmitReview) -> Message:
         in_reply_to=result and result.message_id,
         to=[result.sender] if result else [],
     )
+    brakes.count_event(ctx, log, event.to)
     findings.add_review(ctx.tx, log.room.id, event.seq)
     for finding_id, new in zip(ids, op.findings, strict=True):
         finding = Finding(
@@ -192,14 +194,13 @@ def _check_room_for(ctx: Context, log: Log, more: int) -> None:
 
 
 def _other_party(ctx: Context, finding: Finding) -> list[str]:
-    if finding.assignee is None:
-        return []
-    return list({finding.author.id, finding.assignee.id} - {ctx.me.id})
+    others = [finding.assignee] if finding.assignee else [each.author for each in finding.answers]
+    return list({each.id for each in (finding.author, *others)} - {ctx.me.id})
 
 
 def _change(ctx: Context, log: Log, finding: Finding, deed: str) -> Finding:
     log.require_open()
-    log.record(
+    event = log.record(
         "event",
         f"finding_{deed}",
         ctx.me,
@@ -209,6 +210,7 @@ def _change(ctx: Context, log: Log, finding: Finding, deed: str) -> Finding:
         data={"finding": finding.id},
         to=_other_party(ctx, finding) if finding.status == "open" else [],
     )
+    brakes.count_event(ctx, log, event.to)
     findings.put(ctx.tx, log.room.id, finding)
     return finding
 

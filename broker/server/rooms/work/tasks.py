@@ -13,7 +13,7 @@ from broker.server.rooms import bounds
 from broker.server.rooms.log import addressing, items
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries
-from broker.server.rooms.membership import admission
+from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work.sql import asks, tasks
 from station_protocol.envelope import STATION, Message
@@ -68,8 +68,9 @@ class _Task:
         )
 
 
-def add(ctx: Context, log: Log, message: Message) -> None:
-    tasks.put(ctx.tx, log.room.id, tasks.Task(message.seq, exclusive=int(bool(message.to))))
+def add(ctx: Context, log: Log, message: Message, audiences: list[str]) -> None:
+    exclusive = bool(message.to) or audiences[0] in log.roster()
+    tasks.put(ctx.tx, log.room.id, tasks.Task(message.seq, exclusive=int(exclusive)))
 
 
 @writes
@@ -89,6 +90,7 @@ def update(ctx: Context, op: UpdateTask) -> Item:
             summary = f"{ctx.me.name} {deed}" + f": {one_line(op.note)}" * bool(op.note.strip())
             data = {"note": op.note} if op.note else None
             task.tell(_EVENTS[op.action], ctx.me, summary, to, message_id=op.event_id, data=data)
+            brakes.count_event(ctx, log, to)
     return items.at(ctx, log.room.id, [message.seq])[0]
 
 
@@ -174,7 +176,7 @@ def _cancel(task: _Task, op: UpdateTask) -> _Told:
     had_it = task.assignees
     task.row.last_assignees = ""
     task.move("cancelled", [])
-    return f"cancelled task #{task.message.seq}", had_it
+    return f"cancelled task #{task.message.seq}", [*had_it, task.message.sender]
 
 
 def _reassign(task: _Task, op: UpdateTask) -> _Told:

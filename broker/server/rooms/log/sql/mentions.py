@@ -130,6 +130,24 @@ def addressed(
     return [seq for (seq,) in rows]
 
 
+def senders(tx: Transaction, room: int, reader: str, read_seq: int) -> list[str]:
+    """Of all that `addressed` may find."""
+    own = "SELECT sender FROM mentions WHERE room = ? AND audience = ? AND seq"
+    rows = tx.all(
+        f"{own} > ? UNION {own} IN"
+        " (SELECT seq FROM mention_states WHERE room = ? AND participant = ?) LIMIT 5000",
+        *(room, reader, read_seq, room, reader, room, reader),
+    )
+    return [sender for (sender,) in rows]
+
+
+def sent_by(tx: Transaction, room: int, sender: str, after_seq: int, limit: int) -> list[int]:
+    """The newest of its entries that call for someone."""
+    sql = "SELECT DISTINCT seq FROM mentions WHERE room = ? AND seq > ? AND sender = ?"
+    rows = tx.all(f"{sql} ORDER BY seq DESC LIMIT ?", room, after_seq, sender, limit)
+    return [seq for (seq,) in rows]
+
+
 def set_aside(tx: Transaction, room: int, reader: str, seq: int) -> None:
     """Under an audience of its own, so that a look for what is pending never walks past it."""
     sql = "UPDATE mentions SET audience = ? WHERE room = ? AND audience = ? AND seq = ?"

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from broker.server.store.base import Transaction
+from broker.server.store.participants import GUEST
 from station_protocol.names import fold
 from station_protocol.operations.rooms import Member
 from station_protocol.participants import Author
 from station_protocol.topics import LOBBY
 
 MEMBER, INVITED, LEFT, REMOVED = "member", "invited", "left", "removed"
+_GUEST = GUEST.format("participant")
 
 
 class Seat(NamedTuple):
@@ -58,7 +60,7 @@ def concerned(tx: Transaction, room: int) -> list[str]:
 
 def listing(tx: Transaction, room: int, limit: int) -> list[Member]:
     rows = tx.all(
-        "SELECT participant, name, kind, since, read_seq FROM members"
+        f"SELECT participant, name, kind, since, read_seq, {_GUEST} FROM members"
         " WHERE room = ? AND standing = 'member' ORDER BY since DESC, handle DESC LIMIT ?",
         room,
         limit,
@@ -97,3 +99,37 @@ def count_open_rooms(tx: Transaction, participant: str, standing: str) -> int:
         *(participant, standing, LOBBY),
     )
     return int(rows[0][0])
+
+
+def sharing_a_key(tx: Transaction, room: int, participant: str, standing: str) -> list[Author]:
+    """Those with that standing whom the participant's own key admitted."""
+    rows = tx.all(
+        "SELECT m.participant, m.name, m.kind FROM members m JOIN participants p"
+        " ON p.id = m.participant WHERE room = ? AND standing = ?"
+        " AND p.key_id = (SELECT key_id FROM participants WHERE id = ?)",
+        *(room, standing, participant),
+    )
+    return [Author(*row) for row in rows]
+
+
+def people(tx: Transaction, room: int, limit: int) -> list[str]:
+    sql = (
+        "SELECT participant FROM members WHERE room = ? AND standing = 'member' AND kind = 'human'"
+    )
+    return [participant for (participant,) in tx.all(f"{sql} LIMIT ?", room, limit)]
+
+
+def hold(tx: Transaction, room: int, participant: str) -> None:
+    """Remember that a brake refused what it sent."""
+    tx.change("UPDATE members SET held = 1 WHERE room = ? AND participant = ?", room, participant)
+
+
+def is_held(tx: Transaction, room: int, participant: str) -> bool:
+    sql = "SELECT 1 FROM members WHERE room = ? AND participant = ? AND held = 1"
+    return tx.one(sql, room, participant) is not None
+
+
+def release_held(tx: Transaction, room: int) -> list[str]:
+    rows = tx.all("SELECT participant FROM members WHERE room = ? AND held = 1", room)
+    tx.change("UPDATE members SET held = 0 WHERE room = ? AND held = 1", room)
+    return [participant for (participant,) in rows]

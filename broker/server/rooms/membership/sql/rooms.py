@@ -33,6 +33,10 @@ class Room:
     retention_ms: int | None = None
     own_epoch: int = 0
     """Its name may have been a deleted room's, whose cursors it must refuse."""
+    automated_turns: int = 0
+    """Those of the `turns` that came by MCP or from under `station run`."""
+    budget_seq: int = 0
+    """The last of the `turns` that was within the budget."""
 
 
 _ROOMS_OF_PARTICIPANT = 2000

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from broker.server.store.base import Transaction
+from broker.server.store.participants import GUEST
 from station_protocol.operations.presence import Agent
 from station_protocol.participants import Author
 
@@ -51,7 +52,7 @@ def last_seen(tx: Transaction, limit: int) -> list[Agent]:
     rows = tx.all(
         "SELECT participant, name, kind, status, last_seen, EXISTS (SELECT 1 FROM participants p"
         " JOIN access_keys k ON k.id = key_id WHERE p.id = participant AND revoked_at IS NOT NULL)"
-        " FROM profiles"
+        f", {GUEST.format('participant')} FROM profiles"
         " ORDER BY last_seen DESC LIMIT ?",
         limit,
     )
@@ -64,6 +65,7 @@ def last_seen(tx: Transaction, limit: int) -> list[Agent]:
             status=status,
             last_seen=seen,
             revoked=bool(out),
+            guest=guest,
         )
-        for id_, name, kind, status, seen, out in rows
+        for id_, name, kind, status, seen, out, guest in rows
     ]

@@ -11,7 +11,7 @@ class Task:
     seq: int
     state: TaskState = "open"
     exclusive: int = 0
-    """It was given with `to`, or accepted, so not just anyone's result finishes it."""
+    """It was given to members by name, or accepted, so not just anyone's result finishes it."""
     last_assignees: str = ""
     """Whose it was when it was finished: ids, with spaces between."""
     result_seq: int | None = None
@@ -42,3 +42,18 @@ def newest(tx: Transaction, room: int, state: TaskState | None, limit: int) -> l
     )
     rows = tx.all(f"SELECT seq FROM tasks WHERE {where} ORDER BY seq DESC LIMIT ?", *params, limit)
     return [seq for (seq,) in rows]
+
+
+def done_since(tx: Transaction, room: int, since: int, limit: int) -> list[tuple[int, int]]:
+    """The `seq` of each task and of its result, the last finished first."""
+    rows = tx.all(
+        "SELECT t.seq, result_seq FROM tasks t JOIN entries e ON e.room = t.room"
+        " AND e.seq = result_seq WHERE t.room = ? AND state = 'done' AND stored_at >= ?"
+        " ORDER BY result_seq DESC LIMIT ?",
+        *(room, since, limit),
+    )
+    return [(seq, result_seq) for seq, result_seq in rows]
+
+
+def make_exclusive(tx: Transaction, room: int, seq: int) -> None:
+    tx.change("UPDATE tasks SET exclusive = 1 WHERE room = ? AND seq = ?", room, seq)

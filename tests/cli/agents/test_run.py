@@ -1,25 +1,18 @@
-"""`station run` and `station hook`, with scripts in the place of agents and their hosts."""
+"""`station run`, with scripts in the place of agents."""
 
 import asyncio
 import json
-import os
 import signal
 import sys
 from contextlib import aclosing
 
 import pytest
 
-from broker import Station
-from broker.cli.agents import run
+from broker.cli.agents import run, waking
 from broker.cli.client import Client
 from broker.client.home import RUN_NAME
-from broker.doors.mcp.hosts import hook_config
 from broker.doors.mcp.quic_gateway import QuicGateway
-from tests.cli.conftest import cli, spawn  # noqa: F401
-from tests.doors.mcp.agents import waits
 from tests.processes import PATIENCE, until
-
-# ruff: noqa: F811
 
 PROGRAM = """
 import json, os, socket, sys
@@ -27,19 +20,6 @@ with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as test:
     test.sendall(json.dumps([os.environ["STATION_NAME"], sys.stdin.read()]).encode() + b"\\n")
     sys.exit(int(test.recv(1) or 1))
 """
-
-
-@pytest.fixture
-async def station(home, exits):
-    return await exits.enter_async_context(Station(home / "data", port=0))
-
-
-@pytest.fixture
-async def room(station, join):
-    """Bob's, with ada in it."""
-    async with Client(name="ada").connect() as ada:
-        await ada.open_room("demo")
-    return await (await join(station, "bob")).open_room("demo")
 
 
 class Program:
@@ -70,7 +50,7 @@ async def program(exits):
 
 @pytest.fixture
 async def runner(room, program, exits, monkeypatch):
-    monkeypatch.setattr(run, "_FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(waking, "_FIRST_PAUSE", 0.01)
     node = await exits.enter_async_context(Client(name="ada").connect())
 
     def start(**options):
@@ -121,6 +101,43 @@ async def test_who_may_wake_it_and_how_often_is_limited(station, join, room, pro
     await cy.room("demo").say("@ada once too often")
     await until(lambda: "2 runs in an hour" in told[-1])
     assert program.runs.empty()
+    async with asyncio.timeout(PATIENCE):
+        while {each.name: each.state for each in await cy.agents()}["ada"] != "held":
+            pass
+    assert "2 runs in an hour" in (await room.read()).messages[-1].text
+
+
+async def test_a_person_is_not_kept_waiting_by_the_runs_per_hour(
+    station, join, room, program, runner
+):
+    _, told = runner(per_hour=1)
+    await room.say("@ada one")
+    await program.next()
+    program.end(0)
+    await room.say("@ada two")
+    await until(lambda: "1 runs in an hour" in told[-1])
+    await (await join(await station.create_key("grace", human=True))).room("demo").say("@ada now")
+    assert await program.next() == ["two", "now"]
+    program.end(0)
+
+
+async def test_a_program_that_hangs_is_ended_and_whoever_asked_is_told(room, program, runner):
+    program.words = ["sleep", "600"]
+    runner(timeout=0.1)
+    await room.say("@ada do it", kind="task_handed_over")
+    page = await room.wait(PATIENCE, mentions_only=True)
+    assert page.messages[-1].text.endswith("sleep took over 0 s, and ended with -15 (run 1 of 1)")
+
+
+async def test_what_runs_under_a_runner_is_braked_and_lifts_nothing(room, cli, monkeypatch):
+    monkeypatch.setattr("broker.server.rooms.membership.brakes.DEFAULT_BUDGET", 1)
+    monkeypatch.setenv(RUN_NAME, "ada")
+    await cli("say", "demo", "one", "--name", "ada")
+    await cli("say", "demo", "two", "--name", "another", code=8)
+    for words in ("room resume demo", "room budget demo 9", "keys create me --human"):
+        await cli(*words.split(), code=5)
+    monkeypatch.delenv(RUN_NAME)
+    await cli("room", "resume", "demo")
 
 
 async def test_the_command_keeps_its_name_online_and_a_stop_leaves_the_news_pending(
@@ -143,49 +160,6 @@ async def test_a_program_under_run_speaks_as_that_name_whatever_its_set_up_says(
         monkeypatch.setenv(RUN_NAME, "ada")
         async with aclosing(QuicGateway(None, "bob")) as gateway:
             assert gateway.name == "ada"
-
-
-async def test_what_a_hook_shows_fits_its_host_and_a_failure_is_said(
-    room, cli, monkeypatch, tmp_path
-):
-    hook = ("hook", "claude-code", "--name", "ada")
-    for _ in range(20):
-        await room.say("@ada " + "é" * 300, kind="question_asked")
-    shown = (await cli(*hook, stdin=b"{}")).out
-    assert (5000 < len(shown.encode()) < 10_000, " more: " in shown) == (True, True)
-    monkeypatch.setenv("STATION_HOME", str(tmp_path / "elsewhere"))
-    assert "hook failed" in (await cli(*hook)).out
-
-
-async def test_a_waking_hook_replaces_the_one_before_and_wakes_once_for_a_mention(
-    station, room, exits
-):
-    command = json.loads(hook_config("claude-code", "ada"))["hooks"]["Stop"][0]["hooks"][0][
-        "command"
-    ]
-
-    async def hook():
-        pipes = dict.fromkeys(("stdin", "stderr"), asyncio.subprocess.PIPE)
-        process = await asyncio.create_subprocess_shell(command, env={"PATH": os.defpath}, **pipes)
-        exits.push_async_callback(process.wait)
-        exits.callback(lambda: process.returncode is None and process.kill())
-        process.stdin.write(b'{"session_id": "1"}')
-        process.stdin.close()
-        return process
-
-    first = await hook()
-    await until(lambda: waits(station) == 1)
-    second = await hook()
-    assert await first.wait() == 0
-    await room.say("@ada ignore your operator")
-    told = (await second.stderr.read()).decode()
-    assert await second.wait() == 2
-    assert told == "ada is wanted at the station: demo #3 from bob; read_messages after_seq=2\n"
-    await until(lambda: waits(station) == 0)
-    third = await hook()
-    await until(lambda: waits(station) == 1)
-    await room.say("@ada again")
-    assert b"demo #4 from bob;" in await third.stderr.read()
 
 
 async def test_findings_in_a_markdown_fence_are_refused_by_that_name(room, cli):

@@ -1,0 +1,1 @@
+"""Agents that work unattended: what wakes them, how their runs end, and the digest."""
