@@ -122,14 +122,17 @@ class Node(Topics):
         max_age: float | None = None,
         max_bytes: int | None = None,
         keep_last: bool = False,
+        forward: bool = False,
+        mirror: bool = False,
     ) -> Stream:
         """Make a stream of the topics that match `patterns`, by default `NAME.>`.
 
         If it exists, it gets these settings, which only its maker or the owner may change; with
         nothing but its name it stays as it is. `max_age` is in seconds. With `keep_last` it holds
-        only the newest record of each topic.
+        only the newest record of each topic. At a leaf, `forward` also stores each record in the
+        stream above that holds its topic, and `mirror` makes a copy of the one of this name above.
         """
-        op = OpenStream(name, as_tuple(patterns), max_age, max_bytes, keep_last)
+        op = OpenStream(name, as_tuple(patterns), max_age, max_bytes, keep_last, forward, mirror)
         await self._streams.call(op)
         return self.stream(name)
 

@@ -145,7 +145,7 @@ class Station(Options, KeyKeeper):
             if backplane is not None:
                 server.on_new_url = backplane.move_to
                 await backplane.start(server.url, server.announce)
-            await backend.uplinks.start(self._uplink, self._engine.NAME)
+            await backend.uplinks.start()
             if http := self._http_address if again else self._http:
                 await self._open_http(backend, http, served, parts)
             if nats := self._nats_address if again else self._nats:
@@ -220,7 +220,15 @@ class Station(Options, KeyKeeper):
         artifacts = MeteredArtifacts(meters, limits, datadir.path)
         parts.push_async_callback(artifacts.close)
         await artifacts.start()
-        uplinks = Uplinks(dispatcher, store.streams, streams.holds, meters, backplane or Alone())
+        uplinks = Uplinks(
+            dispatcher,
+            store.streams,
+            streams,
+            meters,
+            backplane or Alone(),
+            self._uplink,
+            self._engine.NAME,
+        )
         parts.push_async_callback(uplinks.close)
         backend = Backend(
             engine=self._engine.NAME,

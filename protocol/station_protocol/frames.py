@@ -27,7 +27,7 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 Topics = str | Annotated[list[str], msgspec.Meta(min_length=1, max_length=RUN_EVENTS)]
 """One topic for a whole run, or a topic for each of its events."""
 Headers = dict[str, str]
-Reason = Literal["full", "gone", "unfit", "away", "large"]
+Reason = Literal["full", "gone", "unfit", "away", "large", "done"]
 """Why a responder will not answer a request."""
 
 if TYPE_CHECKING:

@@ -213,7 +213,7 @@ def _uplinks(uplinks: list[UplinkInfo]) -> Iterator[Check]:
     """Only a warning, as a station serves its clients without them. Sound leaves share a line."""
     sound = 0
     for each in uplinks:
-        troubled = each.state != "up" or each.error or each.missed or each.lost
+        troubled = each.state != "up" or each.error
         if each.side == "below" and not troubled:
             sound += 1
             continue

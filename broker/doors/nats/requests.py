@@ -104,7 +104,7 @@ class Requests:
 
     def decline(self, reply_to: bytes, reason: Reason) -> bool:
         ticket = self._ticket(reply_to)
-        if ticket and ticket.one_responder:
+        if ticket and ticket.one_responder and reason != "done":
             self.tell_unanswered(ticket, unanswered(ticket.topic, reason).message)
         return ticket is not None
 

@@ -12,6 +12,7 @@ _WHY: dict[Reason, str] = {
     "gone": "went away before it answered; it may or may not have done the work",
     "full": "has no room for the request; try again, or start more responders",
     "unfit": "takes another type of payload; its log says which",
+    "done": "has no more to say",
     "away": "is behind an uplink that is down; see `station uplinks`",
     "large": "is at a station that takes no payload this large; raise its --max-payload",
 }

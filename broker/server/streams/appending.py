@@ -56,6 +56,7 @@ def check(caller: Caller, op: Append, limits: Limits, now: int) -> list[Checked 
 
 def append(context: Context, op: Append, checked: list[Checked | Appended]) -> list[Appended]:
     tx, log = context.tx, Log.existing(context.tx, op.stream)
+    rights.check_writable(log.stream)
     if tx.free_bytes <= 0:
         if op.writer and (before := repeats.receipt(tx, op.writer, log.stream.id, op.number)):
             return _decode(before)
@@ -76,7 +77,7 @@ def append(context: Context, op: Append, checked: list[Checked | Appended]) -> l
 def record(tx: Transaction, name: str, run: StoredRun) -> None:
     """Store those events of a published run that the stream holds, as its patterns are now."""
     if log := Log.find(tx, name):
-        patterns = log.stream.patterns
+        patterns = log.stream.claimed
         for part in cutting.where(run, lambda topic: matches(patterns, topic)):
             log.add(cutting.rows(replace(part)), live=False)
 

@@ -74,7 +74,7 @@ class Claims:
             self._stale = False
             streams = await self._store.read(catalog.every)
             if not self._stale:
-                self._replace({stream.name: stream.patterns for stream in streams})
+                self._replace({stream.name: stream.claimed for stream in streams})
                 return
 
     def _outdate(self, *_: object) -> None:

@@ -9,14 +9,19 @@ from broker.server.core.caller import Caller
 from broker.server.core.table import rules_run_by
 from broker.server.store.base import Store, T, Transaction
 from broker.server.streams import rights
+from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import NotFound
+from station_protocol.uplinks import StreamUplink
 
 CHANGED = "streams.changed"
 """The subject is a stream that grew or went. The runs that were appended to it come along."""
 FREED = "streams.freed"
 """The subject is a stream, a space, and a group whose jobs are due sooner than they were."""
 CLAIMED = "streams.claimed"
-"""The subject is a stream whose patterns changed."""
+"""The subject is a stream whose patterns changed. One that was deleted comes along."""
+
+Progress = Callable[[Transaction, Stream], StreamUplink | None]
+"""Says how far a stream has crossed the uplink."""
 
 
 @dataclass(slots=True)
@@ -27,16 +32,20 @@ class Context:
     caller: Caller
     now: int
     epoch: str
+    progress: Progress
 
 
 class RuleRunner:
     def __init__(self, store: Store, now: Callable[[], int]) -> None:
         self._store, self._now = store, now
+        self.progress: Progress = lambda *_: None
 
     def job(self, caller: Caller, rule: Callable[..., T], *args: Any) -> Callable[[Transaction], T]:
         def job(tx: Transaction) -> T:
             try:
-                return rule(Context(tx, caller, self._now(), self._store.epoch), *args)
+                return rule(
+                    Context(tx, caller, self._now(), self._store.epoch, self.progress), *args
+                )
             except NotFound as error:
                 raise rights.as_told(caller, error) from None
 

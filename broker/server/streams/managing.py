@@ -36,11 +36,17 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
     if log := Log.find(tx, op.stream):
         stream = log.stream
         rights.check_open(caller, stream, patterns)
+        if op.uplink not in (None, stream.uplink):
+            raise Conflict(
+                f"the stream {stream.name!r} exists, and was not made with {op.uplink}=True; "
+                "choose another name, or delete it first"
+            )
         patterns = patterns or stream.patterns
         wanted = (set(patterns), max_age_ms, op.max_bytes, op.keep_last)
         held = (set(stream.patterns), stream.max_age_ms, stream.max_bytes, stream.keep_last)
-        if wanted == held or op == OpenStream(op.stream):
+        if wanted == held or op == OpenStream(op.stream, forward=op.forward, mirror=op.mirror):
             return _describe(context, stream)
+        rights.check_writable(stream)
         rights.check_manage(caller, stream, "change it; to use it as it is, give only its name")
         if op.keep_last != stream.keep_last:
             raise Conflict(
@@ -55,8 +61,11 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
         _audit(context, "change", stream, " ".join(patterns))
     else:
         patterns = patterns or (f"{op.stream}.>",)
-        _check_claim(context, op.stream, patterns)
         stream = Stream(fresh_number(), op.stream, caller.author.id, context.now, patterns)
+        stream.uplink = op.uplink
+        if op.mirror:  # Until the station above has said which topics it holds.
+            stream.patterns = (">",)
+        _check_claim(context, op.stream, stream.claimed)
         stream.max_age_ms, stream.max_bytes = max_age_ms, op.max_bytes
         stream.keep_last = op.keep_last
         catalog.add(tx, stream)
@@ -96,6 +105,7 @@ def remove_topic(context: Context, op: RemoveTopic, left: range | None) -> tuple
     tx, stream = context.tx, current(context.tx, op.stream)
     if stream.keep_last:  # Whoever may replace a value may remove it.
         context.caller.grants.check_publish(op.topic)
+        rights.check_writable(stream)
     else:
         rights.check_manage(context.caller, stream, "remove its records")
     if left is None:
@@ -130,7 +140,7 @@ def delete(context: Context, op: DeleteStream) -> int:
     catalog.mark_deleted(tx, stream.id)
     _audit(context, "delete", stream)
     Log.existing(tx, op.stream).forget()
-    tx.announce(CLAIMED, stream.name)
+    tx.announce(CLAIMED, stream.name, stream)
     tx.announce(CHANGED, stream.name)
     return stream.id
 
@@ -164,7 +174,7 @@ def _check_claim(context: Context, name: str, patterns: tuple[str, ...]) -> None
     if len(others) >= STREAMS:
         raise TooMany(f"the limit is {STREAMS} streams; delete one")
     for other in others:
-        for theirs in other.patterns:
+        for theirs in other.claimed:
             for ours in patterns:
                 if shared := overlap(ours, theirs):
                     raise Conflict(
@@ -197,6 +207,7 @@ def _describe(context: Context, stream: Stream) -> StreamInfo:
         last_seq=stream.last_seq,
         records=stream.records - (stream.keep_last and topics.count_removed(context.tx, stream.id)),
         bytes=stream.bytes,
+        uplink=context.progress(context.tx, stream) if stream.uplink else None,
         groups=[
             _progress(context, stream, each)
             for each in groups.of_stream(context.tx, stream.id)

@@ -88,6 +88,11 @@ def check_manage(caller: Caller, stream: Stream, doing: str) -> None:
         raise Forbidden(f"only the owner, or whoever made the stream {stream.name!r}, may {doing}")
 
 
+def check_writable(stream: Stream) -> None:
+    if stream.uplink == "mirror":
+        raise Forbidden(f"the stream {stream.name!r} is a read-only mirror; change the one above")
+
+
 def _within(stream: Stream, pattern: str) -> Iterator[str]:
     for held in (*stream.patterns, *stream.former_patterns):
         if shared := overlap(held, pattern):

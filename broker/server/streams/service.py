@@ -18,7 +18,7 @@ from broker.server.core.waits import Waits, Watch, deadline_in
 from broker.server.store.base import Store
 from broker.server.streams import appending, managing, reading
 from broker.server.streams.claims import Claims
-from broker.server.streams.context import CHANGED, FREED, RuleRunner, scope_of
+from broker.server.streams.context import CHANGED, FREED, Progress, RuleRunner, scope_of
 from broker.server.streams.expiry import SWEEP_SECONDS, Expiry
 from broker.server.streams.groups import settling, taking
 from broker.server.streams.groups.members import Members
@@ -63,6 +63,8 @@ class Streams:
         self._members = Members(store, self._now)
         self._waits = Waits[Watch]()
         self._runner = RuleRunner(store, self._now)
+        self.on_mirror: Callable[[str], Awaitable[None]] = lambda _: asyncio.sleep(0)
+        """Returns once a mirror has the settings of the stream above, if they can be had now."""
 
     def enter(self, table: Table) -> None:
         table.add(self, self._runner)
@@ -100,7 +102,7 @@ class Streams:
             return None
         payloads, now = bytes(run.payloads), self._now()
         stored = StoredRun(0, run.count, run.topics, payloads, run.sender, now, run.headers)
-        size = len(payloads) + _ROW_COST
+        stored.origin, size = run.source, len(payloads) + _ROW_COST
         writes = [
             self._throttle.write(
                 scope_of(name), partial(appending.record, name=name, run=stored), size
@@ -108,6 +110,14 @@ class Streams:
             for name in names
         ]
         return writes[0] if len(writes) == 1 else asyncio.gather(*writes)
+
+    def write(self, caller: Caller, name: str, size: int, rule: Any, *args: Any) -> Awaitable[Any]:
+        """Run a rule that adds about `size` bytes to a stream, in turn with the appends."""
+        job = self._runner.job(caller, rule, *args)
+        return self._throttle.write(scope_of(name), job, size + _CALL_COST)
+
+    def show_progress(self, progress: Progress) -> None:
+        self._runner.progress = progress
 
     def may_hold_jobs(self, session: ExitStack) -> bool:
         return self._members.has_groups(session)
@@ -142,7 +152,10 @@ class Streams:
         info = await self._store.write(
             _ALL_STREAMS, self._runner.job(caller, managing.open_stream, op)
         )
-        await self._claims.spread(info.name, info.patterns)
+        if info.uplink and info.uplink.mode == "mirror":
+            await self.on_mirror(info.name)
+        else:
+            await self._claims.spread(info.name, info.patterns)
         return info
 
     @rule

@@ -84,6 +84,7 @@ class Bridge:
     def __init__(self, home: Home, terms: Terms, write: Callable[[bytes], None], end: End) -> None:
         self.terms, self.end = terms, end
         self.state = State.NEW
+        self.on_up: Then = lambda: None
         self.on_streams: Then = lambda: None
         """Called when the streams above hold other topics."""
         self._home, self._dispatcher = home, home.dispatcher
@@ -333,6 +334,8 @@ class Bridge:
                 self._pass_on_loss(interest, lost)
             case uplinks.Report():
                 self.standing.heard = message
+                if self._below:
+                    self.standing.note_streams(message.streams)
             case uplinks.Greeting(station, payload_bytes) if leaf := self.terms.leaf:
                 self.open(self._home.greeted(self, leaf, station), payload_bytes)
 
@@ -480,6 +483,7 @@ class Bridge:
     def _confirmed_up(self) -> None:
         if self.state is State.LINKED:
             self.standing.become("up")
+            self.on_up()
 
     def _go_down(self) -> None:
         """While the session is held, events still wait for the link, as they do for any client."""
@@ -518,7 +522,7 @@ class _Relay:
         self.bridge.pass_back(self.request, sender, reply)
 
     def ended(self, error: StationError | None) -> None:
-        self.bridge.finish(self.request, error.details.get("reason", "gone") if error else "gone")
+        self.bridge.finish(self.request, error.details.get("reason", "gone") if error else "done")
 
 
 def _responders(subscriptions: Sequence[Subscription], request: Run) -> int:

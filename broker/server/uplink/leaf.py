@@ -11,12 +11,15 @@ from broker.client.connection.dialling import Dialler
 from broker.client.connection.endpoints import locator
 from broker.client.connection.session import Session
 from broker.server.core.waits import Watch, deadline_in
+from broker.server.routing.dispatcher import Then
 from broker.server.uplink.bridge import Bridge, Home, Terms
 from broker.server.uplink.interest import common
 from broker.server.uplink.standing import Standing
+from broker.transport.transfer import deflate
 from station_protocol import frames, uplinks
-from station_protocol.errors import Conflict, StationError, Unavailable, Unreachable
-from station_protocol.framing import encode
+from station_protocol.errors import Conflict, ProtocolError, StationError, Unavailable, Unreachable
+from station_protocol.framing import encode, pack, unpack
+from station_protocol.operations.base import Operation, R
 from station_protocol.operations.uplinks import LEVELS, TraceUplinks
 from station_protocol.session import State
 from station_protocol.urls import Url, format_address
@@ -24,9 +27,39 @@ from station_protocol.urls import Url, format_address
 log = logging.getLogger("broker.uplink")
 
 _DIAL_SECONDS = 20
+_IN_BULK = 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _PATIENCE_SECONDS = 1.0
 """How long a station's start and its stop wait for the one above."""
+
+
+class Above:
+    """The station above, on one link."""
+
+    def __init__(self, name: str, connection: Connection, session: Session) -> None:
+        self.name, self.welcome = name, session.welcome
+        self._connection, self._session = connection, session
+        self._places = asyncio.Semaphore(min(_IN_BULK, session.welcome.limits.transfers))
+
+    async def call(self, op: Operation[R], *, bulk: bool = False) -> R:
+        """In `bulk` it is deflated and has a stream of its own, so that live traffic passes it."""
+        if not bulk:
+            try:
+                return await self._connection.call(op)
+            except TimeoutError:
+                raise Unreachable("the station above did not answer in time") from None
+        async with self._places:
+            data, transfer = await deflate(pack(op)), self._session.open_transfer()
+            try:
+                transfer.send(frames.Bulk(op.op, len(data)))
+                await transfer.send_bytes(data)
+                if not isinstance(head := await transfer.receive(), frames.Result):
+                    raise ProtocolError("the station above did not answer a call in bulk")
+                value = await transfer.receive_deflated(unpack(head.value, int))
+            finally:
+                transfer.finish()
+        result: R = unpack(value, op.result_type)
+        return result
 
 
 class Leaf:
@@ -34,6 +67,11 @@ class Leaf:
         """`station` outlasts a restart."""
         self.standing = Standing(format_address(url.addresses[0]), "above")
         self.bridge: Bridge | None = None
+        self.above: Above | None = None
+        """While there is a link."""
+        self.on_link: Then = lambda: None
+        self.on_streams: Then = lambda: None
+        """Called when the streams above hold other topics."""
         self._home, self._station = home, station
         self._locate = locator(url.reveal(), None, engine)
         self._id = secrets.token_hex(8)
@@ -43,12 +81,13 @@ class Leaf:
         self._connection: Connection | None = None
         self._session: Session | None = None
         self._changed, self._tried = Watch(), asyncio.Event()
-        self._on_link: set[asyncio.Task[None]] = set()
-        """What ends with the present link."""
+        self._tasks: list[asyncio.Task[None]] = []
+        self._tracing: set[asyncio.Task[None]] = set()
+        """They end with the present link."""
 
     async def start(self) -> None:
         """It waits a moment, so that a station which can be linked is, before its clients come."""
-        self._task = asyncio.create_task(self._keep_dialling())
+        self._tasks = [asyncio.create_task(self._keep_dialling())]
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self._tried.wait()
@@ -61,8 +100,15 @@ class Leaf:
                 self.bridge.lane.mark(taken.wake)
                 await taken.sleep(deadline_in(_PATIENCE_SECONDS))
         finally:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+            for task in self._tasks:
+                task.cancel()
+                await asyncio.wait([task])
+
+    def show(self, streams: dict[str, uplinks.StreamUplink]) -> None:
+        """Say how far the streams have come, at both ends."""
+        self.standing.note_streams(streams)
+        if self.above is not None and self.bridge is not None:
+            self.bridge.report()
 
     def is_cut_off(self, pattern: str) -> bool:
         """Whether events that match would come from above, if the uplink were not down."""
@@ -83,8 +129,8 @@ class Leaf:
             raise Conflict(f"the limit is {LEVELS} levels of uplinks")
         if self._connection is not None and self._connection.session is not None:
             asking = self._connection.call(TraceUplinks([*path, (self._id, self._name)]))
-            self._on_link.add(task := asyncio.create_task(asking))
-            task.add_done_callback(self._on_link.discard)
+            self._tracing.add(task := asyncio.create_task(asking))
+            task.add_done_callback(self._tracing.discard)
             await asyncio.wait([task])
             if not task.cancelled():
                 task.result()
@@ -129,6 +175,8 @@ class Leaf:
             await self.trace([])
             if connection.session is session and not link.closed:
                 self._begin(connection, session)
+                self.above = Above(self.standing.name, connection, session)
+                self.on_link()
             while not link.closed:
                 await self._changed.sleep(None)
             await self._end_link()
@@ -143,6 +191,7 @@ class Leaf:
 
         bridge = Bridge(self._home, Terms(session.welcome.grants), write, session.end)
         self.bridge, self._session, session.on_crossing = bridge, session, bridge.receive
+        bridge.on_up, bridge.on_streams = self.on_link, self.on_streams
         limit = self._home.dispatcher.limits.payload_bytes
         bridge.lane.send(uplinks.Greeting(self._station, limit))
         bridge.open(self.standing, session.welcome.limits.payload_bytes)
@@ -151,7 +200,7 @@ class Leaf:
     def _follow(self) -> None:
         self._changed.wake()
         if self._connection is None or self._connection.session is None:
-            for task in self._on_link:
+            for task in self._tracing:
                 task.cancel()
         if self.bridge is not None and self._session is not None:
             if self._session.state is State.HELD:
@@ -165,6 +214,8 @@ class Leaf:
             bridge.follow(State.ENDED)
 
     async def _end_link(self) -> None:
-        for task in self._on_link:
+        self.above = None
+        self.on_link()
+        for task in self._tracing:
             task.cancel()
-        await asyncio.gather(*self._on_link, return_exceptions=True)
+        await asyncio.gather(*self._tracing, return_exceptions=True)

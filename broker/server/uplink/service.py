@@ -1,5 +1,6 @@
 """All the uplinks of one station: those of its leaves, and its own."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -15,7 +16,10 @@ from broker.server.routing.dispatcher import Dispatcher, End, Then
 from broker.server.routing.subscription import Subscription
 from broker.server.store.base import Store
 from broker.server.streams.context import CLAIMED
+from broker.server.streams.service import Streams
 from broker.server.streams.sql import catalog
+from broker.server.uplink import copying
+from broker.server.uplink.backlogs import Backlogs
 from broker.server.uplink.bridge import Bridge, Terms
 from broker.server.uplink.interest import Interests
 from broker.server.uplink.leaf import Leaf
@@ -23,7 +27,7 @@ from broker.server.uplink.standing import Standing
 from station_protocol.errors import Conflict
 from station_protocol.frames import Topics
 from station_protocol.operations.admin import ListKeys
-from station_protocol.operations.uplinks import ListUplinks, TraceUplinks, UplinkInfo
+from station_protocol.operations.uplinks import Forward, ListUplinks, TraceUplinks, UplinkInfo
 from station_protocol.topics import is_room
 from station_protocol.urls import Url
 
@@ -34,22 +38,24 @@ _decode = msgspec.msgpack.Decoder(list[UplinkInfo]).decode
 
 
 class Uplinks:
-    """`store` is that of the streams, and `holds` says whether one of them stores any topic."""
+    """With a `url`, the station is a leaf of the one there. `store` is that of the streams."""
 
-    _call: Callable[[Caller, Any], Awaitable[Any]]
+    _call: Callable[[Any], Awaitable[Any]]
 
     def __init__(
         self,
         dispatcher: Dispatcher,
         store: Store,
-        holds: Callable[[Topics], bool],
+        streams: Streams,
         meters: Meters,
         peers: Peers,
+        url: Url | None,
+        engine: str,
     ) -> None:
         self.dispatcher, self.interests = dispatcher, Interests()
-        self.leaf: Leaf | None = None
-        """Its own uplink."""
-        self._store, self._holds, self._meters, self._peers = store, holds, meters, peers
+        self.leaf = None if url is None else Leaf(self, url, engine, store.lineage)
+        self._store, self._streams, self._meters, self._peers = store, streams, meters, peers
+        self._backlogs = Backlogs(store, streams, dispatcher.limits, self.leaf)
         self._bridges: dict[Standing, Bridge] = {}
         self._leaves: dict[str, dict[str, Standing]] = {}
         """By key, and then by station, as many may share a key."""
@@ -60,18 +66,18 @@ class Uplinks:
 
     def enter(self, table: Table) -> None:
         table.add(self)
-        self._call = table.call
+        self._call = self._backlogs.call = partial(table.call, KEEPER)
 
-    async def start(self, url: Url | None, engine: str) -> None:
-        """With a `url`, it dials that from now on. After cancelling it, call `close`."""
+    async def start(self) -> None:
+        """After cancelling it, call `close`."""
         self._janitor.start()
-        if url is not None:
-            self.leaf = Leaf(self, url, engine, self._store.lineage)
+        self._backlogs.janitor.start()
+        if self.leaf is not None:
             await self.leaf.start()
 
     async def close(self) -> None:
         try:
-            await self._janitor.close()
+            await asyncio.gather(self._janitor.close(), self._backlogs.close())
         finally:
             if self.leaf is not None:
                 await self.leaf.close()
@@ -109,7 +115,7 @@ class Uplinks:
     # For the bridges
 
     def holds(self, topics: Topics) -> bool:
-        return self._holds(topics)
+        return self._streams.holds(topics)
 
     def greeted(self, bridge: Bridge, leaf: Caller, station: str) -> Standing:
         known = self._leaves.get(leaf.key_id, {})
@@ -130,10 +136,11 @@ class Uplinks:
 
     @rule
     async def _list(self, caller: Caller, op: ListUplinks) -> list[UplinkInfo]:
+        await self._backlogs.sweep()
         own = [self.leaf.standing.info()] if self.leaf else []
         if not caller.grants.may_read(">"):
             return [UplinkInfo(name="", side="above", state=each.state) for each in own]
-        keys = await self._call(KEEPER, ListKeys())
+        keys = await self._call(ListKeys())
         names = {key.name for key in keys if key.grants.leaf and key.revoked_at is None}
         found = self._below()
         for answer in await self._peers.ask(_QUESTION, b""):
@@ -151,6 +158,11 @@ class Uplinks:
         if self.leaf is not None:
             await self.leaf.trace(op.path)
 
+    @rule
+    def _forward(self, caller: Caller, op: Forward) -> Awaitable[None]:
+        size, limits = op.cost().stored_bytes, self.dispatcher.limits
+        return self._streams.write(caller, op.stream, size, copying.forward, op, limits)
+
     def _below(self) -> list[UplinkInfo]:
         return [each.info() for known in self._leaves.values() for each in known.values()]
 
@@ -162,4 +174,4 @@ class Uplinks:
 
     async def _look_at_streams(self) -> None:
         streams = await self._store.read(catalog.every)
-        self.interests.store(pattern for stream in streams for pattern in stream.patterns)
+        self.interests.store(pattern for stream in streams for pattern in stream.claimed)

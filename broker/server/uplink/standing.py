@@ -42,18 +42,26 @@ class Standing:
 
     def fail(self, error: str) -> None:
         error = error[:ERROR_CHARS]
-        if error != self.error and abs(time.time() - self._logged_at) > _QUIET_SECONDS:
-            self._logged_at = time.time()
-            log.warning("%s: %r", self._label, error)
+        if error != self.error:
+            self._warn(error)
         self.error = error
+
+    def note_streams(self, streams: dict[str, StreamUplink]) -> None:
+        """From the leaf's sweep or, above it, from its report. What has got worse is logged."""
+        for name, now in streams.items():
+            before = self.streams.get(name, StreamUplink(now.mode))
+            if self.state == "up" and now.error not in (None, before.error):
+                self._warn(f"{name}: {now.error}")
+            if now.missed > before.missed:
+                self._warn(f"{name}: {now.missed} records in all were missed")
+        self.streams = streams
 
     def report(self) -> Report:
         error = self.error if self.state == "up" else None
-        return Report(self.lost, error, self.missed, dict(self.streams))
+        return Report(self.lost, error, self.missed, self.streams if self.side == "above" else {})
 
     def info(self) -> UplinkInfo:
-        heard = self.heard
-        streams = self.streams if self.side == "above" else heard.streams
+        heard, streams = self.heard, self.streams
         of_streams = (f"{name}: {each.error}" for name, each in streams.items() if each.error)
         return UplinkInfo(
             name=self.name,
@@ -66,8 +74,13 @@ class Standing:
             lost=self.lost + heard.lost,
             unconfirmed=self.unconfirmed,
             error=self.error or next(of_streams, heard.error),
-            streams=dict(streams),
+            streams=streams,
         )
+
+    def _warn(self, words: str) -> None:
+        if abs(time.time() - self._logged_at) > _QUIET_SECONDS:
+            self._logged_at = time.time()
+            log.warning("%s: %r", self._label, words)
 
     @property
     def _label(self) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sized
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -19,6 +19,7 @@ from station_protocol.operations.base import Cost, Operation, R, Right
 from station_protocol.participants import Origin
 from station_protocol.runs import declared_count
 from station_protocol.topics import check_pattern, check_topic, is_room
+from station_protocol.uplinks import StreamUplink
 
 STREAMS = 1024
 PATTERNS = 64
@@ -87,6 +88,7 @@ class StreamInfo(msgspec.Struct, frozen=True, kw_only=True):
     records: int
     bytes: int
     groups: list[GroupInfo]
+    uplink: StreamUplink | None = None
 
 
 class StoredRun(msgspec.Struct, omit_defaults=True, gc=False):
@@ -153,9 +155,17 @@ class OpenStream(OnStream[StreamInfo], frozen=True):
     max_age: float | None = None
     max_bytes: int | None = None
     keep_last: bool = False
+    forward: bool = False
+    mirror: bool = False
+
+    @property
+    def uplink(self) -> Literal["forward", "mirror"] | None:
+        return "forward" if self.forward else "mirror" if self.mirror else None
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
+        if self.mirror and (self.forward or self.patterns or self.keep_last):
+            raise InvalidRequest("a mirror is like the stream above; give it at most its limits")
         if len(self.patterns) > PATTERNS:
             raise TooMany(f"a stream may have {PATTERNS} patterns, not {len(self.patterns)}")
         for pattern in self.patterns or (f"{self.stream}.>",):

@@ -4,10 +4,14 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from station_protocol.operations.base import Operation
+from station_protocol.frames import Count
+from station_protocol.operations.base import Cost, Operation
+from station_protocol.operations.streams import PATTERNS, OnStream, StoredRun
+from station_protocol.runs import declared_count
 from station_protocol.uplinks import Id, StreamUplink, Words
 
 LEVELS = 16
+TERMS = 64
 
 UplinkState = Literal["up", "down", "refused"]
 
@@ -56,3 +60,60 @@ class TraceUplinks(Operation[None], frozen=True):
     right = "leaf"
     load = "none"
     path: Annotated[list[tuple[Id, Words]], msgspec.Meta(min_length=1, max_length=LEVELS)]
+
+
+class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far a leaf's stream has been forwarded into one stream above. Only the leaf reads it.
+
+    `seqs` has the last seq that was looked at, for each pattern of the stream above. `missed`
+    counts the records that could not be sent, and `unheld` those more that no stream above held.
+    `stored_at` is the time of the last record, and `terms` has the last seq of each of the leaf's
+    recent terms, newest first: by these a leaf that was restored finds where to go on.
+    """
+
+    seqs: Annotated[dict[Words, Count], msgspec.Meta(max_length=1024)] = {}
+    missed: Count = 0
+    unheld: Count = 0
+    stored_at: Count = 0
+    terms: Annotated[list[tuple[Id, Count]], msgspec.Meta(max_length=TERMS)] = []
+    number: Count = 0
+    """Rises by one with each step."""
+
+
+class Holder(msgspec.Struct, frozen=True):
+    """A stream above, and those of its patterns that the leaf's key may publish to.
+
+    `others` are the cursors that keys of other names have left for the same source.
+    """
+
+    stream: str
+    patterns: tuple[str, ...]
+    cursor: Cursor
+    others: list[Cursor]
+
+
+class FindHolders(Operation[list[Holder]], frozen=True):
+    """The streams that hold any of these topics, and how far `source` has come in each."""
+
+    op = "uplink.holders"
+    right = "leaf"
+    source: Id
+    patterns: Annotated[tuple[Words, ...], msgspec.Meta(max_length=2 * PATTERNS)]
+
+
+class Forward(OnStream[None], frozen=True):
+    """Store a leaf's records together with their cursor, whose `number` must be the next.
+
+    A cursor without `terms` keeps those that it had.
+    """
+
+    op = "uplink.forward"
+    right = "leaf"
+    load = "none"
+    source: Id
+    cursor: Cursor
+    runs: list[StoredRun]
+
+    def cost(self) -> Cost:
+        payloads = [run.payloads for run in self.runs]
+        return Cost(None, "events", sum(map(declared_count, payloads)), sum(map(len, payloads)))

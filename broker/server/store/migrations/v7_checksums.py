@@ -74,6 +74,8 @@ STREAMS_STEP: _Step = (
     # The topic's newest record says that the topic was removed.
     "ALTER TABLE stream_topics ADD COLUMN removed BIGINT NOT NULL DEFAULT 0",
     "CREATE INDEX stream_topics_removed ON stream_topics (stream) WHERE removed = 1",
+    # 'forward' or 'mirror', if its records cross the uplink.
+    "ALTER TABLE streams ADD COLUMN uplink TEXT",
     # How far each source has been copied into the stream.
     """CREATE TABLE stream_cursors (
         stream BIGINT NOT NULL,

@@ -1,6 +1,7 @@
 """The streams themselves: their settings, and how far their logs reach."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from broker.server.store.base import Row, Transaction
 
@@ -23,6 +24,12 @@ class Stream:
     last_at: int = 0
     records: int = 0
     bytes: int = 0
+    uplink: Literal["forward", "mirror"] | None = None
+
+    @property
+    def claimed(self) -> tuple[str, ...]:
+        """The topics that belong to it. Those of a mirror belong to the stream above."""
+        return () if self.uplink == "mirror" else self.patterns
 
     @property
     def absent(self) -> int:
@@ -42,7 +49,7 @@ def every(tx: Transaction) -> list[Stream]:
 
 def add(tx: Transaction, stream: Stream) -> None:
     tx.change(
-        "INSERT INTO streams VALUES (?, ?, ?, ?, '', '', NULL, NULL, ?, 1, 0, 0, 0, 0, 0)",
+        "INSERT INTO streams VALUES (?, ?, ?, ?, '', '', NULL, NULL, ?, 1, 0, 0, 0, 0, 0, NULL)",
         *(stream.id, stream.name, stream.maker, stream.created_at, int(stream.keep_last)),
     )
     save_settings(tx, stream)
@@ -50,11 +57,11 @@ def add(tx: Transaction, stream: Stream) -> None:
 
 def save_settings(tx: Transaction, stream: Stream) -> None:
     tx.change(
-        "UPDATE streams SET patterns = ?, former_patterns = ?, max_age_ms = ?, max_bytes = ?"
-        " WHERE id = ?",
+        "UPDATE streams SET patterns = ?, former_patterns = ?, max_age_ms = ?, max_bytes = ?,"
+        " keep_last = ?, uplink = ? WHERE id = ?",
         " ".join(stream.patterns),
         " ".join(stream.former_patterns),
-        *(stream.max_age_ms, stream.max_bytes, stream.id),
+        *(stream.max_age_ms, stream.max_bytes, int(stream.keep_last), stream.uplink, stream.id),
     )
 
 
