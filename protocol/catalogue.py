@@ -1,24 +1,28 @@
-"""Writes `operations.md` from the declarations: `python protocol/catalogue.py`."""
+"""Writes `operations.md` from the declarations."""
 
-import importlib
-import pkgutil
 from pathlib import Path
 
 from msgspec import inspect
 
-from station_protocol import operations
-from station_protocol.operations.base import OPERATIONS
+from station_protocol.operations.base import all_operations
 
 HEAD = """# Operations
 
-Made by `catalogue.py` from [the declarations](station_protocol/operations), whose docstrings say
-what each does. Arguments and records are msgpack maps. A field with `?` may be absent.
+Made by `make reference` from [the declarations](station_protocol/operations), whose docstrings say
+more.
+
+`Needs` is the right that a key must have; `topics` means a right to the topics concerned. Routes
+are under `/api/v1`, and commands follow `station`.
+"""
+TYPES = """
+## Arguments and results
+
+On the wire, arguments and records are msgpack maps. A field with `?` may be absent.
 """
 
 
 def catalogue() -> str:
-    for module in pkgutil.iter_modules(operations.__path__):
-        importlib.import_module(f"{operations.__name__}.{module.name}")
+    declarations = sorted(all_operations().items())
     records: dict[str, inspect.StructType] = {}
 
     def name(kind: inspect.Type) -> str:
@@ -45,8 +49,13 @@ def catalogue() -> str:
             for field in kind.fields
         )
 
-    lines = [HEAD, "| Operation | Arguments | Result |", "|---|---|---|"]
-    for op, declared in sorted(OPERATIONS.items()):
+    lines = [HEAD, "| Operation | Does | Needs | Route | Command |", "|---|---|---|---|---|"]
+    for op, declared in declarations:
+        does = " ".join((declared.__doc__ or "").partition("\n\n")[0].split())
+        route, command = (f"`{way}`" if way else "" for way in (declared.route, declared.command))
+        lines.append(f"| `{op}` | {does} | {declared.right} | {route} | {command} |")
+    lines += [TYPES, "| Operation | Arguments | Result |", "|---|---|---|"]
+    for op, declared in declarations:
         result = name(inspect.type_info(declared.result_type))
         lines.append(f"| `{op}` | {fields(inspect.type_info(declared))} | {result} |")
     rows: dict[str, str] = {}

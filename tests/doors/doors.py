@@ -5,9 +5,12 @@ One table serves both to call through a door, and to see what the door lacks.
 
 # ruff: noqa: RUF012
 
+import ast
 import asyncio
 import inspect
 import json
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -18,6 +21,7 @@ from broker import sync
 from broker.cli import app, main
 from broker.doors.http.routes.api import ROUTES
 from broker.doors.mcp.tools import TOOLS
+from broker.server.access import keeper
 from station_protocol.errors import _BY_CODE, from_wire
 from station_protocol.operations.base import all_operations
 
@@ -48,6 +52,11 @@ class Door:
         return {f.name for f in fields(kind) if way.renamed.get(f.name, f.name) in own} | {
             *way.fixed
         }
+
+    def carries(self, kind):
+        """The fields that get through any of its ways, or None if it has no way."""
+        ways = self.ways(kind.op)
+        return set().union(*(self.takes(kind, way) for way in ways)) if ways else None
 
     async def __call__(self, op):
         """The result as plain values. A refusal is raised as the library raises it."""
@@ -123,6 +132,10 @@ class Library(Door):
     def __init__(self, node=None):
         self.node = node
 
+    def carries(self, kind):
+        """An operation outside the table has the fields that the library's source gives it."""
+        return super().carries(kind) if kind.op in self.table else _fields_given(kind)
+
     def parameters(self, target):
         owner, name = target.split(".")
         method = getattr(getattr(self.api, owner), name)
@@ -172,6 +185,19 @@ class Cli(Door):
         "work.findings": way("findings", resolved="unresolved"),
         "work.wait_any": way("wait-any", timeout_seconds="timeout", cursors="after"),
         "ring.start": way("ring", timeout_seconds="timeout"),
+        "audit.prune": way("audit", age="prune"),
+        "keys.create": way(
+            "keys create",
+            bounds="max_events",
+            expires_in="expires",
+            write_rooms="room",
+            read_rooms="read_room",
+        ),
+        "keys.rotate": way("keys rotate", expires_in="expires"),
+        "keys.set_bounds": way("keys set-bounds", bounds="max_events"),
+        "station.backup": way("backup", path="to"),
+        "stream.purge": way("streams purge", before_seq="before"),
+        "stream.read": way("streams tail", after_seq="after"),
         "ring.answer": [
             way("rings accept", {"accept": True}),
             way("rings decline", {"accept": False}),
@@ -213,12 +239,11 @@ class Cli(Door):
 
 class Http(Door):
     table = {
-        route.name: [
-            way(route, **{field.attribute: name for name, field in route.form.fields.items()})
-        ]
+        op: way(route, **{field.attribute: name for name, field in route.form.fields.items()})
+        for op, kind in all_operations().items()
         for route in ROUTES
+        if f"{route.method} {route.path.removeprefix('/api/v1')}" == kind.route
     }
-    table["room.read"] = table["room.wait"]
 
     def __init__(self, client=None):
         self.client = client
@@ -282,6 +307,24 @@ class Mcp(Door):
         tool, more = (target, {}) if isinstance(target, str) else target
         result = _raised(await self.agent.call(tool, **arguments, **more))
         return result["messages"] if tool == "mesh_search" else result
+
+
+@cache
+def _library_calls():
+    root = Path(broker.__file__).parent
+    files = [*root.glob("client/**/*.py"), root / "server/station.py", Path(keeper.__file__)]
+    trees = (ast.parse(file.read_text()) for file in files)
+    return [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+
+def _fields_given(kind):
+    names, given = kind.__struct_fields__, None
+    for call in _library_calls():
+        if ast.unparse(call.func).rpartition(".")[2] == kind.__name__:
+            keywords = {each.arg for each in call.keywords}
+            spread = None in keywords or any(isinstance(each, ast.Starred) for each in call.args)
+            given = {*(given or ()), *keywords, *(names if spread else names[: len(call.args)])}
+    return given
 
 
 def _raised(result):

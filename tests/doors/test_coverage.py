@@ -1,14 +1,20 @@
-"""No operation on rooms, and none of its options, is missing from a door without a reason."""
+"""No operation, and none of its options, is missing from a door without a reason."""
+
+import fnmatch
+import runpy
+from inspect import getmembers, iscoroutinefunction, isfunction
+from pathlib import Path
+from typing import get_args, get_type_hints
 
 import pytest
-from msgspec.structs import fields
 
+import broker
+from broker import sync
 from broker.doors.http.context import ROUTE_OF
 from broker.doors.mcp.results import TOOL_OF
 from broker.doors.mcp.tools import TOOLS
 from station_protocol.cures import LIBRARY
-from station_protocol.operations.base import OPERATIONS
-from station_protocol.operations.rooms import RoomsOperation
+from station_protocol.operations.base import all_operations
 from tests.doors.doors import Blocking, Cli, Http, Library, Mcp
 
 LIB = "Library Blocking"
@@ -16,9 +22,10 @@ CLIENTS = f"{LIB} Cli Mcp"
 ALL = f"{CLIENTS} Http"
 
 REASONS = [
-    # What is missing, from which doors, and why.
-    ("ring.hear", ALL, "a connection does it for its node"),
-    ("ring.mark_outcomes work.wait_any.mark", CLIENTS, "a wait does it once it has shown them"),
+    # What is missing (`*` stands for anything), from which doors, and why.
+    ("ring.hear", "Cli Mcp Http", "a connection does it for its node"),
+    ("work.wait_any.mark", CLIENTS, "a wait does it once it has shown them"),
+    ("ring.mark_outcomes", "Cli Mcp", "likewise"),
     ("room.say.file_names", CLIENTS, "a program names a file as it puts it, just before it sends"),
     (
         "room.search.offset work.update_task.expect",
@@ -70,26 +77,82 @@ REASONS = [
         "Mcp",
         "the server keeps the cursor safe, and each argument costs every agent tokens",
     ),
+    ("stream.* streams.* presence.watch", "Mcp", "its tools are for agents in rooms"),
+    ("keys.* names.* audit.* sign_in.* station.* uplinks.*", "Mcp", "no agent runs a station"),
+    (
+        "keys.* names.* audit.* sign_in.* station.backup",
+        "Http",
+        "only the owner's commands reach the keys and the disk",
+    ),
+    ("connections.* topics.*", f"{LIB} Mcp", "they are for a person at the console"),
+    ("topics.watch.after", "Cli", "the command follows the pages itself"),
+    ("stream.remove", LIB, "its method is still to come"),
+    ("uplink.trace", ALL, "only a station asks it, of the one above"),
+    ("station.*", LIB, "a program that embeds the station has these as attributes and methods"),
+    ("sign_in.create audit.prune audit.read.since", LIB, "they are for a person at a terminal"),
+    ("audit.read.before stream.read.limit stream.read.wait", f"{LIB} Cli", "the reader pages"),
+    ("stream.dead_letters.after_seq stream.latest.after_topic", "Cli", "likewise"),
+    ("stream.read.exact", f"{LIB} Cli", "it is for an uplink, which copies a stream"),
+    ("stream.read.epoch", "Cli", "the command keeps no cursor between runs"),
+    ("presence.watch.*", "Cli Http", "the door follows the pages itself"),
+    (
+        "stream.take.ahead stream.take.group_id stream.take.lease stream.take.wait",
+        f"{LIB} Cli",
+        "a consumer does the taking",
+    ),
+    ("stream.take.limit stream.settle.*", "Cli", "likewise, and the settling"),
+    (
+        "stream.append.writer stream.append.number",
+        "Cli Http",
+        "they tell the repeat of a call after a lost link",
+    ),
+    ("stream.settle.writer stream.settle.number", "Http", "likewise"),
+    ("stream.append.batches", "Cli Http", "it takes one batch, field by field"),
+    ("stream.settle.verdicts", "Http", "it takes one verdict, field by field"),
 ]
 
 
 @pytest.mark.parametrize("door", [Library, Blocking, Cli, Http, Mcp])
 def test_a_door_lacks_only_what_it_has_a_reason_to(door):
     missing = set()
-    for name, kind in OPERATIONS.items():
-        if not issubclass(kind, RoomsOperation):
-            continue
-        taken = [door().takes(kind, way) for way in door().ways(name)]
-        # A client fills `id_field` itself.
-        lacking = {field.name for field in fields(kind)}.difference({kind.id_field}, *taken)
-        missing |= {f"{name}.{field}" for field in lacking} if taken else {name}
-    excused = {
+    for name, kind in all_operations().items():
+        if (carried := door().carries(kind)) is None:
+            missing.add(name)
+        else:  # A client fills `id_field` itself.
+            missing |= {
+                f"{name}.{each}" for each in {*kind.__struct_fields__} - {kind.id_field, *carried}
+            }
+    excuses = [
         each
         for what, doors, _ in REASONS
         if door.__name__ in doors.split()
         for each in what.split()
-    }
-    assert missing == excused
+    ]
+    unexcused = missing.difference(*(fnmatch.filter(missing, each) for each in excuses))
+    assert not unexcused, f"add these, or a reason: {' '.join(sorted(unexcused))}"
+    needless = [each for each in excuses if not fnmatch.filter(missing, each)]
+    assert not needless, f"the door has these now: {' '.join(needless)}"
+
+
+async def test_each_operation_has_a_rule(station):
+    assert station._backend.table.rules.keys() == set(all_operations().values())
+
+
+@pytest.mark.parametrize("name", sorted({*sync.__all__} & {*broker.__all__} - {"connect"}))
+def test_a_blocking_class_has_each_call_and_none_that_must_be_awaited(name):
+    awaited, blocking = getattr(broker, name), getattr(sync, name)
+    calls = {call for call, _ in getmembers(awaited, isfunction) if not call.startswith("_")}
+    assert {call for call in calls - {"aclose"} if not hasattr(blocking, call)} == set()
+    assert all(call.startswith("_") for call, _ in getmembers(blocking, iscoroutinefunction))
+    for call, member in getattr(blocking, "followed", {}).items():
+        result = get_type_hints(getattr(member, "fget", member))["return"]
+        for kind in {result, *get_args(result)} - {broker.Event}:  # Nobody replies to a reply.
+            assert not getmembers(kind, iscoroutinefunction), f"{name}.{call} needs `wrapping`"
+
+
+def test_the_types_of_the_blocking_calls_are_current():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "twins.py"))
+    assert script["STUB"].read_text() == script["stub"](), "run `make reference`"
 
 
 def test_every_door_has_a_name_for_each_cure():

@@ -30,7 +30,9 @@ async def test_off_loopback_it_needs_tls_or_a_proxy(tmp_path):
 
 async def test_tls_serves_the_stations_certificate(tmp_path):
     async with Station(tmp_path / "data", port=0, http="127.0.0.1:0", http_tls=True) as station:
-        trust = ssl.create_default_context(cadata=station._certificate().chain_pem.decode())
+        trust = ssl.create_default_context(
+            cadata=station._state().served.current.chain_pem.decode()
+        )
         async with Script(station.http_url, verify=trust) as client:
             client.headers["Origin"] = station.http_url
             token = {"token": await sign_in_token(station)}
