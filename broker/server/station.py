@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from broker.doors.nats.server import NatsServer
-from broker.server.access import Access
 from broker.server.access.keeper import KeyKeeper
 from broker.server.access.meters import MeteredArtifacts, Meters
 from broker.server.access.registry import CallerRegistry
+from broker.server.access.service import Access
 from broker.server.backend import Backend
 from broker.server.certificate import ServedCertificate
 from broker.server.core.caller import KEEPER
@@ -22,7 +22,8 @@ from broker.server.ports import Server
 from broker.server.rooms.service import Rooms
 from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.readers import Readers
-from broker.server.store.open import NEW_EPOCH, open_store
+from broker.server.store.base import NEW_EPOCH
+from broker.server.store.open import open_store
 from broker.server.streams.service import Streams
 from broker.server.uplink.service import Uplinks
 from broker.transport.clock import Clock

@@ -109,7 +109,7 @@ class Keeper(Owner):
         return mesh
 
     async def _call_stopped(self, datadir: "DataDir", op: Operation[R]) -> R:
-        from broker.server.access import Access
+        from broker.server.access.service import Access
         from broker.server.store.open import open_store
         from broker.server.verifying import verify_stopped
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 from starlette.datastructures import Headers
 from starlette.requests import Request
 
-from broker.server.access import Access
+from broker.server.access.service import Access
 from broker.server.core.caller import Caller
 from broker.transport.certificates import Certificate
 from station_protocol.errors import Forbidden, InvalidRequest, Unauthorized

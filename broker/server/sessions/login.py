@@ -8,7 +8,7 @@ from dataclasses import replace
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from broker.server.access import Access
+from broker.server.access.service import Access
 from broker.server.core.caller import Caller
 from broker.server.sessions.calls import failure_of
 from broker.transport.link import Discard, Link

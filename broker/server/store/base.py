@@ -13,6 +13,8 @@ Row = tuple[Any, ...]
 Dialect = Literal["sqlite", "postgres"]
 
 PLENTY = 2**62
+NEW_EPOCH = "epoch"
+"""The channel that names a new epoch. The store then refuses all calls, and must be opened anew."""
 
 
 class Transaction(Protocol):

@@ -6,9 +6,6 @@ from broker.server.store.base import Store
 from broker.server.store.sqlite.database import SqliteDatabase
 from broker.server.store.threaded import ThreadedStore
 
-NEW_EPOCH = "epoch"
-"""The channel that names a new epoch. The store then refuses all calls, and must be opened anew."""
-
 
 async def open_store(data_dir: Path, url: str | None = None, mesh: bool = False) -> Store:
     """Open SQLite in `data_dir`, or PostgreSQL at `url`. Cancelling leaves nothing open.

@@ -5,7 +5,8 @@ import time
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from broker.server.access import Access, lookalikes, names, sign_ins
+from broker.server.access import lookalikes, names, sign_ins
+from broker.server.access.service import Access
 from broker.server.core.table import Table
 from broker.server.datadir import DataDir
 from broker.server.store import participants

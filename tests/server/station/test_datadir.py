@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from broker.server.access import Access
+from broker.server.access.service import Access
 from broker.server.datadir import DataDir
 from broker.server.store.open import open_store
 from station_protocol.errors import Conflict, InvalidRequest, NotFound, Unavailable

@@ -10,8 +10,8 @@ from typing import Any
 import psycopg
 
 from broker.server.store import schema, terms
+from broker.server.store.base import NEW_EPOCH
 from broker.server.store.database import DatabaseFailed
-from broker.server.store.open import NEW_EPOCH
 from broker.server.store.postgres import catalog, history, marks
 from broker.server.store.postgres.connection import PostgresConnection
 from broker.server.store.postgres.history import MarkingConnection
