@@ -8,7 +8,7 @@ import msgpack
 import msgspec
 from markdown_it.common.utils import unescapeAll
 
-from broker.server.rooms.log.mentions import handles
+from broker.server.rooms.log.addressing import handles
 from broker.server.routing.router import Router
 from broker.server.routing.subscription import Subscription
 from chaos.nats_invariants import NATS_CORPUS, nats

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from broker.server.access.meters import Meters
-from broker.server.access.registry import CallerRegistry
 from broker.server.access.service import Access
+from broker.server.access.withdrawals import CallerRegistry
 from broker.server.console.console import Console
 from broker.server.core.caller import Caller
 from broker.server.core.table import Table, rule

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import structs
 
 from broker.server.datadir import DataDir
-from broker.server.rooms.settings import Settings
+from broker.server.rooms.runner import Settings
 from broker.transport.quic.engine import choose_engine
 from station_protocol.arguments import check_seconds, check_whole
 from station_protocol.errors import InvalidRequest

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from broker.doors.nats.server import NatsServer
 from broker.server.access.keeper import KeyKeeper
 from broker.server.access.meters import MeteredArtifacts, Meters
-from broker.server.access.registry import CallerRegistry
 from broker.server.access.service import Access
+from broker.server.access.withdrawals import CallerRegistry
 from broker.server.backend import Backend
 from broker.server.certificate import ServedCertificate
 from broker.server.core.caller import KEEPER

@@ -19,7 +19,7 @@ from pathlib import Path
 from broker.transport.dialer import Target
 from broker.transport.link import Link, LinkLost
 from broker.transport.multiplex import SocketLink
-from broker.transport.strangers import Strangers
+from broker.transport.pending_logins import Strangers
 from station_protocol.errors import Unreachable
 from station_protocol.limits import MIB
 from station_protocol.urls import Url

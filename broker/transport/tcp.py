@@ -17,7 +17,7 @@ from broker.transport.clock import Alarm, Clock
 from broker.transport.dialer import Target
 from broker.transport.link import Link, LinkLost
 from broker.transport.multiplex import SocketLink
-from broker.transport.strangers import Strangers
+from broker.transport.pending_logins import Strangers
 from station_protocol.errors import Unreachable
 from station_protocol.frames import ALPN
 from station_protocol.limits import KIB

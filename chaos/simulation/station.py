@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from broker.server.access.registry import CallerRegistry
+from broker.server.access.withdrawals import CallerRegistry
 from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.readers import Readers

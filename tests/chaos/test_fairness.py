@@ -11,7 +11,7 @@ from broker.server.routing import router
 from broker.server.routing.subscription import Subscription
 from broker.server.sessions import calls, intake
 from broker.server.sessions.calls import QUERY, SEND, SHARE, WAIT, Calls
-from broker.transport import strangers as limits
+from broker.transport import pending_logins
 from broker.transport.clock import Clock
 from chaos.abuser import leave_gap
 from station_protocol import frames
@@ -149,7 +149,7 @@ async def test_credit_for_a_download_that_was_never_sent_is_refused(station, joi
 async def test_strangers_who_hold_every_place_keep_nobody_out(
     station, join, exits, monkeypatch, transport
 ):
-    monkeypatch.setattr(limits, "MOST_STRANGERS", 3)
+    monkeypatch.setattr(pending_logins, "MOST_STRANGERS", 3)
     strangers = [
         await exits.enter_async_context(RawClient(station.url, None, transport)) for _ in range(3)
     ]
@@ -182,7 +182,7 @@ async def test_only_so_much_is_taken_from_a_stranger(station, transport):
         await until(lambda: taken)
         stranger.send(bytes(MIB))
         await until(lambda: link.allowance < 0)
-    assert sum(taken) < limits.STRANGER_BYTES
+    assert sum(taken) < pending_logins.STRANGER_BYTES
 
 
 async def test_a_flood_of_empty_records_pauses_its_link(station):

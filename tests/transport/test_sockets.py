@@ -12,7 +12,7 @@ from textwrap import dedent
 import pytest
 
 from broker import InvalidRequest, Station, Unauthorized, Unreachable, connect
-from broker.transport import strangers
+from broker.transport import pending_logins
 from broker.transport.local import SOCKET_NAME
 from broker.transport.quic.engine import choose_engine, has_qh3
 from chaos.relay import Relay, Weather
@@ -211,7 +211,7 @@ async def test_tcp_checks_the_pin_or_the_authority_before_it_sends_the_key(tmp_p
 @pytest.mark.parametrize("opening", [b"", b"\x16\x03\x01\x10\x00\x01", b"GET / HTTP/1.1\r\n\r\n"])
 async def test_a_connection_that_never_shakes_hands_is_ended(station, join, monkeypatch, opening):
     with monkeypatch.context() as hasty:
-        hasty.setattr(strangers, "HANDSHAKE_SECONDS", 0.05)
+        hasty.setattr(pending_logins, "HANDSHAKE_SECONDS", 0.05)
         reader, writer = await asyncio.open_connection(*station.address)
         with closing(writer):
             writer.write(opening)

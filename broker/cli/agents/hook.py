@@ -17,7 +17,7 @@ from broker.cli.agents import waking
 from broker.cli.client import Client, CliNode, connect_soon
 from broker.cli.failures import redact
 from broker.client.home import RUN_NAME, home
-from broker.doors.mcp import brief, hosts, name_records, notices
+from broker.doors.mcp import brief, hosts, names, pages
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.operations.team import EndRun, Wanted
 from station_protocol.operations.work import GetPending
@@ -142,7 +142,7 @@ class _Waiter:
                 return False
             self.state = State(self.event.session_id, run=self.state.run)
         self.state.waiter = os.getpid()
-        name_records.write_whole(self.file, self.state)
+        names.write_whole(self.file, self.state)
         return True
 
     def in_charge(self) -> bool:
@@ -193,7 +193,7 @@ class _Waiter:
         self.state.wakings.pass_over(news)
         self.state.wakings.times.append(time.time())
         self.state.run, self.state.waiter, self.summons = run, _load(self.file).waiter, summons
-        name_records.write_whole(self.file, self.state)
+        names.write_whole(self.file, self.state)
 
 
 async def _queue(thread: str, summons: str) -> int:
@@ -208,7 +208,7 @@ async def _queue(thread: str, summons: str) -> int:
 
 def _summons(name: str, wanted: Wanted) -> str:
     """It holds nobody's words, as a host may show it to the model as its operator's."""
-    calls = [notices.pointers(wanted.messages)] if wanted.messages else []
+    calls = [pages.pointers(wanted.messages)] if wanted.messages else []
     calls += [
         f"a ring from {ring.caller.label} to {ring.callee.label}; see mesh_pending"
         for ring in wanted.rings[:1]
@@ -244,7 +244,7 @@ def _lives(process: psutil.Process | None) -> bool:
 
 
 def _file_of(name: str) -> Path:
-    return home() / "hooks" / f"{name_records.digest(name)}.json"
+    return home() / "hooks" / f"{names.digest(name)}.json"
 
 
 def _prompted_at(name: str) -> int:
@@ -261,10 +261,8 @@ async def _event() -> Event:
 
 
 def _name_of(event: Event, given: str | None) -> str:
-    wanted = name_records.wanted_name(given)
-    name = name_records.of_session(
-        wanted, Path(event.cwd).resolve(), os.getppid(), event.session_id
-    )
+    wanted = names.wanted_name(given)
+    name = names.of_session(wanted, Path(event.cwd).resolve(), os.getppid(), event.session_id)
     if name is None:
         raise InvalidRequest("no `station mcp` has run in this directory; give the hook --name")
     return name

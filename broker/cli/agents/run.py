@@ -20,7 +20,7 @@ from broker.cli.client import Client, CliNode, connect_soon
 from broker.cli.quantities import show_duration
 from broker.client.home import RUN_NAME, find_url, home
 from broker.doors.mcp import brief, pages
-from broker.doors.mcp.name_records import digest
+from broker.doors.mcp.names import digest
 from broker.server.store.lock import DirectoryLock
 from station_protocol.arguments import room_name
 from station_protocol.envelope import Message

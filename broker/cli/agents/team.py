@@ -23,7 +23,7 @@ from broker.cli.quantities import ago
 from broker.cli.tables import Styled
 from broker.client import home
 from broker.doors.mcp import hosts
-from broker.doors.mcp.name_records import digest, write_whole
+from broker.doors.mcp.names import digest, write_whole
 from broker.server.store.lock import DirectoryLock
 from station_protocol.errors import Conflict, Unreachable
 from station_protocol.operations.rooms import SetBudget

@@ -18,12 +18,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from broker.doors.mcp.backend_gateway import BackendGateway
-from broker.doors.mcp.cancellations import Cancellations
-from broker.doors.mcp.form import Results
+from broker.doors.mcp.backend_gateway import BackendGateway, Cancellations
 from broker.doors.mcp.gateway import INLINE_BYTES, Gateway, user_key_refusal
 from broker.doors.mcp.requests import peek, surrogate_refusal
-from broker.doors.mcp.results import failure
+from broker.doors.mcp.results import Results, failure
 from broker.doors.mcp.server import Context, build
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller

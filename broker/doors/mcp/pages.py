@@ -1,25 +1,27 @@
-"""Entries for an agent: only as many as its host will pass on, and only those marked as read."""
+"""Entries for an agent, as many as its host will pass on, and notices of those that are unread."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.form import Form, Result
 from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import fields
+from broker.doors.mcp.results import Form, Result, fields
 from station_protocol.arguments import room_name, room_topic
 from station_protocol.envelope import Message
-from station_protocol.errors import Forbidden, NotFound
+from station_protocol.errors import Forbidden, NotFound, StationError
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.messages import GetMessage, MarkRead, Page, Read
 from station_protocol.operations.rooms import ListMembers
+from station_protocol.operations.work import PENDING_ITEMS, GetPending, Item
 from station_protocol.reading import read_then_mark
 
 _MARK_SECONDS = 3
+_NOTICE_SECONDS = 2
+_NAMED = 3
 
 
 async def read(
@@ -128,3 +130,24 @@ def _footer(op: Read, page: Page) -> str:
     facts += [f"entries before #{page.first_seq} are pruned"] * page.pruned
     facts += ["the room is closed"] * page.closed
     return "; ".join([*facts, *([page.brake.advice] if page.brake else [])])
+
+
+async def unread(gateway: Gateway, shown: set[tuple[str, int]]) -> str | None:
+    """The call has been made, so a failure here must not fail it. Safe to cancel."""
+    with suppress(StationError, TimeoutError):
+        async with asyncio.timeout(_NOTICE_SECONDS):
+            pending = await gateway.call(GetPending(PENDING_ITEMS, mentions_only=True))
+        if items := [each for each in pending.mentions if (each.room_topic, each.seq) not in shown]:
+            return f"unread: {pointers(items)}"
+    return None
+
+
+def pointers(entries: Sequence[Item | Message]) -> str:
+    """Where to look, people first, with none of the words that stand there."""
+    first = sorted(entries, key=lambda each: each.author.kind != "human")[:_NAMED]
+    places = ", ".join(
+        f"{room_name(each.room_topic)} #{each.seq} from {each.author.label}" for each in first
+    )
+    more = f" and {len(entries) - _NAMED} more" if len(entries) > _NAMED else ""
+    oldest = min(each.seq for each in entries if each.room_topic == first[0].room_topic)
+    return f"{places}{more}; read_messages after_seq={oldest - 1}"

@@ -19,8 +19,7 @@ from broker.client.rooms.artifacts import Artifacts, put_labelled
 from broker.client.rooms.positions import Positions
 from broker.doors.mcp.gateway import check_inline, user_key_refusal
 from broker.doors.mcp.hosts import station_command
-from broker.doors.mcp.name_records import wanted_name
-from broker.doors.mcp.names import Name
+from broker.doors.mcp.names import Name, wanted_name
 from station_protocol.arguments import room_topic
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, StationError, Unreachable
 from station_protocol.limits import Limits

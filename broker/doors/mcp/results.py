@@ -1,9 +1,11 @@
-"""Results and errors, in the shape and size in which an agent gets them."""
+"""Results and errors, in the form and size that an agent gets: full JSON, or brief text."""
 
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import msgspec
 
+from broker.doors.mcp import brief
 from station_protocol.cures import reworded
 from station_protocol.errors import StationError
 
@@ -26,6 +28,8 @@ TOOL_OF = {
     "work.lanes": "mesh_room_state",
 }
 """For the cure of a refusal."""
+Results = Literal["full", "brief"]
+Result = Fields | str
 
 
 def fields(value: object) -> Fields:
@@ -59,3 +63,26 @@ def failure(error: StationError) -> Fields:
 
 def as_fields(error: StationError) -> Fields:
     return {"error": {"code": error.code, "message": error.message, **error.details}}
+
+
+@dataclass
+class Form:
+    is_brief: bool
+    cut_early: bool = False
+    """The host cuts results at 10,000 bytes, even full ones."""
+    shown: set[tuple[str, int]] = field(default_factory=set)
+    """The topic and `seq` of the entries in this result, which need no notice."""
+
+    @property
+    def page_bytes(self) -> int:
+        small = self.is_brief or self.cut_early
+        return brief.RESULT_BYTES - 500 if small else PAGE_BYTES
+
+    def of(self, value: object, key: str | None = None) -> Result:
+        """In full, a list stands under `key`."""
+        if self.is_brief:
+            return brief.render(value)
+        return fitted(value if key is None else {key: value})
+
+    def receipt(self, words: str, /, **fields: object) -> Result:
+        return words if self.is_brief else fields

@@ -1,13 +1,15 @@
-"""Ends what a caller holds open once it loses its access, at every station of a mesh."""
+"""Who is connected, and ending what a caller holds open once it loses its access."""
 
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 
 from broker.server.access import audit, keys, names, rotation
 from broker.server.core.caller import Caller
 from broker.server.core.janitor import Janitor
 from broker.server.store.base import Store, Transaction
-from station_protocol.errors import StationError
+from station_protocol.errors import StationError, TooMany, Unauthorized
 
 ACCESS = "access"
 """Both the scope of each write to keys and names, and the channel for the ids of those ended."""
@@ -19,6 +21,7 @@ Evict = Callable[[Callable[[Caller], str | None]], None]
 
 _LONGEST_SLEEP = 600
 """The wall clock may be set meanwhile."""
+End = Callable[[StationError], None]
 
 
 class Withdrawals:
@@ -78,3 +81,55 @@ class Withdrawals:
 
 def _seconds_until(due: int | None, now: int) -> float:
     return _LONGEST_SLEEP if due is None else min((due - now) / 1000, _LONGEST_SLEEP)
+
+
+class CallerRegistry:
+    def __init__(self) -> None:
+        self._callers: dict[object, tuple[Caller, End]] = {}
+        self._connections: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        """For each key, its callers by identity: one login is one connection."""
+
+    @contextmanager
+    def admitted(self, caller: Caller, end: End) -> Iterator[None]:
+        """For a connection or a request. Within this, `end(error)` is called if it loses access.
+
+        It refuses one that would take the key past its bound on connections.
+        """
+        own = self._connections[caller.key_id]
+        if id(caller) not in own:
+            self.check_connections(caller)
+        own[id(caller)] += 1
+        try:
+            with self._watched(caller, end):
+                yield
+        finally:
+            own[id(caller)] -= 1
+            if not own[id(caller)]:
+                del own[id(caller)]
+
+    def outlasting(self, caller: Caller, end: End) -> AbstractContextManager[None]:
+        """For a session, which is no connection itself, and outlasts a rotation of its key."""
+        return self._watched(replace(caller, secret_id=None), end)
+
+    def check_connections(self, caller: Caller, *, replacing: bool = False) -> None:
+        most = caller.bounds and caller.bounds.connections
+        if most and len(self._connections[caller.key_id]) - replacing >= most:
+            raise TooMany(
+                f"this key is bound to {most} connections (--max-connections); close one",
+                bound="connections",
+                limit=most,
+            )
+
+    def evict(self, why: Callable[[Caller], str | None]) -> None:
+        for ticket, (caller, end) in list(self._callers.items()):
+            if ticket in self._callers and (reason := why(caller)):
+                end(Unauthorized(reason))
+
+    @contextmanager
+    def _watched(self, caller: Caller, end: End) -> Iterator[None]:
+        ticket = object()
+        self._callers[ticket] = (caller, end)
+        try:
+            yield
+        finally:
+            del self._callers[ticket]

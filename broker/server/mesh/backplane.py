@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import count
 
 from broker.server.mesh import messages
+from broker.server.mesh.messages import Packet
 from broker.server.mesh.nats_client import EVERYONE, NatsClient, NatsConnection
-from broker.server.mesh.packets import Packet
 from broker.server.mesh.peer import Peer
 from broker.server.mesh.rollcall import RollCall
 from broker.server.mesh.roster import Roster

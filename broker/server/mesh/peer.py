@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count
 
 from broker.server.mesh import messages
-from broker.server.mesh.packets import Packets
+from broker.server.mesh.messages import Packets
 from broker.server.routing.router import Router
 from broker.server.routing.subscription import UNTOLD, Subscription, Vacancy
 from station_protocol.frames import Reason

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from broker.server.mesh import messages
 from broker.server.mesh.local_subscriptions import LocalSubscriptions
-from broker.server.mesh.packets import Packet
+from broker.server.mesh.messages import Packet
 from broker.server.mesh.peer import Peer
 from broker.server.routing.router import Router
 from station_protocol.framing import MALFORMED

@@ -13,7 +13,6 @@ from broker.server.rooms.presence import rings
 from broker.server.rooms.presence.sql import rings as ring_table
 from broker.server.rooms.runner import THE_STATION, Context, RuleRunner
 from broker.server.rooms.work import lanes
-from broker.server.rooms.work.sql import lanes as lane_table
 from broker.server.store import schema
 
 _AT_ONCE = 1000
@@ -92,12 +91,12 @@ class Expiry:
 
 def _due(ctx: Context) -> tuple[set[str], list[rings.Record]]:
     tx, now = ctx.tx, ctx.clock.steady()
-    return lane_table.topics_due(tx, now, _AT_ONCE), ring_table.due(tx, now, _AT_ONCE)
+    return lanes.topics_due(tx, now, _AT_ONCE), ring_table.due(tx, now, _AT_ONCE)
 
 
 def _next_deadlines(ctx: Context) -> list[int | None]:
     return [
-        lane_table.next_expiry(ctx.tx),
+        lanes.next_expiry(ctx.tx),
         ring_table.next_due(ctx.tx),
         file_table.next_due(ctx.tx),
     ]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -12,7 +13,6 @@ from broker.server.core.caller import Caller
 from broker.server.core.clock import Clock
 from broker.server.core.table import rules_run_by
 from broker.server.rooms.membership.sql.rooms import Room
-from broker.server.rooms.settings import Settings
 from broker.server.store import terms
 from broker.server.store.base import Store, Transaction
 from station_protocol.envelope import STATION
@@ -40,6 +40,16 @@ THE_STATION = Caller(STATION, "", Grants())
 
 Rosters = dict[int, tuple[int, frozenset[str]]]
 """By room id: a `Room.roster` number, and the members that it stands for."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    retention_seconds: float | None = None
+    """The age at which entries are pruned, in a room that has no retention of its own."""
+    budget: int | None = None
+    """A new room's: how many messages agents may send with no word from a person."""
+    collect_pruned_artifacts: bool = False
+    """Whether an artifact goes with the last message that named it, when that is pruned."""
 
 
 class Context(msgspec.Struct):

@@ -23,15 +23,12 @@ from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.searching import Searching
 from broker.server.rooms.membership import admission, brakes, membership
 from broker.server.rooms.membership.sql import rooms as room_table
-from broker.server.rooms.presence.presence import Attendance, Presence
-from broker.server.rooms.presence.ringing import Ringing
-from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, RuleRunner
-from broker.server.rooms.settings import Settings
+from broker.server.rooms.presence.presence import Attendance, Presence, Ringing
+from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, RuleRunner, Settings
 from broker.server.rooms.team.digest import Digests
 from broker.server.rooms.team.runs import SWEEP_SECONDS, Runs
-from broker.server.rooms.waits import Waits
+from broker.server.rooms.waits import Deadlocks, Waits
 from broker.server.rooms.watches import Watches
-from broker.server.rooms.work.deadlock import Deadlocks
 from broker.server.store.base import Store
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import Message, fresh_id

@@ -11,7 +11,7 @@ from broker.server.core.caller import Caller
 from broker.server.sessions.login import LINGER_SECONDS, Login
 from broker.server.sessions.session import Session
 from broker.transport.link import Link
-from broker.transport.strangers import Strangers
+from broker.transport.pending_logins import Strangers
 from station_protocol import frames
 from station_protocol.errors import TooMany, Unavailable
 from station_protocol.framing import FrameReader

@@ -16,11 +16,11 @@ from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, p
 from aioquic.quic.retry import QuicRetryTokenHandler
 
 from broker.transport.link import Link
+from broker.transport.pending_logins import Strangers
 from broker.transport.quic import paths
 from broker.transport.quic.engine import CID_BYTES, Acceptor, Quic
 from broker.transport.quic.link import QuicLink
 from broker.transport.quic.udp import LINUX, SocketAddress, Source, Udp
-from broker.transport.strangers import Strangers
 from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.urls import Address, format_address
 

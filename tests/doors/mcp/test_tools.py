@@ -5,8 +5,8 @@ import pytest
 
 from broker.doors.mcp import results
 from broker.doors.mcp.gateway import INLINE_BYTES
-from broker.doors.mcp.instructions import instructions
 from broker.doors.mcp.results import RESULT_BYTES, size
+from broker.doors.mcp.server import instructions
 from broker.doors.mcp.tools import TOOLS
 
 SAY = "room_topic text kind in_reply_to refs wait_reply_seconds"

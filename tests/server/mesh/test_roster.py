@@ -7,7 +7,7 @@ from itertools import permutations
 import pytest
 
 from broker.server.mesh import messages
-from broker.server.mesh.packets import Packet, Packets
+from broker.server.mesh.messages import Packet, Packets
 from broker.server.mesh.peer import Peer
 from broker.server.mesh.roster import Roster
 from broker.server.routing.subscription import Subscription

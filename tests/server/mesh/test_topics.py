@@ -8,7 +8,7 @@ from nats import connect as connect_nats
 
 from broker import NoResponders
 from broker.server.mesh import messages
-from broker.server.mesh.packets import Packet
+from broker.server.mesh.messages import Packet
 from station_protocol.limits import KIB, MIB
 from tests.processes import until
 from tests.server.mesh.reading import drained, flush

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from broker.server.rooms.settings import Settings
+from broker.server.rooms.runner import Settings
 from station_protocol.errors import Conflict, Forbidden
 from station_protocol.operations.messages import MarkShown, React, Read, Say, Wait
 from station_protocol.operations.presence import RingPeer, SetContactPolicy

@@ -13,7 +13,7 @@ from broker.server.access import audit
 from broker.server.rooms import bounds, erasing
 from broker.server.rooms.artifacts.artifacts import Artifacts
 from broker.server.rooms.membership.sql import deleted
-from broker.server.rooms.settings import Settings
+from broker.server.rooms.runner import Settings
 from broker.server.store import schema
 from station_protocol.envelope import File
 from station_protocol.operations import artifacts, work

@@ -7,7 +7,7 @@ import pytest
 from broker.server.rooms import bounds
 from broker.server.rooms.log import searching
 from broker.server.rooms.log.sql import search
-from broker.server.rooms.settings import Settings
+from broker.server.rooms.runner import Settings
 from station_protocol.errors import Forbidden, NotFound, TooMany
 from station_protocol.operations.messages import ListPins, Pin, Search
 from station_protocol.operations.rooms import Leave, OpenRoom, SetPurpose

@@ -4,7 +4,7 @@ import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from broker.server.rooms.log.mentions import handles
+from broker.server.rooms.log.addressing import handles
 from broker.server.rooms.log.transcript import render
 from broker.server.rooms.work.evidence import evidence_in, same_commit
 from broker.server.rooms.work.lanes import overlap

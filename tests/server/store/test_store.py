@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from broker.server.store import schema, threaded
 from broker.server.store.open import open_store
-from broker.server.store.postgres import dialect
+from broker.server.store.postgres import connection
 from station_protocol.errors import Conflict, InvalidRequest, TooMany, Unavailable
 
 AWKWARD = [
@@ -156,9 +156,9 @@ async def test_values_come_back_as_they_went_in_and_in_one_order(store):
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.text("\x00\x01\x02a", max_size=5), st.text("\x00\x01\x02a", max_size=5))
 def test_escaping_nul_keeps_text_order_and_prefixes(a, b):
-    x, y = dialect.stored(a), dialect.stored(b)
+    x, y = connection.stored(a), connection.stored(b)
     assert "\x00" not in x
-    assert (dialect.loaded(x), x < y, x.startswith(y)) == (a, a < b, a.startswith(b))
+    assert (connection.loaded(x), x < y, x.startswith(y)) == (a, a < b, a.startswith(b))
 
 
 async def test_queues_are_bounded_and_close_finishes_what_was_queued(notes, monkeypatch):

@@ -2,7 +2,7 @@
 
 from broker.doors.http.context import RequestContext
 from broker.doors.http.route import API, operation, plain, with_declared
-from broker.doors.http.routes import artifacts, events, live, streams, topics
+from broker.doors.http.routes import artifacts, events, streams, topics
 from station_protocol.operations import messages
 from station_protocol.participants import Author
 from station_protocol.reading import read_then_mark
@@ -42,6 +42,6 @@ ROUTES = with_declared(
         *artifacts.ROUTES,
         *streams.ROUTES,
         *topics.ROUTES,
-        *live.ROUTES,
+        *events.ROUTES,
     ]
 )

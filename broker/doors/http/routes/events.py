@@ -1,16 +1,32 @@
-"""A room's log as Server-Sent Events."""
+"""Server-Sent Events: a room's log, a subscription, and who comes and goes."""
 
+import asyncio
 import re
+from collections import deque
+from collections.abc import Callable
 from contextlib import aclosing
+from itertools import repeat
+from typing import Any, NoReturn
 
 import msgspec
 
 from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import API, plain
+from broker.doors.http.route import API, plain, translated
+from broker.server.routing.memory import Budget
+from broker.server.routing.outlet import Outlet
+from broker.server.sessions.subscribing import Subscribing
+from station_protocol import frames
 from station_protocol.errors import InvalidRequest
+from station_protocol.json_payloads import Encoding, to_json
+from station_protocol.limits import KIB
 from station_protocol.operations.messages import Read
+from station_protocol.operations.online import Roll, WatchSessions
+from station_protocol.runs import OVERHEAD_BYTES, unpack_payloads
+from station_protocol.urls import format_address
 
 _EVENT_ID = re.compile(r"([0-9]{1,19})(?::(\S+))?")
+_NARROW_BYTES = 64 * KIB
+_POLL_SECONDS = 60
 
 
 class Follow(msgspec.Struct):
@@ -68,3 +84,138 @@ ROUTE = plain(
     media_type=EVENT_STREAM,
     headers=("Last-Event-ID",),
 )
+
+
+class Listen(msgspec.Struct):
+    pattern: str
+    group: str | None = None
+    capacity: int | None = None
+
+
+class _Event(msgspec.Struct):
+    topic: str
+    payload: Any
+    encoding: Encoding
+    sender: str
+    headers: dict[str, str]
+
+
+class _Unwritten:
+    """An outlet's stream: the frames that the response has yet to take."""
+
+    def __init__(self, window: int, budget: Budget) -> None:
+        self.congested = False
+        self.on_open: Callable[[], None] = lambda: None
+        self._frames: deque[tuple[frames.Frame, int]] = deque()
+        self._filled = asyncio.Event()
+        self._window, self._budget, self._bytes = window, budget, 0
+
+    def send(self, frame: frames.Frame) -> None:
+        size = OVERHEAD_BYTES + (len(frame.payloads) if type(frame) is frames.Events else 0)
+        self._frames.append((frame, size))
+        self._filled.set()
+        self._account(size)
+
+    async def take(self) -> frames.Frame:
+        await asyncio.sleep(0)  # Others get a turn between runs.
+        while not self._frames:
+            self._filled.clear()
+            await self._filled.wait()
+        frame, size = self._frames.popleft()
+        was_congested = self.congested
+        self._account(-size)
+        if was_congested and not self.congested:
+            self.on_open()
+        return frame
+
+    def close(self) -> None:
+        self._frames.clear()
+        self._account(-self._bytes)
+
+    def _account(self, size: int) -> None:
+        budget = self._budget
+        self._bytes += size
+        budget.in_windows += size
+        is_short = budget.in_windows > budget.windows_limit
+        self.congested = self._bytes >= (_NARROW_BYTES if is_short else self._window)
+
+
+async def listen(ctx: RequestContext, start: Listen) -> None:
+    """Live events, as Server-Sent Events. The subscription holds once the answer has begun.
+
+    The event `dropped` gives the total that found no room. `interrupted` says that some may have
+    been missed uncounted, as when a client comes back with `Last-Event-ID`.
+    """
+    backend, held = ctx.backend, asyncio.Event()
+    stream = _Unwritten(backend.limits.event_window, backend.dispatcher.budget)
+    outlet = Outlet(stream, backend.dispatcher, reports=False)
+    subscribing = Subscribing(backend.dispatcher, ctx.caller, outlet, lambda _: held.set())
+
+    async def relay() -> NoReturn:
+        while True:
+            await ctx.write(_encode(await stream.take()))
+
+    subscribing.subscribe(
+        frames.Subscribe(0, 0, start.pattern, start.group, start.capacity, answers=False)
+    )
+    backend.readers.add(outlet, ctx.caller)
+    client = ctx.request.client
+    backend.readers.locate(outlet, "http", format_address(client) if client else "", ctx.end)
+    try:
+        await held.wait()
+        if "last-event-id" in ctx.request.headers:
+            outlet.interrupt(0)
+        await ctx.begin(EVENT_STREAM)
+        # An EventSource sends the id back, which is how we know that it has been away.
+        await ctx.write(b"retry: 1000\nid: live\n\n")
+        await ctx.kept_alive(relay())
+    finally:
+        subscribing.close()
+        backend.readers.remove(outlet, cut_off=True)
+        stream.close()
+
+
+def _encode(frame: frames.Frame) -> bytes:
+    if isinstance(frame, frames.Dropped):
+        return b'event: dropped\ndata: {"dropped":%d}\n\n' % frame.total
+    if not isinstance(frame, frames.Events):
+        return b"event: interrupted\ndata: {}\n\n"
+    topics = repeat(frame.topics) if isinstance(frame.topics, str) else frame.topics
+    return b"".join(
+        _data(_Event(topic, *to_json(payload), frame.sender, frame.headers or {}))
+        for topic, payload in zip(topics, unpack_payloads(frame.payloads), strict=False)
+    )
+
+
+async def watch(ctx: RequestContext, _: object) -> None:
+    """Who is online, and then each who comes or goes, as Server-Sent Events."""
+    roll, wait = Roll(), min(_POLL_SECONDS, ctx.backend.limits.wait_seconds)
+    page = await ctx.call(WatchSessions())  # Reading first lets a refusal have its own status.
+
+    async def relay() -> NoReturn:
+        while True:
+            changes = roll.take(await ctx.call(WatchSessions(roll.cursor, wait)))
+            await ctx.write(b"".join(map(_data, changes)))
+
+    await ctx.begin(EVENT_STREAM)
+    await ctx.write(b"retry: 1000\n\n" + b"".join(map(_data, roll.take(page))))
+    await ctx.kept_alive(relay())
+
+
+def _data(value: object) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(value)
+
+
+ROUTES = [
+    plain(
+        "GET",
+        API + "/topics/{pattern}/events",
+        listen,
+        Listen,
+        name="topic.events",
+        result=str,
+        media_type=EVENT_STREAM,
+        headers=("Last-Event-ID",),
+    ),
+    translated(WatchSessions, watch, result=str, media_type=EVENT_STREAM),
+]

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.form import Form, Result
 from broker.doors.mcp.gateway import Files, Gateway, check_inline
-from broker.doors.mcp.results import size
+from broker.doors.mcp.results import Form, Result, size
 from broker.doors.mcp.tools.base import Tool
 from station_protocol.arguments import check_whole
 from station_protocol.errors import InvalidRequest

@@ -8,9 +8,8 @@ from typing import Any, ClassVar, Self
 
 import msgspec
 
-from broker.doors.mcp.form import Form, Result
 from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import Fields
+from broker.doors.mcp.results import Fields, Form, Result
 from station_protocol.errors import InvalidRequest
 
 

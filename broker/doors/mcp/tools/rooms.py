@@ -1,12 +1,12 @@
-"""Finding rooms, and coming and going."""
+"""Finding rooms and peers, coming and going, and rings."""
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.form import Form, Result
 from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import fields, fitted
+from broker.doors.mcp.results import Fields, Form, Result, fields, fitted
 from broker.doors.mcp.tools.base import Tool
 from station_protocol.arguments import room_topic
-from station_protocol.operations import rooms, work
+from station_protocol.errors import InvalidRequest
+from station_protocol.operations import presence, rooms, work
 
 _LISTED = ("topic", "name", "purpose", "private", "closed", "joined", "invited")
 _COUNTS = ("member_count", "unread", "read_seq", "last_seq")
@@ -96,3 +96,64 @@ async def _welcome(gateway: Gateway, form: Form, room: rooms.RoomInfo) -> Result
         return f"{state}\n! {advice}"
     del state["room"]
     return fields(room) | {"advice": advice, "state": state}
+
+
+class ListAgents(Tool, frozen=True):
+    """List who is online, waiting or gone."""
+
+    tool = "mesh_agents"
+    read_only = True
+
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        return form.of(await gateway.call(presence.ListAgents()), "agents")
+
+
+class SetStatus(Tool, frozen=True):
+    """Tell others what you are doing, or set how rings are answered (allow: for allowlist)."""
+
+    tool = "mesh_set_status"
+    meant = ("text",)
+    text: str | None = None
+    contact_policy: presence.Policy | None = None
+    allow: tuple[str, ...] = ()
+
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        if self.contact_policy is None and (self.allow or self.text is None):
+            raise InvalidRequest("give text, or contact_policy, which allow goes with")
+        done: Fields = {}
+        status = presence.SetStatus(self.text or "")
+        status.check(gateway.limits)  # So that a refusal leaves the policy as it was, too.
+        if self.contact_policy is not None:
+            await gateway.call(presence.SetContactPolicy(self.contact_policy, self.allow))
+            done["contact_policy"] = self.contact_policy
+        if self.text is not None:
+            await gateway.call(status)
+            done["status"] = self.text
+        return form.receipt("done", **done)
+
+
+class Ring(Tool, frozen=True):
+    """Ask someone into your room, or a new private one. If it is deferred, the outcome comes to
+    wait_for_messages without room.
+    """
+
+    tool = "mesh_ring"
+    who: str
+    purpose: str
+    room: str | None = None
+    timeout: float = 30
+
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        ring = presence.RingPeer(self.who, self.purpose, self.room, self.timeout)
+        return form.of(await gateway.call(ring))
+
+
+class AnswerRing(Tool, frozen=True):
+    """Accept a ring, which joins its room, or decline it."""
+
+    tool = "mesh_answer_ring"
+    id: str
+    accept: bool
+
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        return form.of(await gateway.call(presence.AnswerRing(self.id, self.accept)))

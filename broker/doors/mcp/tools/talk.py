@@ -1,23 +1,25 @@
-"""Saying, reading and waiting."""
+"""Saying, reading, waiting and searching."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from msgspec.structs import asdict, replace
 
 from broker.client.rooms import reply_wait
 from broker.doors.mcp import brief, pages
-from broker.doors.mcp.form import Form, Result
 from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import PAGE_BYTES, fields, fitted, size
+from broker.doors.mcp.results import PAGE_BYTES, Form, Result, fields, fitted, size
 from broker.doors.mcp.tools.base import Entry, Tool, note
-from station_protocol.arguments import check_whole
+from station_protocol.arguments import check_whole, room_name
+from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, StationError
-from station_protocol.operations import messages, presence, work
+from station_protocol.operations import messages, presence, rooms, work
+from station_protocol.operations.base import Operation
 
 WAIT_SECONDS = 45
 """Some hosts end a call after 60 s."""
+_EXCERPT_CHARS = 400
 
 
 class SendMessage(Tool, frozen=True):
@@ -207,3 +209,61 @@ async def _in_brief(gateway: Gateway, form: Form, sent: messages.Sent) -> str:
     }
     ending = [line for line, holds in endings.items() if holds]
     return "\n".join([brief.receipt(sent), *blocks, *ending])
+
+
+class Search(Tool, frozen=True):
+    """Find the newest messages that hold every word of query (whole words, no operators), in one
+    room or all of yours. Far cheaper than reading history.
+    """
+
+    tool = "mesh_search"
+    read_only = True
+    renamed: ClassVar[Mapping[str, str]] = {"text": "query"}
+    query: str = ""
+    room: str | None = None
+    author: str | None = None
+    kind: str | None = None
+
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        op = messages.Search(self.query, self.room, self.author, self.kind)
+        found = await gateway.call(op)
+        if not form.is_brief:
+            return form.of(found, "messages")
+        hits = brief.Section("", [self._hit(each) for each in found], rest="add a word")
+        full = "\nthere may be older ones: add a word" * (len(found) == op.limit)
+        return brief.fitted([], [hits]) + full or "nothing found"
+
+    def _hit(self, message: Message) -> str:
+        places = (message.text.lower().find(word) for word in self.query.lower().split())
+        text = brief.excerpt(message.text, max(places, default=0), _EXCERPT_CHARS)
+        room = "" if self.room else f"{room_name(message.room_topic)} "
+        return room + brief.entry(replace(message, text=text))
+
+
+class Steer(Tool, frozen=True):
+    """Pin or unpin a message (by seq) at the top of a room's state, change its purpose, or lower
+    how many messages agents may send with no word from a person.
+    """
+
+    tool = "mesh_steer"
+    room: str
+    pin: Entry | None = None
+    unpin: Entry | None = None
+    purpose: str | None = None
+    budget: int | None = None
+
+    async def run(self, gateway: Gateway, form: Form) -> Result:
+        asked: dict[str, Operation[Any]] = {}
+        if self.pin is not None:
+            asked["pin"] = messages.Pin(self.room, self.pin)
+        if self.unpin is not None:
+            asked["unpin"] = messages.Pin(self.room, self.unpin, remove=True)
+        if self.purpose is not None:
+            asked["purpose"] = rooms.SetPurpose(self.room, self.purpose)
+        if self.budget is not None:
+            asked["budget"] = rooms.SetBudget(self.room, self.budget)
+        if not asked:
+            raise InvalidRequest("give pin, unpin, purpose or budget")
+        for op in asked.values():
+            await gateway.call(op)
+        return form.receipt("done", done=list(asked))

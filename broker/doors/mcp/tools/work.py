@@ -3,9 +3,8 @@
 from msgspec.structs import asdict, replace
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.form import Form, Result
 from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import PAGE_BYTES, fields, fitted, size
+from broker.doors.mcp.results import PAGE_BYTES, Form, Result, fields, fitted, size
 from broker.doors.mcp.tools.base import Entry, Tool
 from station_protocol.errors import NotFound, StationError
 from station_protocol.operations import work

@@ -6,19 +6,21 @@ reaches the store. It is then copied in small writes, between which other jobs g
 
 import asyncio
 import contextlib
+import hashlib
 import secrets
+import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from broker.server.core.caller import Caller
 from broker.server.rooms.artifacts.files import may_fetch
-from broker.server.rooms.artifacts.spool import Spool
 from broker.server.rooms.artifacts.sql import artifacts as table
 from broker.server.rooms.artifacts.sql import files
 from broker.server.rooms.artifacts.sql.artifacts import LEAST_CHARGE
-from broker.server.store.base import Store, Transaction
+from broker.server.store.base import Store, T, Transaction
 from station_protocol.errors import InvalidRequest, NotFound, StationError, TooLarge, Unavailable
 from station_protocol.limits import KIB, MIB, Limits
 from station_protocol.operations import artifacts as ops
@@ -33,6 +35,66 @@ _WRITE_BYTES = 4 * PART_BYTES
 _SWEEP_SECONDS = 30
 _SWEEP_PARTS = 16
 _FOR_EVER = 2**62
+
+
+class Spool:
+    """A file with no name, which not even a crash leaves behind. Without `keep`, only a hash."""
+
+    def __init__(self, directory: Path, *, keep: bool) -> None:
+        self.size = 0
+        self._hash = hashlib.sha256()
+        try:
+            self._file: IO[bytes] = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115
+        except OSError as error:
+            raise _failed(error) from None
+        self._keep = keep
+
+    async def append(self, piece: bytes) -> None:
+        def append() -> None:
+            self._hash.update(piece)
+            if self._keep:
+                self._file.write(piece)
+                self._file.flush()
+
+        await _off_loop(append)
+        self.size += len(piece)
+
+    def verified(self, size: int | None, sha256: str | None) -> str:
+        """The content's id, if the content is what was announced."""
+        if size not in (None, self.size):
+            raise InvalidRequest(f"the upload ended at {self.size} of {size} bytes; send it again")
+        if sha256 not in (None, actual := self._hash.hexdigest()):
+            raise InvalidRequest(f"the upload's SHA-256 is {actual}, not {sha256}; send it again")
+        return actual
+
+    async def read(self, offset: int, size: int) -> bytes:
+        def read() -> bytes:
+            self._file.seek(offset)
+            return self._file.read(size)
+
+        return await _off_loop(read)
+
+    async def aclose(self) -> None:
+        """Freeing a large file takes a while. Cancelling does not stop it."""
+
+        def close() -> None:
+            with contextlib.suppress(OSError):  # It tries once more to write to a full disk.
+                self._file.close()
+
+        await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, close))
+
+
+async def _off_loop(work: Callable[[], T]) -> T:
+    try:
+        return await asyncio.to_thread(work)
+    except OSError as error:
+        raise _failed(error) from None
+
+
+def _failed(error: OSError) -> Unavailable:
+    return Unavailable(
+        f"the station cannot hold the upload ({error.strerror}); free some space on its disk"
+    )
 
 
 class Artifacts:

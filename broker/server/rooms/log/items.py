@@ -3,7 +3,8 @@
 from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership.sql import members
 from broker.server.rooms.runner import Context
-from broker.server.rooms.work.sql import asks, tasks
+from broker.server.rooms.work import asks
+from broker.server.rooms.work.sql import tasks
 from station_protocol.envelope import ASKING_KINDS, PREVIEW_CHARS, Message
 from station_protocol.operations.work import Item
 from station_protocol.participants import Author

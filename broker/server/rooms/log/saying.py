@@ -12,8 +12,7 @@ from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.membership.sql import members
 from broker.server.rooms.runner import Context
-from broker.server.rooms.work import lanes, questions, results, tasks
-from broker.server.rooms.work.sql import asks
+from broker.server.rooms.work import asks, lanes, results, tasks
 from station_protocol.arguments import entry_ref, lane_path
 from station_protocol.cures import with_cure
 from station_protocol.envelope import ASKING_KINDS, KINDS, Message
@@ -200,7 +199,7 @@ def _track(
     attention.replied(ctx, log.room.id, parent, message)
     results.track(ctx, log, message, parent)
     if parent.kind == "question_asked":
-        questions.replied(ctx, log, parent, message)
+        asks.replied(ctx, log, parent, message)
     elif (parent.kind, message.kind) == (tasks.KIND, "result_reported"):
         tasks.reported(ctx, log, parent, message)
     elif message.kind == "claim_disputed" and message.sender != parent.sender:

@@ -13,8 +13,9 @@ from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.presence.presence import Presence
 from broker.server.rooms.runner import Context, RuleRunner
 from broker.server.rooms.team import sql
+from broker.server.rooms.work import asks
 from broker.server.rooms.work.results import status_of
-from broker.server.rooms.work.sql import asks, tasks
+from broker.server.rooms.work.sql import tasks
 from station_protocol.operations.presence import ListAgents
 from station_protocol.operations.team import Finished, GetDigest, RoomDigest, Run, Unfinished
 from station_protocol.operations.work import Item

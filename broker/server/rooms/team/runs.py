@@ -19,9 +19,7 @@ from broker.server.rooms.presence.presence import Presence
 from broker.server.rooms.runner import THE_STATION, Context, RuleRunner, reads
 from broker.server.rooms.team import sql
 from broker.server.rooms.team.sql import Position, Runner
-from broker.server.rooms.work import lanes
-from broker.server.rooms.work.sql import asks
-from broker.server.rooms.work.sql import lanes as lane_table
+from broker.server.rooms.work import asks, lanes
 from broker.server.store import participants
 from station_protocol.envelope import ASKING_KINDS, STATION, Message
 from station_protocol.grants import Grants
@@ -166,7 +164,7 @@ def _rooms_touched(ctx: Context, runner: Runner, run: Run) -> list[str]:
         for room, read_seq in rooms.of_participant(ctx.tx, ctx.me.id, MEMBER)
         if room.topic in run.news
         or runner.positions.get(room.id) != Position(read_seq, room.last_seq)
-        or lane_table.held_by(ctx.tx, room.id, ctx.me.id)
+        or lanes.held_by(ctx.tx, room.id, ctx.me.id)
     ]
 
 

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from itertools import takewhile
 
+import msgspec
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
@@ -11,7 +12,7 @@ from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import DEADLINES, Context, reads
-from broker.server.rooms.work.sql import lanes
+from broker.server.store.base import Transaction
 from station_protocol.cures import with_cure
 from station_protocol.envelope import STATION, Message
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound
@@ -19,7 +20,46 @@ from station_protocol.operations.messages import Say
 from station_protocol.operations.work import Lane, ListLanes
 from station_protocol.participants import Author
 
+_decode = msgspec.json.Decoder(Lane).decode
 _ABSOLUTE = re.compile(r"\s*(?:[/\\~]|[A-Za-z]:[/\\])")
+
+
+def put(tx: Transaction, room: int, lane: Lane) -> None:
+    tx.change(
+        "INSERT INTO lanes (room, seq, holder, expires_at, body) VALUES (?, ?, ?, ?, ?)"
+        " ON CONFLICT (room, seq) DO UPDATE"
+        " SET expires_at = excluded.expires_at, body = excluded.body",
+        *(room, lane.seq, lane.holder.id, lane.expires_at, msgspec.json.encode(lane).decode()),
+    )
+
+
+def drop(tx: Transaction, room: int, seq: int) -> None:
+    tx.change("DELETE FROM lanes WHERE room = ? AND seq = ?", room, seq)
+
+
+def of_room(tx: Transaction, room: int) -> list[Lane]:
+    rows = tx.all("SELECT body FROM lanes WHERE room = ? ORDER BY seq", room)
+    return [_decode(body) for (body,) in rows]
+
+
+def held_by(tx: Transaction, room: int, holder: str) -> list[Lane]:
+    rows = tx.all("SELECT body FROM lanes WHERE room = ? AND holder = ? ORDER BY seq", room, holder)
+    return [_decode(body) for (body,) in rows]
+
+
+def due(tx: Transaction, room: int, now: int) -> list[Lane]:
+    sql = "SELECT body FROM lanes WHERE room = ? AND expires_at <= ? ORDER BY seq"
+    return [_decode(body) for (body,) in tx.all(sql, room, now)]
+
+
+def next_expiry(tx: Transaction) -> int | None:
+    row = tx.one("SELECT MIN(expires_at) FROM lanes WHERE expires_at IS NOT NULL")
+    return None if row is None else row[0]
+
+
+def topics_due(tx: Transaction, now: int, limit: int) -> set[str]:
+    rows = tx.all("SELECT body FROM lanes WHERE expires_at <= ? LIMIT ?", now, limit)
+    return {_decode(body).room_topic for (body,) in rows}
 
 
 def overlap(one: str, other: str) -> bool:
@@ -31,7 +71,7 @@ def overlap(one: str, other: str) -> bool:
 @reads
 def list_lanes(ctx: Context, op: ListLanes) -> list[Lane]:
     log, _ = admission.as_member(ctx, op.room)
-    return shown(ctx, lanes.of_room(ctx.tx, log.room.id))
+    return shown(ctx, of_room(ctx.tx, log.room.id))
 
 
 def shown(ctx: Context, stored: list[Lane]) -> list[Lane]:
@@ -78,7 +118,7 @@ def renew(ctx: Context, log: Log, op: Say, path: str | None) -> Message | None:
     """The caller's open claim on this very lane, if it has one, with its time started anew."""
     if path is None or not op.renew:
         return None
-    for lane in lanes.held_by(ctx.tx, log.room.id, ctx.me.id):
+    for lane in held_by(ctx.tx, log.room.id, ctx.me.id):
         if lane.lane == path and not _lapsed(ctx, lane):
             _hold(ctx, log, lane, op.ttl or lane.ttl)
             return entries.by_id(ctx.tx, log.room.id, lane.message_id) or _recalled(lane, ctx.now)
@@ -119,21 +159,21 @@ def to_release(ctx: Context, log: Log, claim: str | int | None, path: str | None
 
 
 def release(ctx: Context, log: Log, lane: Lane) -> None:
-    lanes.drop(ctx.tx, log.room.id, lane.seq)
+    drop(ctx.tx, log.room.id, lane.seq)
 
 
 def lapse(ctx: Context, log: Log) -> None:
-    for lane in lanes.due(ctx.tx, log.room.id, ctx.clock.steady()):
+    for lane in due(ctx.tx, log.room.id, ctx.clock.steady()):
         _take_back(ctx, log, lane, STATION, "its time ran out")
 
 
 def release_held(ctx: Context, log: Log, holder: Author, why: str) -> None:
-    for lane in lanes.held_by(ctx.tx, log.room.id, holder.id):
+    for lane in held_by(ctx.tx, log.room.id, holder.id):
         _take_back(ctx, log, lane, STATION, why)
 
 
 def release_all(ctx: Context, log: Log) -> None:
-    for lane in lanes.of_room(ctx.tx, log.room.id):
+    for lane in of_room(ctx.tx, log.room.id):
         _take_back(ctx, log, lane, ctx.me, "the room is closing")
 
 
@@ -141,11 +181,11 @@ def _hold(ctx: Context, log: Log, lane: Lane, ttl: float | None) -> None:
     if ttl is not None:
         lane = replace(lane, ttl=ttl, expires_at=ctx.clock.steady() + round(ttl * 1000))
         ctx.tx.announce(DEADLINES, str(lane.expires_at))
-    lanes.put(ctx.tx, log.room.id, lane)
+    put(ctx.tx, log.room.id, lane)
 
 
 def _held(ctx: Context, log: Log) -> list[Lane]:
-    return [lane for lane in lanes.of_room(ctx.tx, log.room.id) if not _lapsed(ctx, lane)]
+    return [lane for lane in of_room(ctx.tx, log.room.id) if not _lapsed(ctx, lane)]
 
 
 def _lapsed(ctx: Context, lane: Lane) -> bool:

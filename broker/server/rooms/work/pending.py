@@ -11,11 +11,11 @@ from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.members import INVITED, MEMBER
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, reads
+from broker.server.rooms.work import asks, reviews
 from broker.server.rooms.work import lanes as lane_rules
-from broker.server.rooms.work import reviews
 from broker.server.rooms.work.results import status_of
 from broker.server.rooms.work.reviews import in_short
-from broker.server.rooms.work.sql import asks, findings, heads, lanes, results
+from broker.server.rooms.work.sql import heads, results
 from station_protocol.arguments import room_topic
 from station_protocol.operations import work as ops
 
@@ -99,7 +99,9 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
         tasks=cut.items("tasks", put_to_me("task_handed_over")),
         lanes=cut(
             "lanes",
-            lane_rules.shown(ctx, [lane for room in live for lane in lanes.held_by(tx, room, me)]),
+            lane_rules.shown(
+                ctx, [lane for room in live for lane in lane_rules.held_by(tx, room, me)]
+            ),
         ),
         findings=[in_short(finding) for finding in cut("findings", unresolved)],
         rings=cut(
@@ -128,7 +130,7 @@ def overview(ctx: Context, op: ops.GetOverview) -> ops.Overview:
         pins=items.at(ctx, room, list(pins.of_room(tx, room)), bounds.SHOWN_LEAD_CHARS),
         from_people=items.at(ctx, room, by_people, bounds.SHOWN_LEAD_CHARS),
         members=members.listing(tx, room, bounds.MEMBERS_PER_ROOM),
-        lanes=lane_rules.shown(ctx, lanes.of_room(tx, room)),
+        lanes=lane_rules.shown(ctx, lane_rules.of_room(tx, room)),
         questions=cut.items("questions", asked["question_asked"]),
         tasks=cut.items("tasks", asked["task_handed_over"]),
         claims=[status_of(ctx, log, claim) for claim in reported],
@@ -158,7 +160,7 @@ def activity(ctx: Context, op: ops.WaitAny) -> ops.Activity:
 
 
 def _unresolved(ctx: Context, room: int) -> list[ops.Finding]:
-    return findings.newest(ctx.tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
+    return reviews.newest(ctx.tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
 
 
 def _before_kept(

@@ -6,8 +6,9 @@ from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import Context, reads
 from broker.server.rooms.work import heads
+from broker.server.rooms.work import reviews as findings
 from broker.server.rooms.work.evidence import commits_in, compare, evidence_in, judge, same_commit
-from broker.server.rooms.work.sql import findings, results
+from broker.server.rooms.work.sql import results
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest
 from station_protocol.operations.work import ClaimStatus, Finding, GetClaimStatus

@@ -9,12 +9,69 @@ from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work.evidence import commits_in, hex_words, same_commit
-from broker.server.rooms.work.sql import findings, results
+from broker.server.rooms.work.sql import results
+from broker.server.store.base import Transaction
 from station_protocol.cures import with_cure
 from station_protocol.envelope import PREVIEW_CHARS, Message
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from station_protocol.operations import work as ops
 from station_protocol.operations.work import Finding
+
+_decode = msgspec.json.Decoder(Finding).decode
+
+
+def add_review(tx: Transaction, room: int, seq: int) -> None:
+    tx.change("INSERT INTO reviews VALUES (?, ?)", room, seq)
+
+
+def newest_reviews(tx: Transaction, room: int, limit: int) -> list[int]:
+    rows = tx.all("SELECT seq FROM reviews WHERE room = ? ORDER BY seq DESC LIMIT ?", room, limit)
+    return [seq for (seq,) in rows]
+
+
+def position(finding_id: str) -> tuple[int, int]:
+    seq, place = finding_id.split(".")
+    return int(seq), int(place)
+
+
+def put(tx: Transaction, room: int, finding: Finding) -> None:
+    tx.change(
+        "INSERT INTO findings (room, seq, place, resolved, body) VALUES (?, ?, ?, ?, ?)"
+        " ON CONFLICT (room, seq, place) DO UPDATE"
+        " SET resolved = excluded.resolved, body = excluded.body",
+        room,
+        *position(finding.id),
+        int(finding.status == "resolved"),
+        msgspec.json.encode(finding).decode(),
+    )
+
+
+def get(tx: Transaction, room: int, finding_id: str) -> Finding | None:
+    row = tx.one(
+        "SELECT body FROM findings WHERE room = ? AND seq = ? AND place = ?",
+        room,
+        *position(finding_id),
+    )
+    return None if row is None else _decode(row[0])
+
+
+def of_review(tx: Transaction, room: int, seq: int) -> list[Finding]:
+    rows = tx.all("SELECT body FROM findings WHERE room = ? AND seq = ? ORDER BY place", room, seq)
+    return [_decode(body) for (body,) in rows]
+
+
+def newest(tx: Transaction, room: int, limit: int, *, resolved: bool) -> list[Finding]:
+    """In the order in which they were made."""
+    rows = tx.all(
+        "SELECT body FROM findings WHERE room = ? AND resolved = ?"
+        " ORDER BY seq DESC, place DESC LIMIT ?",
+        *(room, int(resolved), limit),
+    )
+    return [_decode(body) for (body,) in reversed(rows)]
+
+
+def count_unresolved(tx: Transaction, room: int) -> int:
+    return int(tx.all("SELECT COUNT(*) FROM findings WHERE room = ? AND resolved = 0", room)[0][0])
 
 
 @writes
@@ -26,7 +83,7 @@ def submit(ctx: Context, op: ops.SubmitReview) -> ops.Review:
         id=event.message_id,
         verdict=told["verdict"],
         commit=told["commit"],
-        findings=findings.of_review(ctx.tx, log.room.id, event.seq),
+        findings=of_review(ctx.tx, log.room.id, event.seq),
         message=event,
     )
 
@@ -56,7 +113,7 @@ def answer(ctx: Context, op: ops.AnswerFinding) -> Finding:
     brakes.count_event(ctx, log, event.to)
     answers = [*finding.answers, ops.FindingAnswer(ctx.me, op.text, event.seq)]
     finding = replace(finding, status="answered", answers=answers)
-    findings.put(ctx.tx, log.room.id, finding)
+    put(ctx.tx, log.room.id, finding)
     return finding
 
 
@@ -80,10 +137,10 @@ def reopen(ctx: Context, op: ops.ReopenFinding) -> Finding:
 @reads
 def list_findings(ctx: Context, op: ops.ListFindings) -> list[Finding]:
     log, _ = admission.as_member(ctx, op.room)
-    found = findings.newest(ctx.tx, log.room.id, bounds.UNRESOLVED_FINDINGS, resolved=False)
+    found = newest(ctx.tx, log.room.id, bounds.UNRESOLVED_FINDINGS, resolved=False)
     if op.resolved:
-        found += findings.newest(ctx.tx, log.room.id, bounds.SHOWN_RESOLVED_FINDINGS, resolved=True)
-    found.sort(key=lambda finding: findings.position(finding.id))
+        found += newest(ctx.tx, log.room.id, bounds.SHOWN_RESOLVED_FINDINGS, resolved=True)
+    found.sort(key=lambda finding: position(finding.id))
     if len(msgspec.msgpack.encode(found)) > ctx.limits.page_bytes:
         return [in_short(finding) for finding in found]
     return found
@@ -91,7 +148,7 @@ def list_findings(ctx: Context, op: ops.ListFindings) -> list[Finding]:
 
 def verdicts(ctx: Context, log: Log) -> list[ops.ReviewVerdict]:
     """Each reviewer's last on each commit or result, the newest first."""
-    newest = findings.newest_reviews(ctx.tx, log.room.id, bounds.COUNTED_PER_ROOM)
+    newest = newest_reviews(ctx.tx, log.room.id, bounds.COUNTED_PER_ROOM)
     last: dict[object, ops.ReviewVerdict] = {}
     for event in reversed(entries.at(ctx.tx, log.room.id, newest)):
         told = event.data or {}
@@ -142,7 +199,7 @@ def _submit(ctx: Context, log: Log, op: ops.SubmitReview) -> Message:
         to=[result.sender] if result else [],
     )
     brakes.count_event(ctx, log, event.to)
-    findings.add_review(ctx.tx, log.room.id, event.seq)
+    add_review(ctx.tx, log.room.id, event.seq)
     for finding_id, new in zip(ids, op.findings, strict=True):
         finding = Finding(
             id=finding_id,
@@ -159,7 +216,7 @@ def _submit(ctx: Context, log: Log, op: ops.SubmitReview) -> Message:
             resolved_by=None,
             assignee=result.author if result else None,
         )
-        findings.put(ctx.tx, log.room.id, finding)
+        put(ctx.tx, log.room.id, finding)
     return event
 
 
@@ -186,7 +243,7 @@ def _subject(ctx: Context, log: Log, op: ops.SubmitReview) -> tuple[str | None, 
 
 def _check_room_for(ctx: Context, log: Log, more: int) -> None:
     bounds.check(
-        findings.count_unresolved(ctx.tx, log.room.id) + more - 1,
+        count_unresolved(ctx.tx, log.room.id) + more - 1,
         bounds.UNRESOLVED_FINDINGS,
         "unresolved findings in a room",
         "resolve some",
@@ -211,7 +268,7 @@ def _change(ctx: Context, log: Log, finding: Finding, deed: str) -> Finding:
         to=_other_party(ctx, finding) if finding.status == "open" else [],
     )
     brakes.count_event(ctx, log, event.to)
-    findings.put(ctx.tx, log.room.id, finding)
+    put(ctx.tx, log.room.id, finding)
     return finding
 
 
@@ -227,7 +284,7 @@ def _own_finding(ctx: Context, op: ops.ResolveFinding, deed: str) -> tuple[Log, 
 
 def _finding(ctx: Context, room: str, finding_id: str) -> tuple[Log, Finding]:
     log, _ = admission.as_member(ctx, room)
-    finding = findings.get(ctx.tx, log.room.id, finding_id)
+    finding = get(ctx.tx, log.room.id, finding_id)
     if finding is None:
         refusal = NotFound(f"{log.room.topic} has no finding {finding_id}")
         raise with_cure(refusal, "work.findings", "{} lists them")

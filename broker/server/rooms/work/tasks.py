@@ -15,7 +15,8 @@ from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.runner import Context, reads, writes
-from broker.server.rooms.work.sql import asks, tasks
+from broker.server.rooms.work import asks
+from broker.server.rooms.work.sql import tasks
 from station_protocol.envelope import STATION, Message
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest
 from station_protocol.operations.work import Item, ListTasks, TaskState, UpdateTask

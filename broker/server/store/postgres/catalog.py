@@ -8,7 +8,7 @@ import psycopg
 from broker.server.store import schema
 from broker.server.store.base import Transaction
 from broker.server.store.database import DatabaseFailed
-from broker.server.store.postgres import dialect
+from broker.server.store.postgres import connection as dialect
 from broker.server.store.postgres.connection import PostgresConnection
 from broker.server.store.postgres.server import Server
 from station_protocol.errors import Conflict, InvalidRequest

@@ -1,10 +1,14 @@
-"""One session with PostgreSQL."""
+"""One session with PostgreSQL, which turns the portable SQL and its values into its own."""
 
 import contextlib
+import functools
 import hashlib
+import itertools
+import re
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import psycopg
@@ -12,11 +16,43 @@ from psycopg.pq import TransactionStatus
 
 from broker.server.store.base import PLENTY, Dialect, Row
 from broker.server.store.database import Announcement, DatabaseFailed
-from broker.server.store.postgres import dialect
 from broker.server.store.postgres.server import explained
 
+_TOKEN = re.compile(r"'[^']*'|\?")
 _FAULTS = (psycopg.Error, OverflowError, UnicodeError)
 _SCAN_ROWS = 64
+
+
+def table(sql: str) -> str:
+    # The "C" collation orders text by its bytes, as SQLite does.
+    sql = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', sql)
+    return re.sub(r"\s+WITHOUT ROWID\s*$", "", re.sub(r"\bBLOB\b", "BYTEA", sql))
+
+
+@functools.lru_cache(maxsize=1024)
+def statement(sql: str) -> bytes:
+    numbers = itertools.count(1)
+    return _TOKEN.sub(lambda m: f"${next(numbers)}" if m[0] == "?" else m[0], sql).encode()
+
+
+def stored(value: Any) -> Any:
+    """TEXT cannot hold NUL, so U+0001 escapes it, in a way that keeps order and prefixes."""
+    if isinstance(value, str):
+        return value.replace("\x01", "\x01\x02").replace("\x00", "\x01\x01")
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**63:
+            raise OverflowError
+        return int(value)
+    return value
+
+
+def loaded(value: Any) -> Any:
+    if isinstance(value, str):
+        if "\x01" in value:
+            return value.replace("\x01\x01", "\x00").replace("\x01\x02", "\x01")
+    elif isinstance(value, Decimal):  # The SUM of a BIGINT.
+        return int(value)
+    return value
 
 
 class PostgresConnection:
@@ -47,11 +83,11 @@ class PostgresConnection:
         self._begin(f"BEGIN; SELECT {locks}; SAVEPOINT locked")
 
     def query(self, sql: str, params: Sequence[Any]) -> list[Row]:
-        rows = self._execute(dialect.statement(sql), params).fetchall()
-        return [tuple(map(dialect.loaded, row)) for row in rows]
+        rows = self._execute(statement(sql), params).fetchall()
+        return [tuple(map(loaded, row)) for row in rows]
 
     def change(self, sql: str, params: Sequence[Any]) -> int:
-        return self._execute(dialect.statement(sql), params).rowcount
+        return self._execute(statement(sql), params).rowcount
 
     def undo(self) -> None:
         self._execute(b"ROLLBACK TO locked")
@@ -91,7 +127,7 @@ class PostgresConnection:
         try:
             with self._cursor.copy(f"COPY {table} FROM STDIN".encode()) as copy:
                 for row in rows:
-                    copy.write_row([dialect.stored(value) for value in row])
+                    copy.write_row([stored(value) for value in row])
         except _FAULTS as error:
             raise explained(error) from None
 
@@ -138,7 +174,7 @@ class PostgresConnection:
         try:
             if not params:
                 return cursor.execute(sql, prepare=False)
-            return cursor.execute(sql, [dialect.stored(value) for value in params])
+            return cursor.execute(sql, [stored(value) for value in params])
         except _FAULTS as error:
             if cursor.connection.closed:
                 self.close()

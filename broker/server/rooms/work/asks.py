@@ -1,9 +1,12 @@
-"""The open questions and tasks, newest first, with a row for each `audience` whose move it is.
+"""Open questions and tasks, whom they are put to, and which replies settle a question.
 
-That is a member's id, `ANYONE`, or the `@handle` of someone who has yet to join.
+An audience is a member's id, `ANYONE`, or the `@handle` of someone who has yet to join.
 """
 
+from broker.server.rooms.log.log import Log
+from broker.server.rooms.runner import Context
 from broker.server.store.base import Transaction
+from station_protocol.envelope import Message
 
 ANYONE = ""
 
@@ -66,3 +69,14 @@ def newest(tx: Transaction, room: int, limit: int) -> list[tuple[int, str]]:
         *(room, limit),
     )
     return [(seq, kind) for seq, kind in rows]
+
+
+def replied(ctx: Context, log: Log, question: Message, reply: Message) -> None:
+    """With `to`, each addressee answers for itself. Without, the first answer is for all."""
+    tx, room = ctx.tx, log.room.id
+    if reply.kind == "answer_given" and (not question.to or reply.sender == question.sender):
+        settle(tx, room, question.seq)
+    elif question.to:
+        settle_for(tx, room, question.seq, reply.sender)
+    elif reply.sender in audiences(tx, room, [question.seq])[question.seq]:
+        settle(tx, room, question.seq)
