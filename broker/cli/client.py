@@ -46,7 +46,7 @@ class Client:
             yield node
         except BaseException:
             # After Ctrl-C or a failure, nobody wants to wait for a lost link to come back.
-            node._parting.cancel()
+            node._unclosed.cancel()
             await node.connection.close()
             raise
         await node.close()

@@ -10,13 +10,13 @@ from typing import Any, Self, overload
 
 from broker.client.connection.connection import Connection, Overflow
 from broker.client.connection.endpoints import Transport
-from broker.client.connection.parting import Parting
 from broker.client.rooms.artifacts import Artifacts, Content, put_labelled
 from broker.client.rooms.positions import Positions
 from broker.client.rooms.room import Room, Who, id_or_name
 from broker.client.streams.stream import Stream, Streams
 from broker.client.topics.presence import PresenceWatch
 from broker.client.topics.topics import Topics
+from broker.client.unclosed import Unclosed
 from broker.transport.link import LinkLost
 from station_protocol.arguments import as_tuple
 from station_protocol.envelope import Message
@@ -42,7 +42,7 @@ class Node(Topics):
         self._positions = Positions(connection)
         self._call = self._positions.call
         self._artifacts = Artifacts(connection)
-        self._parting = Parting(self.close, self._in_doubt)
+        self._unclosed = Unclosed(self.close, connection.outbox.in_doubt)
         self._streams = Streams(connection)
 
     @property
@@ -76,10 +76,10 @@ class Node(Topics):
 
         Cancelling goes at once.
         """
-        connection, table = self._connection, self._connection.subscriptions
-        self._parting.cancel()
+        connection, table = self._connection, self._subscriptions
+        self._unclosed.cancel()
         if connection.error is None:
-            connection.share.check_loop()
+            connection.turn.check_loop()
         try:
             if self._services and connection.error is None:
                 await self._drain_services()
@@ -88,11 +88,11 @@ class Node(Topics):
                     await self._positions.stored()
                     await self._streams.close()
                     # No other member will get what is on its way to these, so it must arrive.
-                    if members := [each for each in table.open.values() if each.group]:
+                    if members := [each for each in table.open.values() if each.terms.group]:
                         await table.unsubscribe(members)
-                    while self._in_doubt():
+                    while connection.outbox.in_doubt():
                         with suppress(LinkLost):
-                            await self._flush_once(None, for_room=False)
+                            await connection.flush(for_room=False)
             await connection.close()
         finally:
             await connection.abort()

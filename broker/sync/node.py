@@ -11,11 +11,11 @@ from typing import Any, Self, overload
 
 from broker.client.connection.connection import Overflow
 from broker.client.connection.endpoints import Transport
+from broker.client.connection.outbox import EVENT_COST, EVENTS, RUN_BYTES, Form
 from broker.client.node import Node as AsyncNode
 from broker.client.node import connect as connect_async
 from broker.client.rooms.room import Room as AsyncRoom
 from broker.client.rooms.room import Who
-from broker.client.topics.outbox import EVENT_COST, RUN_BYTES
 from broker.sync import twins
 from broker.sync.portal import Blocking, Portal, wrapping
 from broker.sync.reading import PresenceWatch
@@ -24,7 +24,8 @@ from broker.sync.stream import Stream
 from broker.sync.subscription import Subscription, TypedSubscription
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed, StationError
-from station_protocol.frames import Headers
+from station_protocol.frames import Discard, Publish
+from station_protocol.headers import check_headers
 from station_protocol.operations.presence import Ring
 from station_protocol.runs import Packed
 
@@ -56,8 +57,9 @@ async def _next(entries: AsyncIterator[Message]) -> Message | None:
 class Node(twins.Node, Blocking[AsyncNode]):
     def __init__(self, inner: AsyncNode, portal: Portal) -> None:
         super().__init__(inner, portal)
+        self._connection = inner._connection
         # Waking the loop for each event would cost more than the rest, so they cross in batches.
-        self._handed: list[tuple[str, Packed, Headers | None]] = []
+        self._handed: list[tuple[Form, str, Packed]] = []
         self._handed_bytes = self._taken_bytes = 0
         self._due = False
         # A signal handler may call in while its thread holds this, so the loop never takes it.
@@ -83,15 +85,15 @@ class Node(twins.Node, Blocking[AsyncNode]):
         """Send with no ack. It blocks while the station is behind or out of reach."""
         if self._portal.error is not None:
             raise self._portal.error.with_traceback(None)
-        outbox = self._inner._outbox
+        outbox = self._connection.outbox
         packed = outbox.prepare(topic, payload)
-        checked = None if headers is None else outbox.prepare_headers(headers)
-        while self._handed_bytes - self._taken_bytes >= RUN_BYTES or outbox.backlog.full:
+        form = EVENTS if headers is None else (Publish, check_headers(headers), None)
+        while self._handed_bytes - self._taken_bytes >= RUN_BYTES or outbox.full:
             self._run(self._make_space())
         with self._lock:
-            if error := self._inner._connection.error:
+            if error := self._connection.error:
                 raise error.with_traceback(None)
-            self._handed.append((topic, packed, checked))
+            self._handed.append((form, topic, packed))
             self._handed_bytes += len(packed) + EVENT_COST
             if not self._due:
                 try:
@@ -105,8 +107,8 @@ class Node(twins.Node, Blocking[AsyncNode]):
         self, topic: str, payloads: Iterable[object], headers: Mapping[str, str] | None = None
     ) -> None:
         """Like a `publish` of each, in order. If one payload is refused, none is sent."""
-        packed = self._inner._outbox.prepare_many(topic, payloads)  # A generator runs here.
-        self._run(self._inner._publish_prepared(topic, packed, headers))
+        packed = self._connection.outbox.prepare_many(topic, payloads)  # A generator runs here.
+        self._run(self._connection.outbox.publish_many(topic, packed, headers))
 
     def subscribe(
         self,
@@ -116,10 +118,11 @@ class Node(twins.Node, Blocking[AsyncNode]):
         capacity: int | None = None,
         type: Any = None,
         answers: bool = True,
+        discard: Discard = "newest",
     ) -> Subscription:
         inner = self._run(
             self._inner.subscribe(
-                pattern, group=group, capacity=capacity, type=type, answers=answers
+                pattern, group=group, capacity=capacity, type=type, answers=answers, discard=discard
             )
         )
         return (Subscription if type is None else TypedSubscription)(inner, self._portal)
@@ -196,11 +199,11 @@ class Node(twins.Node, Blocking[AsyncNode]):
         self._due, self._taken_bytes = False, self._handed_bytes
         handed = self._handed[:]
         del self._handed[: len(handed)]  # Threads may be adding more at the other end.
-        self._inner._outbox.take(handed)
+        self._connection.outbox.take(handed)
 
     async def _make_space(self) -> None:
         await self._hand_over()
-        await self._inner._outbox.make_space()
+        await self._connection.outbox.make_space()
 
 
 def connect(

@@ -42,7 +42,7 @@ class Threads:
     async def run(self, serving: Awaitable[service.Service]) -> service.Service:
         """The threads last as long as the service, or until their handlers return."""
         inner = await serving
-        inner._taking.add_done_callback(lambda _: self._work.put(None))
+        inner.task.add_done_callback(lambda _: self._work.put(None))
         try:
             for _ in range(inner.concurrency):
                 threading.Thread(
@@ -108,7 +108,7 @@ class Service(twins.Service, Blocking[service.Service]):
         with suppress(Closed):
             # A handler cannot wait for its own end.
             self._run(
-                inner._subscription.close() if current_service() is inner else inner.close(timeout)
+                inner.subscription.close() if current_service() is inner else inner.close(timeout)
             )
 
     def __enter__(self) -> Self:

@@ -49,7 +49,7 @@ class Subscription(twins.Subscription, Reading[subscription.Subscription, Event]
         super().__init__(inner, portal)
         self.pattern, self.group = inner.pattern, inner.group
         # A thread may have to wait for the interpreter and for the system before it can run.
-        inner._inbox.grace_ticks = 3 * GRACE_TICKS
+        inner.inbox.grace_ticks = 3 * GRACE_TICKS
 
     @property
     def interruptions(self) -> int:
@@ -60,7 +60,7 @@ class Subscription(twins.Subscription, Reading[subscription.Subscription, Event]
         deadline = None
         while True:
             try:
-                source = self._inner._events.popleft()
+                source = self._inner.inbox.events.popleft()
             except IndexError:
                 if timeout is not None:
                     check_timeout(timeout)
@@ -68,12 +68,12 @@ class Subscription(twins.Subscription, Reading[subscription.Subscription, Event]
                     timeout = max(0, round(deadline - monotonic(), 3))
             else:
                 return Event(source.topic, source.payload, source.sender, source, self._portal)
-            self._run(self._inner._fill(timeout))
+            self._run(self._inner.inbox.fill(timeout))
 
     def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[Event]:
         """The events that have arrived: at least one, and at most `limit`. Otherwise like `get`."""
         check_whole(0 if limit is None else limit, "limit", 1)
-        events, take = [self.get(timeout)], self._inner._events.popleft
+        events, take = [self.get(timeout)], self._inner.inbox.events.popleft
         with suppress(IndexError):
             for _ in range(limit - 1):
                 source = take()
@@ -92,15 +92,15 @@ class TypedSubscription(Subscription):
     _inner: subscription.TypedSubscription
 
     def get(self, timeout: float | None = None) -> Event:
-        return Event.of(self._inner._typed.one(super().get(timeout)._source), self._portal)
+        return Event.of(self._inner.typed.one(super().get(timeout)._source), self._portal)
 
     def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[Event]:
         untyped = Subscription(self._inner, self._portal)
         for left in subscription.countdown(timeout):
             sources = (each._source for each in untyped.get_many(limit, left))
-            if valid := self._inner._typed.valid(sources):
+            if valid := self._inner.typed.valid(sources):
                 return [Event.of(each, self._portal) for each in valid]
-        raise self._inner._no_event(timeout)
+        raise self._inner.inbox.no_event(timeout)
 
     def __next__(self) -> Event:
         try:

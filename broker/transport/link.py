@@ -8,6 +8,7 @@ from math import inf
 from typing import Protocol
 
 from broker.transport.clock import Clock
+from broker.transport.turn import Turn
 from station_protocol.errors import Unreachable
 from station_protocol.frames import Buffer
 from station_protocol.limits import FRAME_BYTES, MIB
@@ -49,30 +50,24 @@ class Link(ABC):
         """How many more bytes it takes from the peer. Only a stranger's are counted."""
         self.largest_frame = FRAME_BYTES
         self.on_close: list[Callable[[Link], None]] = []
-        self._frames_in_turn = 0
-        self._comes_alone = True
-        """Whether the last turn of the loop that wrote frames wrote just one."""
-        self._turn_is_watched = self._transmit_due = False
+        self.turn = Turn(clock, self.transmit)
         _reuse_large_buffers()
 
-    def write(self, stream: int, data: Buffer, end: bool = False) -> None:
-        """Queue bytes, to leave with all else that this turn of the loop writes."""
-        self._queue(stream, (data,), end)
-        self._transmit_due = True
-        self._watch_turn()
+    def send_frame(self, stream: int, pieces: Sequence[Buffer]) -> None:
+        """Now or later, as its turn decides."""
+        (self.send_now if self.turn.leaves_now() else self.send_later)(stream, pieces)
 
-    def write_frame(self, stream: int, pieces: Sequence[Buffer], at_once: bool = False) -> None:
-        """Like `write`. But while frames come one to a turn, each leaves at once."""
-        if at_once:
-            self._send_now(stream, pieces)
-            return
-        if self._comes_alone and not self._frames_in_turn:
-            self._send_now(stream, pieces)
-        else:
-            self._queue(stream, pieces, False)
-            self._transmit_due = True
-        self._frames_in_turn += 1
-        self._watch_turn()
+    def send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
+        self._queue(stream, pieces, False)
+        self.transmit()
+
+    def send_later(self, stream: int, pieces: Sequence[Buffer], end: bool = False) -> None:
+        """With all else that this turn of the loop gathers."""
+        self._queue(stream, pieces, end)
+        self.turn.send_at_end()
+
+    def write(self, stream: int, data: Buffer, end: bool = False) -> None:
+        self.send_later(stream, (data,), end)
 
     @abstractmethod
     def transmit(self) -> None:
@@ -121,8 +116,8 @@ class Link(ABC):
         self._shut()
         while self.on_close:
             self.on_close.pop()(self)
-        # Replaced so that both are freed now, and not by the cycle collector.
-        receiver, self.receiver = self.receiver, Discard()
+        # Replaced so that they are freed now, and not by the cycle collector.
+        receiver, self.receiver, self.turn.send = self.receiver, Discard(), bool
         receiver.on_lost(reason)
 
     def fail(self, error: Exception) -> None:
@@ -130,23 +125,6 @@ class Link(ABC):
         level = logging.WARNING if self.allowance == inf else logging.DEBUG
         log.log(level, "ending a %s link", self.transport, exc_info=error)
         self.close(f"the link failed: {type(error).__name__}")
-
-    def _send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
-        self._queue(stream, pieces, False)
-        self.transmit()
-
-    def _watch_turn(self) -> None:
-        if not self._turn_is_watched:
-            self._turn_is_watched = True
-            self.clock.call_soon(self._end_turn)
-
-    def _end_turn(self) -> None:
-        self._turn_is_watched = False
-        if self._frames_in_turn:
-            self._comes_alone, self._frames_in_turn = self._frames_in_turn == 1, 0
-        if self._transmit_due:
-            self._transmit_due = False
-            self.transmit()
 
 
 @cache

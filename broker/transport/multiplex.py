@@ -83,10 +83,10 @@ class SocketLink(Link, asyncio.BufferedProtocol):
             self._queues[kind].append((_HEADER.size + size, record))
             self._queued += _HEADER.size + size
 
-    def _send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
+    def send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
         size = len(pieces[0])
         if self._queued or len(pieces) > 1 or size >= VIEW_BYTES or not self._writable:
-            super()._send_now(stream, pieces)
+            super().send_now(stream, pieces)
         elif self._fileno() >= 0 and not self.socket.is_closing():
             self.socket.write(_HEADER.pack(stream, size) + pieces[0])
 
@@ -142,7 +142,13 @@ class SocketLink(Link, asyncio.BufferedProtocol):
             if self.allowance < 0:
                 self.close()
             elif self._large is None:
-                if self._head:
+                if not (self._head or self._missing):
+                    stream, length = _HEADER.unpack_from(self._scratch)
+                    if length == nbytes - _HEADER.size:  # Just one record, whole.
+                        data = self._scratch[_HEADER.size : nbytes].tobytes()
+                        self.receiver.on_data(stream, data, False)
+                        return
+                elif self._head:
                     self._scratch[: len(self._head)] = self._head
                 self._read(self._scratch, len(self._head) + nbytes)
             elif nbytes < self._missing:
@@ -158,11 +164,6 @@ class SocketLink(Link, asyncio.BufferedProtocol):
     def _read(self, data: memoryview, size: int) -> None:
         """Pass on each part of a small record as it comes. A large one gets its buffer."""
         start, self._head = 0, b""
-        if size > _HEADER.size and not self._missing:
-            stream, length = _HEADER.unpack_from(data)
-            if length == size - _HEADER.size:  # Just one record: the case in which latency counts.
-                self.receiver.on_data(stream, data[_HEADER.size : size].tobytes(), False)
-                return
         while start < size and not self.closed:
             begins = not self._missing
             if begins:

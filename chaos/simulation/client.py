@@ -130,7 +130,7 @@ class Client:
     def _keep_reading(self, subscription: Subscription, take: Callable[[bytes], None]) -> None:
         async def read() -> None:
             work = self._chance.choice((0, 0, 0.001))
-            while subscription.pending or subscription._ended is None:
+            while subscription.pending or subscription.inbox.ended is None:
                 if work or self._clock.now() < self.naps_until:
                     await asyncio.sleep(max(work, self.naps_until - self._clock.now()))
                 with suppress(StopAsyncIteration):

@@ -32,7 +32,7 @@ class Station:
             registry=CallerRegistry(),
             access=self,
             artifacts=None,
-            meters=SimpleNamespace(of=lambda caller: None),
+            meters=SimpleNamespace(of=lambda caller: SimpleNamespace(is_bounded=False)),
             streams=SimpleNamespace(let_go=lambda _: None, may_hold_jobs=lambda _: False),
         )
         self.sessions = Sessions(backend)

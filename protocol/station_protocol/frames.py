@@ -29,6 +29,8 @@ Topics = str | Annotated[list[str], msgspec.Meta(min_length=1, max_length=RUN_EV
 Headers = dict[str, str]
 Reason = Literal["full", "gone", "unfit", "away", "large", "done"]
 """Why a responder will not answer a request."""
+Discard = Literal["newest", "oldest"]
+"""Which event a full inbox gives up."""
 
 if TYPE_CHECKING:
     Buffer = bytes | memoryview
@@ -156,6 +158,7 @@ class Subscribe(_Frame, tag=20):
     capacity: int | None = None
     answers: bool = True
     """False for a mere watcher, which no request waits for."""
+    discard: Discard = "newest"
 
 
 class Unsubscribe(_Frame, tag=21):

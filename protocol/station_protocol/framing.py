@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
-from station_protocol.frames import Answer, Buffer, Events, Frame, Publish, Reply, Request
+from station_protocol.frames import Buffer, Frame
 from station_protocol.limits import FRAME_BYTES
 
-_LENGTH = Struct(">I")
+LENGTH = Struct(">I")
 VIEW_BYTES = 16_384
 """Below this, a copy is cheaper than a view, or than a write of its own."""
 _FIXARRAY, _BIN32 = 0x90, b"\xc6"
@@ -30,44 +30,40 @@ def _plain(value: object) -> str | float:
     raise TypeError(f"msgpack has no {type(value).__name__}")
 
 
-_encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+to_body = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 def encode(frame: Frame, limit: int = FRAME_BYTES) -> bytes:
-    body = _encode(frame)
+    body = to_body(frame)
     if len(body) > limit:
-        raise _too_large(len(body), limit)
-    return _LENGTH.pack(len(body)) + body
+        raise frame_too_large(len(body), limit)
+    return LENGTH.pack(len(body)) + body
 
 
-def encode_pieces(
-    frame: Publish | Events | Request | Reply | Answer, limit: int, head: bytes = b""
-) -> Sequence[Buffer]:
-    """Like `encode`, but large payloads are a piece of their own, and are not copied.
+def encode_in_pieces(frame: Any, limit: int, head: bytes = b"") -> Sequence[Buffer]:
+    """Like `encode`, but its `payloads` are a piece of their own, and are not copied.
 
     `head` is the start of the payloads, if they are in two parts.
     """
     payloads = frame.payloads
-    if len(payloads) < VIEW_BYTES and not head:
-        return (encode(frame, limit),)
     fields = (frame.__struct_config__.tag, *msgspec.structs.astuple(frame))
     at = 1 + frame.__struct_fields__.index("payloads")
-    size = _LENGTH.pack(len(head) + len(payloads))
-    before = bytes([_FIXARRAY | len(fields)]) + _encode(fields[:at])[1:] + _BIN32 + size + head
-    after = _encode(fields[at + 1 :])[1:]
+    size = LENGTH.pack(len(head) + len(payloads))
+    before = bytes([_FIXARRAY | len(fields)]) + to_body(fields[:at])[1:] + _BIN32 + size + head
+    after = to_body(fields[at + 1 :])[1:]
     if (whole := len(before) + len(payloads) + len(after)) > limit:
-        raise _too_large(whole, limit)
-    return _LENGTH.pack(whole) + before, payloads, after
+        raise frame_too_large(whole, limit)
+    return LENGTH.pack(whole) + before, payloads, after
 
 
-def _too_large(size: int, limit: int) -> TooLarge:
+def frame_too_large(size: int, limit: int) -> TooLarge:
     return TooLarge(f"a frame of {size} bytes is past the limit of {limit} bytes")
 
 
 def pack(value: object) -> msgspec.Raw:
     """A call's arguments or its result, ready to stand in a frame."""
     try:
-        return msgspec.Raw(_encode(value))
+        return msgspec.Raw(to_body(value))
     except UnicodeEncodeError:
         raise InvalidRequest("text holds a lone surrogate, which is not valid Unicode") from None
     except (TypeError, OverflowError, RecursionError) as error:
@@ -90,8 +86,12 @@ def _frame(body: bytes | memoryview) -> Frame:
     try:
         frame: Frame = _decode(body)
     except MALFORMED as error:
-        raise ProtocolError(f"malformed frame: {str(error)[:200]}") from None
+        raise _malformed(error) from None
     return frame
+
+
+def _malformed(error: Exception) -> ProtocolError:
+    return ProtocolError(f"malformed frame: {str(error)[:200]}")
 
 
 class FrameReader:
@@ -111,9 +111,12 @@ class FrameReader:
         An oversized frame is refused by its length, before its body is kept.
         """
         size = len(data) - 4
-        if 0 < size <= self.limit and not self._partial and _LENGTH.unpack_from(data)[0] == size:
+        if 0 < size <= self.limit and not self._partial and LENGTH.unpack_from(data)[0] == size:
             # Just one frame, whole: the case in which latency counts.
-            frame = _frame(data[4:] if size < VIEW_BYTES else memoryview(data)[4:])
+            try:
+                frame = _decode(data[4:] if size < VIEW_BYTES else memoryview(data)[4:])
+            except MALFORMED as error:
+                raise _malformed(error) from None
             self.offset += size + 4
             return (frame,)
         return self._cut(memoryview(data))
@@ -130,7 +133,7 @@ class FrameReader:
                 yield frame
         at, last = 0, len(data) - 4
         while at <= last:
-            (size,) = _LENGTH.unpack_from(data, at)
+            (size,) = LENGTH.unpack_from(data, at)
             if size > self.limit:
                 raise self._oversized(size)
             if at + size > last:
@@ -145,7 +148,7 @@ class FrameReader:
         """Of the frame that begins so, with its prefix; or of the prefix, until that is whole."""
         if len(start) < 4:
             return 4
-        size: int = _LENGTH.unpack_from(start)[0]
+        size: int = LENGTH.unpack_from(start)[0]
         if size > self.limit:
             raise self._oversized(size)
         return 4 + size

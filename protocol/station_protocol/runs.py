@@ -15,6 +15,8 @@ from msgspec.structs import replace
 from station_protocol.errors import InvalidRequest, ProtocolError, TooLarge
 from station_protocol.frames import Buffer, Headers, Topics
 from station_protocol.framing import MALFORMED, VIEW_BYTES
+from station_protocol.grants import Grants
+from station_protocol.headers import check_headers
 from station_protocol.limits import LARGEST_PAYLOAD, MIB, PAYLOAD_DEPTH, RUN_EVENTS
 from station_protocol.participants import Origin
 from station_protocol.values import to_plain
@@ -25,8 +27,8 @@ Packed = bytes | msgspec.Raw
 OVERHEAD_BYTES = 320
 """What a waiting run or topic costs beside its bytes, so that tiny events meet a limit too."""
 
-_LONGEST_HEADER = 5
-_join = msgspec.msgpack.Encoder().encode
+_LONGEST_HEADER, _ARRAY_OF_ONE = 5, 0x91
+join_payloads: Callable[[Sequence[object]], bytes] = msgspec.msgpack.Encoder().encode
 _array_head = cache(msgpack.Packer().pack_array_header)
 _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
@@ -66,10 +68,19 @@ class Run(msgspec.Struct, gc=False):
     """Whether it is a request for each member of a service, and not just for one."""
 
     @classmethod
-    def checked(cls, sender: str, topics: Topics, payloads: Buffer, payload_bytes: int) -> Self:
-        """A run from a publisher that is not trusted to have framed it well."""
-        payloads = compact(payloads)
-        count = declared_count(payloads)
+    def checked(
+        cls,
+        sender: str,
+        topics: Topics,
+        payloads: Buffer,
+        payload_bytes: int,
+        headers: Headers | None = None,
+        origin: int = 0,
+        grants: Grants | None = None,
+    ) -> Self:
+        """A run from a publisher that is not trusted to frame it well, or keep to `grants`."""
+        payloads = bytes(payloads) if len(payloads) < VIEW_BYTES else compact(payloads)
+        count = 1 if payloads and payloads[0] == _ARRAY_OF_ONE else declared_count(payloads)
         if not 0 < count <= RUN_EVENTS:
             raise ProtocolError(f"a run must be an array of 1 to {RUN_EVENTS} payloads")
         if not isinstance(topics, str) and len(topics) != count:
@@ -81,7 +92,11 @@ class Run(msgspec.Struct, gc=False):
         limit = payload_bytes + _LONGEST_HEADER
         if len(payloads) > limit and max(map(len, _split(payloads))) > limit:
             raise too_large(max(map(len, _split(payloads))), payload_bytes)
-        return cls(sender, topics, count, payloads)
+        if grants is not None and ">" not in grants.publish:  # The router checks the rest.
+            for topic in [topics] if isinstance(topics, str) else set(topics):
+                grants.check_publish(topic)
+        headers = None if headers is None else check_headers(headers)
+        return cls(sender, topics, count, payloads, None, origin, headers)
 
     @property
     def weight(self) -> int:
@@ -171,10 +186,6 @@ def _pack(value: object) -> bytes:
     if len(body) < MIB:  # Its buffer never shrinks.
         _idle_packers.append(packer)
     return body
-
-
-def join_payloads(payloads: Sequence[object]) -> bytes:
-    return _join(payloads)
 
 
 def join_lone(payload: Packed) -> tuple[bytes, Buffer]:

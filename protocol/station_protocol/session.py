@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
 from station_protocol.errors import ProtocolError
-from station_protocol.frames import Buffer
+from station_protocol.frames import Buffer, Frame
+from station_protocol.framing import LENGTH, VIEW_BYTES, encode_in_pieces, frame_too_large, to_body
 
 
 class State(Enum):
@@ -42,9 +43,10 @@ class Replay:
     Offsets count from the start of the session, across its links.
     """
 
-    __slots__ = ("_frames", "credited", "written")
+    __slots__ = ("_frames", "_limit", "credited", "written")
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
         self.written = self.credited = 0
         self._frames: deque[tuple[int, Sequence[Buffer], int]] = deque()
 
@@ -53,10 +55,20 @@ class Replay:
         """How many events are without credit."""
         return sum(events for _, _, events in self._frames)
 
-    def add(self, frame: Sequence[Buffer], events: int = 0) -> None:
-        for piece in frame:
-            self.written += len(piece)
-        self._frames.append((self.written, frame, events))
+    def add(self, frame: Frame, events: int = 0, head: bytes = b"") -> Sequence[Buffer]:
+        """Keep a frame, and return its bytes. Raises `TooLarge`, and then has kept nothing."""
+        pieces: Sequence[Buffer]
+        if len(getattr(frame, "payloads", b"")) >= VIEW_BYTES:
+            pieces = encode_in_pieces(frame, self._limit, head)
+            self.written += sum(map(len, pieces))
+        else:
+            size = len(body := to_body(frame))
+            if size > self._limit:
+                raise frame_too_large(size, self._limit)
+            pieces = (LENGTH.pack(size) + body,)
+            self.written += 4 + size
+        self._frames.append((self.written, pieces, events))
+        return pieces
 
     def credit(self, offset: int) -> None:
         if offset > self.written:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from broker.client.topics.backlog import Backlog
+from broker.client.connection.outbox import Outbox
+from broker.server.routing.inbox import OutQueue
 from broker.server.routing.outlet import Outlet
-from broker.server.routing.outqueue import OutQueue
 from broker.server.sessions.session import Session
 from broker.server.sessions.sessions import Sessions
 from chaos import simulation
@@ -34,7 +34,7 @@ def resume_from_the_last_credit(real):
 
 def take_the_newest(real):
     def take(self):
-        self.items.rotate()
+        self.items.move_to_end(next(reversed(self.items)), last=False)
         return real(self)
 
     return take
@@ -50,7 +50,7 @@ def do_nothing(_real):
         (Session, "attach", resume_from_the_last_credit, "the station doubled"),
         (OutQueue, "take", take_the_newest, "reordered"),
         (Outlet, "lose", do_nothing, "with no interruption"),
-        (Backlog, "lose", do_nothing, "were not routed"),
+        (Outbox, "lose", do_nothing, "were not routed"),
         (Sessions, "_resumable", do_nothing, "lost a session that could resume"),
     ],
 )

@@ -18,7 +18,7 @@ from broker import (
     Unreachable,
     connect,
 )
-from broker.client.topics.backlog import BACKLOG_BYTES
+from broker.client.connection.outbox import BACKLOG_BYTES
 from broker.transport.link import LinkLost
 from station_protocol.frames import Ping
 from station_protocol.operations.stats import GetStats
@@ -288,11 +288,11 @@ async def test_a_frozen_subscriber_neither_grows_the_station_nor_hurts_others(
 async def test_a_session_lost_before_subscribe_returns_is_an_interruption(station, join):
     node, publisher = await join(station), await join(station)
     session = node._connection.session
-    session._handle = lambda frame: None  # So events come, and the answer does not.
+    session._handle = lambda _: None  # So events come, and the answer does not.
     subscribing = asyncio.create_task(node.subscribe("t"))
     await until(lambda: station.stats().subscriptions)
     await publisher.publish("t", "before the gap")
-    await until(lambda: node._connection.subscriptions.open[1].pending)
+    await until(lambda: node._connection.subscriptions.open[1].events)
     session.end(LinkLost("for the test"))
     subscription = await subscribing
     assert (subscription.pending, subscription.interruptions) == (1, 1)
@@ -303,9 +303,9 @@ async def test_a_session_lost_while_subscriptions_come_back_is_an_interruption_t
     subscription, connection = await node.subscribe("t"), node._connection
     register = connection.subscriptions._register
 
-    def register_and_lose_the_session(each):
+    def register_and_lose_the_session(session, each):
         connection.subscriptions._register = register
-        answer = register(each)
+        answer = register(session, each)
         answer.add_done_callback(lambda _: connection.latest.end(LinkLost("again")))
         return answer
 

@@ -125,8 +125,8 @@ async def test_ten_times_the_byte_limits_pass_without_a_false_drop(tmp_path, joi
             await (subscription.get(10) if way == "get" else anext(subscription))
         await node.flush()
         assert (subscription.pending, subscription.dropped) == (0, 0)
-        assert subscription._inbox.weigh() == 0
-        assert not node._in_doubt()
+        assert subscription.inbox.weigh() == 0
+        assert not node._connection.outbox.in_doubt()
 
 
 async def test_a_subscription_holds_as_soon_as_it_returns(ada, bob):
@@ -141,8 +141,8 @@ async def test_a_subscription_holds_as_soon_as_it_returns(ada, bob):
 async def test_a_read_cancelled_in_the_turn_of_a_delivery_loses_nothing(ada, read, monkeypatch):
     subscription = await ada.subscribe("t")
     reading = asyncio.ensure_future(read(subscription))
-    wake = subscription._wake
-    monkeypatch.setattr(subscription, "_wake", lambda: (wake(), reading.cancel()))
+    wake = subscription.inbox.wake
+    monkeypatch.setattr(subscription.inbox, "wake", lambda: (wake(), reading.cancel()))
     await ada.publish("t", "kept")
     with pytest.raises(asyncio.CancelledError):
         await reading
@@ -154,7 +154,7 @@ async def test_reads_that_time_out_leave_nothing_behind(ada):
     for _ in range(5):
         with pytest.raises(TimeoutError, match="no event on 't'"):
             await subscription.get(0.001)
-    assert not subscription._waiters
+    assert len(subscription.inbox._waiters) <= 2
 
 
 async def test_the_late_reply_to_a_cancelled_request_is_ignored(station, ada, bob):

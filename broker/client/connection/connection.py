@@ -9,18 +9,15 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 import msgspec
 
 from broker.client.connection.dialling import Dialler
 from broker.client.connection.endpoints import locator
 from broker.client.connection.login import Login
-from broker.client.connection.session import Session
-from broker.client.connection.sharing import LoopShare
-from broker.client.topics.outbox import Outbox
-from broker.client.topics.requests import Replies
-from broker.client.topics.subscriptions import Subscriptions
+from broker.client.connection.outbox import Outbox
+from broker.client.connection.session import Listener, Session
 from broker.transport.clock import Clock
 from broker.transport.link import LinkLost
 from station_protocol import frames
@@ -55,6 +52,21 @@ _RETURN_SECONDS = 0.5
 _FINAL = (Unauthorized, Forbidden, Conflict)
 
 
+class Subscriber(Listener, Protocol):
+    """A node's subscriptions, as they follow its sessions."""
+
+    def restore(self, session: Session, then: Callable[[], None]) -> None:
+        """Subscribe in a new session. Call `then` once the station has answered, or is gone."""
+
+    def report(self) -> None:
+        """Tell the station how full the inboxes are."""
+
+    def interrupt(self) -> None:
+        """The session has ended, and what was on its way is unknown."""
+
+    def close(self, why: StationError) -> None: ...
+
+
 class Connection:
     welcome: frames.Welcome
     transport: str
@@ -74,11 +86,9 @@ class Connection:
         """Why the connection has ended for good."""
         self.on_change: Callable[[], None] = lambda: None
         """Called when `latest`, or its state, may have changed."""
-        self.share = LoopShare(clock)
-        self.share.behind = self._is_behind
-        self.outbox = Outbox(self.share, wait=overflow == "wait")
-        self.replies = Replies(self)
-        self.subscriptions = Subscriptions(self.share, clock, self.replies)
+        self.outbox = Outbox(clock, wait=overflow == "wait")
+        self.turn = self.outbox.turn
+        self.subscriptions: Subscriber | None = None
         self._dialler = dialler
         self._restored = self._redialling = False
         self._changed = asyncio.Event()
@@ -117,7 +127,7 @@ class Connection:
             raise
 
     async def ready(self, patience: float | None = PATIENCE_SECONDS) -> Session:
-        self.share.check_loop()
+        self.turn.check_loop()
         try:
             async with asyncio.timeout(patience):
                 while self.session is None:
@@ -134,18 +144,32 @@ class Connection:
 
     async def in_order(self, patience: float | None = None) -> Session:
         """The session, once all that was published so far has been written to it."""
-        self.share.check_loop()
-        session, backlog = self.session or await self.ready(patience), self.outbox.backlog
-        self.outbox.seal()
-        if not backlog.is_clear:
-            await backlog.turn()
+        self.turn.check_loop()
+        session = self.session or await self.ready(patience)
+        await self.outbox.wait_in_line()
         return session
+
+    async def flush(self, patience: float | None = None, *, for_room: bool = True) -> None:
+        """Until the station has acted on all that was sent, or `LinkLost`."""
+        session = await self.in_order(patience)
+        written = session.replay.written
+        call, answer = session.start(frames.Flush, for_room)
+        try:
+            await answer
+        finally:
+            session.cancel(call)
+        session.credit(written)
+
+    def listen(self, subscriptions: Subscriber) -> None:
+        self.subscriptions = subscriptions
+        if self.latest is not None:
+            self.latest.listener = subscriptions
 
     async def persist(
         self, attempt: Callable[[Session], Awaitable[T]], patience: float | None = PATIENCE_SECONDS
     ) -> T:
         """Run `attempt` on one link after another, until one of them lasts."""
-        self.share.check_loop()
+        self.turn.check_loop()
         give_up = None
         while True:
             session = self.session or await self.ready(patience)
@@ -191,13 +215,14 @@ class Connection:
         session = None
         try:
             if self.error is None:
-                await self.share.take_turn()  # A program that has blocked may find its link gone.
+                await self.turn.take_turn()  # A program that has blocked may find its link gone.
             if self.latest is not None and self.session is None:
                 with suppress(StationError):
                     await self.ready(_RETURN_SECONDS)
             if (session := self.session) is not None:
                 gone = asyncio.Event()
-                self.subscriptions.reports.send_all()
+                if self.subscriptions:
+                    self.subscriptions.report()
                 self._finish(Closed("the node is closed"))
                 session.on_change = gone.set
                 session.send(frames.Goodbye())
@@ -225,12 +250,16 @@ class Connection:
 
     async def _call_once(self, op: Operation[R], session: Session) -> R:
         try:
-            answer = await session.ask(frames.Call, op.op, pack(op))
+            call, answer = session.call(op.op, pack(op))
+            value = await answer
+        except asyncio.CancelledError:
+            session.cancel(call)
+            raise
         except LinkLost as lost:
             if op.repeatable:
                 raise
             raise Unreachable(f"{lost.message}; {op.op} may or may not have been done") from None
-        result: R = unpack(answer, op.result_type)
+        result: R = unpack(value, op.result_type)
         return result
 
     def _adopt(self, login: Login) -> None:
@@ -243,17 +272,22 @@ class Connection:
         self.transport = login.link.transport
         if held is not None and resumed:
             held.attach(login)
-            self.subscriptions.reports.repeat(list(self.subscriptions.open.values()))
+            if self.subscriptions:
+                self.subscriptions.report()
             return
         if held is not None:
             held.end(LinkLost("the station no longer has this session"))
-        session = self.latest = Session(login, self.subscriptions)
+        session = self.latest = Session(login)
         self.welcome, self._restored = login.welcome, False
-        self.outbox.learn_limits(session)
+        self.outbox.begin(session)
+        session.listener = self.subscriptions
         session.on_change = partial(self._review, session)
         session.attach(login)
-        if session is self.latest:
-            self.subscriptions.restore(session, partial(self._review, session, restored=True))
+        restored = partial(self._review, session, restored=True)
+        if session is self.latest and self.subscriptions:
+            self.subscriptions.restore(session, restored)
+        else:
+            restored()
 
     def _review(self, session: Session, *, restored: bool = False) -> None:
         """Follow a change in the session's state."""
@@ -261,12 +295,13 @@ class Connection:
             return
         self._restored |= restored
         self.session = session if session.state is State.LINKED and self._restored else None
-        self.outbox.backlog.attach(self.session)
+        self.outbox.set_linked(self.session is not None)
         self._changed.set()
         if session.state is State.ENDED:
             self.latest = None
-            self.outbox.backlog.give_up(session)
-            self.subscriptions.interrupt()
+            self.outbox.give_up()
+            if self.subscriptions:
+                self.subscriptions.interrupt()
         if isinstance(session.error, _FINAL):
             self._finish(session.error)
         elif session.error is not None:
@@ -301,16 +336,10 @@ class Connection:
             self.latest.end(error)
         self._finish(error)
 
-    def _is_behind(self) -> bool:
-        if self.session is None:
-            return self.error is None
-        return bool(self.outbox.backlog.bytes or self.session.link.backlog())
-
     def _finish(self, error: StationError) -> None:
         if self.error is None:
-            session, self.error, self.session, self.latest = self.latest, error, None, None
-            if session is not None:
-                self.outbox.backlog.give_up(session)
+            self.error, self.session, self.latest = error, None, None
             self.outbox.close(error)
-            self.subscriptions.close(error)
+            if self.subscriptions:
+                self.subscriptions.close(error)
             self._changed.set()

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import count
+from math import inf
 from typing import Any, Protocol
 
+import msgspec
+
 from broker.client.connection.login import Login, error_of
-from broker.client.topics.event import Answer
 from broker.transport.clock import Alarm
 from broker.transport.heartbeat import Heartbeat
 from broker.transport.link import Link, LinkLost
@@ -15,8 +17,10 @@ from broker.transport.transfer import Transfer
 from station_protocol import frames
 from station_protocol.errors import Closed, ProtocolError, StationError
 from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Buffer, Frame
-from station_protocol.framing import FrameReader, encode, encode_pieces, pack
+from station_protocol.framing import FrameReader, encode, pack
+from station_protocol.limits import LARGEST_FRAME
 from station_protocol.operations.presence import HearRing
+from station_protocol.participants import Origin
 from station_protocol.runs import unpack_payloads
 from station_protocol.session import TRANSITIONS, Change, Replay, State
 
@@ -24,46 +28,60 @@ log = logging.getLogger(__name__)
 
 _CREDIT_DELAY = 0.25
 
-Answers = dict[int, asyncio.Future[Any]]
+Unpack = Callable[[Buffer], list[Any]]
+Notice = frames.Dropped | frames.Interrupted | frames.Stalled
+
+
+class Answer(msgspec.Struct, gc=False):
+    """A reply to a request."""
+
+    payload: Any
+    sender: str
+    headers: dict[str, str] | None = None
+    error: tuple[str, str] | None = None
+    source: Origin | None = None
 
 
 class Listener(Protocol):
     """Takes the frames that concern the node's subscriptions, which outlive a session."""
 
-    def on_events(self, frame: frames.Events) -> None: ...
+    def on_events(self, frame: frames.Events, unpack: Unpack) -> None: ...
 
-    def on_notice(self, frame: frames.Dropped | frames.Interrupted | frames.Stalled) -> None: ...
+    def on_notice(self, frame: Notice) -> None: ...
 
 
 class Session:
     link: Link
     """The present one, or the last."""
 
-    def __init__(self, login: Login, listener: Listener) -> None:
+    def __init__(self, login: Login) -> None:
         self.state = State.NEW
         self.welcome = login.welcome
         self.frame_bytes = self.welcome.limits.frame_bytes
-        self.replay = Replay()
+        self.replay = Replay(LARGEST_FRAME)
+        self.has_credit = True
+        """Whether the publish stream's window is open."""
         self.error: StationError | None = None
         """Why it has no link, or why it ended."""
+        self.listener: Listener | None = None
         self.on_change: Callable[[], None] = lambda: None
         self.on_credit: Callable[[], None] = lambda: None
         self.on_refused: Callable[[frames.Failure], None] = lambda _: None
         self.on_crossing: Callable[[Buffer], None] = lambda _: None
+        self.call_ids = count(1)
         self.gathering: dict[int, Callable[[Answer], None]] = {}
         """For each request to many: what takes its replies."""
-        self._listener = listener
-        self._clock = login.link.clock
+        self._clock = clock = login.link.clock
         self._new_future = asyncio.get_running_loop().create_future
         self._events = FrameReader()
         self._granted = 0
-        self._calls: Answers = {}
+        self._calls: dict[int, asyncio.Future[Any]] = {}
         """Lost with the link, because they went on the control stream."""
-        self._answers: Answers = {}
-        """Kept across links, because they went on the publish stream."""
-        self._call_ids = count(1)
+        self._answers: dict[int, tuple[asyncio.Future[Any], float]] = {}
+        """Kept across links, because they went on the publish stream. Each has its deadline."""
+        self._first_deadline = inf
         self._transfers: dict[int, Transfer] = {}
-        self._crediting, self._expiry = Alarm(self._clock), Alarm(self._clock)
+        self._crediting, self._expiry, self._timing = Alarm(clock), Alarm(clock), Alarm(clock)
 
     def attach(self, login: Login) -> None:
         """Go on over the link of this login: a new session's first, or one that resumed it."""
@@ -81,9 +99,10 @@ class Session:
                 self._give_credit()
                 for piece in self.replay.since(login.welcome.offset or 0):
                     link.write(PUBLISH_STREAM, piece)
-        except ProtocolError as error:
+            for frame in login.frames:
+                self._handle(frame)
+        except StationError as error:
             self.end(error)
-        self._handle_all(login.frames)
         for early in login.early:
             self.on_data(*early)
         if login.lost is not None:
@@ -96,62 +115,75 @@ class Session:
     def end(self, error: StationError) -> None:
         if self.state is not State.ENDED:
             self._expiry.cancel()
+            self._timing.cancel()
             self._change(Change.END, error)
-            _fail(self._answers, error)
+            answers, self._answers = self._answers, {}
+            _fail((answer for answer, _ in answers.values()), error)
 
     def leave(self) -> None:
         """End at once. If the goodbye gets through, the station holds nothing for it."""
         if self.state is State.LINKED:
             self.send(frames.Goodbye())
-            self.link.transmit()
         self.end(Closed("the node is closed"))
 
-    def send(self, frame: Frame) -> None:
-        """On the control stream. Without a link, it is not sent."""
-        self.link.write_frame(CONTROL_STREAM, (encode(frame, self.frame_bytes),))
+    # The way out
 
-    def write(self, frame: Sequence[Buffer], events: int = 0, at_once: bool = False) -> None:
-        """On the publish stream. It is sent again on the next link, until it is credited."""
-        self.link.write_frame(PUBLISH_STREAM, frame, at_once)
-        self.replay.add(frame, events)
+    def send(self, frame: Frame) -> None:
+        """At once, on the control stream. Without a link, it is not sent."""
+        self.link.send_now(CONTROL_STREAM, (encode(frame, self.frame_bytes),))
+
+    def write(
+        self, frame: Frame, events: int = 0, head: bytes = b"", now: bool | None = None
+    ) -> None:
+        """On the publish stream. It is sent again on the next link, until it is credited.
+
+        `now` is given by a caller that has asked its own turn whether the frame leaves now.
+        """
+        link, replay = self.link, self.replay
+        pieces = replay.add(frame, events, head)
+        if now or (now is None and link.turn.leaves_now()):
+            link.send_now(PUBLISH_STREAM, pieces)
+        else:
+            link.send_later(PUBLISH_STREAM, pieces)
+        self.has_credit = replay.written - replay.credited < self.welcome.limits.publish_window
+
+    def credit(self, offset: int) -> None:
+        """The station has taken in the publish stream up to there."""
+        replay = self.replay
+        replay.credit(offset)
+        self.has_credit = replay.written - replay.credited < self.welcome.limits.publish_window
+        self.on_credit()
+
+    def call(self, op: str, arguments: msgspec.Raw) -> tuple[int, asyncio.Future[Any]]:
+        """The call's id, and the future of its result or of `LinkLost`."""
+        if self.error is not None:
+            raise LinkLost(self.error.message)
+        call = next(self.call_ids)
+        data = encode(frames.Call(call, op, arguments), self.frame_bytes)
+        self.link.send_frame(CONTROL_STREAM, (data,))
+        answer = self._calls[call] = self._new_future()
+        return call, answer
 
     def start(self, kind: Callable[..., Frame], *fields: Any) -> tuple[int, asyncio.Future[Any]]:
-        """Send the frame `kind(id, *fields)`. The answer, or `LinkLost`, comes in the future."""
-        lasting = kind is not frames.Call
-        if self.error is not None and not (lasting and self.state is State.HELD):
-            raise LinkLost(self.error.message)
-        call = next(self._call_ids)
-        self._put(kind(call, *fields), lasting)
-        answer = (self._answers if lasting else self._calls)[call] = self._new_future()
+        """Like `call`, for the frame `kind(id, *fields)` on the publish stream."""
+        answer = self.expect(call := next(self.call_ids))
+        self.write(kind(call, *fields))
         return call, answer
 
-    def expect(self) -> tuple[int, asyncio.Future[Any]]:
-        """Like `start`, for a request whose frame the caller writes."""
+    def expect(self, call: int, deadline: float = inf) -> asyncio.Future[Any]:
+        """The answer to a frame that the caller writes. After a `TimeoutError`, cancel the call."""
         if self.error is not None and self.state is not State.HELD:
             raise LinkLost(self.error.message)
-        call = next(self._call_ids)
-        answer = self._answers[call] = self._new_future()
-        return call, answer
-
-    def time_out(self, call: int) -> None:
-        answer = self._answers.get(call)
-        if answer is not None and not answer.done():
-            self.cancel(call)
-            answer.set_exception(TimeoutError())
-
-    async def ask(self, kind: Callable[..., Frame], *fields: Any) -> Any:
-        """Like `start`, but cancelling tells the station to forget the call."""
-        call, answer = self.start(kind, *fields)
-        try:
-            return await answer
-        except asyncio.CancelledError:
-            self.cancel(call)
-            raise
+        answer = self._new_future()
+        self._answers[call] = (answer, deadline)
+        if deadline < self._first_deadline:
+            self._wake_at(deadline)
+        return answer
 
     def cancel(self, call: int) -> None:
         # On the stream of the call itself, or it could overtake that.
         if self._answers.pop(call, None) is not None:
-            self._put(frames.Cancel(call), lasting=True)
+            self.write(frames.Cancel(call))
         elif self._calls.pop(call, None) is not None:
             self.send(frames.Cancel(call))
 
@@ -162,24 +194,51 @@ class Session:
         transfer = self._transfers[stream] = Transfer(self.link, stream)
         return transfer
 
+    def _wake_at(self, deadline: float) -> None:
+        """One timer serves all requests. It is left to ring in vain, which is cheaper."""
+        self._first_deadline = deadline
+        self._timing.cancel()
+        if deadline < inf:
+            self._timing.set(max(deadline - self._clock.now(), 0.001), self._time_out)
+
+    def _time_out(self) -> None:
+        now, first = self._clock.now(), inf
+        for answer, deadline in self._answers.values():
+            if deadline > now:
+                first = min(first, deadline)
+            elif not answer.done():
+                answer.set_exception(TimeoutError())
+        self._wake_at(first)
+
     # The link's receiver
 
     def on_data(self, stream: int, data: Buffer, end: bool) -> None:
+        """A frame that could not be handled must end the session, or its loss would not show."""
         if self.state is not State.LINKED:
             return
-        if stream == EVENT_STREAM:
-            self._handle_all(self._events, data)
-            if self._events.offset - self._granted >= self.welcome.limits.event_window // 8:
-                self._give_credit()
-            elif self._crediting.timer is None and self.state is State.LINKED:
-                self._crediting.set(_CREDIT_DELAY, self._give_credit)
-        elif stream == CONTROL_STREAM:
-            self._handle_all(self._control, data)
-        elif transfer := (self._transfers.pop if end else self._transfers.get)(stream, None):
-            try:
+        try:
+            if stream == EVENT_STREAM:
+                for frame in self._events.feed(data):
+                    if type(frame) is frames.Events and self.listener is not None:
+                        self.listener.on_events(frame, unpack_payloads)
+                    elif type(frame) is frames.Ping:
+                        self._give_credit()
+                    else:
+                        self._handle(frame)
+                if self._events.offset - self._granted >= self.welcome.limits.event_window // 8:
+                    self._give_credit()
+                elif self._crediting.timer is None and self.state is State.LINKED:
+                    self._crediting.set(_CREDIT_DELAY, self._give_credit)
+            elif stream == CONTROL_STREAM:
+                for frame in self._control.feed(data):
+                    self._handle(frame)
+            elif transfer := (self._transfers.pop if end else self._transfers.get)(stream, None):
                 transfer.feed(data, end)
-            except StationError as error:
-                self.end(error)
+        except StationError as error:
+            self.end(error)
+        except Exception as error:
+            log.exception("a frame from the station could not be handled")
+            self.end(LinkLost(f"the session failed: {type(error).__name__}"))
 
     def on_lost(self, reason: str) -> None:
         if self.state is State.LINKED:
@@ -196,72 +255,53 @@ class Session:
         self._crediting.cancel()
         self.link.close()
         self.on_change()
-        _fail(self._calls, error)
+        calls, self._calls = self._calls, {}
+        _fail(calls.values(), error)
         while self._transfers:
             self._transfers.popitem()[1].abort(LinkLost(error.message))
 
-    def _put(self, frame: Frame, lasting: bool) -> None:
-        if not lasting:
-            self.send(frame)
-        elif type(frame) is frames.Request:
-            self.write(encode_pieces(frame, self.frame_bytes))
-        else:
-            self.write((encode(frame),))
-
-    def _handle_all(self, source: FrameReader | Iterable[Frame], data: Buffer = b"") -> None:
-        """A frame that could not be handled must end the session, or its loss would not show."""
-        try:
-            for frame in source.feed(data) if isinstance(source, FrameReader) else source:
-                if type(frame) is frames.Events:
-                    self._listener.on_events(frame)
-                elif type(frame) is frames.Ping and source is self._events:
-                    self._give_credit()
-                else:
-                    self._handle(frame)
-        except StationError as error:
-            self.end(error)
-        except Exception as error:
-            log.exception("a frame from the station could not be handled")
-            self.end(LinkLost(f"the session failed: {type(error).__name__}"))
-
-    def _handle(self, frame: Frame) -> None:
+    def _handle(self, frame: Frame, unpack: Unpack = unpack_payloads) -> None:
         match frame:
+            case frames.Answer():
+                (payload,) = unpack(frame.payloads)
+                reply = Answer(payload, frame.sender, frame.headers, frame.error, frame.source)
+                if self.gathering and frame.id in self.gathering:
+                    self.gathering[frame.id](reply)
+                elif answer := self._awaited(frame.id):
+                    answer.set_result(reply)
             case frames.Result():
                 if answer := self._awaited(frame.id):
                     answer.set_result(frame.value)
-            case frames.Answer(call):
-                if gather := self.gathering.get(call):
-                    gather(Answer.of(frame))
-                elif answer := self._awaited(call):
-                    answer.set_result(Answer.of(frame))
             case frames.Answers(calls, sender, payloads):
-                for call, payload in zip(calls, unpack_payloads(payloads), strict=True):
+                for call, payload in zip(calls, unpack(payloads), strict=True):
                     if answer := self._awaited(call):
                         answer.set_result(Answer(payload, sender))
             case frames.Credit(offset):
-                self.replay.credit(offset)
-                self.on_credit()
+                self.credit(offset)
+            case frames.Ping():
+                pass
             case frames.Failure(0):
                 log.warning("the station refused an event or a reply: %r", frame.message)
                 self.on_refused(frame)
             case frames.Failure(call):
                 if answer := self._awaited(call):
                     answer.set_exception(frame.error())
-            case frames.Dropped() | frames.Interrupted() | frames.Stalled():
-                self._listener.on_notice(frame)
+            case frames.Events() if self.listener is not None:
+                self.listener.on_events(frame, unpack)
+            case frames.Dropped() | frames.Interrupted() | frames.Stalled() if self.listener:
+                self.listener.on_notice(frame)
             case frames.Ringing(ring):
-                self.send(frames.Call(next(self._call_ids), HearRing.op, pack(HearRing(ring))))
+                self.send(frames.Call(next(self.call_ids), HearRing.op, pack(HearRing(ring))))
             case frames.Crossing(messages):
                 self.on_crossing(messages)
             case frames.Goodbye():
                 raise error_of(frame)
-            case frames.Ping():
-                pass
             case _:
                 raise ProtocolError(f"the station sent {type(frame).__name__.upper()}")
 
     def _awaited(self, call: int) -> asyncio.Future[Any] | None:
-        answer = self._answers.pop(call, None) or self._calls.pop(call, None)
+        lasting = self._answers.pop(call, None)
+        answer = self._calls.pop(call, None) if lasting is None else lasting[0]
         return None if answer is None or answer.done() else answer
 
     def _give_credit(self) -> None:
@@ -269,9 +309,7 @@ class Session:
         self.send(frames.Credit(self._granted))
 
 
-def _fail(answers: Answers, error: StationError) -> None:
-    failed = list(answers.values())
-    answers.clear()
-    for answer in failed:
+def _fail(answers: Iterable[asyncio.Future[Any]], error: StationError) -> None:
+    for answer in answers:
         if not answer.done():
             answer.set_exception(LinkLost(error.message))

@@ -40,7 +40,8 @@ class Feed:
 
     async def next(self) -> Message | None:
         """None once the room has closed or the reader has left it. Cancelling loses nothing."""
-        await self._connection.share.share()
+        if self._connection.turn.overdue():
+            await self._connection.turn.take_turn()
         subscription = self._subscription
         while not self._stored:
             losses = subscription.dropped + subscription.interruptions
@@ -61,14 +62,14 @@ class Feed:
                     return entry
                 self._stale = entry.seq > self._seq
             else:
-                await subscription._changed()
+                await subscription.inbox.changed()
         return self._stored.popleft()
 
     def left(self, topic: str) -> None:
         """The reader has left that room. Only the lobby writes no note to say so."""
         if topic == self._subscription.pattern == LOBBY:
             self._closed = True
-            self._subscription._wake()
+            self._subscription.inbox.wake()
 
     async def _refill(self) -> None:
         topic, limit = self._subscription.pattern, self._connection.welcome.limits.page_messages

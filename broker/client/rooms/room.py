@@ -14,7 +14,7 @@ import msgspec
 from broker.client.rooms import reply_wait
 from broker.client.rooms.feed import Feed
 from broker.client.rooms.positions import Positions
-from broker.client.topics.topics import subscribe
+from broker.client.topics.subscription import subscribe
 from station_protocol.arguments import as_tuple, check_whole, room_name, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed, InvalidRequest

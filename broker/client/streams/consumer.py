@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.client.connection.connection import Connection
-from broker.client.connection.sharing import LoopShare
+from broker.client.connection.yielding import ProgramTurn
 from broker.client.streams.polling import call_until_answered, let_tasks_send, take_turn
 from broker.client.streams.records import Record, Source, unpack_run
 from broker.client.streams.settler import Ruling, Settler
@@ -33,7 +33,7 @@ class Lease:
 
     __slots__ = ("ack", "ack_wait", "id", "open", "settler", "share")
 
-    def __init__(self, taken: Taken, settler: Settler, share: LoopShare, ack_wait: float) -> None:
+    def __init__(self, taken: Taken, settler: Settler, share: ProgramTurn, ack_wait: float) -> None:
         self.id, self.settler, self.ack_wait = taken.lease, settler, ack_wait
         self.share = share
         self.open = set(chain.from_iterable(run.numbers() for run in taken.runs))
@@ -135,7 +135,7 @@ class Consumer(Source[Job]):
             log.warning("%d jobs of %s were removed undone", taken.missed, self._name)
         self._miss(taken.missed)
         self._unread.discard(taken.lease)
-        lease = Lease(taken, self._settler, self._connection.share, self._take.ack_wait)
+        lease = Lease(taken, self._settler, self._connection.turn, self._take.ack_wait)
         self._receive(unpack_run(Job, run, run.deliveries, lease) for run in taken.runs)
         if count or not ahead:
             self._last_count, self._last_at = count, monotonic()

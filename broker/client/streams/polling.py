@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, Generic, Self, TypeVar
 
 from broker.client.connection.connection import PATIENCE_SECONDS, Connection
-from broker.client.connection.sharing import LoopShare
+from broker.client.connection.yielding import ProgramTurn
 from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import Closed, Unavailable, Unreachable
 from station_protocol.operations.base import Operation, R
@@ -52,7 +52,7 @@ async def let_tasks_send() -> None:
         await asyncio.sleep(0)
 
 
-async def take_turn(share: LoopShare) -> None:
+async def take_turn(share: ProgramTurn) -> None:
     """For a program that never yields: let the loop serve its link, and send its verdicts."""
     await share.take_turn()
     await let_tasks_send()
@@ -88,7 +88,7 @@ class Poller(ABC, Generic[X]):
         return [self._ready.popleft() for _ in range(min(limit, len(self._ready)))]
 
     async def __aiter__(self) -> AsyncIterator[X]:
-        ready, share = self._ready, self._connection.share
+        ready, share = self._ready, self._connection.turn
         try:
             while True:
                 if not ready or share.now() >= share.due:
@@ -125,7 +125,7 @@ class Poller(ABC, Generic[X]):
     async def _fill(self, timeout: float | None) -> None:
         """Return with at least one ready."""
         check_timeout(timeout)
-        share = self._connection.share
+        share = self._connection.turn
         self._waiting += 1
         try:
             self._check_open()

@@ -1,21 +1,22 @@
-"""What a subscription yields, and what a request gets."""
+"""What a subscription yields, and how a request among those is answered."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import repeat
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import msgspec
 
-from station_protocol import frames
+from broker.client.connection.connection import Connection
 from station_protocol.errors import InvalidRequest
-from station_protocol.frames import Reason
+from station_protocol.frames import Decline, Events, Reason, Reply
+from station_protocol.headers import check_headers
+from station_protocol.limits import ERROR_CHARS
 from station_protocol.participants import Origin
-from station_protocol.runs import unpack_payloads
-
-if TYPE_CHECKING:
-    from broker.client.topics.requests import Replies
+from station_protocol.runs import addresses_in, pack_payload
 
 _NO_HEADERS: Mapping[str, str] = MappingProxyType({})
+_NIL = msgspec.Raw(b"\xc0")
 
 
 class BaseEvent(msgspec.Struct, frozen=True, gc=False):
@@ -51,9 +52,6 @@ class Event(BaseEvent, frozen=True):
     def _not_a_request(self) -> InvalidRequest:
         return InvalidRequest(f"this event on {self.topic!r} is not a request; check is_request")
 
-    def _decline(self, reason: Reason) -> None:
-        """If somebody waits for an answer, tell them that none will come from here."""
-
 
 class EventWithHeaders(Event, frozen=True):
     """A class of its own, so that an event without headers or origin costs nothing for them."""
@@ -77,32 +75,55 @@ class EventWithHeaders(Event, frozen=True):
         return f"{kind}({fields}{headers}{origin})"
 
 
+class Asker(msgspec.Struct, gc=False):
+    """Whoever waits for the answer to one request."""
+
+    address: bytes
+    connection: Connection
+    is_answered: bool = False
+
+
 class RequestEvent(EventWithHeaders, frozen=True):
-    _reply_to: bytes
-    _replies: "Replies"
+    asker: Asker
 
     @property
     def is_request(self) -> bool:
         return True
 
     async def reply(self, payload: object, headers: Mapping[str, str] | None = None) -> None:
-        await self._replies.send(self.topic, self._reply_to, payload, headers)
+        asker = self.asker
+        outbox = asker.connection.outbox
+        if ">" not in outbox.grants.serve:
+            outbox.grants.check_serve(self.topic)
+        packed = pack_payload(payload, outbox.payload_bytes)
+        form = (Reply, None if headers is None else check_headers(headers), None)
+        while not outbox.offer(form, asker.address, packed):
+            await outbox.make_space(form)
+        asker.is_answered = True
 
     async def fail(self, error: BaseException) -> None:
-        await self._replies.fail(self._reply_to, error)
+        texts = (type(error).__name__, str(error))
+        raised = tuple(text[:ERROR_CHARS].encode(errors="replace").decode() for text in texts)
+        outbox, form = self.asker.connection.outbox, (Reply, None, raised)
+        while not outbox.offer(form, self.asker.address, _NIL):
+            await outbox.make_space(form)
+        self.asker.is_answered = True
 
-    def _decline(self, reason: Reason) -> None:
-        self._replies.decline(self._reply_to, reason)
+
+def requests_of(frame: Events, payloads: list[Any], connection: Connection) -> Iterable[Event]:
+    assert frame.reply_to is not None and isinstance(frame.topics, str)
+    shared = (frame.sender, frame.headers, frame.source)
+    if len(payloads) == 1:
+        return (
+            RequestEvent(frame.topics, payloads[0], *shared, Asker(frame.reply_to, connection)),
+        )
+    askers = map(Asker, addresses_in(frame.reply_to, len(payloads)), repeat(connection))
+    return map(RequestEvent, repeat(frame.topics), payloads, *map(repeat, shared), askers)
 
 
-class Answer(msgspec.Struct, gc=False):
-    payload: Any
-    sender: str
-    headers: dict[str, str] | None = None
-    error: tuple[str, str] | None = None
-    source: Origin | None = None
-
-    @classmethod
-    def of(cls, frame: frames.Answer) -> Self:
-        (payload,) = unpack_payloads(frame.payloads)
-        return cls(payload, frame.sender, frame.headers, frame.error, frame.source)
+def decline(events: Iterable[Event], reason: Reason) -> None:
+    """Tell those who wait for an answer to any of these that none will come from here."""
+    for event in events:
+        asker = event.asker if type(event) is RequestEvent else None
+        if asker and not asker.is_answered and (session := asker.connection.latest):
+            session.write(Decline(asker.address, reason))

@@ -1,16 +1,26 @@
-"""The client's inbox: it keeps the oldest events, discards the newest, and counts each discard.
+"""The client's inbox: the events that wait for one reader, and the count of those that did not fit.
 
-A burst may overfill an inbox for a short grace. A reader that keeps pace meanwhile loses nothing.
-One that does not is *behind*: the excess is discarded, and so is all that does not fit, with no
-more grace, until it has freed half the inbox. Events whose publisher waits for the reader are
-*kept*, however full it is. There is no clock here: the owner calls `tick`.
+By default it keeps the oldest events. A burst may overfill it for a short grace, and a reader that
+keeps pace meanwhile loses nothing. One that does not is *behind*: the excess is discarded, and so
+is all that does not fit, with no more grace, until it has freed half the inbox. Events whose
+publisher waits for the reader are *kept*, however full it is.
+
+With `discard="oldest"` it is never overfull: each new event pushes the oldest out.
 """
 
+import asyncio
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
-from broker.client.topics.event import Event, RequestEvent
+from broker.client.connection.yielding import ProgramTurn
+from broker.client.topics.event import Event, decline
+from broker.transport.clock import Alarm, Clock
+from station_protocol.arguments import check_timeout
+from station_protocol.errors import StationError
+from station_protocol.frames import Discard
 from station_protocol.limits import MIB
 
 TICK_SECONDS = 0.005
@@ -21,23 +31,44 @@ PACE = 128
 OVERFILL_BYTES = 16 * MIB
 
 
+class Terms(NamedTuple):
+    """What a reader asks for, in the order of `Subscribe`."""
+
+    pattern: str
+    group: str | None
+    capacity: int
+    answers: bool = True
+    discard: Discard = "newest"
+
+
 class Inbox:
     """Any thread may take from the left of `events`. All else belongs to the loop."""
 
-    def __init__(self, capacity: int) -> None:
+    on_drained: Callable[["Inbox"], None]
+    """Called when its reader has run out of events, if it is `watched`."""
+    fetch: Callable[[], Awaitable[None]]
+    """Returns once all that the station has routed to it so far has arrived."""
+
+    def __init__(self, number: int, terms: Terms, turn: ProgramTurn, clock: Clock) -> None:
+        self.number, self.terms, self.capacity = number, terms, terms.capacity
+        self.discards_oldest = terms.discard == "oldest"
         self.events: deque[Event] = deque()
-        self.capacity = capacity
-        self.dropped = 0
-        self.admitted = 0
-        self.arrived = self.unreported_bytes = 0
+        self.dropped = self.dropped_by_station = self.interruptions = 0
+        self.ended: StationError | None = None
+        self.watched = terms.group is not None
+        """Whether the station must soon hear of the room that its reader makes."""
+        self.admitted = self.arrived = self.unreported_bytes = 0
         self.reported = (0, 0, 0)
         """The `counts` that the station was last told."""
-        self._dropped_before = self._kept_until = 0
         self.grace_ticks = GRACE_TICKS
+        self._turn, self._overrun = turn, turn.overrun
+        self._waiters: list[asyncio.Future[None]] = []
+        self._dropped_before = self._dropped_in_session = self._kept_until = 0
         # A reader only pops, so bytes are reckoned afterwards, by the run: (start, stop, bytes).
         self._runs: deque[tuple[int, int, int]] = deque()
         self._bytes = 0
         self._behind = False
+        self._grace = Alarm(clock)
         self._ticks = self._pace_mark = self._tick_mark = 0
 
     @property
@@ -53,38 +84,79 @@ class Inbox:
     def taken(self) -> int:
         return self.admitted - len(self.events)
 
-    def counts(self) -> tuple[int, int, int]:
-        """Arrived, unread and dropped, in this session."""
-        return self.arrived, len(self.events), self.dropped - self._dropped_before
+    # The reader's side
 
-    def count_afresh(self) -> None:
-        self.arrived, self.reported, self._dropped_before = 0, (0, 0, 0), self.dropped
+    def changed(self) -> asyncio.Future[None]:
+        """Done at the next event, loss or tick of the grace, or at the end."""
+        turn, waiters = self._turn, self._waiters
+        if asyncio.get_running_loop() is not turn.loop:
+            turn.check_loop()
+        if self.ended is not None:
+            raise self.ended.with_traceback(None)
+        if self.watched and not self.events:
+            self.on_drained(self)
+        if waiters and len(waiters).bit_count() == 1:  # Now and then, forget the cancelled.
+            waiters[:] = [each for each in waiters if not each.done()]
+        waiters.append(waiter := turn.loop.create_future())
+        return waiter
 
-    def keep_all(self) -> None:
-        self._kept_until = self.admitted
+    async def fill(self, timeout: float | None) -> None:
+        """Return with an event at hand. A loop that has been kept for long gets a turn first."""
+        turn = self._turn
+        if (self.events or turn.due) and turn.overdue():
+            await turn.take_turn()
+        if self.discards_oldest and turn.overrun > self._overrun:
+            await self._catch_up(timeout)
+        if not self.events:
+            check_timeout(timeout)
+            try:
+                async with asyncio.timeout(timeout):
+                    while not self.events:
+                        await self.changed()
+            except TimeoutError:
+                turn.overdue()  # A program that polls may block next.
+                if not self.events:
+                    raise self.no_event(timeout) from None
+        if self.discards_oldest:
+            self._overrun = turn.overrun
+            turn.overdue()  # So that it shows if the program blocks on this event.
 
-    def stop_keeping(self) -> None:
-        self._kept_until = 0
+    def no_event(self, timeout: float | None) -> TimeoutError:
+        return TimeoutError(f"no event on {self.terms.pattern!r} in {timeout:g} s")
 
-    def weigh(self) -> int:
-        """The bytes of the runs that have not been read to their end."""
-        taken = self.taken
-        while self._runs and self._runs[0][1] <= taken:
-            self._bytes -= self._runs.popleft()[2]
-        return self._bytes
+    async def settled(self) -> None:
+        """Wait until each event that has arrived so far is within the inbox, or dropped."""
+        mark = self.admitted
+        while self.overfull and mark - self.taken > self.keeps:
+            await self.changed()
+
+    async def _catch_up(self, timeout: float | None) -> None:
+        """While the loop stood still, newer events may have queued up outside this process."""
+        check_timeout(timeout)
+        stood = self._turn.overrun - self._overrun + TICK_SECONDS
+        with suppress(TimeoutError, StationError):
+            async with asyncio.timeout(stood if timeout is None else min(stood, timeout)):
+                await self.fetch()
+
+    # The session's side
 
     def admit(self, events: Iterable[Event], count: int, size: int, keep: bool = False) -> None:
-        if self.events or size > OVERFILL_BYTES:
-            fits = self._places(count, size, keep)
-            if not fits:
-                self.refuse(events, count)
-                return
-            events = iter(events)
-            self.events.extend(events if fits == count else islice(events, fits))
-            _decline(events)
+        fits = count
+        if self.discards_oldest:
+            fits, events = min(count, self.capacity), iter(events)
+            # Room is made first, so that a reading thread cannot make us discard the newest.
+            self.push_out(len(self.events) + fits - self.capacity)
+            decline(islice(events, count - fits), "full")
+            self.weigh()
             self._add_run(self.admitted, self.admitted + fits, size * fits // count)
+            self.events.extend(events)
+        elif self.events or size > OVERFILL_BYTES:
+            fits, events = self._places(count, size, keep), iter(events)
+            if fits:
+                self._add_run(self.admitted, self.admitted + fits, size * fits // count)
+                self.events.extend(events if fits == count else islice(events, fits))
+            decline(events, "full")
         else:  # The reader has kept up: the case in which latency counts.
-            fits = count
             self.events.extend(events)
             self._runs.clear()
             self._runs.append((self.admitted, self.admitted + count, size))
@@ -94,33 +166,89 @@ class Inbox:
         self.dropped += count - fits
         self.unreported_bytes += size
         if keep:
-            self.keep_all()
+            self._kept_until = self.admitted
+        self.wake()
 
     def refuse(self, events: Iterable[Event], count: int) -> None:
         self.arrived += count
         self.dropped += count
-        _decline(events)
+        decline(events, "full")
+        self.wake()
 
-    def tick(self, forced: bool = False) -> None:
-        """Let a moment of an overfull inbox's grace pass.
+    def push_out(self, count: int) -> None:
+        with suppress(IndexError):  # A reading thread has taken them meanwhile.
+            for _ in range(count):
+                decline([self.events.popleft()], "full")
+                self.dropped += 1
 
-        `forced` says that the loop turns only because one of our calls made it. A reader that is
-        working through its events without a pause loses no grace by that.
-        """
+    def wake(self) -> None:
+        if self._waiters:
+            waiters, self._waiters = self._waiters, []
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+        if len(self.events) > self.capacity and self.overfull:
+            self._grace.set(TICK_SECONDS, self.tick)
+
+    def note_dropped(self, total_in_session: int) -> None:
+        if total_in_session > self._dropped_in_session:
+            self.dropped_by_station += total_in_session - self._dropped_in_session
+            self._dropped_in_session = total_in_session
+            self.wake()
+
+    def interrupt(self) -> None:
+        self.interruptions += 1
+        self.wake()
+
+    def stop_keeping(self) -> None:
+        self._kept_until = 0
+        self.wake()
+
+    def end(self, error: StationError) -> None:
+        self.ended = self.ended or error
+        self.end_grace()
+        self.wake()
+
+    def counts(self) -> tuple[int, int, int]:
+        """Arrived, unread and dropped, in this session."""
+        return self.arrived, len(self.events), self.dropped - self._dropped_before
+
+    def count_afresh(self) -> None:
+        self.arrived = self._dropped_in_session = 0
+        self.reported, self._dropped_before = (0, 0, 0), self.dropped
+
+    def weigh(self) -> int:
+        """The bytes of the runs that have not been read to their end."""
+        taken = self.taken
+        while self._runs and self._runs[0][1] <= taken:
+            self._bytes -= self._runs.popleft()[2]
+        return self._bytes
+
+    # The grace
+
+    def tick(self) -> None:
+        """Let a moment of the grace pass, unless the reader is working without a pause."""
         taken, before, self._tick_mark = self.taken, self._tick_mark, self.taken
         if taken - self._pace_mark >= PACE:
             self._ticks, self._pace_mark = 0, taken
-        elif not (forced and taken > before):
+        elif not (self._turn.yielding and taken > before):
             self._ticks += 1
             if self._ticks >= self.grace_ticks:
-                self.trim()
+                self._trim()
+        self.wake()
 
-    def trim(self) -> None:
-        """End the grace."""
+    def end_grace(self) -> None:
+        """A group's member keeps all that it was given, since no other member will get it."""
+        self._grace.cancel()
+        if self.terms.group is not None:
+            self._kept_until = self.admitted
+        self._trim()
+
+    def _trim(self) -> None:
         while self.overfull:
             self._behind = True
             try:
-                _decline([self.events.pop()])
+                decline([self.events.pop()], "full")
             except IndexError:  # A reading thread has taken them all meanwhile.
                 break
             self.admitted -= 1
@@ -146,10 +274,3 @@ class Inbox:
     def _add_run(self, start: int, stop: int, size: int) -> None:
         self._runs.append((start, stop, size))
         self._bytes += size
-
-
-def _decline(run: Iterable[Event]) -> None:
-    for event in run:
-        if type(event) is not RequestEvent:  # A run holds only requests, or none.
-            return
-        event._decline("full")

@@ -11,7 +11,7 @@ class PresenceWatch(Poller[PresenceChange]):
     """Read it with `async for` or `get`. Once `async with` has entered it, it misses nobody."""
 
     def __init__(self, connection: Connection) -> None:
-        connection.share.check_loop()
+        connection.turn.check_loop()
         super().__init__(connection, "presence")
         self._roll = Roll(connection.welcome.author.id)
         self._start_fetch(waits=False)

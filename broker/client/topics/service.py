@@ -2,19 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
+from contextvars import copy_context
 from inspect import isawaitable
-from types import CoroutineType
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from broker.client.connection.connection import Connection
-from broker.client.topics.event import Event, RequestEvent
-from broker.client.topics.requests import Replies
+from broker.client.topics.event import Event, RequestEvent, decline
 from broker.client.topics.subscription import Subscription
-from broker.client.topics.workers import Workers
+from broker.client.topics.subscriptions import Subscriptions
 from station_protocol.arguments import check_timeout
 from station_protocol.errors import Closed, InvalidPayload, InvalidRequest, StationError
 from station_protocol.values import Convert
@@ -22,6 +22,7 @@ from station_protocol.values import Convert
 log = logging.getLogger(__name__)
 
 Handler = Callable[[Event], Any]
+Call = Coroutine[Any, Any, None]
 
 DRAIN_SECONDS = 30.0
 
@@ -49,29 +50,29 @@ class Service:
         """Calls of the handler that have ended, with a result or not."""
         self.failed = 0
         """Of those, the ones that raised, or whose payload did not fit."""
-        self._connection, self._replies = connection, connection.replies
-        self._subscription = subscription
+        self._connection = connection
+        self.subscription = subscription
         self._handler, self._convert = handler, convert
         self.active = 0
         """Calls of the handler that are running."""
         self._abandoned = 0
-        self._workers = Workers(subscription, self._call, concurrency)
-        self._taking = connection.spawn(self._take())
+        self._workers = _Workers(subscription, self._call, concurrency)
+        self.task = connection.spawn(self._take())
 
     @property
     def pending(self) -> int:
         """Requests and events that wait for their turn."""
-        return self._subscription.pending
+        return self.subscription.pending
 
     @property
     def dropped(self) -> int:
         """Requests and events for which there was no room."""
-        return self._subscription.dropped
+        return self.subscription.dropped
 
     async def wait(self) -> None:
         """Until it is closed. Raises the error that ends its node. Cancelling undoes nothing."""
-        await asyncio.wait([self._taking])
-        error = self._subscription._ended
+        await asyncio.wait([self.task])
+        error = self.subscription.inbox.ended
         if error is not None and not isinstance(error, Closed):
             raise error.with_traceback(None)
 
@@ -82,16 +83,16 @@ class Service:
         """
         check_timeout(timeout)
         if asyncio.current_task() in self._workers.tasks:  # A handler cannot wait for its own end.
-            await self._subscription.close()
+            await self.subscription.close()
             return
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    await self._subscription.close()
-                    await asyncio.wait([self._taking])
+                    await self.subscription.close()
+                    await asyncio.wait([self.task])
         finally:
-            self._taking.cancel()
-        await asyncio.wait([self._taking])
+            self.task.cancel()
+        await asyncio.wait([self.task])
 
     async def __aenter__(self) -> Self:
         return self
@@ -106,40 +107,37 @@ class Service:
         try:
             await self._workers.run()
         finally:
-            self._connection.subscriptions.forget(self._subscription)
-            waiting = self._subscription._events
+            Subscriptions.of(self._connection).forget(self.subscription.inbox)
+            waiting = self.subscription.inbox.events
             if unfinished := len(waiting) + self._abandoned:
                 log.warning("the service on %r ends with %d unfinished", self.pattern, unfinished)
-            while waiting:
-                waiting.popleft()._decline("gone")
+            decline(waiting, "gone")
+            waiting.clear()
 
     async def _call(self, event: Event) -> None:
         if self._connection.error is not None:  # No answer could get out.
             self._abandoned += 1
             return
-        answer = _Answer(self._replies)
-        reply_to = event._reply_to if type(event) is RequestEvent else None
+        # A handler may reply itself, as it must to send headers.
+        asker = event.asker if type(event) is RequestEvent else None
         self.active += 1
         try:
             try:
-                payload = event.payload if self._convert is None else self._convert(event.payload)
-                if reply_to is None:
-                    result = self._handler(replace(event, payload=payload))
-                else:
-                    result = self._handler(replace(event, payload=payload, _replies=answer))
-                if type(result) is CoroutineType or isawaitable(result):
+                if self._convert is not None:
+                    event = replace(event, payload=self._convert(event.payload))
+                result = self._handler(event)
+                if type(result) is types.CoroutineType or isawaitable(result):
                     result = await result
-                if reply_to is not None and not answer.sent:
-                    await self._replies.send(event.topic, reply_to, result, None)
+                if asker is not None and not asker.is_answered:
+                    await event.reply(result)
             except Exception as error:
                 self._note_failure(event, error)
-                if reply_to is not None and not answer.sent:
+                if asker is not None and not asker.is_answered:
                     with suppress(StationError):
-                        await self._replies.fail(reply_to, error)
+                        await event.fail(error)
         except BaseException:
             self._abandoned += 1
-            if not answer.sent:
-                event._decline("gone")
+            decline([event], "gone")
             raise
         finally:
             self.active -= 1
@@ -153,21 +151,78 @@ class Service:
             log.error("the handler on %r failed", event.topic, exc_info=error)
 
 
-class _Answer:
-    """Notes whether a handler has replied itself, as it must to send headers."""
+class _Workers:
+    """Runs a call for each event of a subscription, a bounded number at a time.
 
-    __slots__ = ("_replies", "sent")
+    A task for each call would cost more than all the rest of a small request. So a worker goes on
+    to the next event for as long as its calls never wait. Once one does, other workers take over.
+    """
 
-    def __init__(self, replies: Replies) -> None:
-        self._replies = replies
-        self.sent = False
-
-    async def send(
-        self, topic: str, reply_to: bytes, payload: object, headers: Mapping[str, str] | None
+    def __init__(
+        self, subscription: Subscription, call: Callable[[Event], Call], most: int
     ) -> None:
-        await self._replies.send(topic, reply_to, payload, headers)
-        self.sent = True
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self._takers: set[asyncio.Task[Any] | None] = set()
+        """Those that are not waiting within a call."""
+        self._subscription, self._call, self._most = subscription, call, most
+        self._context = copy_context()
+        self._is_over = False
+        self._all_ended = asyncio.Event()
 
-    async def fail(self, reply_to: bytes, error: BaseException) -> None:
-        await self._replies.fail(reply_to, error)
-        self.sent = True
+    async def run(self) -> None:
+        """Until the subscription has ended and each call has. Cancelling cancels the calls."""
+        self._hire()
+        try:
+            await self._all_ended.wait()
+        except asyncio.CancelledError:
+            self._is_over = True
+            for task in self.tasks:
+                task.cancel()
+            await self._all_ended.wait()
+            raise
+
+    def _hire(self) -> None:
+        if not self._is_over:
+            wanted = max(1, len(self._subscription.inbox.events)) - len(self._takers)
+            for _ in range(min(wanted, self._most - len(self.tasks))):
+                task = asyncio.create_task(self._work())
+                task.add_done_callback(self._ended)
+                self.tasks.add(task)
+                self._takers.add(task)
+        elif not self.tasks:
+            self._all_ended.set()
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self.tasks.discard(task)
+        self._takers.discard(task)
+        self._hire()
+
+    async def _work(self) -> None:
+        me, subscription = asyncio.current_task(), self._subscription
+        with suppress(StationError, StopAsyncIteration):
+            while subscription.inbox.events or len(self._takers) == 1:
+                if await self._drive(self._call(await anext(subscription))) or self._is_over:
+                    return
+            self._takers.discard(me)
+            return
+        self._is_over = True
+
+    @types.coroutine
+    def _drive(self, call: Call) -> Generator[Any, Any, bool]:
+        """Await a call in a context of its own, as a task would. True if it had to wait."""
+        run, has_waited = self._context.copy().run, False
+        step: Callable[[Any], Any] = call.send
+        given = None
+        while True:
+            try:
+                awaited = run(step, given)
+            except StopIteration:
+                return has_waited
+            if not has_waited:
+                has_waited = True
+                self._takers.discard(asyncio.current_task())
+                self._hire()
+            try:
+                step, given = call.send, (yield awaited)
+            except BaseException as error:
+                step, given = call.throw, error

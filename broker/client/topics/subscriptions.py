@@ -5,194 +5,216 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import count, repeat
-from typing import Any
+from typing import Any, Self
 
-from broker.client.connection.session import Session
-from broker.client.connection.sharing import LoopShare
-from broker.client.topics.event import Event, EventWithHeaders, RequestEvent
-from broker.client.topics.order import Order
+from broker.client.connection.connection import Connection
+from broker.client.connection.session import Notice, Session, Unpack
+from broker.client.topics.event import Event, EventWithHeaders, requests_of
+from broker.client.topics.inbox import Inbox, Terms
 from broker.client.topics.reports import Reports
-from broker.client.topics.requests import Replies
-from broker.client.topics.subscription import Subscription, Terms, TypedSubscription
-from broker.transport.clock import Clock
 from broker.transport.link import LinkLost
 from station_protocol import frames
-from station_protocol.errors import Closed, StationError
+from station_protocol.errors import Closed, StationError, TooMany
+from station_protocol.frames import SESSIONS_PER_ORIGIN
 from station_protocol.framing import unpack
-from station_protocol.limits import Limits
-from station_protocol.runs import addresses_in, unpack_payloads
 from station_protocol.session import State
 
 _EVENT_BYTES = 96
 """What an event costs in memory beside its payload."""
 _UNSUBSCRIBE_SECONDS = 2.0
+_REMEMBERED_PUBLISHERS = 16_384
 
 
 class Subscriptions:
-    def __init__(self, share: LoopShare, clock: Clock, replies: Replies) -> None:
-        self.share, self.clock = share, clock
-        self.reports = Reports(clock)
-        self.open: dict[int, Subscription] = {}
-        self._closing: dict[int, tuple[Subscription, asyncio.Future[Any]]] = {}
+    def __init__(self, connection: Connection) -> None:
+        self.turn = connection.turn
+        self.reports = Reports(connection)
+        self.open: dict[int, Inbox] = {}
+        self._connection = connection
+        self._closing: dict[int, tuple[Inbox, asyncio.Future[Any]]] = {}
         """Those whose last events may be on their way, each with the answer that follows those."""
         self._numbers = count(1)
-        self._replies = replies
-        self._session: Session | None = None
-        self._order = Order()
-        self._limit = Limits().inbox_bytes
+        self._newest: dict[tuple[str, int], int] = {}
+        """For each publisher that has had several sessions: the latest that was heard."""
         # Readers free room without telling us, so this is an upper bound until it is weighed again.
         self._bytes = 0
-        self._holding: dict[Subscription, None] = {}
+        self._limit = connection.welcome.limits.inbox_bytes
+        self._holding: dict[Inbox, None] = {}
+
+    @classmethod
+    def of(cls, connection: Connection) -> Self:
+        if not isinstance(table := connection.subscriptions, cls):
+            connection.listen(table := cls(connection))
+        return table
+
+    async def subscribe(self, terms: Terms) -> Inbox:
+        """If the session ends meanwhile, the next restores it with the others."""
+        connection = self._connection
+        session = await connection.ready()
+        if len(self.open) >= (most := session.welcome.limits.subscriptions):
+            raise TooMany(f"the limit is {most} subscriptions on one connection")
+        inbox = Inbox(next(self._numbers), terms, self.turn, connection.clock)
+        inbox.on_drained, inbox.fetch = self.reports.drained, self._fetch
+        self.open[inbox.number] = inbox
+        try:
+            with suppress(LinkLost):
+                await asyncio.shield(self._register(session, inbox))
+            if session is not connection.latest:
+                await connection.ready()
+        except BaseException:
+            self.forget(inbox)
+            raise
+        return inbox
+
+    async def unsubscribe(self, inboxes: list[Inbox]) -> None:
+        """They go on taking what is on its way, for a moment. What comes later is counted."""
+        try:
+            self.turn.check_loop()
+            for inbox in inboxes:
+                inbox.end_grace()
+            self.reports.repeat(inboxes)
+            answers = list(filter(None, map(self._withdraw, inboxes)))
+            session = self._connection.latest
+            linked = session is not None and session.state is State.LINKED
+            # No other member will get what is on its way to one, so it waits for a lost link too.
+            if answers and (linked or any(each.terms.group for each in inboxes)):
+                await asyncio.wait(answers, timeout=_UNSUBSCRIBE_SECONDS)
+        finally:
+            for inbox in inboxes:
+                inbox.end(Closed("the subscription is closed"))
+
+    def forget(self, inbox: Inbox) -> None:
+        self._withdraw(inbox)
+        inbox.end(Closed("the subscription is closed"))
+
+    async def settled(self) -> None:
+        for inbox in [each for each in self._holding if each.overfull]:
+            await inbox.settled()
+
+    # What the connection reports
 
     def restore(self, session: Session, then: Callable[[], None]) -> None:
-        """Subscribe in a new session. Call `then` once the station has answered, or is gone."""
-        self._session = self.reports.session = session
         self._limit = session.welcome.limits.inbox_bytes
         answers = []
-        for subscription in self.open.values():
-            subscription._dropped_in_session = 0
-            subscription._inbox.count_afresh()
-            answers.append(self._register(subscription))
+        for inbox in self.open.values():
+            inbox.count_afresh()
+            answers.append(self._register(session, inbox))
         if answers:
             asyncio.gather(*answers, return_exceptions=True).add_done_callback(lambda _: then())
         else:
             then()
 
-    async def subscribe(self, terms: Terms) -> Subscription:
-        """If the session ends meanwhile, the next restores it with the others."""
-        kind = Subscription if terms.type is None else TypedSubscription
-        subscription = kind(self, next(self._numbers), terms)
-        self.open[subscription._number] = subscription
-        try:
-            with suppress(LinkLost):
-                await asyncio.shield(self._register(subscription))
-        except BaseException:
-            self.forget(subscription)
-            raise
-        return subscription
-
-    async def unsubscribe(self, subscriptions: list[Subscription]) -> None:
-        """They go on taking what is on its way, for a moment. What comes later is counted."""
-        try:
-            self.share.check_loop()
-            for subscription in subscriptions:
-                subscription._end_grace()
-            self.reports.repeat(subscriptions)
-            answers = list(filter(None, map(self._withdraw, subscriptions)))
-            linked = self._session is not None and self._session.state is State.LINKED
-            # No other member will get what is on its way to one, so it waits for a lost link too.
-            if answers and (linked or any(each.group for each in subscriptions)):
-                await asyncio.wait(answers, timeout=_UNSUBSCRIBE_SECONDS)
-        finally:
-            for subscription in subscriptions:
-                subscription._end(Closed("the subscription is closed"))
-
-    def forget(self, subscription: Subscription) -> None:
-        self._withdraw(subscription)
-        subscription._end(Closed("the subscription is closed"))
+    def report(self) -> None:
+        self.reports.repeat(list(self.open.values()))
 
     def interrupt(self) -> None:
-        """The session has ended, and what was on its way is unknown."""
-        self._session = self.reports.session = None
-        for subscription in (*self.open.values(), *(each for each, _ in self._closing.values())):
-            subscription._interrupt()
+        for inbox in self._all():
+            inbox.interrupt()
         self._closing.clear()
 
     def close(self, why: StationError) -> None:
-        self._session = self.reports.session = None
         self.reports.close()
-        for subscription in (*self.open.values(), *(each for each, _ in self._closing.values())):
-            subscription._end(why)
+        for inbox in self._all():
+            inbox.end(why)
         self.open.clear()
         self._closing.clear()
 
-    async def settled(self) -> None:
-        for subscription in [each for each in self._holding if each._inbox.overfull]:
-            await subscription._settled()
-
-    # What a session reports
-
-    def on_events(self, frame: frames.Events) -> None:
-        overtaken = self._order.is_overtaken(frame.sender, frame.origin)
+    def on_events(self, frame: frames.Events, unpack: Unpack) -> None:
+        is_late = (self._newest or frame.origin % SESSIONS_PER_ORIGIN) and self._is_late(frame)
+        topics = repeat(frame.topics) if type(frame.topics) is str else frame.topics
         for number in frame.subscriptions:
-            subscription = self.open.get(number) or self._find(number)
-            if subscription is None:
+            inbox = self.open.get(number) or self._find(number)
+            if inbox is None:
                 continue
-            # Unpacked for each, so that one reader cannot change another's payload.
-            payloads = unpack_payloads(frame.payloads)
-            inbox, number = subscription._inbox, len(payloads)
-            size = len(frame.payloads) + number * _EVENT_BYTES
-            events = self._events_of(frame, payloads, subscription)
-            if not (overtaken or subscription._ended) and self._has_room(subscription, size):
-                self._bytes += size
-                self._holding[subscription] = None
-                inbox.admit(events, number, size, keep=frame.wait)
+            payloads = unpack(frame.payloads)  # For each, so that no reader changes another's.
+            events: Iterable[Event]
+            if frame.reply_to is not None and inbox.terms.answers:
+                events = requests_of(frame, payloads, self._connection)
+            elif frame.headers or frame.source:
+                shared = map(repeat, (frame.sender, frame.headers, frame.source))
+                events = map(EventWithHeaders, topics, payloads, *shared)
             else:
-                inbox.refuse(events, number)
-            subscription._watched |= frame.wait
-            subscription._wake()
-            self.reports.arrived(subscription)
+                events = map(Event, topics, payloads, repeat(frame.sender))
+            size = len(frame.payloads) + len(payloads) * _EVENT_BYTES
+            is_tight = self._bytes + size > self._limit * 7 // 8
+            if is_late or inbox.ended or (is_tight and not self._make_room(inbox, size)):
+                inbox.refuse(events, len(payloads))
+            else:
+                self._bytes += size
+                self._holding[inbox] = None
+                inbox.admit(events, len(payloads), size, frame.wait)
+            inbox.watched |= frame.wait
+            if inbox.watched or inbox not in self.reports.active:
+                self.reports.arrived(inbox)
 
-    def on_notice(self, frame: frames.Dropped | frames.Interrupted | frames.Stalled) -> None:
-        subscription = self._find(frame.subscription)
-        if subscription is None:
+    def on_notice(self, frame: Notice) -> None:
+        inbox = self._find(frame.subscription)
+        if inbox is None:
             return
         if isinstance(frame, frames.Dropped):
-            subscription._note_dropped(frame.total)
+            inbox.note_dropped(frame.total)
         elif isinstance(frame, frames.Interrupted):
-            subscription._interrupt()
-        elif subscription._ended is None:
-            subscription._inbox.stop_keeping()
-            subscription._wake()
+            inbox.interrupt()
+        elif inbox.ended is None:
+            inbox.stop_keeping()
 
-    def _find(self, number: int) -> Subscription | None:
+    def _all(self) -> list[Inbox]:
+        return [*self.open.values(), *(inbox for inbox, _ in self._closing.values())]
+
+    def _find(self, number: int) -> Inbox | None:
         return self._closing[number][0] if number in self._closing else self.open.get(number)
 
-    def _events_of(
-        self, frame: frames.Events, payloads: list[Any], reader: Subscription
-    ) -> Iterable[Event]:
-        shared = map(repeat, (frame.sender, frame.headers, frame.source))
-        topics = repeat(frame.topics) if isinstance(frame.topics, str) else frame.topics
-        if frame.reply_to is not None and reader._answers:
-            addresses = addresses_in(frame.reply_to, len(payloads))
-            return map(RequestEvent, topics, payloads, *shared, addresses, repeat(self._replies))
-        if frame.headers or frame.source:
-            return map(EventWithHeaders, topics, payloads, *shared)
-        return map(Event, topics, payloads, repeat(frame.sender))
+    def _is_late(self, frame: frames.Events) -> bool:
+        """Whether events come from a session whose successor has already been heard.
 
-    def _has_room(self, subscription: Subscription, size: int) -> bool:
-        if self._bytes + size <= self._limit * 7 // 8:
-            return True
-        self._holding = {each: None for each in self._holding if each._events and not each._ended}
-        self._bytes = sum(each._inbox.weigh() for each in self._holding)
-        # The last eighth is kept for those who hold little, so a stalled reader starves nobody.
-        modest = subscription._inbox.weigh() < self._limit // 8
-        return self._bytes + size <= (self._limit if modest else self._limit * 7 // 8)
+        A station that stood still routes what it held after the publisher has moved to another.
+        """
+        session = frame.origin % SESSIONS_PER_ORIGIN
+        publisher = (frame.sender, frame.origin - session)
+        newest = self._newest.get(publisher, 0)
+        if session > newest:
+            self._newest.pop(publisher, None)
+            self._newest[publisher] = session
+            if len(self._newest) > _REMEMBERED_PUBLISHERS:
+                del self._newest[next(iter(self._newest))]
+        return session < newest
 
-    def _register(self, subscription: Subscription) -> asyncio.Future[Any]:
+    def _make_room(self, inbox: Inbox, size: int) -> bool:
+        self._holding = {each: None for each in self._holding if each.events and not each.ended}
+        while True:
+            self._bytes = sum(each.weigh() for each in self._holding)
+            # The last eighth is for those who hold little, so a stalled reader starves nobody.
+            modest = inbox.weigh() < self._limit // 8
+            fits = self._bytes + size <= (self._limit if modest else self._limit * 7 // 8)
+            if fits or not (inbox.discards_oldest and inbox.events):
+                return fits
+            inbox.push_out(1 + len(inbox.events) // 64)
+
+    async def _fetch(self) -> None:
+        if self._connection.session is not None:
+            await self._connection.flush(for_room=False)
+
+    def _register(self, session: Session, inbox: Inbox) -> asyncio.Future[Any]:
         def answered(answer: asyncio.Future[Any]) -> None:
             error = answer.exception()
             if isinstance(error, StationError) and not isinstance(error, LinkLost):
-                self.open.pop(each._number, None)
-                each._end(error)
+                self.open.pop(inbox.number, None)
+                inbox.end(error)
 
-        assert self._session is not None
-        each = subscription
-        fields = (each._number, each.pattern, each.group, each.capacity, each._answers)
-        _, answer = self._session.start(frames.Subscribe, *fields)
+        _, answer = session.start(frames.Subscribe, inbox.number, *inbox.terms)
         answer.add_done_callback(answered)
         return answer
 
-    def _withdraw(self, subscription: Subscription) -> asyncio.Future[Any] | None:
-        number = subscription._number
-        if self.open.pop(number, None) is not None and self._session is not None:
-            _, answer = self._session.start(frames.Unsubscribe, number)
-            answer.add_done_callback(partial(self._withdrawn, subscription))
-            self._closing[number] = (subscription, answer)
+    def _withdraw(self, inbox: Inbox) -> asyncio.Future[Any] | None:
+        number, session = inbox.number, self._connection.latest
+        if self.open.pop(number, None) is not None and session is not None:
+            _, answer = session.start(frames.Unsubscribe, number)
+            answer.add_done_callback(partial(self._withdrawn, inbox))
+            self._closing[number] = (inbox, answer)
         return self._closing[number][1] if number in self._closing else None
 
-    def _withdrawn(self, subscription: Subscription, answer: asyncio.Future[Any]) -> None:
-        self._closing.pop(subscription._number, None)
-        self._holding.pop(subscription, None)
+    def _withdrawn(self, inbox: Inbox, answer: asyncio.Future[Any]) -> None:
+        self._closing.pop(inbox.number, None)
+        self._holding.pop(inbox, None)
         if answer.exception() is None:
-            subscription._note_dropped(unpack(answer.result(), int))
+            inbox.note_dropped(unpack(answer.result(), int))

@@ -7,18 +7,19 @@ from contextlib import suppress
 from typing import Any
 
 from broker.client.connection.connection import PATIENCE_SECONDS, Connection
+from broker.client.connection.outbox import EVENT_COST, EVENTS
+from broker.client.connection.session import Answer
 from broker.client.topics import requests
-from broker.client.topics.batches import ReplyBatch
-from broker.client.topics.event import Answer, Event, EventWithHeaders
-from broker.client.topics.outbox import EVENT_COST
+from broker.client.topics.event import Event, EventWithHeaders
 from broker.client.topics.service import DRAIN_SECONDS, Handler, Service, check_handler
-from broker.client.topics.subscription import Subscription, Terms
+from broker.client.topics.subscription import Subscription, subscribe
+from broker.client.topics.subscriptions import Subscriptions
 from broker.transport.link import LinkLost
-from station_protocol import frames
 from station_protocol.arguments import check_timeout, check_whole
-from station_protocol.errors import InvalidPayload, RemoteError, StationError, TooMany, Unconfirmed
-from station_protocol.runs import Packed
-from station_protocol.topics import check_group, check_pattern
+from station_protocol.errors import InvalidPayload, RemoteError, StationError, Unconfirmed
+from station_protocol.frames import Discard, Publish
+from station_protocol.headers import check_headers
+from station_protocol.topics import check_pattern
 from station_protocol.values import Convert, converter
 
 log = logging.getLogger(__name__)
@@ -30,14 +31,15 @@ class Topics:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._outbox = connection.outbox
-        self._share, self._now = connection.share, connection.share.now
+        self._subscriptions = Subscriptions.of(connection)
+        self._turn, self._now = connection.turn, connection.turn.now
         self._reported = 0
         self._services: set[Service] = set()
 
     @property
     def unconfirmed(self) -> int:
         """Events and replies that the station refused, or may have lost with a session."""
-        return self._outbox.backlog.unconfirmed
+        return self._outbox.unconfirmed
 
     async def publish(self, topic: str, payload: object, headers: Headers = None) -> None:
         """Send bytes, a str, a msgpack value, a dataclass, a model or an array, with no ack.
@@ -51,15 +53,15 @@ class Topics:
             space = outbox.space - len(payload) - EVENT_COST
             if (
                 space > 0
-                and (outbox.in_burst or self._now() < self._share.due)
+                and self._now() < self._turn.due
                 and (topic == outbox.topic or outbox.turn_to(topic))
             ):
                 outbox.space = space
                 outbox.payloads.append(payload)
                 return
         packed = outbox.prepare(topic, payload)
-        checked = None if headers is None else outbox.prepare_headers(headers)
-        while not outbox.offer(topic, packed, checked):
+        form = EVENTS if headers is None else (Publish, check_headers(headers), None)
+        while not outbox.offer(form, topic, packed):
             await outbox.make_space()
 
     async def publish_many(
@@ -69,7 +71,7 @@ class Topics:
 
         If it is cancelled, the first few may have been sent.
         """
-        await self._publish_prepared(topic, self._outbox.prepare_many(topic, payloads), headers)
+        await self._outbox.publish_many(topic, self._outbox.prepare_many(topic, payloads), headers)
 
     async def subscribe(
         self,
@@ -79,17 +81,19 @@ class Topics:
         capacity: int | None = None,
         type: Any = None,
         answers: bool = True,
+        discard: Discard = "newest",
     ) -> Subscription:
         """Returns once the station has it. Cancelling leaves no subscription behind.
 
         `*` is one token and a final `>` is one or more. Members of a `group` share the events.
-        `capacity` is the size of the inbox, by default 256.
+        `capacity` is the size of the inbox, by default 256. A full one discards the newest event,
+        or with `discard="oldest"` makes room for it.
 
         With `type`, each payload is one of those: `get` raises `InvalidPayload` for one that does
         not fit, and the other ways to read skip it. With `answers=False`, requests come as plain
         events, and their askers do not wait for this subscription.
         """
-        return await subscribe(self._connection, pattern, group, capacity, type, answers)
+        return await subscribe(self._connection, pattern, group, capacity, type, answers, discard)
 
     async def serve(
         self,
@@ -115,7 +119,7 @@ class Topics:
         )
         service = Service(self._connection, subscription, handler, concurrency, convert)
         self._services.add(service)
-        service._taking.add_done_callback(lambda _: self._services.remove(service))
+        service.task.add_done_callback(lambda _: self._services.remove(service))
         return service
 
     async def request(
@@ -131,7 +135,7 @@ class Topics:
 
         A request takes effect once. If its session cannot be resumed, it raises `Unreachable`.
         """
-        convert = _converter(type)
+        convert = None if type is None else converter(type)
         answer = await requests.request(self._connection, topic, payload, headers, timeout)
         return _payload_of(answer, convert)
 
@@ -193,47 +197,26 @@ class Topics:
                 while True:
                     self._report_losses()
                     with suppress(LinkLost):
-                        await self._flush_once(PATIENCE_SECONDS if timeout is None else None)
+                        await connection.flush(PATIENCE_SECONDS if timeout is None else None)
                         break
-                await connection.subscriptions.settled()
+                await self._subscriptions.settled()
         except TimeoutError:
             raise TimeoutError(
                 f"the station did not confirm the flush within {timeout:g} s; flush again to go on"
             ) from None
-        connection.subscriptions.reports.send_all()
+        self._subscriptions.reports.send_all()
         self._report_losses()
-
-    async def _publish_prepared(self, topic: str, payloads: list[Packed], headers: Headers) -> None:
-        outbox = self._outbox
-        checked = outbox.prepare_headers(headers)
-        for run in outbox.runs_of(payloads):
-            while not outbox.offer_run(topic, run, checked):
-                await outbox.make_space()
 
     async def _drain_services(self) -> None:
         services = list(self._services)
         # All take no more at once, and each gets its time beside the others.
-        await self._connection.subscriptions.unsubscribe([each._subscription for each in services])
+        await self._subscriptions.unsubscribe([each.subscription.inbox for each in services])
         deadline = self._now() + DRAIN_SECONDS
         for service in services:
             await service.close(deadline - self._now())
 
     async def _flush_others(self) -> None:
         """What a flush hands over beside events."""
-
-    async def _flush_once(self, patience: float | None, *, for_room: bool = True) -> None:
-        session = await self._connection.in_order(patience)
-        written = session.replay.written
-        await session.ask(frames.Flush, for_room)
-        session.replay.credit(written)
-        session.on_credit()
-
-    def _in_doubt(self) -> int:
-        """Events that the station is not known to have, and that are not yet counted as lost."""
-        session, outbox = self._connection.latest, self._outbox
-        replies = len(outbox.batch.names) if isinstance(outbox.batch, ReplyBatch) else 0
-        sent = 0 if session is None else session.replay.events
-        return len(outbox.payloads) + replies + outbox.backlog.events + sent
 
     def _take_losses(self) -> int:
         lost, self._reported = self.unconfirmed - self._reported, self.unconfirmed
@@ -243,36 +226,9 @@ class Topics:
         if lost := self._take_losses():
             raise Unconfirmed(
                 f"{lost} published events may not have reached the station, and are not sent "
-                f"again: {self._outbox.backlog.why_unconfirmed}",
+                f"again: {self._outbox.why_unconfirmed}",
                 count=lost,
             )
-
-
-async def subscribe(
-    connection: Connection,
-    pattern: str,
-    group: str | None = None,
-    capacity: int | None = None,
-    kind: Any = None,
-    answers: bool = True,
-) -> Subscription:
-    limits, table = connection.welcome.limits, connection.subscriptions
-    if group is not None:
-        check_group(group)
-    connection.welcome.grants.check_subscribe(pattern, group)
-    check_whole(capacity, "capacity", 1, limits.max_inbox_events)
-    session = await connection.ready()
-    if len(table.open) >= limits.subscriptions:
-        raise TooMany(f"the limit is {limits.subscriptions} subscriptions on one connection")
-    terms = Terms(pattern, group, capacity or limits.inbox_events, kind, bool(answers))
-    subscription = await table.subscribe(terms)
-    if session is not connection.latest:
-        try:
-            await connection.ready()
-        except BaseException:
-            table.forget(subscription)
-            raise
-    return subscription
 
 
 def _converter(kind: Any) -> Convert | None:

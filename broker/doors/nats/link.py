@@ -28,7 +28,7 @@ class NatsLink(Link, asyncio.Protocol):
         self._paused = self._leaving = self._heard_end = False
 
     def send(self, data: bytes) -> None:
-        self.write_frame(STREAM, (data,))
+        self.send_frame(STREAM, (data,))
 
     def transmit(self) -> None:
         unsent, self._unsent, self._unsent_bytes = self._unsent, [], 0
@@ -50,7 +50,7 @@ class NatsLink(Link, asyncio.Protocol):
         """Close once the client has, or soon. Closing at once could lose the end on the way."""
         if self._leaving or self.closed:
             return
-        self._send_now(STREAM, (last,))
+        self.send_now(STREAM, (last,))
         self._leaving, self.receiver = True, Discard()
         linger = self.clock.call_later(LINGER_SECONDS, self.close)
         self.on_close.append(lambda _: linger.cancel())

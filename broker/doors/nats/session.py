@@ -17,7 +17,7 @@ from broker.doors.nats.stream import MessageStream
 from broker.doors.nats.subscriptions import CountingOutlet, Subscriptions
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
-from broker.server.routing.outqueue import Answer
+from broker.server.routing.inbox import Answer
 from broker.server.sessions.asking import Asking
 from broker.server.sessions.calls import failure_of
 from broker.server.sessions.intake import Intake, Steps

@@ -11,8 +11,8 @@ from broker.doors.nats.stream import MessageStream
 from broker.doors.nats.subjects import INBOX_PREFIX, is_malformed, to_group, to_pattern
 from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Dispatcher
+from broker.server.routing.inbox import Answer
 from broker.server.routing.outlet import Outlet
-from broker.server.routing.outqueue import Answer
 from broker.server.routing.router import Router
 from broker.server.routing.subscription import Subscription, Vacancy
 from broker.server.sessions.subscribing import Subscribing

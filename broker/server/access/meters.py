@@ -31,11 +31,11 @@ class Meter:
         self.set_bounds(bounds)
 
     def __bool__(self) -> bool:
-        return self._is_bounded
+        return self.is_bounded
 
     def set_bounds(self, bounds: Bounds) -> None:
         store, now = self._meters.store, self._meters.now
-        self.bounds, self._is_bounded = bounds, bounds != Bounds()
+        self.bounds, self.is_bounded = bounds, bounds != Bounds()
         events, sends, size = bounds.events_per_second, bounds.sends_per_second, bounds.stored_bytes
         self.space = None if size is None else Space(size, self._key_id, store, now)
         self._events = None if events is None else Rate(events, "events", now)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec.structs import replace
 
 from broker.server.core.caller import Caller
-from broker.server.routing.counters import Counters
 from broker.server.routing.groups import Group
 from broker.server.routing.memory import Budget
 from broker.server.routing.online import HERE, Online
@@ -35,6 +35,19 @@ _ADDRESS_BYTES = 16
 
 Then = Callable[[], None]
 End = Callable[[StationError], None]
+
+
+@dataclass(slots=True)
+class Counters:
+    """What a station has done since it started."""
+
+    published: int = 0
+    published_bytes: int = 0
+    dropped: int = 0
+    room_entries: int = 0
+    # Open inboxes keep their own share of these two, which is added when it is asked for.
+    routed: int = 0
+    delivered: int = 0
 
 
 class Mesh(Protocol):
@@ -134,18 +147,17 @@ class Dispatcher:
         else:
             then()
 
-    def publish(self, run: Run, only: Only = None) -> "Future[Any] | None":
-        """Returns a future if the run is also being stored."""
-        self.forward(run, only)
-        return self.record(run) if self.record else None
-
-    def forward(self, run: Run, only: Only = None) -> None:
-        """Give a run to the live subscribers, and to no store."""
+    def publish(self, run: Run, only: Only = None, *, store: bool = True) -> "Future[Any] | None":
+        """Give a run to the live subscribers. Returns a future if it is also being stored."""
         self.router.publish(run, only)
         if self.tap:
             self.tap(run)
         self.counters.published += run.count
         self.counters.published_bytes += len(run.payloads)
+        return self.record(run) if store and self.record else None
+
+    def forward(self, run: Run, only: Only = None) -> None:
+        self.publish(run, only, store=False)
 
     def new_reply_address(self) -> bytes:
         """It cannot be guessed, so only those who were sent a request can answer it."""

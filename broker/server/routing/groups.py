@@ -62,7 +62,8 @@ class Group:
         run.hold.count += 1
         backlog.append(_Waiting(run, members, self._clock.now(), run.weight))
         self._account(run.weight)
-        while backlog and (self._bytes > BACKLOG_BYTES or self._budget.spent):
+        wants_newest = all(each.discards_oldest for each in members)
+        while backlog and (wants_newest or self._bytes > BACKLOG_BYTES or self._budget.spent):
             self._force_oldest(backlog)
         self._expire()
 

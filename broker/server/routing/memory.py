@@ -16,7 +16,7 @@ class Holder(Protocol):
     queued_bytes: int
 
     def shed(self, size: int) -> bool:
-        """Discard about that many bytes of the newest events, counted. False if it has none."""
+        """Discard about that many bytes of events, counted. False if it has none."""
 
 
 class Budget:

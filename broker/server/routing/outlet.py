@@ -4,22 +4,26 @@ Events go straight on while the stream to the client is open, and otherwise wait
 inbox's capacity. There is no I/O in this file.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import count
+from operator import attrgetter
 from typing import Protocol
 
-from broker.server.routing.backpressure import Backpressure
 from broker.server.routing.dispatcher import Dispatcher
-from broker.server.routing.inbox import Inbox
-from broker.server.routing.outqueue import Answer, OutQueue, Parked
+from broker.server.routing.inbox import Answer, Backpressure, Inbox, OutQueue, Parked, QueuedAnswer
 from broker.server.routing.subscription import UNTOLD, Subscription, Vacancy
-from broker.server.sessions.owed import Owed
+from broker.transport.clock import Alarm, Clock
 from station_protocol.errors import TooLarge
 from station_protocol.frames import Dropped, Events, Frame, Interrupted, Reason, Stalled
 from station_protocol.runs import OVERHEAD_BYTES, Run, addresses_in
 from station_protocol.topics import is_room
 
 _PACE_SECONDS = 0.25
+_LOOK_SECONDS = 0.25
+_PATIENCE_SECONDS = 60.0
+"""After this long with no new request, a client is taken for a subscriber that does not answer."""
+_NUMBER = attrgetter("subscription.id")
 _owners = count(1)
 
 
@@ -32,12 +36,39 @@ class Stream(Protocol):
         """Raises `TooLarge` if the client could not take it, and then has sent nothing."""
 
 
+class Unanswered:
+    """While a client has requests to answer, the station checks that its process is still there."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.count = 0
+        self.probe: Callable[[], None] = lambda: None
+        self._now, self._alarm = clock.now, Alarm(clock)
+        self._asked_at = 0.0
+
+    def add(self, requests: int) -> None:
+        self.count, self._asked_at = max(self.count, 0) + requests, self._now()
+        if self._alarm.timer is None:
+            self._alarm.set(_LOOK_SECONDS, self._look)
+
+    def clear(self) -> None:
+        self.count = 0
+        self._alarm.cancel()
+
+    def _look(self) -> None:
+        waited = self._now() - self._asked_at
+        if self.count > 0 and waited < _PATIENCE_SECONDS:
+            self._alarm.set(max(_LOOK_SECONDS, waited / 4), self._look)
+            self.probe()
+        else:
+            self.count = 0
+
+
 class Outlet:
     def __init__(self, stream: Stream, dispatcher: Dispatcher, *, reports: bool) -> None:
         """`reports` says whether the client tells what it has read. If not, sent counts as read."""
         self.inboxes: dict[int, Inbox] = {}
         self.owner = next(_owners)
-        self.owed = Owed(dispatcher.clock)
+        self.unanswered = Unanswered(dispatcher.clock)
         self.linked = True
         self.on_linked: Callable[[bool], None] = lambda _: None
         self.on_removed: Callable[[Inbox, bool], None] = lambda *_: None
@@ -58,7 +89,9 @@ class Outlet:
 
     def open(self, subscription: Subscription, capacity: int) -> None:
         counted = not is_room(subscription.pattern)
-        self.inboxes[subscription.id] = Inbox(subscription, capacity, counted, capacity)
+        inbox = self.inboxes[subscription.id] = Inbox(subscription, capacity, counted, capacity)
+        if subscription.discards_oldest:
+            inbox.parked = deque()
         if subscription.group:
             self._members[subscription] = None
 
@@ -94,7 +127,7 @@ class Outlet:
     def give_up_requests(self) -> None:
         """Fail those that it was given, too."""
         self.refuse_requests()
-        self.owed.clear()
+        self.unanswered.clear()
         if self._was_asked:
             self._was_asked = False
             self._dispatcher.abandon(self.owner)
@@ -102,7 +135,7 @@ class Outlet:
     def answer(self, answer: Answer, size: int = 0) -> None:
         """Send it after every event that was routed here so far."""
         if self._stream.congested or self.queue.items:
-            self.queue.add(answer, size + OVERHEAD_BYTES)
+            self.queue.add(QueuedAnswer(answer, size + OVERHEAD_BYTES))
         else:
             self._stream.send(answer() if callable(answer) else answer)
 
@@ -127,8 +160,11 @@ class Outlet:
     # The router's side
 
     def deliver(self, subscriptions: Sequence[Subscription], run: Run) -> None:
-        # Another station may not yet know that a session has ended.
-        inboxes = [inbox for each in subscriptions if (inbox := self.inboxes.get(each.id))]
+        inboxes = []
+        for each in subscriptions:
+            # Another station may not yet know that a session has ended.
+            if (inbox := self.inboxes.get(each.id)) is not None:
+                inboxes.append(inbox)
         if run.reply_to is not None:
             self._was_asked = True
             if not self._takes_requests:
@@ -137,7 +173,7 @@ class Outlet:
                 return
             for inbox in inboxes:
                 if inbox.subscription.grants.serve:
-                    self.owed.add(run.count)
+                    self.unanswered.add(run.count)
         if run.wait:
             inboxes = self._deliver_held(inboxes, run)
         if self._stream.congested:
@@ -186,6 +222,11 @@ class Outlet:
         heads: dict[int, Run] = {}
         has_room = True
         for inbox in inboxes:
+            if inbox.parked is not None:
+                self._note_arrival(inbox, run)
+                self.queue.add(Parked(inbox, run, run.weight))
+                self.queue.push_out(inbox, self._limits.inbox_bytes)
+                continue
             free = run.count if held else max(0, inbox.capacity - inbox.waiting)
             fits = min(run.count, free) if has_room else 0
             if fits:
@@ -194,7 +235,7 @@ class Outlet:
                 weight = heads[fits].weight
                 if has_room := self.queue.queued_bytes + weight <= self._limits.inbox_bytes:
                     self._note_arrival(inbox, run)
-                    self.queue.add(Parked(inbox, heads[fits]), weight)
+                    self.queue.add(Parked(inbox, heads[fits], weight))
                 else:
                     fits = 0
             if not fits:
@@ -217,11 +258,11 @@ class Outlet:
         while queue.items and not stream.congested:
             item = queue.take()
             if isinstance(item, Parked):
-                inbox, run = item
-                self._send_run([inbox], run, run.wait and inbox.waited_for)
+                inbox, run = item.inbox, item.run
+                self._send_run([inbox], run, run.wait and inbox.waited_for and inbox.parked is None)
                 moved[inbox] = None
             else:
-                stream.send(item() if callable(item) else item)
+                stream.send(item.answer() if callable(item.answer) else item.answer)
         if not self.reports:
             for inbox in moved:
                 self._moved(inbox)
@@ -235,11 +276,10 @@ class Outlet:
             self._dispatcher.vacancy_changed(member)
 
     def _send_run(self, inboxes: list[Inbox], run: Run, held: bool) -> None:
-        numbers = [inbox.subscription.id for inbox in inboxes]
         try:
             self._stream.send(
                 Events(
-                    numbers,
+                    list(map(_NUMBER, inboxes)),
                     run.sender,
                     run.topics,
                     run.payloads,

@@ -1,8 +1,9 @@
 """The requests that this station's clients have in flight, and who may still answer each."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Protocol
+
+import msgspec
 
 from station_protocol.errors import NoResponders, StationError
 from station_protocol.frames import Reason, Reply
@@ -25,8 +26,7 @@ class Asker(Protocol):
         """The last call. With no error, the request has had all the replies that it will get."""
 
 
-@dataclass(eq=False, slots=True)
-class Request:
+class Request(msgspec.Struct, eq=False):
     topic: str
     asker: Asker
     many: bool

@@ -142,13 +142,16 @@ class Router:
         """Deliver all of a run, or, if nobody may publish to one of its topics, raise."""
         known = self._routes if only is None else self._narrowed(only, self._routes)
         if isinstance(run.topics, str):
-            self._follow(known[run.topics], run)
-            return
-        routes = list(map(known.__getitem__, run.topics))
-        if routes.count(routes[0]) == run.count:
-            self._follow(routes[0], run)
+            route = known[run.topics]
         else:
-            self._sort_out(routes, run)
+            routes = list(map(known.__getitem__, run.topics))
+            if routes.count(route := routes[0]) < run.count:
+                self._sort_out(routes, run)
+                return
+        for sink, subscriptions in route.targets:
+            sink.deliver(subscriptions, run)
+        for group, members in route.groups:
+            group.offer(run, members)
 
     def responders(
         self, topic: str, many: bool = False, only: Only = None
@@ -161,12 +164,12 @@ class Router:
             asked = members if many and members[0].is_service else (group.pick(members),)
             for member in asked:
                 targets += ((member.sink, (member,)),)
-        return targets, [
-            each.owner
-            for _, subscriptions in targets
-            for each in subscriptions
-            if ">" in each.grants.serve or each.grants.may_serve(topic)
-        ]
+        owners = []
+        for _, subscriptions in targets:
+            for each in subscriptions:
+                if ">" in each.grants.serve or each.grants.may_serve(topic):
+                    owners.append(each.owner)
+        return targets, owners
 
     def has_choice(self, topic: str) -> bool:
         """Whether requests on it may differ in who gets them."""
@@ -178,13 +181,10 @@ class Router:
         if found:
             route = self._route(found)
             for run in runs:
-                self._follow(route, run)
-
-    def _follow(self, route: Route, run: Run) -> None:
-        for sink, subscriptions in route.targets:
-            sink.deliver(subscriptions, run)
-        for group, members in route.groups:
-            group.offer(run, members)
+                for sink, subscriptions in route.targets:
+                    sink.deliver(subscriptions, run)
+                for group, its_members in route.groups:
+                    group.offer(run, its_members)
 
     def _sort_out(self, routes: list[Route], run: Run) -> None:
         """Cut a run into the fewest pieces that keep each sink's events in order."""

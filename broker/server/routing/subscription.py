@@ -52,6 +52,7 @@ class Subscription:
     """It could answer and has chosen not to, so it also sees the requests that nobody answers."""
     takes_batches: bool = False
     """Whether a run for it may hold more than one request."""
+    discards_oldest: bool = False
     far: bool = False
     """It stands for subscribers behind an uplink, so a group prefers its other members."""
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+
+import msgspec
 
 from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Dispatcher
@@ -30,23 +31,23 @@ class Asking:
         self._dispatcher = dispatcher
         self._limits = dispatcher.limits
         self._caller = caller
-        self._outlet = outlet
+        self.outlet = outlet
         self._publishing = publishing
-        self._answer = answer
-        self._open: dict[int, bytes] = {}
+        self.answer = answer
+        self.open: dict[int, bytes] = {}
         """The reply address of each request in flight."""
 
     def request(self, frame: frames.Request, *, one_member: bool = False) -> None:
         run = self._publishing.run_of(frame.topic, frame)
         if run.count != 1:
             raise ProtocolError("a request holds one payload")
-        if frame.id in self._open:
+        if frame.id in self.open:
             raise ProtocolError(f"call {frame.id} is already in flight")
-        if len(self._open) >= self._limits.calls:
+        if len(self.open) >= self._limits.calls:
             raise TooMany(f"the limit is {self._limits.calls} calls in flight on one connection")
-        run.reply_to = self._open[frame.id] = self._dispatcher.new_reply_address()
+        run.reply_to = self.open[frame.id] = self._dispatcher.new_reply_address()
         try:
-            if meter := self._publishing.meter:
+            if (meter := self._publishing.meter).is_bounded:
                 meter.charge(run)
             self._dispatcher.request(
                 run,
@@ -71,7 +72,7 @@ class Asking:
             except ProtocolError:
                 raise
             except StationError as error:
-                self._answer(frames.Failure.of(call, error))
+                self.answer(frames.Failure.of(call, error))
             yield
 
     def replies(self, frame: frames.Replies) -> Steps:
@@ -91,28 +92,28 @@ class Asking:
             if (
                 type(asker) is _Asker
                 and not asker.many
-                and (asker.asking in shares or asker.asking._takes_batch())
+                and (asker.asking in shares or asker.asking.takes_batch())
             ):
                 calls, positions = shares.setdefault(asker.asking, ([], []))
                 calls.append(asker.call)
                 positions.append(position)
-                del waiting[reply_to], asker.asking._open[asker.call]
+                del waiting[reply_to], asker.asking.open[asker.call]
             else:
                 alone.append(position)
-        self._outlet.owed.replies -= run.count - len(alone)
+        self.outlet.unanswered.count -= run.count - len(alone)
         parts = run.parts(positions for _, positions in shares.values())
         for (asking, (calls, _)), part in zip(shares.items(), parts, strict=True):
             answers = frames.Answers(calls, self._caller.author.id, part.payloads)
-            asking._outlet.answer(answers, len(part.payloads))
+            asking.outlet.answer(answers, len(part.payloads))
         for position, part in zip(alone, run.parts([at] for at in alone), strict=True):
             try:
                 self.reply(frames.Reply(frame.reply_to[position], part.payloads))
             except StationError as error:
-                self._answer(frames.Failure(0, error.code, error.message, {"count": 1}))
+                self.answer(frames.Failure(0, error.code, error.message, {"count": 1}))
             yield
 
     def cancel(self, call: int) -> None:
-        if reply_to := self._open.pop(call, None):
+        if reply_to := self.open.pop(call, None):
             self._dispatcher.forget(reply_to)
 
     def reply(self, frame: frames.Reply) -> None:
@@ -121,43 +122,36 @@ class Asking:
             raise ProtocolError("a reply holds one payload")
         if frame.error is not None and max(map(len, frame.error)) > ERROR_CHARS:
             raise TooLarge(f"an error's type and message may each have {ERROR_CHARS} characters")
-        frame.payloads, frame.headers = run.payloads, check_headers(frame.headers)
+        frame.payloads = run.payloads
+        if frame.headers is not None:
+            frame.headers = check_headers(frame.headers)
         caller, frame.source = self._caller, None
-        self._outlet.owed.replies -= 1
-        self._dispatcher.reply(frame, caller.author.id, self._outlet.owner, caller.grants)
+        self.outlet.unanswered.count -= 1
+        self._dispatcher.reply(frame, caller.author.id, self.outlet.owner, caller.grants)
 
     def decline(self, frame: frames.Decline) -> None:
-        self._outlet.owed.replies -= 1
-        self._dispatcher.decline(frame.reply_to, self._outlet.owner, frame.reason)
+        self.outlet.unanswered.count -= 1
+        self._dispatcher.decline(frame.reply_to, self.outlet.owner, frame.reason)
 
     def close(self) -> None:
-        for call in list(self._open):
+        for call in list(self.open):
             self.cancel(call)
 
     def _request_together(self, frame: frames.Requests) -> bool:
         calls, publishing = frame.ids, self._publishing
-        if publishing.meter or len(self._open) + len(calls) > self._limits.calls:
+        if publishing.meter.is_bounded or len(self.open) + len(calls) > self._limits.calls:
             return False
-        if len({call for call in calls if call not in self._open}) < len(calls):
+        if len({call for call in calls if call not in self.open}) < len(calls):
             return False
         askers = [_Asker(self, call, False) for call in calls]
         addresses = self._dispatcher.request_together(publishing.run_of(frame.topic, frame), askers)
         for call, reply_to in zip(calls, addresses or (), strict=False):
             if reply_to in self._dispatcher.requests.open:
-                self._open[call] = reply_to
+                self.open[call] = reply_to
         return addresses is not None
 
-    def _takes_batch(self) -> bool:
-        return self._outlet.reports and self._outlet.queue.answer_bytes <= _UNREAD_REPLY_BYTES
-
-    def _pass_on(self, call: int, sender: str, reply: frames.Reply) -> None:
-        if self._outlet.queue.answer_bytes > _UNREAD_REPLY_BYTES:
-            self.cancel(call)
-            refusal = TooMany(f"{_UNREAD_REPLY_BYTES // MIB} MiB of replies are unread")
-            self._answer(frames.Failure.of(call, refusal))
-        else:
-            fields = (reply.payloads, reply.headers, reply.error, reply.source)
-            self._outlet.answer(frames.Answer(call, sender, *fields), len(reply.payloads))
+    def takes_batch(self) -> bool:
+        return self.outlet.reports and self.outlet.queue.answer_bytes <= _UNREAD_REPLY_BYTES
 
 
 def _batch_of(payloads: frames.Buffer, count: int) -> Run:
@@ -167,18 +161,24 @@ def _batch_of(payloads: frames.Buffer, count: int) -> Run:
     return run
 
 
-@dataclass(slots=True)
-class _Asker:
+class _Asker(msgspec.Struct, gc=False):
     asking: Asking
     call: int
     many: bool
 
     def answered(self, sender: str, reply: frames.Reply) -> None:
-        self.asking._pass_on(self.call, sender, reply)
+        asking = self.asking
+        if asking.outlet.queue.answer_bytes > _UNREAD_REPLY_BYTES:
+            asking.cancel(self.call)
+            refusal = TooMany(f"{_UNREAD_REPLY_BYTES // MIB} MiB of replies are unread")
+            asking.answer(frames.Failure.of(self.call, refusal))
+        else:
+            fields = (reply.payloads, reply.headers, reply.error, reply.source)
+            asking.outlet.answer(frames.Answer(self.call, sender, *fields), len(reply.payloads))
 
     def ended(self, error: StationError | None) -> None:
-        self.asking._open.pop(self.call, None)
+        self.asking.open.pop(self.call, None)
         if error is not None:
-            self.asking._answer(frames.Failure.of(self.call, error))
+            self.asking.answer(frames.Failure.of(self.call, error))
         elif self.many:
-            self.asking._answer(frames.Result(self.call))
+            self.asking.answer(frames.Result(self.call))

@@ -86,8 +86,7 @@ class Attachment:
         if self.mind_backlog() > _BUSY_BACKLOG and isinstance(frame, frames.Result):
             error = TooMany(f"{_BUSY_BACKLOG // MIB} MiB of answers are unread; read them first")
             data = min(data, encode(frames.Failure.of(frame.id, error)), key=len)
-        # With no other call in flight, no answer could leave together with this.
-        self.link.write_frame(CONTROL_STREAM, (data,), at_once=not self.calls.running)
+        self.link.send_frame(CONTROL_STREAM, (data,))
 
     def mind_backlog(self) -> int:
         """A client that asks, or gives credit, and never reads would grow the link's buffer."""

@@ -26,17 +26,28 @@ class Intake:
     def __init__(self, clock: Clock, pause: Callable[[bool], None]) -> None:
         self._clock = clock
         self._pause = pause
+        self.deadline = 0.0
+        """Until then, the steps at work need not yield."""
         self._left = TURN_SECONDS
         self._resting: Timer | None = None
         self._queue: deque[tuple[Steps, int]] = deque()
         self._queued_bytes = 0
 
     def take(self, steps: Steps, size: int) -> None:
-        if self._resting is not None or not self._finishes(steps):
-            self._queue.append((steps, size + _QUEUE_ENTRY_BYTES))
-            self._queued_bytes += size + _QUEUE_ENTRY_BYTES
-            if self._queued_bytes > QUEUED_BYTES:
-                self._pause(True)
+        if self._resting is None:
+            now = self._clock.now
+            self.deadline = now() + self._left
+            for _ in steps:
+                if now() > self.deadline:
+                    break
+            else:
+                self._left = self.deadline - now()
+                return
+            self._rest()
+        self._queue.append((steps, size + _QUEUE_ENTRY_BYTES))
+        self._queued_bytes += size + _QUEUE_ENTRY_BYTES
+        if self._queued_bytes > QUEUED_BYTES:
+            self._pause(True)
 
     def close(self) -> None:
         if self._resting is not None:
@@ -44,27 +55,23 @@ class Intake:
         self._queue.clear()
         self._pause(False)
 
-    def _finishes(self, steps: Steps) -> bool:
-        now = self._clock.now
-        end = now() + self._left
-        for _ in steps:
-            self._left = left = end - now()
-            if left < -_LONG_STEP_SECONDS:
-                # Others need several turns of the loop for one answer.
-                self._resting = self._clock.call_later(TURN_SECONDS, self._resume)
-                return False
-            if left < 0:
-                self._resting = self._clock.call_soon(self._resume)
-                return False
-        return True
+    def _rest(self) -> None:
+        if self._clock.now() > self.deadline + _LONG_STEP_SECONDS:
+            # Others need several turns of the loop for one answer.
+            self._resting = self._clock.call_later(TURN_SECONDS, self._resume)
+        else:
+            self._resting = self._clock.call_soon(self._resume)
 
     def _resume(self) -> None:
-        self._resting, self._left = None, TURN_SECONDS
+        now = self._clock.now
+        self._resting, self.deadline = None, now() + TURN_SECONDS
         while self._queue:
             steps, size = entry = self._queue.popleft()
-            if not self._finishes(steps):
+            if any(now() > self.deadline for _ in steps):
                 self._queue.appendleft(entry)
+                self._rest()
                 return
             self._queued_bytes -= size
             if self._queued_bytes <= QUEUED_BYTES < self._queued_bytes + size:
                 self._pause(False)
+        self._left = self.deadline - now()

@@ -1,5 +1,6 @@
 """A session's publishes and flushes, and the credit that tells its client how far they are safe."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,10 @@ from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.router import Only
 from broker.server.sessions.calls import failure_of
-from broker.server.sessions.holds import Holds
 from broker.server.sessions.intake import Steps
 from broker.transport.clock import Alarm
 from station_protocol import frames
 from station_protocol.errors import TooMany
-from station_protocol.headers import check_headers
 from station_protocol.runs import Hold, Run
 
 if TYPE_CHECKING:
@@ -25,6 +24,36 @@ _MOST_HOLDS = 65_536
 """A client that keeps to its window has far fewer. Past this, its events no longer wait."""
 
 Send = Callable[[frames.Frame], None]
+
+
+class _Holds:
+    """What a publisher's earlier runs still wait for, and what is to happen once all are free."""
+
+    def __init__(self) -> None:
+        self._queue: deque[Hold | Callable[[], None]] = deque()
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def add(self, hold: Hold) -> None:
+        hold.on_release = self._advance
+        self._queue.append(hold)
+
+    def then(self, call: Callable[[], None]) -> None:
+        """Call it once each hold that was added so far is released."""
+        if self._queue:
+            self._queue.append(call)
+        else:
+            call()
+
+    def clear(self) -> None:
+        self._queue.clear()
+
+    def _advance(self) -> None:
+        queue = self._queue
+        while queue and not (isinstance(queue[0], Hold) and queue[0].count):
+            if not isinstance(head := queue.popleft(), Hold):
+                head()
 
 
 class Publishing:
@@ -39,6 +68,8 @@ class Publishing:
     ) -> None:
         self.routed = self.credited = 0
         """Offsets in the publish stream: what has been acted on, and what the client was told."""
+        self.credit_due_at = 0
+        """Below this offset it is enough to set `routed`, since a credit is already planned."""
         self.meter = meter
         self.only: Only = None
         """Leaves out its own subscriptions, if the client wants no echo."""
@@ -46,26 +77,33 @@ class Publishing:
         self._limits = dispatcher.limits
         self._sender, self._grants, self._origin = caller.author.id, caller.grants, origin
         self._answer, self._control = answer, control
-        self._publishes_anywhere = ">" in caller.grants.publish
-        self._without_room, self._unstored = Holds(), Holds()
+        self._without_room, self._unstored = _Holds(), _Holds()
         self._offered = self._flushes = 0
         self._crediting = Alarm(dispatcher.clock)
 
-    def run_of(
-        self, topics: frames.Topics, frame: frames.Publish | frames.Request | frames.Requests
-    ) -> Run:
-        run = Run.checked(self._sender, topics, frame.payloads, self._limits.payload_bytes)
-        run.origin = self._origin
-        if frame.headers is not None:
-            run.headers = check_headers(frame.headers)
-        if not self._publishes_anywhere:  # The router checks the rest, once for each topic.
-            for topic in [topics] if isinstance(topics, str) else set(topics):
-                self._grants.check_publish(topic)
-        return run
+    def run_of(self, topic: str, frame: frames.Publish | frames.Request | frames.Requests) -> Run:
+        return Run.checked(
+            self._sender,
+            topic,
+            frame.payloads,
+            self._limits.payload_bytes,
+            frame.headers,
+            self._origin,
+            self._grants,
+        )
 
     def publish(self, frame: frames.Publish) -> Steps | None:
-        run, router = self.run_of(frame.topics, frame), self._dispatcher.router
-        if self.meter:
+        dispatcher, most = self._dispatcher, self._limits.payload_bytes
+        run = Run.checked(
+            self._sender,
+            frame.topics,
+            frame.payloads,
+            most,
+            frame.headers,
+            self._origin,
+            self._grants,
+        )
+        if self.meter.is_bounded:
             passed, refusal = self.meter.cut(run)
             if refusal is not None:
                 self._answer(frames.Failure.of(0, refusal))
@@ -73,10 +111,11 @@ class Publishing:
                 return None
             run = passed
         run.wait = frame.wait and len(self._without_room) < _MOST_HOLDS
-        if router.is_light(run):
-            self._route(run)
-            return None
-        return map(self._route, router.pieces(run))
+        if run.count > 1 and not dispatcher.router.is_light(run):
+            return map(self._route_piece, dispatcher.router.pieces(run))
+        if (storing := dispatcher.publish(run, self.only)) is not None or run.hold.count:
+            self._follow(run, storing)
+        return None
 
     def flush(self, frame: frames.Flush) -> None:
         def flushed() -> None:
@@ -97,8 +136,9 @@ class Publishing:
         if offset - self._offered >= self._limits.publish_window // 4:
             self._crediting.cancel()
             self._offer_credit()
-        elif self._crediting.timer is None:
+        else:
             self._crediting.set(_CREDIT_DELAY, self._offer_credit)
+            self.credit_due_at = self._offered + self._limits.publish_window // 4
 
     def last_credit(self) -> frames.Credit:
         """For a station that stops: all that it has routed, unless some is still being stored."""
@@ -109,8 +149,11 @@ class Publishing:
         self._without_room.clear()
         self._unstored.clear()
 
-    def _route(self, run: Run) -> None:
-        storing = self._dispatcher.publish(run, self.only)
+    def _route_piece(self, run: Run) -> None:
+        self._follow(run, self._dispatcher.publish(run, self.only))
+
+    def _follow(self, run: Run, storing: "Future[Any] | None") -> None:
+        """A flush waits until the run has found room, and is stored."""
         if run.hold.count:
             self._without_room.add(run.hold)
         if storing is not None:
@@ -130,7 +173,7 @@ class Publishing:
 
     def _offer_credit(self) -> None:
         # Waiting here is what slows a publisher to the pace of the store and of the mesh.
-        self._offered = self.routed
+        self._offered, self.credit_due_at = self.routed, 0
         self._once_safe(partial(self._give_credit, self.routed))
 
     def _give_credit(self, offset: int) -> None:

@@ -9,9 +9,8 @@ from typing import Any, Protocol
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Leaf
+from broker.server.routing.inbox import Answer
 from broker.server.routing.outlet import Outlet
-from broker.server.routing.outqueue import Answer
-from broker.server.routing.window import Window
 from broker.server.sessions.asking import Asking
 from broker.server.sessions.attachment import Attachment
 from broker.server.sessions.calls import failure_of
@@ -19,6 +18,7 @@ from broker.server.sessions.intake import Intake, Steps
 from broker.server.sessions.login import Leaving
 from broker.server.sessions.publishing import Publishing
 from broker.server.sessions.subscribing import Subscribing
+from broker.server.sessions.window import Window
 from broker.transport.clock import Alarm
 from broker.transport.link import Link
 from station_protocol import frames
@@ -32,6 +32,9 @@ log = logging.getLogger(__name__)
 
 REDIAL_SECONDS = 1.0
 """A client whose link was closed, and did not just go silent, is back by then or has gone."""
+
+_ON_EITHER_STREAM = (frames.Subscribe, frames.Unsubscribe, frames.Reply)
+_Handlers = dict[type, Callable[[Any], Steps | None]]
 
 
 class Keeper(Protocol):
@@ -62,6 +65,19 @@ class Session:
         )
         self._asking = Asking(dispatcher, caller, outlet, self._publishing, self._answer)
         self._subscribing = Subscribing(dispatcher, caller, outlet, self._answer)
+        self._on_publish_stream: _Handlers = {
+            frames.Publish: self._publishing.publish,
+            frames.Flush: self._publishing.flush,
+            frames.Subscribe: self._subscribing.subscribe,
+            frames.Unsubscribe: self._subscribing.unsubscribe,
+            frames.Request: self._asking.request,
+            frames.Requests: self._asking.requests,
+            frames.Reply: self._asking.reply,
+            frames.Replies: self._asking.replies,
+            frames.Decline: self._asking.decline,
+            frames.Cancel: lambda frame: self._asking.cancel(frame.id),
+            frames.Crossing: self._cross,
+        }
         self._expiry, self._absence = Alarm(self._clock), Alarm(self._clock)
         self._lifetime = ExitStack()
         self._lifetime.enter_context(backend.registry.outlasting(caller, self.refuse))
@@ -89,12 +105,21 @@ class Session:
         link.write(CONTROL_STREAM, encode(welcome))
         control.limit = limits.frame_bytes
         publishes = FrameReader(control.limit, self._received)
-        self._attachment = Attachment(
+        self._attachment = via = Attachment(
             link, self._backend, caller, control, publishes, self._lifetime
         )
+        self._on_control_stream: _Handlers = {
+            frames.Call: via.call,
+            frames.Cancel: lambda frame: via.calls.cancel(frame.id),
+            frames.Credit: self._credit,
+            frames.Inboxes: self._inboxes,
+            frames.Ping: lambda _: None,
+            frames.Goodbye: self._goodbye,
+            **{kind: self._on_publish_stream[kind] for kind in _ON_EITHER_STREAM},
+        }
         link.receiver = self
         self._backend.readers.locate(self._outlet, link.transport, link.whence(), self.refuse)
-        self._outlet.owed.look = link.probe
+        self._outlet.unanswered.probe = link.probe
         self._window.attach(link, resumed=resumed)
         if resumed:
             self._send(frames.Credit(self._publishing.credited))
@@ -133,9 +158,9 @@ class Session:
         if (via := self._attachment) is None:
             return
         if stream == PUBLISH_STREAM:
-            steps = self._dispatch(via, via.publishes, _ON_PUBLISH_STREAM, data, end)
+            steps = self._dispatch(via, via.publishes, self._on_publish_stream, data, end)
         elif stream == CONTROL_STREAM:
-            steps = self._dispatch(via, via.control, _ON_CONTROL_STREAM, data, end)
+            steps = self._dispatch(via, via.control, self._on_control_stream, data, end)
         else:
             steps = self._transfer(via, stream, data, end)
         self._intake.take(steps, len(data))
@@ -163,35 +188,39 @@ class Session:
     # Frames
 
     def _dispatch(
-        self, via: Attachment, reader: FrameReader, handlers: "_Handlers", data: Buffer, end: bool
+        self, via: Attachment, reader: FrameReader, handlers: _Handlers, data: Buffer, end: bool
     ) -> Steps:
         """A frame that has begun is finished. The rest of a lost link's input is sent again."""
-        frame = None
+        now, intake = self._clock.now, self._intake
         try:
             for frame in () if via.closed else reader.feed(data):
                 handler = handlers.get(type(frame))
                 if handler is None:
                     raise ProtocolError(f"{type(frame).__name__.upper()} does not belong here")
                 try:
-                    if more := handler(self, frame):
+                    if more := handler(frame):
                         yield from more
                 except ProtocolError:
                     raise
                 except StationError as error:
                     self._turn_down(frame, error)
-                yield
+                if now() > intake.deadline:
+                    yield
                 if via.closed:
                     break
         except Exception as error:
             self.refuse(failure_of(0, error).error())
-        if frame is None:
+        if now() > intake.deadline:
             yield  # Input that completes no frame uses up the turn too.
         if self.state is State.ENDED:
             return
         if end and not via.closed:
             self._goodbye(frames.Goodbye())
         elif reader is via.publishes:
-            self._publishing.reached(reader.offset)
+            publishing = self._publishing
+            publishing.routed = reader.offset
+            if reader.offset >= publishing.credit_due_at:
+                publishing.reached(reader.offset)
 
     def _transfer(self, via: Attachment, stream: int, data: Buffer, end: bool) -> Steps:
         if not via.closed:
@@ -207,15 +236,6 @@ class Session:
             error.details["count"] = declared_count(frame.payloads)
         send = self._send if isinstance(frame, frames.Call) else self._answer
         send(frames.Failure.of(getattr(frame, "id", 0), error))
-
-    def _call(self, frame: frames.Call) -> None:
-        assert self._attachment is not None
-        self._attachment.call(frame)
-
-    def _cancel(self, frame: frames.Cancel) -> None:
-        assert self._attachment is not None
-        self._attachment.calls.cancel(frame.id)
-        self._asking.cancel(frame.id)
 
     def _credit(self, frame: frames.Credit) -> None:
         assert self._attachment is not None
@@ -280,28 +300,3 @@ class Session:
     def _leave(self, goodbye: frames.Goodbye, stream: int) -> None:
         if link := self.end():
             Leaving(link, goodbye, stream)
-
-
-_Handlers = dict[type, Callable[[Session, Any], Steps | None]]
-_ON_EITHER_STREAM: _Handlers = {
-    frames.Subscribe: lambda session, frame: session._subscribing.subscribe(frame),
-    frames.Unsubscribe: lambda session, frame: session._subscribing.unsubscribe(frame),
-    frames.Reply: lambda session, frame: session._asking.reply(frame),
-    frames.Cancel: Session._cancel,
-}
-_ON_PUBLISH_STREAM: _Handlers = _ON_EITHER_STREAM | {
-    frames.Publish: lambda session, frame: session._publishing.publish(frame),
-    frames.Flush: lambda session, frame: session._publishing.flush(frame),
-    frames.Request: lambda session, frame: session._asking.request(frame),
-    frames.Requests: lambda session, frame: session._asking.requests(frame),
-    frames.Replies: lambda session, frame: session._asking.replies(frame),
-    frames.Decline: lambda session, frame: session._asking.decline(frame),
-    frames.Crossing: Session._cross,
-}
-_ON_CONTROL_STREAM: _Handlers = _ON_EITHER_STREAM | {
-    frames.Call: Session._call,
-    frames.Credit: Session._credit,
-    frames.Inboxes: Session._inboxes,
-    frames.Ping: lambda session, frame: None,
-    frames.Goodbye: Session._goodbye,
-}

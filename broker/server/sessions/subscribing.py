@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Dispatcher
+from broker.server.routing.inbox import Answer
 from broker.server.routing.outlet import Outlet
-from broker.server.routing.outqueue import Answer
 from broker.server.routing.subscription import Subscription
 from station_protocol import frames
 from station_protocol.arguments import check_whole
@@ -47,6 +47,7 @@ class Subscribing:
         subscription = Subscription(number, outlet, pattern, frame.group, grants, outlet.owner)
         subscription.watches = not frame.answers and self._caller.grants.may_serve(pattern)
         subscription.takes_batches = outlet.reports
+        subscription.discards_oldest = frame.discard == "oldest"
         if grants.rooms and (is_room(pattern) or grants.may_read(pattern)):
             subscription.member = self._caller.author.id
         outlet.open(subscription, frame.capacity or limits.inbox_events)

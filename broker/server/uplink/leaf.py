@@ -18,7 +18,7 @@ from broker.server.uplink.standing import Standing
 from broker.transport.transfer import deflate
 from station_protocol import frames, uplinks
 from station_protocol.errors import Conflict, ProtocolError, StationError, Unavailable, Unreachable
-from station_protocol.framing import encode, pack, unpack
+from station_protocol.framing import pack, unpack
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.uplinks import LEVELS, TraceUplinks
 from station_protocol.session import State
@@ -187,7 +187,7 @@ class Leaf:
             return
 
         def write(messages: bytes) -> None:
-            session.write((encode(frames.Crossing(messages), session.frame_bytes),))
+            session.write(frames.Crossing(messages))
 
         bridge = Bridge(self._home, Terms(session.welcome.grants), write, session.end)
         self.bridge, self._session, session.on_crossing = bridge, session, bridge.receive

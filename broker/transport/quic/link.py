@@ -66,19 +66,18 @@ class QuicLink(Link):
             quic.receive(data, segment, peer, now)
             self._unacknowledged += len(data)
             quic.report(self)
-            if self._transmit_due or self.closed or not self._unacknowledged:
+            if self.turn.has_gathered or self.closed or not self._unacknowledged:
                 return
             # A packet that gave no data came out of order, or may tell of a loss: both are urgent.
             if self._unacknowledged >= _ACK_AT_ONCE_BYTES or self.heard_at < now or quic.backlog():
-                self._transmit_due = True
-                self._watch_turn()
+                self.turn.send_at_end()
             elif now + _ACK_DELAY < self._due:
                 self._wake_by(now + _ACK_DELAY, now)
         except Exception as error:
             self.fail(error)
 
     def transmit(self) -> None:
-        self._transmit_due = False
+        self.turn.has_gathered = False
         if self.closed:
             return
         now = monotonic()

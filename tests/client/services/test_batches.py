@@ -99,7 +99,7 @@ async def test_each_is_refused_cancelled_or_timed_out_by_itself(tmp_path, exits,
 async def test_what_an_inbox_cannot_keep_of_a_batch_is_declined(station, join):
     node = await join(station)
     requests = await node.subscribe("t", capacity=20)
-    requests._inbox.capacity = 4  # The station believes in more room than there is.
+    requests.inbox.capacity = 4  # The station believes in more room than there is.
     kept = [asyncio.create_task(node.request("t", timeout=LONG)) for _ in range(5)]
     with pytest.raises(NoResponders):
         await kept.pop()
@@ -117,8 +117,8 @@ async def test_a_key_may_not_reply_in_a_batch_where_it_may_not_alone(station, jo
     spy = await join(await station.create_key("spy", subscribe=["t"]))
     seen, requests = await spy.subscribe("t"), await server.subscribe("t")
     answers = ask_all(asker, "t", 2)
-    addresses = [(await seen.get(LONG))._reply_to for _ in range(2)]
-    spy._connection.session._put(frames.Replies(addresses, b"\x92\xc2\xc2"), lasting=True)
+    addresses = [(await seen.get(LONG)).asker.address for _ in range(2)]
+    spy._connection.session.write(frames.Replies(addresses, b"\x92\xc2\xc2"))
     await until(lambda: spy.unconfirmed == 2)
     for _ in range(2):
         await (await requests.get(LONG)).reply(True)

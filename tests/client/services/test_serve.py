@@ -46,7 +46,7 @@ async def test_concurrency_is_bounded_and_closing_drains(asker, server, closing)
     answers = await gate.ask(asker, server, 10)
     assert (service.active, service.pending) == (3, 7)
     closed = asyncio.create_task((service if closing == "service" else server).close())
-    await service._subscription.close()
+    await service.subscription.close()
     with pytest.raises(NoResponders):
         await asker.request("t", timeout=LONG)
     assert not closed.done()

@@ -92,7 +92,7 @@ async def test_an_event_stream(station, script, join):
         assert (await anext(stream))["data"]["payload"] == "two\nlines"
         # Deeper than our own client would send.
         deep = frames.Publish("t.c", b"\x91" * 700 + msgpack.packb(1))
-        node._connection.session._put(deep, lasting=True)
+        node._connection.session.write(deep)
         assert (await anext(stream))["data"]["encoding"] == "msgpack"
         await station.revoke_key("panel")
         assert (await anext(stream))["data"]["error"]["code"] == "unauthorized"

@@ -111,7 +111,7 @@ async def test_presence_shows_a_silent_crash_while_its_session_is_still_held(wor
     ada, bob = await world.join("ada"), await world.join("bob")
     world.transports[ada._connection] = None
     link = ada._connection.latest.link
-    link.write = link.write_frame = lambda *_, **__: None
+    link.send_now = link.send_later = lambda *_, **__: None
     await asyncio.sleep(world.limits.silence_seconds + 0.1)
     if world.transport != "memory":
         await until(lambda: station.stats().held_sessions and not ada.connected)

@@ -1,5 +1,7 @@
 """A client's way out, with no socket and on a manual clock."""
 
+from types import SimpleNamespace
+
 import msgpack
 import pytest
 
@@ -7,7 +9,7 @@ from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.groups import PATIENCE_SECONDS
 from broker.server.routing.outlet import Outlet
 from broker.server.routing.subscription import Subscription
-from broker.server.routing.window import Window
+from broker.server.sessions.window import Window
 from station_protocol.errors import ProtocolError
 from station_protocol.frames import Dropped, Events, Result, Stalled
 from station_protocol.framing import FrameReader
@@ -30,21 +32,22 @@ class Station:
 class Client:
     """It is its own link, and has one subscription."""
 
-    def __init__(self, station, topic="t", group=None):
+    def __init__(self, station, topic="t", group=None, capacity=256, oldest=False):
         self.reader, self.frames, self.read = FrameReader(LARGEST_FRAME), [], 0
         dispatcher = station.dispatcher
         self.window = Window(dispatcher.limits, dispatcher.budget)
+        self.turn = SimpleNamespace(leaves_now=lambda: True)
         self.window.attach(self)
         self.outlet = Outlet(self.window, dispatcher, reports=True)
-        self.subscription = Subscription(7, self.outlet, topic, group)
-        self.outlet.open(self.subscription, 256)
+        self.subscription = Subscription(7, self.outlet, topic, group, discards_oldest=oldest)
+        self.outlet.open(self.subscription, capacity)
         self.inbox = self.outlet.inboxes[7]
         dispatcher.subscribe(self.subscription, list)
 
     def write(self, _stream, data):
         self.frames += self.reader.feed(data)
 
-    def write_frame(self, stream, pieces):
+    def send_now(self, stream, pieces):
         self.write(stream, b"".join(pieces))
 
     def catch_up(self):
@@ -89,6 +92,37 @@ def test_waiting_events_are_bounded_in_bytes_and_the_count_returns_to_zero():
         station.publish([0])
         assert client.inbox.dropped == 2 * round_
         assert station.dispatcher.budget.in_queues == 0
+
+
+def test_behind_a_shut_window_an_inbox_that_discards_the_oldest_keeps_the_newest():
+    station = Station(event_window=1)
+    client = Client(station, capacity=3, oldest=True)
+    station.publish([-1])
+    for start in range(0, 100, 2):
+        assert station.publish([start, start + 1], wait=True).count == 0
+    client.catch_up()
+    assert (client.values(), client.inbox.dropped) == ([-1, 97, 98, 99], 97)
+    assert station.dispatcher.budget.in_queues == 0
+
+
+@pytest.mark.parametrize("limits", [{"inbox_bytes": 2 * MIB}, {"memory_bytes": 4 * MIB}])
+def test_short_of_bytes_it_still_discards_the_oldest(limits):
+    station = Station(event_window=1, **limits)
+    client = Client(station, oldest=True)
+    for number in range(100):
+        station.publish([[number, bytes(256 * KIB)]])
+    client.catch_up()
+    numbers = [number for number, _ in client.values()]
+    assert 2 < len(numbers) < 20
+    assert numbers[1:] == list(range(client.inbox.dropped + 1, 100))
+
+
+def test_a_group_that_discards_the_oldest_is_never_kept_waiting():
+    station = Station()
+    members = [Client(station, group="g", capacity=1, oldest=True) for _ in range(2)]
+    for number in range(10):
+        station.publish([number])
+    assert sorted(value for each in members for value in each.values()) == list(range(10))
 
 
 def test_credit_for_what_was_never_sent_is_refused():

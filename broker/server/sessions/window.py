@@ -1,16 +1,15 @@
 """A session's event stream: what is sent and not yet credited, kept for the next link."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from broker.server.routing.memory import Budget
 from broker.transport.link import Link
-from station_protocol.frames import EVENT_STREAM, Answer, Buffer, Events, Frame, Ping
-from station_protocol.framing import encode, encode_pieces
+from station_protocol.frames import EVENT_STREAM, Frame, Ping
 from station_protocol.limits import KIB, Limits
 from station_protocol.session import Replay
 
 _NARROW_BYTES = 64 * KIB
-_ASK_FOR_CREDIT = (encode(Ping()),)
+_ASK_FOR_CREDIT = Ping()
 
 
 class Window:
@@ -20,7 +19,7 @@ class Window:
         self.congested = False
         """While this is set, no frame may be sent."""
         self.on_open: Callable[[], None] = lambda: None
-        self._replay = Replay()
+        self._replay = Replay(limits.frame_bytes)
         self._budget = budget
         self._frame_bytes = limits.frame_bytes
         self._wide = limits.event_window
@@ -40,11 +39,13 @@ class Window:
 
     def send(self, frame: Frame) -> None:
         """Raises `TooLarge`, and then has sent nothing."""
-        if type(frame) is Events or type(frame) is Answer:
-            self._write(encode_pieces(frame, self._frame_bytes))
-        else:
-            self._write((encode(frame, self._frame_bytes),))
-        self._judge()
+        replay, link, before = self._replay, self._link, self._replay.written
+        pieces = replay.add(frame)
+        if link is not None:
+            (link.send_now if link.turn.leaves_now() else link.send_later)(EVENT_STREAM, pieces)
+        self._budget.in_windows += replay.written - before
+        if replay.written - replay.credited >= self._narrow and not self.congested:
+            self._judge()
 
     def credit(self, offset: int) -> None:
         replay, before = self._replay, self._replay.credited
@@ -69,19 +70,12 @@ class Window:
         self._link = self._next_link = None
         self.congested, self.on_open = True, lambda: None
 
-    def _write(self, frame: Sequence[Buffer]) -> None:
-        before = self._replay.written
-        self._replay.add(frame)
-        self._budget.in_windows += self._replay.written - before
-        if self._link is not None:
-            self._link.write_frame(EVENT_STREAM, frame)
-
     def _judge(self) -> None:
         waiting = self._replay.written - self._replay.credited
         if waiting >= self._wide:
             self.congested = True
         elif waiting >= self._narrow and self._budget.in_windows > self._budget.windows_limit:
             self.congested = True
-            self._write(_ASK_FOR_CREDIT)
+            self.send(_ASK_FOR_CREDIT)
         if self.congested:
             self._budget.mind_windows()

@@ -9,7 +9,7 @@ from contextlib import suppress
 log = logging.getLogger(__name__)
 
 
-class Parting:
+class Unclosed:
     """`asyncio.run` ends by closing each suspended asynchronous generator, and waits for that.
 
     So one of those closes the node, after the program's own tasks have ended. If the loop just

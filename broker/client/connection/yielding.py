@@ -1,0 +1,59 @@
+"""Giving the event loop its turns, in a program that never lets go of it.
+
+An `await` that has its result at hand does not give the loop a turn. A program that only meets
+such calls, and blocks between them, would starve its own link. So each of them looks at the clock.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from broker.transport.clock import Clock
+from broker.transport.turn import SLICE_SECONDS, Turn
+from station_protocol.errors import InvalidRequest
+
+_BLOCKED_SECONDS = 0.02
+_CATCH_UP_SHARE, _LONGEST_CATCH_UP = 0.25, 0.25
+
+
+class ProgramTurn(Turn):
+    """A hot path goes on while `now() < due`, and otherwise asks `overdue`."""
+
+    def __init__(self, clock: Clock, send: Callable[[], None], behind: Callable[[], bool]) -> None:
+        """`behind` says whether the link needs more than a turn: it is down, or has a backlog."""
+        super().__init__(clock, send)
+        self.loop = asyncio.get_running_loop()
+        self.yielding = 0
+        """How many of the program's calls are letting the loop turn just now."""
+        self._behind = behind
+
+    def check_loop(self) -> None:
+        if asyncio.get_running_loop() is not self.loop:
+            raise InvalidRequest(
+                "this node belongs to the event loop on which it connected, and this is another; "
+                "connect inside the same asyncio.run(), or use broker.sync"
+            )
+
+    def overdue(self) -> bool:
+        """Whether the caller must `await take_turn()`."""
+        if self.due:
+            return self.now() >= self.due
+        self.check_loop()
+        self.watch()
+        return False
+
+    async def take_turn(self) -> None:
+        """After a long block, the link also gets part of that time to catch up. Safe to cancel."""
+        self.check_loop()
+        blocked = self.now() - self.due + SLICE_SECONDS if self.due else 0
+        self.yielding += 1
+        try:
+            await asyncio.sleep(0)
+            if blocked >= _BLOCKED_SECONDS:
+                await asyncio.sleep(0)  # What the first turn read may need an answer.
+                until = self.now() + min(blocked * _CATCH_UP_SHARE, _LONGEST_CATCH_UP)
+                while self._behind() and self.now() < until:  # noqa: ASYNC110
+                    await asyncio.sleep(0.001)
+                self.hurry_until = self.now() + min(blocked / 10, _BLOCKED_SECONDS)
+        finally:
+            self.yielding -= 1
+        self.overdue()
