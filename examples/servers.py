@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import secrets
 import shutil
 import signal
@@ -92,6 +91,8 @@ class Postgres(Server):
         self.fsync = fsync
         self.password = secrets.token_hex(12)
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            import pwd
+
             users = {user.pw_name: user for user in pwd.getpwall()}
             user = users.get("postgres") or users["nobody"]
             self.account = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}

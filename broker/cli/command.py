@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import typer
 
+from broker import system
 from broker.transport.loop import new_loop
 
 
@@ -71,7 +72,7 @@ def _cancelled_by_signals(task: asyncio.Task[None]) -> Iterator[list[int]]:
         task.get_loop().call_soon_threadsafe(task.cancel)
 
     ours = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if ours else ()
+    numbers = system.STOP_SIGNALS if ours else ()
     before = {number: signal.signal(number, cancel) for number in numbers}
     try:
         yield received

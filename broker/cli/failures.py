@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from broker import system
 from broker.cli import terminal
 from station_protocol.cures import reworded
 from station_protocol.errors import InvalidRequest, StationError
@@ -28,7 +29,7 @@ def report(error: BaseException) -> int:
         return error.exit_code
     if isinstance(error, KeyboardInterrupt):
         return INTERRUPTED
-    if isinstance(error, BrokenPipeError):
+    if system.is_closed_pipe(error):
         _abandon_stdout()
         return PIPE_CLOSED
     message, code = _explain(error)

@@ -6,6 +6,8 @@ import re
 import sys
 from typing import TextIO
 
+from broker import system
+
 # Controls, line separators, what reorders a line, and the halves of a surrogate pair.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -23,6 +25,7 @@ _CODES = {
 
 def prepare() -> None:
     """A stream that is closed, or lacks a character, must not end the command."""
+    system.prepare_console()
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115

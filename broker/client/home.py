@@ -11,6 +11,7 @@ from typing import Literal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from platformdirs import user_data_path
 
+from broker import system
 from station_protocol.errors import InvalidRequest, Unauthorized, Unreachable
 from station_protocol.names import check_name, fold
 from station_protocol.urls import Url, parse_url
@@ -102,11 +103,14 @@ def identity(name: str, given: str | bytes | None = None) -> Ed25519PrivateKey:
 
 
 def _create(path: Path) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-        draft.write(Ed25519PrivateKey.generate().private_bytes_raw().hex() + "\n")
-        draft.flush()
-        os.fsync(draft.fileno())
+    system.private_directory(path.parent)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, "identity")
+        draft.touch(0o600)
+        with draft.open("w") as file:
+            file.write(Ed25519PrivateKey.generate().private_bytes_raw().hex() + "\n")
+            file.flush()
+            os.fsync(file.fileno())
         # Linking is whole or nothing, and two processes that race both get the winner's.
         with suppress(FileExistsError):
-            os.link(draft.name, path)
+            os.link(draft, path)

@@ -13,8 +13,9 @@ from cryptography import x509
 
 from broker.server.access.tokens import KEY_PREFIX, is_token, new_token
 from broker.server.store.base import Store
-from broker.server.store.lock import DirectoryLock, sync_directory
+from broker.server.store.lock import DirectoryLock
 from broker.server.store.sqlite.database import FILE_NAME
+from broker.system import private_directory, replace_file, sync_directory
 from broker.transport.certificates import (
     Certificate,
     load_certificate,
@@ -43,7 +44,7 @@ class DataDir:
         if (self.path / _UNFINISHED).exists():
             raise Conflict(f"{self.path} is a backup that was not finished; use another one")
         with _writing(self.path):
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            private_directory(self.path)
             self._lock = DirectoryLock(self.path)
 
     def unlock(self) -> None:
@@ -133,7 +134,7 @@ class DataDir:
         if staged is None:
             raise NotFound("no next certificate is staged; run `station certs rotate` first")
         with _writing(self.path):
-            (self.path / _NEXT_CERTIFICATE).replace(self.path / _CERTIFICATE)
+            replace_file(self.path / _NEXT_CERTIFICATE, self.path / _CERTIFICATE)
             sync_directory(self.path)
         return staged
 
@@ -154,7 +155,7 @@ class DataDir:
         existed = self.path.exists()
         if existed and (not self.path.is_dir() or any(self.path.iterdir())):
             raise Conflict(f"{self.path} is not an empty directory; back up to a new one")
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        private_directory(self.path)
         (self.path / _UNFINISHED).touch(exist_ok=False)
         try:
             yield
@@ -190,14 +191,14 @@ class DataDir:
     def _write(self, name: str, content: bytes) -> None:
         """Replace a file in one step, durably, readable by this account alone."""
         with _writing(self.path):
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            private_directory(self.path)
             descriptor, draft = tempfile.mkstemp(dir=self.path, prefix=f".{name}.")
             try:
                 with os.fdopen(descriptor, "wb") as file:
                     file.write(content)
                     file.flush()
                     os.fsync(descriptor)
-                Path(draft).replace(self.path / name)
+                replace_file(Path(draft), self.path / name)
             finally:
                 Path(draft).unlink(missing_ok=True)
             sync_directory(self.path)

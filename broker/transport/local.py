@@ -26,6 +26,7 @@ from station_protocol.urls import Url
 
 log = logging.getLogger(__name__)
 
+AVAILABLE = hasattr(socket, "AF_UNIX")
 SOCKET_NAME = "station.sock"
 _LONGEST_PATH = 100
 """Systems allow a socket's path 104 to 108 bytes."""
@@ -85,6 +86,8 @@ class LocalListener:
 
     async def start(self, directory: Path, url: Url) -> None:
         """Raises `OSError`. The caller holds the directory's lock, so a socket there is stale."""
+        if not AVAILABLE:
+            return
         file = directory / SOCKET_NAME
         file.unlink(missing_ok=True)
         own = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
@@ -101,7 +104,8 @@ class LocalListener:
     def signpost(self, directory: Path, url: Url) -> None:
         """Let clients that have this URL find the socket."""
         try:
-            self._put_up(_signposts(url)[0], directory)
+            if AVAILABLE:
+                self._put_up(_signposts(url)[0], directory)
         except OSError as error:
             log.info("only clients with no URL will find the local socket: %s", error.strerror)
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import socket
 import ssl
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import cast
 
+from broker import system
 from broker.transport.certificates import Certificate, server_context
 from broker.transport.clock import Alarm, Clock
 from broker.transport.dialer import Target
@@ -27,8 +27,6 @@ log = logging.getLogger(__name__)
 
 _UNSENT_BYTES = 128 * KIB
 """What the kernel may hold unsent. With more, a small message would queue behind a transfer."""
-_NOTSENT_LOWAT = {"linux": 25, "darwin": 0x201}.get(sys.platform)
-"""The option's number, which some builds of Python lack."""
 _BACKLOG = 1024
 _ACCEPTED_IN_A_TURN = 16
 _REST_SECONDS = 1.0
@@ -42,8 +40,8 @@ class TcpLink(SocketLink):
         with suppress(OSError):
             options = transport.get_extra_info("socket")
             options.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if _NOTSENT_LOWAT:
-                options.setsockopt(socket.IPPROTO_TCP, _NOTSENT_LOWAT, _UNSENT_BYTES)
+            if system.TCP_NOTSENT_LOWAT:
+                options.setsockopt(socket.IPPROTO_TCP, system.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         super().connection_made(transport)
 
     def peer_certificates(self) -> list[bytes]:
@@ -118,6 +116,7 @@ class TcpListener:
         self.on_link = on_link
         self.present(certificate)
         self._port: socket.socket | None = None
+        self._unwatch: Callable[[], object] = lambda: None
         self._resting = Alarm(Clock.real())
         self._handshakes: dict[asyncio.Task[None], Link] = {}
 
@@ -138,13 +137,13 @@ class TcpListener:
 
     def start(self) -> None:
         if self._port is not None:
-            asyncio.get_running_loop().add_reader(self._port, self._accept, self._port)
+            self._unwatch = system.watch(self._port, partial(self._accept, self._port))
 
     async def close(self) -> None:
         self._resting.cancel()
         port, self._port = self._port, None
         if port is not None:
-            asyncio.get_running_loop().remove_reader(port)
+            self._unwatch()
             port.close()
         for link in list(self._handshakes.values()):
             link.close()
@@ -159,7 +158,7 @@ class TcpListener:
                 return
             except OSError as error:
                 log.warning("cannot accept on TCP for a moment: %s", error.strerror)
-                asyncio.get_running_loop().remove_reader(port)
+                self._unwatch()
                 self._resting.set(_REST_SECONDS, self.start)
                 return
             link, context = self._meet(plain)

@@ -8,7 +8,7 @@ import pytest
 
 from broker import Station
 from broker.cli import main
-from tests.processes import PATIENCE
+from tests.processes import PATIENCE, STOP, STOPPABLE, WINDOWS
 
 
 class Outcome(NamedTuple):
@@ -73,7 +73,7 @@ class Command:
 
     async def end(self, signal=None):
         if signal is not None:
-            self.process.send_signal(signal)
+            self.process.send_signal(STOP if WINDOWS else signal)
         raw, err = await asyncio.wait_for(self.process.communicate(), PATIENCE)
         return Outcome(self.process.returncode, raw or b"", err.decode())
 
@@ -90,7 +90,9 @@ def spawn(exits):
     async def spawn(*words, python=("-m", "broker"), **streams):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
         words = (sys.executable, *python, *map(str, words))
-        command = Command(await asyncio.create_subprocess_exec(*words, **pipes | streams))
+        command = Command(
+            await asyncio.create_subprocess_exec(*words, **pipes | STOPPABLE | streams)
+        )
         exits.push_async_callback(command.kill)
         return command
 

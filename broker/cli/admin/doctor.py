@@ -19,12 +19,13 @@ from broker.cli.quantities import counted, show_size
 from broker.client import home
 from broker.client.connection.connection import Connection
 from broker.client.connection.endpoints import locator
+from broker.system import LINUX
 from broker.transport import dialer, local, trust
 from broker.transport.certificates import expiry_warning
 from broker.transport.link import Link
 from broker.transport.quic.dialer import measure, open_socket
 from broker.transport.quic.engine import choose_engine, has_qh3
-from broker.transport.quic.udp import BUFFER_BYTES, LINUX
+from broker.transport.quic.udp import BUFFER_BYTES
 from broker.transport.tcp import TcpEndpoint
 from station_protocol.errors import StationError, Unavailable, Unreachable
 from station_protocol.operations.stats import DescribeStation

@@ -3,8 +3,6 @@
 import asyncio
 import gc
 import logging
-import shlex
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from broker import system
 from broker.cli import options, quantities, terminal
 from broker.cli.admin.logs import Format, Level, log_to_stderr
 from broker.cli.admin.owner import data_dir
@@ -192,9 +191,8 @@ async def serve(
     )
     log_to_stderr(log_level, log_format)
     hangup = asyncio.Event()
-    if sys.platform != "win32":
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
-    _allow_many_files()
+    system.on_hangup(hangup.set)
+    system.open_files(_OPEN_FILES)  # Each connection is a file, and the usual limit is 1,024.
     # A signal is how a station is meant to end, so it is no failure.
     with suppress(asyncio.CancelledError):
         async with station:
@@ -234,21 +232,13 @@ def _say_ready(station: "Station", bound: Address, *, advertised: bool, http_tls
 def _say_what_next(directory: Path, engine: str, *, page: bool) -> None:
     if not sys.stderr.isatty():
         return
-    flag = "" if directory == home.default_data_dir() else f" --data {shlex.quote(str(directory))}"
+    flag = (
+        ""
+        if directory == home.default_data_dir()
+        else f" --data {system.join_command([str(directory)])}"
+    )
     steps = [f"export STATION_URL=$(station url{flag})"] if flag else []
     steps += ["station sub 'greet.>'", "station pub greet.ada hello"]
     terminal.note(f"Data in {directory}; engine {engine}. Ctrl-C stops it. In other terminals:")
     for step in steps + [f"station ui{flag}"] * page:
         terminal.note(f"  {step}", "cyan")
-
-
-def _allow_many_files() -> None:
-    """Each connection on TCP or the local socket is a file, and the usual soft limit is 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-        if 0 <= soft < wanted:
-            with suppress(OSError, ValueError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

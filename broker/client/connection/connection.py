@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import random
-import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
@@ -110,8 +109,6 @@ class Connection:
         automated: bool = False,
     ) -> Self:
         """Cancelling leaves no socket or task behind."""
-        if sys.platform == "win32":
-            raise InvalidRequest("quic-station does not run on Windows; use WSL")
         dialler = Dialler(locator(url, transport, engine, data_dir), name, identity, automated)
         self = cls(dialler, timeout, overflow, Clock.real())
         await self.start()

@@ -28,6 +28,8 @@ def choose_transport(transport: str | None) -> str:
         raise InvalidRequest(
             f"unknown transport {transport!r:.80}; choose auto, quic, tcp or local"
         )
+    if transport == "local" and not local.AVAILABLE:
+        raise InvalidRequest("this system has no local socket; choose auto, quic or tcp")
     return transport
 
 
@@ -44,7 +46,9 @@ def locator(
         # Looked up each time, because a local station may come back on another port.
         url = home.find_url(given)
         endpoints: list[Endpoint] = []
-        if transport == "local" or (transport == "auto" and data_dir is not None):
+        if transport == "local" or (
+            transport == "auto" and data_dir is not None and local.AVAILABLE
+        ):
             directory = data_dir or local.directory_of(url)
             target = Target("localhost", socket.AF_UNIX, url.addresses[0])
             endpoints.append(local.LocalEndpoint(directory, target))

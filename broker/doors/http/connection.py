@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,6 +10,8 @@ from starlette.types import ASGIApp, Scope
 from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
+
+from broker import system
 
 _SPARE_FILES = 64
 _TOLD_OFF = 16
@@ -150,12 +151,8 @@ class Connections:
 
 def most_connections(wanted: int) -> int:
     """Sockets must not use up the files that the store needs."""
-    if sys.platform == "win32":
-        return wanted
-    import resource
-
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return wanted if files < 0 else max(1, min(wanted, files - _SPARE_FILES - _TOLD_OFF))
+    files = system.open_files()
+    return wanted if files is None else max(1, min(wanted, files - _SPARE_FILES - _TOLD_OFF))
 
 
 def _cancel(*timers: asyncio.TimerHandle | None) -> None:

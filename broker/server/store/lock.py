@@ -1,7 +1,5 @@
 """The claim of one process on a data directory."""
 
-import os
-import sys
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -24,12 +22,3 @@ class DirectoryLock:
 
     def close(self) -> None:
         self._lock.release()
-
-
-def sync_directory(directory: Path) -> None:
-    if sys.platform != "win32":  # Windows cannot open a directory to flush it.
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

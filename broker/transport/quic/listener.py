@@ -15,12 +15,13 @@ from aioquic.buffer import Buffer  # type: ignore[attr-defined]
 from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, pull_quic_header
 from aioquic.quic.retry import QuicRetryTokenHandler
 
+from broker.system import LINUX
 from broker.transport.link import Link
 from broker.transport.pending_logins import Strangers
 from broker.transport.quic import paths
 from broker.transport.quic.engine import CID_BYTES, Acceptor, Quic
 from broker.transport.quic.link import QuicLink
-from broker.transport.quic.udp import LINUX, SocketAddress, Source, Udp
+from broker.transport.quic.udp import SocketAddress, Source, Udp
 from station_protocol.errors import Conflict, InvalidRequest
 from station_protocol.urls import Address, format_address
 

@@ -8,7 +8,8 @@ came back in its connection id, where the station reads it before it sets up its
 import ipaddress
 import os
 
-from broker.transport.quic.udp import LINUX, SocketAddress
+from broker.system import LINUX
+from broker.transport.quic.udp import SocketAddress
 
 SMALLEST_PACKET = 1200
 ETHERNET_PACKET = 1452

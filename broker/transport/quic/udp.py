@@ -15,16 +15,18 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+from broker.system import LINUX, watch
+
 SocketAddress = Any
 """A socket address."""
 Source = list[tuple[int, int, bytes]]
 """Ancillary data that makes a datagram leave from the address that the peer dialled."""
 
 BUFFER_BYTES = 4 * 1024 * 1024
-LINUX = sys.platform == "linux"
 
 _UDP_SEGMENT, _UDP_GRO = 103, 104
 _IP_PKTINFO, _IP_MTU_DISCOVER, _IPV6_MTU_DISCOVER, _PMTUDISC_PROBE = 8, 10, 23, 3
+_REFUSED = (ConnectionRefusedError, ConnectionResetError)  # The second is how Windows says it.
 _GSO_BYTES, _GSO_SEGMENTS = 65_000, 64
 _GSO_REFUSED = (errno.EIO, errno.EINVAL, errno.ENOPROTOOPT, errno.EOPNOTSUPP)
 # Timers and tasks get their turn even while datagrams come faster than they are read.
@@ -55,18 +57,19 @@ class Udp:
             # Never fragment, so that a probe which arrives has shown what the path carries.
             self._try(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _PMTUDISC_PROBE)
             self._try(socket.IPPROTO_IPV6, _IPV6_MTU_DISCOVER, _PMTUDISC_PROBE)
-        self._loop.add_reader(self._socket.fileno(), self._read)
+        self._unwatch = watch(self._socket, self._read)
 
     @property
     def address(self) -> SocketAddress:
         return self._socket.getsockname()
 
     def bind(self, address: SocketAddress) -> None:
-        if LINUX and ipaddress.ip_address(address[0]).is_unspecified:
+        if ipaddress.ip_address(address[0]).is_unspecified:
             if self._socket.family == socket.AF_INET6:
                 self._try(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-                self._try(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
-            else:
+                if LINUX:
+                    self._try(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+            elif LINUX:
                 self._try(socket.IPPROTO_IP, _IP_PKTINFO, 1)
         self._socket.bind(address)
 
@@ -97,7 +100,7 @@ class Udp:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._loop.remove_reader(self._socket.fileno())
+            self._unwatch()
             self._socket.close()
 
     def send(self, datagrams: list[bytes], peer: SocketAddress, source: Source) -> None:
@@ -132,7 +135,7 @@ class Udp:
                 self._socket.send(batch[0])
             else:
                 self._socket.sendto(batch[0], peer)
-        except ConnectionRefusedError:
+        except _REFUSED:
             self._refused = True
             self._loop.call_soon(self._read)
         except OSError as error:
@@ -149,8 +152,10 @@ class Udp:
     def _read(self) -> None:
         for reads in range(_READS_PER_TURN):
             try:
-                data, ancillary, _flags, peer = self._socket.recvmsg(65535, 128)
-            except ConnectionRefusedError:
+                data, ancillary, _flags, peer = (
+                    self._socket.recvmsg(65535, 128) if LINUX else self._read_plainly()
+                )
+            except _REFUSED:
                 # The kernel reports this ahead of the peer's last datagrams: read those first.
                 self._refused = True
                 continue
@@ -174,6 +179,10 @@ class Udp:
             if self._lone_reads and len(data) < _LONE_BYTES and not self._refused:
                 self._lone_reads -= 1
                 return
+
+    def _read_plainly(self) -> tuple[bytes, Source, int, SocketAddress]:
+        data, peer = self._socket.recvfrom(65535)
+        return data, [], 0, peer
 
     def _try(self, level: int, option: int, value: int) -> bool:
         with suppress(OSError):

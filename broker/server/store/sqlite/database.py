@@ -12,12 +12,12 @@ from pathlib import Path
 from broker.server.store import schema, terms
 from broker.server.store.base import Row, Transaction
 from broker.server.store.database import DatabaseFailed
-from broker.server.store.lock import sync_directory
 from broker.server.store.migrations.v7_checksums import MOVED
 from broker.server.store.sqlite.connection import SqliteConnection, Writer, new_file
 from broker.server.store.sqlite.reserve import Reserve
 from broker.server.store.sqlite.witness import COMMITS, Witness, commit_frames
 from broker.server.store.transaction import OpenTransaction, write_now
+from broker.system import sync_directory
 from station_protocol.errors import Conflict, Damaged, Unavailable
 
 log = logging.getLogger("broker.store")

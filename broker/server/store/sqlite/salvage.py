@@ -9,10 +9,10 @@ from broker.server.store import schema
 from broker.server.store.base import Row, Transaction
 from broker.server.store.damage import aside
 from broker.server.store.database import DatabaseFailed
-from broker.server.store.lock import sync_directory
 from broker.server.store.sqlite.connection import SqliteConnection, new_file
 from broker.server.store.sqlite.database import FILE_NAME, STREAMS_FILE_NAME, make_streams_file
 from broker.server.store.transaction import OpenTransaction
+from broker.system import sync_directory
 from station_protocol.errors import Damaged, Unavailable
 
 _UNREADABLE = (Damaged, sqlite3.Error)
