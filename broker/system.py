@@ -6,6 +6,7 @@ import errno
 import os
 import select
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -187,7 +188,10 @@ async def in_job(
             _call("kernel32", "TerminateJobObject", job, 1)
 
     flags = _SUSPENDED_IN_NEW_GROUP  # So that it starts nothing before it is in the job.
-    process = await asyncio.create_subprocess_exec(*program, creationflags=flags, **options)
+    found = shutil.which(program[0]) or program[0]  # Windows itself would find no `claude.cmd`.
+    process = await asyncio.create_subprocess_exec(
+        found, *program[1:], creationflags=flags, **options
+    )
     job = _call("kernel32", "CreateJobObjectW", None, None)
     handle = _call("kernel32", "OpenProcess", _ALL_ACCESS, False, process.pid)
     ending = asyncio.create_task(end_with_process())

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import shutil
 import signal
 import socket
@@ -10,10 +9,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from broker import system
 from station_protocol.errors import InvalidRequest
 
 _SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")))
@@ -21,7 +21,7 @@ _SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervi
 
 def program_of(command: str) -> list[str]:
     try:
-        words = shlex.split(command)
+        words = system.split_command(command)
     except ValueError as error:
         raise InvalidRequest(f"cannot read --command: {error}") from None
     if not words or shutil.which(words[0]) is None:
@@ -44,15 +44,31 @@ async def running(
     `grace` seconds. `wait()` and the block end only when the tree has. If this process is killed,
     so is the tree.
     """
+    with tempfile.TemporaryFile() as given:
+        given.write(stdin)
+        given.seek(0)
+        options |= {"stdin": given, "env": {**os.environ, **(env or {})}}
+        async with AsyncExitStack() as tree:
+            try:
+                start = system.in_job if system.WINDOWS else _supervised
+                process = await tree.enter_async_context(start(program, grace, **options))
+            except OSError as error:
+                raise InvalidRequest(f"cannot run {program[0]!r}: {error.strerror}") from None
+            try:
+                yield process
+            finally:
+                await asyncio.gather(tree.aclose(), _drain(process))
+
+
+@asynccontextmanager
+async def _supervised(
+    program: Sequence[str], grace: float, **options: Any
+) -> AsyncIterator[asyncio.subprocess.Process]:
     ours, theirs = socket.socketpair()
     with ours:
-        with theirs, tempfile.TemporaryFile() as given:
-            given.write(stdin)
-            given.seek(0)
+        with theirs:
             process = await asyncio.create_subprocess_exec(
                 *(*_SUPERVISOR, str(theirs.fileno()), str(grace), *program),
-                stdin=given,
-                env={**os.environ, **(env or {})},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
                 **options,
@@ -61,12 +77,12 @@ async def running(
         receive = asyncio.get_running_loop().sock_recv
         try:
             if any(errno := await receive(ours, 1)):
-                raise InvalidRequest(f"cannot run {program[0]!r}: {os.strerror(errno[0])}")
+                raise OSError(errno[0], os.strerror(errno[0]))
             yield process
         finally:
             with suppress(ProcessLookupError):
                 process.terminate()
-            await _drain(process)
+            await process.wait()
 
 
 async def _drain(process: asyncio.subprocess.Process) -> None:
@@ -96,5 +112,5 @@ def detach(
             stdout=subprocess.DEVNULL,
             stderr=stderr,
             env={**os.environ, **env},
-            start_new_session=True,
+            **system.DETACHED,
         )

@@ -54,6 +54,7 @@ class Backend:
         self.console = Console(self.dispatcher, self.readers, self.store, self.table.call)
         self.table.add(self.console, self.console.topics)
         self.rooms.enter(self.table)
+        self.dispatcher.online.companions = self.rooms.companions
         self.streams.enter(self.table)
         self.uplinks.enter(self.table)
 

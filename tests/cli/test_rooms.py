@@ -1,6 +1,5 @@
 import asyncio
 import os
-import pty
 import re
 import termios
 
@@ -124,7 +123,7 @@ async def test_on_a_terminal_no_text_can_pose_as_an_entry(bob, spawn, monkeypatc
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "40")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    screen, device = pty.openpty()
+    screen, device = os.openpty()
     termios.tcsetwinsize(device, (24, 40))
     await (await spawn("read", "demo", "--name", "bob", stdout=device)).end()
     shown = os.read(screen, 65536).decode()

@@ -126,6 +126,9 @@ async def create(
         leaf=leaf,
     )
     await _print_url(keeper, trust, op)
+    if (rights := op.grants().describe()) == "everything":
+        rights = "everything on all topics and in all rooms; --publish, --room and others limit it"
+    terminal.note(f"The rights of {name}: {rights}.")
 
 
 async def rotate(

@@ -5,6 +5,8 @@ import os
 from datetime import datetime
 from pathlib import Path
 
+from broker import system
+
 KEPT, LOG_BYTES = 20, 2**20
 _CUT = b"[the start was cut]\n"
 
@@ -26,7 +28,7 @@ def listed(directory: Path) -> list[Path]:
 
 
 def _new_log(directory: Path) -> Path:
-    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    system.private_directory(directory)
     for old in listed(directory)[: 1 - KEPT]:
         old.unlink()
     return directory / f"{datetime.now():%Y%m%d-%H%M%S-%f}.log"

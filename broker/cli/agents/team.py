@@ -14,6 +14,7 @@ from typing import Annotated
 import msgspec
 import typer
 
+from broker import system
 from broker.cli import jsonlines, options, pipes, programs, tables, terminal
 from broker.cli.admin.owner import data_dir
 from broker.cli.agents import logs, run, team_file
@@ -58,7 +59,7 @@ class _Place:
         self.online, self.stop = self.path / "online.json", self.path / "stop"
 
     def lock(self) -> DirectoryLock:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        system.private_directory(self.path)
         try:
             lock = DirectoryLock(self.path)
         except Conflict:

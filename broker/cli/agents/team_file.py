@@ -1,6 +1,5 @@
 """Reads `team.toml`, and names each mistake with its line."""
 
-import shlex
 import shutil
 import tomllib
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import typer
 
+from broker import system
 from broker.cli import quantities
 from broker.cli.agents import run, waking
 from station_protocol.arguments import room_topic
@@ -113,7 +113,11 @@ class _Reader:
             if not cwd.is_dir():
                 raise ValueError(f"there is no directory {cwd}")
         with self._at("agents", name, "command"):
-            words = shlex.split(table.command) if isinstance(table.command, str) else table.command
+            words = (
+                system.split_command(table.command)
+                if isinstance(table.command, str)
+                else table.command
+            )
             if not words or "\0" in "".join(words):
                 raise ValueError('name a program, like ["claude", "-p"]')
             program = str(cwd / Path(words[0]).expanduser()) if "/" in words[0] else words[0]

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from broker import system
 from broker.client.connection.connection import Connection
 from broker.client.home import find_url, home
 from broker.client.rooms.artifacts import Artifacts, put_labelled
@@ -188,7 +189,7 @@ class QuicGateway:
         if self._url is not None:
             cure = f"Ask your operator to check the station at {find_url(self._url).where}"
         else:
-            command = shlex.join([*station_command(), "serve"])
+            command = system.join_command([*station_command(), "serve"])
             if os.environ.get("STATION_HOME"):
                 command = f"STATION_HOME={shlex.quote(str(home().absolute()))} {command}"
             cure = f"Run `{command}` in a terminal and leave it running"

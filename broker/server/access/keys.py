@@ -8,19 +8,17 @@ import msgspec
 from broker.server.access import names
 from broker.server.core.caller import Caller
 from broker.server.store.base import Transaction
-from station_protocol.errors import Forbidden, InvalidRequest, NotFound, TooMany, Unauthorized
-from station_protocol.grants import Bounds, Grants, room_pattern
+from station_protocol.errors import Forbidden, NotFound, Unauthorized
+from station_protocol.grants import Bounds, Grants
 from station_protocol.names import check_name, fold
 from station_protocol.operations.admin import CreateKey, KeyInfo
 from station_protocol.participants import Author
-from station_protocol.topics import check_pattern
 
 LOCAL = "local"
 OWNER = "owner"
 FIRST = (LOCAL, OWNER)
 """The first two keys, whose names are also their ids."""
 
-PATTERNS_PER_KEY = 256
 BOUNDS = "access.bounds"
 """The channel of changed bounds. Its subject is a key's id, a space, and the bounds as stored."""
 
@@ -220,7 +218,7 @@ def revoked_ids(tx: Transaction) -> set[str]:
 
 def _insert(tx: Transaction, key_id: str, op: CreateKey, now: int) -> None:
     check_name(op.name)
-    grants = msgspec.json.encode(grants_of(op)).decode()
+    grants = msgspec.json.encode(op.grants()).decode()
     held = names.holder(tx, op.name)
     # Someone who has so far signed in by link keeps their rooms when they get a key.
     if held is not None and not (op.human and held.proof == "link"):
@@ -234,23 +232,3 @@ def _insert(tx: Transaction, key_id: str, op: CreateKey, now: int) -> None:
         "INSERT INTO access_keys VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)",
         *(key_id, op.name, author.id, op.human, op.trusted, grants, now, expires_at, bounds),
     )
-
-
-def grants_of(op: CreateKey) -> Grants:
-    uses = (op.publish, op.subscribe, op.serve, op.write_rooms, op.read_rooms)
-    if any(isinstance(patterns, str) for patterns in uses):
-        raise InvalidRequest("give a key's patterns as a list, such as ['sensors.>']")
-    patterns = [pattern for use in uses for pattern in use]
-    if len(patterns) > PATTERNS_PER_KEY:
-        raise TooMany(f"a key has at most {PATTERNS_PER_KEY} patterns; use wildcards")
-    for pattern in patterns:
-        check_pattern(pattern)
-    if not (patterns or op.rooms):
-        return Grants(rooms=False, leaf=True) if op.leaf else Grants()
-    grants = Grants(publish=op.publish, subscribe=op.subscribe, serve=op.serve, rooms=op.rooms)
-    if op.leaf:
-        grants = msgspec.structs.replace(grants, leaf=True)
-    if not (op.write_rooms or op.read_rooms):
-        return grants
-    write, read = (tuple(map(room_pattern, use)) for use in (op.write_rooms, op.read_rooms))
-    return msgspec.structs.replace(grants, rooms=True, write_rooms=write, read_rooms=read)

@@ -162,7 +162,7 @@ def _create_key(ctx: Context, op: admin.CreateKey) -> admin.NewKey:
     _check_no_model(ctx, making_a_person=op.human)
     secret = new_token(KEY_PREFIX)
     keys.create(ctx.tx, op, digest(secret), ctx.now)
-    ctx.record("key.create", op.name, keys.grants_of(op).describe())
+    ctx.record("key.create", op.name, op.grants().describe())
     if op.expires_in is not None:
         ctx.tx.announce(ACCESS, RESCHEDULE)
     return admin.NewKey(op.name, secret)

@@ -122,6 +122,10 @@ class Rooms:
         self._expiry.save_steps()
         await self._runner.settle()
 
+    async def companions(self, caller: Caller) -> frozenset[str] | None:
+        some = caller.grants.some_rooms
+        return await self._runner.read(caller, admission.companions) if some else None
+
     async def unread_lag(self) -> tuple[int, int]:
         """How many entries lie after the read positions in open rooms: in all, and at most."""
         return await self._runner.store.read(room_table.unread_lag)

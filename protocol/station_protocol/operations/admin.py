@@ -8,12 +8,14 @@ from typing import Literal
 import msgspec
 
 from station_protocol.arguments import check_seconds, check_whole
-from station_protocol.errors import InvalidRequest
-from station_protocol.grants import Bounds, Grants
+from station_protocol.errors import InvalidRequest, TooMany
+from station_protocol.grants import Bounds, Grants, room_pattern
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
 from station_protocol.participants import Author
+from station_protocol.topics import check_pattern
 
+PATTERNS_PER_KEY = 256
 GRACE_SECONDS = 3600.0
 AUDIT_PAGE = 1000
 
@@ -102,6 +104,27 @@ class CreateKey(AccessOperation[NewKey], frozen=True):
                 "--rooms allows every room; leave it out to allow only those of "
                 "--room and --read-room"
             )
+
+    def grants(self) -> Grants:
+        uses = (self.publish, self.subscribe, self.serve, self.write_rooms, self.read_rooms)
+        if any(isinstance(patterns, str) for patterns in uses):
+            raise InvalidRequest("give a key's patterns as a list, such as ['sensors.>']")
+        patterns = [pattern for use in uses for pattern in use]
+        if len(patterns) > PATTERNS_PER_KEY:
+            raise TooMany(f"a key has at most {PATTERNS_PER_KEY} patterns; use wildcards")
+        for pattern in patterns:
+            check_pattern(pattern)
+        if not (patterns or self.rooms):
+            return Grants(rooms=False, leaf=True) if self.leaf else Grants()
+        grants = Grants(
+            publish=self.publish, subscribe=self.subscribe, serve=self.serve, rooms=self.rooms
+        )
+        if self.leaf:
+            grants = msgspec.structs.replace(grants, leaf=True)
+        if not (self.write_rooms or self.read_rooms):
+            return grants
+        write, read = (tuple(map(room_pattern, use)) for use in (self.write_rooms, self.read_rooms))
+        return msgspec.structs.replace(grants, rooms=True, write_rooms=write, read_rooms=read)
 
 
 class RotateKey(AccessOperation[NewKey], frozen=True):

@@ -2,11 +2,12 @@
 
 NEEDS = {
     "any key": "station.describe streams.list me uplinks.list",
-    "leaf": "uplink.trace",
+    "leaf": "uplink.trace uplink.holders uplink.forward",
     "no guest": "metrics",
     "owner": """keys.create keys.rotate keys.list keys.revoke names.list names.release
         keys.set_bounds sign_in.create audit.read audit.prune station.backup
-        station.verify station.stats""",
+        station.verify station.stats station.history station.trouble
+        topics.list topics.watch connections.list connections.end""",
     "rooms": """room.list presence.list presence.set_status ring.set_policy ring.hear ring.answer
         ring.mark_outcomes ring.list work.pending work.wait_any artifact.put artifact.get
         artifact.label artifact.list artifact.remove room.search work.wait_until_wanted
@@ -62,6 +63,7 @@ SAMPLES = {
     "age": 86_400,
     "body": "x",
     "commit": "abc1234",
+    "connection": "0",
     "emoji": "👍",
     "group": "workers",
     "ids": [],
@@ -85,6 +87,8 @@ SAMPLES = {
 _IDS = {"work": "1.1", "ring": "0" * 32, "run": "0" * 32, "artifact": "0" * 64}
 _SPECIAL = {
     "uplink.trace": {"path": [["a", "b"]]},
+    "uplink.holders": {"source": "a", "patterns": ["jobs.>"]},
+    "uplink.forward": {"source": "a", "cursor": {}, "runs": []},
     "room.open": {"name": "team.a"},
     "room.set_budget": {"turns": 1000},
     "room.search": {"text": "x"},

@@ -124,5 +124,12 @@ def may_name(ctx: Context, topic: str) -> bool:
     return bool(log.room.listed or ctx.me.id in log.roster())
 
 
+def companions(ctx: Context) -> frozenset[str] | None:
+    """The only participants that a key with some rooms is shown. For any other key, None."""
+    if not ctx.caller.grants.some_rooms:
+        return None
+    return members.companions(ctx.tx, ctx.me.id) | {ctx.me.id}
+
+
 def _removed(log: Log) -> Forbidden:
     return Forbidden(f"you were removed from {log.room.topic}; ask a member for an invitation")

@@ -36,7 +36,15 @@ def ensure_lobby(ctx: Context) -> None:
 
 def open_room(ctx: Context, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
     log = Log.find(ctx, topic)
-    ctx.caller.grants.check_room(topic, write=log is None)
+    standing = log and members.seat(ctx.tx, log.room.id, ctx.me.id).standing
+    hidden = log is not None and log.room.private and standing not in (MEMBER, INVITED)
+    # Only a key that could have opened it learns that a hidden room has the name.
+    known = log is not None and not hidden and ctx.caller.grants.may_read_room(topic)
+    ctx.caller.grants.check_room(topic, write=not known)
+    if hidden:
+        raise (Forbidden if op.private else Conflict)(
+            f"the name {room_name(topic)!r} is taken; choose another, or ask for an invitation"
+        )
     if log is None:
         check_may_open(ctx, ctx.me)
         brakes.check_may_open(ctx)
@@ -47,13 +55,6 @@ def open_room(ctx: Context, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
         raise Conflict(
             f"the name {room_name(topic)!r} is taken by a room that is not "
             f"{'private' if op.private else 'public'}; choose another name"
-        )
-    if op.private and members.seat(ctx.tx, log.room.id, ctx.me.id).standing not in (
-        MEMBER,
-        INVITED,
-    ):
-        raise Forbidden(
-            f"the name {room_name(topic)!r} is taken; choose another, or ask for an invitation"
         )
     log.require_open()
     joined = join(ctx, ops.Join(topic))

@@ -179,6 +179,8 @@ def _agents(ctx: Context, stations: list[_Present], limit: int) -> list[Agent]:
     newest_wait = {wait.who.id: wait for wait in waits}
     present = {wait.who.id: wait.who for wait in waits}
     present.update((who.id, who) for here in stations for who in here.online)
+    if (known := admission.companions(ctx)) is not None:
+        present = {each: who for each, who in present.items() if each in known}
     shown = sorted(present.values(), key=lambda who: who.name.casefold())[:limit]
     visitors = {who.id: (who, at) for here in stations for who, at in here.visitors}
     statuses = profiles.statuses(ctx.tx, [*{who.id for who in shown}, *visitors])
@@ -196,6 +198,7 @@ def _agents(ctx: Context, stations: list[_Present], limit: int) -> list[Agent]:
     ]
     seen.sort(key=lambda each: each.last_seen)
     gone = {each.id: each for each in seen if each.id not in present}
+    gone = {each: agent for each, agent in gone.items() if known is None or each in known}
     agents += sorted(gone.values(), key=lambda each: -each.last_seen)
     standings = runs.standings(ctx.tx)
     return [_with_problem(each, standings.get(each.id)) for each in agents[:limit]]

@@ -52,6 +52,15 @@ def ids(tx: Transaction, room: int) -> frozenset[str]:
     return frozenset(participant for (participant,) in rows)
 
 
+def companions(tx: Transaction, participant: str) -> frozenset[str]:
+    rows = tx.all(
+        "SELECT DISTINCT participant FROM members WHERE standing = 'member' AND room IN"
+        " (SELECT room FROM members WHERE participant = ? AND standing = 'member')",
+        participant,
+    )
+    return frozenset(each for (each,) in rows)
+
+
 def concerned(tx: Transaction, room: int) -> list[str]:
     """The members, and those who are invited."""
     sql = "SELECT participant FROM members WHERE room = ? AND standing IN ('member', 'invited')"
