@@ -22,6 +22,7 @@ OCTETS = "application/octet-stream"
 
 _WITH_BODY = ("POST", "PUT", "PATCH")
 
+Handle = Callable[[RequestContext, Any], Awaitable[None]]
 Admits = Literal["anyone", "key", "key or session"]
 
 
@@ -126,7 +127,7 @@ class Route:
     method: str
     path: str
     form: Form[Any] | None
-    handle: Callable[[RequestContext, Any], Awaitable[None]]
+    handle: Handle
     admits: Admits = "key or session"
     name: str | None = None
     description: str = ""
@@ -143,7 +144,7 @@ class Route:
 def plain(
     method: str,
     path: str,
-    handle: Callable[[RequestContext, Any], Awaitable[None]],
+    handle: Handle,
     arguments: type[msgspec.Struct] = NoArguments,
     **options: Any,
 ) -> Route:
@@ -155,7 +156,7 @@ def plain(
 
 def translated(
     declared: type[Operation[Any]],
-    handle: Callable[[RequestContext, Any], Awaitable[None]],
+    handle: Handle,
     arguments: type[msgspec.Struct] = NoArguments,
     **options: Any,
 ) -> Route:

@@ -1,18 +1,29 @@
 """The names and lives of artifacts. Their content travels in transfers, not in calls."""
 
 import re
+from typing import Annotated
 
 import msgspec
 
-from station_protocol.arguments import check_line, check_seconds, check_whole
+from station_protocol.arguments import check_line, check_seconds
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
+from station_protocol.operations.base import by, whole
 from station_protocol.operations.rooms import LONGEST_SECONDS, RoomsOperation
 
 FILE_NAME_CHARS = 255
 LISTED_ARTIFACTS = 1000
 
 _ID = re.compile("[0-9a-fA-F]{64}")
+
+
+def artifact_id(text: str) -> str:
+    if not isinstance(text, str) or not _ID.fullmatch(text):
+        raise InvalidRequest("an artifact's id is the SHA-256 of its content, as 64 hex digits")
+    return text.lower()
+
+
+ArtifactId = Annotated[str, by(artifact_id)]
 
 
 class Artifact(msgspec.Struct, frozen=True):
@@ -32,12 +43,12 @@ class LabelArtifact(RoomsOperation[None], frozen=True):
     op = "artifact.label"
     route = "PUT /artifacts/{id}"
     command = "put"
-    id: str
+    id: ArtifactId
     name: str | None = None
     ttl: float | None = None
 
     def check(self, limits: Limits) -> None:
-        artifact_id(self.id)
+        super().check(limits)
         check_label(self.name, self.ttl)
 
 
@@ -47,13 +58,8 @@ class ListArtifacts(RoomsOperation[list[Artifact]], frozen=True):
     op = "artifact.list"
     route = "GET /artifacts"
     command = "artifacts list"
-    after: str | None = None
-    limit: int = LISTED_ARTIFACTS
-
-    def check(self, limits: Limits) -> None:
-        if self.after is not None:
-            artifact_id(self.after)
-        check_whole(self.limit, "limit", 1, LISTED_ARTIFACTS)
+    after: ArtifactId | None = None
+    limit: Annotated[int, whole(1, LISTED_ARTIFACTS)] = LISTED_ARTIFACTS
 
 
 class RemoveArtifact(RoomsOperation[bool], frozen=True):
@@ -62,16 +68,7 @@ class RemoveArtifact(RoomsOperation[bool], frozen=True):
     op = "artifact.remove"
     route = "DELETE /artifacts/{id}"
     command = "artifacts rm"
-    id: str
-
-    def check(self, limits: Limits) -> None:
-        artifact_id(self.id)
-
-
-def artifact_id(text: str) -> str:
-    if not isinstance(text, str) or not _ID.fullmatch(text):
-        raise InvalidRequest("an artifact's id is the SHA-256 of its content, as 64 hex digits")
-    return text.lower()
+    id: ArtifactId
 
 
 def check_label(name: str | None, ttl: float | None) -> None:

@@ -8,7 +8,6 @@ import msgspec
 from station_protocol.arguments import (
     check_chars,
     check_id,
-    check_line,
     check_seconds,
     check_text,
     check_whole,
@@ -22,13 +21,15 @@ from station_protocol.envelope import KINDS, NOTE_KINDS, Message, Rule
 from station_protocol.errors import Closed, InvalidRequest, TooLarge
 from station_protocol.limits import Limits
 from station_protocol.operations.artifacts import check_label
+from station_protocol.operations.base import line, whole
 from station_protocol.operations.rooms import (
     ADDRESSEES,
-    WHO_CHARS,
     Brake,
     InRoom,
     OnEntry,
+    RoomName,
     RoomsOperation,
+    Who,
     check_addressees,
 )
 from station_protocol.participants import Author
@@ -41,6 +42,7 @@ PASSED_MESSAGES = 1000
 _LAST_MILLISECOND = 253_402_300_799_999  # of the year 9999, past which dates cannot be shown
 _ARTIFACT_ID = re.compile(r"[0-9a-f]{64}")
 
+Size = Annotated[int, whole(1)]
 Kind = Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(KINDS)})]
 
 
@@ -221,15 +223,12 @@ class Read(InRoom[Page], frozen=True):
     before_seq: int | None = None
     limit: int = 50
     mark: bool = True
-    max_bytes: int | None = None
+    max_bytes: Size | None = None
     epoch: str | None = None
 
     def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_whole(self.after_seq, "after_seq")
-        check_whole(self.before_seq, "before_seq")
+        super().check(limits)
         check_whole(self.limit, "limit", 1, limits.page_messages)
-        check_whole(self.max_bytes, "max_bytes", 1)
 
 
 class Wait(Read, frozen=True):
@@ -249,7 +248,6 @@ class Wait(Read, frozen=True):
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
         if self.before_seq is not None:
             raise InvalidRequest("a wait looks forward; leave out before_seq, or read instead")
 
@@ -271,11 +269,6 @@ class MarkRead(InRoom[int], frozen=True):
     after_seq: int | None = None
     unconfirmed: bool = False
 
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_whole(self.seq, "seq")
-        check_whole(self.after_seq, "after_seq")
-
 
 class MarkUnread(InRoom[int], frozen=True):
     """Move your read position back to just before `seq`, and return where it then stands."""
@@ -284,11 +277,7 @@ class MarkUnread(InRoom[int], frozen=True):
     right = "read room"
     route = "POST /rooms/{room}/unread"
     command = "room unread"
-    seq: int
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_whole(self.seq, "seq", 1)
+    seq: Annotated[int, whole(1)]
 
 
 class Redact(OnEntry[None], frozen=True):
@@ -309,7 +298,7 @@ class MarkShown(InRoom[None], frozen=True):
     shown: bool = True
 
     def check(self, limits: Limits) -> None:
-        room_topic(self.room)
+        super().check(limits)
         check_whole(len(self.seqs), "the number of seqs", 0, limits.page_messages)
         for seq in self.seqs:
             check_whole(seq, "a seq", 1)
@@ -327,20 +316,15 @@ class Search(RoomsOperation[list[Message]], frozen=True):
     route = "GET /search"
     command = "search"
     text: str = ""
-    room: str | None = None
-    author: str | None = None
+    room: RoomName | None = None
+    author: Who | None = None
     kind: Kind | None = None
-    limit: int = 20
-    offset: int = 0
+    limit: Annotated[int, whole(1, FOUND_MESSAGES)] = 20
+    offset: Annotated[int, whole(0, PASSED_MESSAGES)] = 0
 
     def check(self, limits: Limits) -> None:
+        super().check(limits)
         check_chars(self.text, "text", QUERY_CHARS, blank=bool(self.author or self.kind))
-        check_whole(self.limit, "limit", 1, FOUND_MESSAGES)
-        check_whole(self.offset, "offset", 0, PASSED_MESSAGES)
-        if self.room is not None:
-            room_topic(self.room)
-        if self.author is not None:
-            check_line(self.author, "author", WHO_CHARS)
         if self.kind is not None:
             _rule_of(self.kind)
 
@@ -379,11 +363,7 @@ class Transcript(InRoom[str], frozen=True):
     right = "read room"
     route = "GET /rooms/{room}/transcript"
     command = "room transcript"
-    max_bytes: int | None = None
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_whole(self.max_bytes, "max_bytes", 1)
+    max_bytes: Size | None = None
 
 
 class React(OnEntry[None], frozen=True):
@@ -392,12 +372,8 @@ class React(OnEntry[None], frozen=True):
     op = "room.react"
     route = "POST /rooms/{room}/messages/{message_id}/reactions"
     command = "react"
-    emoji: str
+    emoji: Annotated[str, line(EMOJI_CHARS)]
     remove: bool = False
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_line(self.emoji, "emoji", EMOJI_CHARS)
 
 
 class ListReactions(InRoom[list[Reaction]], frozen=True):
@@ -408,11 +384,6 @@ class ListReactions(InRoom[list[Reaction]], frozen=True):
     route = "GET /rooms/{room}/reactions"
     after_seq: int = 0
     before_seq: int | None = None
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_whole(self.after_seq, "after_seq")
-        check_whole(self.before_seq, "before_seq")
 
 
 def _rule_of(kind: str) -> Rule:

@@ -5,8 +5,6 @@ from typing import Literal
 
 import msgspec
 
-from station_protocol.arguments import check_seconds
-from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation
 from station_protocol.participants import Author
 
@@ -47,9 +45,6 @@ class WatchSessions(Operation[SessionPage], frozen=True):
     wait_field = "wait"
     cursor: SessionCursor | None = None
     wait: float = 0
-
-    def check(self, limits: Limits) -> None:
-        check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
 class PresenceChange(msgspec.Struct, frozen=True):

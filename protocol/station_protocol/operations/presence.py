@@ -1,13 +1,21 @@
 """Who is there, and rings. Times are unix milliseconds, and `who` is a name or an id."""
 
-from typing import Literal, get_args
+from functools import partial
+from typing import Annotated, Literal
 
 import msgspec
 
-from station_protocol.arguments import check_id, check_line, check_seconds, check_whole, room_topic
+from station_protocol.arguments import check_id, check_line, check_whole
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
-from station_protocol.operations.rooms import WHO_CHARS, RoomsOperation, check_purpose
+from station_protocol.operations.base import by, line, whole
+from station_protocol.operations.rooms import (
+    WHO_CHARS,
+    RoomName,
+    RoomsOperation,
+    Who,
+    check_purpose,
+)
 from station_protocol.participants import Author
 
 STATUS_CHARS = 200
@@ -65,10 +73,7 @@ class ListAgents(RoomsOperation[list[Agent]], frozen=True):
     op = "presence.list"
     route = "GET /agents"
     command = "agents"
-    limit: int = AGENTS
-
-    def check(self, limits: Limits) -> None:
-        check_whole(self.limit, "limit", 1, AGENTS)
+    limit: Annotated[int, whole(1, AGENTS)] = AGENTS
 
 
 class SetStatus(RoomsOperation[None], frozen=True):
@@ -77,10 +82,7 @@ class SetStatus(RoomsOperation[None], frozen=True):
     op = "presence.set_status"
     route = "PUT /me/status"
     command = "status"
-    text: str
-
-    def check(self, limits: Limits) -> None:
-        check_line(self.text, "status", STATUS_CHARS, blank=True)
+    text: Annotated[str, line(STATUS_CHARS, blank=True)]
 
 
 class SetContactPolicy(RoomsOperation[None], frozen=True):
@@ -97,10 +99,7 @@ class SetContactPolicy(RoomsOperation[None], frozen=True):
     allow: tuple[str, ...] = ()
 
     def check(self, limits: Limits) -> None:
-        if self.policy not in get_args(Policy):
-            raise InvalidRequest(
-                f"policy {self.policy!r:.80} is unknown; use one of {', '.join(get_args(Policy))}"
-            )
+        super().check(limits)
         if self.allow and self.policy != "allowlist":
             raise InvalidRequest(f"allow goes with the policy allowlist, not with {self.policy}")
         if len(self.allow) > ALLOWLIST:
@@ -118,29 +117,18 @@ class RingPeer(RoomsOperation[Ring], frozen=True):
     command = "ring"
     id_field = "ring_id"
     wait_field = "timeout_seconds"
-    who: str
-    purpose: str
-    room: str | None = None
+    who: Who
+    purpose: Annotated[str, by(partial(check_purpose, blank=False))]
+    room: RoomName | None = None
     timeout_seconds: float = 30
     ring_id: str | None = None
-
-    def check(self, limits: Limits) -> None:
-        check_line(self.who, "who", WHO_CHARS)
-        check_purpose(self.purpose, blank=False)
-        if self.room is not None:
-            room_topic(self.room)
-        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
-        check_id(self.ring_id, "ring_id")
 
 
 class HearRing(RoomsOperation[None], frozen=True):
     """A node's sign that a ring reached it, upon which its contact policy answers."""
 
     op = "ring.hear"
-    id: str
-
-    def check(self, limits: Limits) -> None:
-        check_id(self.id, "a ring's id")
+    id: Annotated[str, check_id]
 
 
 class AnswerRing(RoomsOperation[Ring], frozen=True):
@@ -149,11 +137,8 @@ class AnswerRing(RoomsOperation[Ring], frozen=True):
     op = "ring.answer"
     route = "POST /rings/{id}/answer"
     command = "rings accept"
-    id: str
+    id: Annotated[str, check_id]
     accept: bool
-
-    def check(self, limits: Limits) -> None:
-        check_id(self.id, "a ring's id")
 
 
 class MarkOutcomes(RoomsOperation[None], frozen=True):

@@ -1,28 +1,46 @@
 """Rooms and their members. Times are unix milliseconds, and `room` is a name or a topic."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
 from station_protocol.arguments import (
     check_chars,
-    check_id,
     check_line,
-    check_seconds,
-    check_whole,
     entry_ref,
     room_topic,
 )
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.framing import pack
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Cost, Operation, R, Right
+from station_protocol.operations.base import Cost, Operation, R, Right, by, line, seconds
 
 PURPOSE_CHARS = 1000
 WHO_CHARS = 200
 ADDRESSEES = 50
 LONGEST_SECONDS = 100 * 366 * 86_400
 _ENVELOPE_BYTES = 400
+
+
+def check_addressees(to: tuple[str, ...]) -> None:
+    if len(to) > ADDRESSEES:
+        raise TooLarge(f"to has {len(to)} names; the limit is {ADDRESSEES} names")
+    for who in to:
+        check_line(who, "a name in to", WHO_CHARS)
+
+
+def check_purpose(purpose: str, *, blank: bool = True) -> None:
+    check_chars(purpose, "purpose", PURPOSE_CHARS, blank=blank)
+    if "\0" in purpose:
+        raise InvalidRequest("purpose holds a NUL character; take it out")
+
+
+RoomName = Annotated[str, by(room_topic)]
+Who = Annotated[str, line(WHO_CHARS)]
+Entry = Annotated[str | int, entry_ref]
+Duration = Annotated[float, seconds(LONGEST_SECONDS)]
+Purpose = Annotated[str, by(check_purpose)]
+Addressees = Annotated[tuple[str, ...], by(check_addressees)]
 
 
 class RoomsOperation(Operation[R], frozen=True):
@@ -44,30 +62,19 @@ class InRoom(RoomsOperation[R], frozen=True):
     """A call on one room."""
 
     right: ClassVar[Right] = "write room"
-    room: str
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
+    room: RoomName
 
 
 class OnEntry(InRoom[R], frozen=True):
     """A call on one entry of a room, given by its `message_id` or its `seq`."""
 
-    message_id: str | int
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        entry_ref(self.message_id, "message_id")
+    message_id: Entry
 
 
 class OnParticipant(InRoom[R], frozen=True):
     """A call on a participant of a room, given by name or id."""
 
-    who: str
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_line(self.who, "who", WHO_CHARS)
+    who: Who
 
 
 class Brake(msgspec.Struct, frozen=True, kw_only=True):
@@ -134,16 +141,10 @@ class OpenRoom(RoomsOperation[RoomInfo], frozen=True):
     route = "POST /rooms"
     command = "open"
     id_field = "request_id"
-    name: str | None = None
-    purpose: str = ""
+    name: RoomName | None = None
+    purpose: Purpose = ""
     private: bool = False
     request_id: str | None = None
-
-    def check(self, limits: Limits) -> None:
-        if self.name is not None:
-            room_topic(self.name)
-        check_purpose(self.purpose, blank=True)
-        check_id(self.request_id, "request_id")
 
     def cost(self) -> None:
         """Rooms are bounded in number instead."""
@@ -219,11 +220,10 @@ class SetRetention(InRoom[None], frozen=True):
     op = "room.set_retention"
     route = "PUT /rooms/{room}/retention"
     command = "room retention"
-    seconds: float | None = None
+    seconds: Duration | None = None
 
     def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_seconds(self.seconds, "seconds", LONGEST_SECONDS)
+        super().check(limits)
         if self.seconds == 0:
             raise InvalidRequest("a retention must be above 0 seconds; to keep nothing, delete")
 
@@ -260,11 +260,7 @@ class SetPurpose(InRoom[RoomInfo], frozen=True):
     op = "room.set_purpose"
     route = "PUT /rooms/{room}/purpose"
     command = "room purpose"
-    purpose: str
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_purpose(self.purpose, blank=True)
+    purpose: Purpose
 
 
 class SetBudget(InRoom[RoomInfo], frozen=True):
@@ -277,10 +273,6 @@ class SetBudget(InRoom[RoomInfo], frozen=True):
     route = "PUT /rooms/{room}/budget"
     command = "room budget"
     turns: int | None = None
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_whole(self.turns, "turns")
 
 
 class Pause(InRoom[RoomInfo], frozen=True):
@@ -302,16 +294,3 @@ class Resume(InRoom[RoomInfo], frozen=True):
 def topic_of(op: Operation[Any]) -> str | None:
     room = getattr(op, "room", None)
     return None if room is None else room_topic(room)
-
-
-def check_addressees(to: tuple[str, ...]) -> None:
-    if len(to) > ADDRESSEES:
-        raise TooLarge(f"to has {len(to)} names; the limit is {ADDRESSEES} names")
-    for who in to:
-        check_line(who, "a name in to", WHO_CHARS)
-
-
-def check_purpose(purpose: str, *, blank: bool) -> None:
-    check_chars(purpose, "purpose", PURPOSE_CHARS, blank=blank)
-    if "\0" in purpose:
-        raise InvalidRequest("purpose holds a NUL character; take it out")

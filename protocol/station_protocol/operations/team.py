@@ -1,22 +1,25 @@
 """Agents that work unattended: their runs, and the digest. Times are unix milliseconds."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from station_protocol.arguments import check_id, check_line, check_seconds, check_whole, room_topic
+from station_protocol.arguments import check_id, check_whole, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
+from station_protocol.operations.base import line, whole
 from station_protocol.operations.presence import SHOWN_RINGS, STATUS_CHARS, Ring
 from station_protocol.operations.rooms import (
-    LONGEST_SECONDS,
     WHO_CHARS,
+    Addressees,
     Brake,
+    Duration,
+    RoomName,
     RoomsOperation,
-    check_addressees,
+    Who,
 )
-from station_protocol.operations.work import ClaimStatus, Item, check_cursors
+from station_protocol.operations.work import ClaimStatus, Cursors, Item
 from station_protocol.participants import Author
 
 KEPT_RUNS = 200
@@ -99,16 +102,14 @@ class WaitUntilWanted(RoomsOperation[Wanted], frozen=True):
     route = "POST /wait-until-wanted"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
-    cursors: dict[str, int] = msgspec.field(default_factory=dict)
+    cursors: Cursors = msgspec.field(default_factory=dict)
     known_rings: tuple[str, ...] = ()
-    authors: tuple[str, ...] = ()
+    authors: Addressees = ()
     people_only: bool = False
 
     def check(self, limits: Limits) -> None:
-        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
-        check_cursors(self.cursors)
+        super().check(limits)
         check_whole(len(self.known_rings), "the number of known_rings", 0, 2 * SHOWN_RINGS)
-        check_addressees(self.authors)
 
 
 class BecomeRunner(RoomsOperation[None], frozen=True):
@@ -119,10 +120,7 @@ class BecomeRunner(RoomsOperation[None], frozen=True):
 
     op = "run.become_runner"
     route = "PUT /me/runner"
-    authors: tuple[str, ...] = ()
-
-    def check(self, limits: Limits) -> None:
-        check_addressees(self.authors)
+    authors: Addressees = ()
 
 
 class StartRun(RoomsOperation[None], frozen=True):
@@ -133,16 +131,14 @@ class StartRun(RoomsOperation[None], frozen=True):
 
     op = "run.start"
     route = "POST /runs"
-    id: str
-    program: str
+    id: Annotated[str, check_id]
+    program: Annotated[str, line(WHO_CHARS)]
     news: dict[str, list[int]] = msgspec.field(default_factory=dict)
-    attempt: int = 1
+    attempt: Annotated[int, whole(1)] = 1
     summons: bool = False
 
     def check(self, limits: Limits) -> None:
-        check_id(self.id, "a run's id")
-        check_line(self.program, "program", WHO_CHARS)
-        check_whole(self.attempt, "attempt", 1)
+        super().check(limits)
         seqs = [seq for each in self.news.values() for seq in each]
         check_whole(max(len(seqs), len(self.news)), "the number of seqs", 0, limits.page_messages)
         for seq in seqs:
@@ -160,16 +156,11 @@ class EndRun(RoomsOperation[Run | None], frozen=True):
 
     op = "run.end"
     route = "PUT /runs/{id}"
-    id: str
+    id: Annotated[str, check_id]
     ending: Ending = "done"
-    exit_status: int | None = None
-    summary: str = ""
+    exit_status: Annotated[int, whole(-255, 2**32)] | None = None
+    summary: Annotated[str, line(STATUS_CHARS, blank=True)] = ""
     will_retry: bool = False
-
-    def check(self, limits: Limits) -> None:
-        check_id(self.id, "a run's id")
-        check_whole(self.exit_status, "exit_status", -255, 2**32)
-        check_line(self.summary, "summary", STATUS_CHARS, blank=True)
 
 
 class ListRuns(RoomsOperation[list[Run]], frozen=True):
@@ -179,16 +170,9 @@ class ListRuns(RoomsOperation[list[Run]], frozen=True):
     right = "read room"
     route = "GET /runs"
     command = "runs"
-    room: str | None = None
-    who: str | None = None
-    limit: int = 10
-
-    def check(self, limits: Limits) -> None:
-        check_whole(self.limit, "limit", 1, KEPT_RUNS)
-        if self.room is not None:
-            room_topic(self.room)
-        if self.who is not None:
-            check_line(self.who, "who", WHO_CHARS)
+    room: RoomName | None = None
+    who: Who | None = None
+    limit: Annotated[int, whole(1, KEPT_RUNS)] = 10
 
 
 class GetDigest(RoomsOperation[list[RoomDigest]], frozen=True):
@@ -200,10 +184,5 @@ class GetDigest(RoomsOperation[list[RoomDigest]], frozen=True):
     right = "read room"
     route = "GET /digest"
     command = "digest"
-    room: str | None = None
-    since: float = 12 * 3600
-
-    def check(self, limits: Limits) -> None:
-        check_seconds(self.since, "since", LONGEST_SECONDS)
-        if self.room is not None:
-            room_topic(self.room)
+    room: RoomName | None = None
+    since: Duration = 12 * 3600

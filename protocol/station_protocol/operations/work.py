@@ -1,18 +1,15 @@
 """Lanes, claims, reviews, and what each participant owes. Times are unix milliseconds."""
 
 import re
-from typing import Literal, get_args
+from typing import Annotated, Literal
 
 import msgspec
 
 from station_protocol.arguments import (
     check_chars,
-    check_id,
     check_line,
-    check_seconds,
     check_text,
     check_whole,
-    entry_ref,
     lane_path,
     room_topic,
 )
@@ -20,14 +17,16 @@ from station_protocol.cures import with_cure
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.limits import Limits
+from station_protocol.operations.base import by, line, whole
 from station_protocol.operations.presence import Ring
 from station_protocol.operations.rooms import (
+    Addressees,
+    Entry,
     InRoom,
     Member,
     OnEntry,
     RoomInfo,
     RoomsOperation,
-    check_addressees,
 )
 from station_protocol.participants import Author
 
@@ -42,6 +41,32 @@ _FINDING_ID = re.compile(r"[0-9]{1,18}\.[0-9]{1,4}")
 
 TaskState = Literal["open", "accepted", "declined", "cancelled", "done"]
 TaskAction = Literal["accept", "decline", "cancel", "reassign"]
+
+
+def _check_cursors(cursors: dict[str, int]) -> None:
+    for room, seq in cursors.items():
+        room_topic(room)
+        check_whole(seq, "a cursor")
+
+
+def _check_finding_id(finding: str) -> None:
+    check_chars(finding, "a finding's id", WORD_CHARS)
+    if not _FINDING_ID.fullmatch(finding):
+        refusal = InvalidRequest(f"{finding!r} is no finding's id")
+        raise with_cure(refusal, "work.findings", "{} lists them, like '12.1'")
+
+
+def _check_commit(commit: str) -> None:
+    if not (isinstance(commit, str) and _COMMIT.fullmatch(commit)):
+        raise InvalidRequest(
+            f"commit must be 4 to 64 hex digits, as `git rev-parse HEAD` prints, not {commit!r:.80}"
+        )
+
+
+Commit = Annotated[str, by(_check_commit)]
+LanePath = Annotated[str, by(lane_path)]
+FindingId = Annotated[str, by(_check_finding_id)]
+Cursors = Annotated[dict[str, int], by(_check_cursors)]
 
 
 class Lane(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -242,17 +267,14 @@ class UpdateTask(OnEntry[Item], frozen=True):
     command = "task accept"
     id_field = "event_id"
     action: TaskAction
-    to: tuple[str, ...] = ()
+    to: Addressees = ()
     note: str = ""
     event_id: str | None = None
     expect: str | None = None
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        check_id(self.event_id, "event_id")
-        _check_choice(self.action, "action", TaskAction)
         check_text(self.note, "note", FINDING_BYTES, blank=True)
-        check_addressees(self.to)
         if bool(self.to) != (self.action == "reassign"):
             raise InvalidRequest("reassign needs to, and no other action takes it")
 
@@ -265,11 +287,6 @@ class ListTasks(InRoom[list[Item]], frozen=True):
     route = "GET /rooms/{room}/tasks"
     command = "tasks"
     state: TaskState | None = None
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        if self.state is not None:
-            _check_choice(self.state, "state", TaskState)
 
 
 class GetClaimStatus(OnEntry[ClaimStatus], frozen=True):
@@ -291,16 +308,9 @@ class MoveHead(InRoom[None], frozen=True):
     route = "PUT /rooms/{room}/head"
     command = "head"
     id_field = "message_id"
-    commit: str
+    commit: Commit
     message_id: str | None = None
-    lane: str | None = None
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_id(self.message_id, "message_id")
-        _check_commit(self.commit)
-        if self.lane is not None:
-            lane_path(self.lane)
+    lane: LanePath | None = None
 
 
 class SubmitReview(InRoom[Review], frozen=True):
@@ -314,20 +324,14 @@ class SubmitReview(InRoom[Review], frozen=True):
     route = "POST /rooms/{room}/reviews"
     command = "review"
     id_field = "message_id"
-    verdict: str
+    verdict: Annotated[str, line(WORD_CHARS)]
     findings: tuple[NewFinding, ...] = ()
     message_id: str | None = None
-    commit: str | None = None
-    result: str | int | None = None
+    commit: Commit | None = None
+    result: Entry | None = None
 
     def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        check_id(self.message_id, "message_id")
-        check_line(self.verdict, "verdict", WORD_CHARS)
-        if self.commit is not None:
-            _check_commit(self.commit)
-        if self.result is not None:
-            entry_ref(self.result, "result")
+        super().check(limits)
         if len(self.findings) > REVIEW_FINDINGS:
             raise TooLarge(
                 f"the review has {len(self.findings)} findings; the limit is {REVIEW_FINDINGS}"
@@ -347,15 +351,13 @@ class AnswerFinding(InRoom[Finding], frozen=True):
     route = "POST /rooms/{room}/findings/{id}/answers"
     command = "finding answer"
     id_field = "message_id"
-    id: str
+    id: FindingId
     text: str
     message_id: str | None = None
 
     def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        _check_finding_id(self.id)
+        super().check(limits)
         check_text(self.text, "text", FINDING_BYTES)
-        check_id(self.message_id, "message_id")
 
 
 class ResolveFinding(InRoom[Finding], frozen=True):
@@ -364,11 +366,7 @@ class ResolveFinding(InRoom[Finding], frozen=True):
     op = "work.resolve_finding"
     route = "POST /rooms/{room}/findings/{id}/resolve"
     command = "finding resolve"
-    id: str
-
-    def check(self, limits: Limits) -> None:
-        room_topic(self.room)
-        _check_finding_id(self.id)
+    id: FindingId
 
 
 class ReopenFinding(ResolveFinding, frozen=True):
@@ -407,11 +405,8 @@ class GetPending(RoomsOperation[Pending], frozen=True):
     op = "work.pending"
     route = "GET /pending"
     command = "pending"
-    limit: int = 20
+    limit: Annotated[int, whole(1, PENDING_ITEMS)] = 20
     mentions_only: bool = False
-
-    def check(self, limits: Limits) -> None:
-        check_whole(self.limit, "limit", 1, PENDING_ITEMS)
 
 
 class WaitAny(RoomsOperation[Activity], frozen=True):
@@ -427,37 +422,7 @@ class WaitAny(RoomsOperation[Activity], frozen=True):
     command = "wait-any"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
-    cursors: dict[str, int] = msgspec.field(default_factory=dict)
+    cursors: Cursors = msgspec.field(default_factory=dict)
     mark: bool = True
     mentions_only: bool = False
     skip_joins: bool = False
-
-    def check(self, limits: Limits) -> None:
-        check_seconds(self.timeout_seconds, "timeout", limits.wait_seconds)
-        check_cursors(self.cursors)
-
-
-def check_cursors(cursors: dict[str, int]) -> None:
-    for room, seq in cursors.items():
-        room_topic(room)
-        check_whole(seq, "a cursor")
-
-
-def _check_finding_id(finding: str) -> None:
-    check_chars(finding, "a finding's id", WORD_CHARS)
-    if not _FINDING_ID.fullmatch(finding):
-        refusal = InvalidRequest(f"{finding!r} is no finding's id")
-        raise with_cure(refusal, "work.findings", "{} lists them, like '12.1'")
-
-
-def _check_commit(commit: str) -> None:
-    if not (isinstance(commit, str) and _COMMIT.fullmatch(commit)):
-        raise InvalidRequest(
-            f"commit must be 4 to 64 hex digits, as `git rev-parse HEAD` prints, not {commit!r:.80}"
-        )
-
-
-def _check_choice(value: str, what: str, choices: object) -> None:
-    if value not in get_args(choices):
-        known = ", ".join(get_args(choices))
-        raise InvalidRequest(f"{what} {value!r:.80} is unknown; use one of {known}")

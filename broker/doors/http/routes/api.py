@@ -38,7 +38,6 @@ ROUTES = with_declared(
         ),
         operation(messages.Transcript, media_type="text/markdown"),
         plain("GET", API + "/me", who_am_i, name="me", result=Author),
-        events.ROUTE,
         *artifacts.ROUTES,
         *streams.ROUTES,
         *topics.ROUTES,

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import API, plain, translated
+from broker.doors.http.route import API, Handle, Route, plain, translated
 from broker.server.routing.memory import Budget
 from broker.server.routing.outlet import Outlet
 from broker.server.sessions.subscribing import Subscribing
@@ -62,6 +62,11 @@ async def follow(ctx: RequestContext, start: Follow) -> None:
     await ctx.write(b"event: end\ndata: {}\n\n", last=True)
 
 
+def event_stream(path: str, handle: Handle, arguments: type[msgspec.Struct], name: str) -> Route:
+    options = {"result": str, "media_type": EVENT_STREAM, "headers": ("Last-Event-ID",)}
+    return plain("GET", API + path, handle, arguments, name=name, **options)
+
+
 def resume_point(
     ctx: RequestContext, after_seq: int | None, epoch: str | None
 ) -> tuple[int | None, str | None]:
@@ -72,18 +77,6 @@ def resume_point(
     if found is None:
         raise InvalidRequest(f"Last-Event-ID must be an event's id or a seq, not {last!r:.80}")
     return int(found[1]), found[2] or epoch
-
-
-ROUTE = plain(
-    "GET",
-    API + "/rooms/{room}/events",
-    follow,
-    Follow,
-    name="room.events",
-    result=str,
-    media_type=EVENT_STREAM,
-    headers=("Last-Event-ID",),
-)
 
 
 class Listen(msgspec.Struct):
@@ -207,15 +200,7 @@ def _data(value: object) -> bytes:
 
 
 ROUTES = [
-    plain(
-        "GET",
-        API + "/topics/{pattern}/events",
-        listen,
-        Listen,
-        name="topic.events",
-        result=str,
-        media_type=EVENT_STREAM,
-        headers=("Last-Event-ID",),
-    ),
+    event_stream("/rooms/{room}/events", follow, Follow, "room.events"),
+    event_stream("/topics/{pattern}/events", listen, Listen, "topic.events"),
     translated(WatchSessions, watch, result=str, media_type=EVENT_STREAM),
 ]
