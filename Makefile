@@ -25,6 +25,7 @@ lint: .venv/.dev node_modules/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/layout.py
 	$(BIN)/python scripts/page_types.py
 	node_modules/.bin/tsc
 

@@ -1,11 +1,14 @@
 """Our own keep-alive: QUIC and TCP leave a vanished peer unnoticed for a minute or more."""
 
 from collections.abc import Callable
+from math import remainder
 
 from broker.transport.link import Link
 from station_protocol.limits import Limits
 
 _LAST_CHANCE = 0.05
+_SLOTS = 20
+"""An interval has this many moments at which links beat, so that one waking serves many."""
 
 
 class Heartbeat:
@@ -17,10 +20,21 @@ class Heartbeat:
         self._link = link
         self._limits = limits
         self._beat = beat
-        self._timer = link.clock.call_later(limits.heartbeat_seconds, self._tick)
+        self._timer = link.clock.call_later(self._interval(), self._tick)
 
     def stop(self) -> None:
         self._timer.cancel()
+
+    def answer(self) -> None:
+        """Beat now, and not later. That carries QUIC's acknowledgement of the peer's beat."""
+        self._timer.cancel()
+        late = self._limits.heartbeat_seconds * (1 + 2 / _SLOTS)
+        self._timer, self.silent = self._link.clock.call_later(late, self._tick), False
+        self._beat()
+
+    def _interval(self) -> float:
+        seconds = self._limits.heartbeat_seconds
+        return seconds - remainder(self._link.clock.now(), seconds / _SLOTS)
 
     def _tick(self) -> None:
         link, silence = self._link, self._limits.silence_seconds
@@ -30,6 +44,6 @@ class Heartbeat:
             return
         # If it was our own process that stood still, the proof of life is waiting in the socket.
         self.silent = left <= 0
-        delay = min(self._limits.heartbeat_seconds, max(left, _LAST_CHANCE))
+        delay = min(self._interval(), max(left, _LAST_CHANCE))
         self._timer = link.clock.call_later(delay, self._tick)
         self._beat()

@@ -98,6 +98,10 @@ class Link(ABC):
         """
         return None
 
+    def neighbour(self) -> int | None:
+        """The peer's process, if it is on this host and its shared memory can be read."""
+        return None
+
     def reset_tokens(self) -> list[bytes]:
         """At a station: what it will answer with, should it no longer know this link."""
         return []

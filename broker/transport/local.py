@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from broker.transport import shared
 from broker.transport.dialer import Target
 from broker.transport.link import Link, LinkLost
 from broker.transport.multiplex import SocketLink
@@ -44,6 +45,9 @@ class LocalLink(SocketLink):
             options = transport.get_extra_info("socket")
             options.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         super().connection_made(transport)
+
+    def neighbour(self) -> int | None:
+        return shared.neighbour(self.socket.get_extra_info("socket"))
 
     def whence(self) -> str:
         with suppress(OSError, AttributeError):  # Only Linux has this option.

@@ -64,6 +64,8 @@ class Login(_Frame, tag=3):
     """The token of a session to resume."""
     automated: bool = False
     """A model speaks here, by MCP or from under `station run`, so a room's brakes hold it."""
+    shares: bool = False
+    """The client can read `Shared` frames from this station."""
 
     def __repr__(self) -> str:
         return f"Login(name={self.name!r})"
@@ -87,6 +89,8 @@ class Welcome(_Frame, tag=4):
     """The secret that resumes this session."""
     offset: Count | None = None
     """If the session was resumed: where the client goes on in the publish stream."""
+    shares: bool = False
+    """The station can read `Shared` frames from this client."""
 
     def __repr__(self) -> str:
         return f"Welcome(author={self.author!r})"
@@ -264,6 +268,20 @@ class Decline(_Frame, tag=18):
     reason: Reason = "full"
 
 
+class Shared(_Frame, tag=35):
+    """A frame whose payloads lie in the sender's shared memory. Offsets count their `size` too."""
+
+    descriptor: Count
+    inode: Count
+    stamp: Count
+    size: Count
+    frame: msgspec.Raw
+
+
+SHAREABLE = (Publish, Request, Reply)
+"""What a client may send as `Shared`."""
+
+
 # Transfers
 
 
@@ -325,6 +343,7 @@ Frame = (
     | Replies
     | Answers
     | Decline
+    | Shared
     | Upload
     | Download
     | Chunk

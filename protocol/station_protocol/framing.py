@@ -82,7 +82,7 @@ def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind)
 
 
-def _frame(body: bytes | memoryview) -> Frame:
+def decode(body: bytes | memoryview | msgspec.Raw) -> Frame:
     try:
         frame: Frame = _decode(body)
     except MALFORMED as error:
@@ -128,7 +128,7 @@ class FrameReader:
             data = data[missing:]
             if len(self._partial) == self._length(self._partial):
                 whole, self._partial = self._partial, bytearray()
-                frame = _frame(memoryview(whole)[4:])
+                frame = decode(memoryview(whole)[4:])
                 self.offset += len(whole)
                 yield frame
         at, last = 0, len(data) - 4
@@ -138,7 +138,7 @@ class FrameReader:
                 raise self._oversized(size)
             if at + size > last:
                 break
-            frame = _frame(data[at + 4 : at + 4 + size])
+            frame = decode(data[at + 4 : at + 4 + size])
             at += 4 + size
             self.offset += 4 + size
             yield frame

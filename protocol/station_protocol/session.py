@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
 from station_protocol.errors import ProtocolError
-from station_protocol.frames import Buffer, Frame
+from station_protocol.frames import Buffer, Frame, Shared
 from station_protocol.framing import LENGTH, VIEW_BYTES, encode_in_pieces, frame_too_large, to_body
 
 
@@ -48,15 +48,24 @@ class Replay:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self.written = self.credited = 0
-        self._frames: deque[tuple[int, Sequence[Buffer], int]] = deque()
+        self._frames: deque[tuple[int, Sequence[Buffer], int, object]] = deque()
 
     @property
     def events(self) -> int:
         """How many events are without credit."""
-        return sum(events for _, _, events in self._frames)
+        return sum(events for _, _, events, _ in self._frames)
 
-    def add(self, frame: Frame, events: int = 0, head: bytes = b"") -> Sequence[Buffer]:
-        """Keep a frame, and return its bytes. Raises `TooLarge`, and then has kept nothing."""
+    @property
+    def shared(self) -> list[object]:
+        return [shared for *_, shared in self._frames if shared is not None]
+
+    def add(
+        self, frame: Frame, events: int = 0, head: bytes = b"", shared: object = None
+    ) -> Sequence[Buffer]:
+        """Keep a frame, and return its bytes. Raises `TooLarge`, and then has kept nothing.
+
+        `shared` is what must last as long as a `Shared` frame may be read.
+        """
         pieces: Sequence[Buffer]
         if len(getattr(frame, "payloads", b"")) >= VIEW_BYTES:
             pieces = encode_in_pieces(frame, self._limit, head)
@@ -66,8 +75,8 @@ class Replay:
             if size > self._limit:
                 raise frame_too_large(size, self._limit)
             pieces = (LENGTH.pack(size) + body,)
-            self.written += 4 + size
-        self._frames.append((self.written, pieces, events))
+            self.written += 4 + size + (frame.size if type(frame) is Shared else 0)
+        self._frames.append((self.written, pieces, events, shared))
         return pieces
 
     def credit(self, offset: int) -> None:
@@ -80,6 +89,6 @@ class Replay:
 
     def since(self, offset: int) -> Iterator[Buffer]:
         """What to send again to a peer that has taken in the stream up to `offset`."""
-        if offset != self.credited and all(end != offset for end, _, _ in self._frames):
+        if offset != self.credited and all(end != offset for end, *_ in self._frames):
             raise ProtocolError("a session can resume only where a frame without credit begins")
-        return (piece for end, frame, _ in self._frames if end > offset for piece in frame)
+        return (piece for end, frame, *_ in self._frames if end > offset for piece in frame)

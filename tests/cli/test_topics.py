@@ -26,6 +26,14 @@ def listening(station, cli):
     return listening
 
 
+async def test_sub_can_discard_the_oldest(station, listening, join):
+    task = await listening(
+        "sub", "t", "--capacity", 1, "--discard", "oldest", "--count", 1, "--raw"
+    )
+    await (await join(station)).publish_many("t", ["old", "older", "new"])
+    assert (await task).out == "new\n"
+
+
 async def test_what_pub_sends(station, cli, join):
     node = await join(station)
     subscription = await node.subscribe("t")

@@ -21,6 +21,7 @@ from broker.client.topics import requests
 from broker.client.topics.event import Event
 from broker.client.topics.presence import PresenceWatch
 from station_protocol.errors import InvalidRequest, RemoteError, StationError, TooLarge
+from station_protocol.frames import Discard
 from station_protocol.headers import check_headers
 
 _COMMAND_SECONDS = 60
@@ -99,6 +100,7 @@ async def sub(
     capacity: Annotated[
         int | None, typer.Option(metavar="N", help="The inbox's size in events. Default: 256.")
     ] = None,
+    discard: Annotated[Discard, typer.Option(help="Which event a full inbox gives up.")] = "newest",
     raw: payloads.Raw = False,
 ) -> None:
     """Print events, one a line, and report any loss on stderr."""
@@ -108,7 +110,9 @@ async def sub(
         return payloads.raw_line(event.payload) if raw else _line(event, client.json)
 
     async with client.connect() as node:
-        subscription = await node.subscribe(pattern, group=group, capacity=capacity, answers=False)
+        subscription = await node.subscribe(
+            pattern, group=group, capacity=capacity, answers=False, discard=discard
+        )
         await Listening(node, subscription, line).run(count, timeout, "subscribed to")
 
 

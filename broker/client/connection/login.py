@@ -35,6 +35,7 @@ class Login:
     def __init__(self, link: Link, url: Url, host: str) -> None:
         """Checks the certificate, before anything is sent."""
         self.link = link
+        self.neighbour = link.neighbour()
         self.control = FrameReader()
         self.frames: deque[Frame] = deque()
         self.early: list[tuple[int, Buffer, bool]] = []
@@ -56,6 +57,7 @@ class Login:
     async def log_in(self, identity: Identity | None, origin: int, session: bytes | None) -> None:
         login = frames.Login(self._key, origin=origin, session=session)
         login.automated = bool(os.environ.get(RUN_NAME) or (identity and identity.automated))
+        login.shares = self.neighbour is not None
         if identity is not None:
             login.name, login.identity = identity.name, identity.key.public_key().public_bytes_raw()
             login.signature = identity.key.sign(frames.login_proof(self._nonce, self._pin))

@@ -10,14 +10,22 @@ from typing import Any, Protocol
 import msgspec
 
 from broker.client.connection.login import Login, error_of
+from broker.transport import shared
 from broker.transport.clock import Alarm
 from broker.transport.heartbeat import Heartbeat
 from broker.transport.link import Link, LinkLost
 from broker.transport.transfer import Transfer
 from station_protocol import frames
 from station_protocol.errors import Closed, ProtocolError, StationError
-from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Buffer, Frame
-from station_protocol.framing import FrameReader, encode, pack
+from station_protocol.frames import (
+    CONTROL_STREAM,
+    EVENT_STREAM,
+    PUBLISH_STREAM,
+    SHAREABLE,
+    Buffer,
+    Frame,
+)
+from station_protocol.framing import FrameReader, decode, encode, pack
 from station_protocol.limits import LARGEST_FRAME
 from station_protocol.operations.presence import HearRing
 from station_protocol.participants import Origin
@@ -45,7 +53,7 @@ class Answer(msgspec.Struct, gc=False):
 class Listener(Protocol):
     """Takes the frames that concern the node's subscriptions, which outlive a session."""
 
-    def on_events(self, frame: frames.Events, unpack: Unpack) -> None: ...
+    def on_events(self, frame: frames.Events, unpack: Unpack, size: int) -> None: ...
 
     def on_notice(self, frame: Notice) -> None: ...
 
@@ -72,6 +80,8 @@ class Session:
         self.gathering: dict[int, Callable[[Answer], None]] = {}
         """For each request to many: what takes its replies."""
         self._clock = clock = login.link.clock
+        self._neighbour = login.neighbour
+        self._pool = shared.Pool(clock, self.welcome.limits) if self.welcome.shares else None
         self._new_future = asyncio.get_running_loop().create_future
         self._events = FrameReader()
         self._granted = 0
@@ -116,6 +126,9 @@ class Session:
         if self.state is not State.ENDED:
             self._expiry.cancel()
             self._timing.cancel()
+            if self._pool is not None:
+                self._pool.close()
+                self._pool = None
             self._change(Change.END, error)
             answers, self._answers = self._answers, {}
             _fail((answer for answer, _ in answers.values()), error)
@@ -140,6 +153,8 @@ class Session:
         `now` is given by a caller that has asked its own turn whether the frame leaves now.
         """
         link, replay = self.link, self.replay
+        if self._pool is not None and type(frame) in SHAREABLE:
+            frame = self._pool.share(frame, head) or frame
         pieces = replay.add(frame, events, head)
         if now or (now is None and link.turn.leaves_now()):
             link.send_now(PUBLISH_STREAM, pieces)
@@ -220,7 +235,9 @@ class Session:
             if stream == EVENT_STREAM:
                 for frame in self._events.feed(data):
                     if type(frame) is frames.Events and self.listener is not None:
-                        self.listener.on_events(frame, unpack_payloads)
+                        self.listener.on_events(frame, unpack_payloads, len(frame.payloads))
+                    elif type(frame) is frames.Shared:
+                        self._handle_shared(frame)
                     elif type(frame) is frames.Ping:
                         self._give_credit()
                     else:
@@ -260,7 +277,7 @@ class Session:
         while self._transfers:
             self._transfers.popitem()[1].abort(LinkLost(error.message))
 
-    def _handle(self, frame: Frame, unpack: Unpack = unpack_payloads) -> None:
+    def _handle(self, frame: Frame, unpack: Unpack = unpack_payloads, size: int = 0) -> None:
         match frame:
             case frames.Answer():
                 (payload,) = unpack(frame.payloads)
@@ -279,7 +296,8 @@ class Session:
             case frames.Credit(offset):
                 self.credit(offset)
             case frames.Ping():
-                pass
+                if self.state is State.LINKED:
+                    self._heartbeat.answer()
             case frames.Failure(0):
                 log.warning("the station refused an event or a reply: %r", frame.message)
                 self.on_refused(frame)
@@ -287,7 +305,7 @@ class Session:
                 if answer := self._awaited(call):
                     answer.set_exception(frame.error())
             case frames.Events() if self.listener is not None:
-                self.listener.on_events(frame, unpack)
+                self.listener.on_events(frame, unpack, size or len(frame.payloads))
             case frames.Dropped() | frames.Interrupted() | frames.Stalled() if self.listener:
                 self.listener.on_notice(frame)
             case frames.Ringing(ring):
@@ -298,6 +316,13 @@ class Session:
                 raise error_of(frame)
             case _:
                 raise ProtocolError(f"the station sent {type(frame).__name__.upper()}")
+
+    def _handle_shared(self, frame: frames.Shared) -> None:
+        if (process := self._neighbour) is None:
+            raise ProtocolError("the station sent SHARED")
+        self._events.offset += frame.size
+        self._handle(decode(frame.frame), lambda _: shared.read(process, frame), frame.size)
+        self._give_credit()  # Its publisher can use the segment again.
 
     def _awaited(self, call: int) -> asyncio.Future[Any] | None:
         lasting = self._answers.pop(call, None)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from broker.client.connection.yielding import ProgramTurn
 from broker.client.topics.event import Event, decline
 from broker.transport.clock import Alarm, Clock
+from broker.transport.turn import SLICE_SECONDS
 from station_protocol.arguments import check_timeout
 from station_protocol.errors import StationError
 from station_protocol.frames import Discard
@@ -133,9 +134,10 @@ class Inbox:
     async def _catch_up(self, timeout: float | None) -> None:
         """While the loop stood still, newer events may have queued up outside this process."""
         check_timeout(timeout)
-        stood = self._turn.overrun - self._overrun + TICK_SECONDS
+        # Twice as long as it stood, so that a far station does not slow a quick reader much.
+        most = 2 * (self._turn.overrun - self._overrun + SLICE_SECONDS)
         with suppress(TimeoutError, StationError):
-            async with asyncio.timeout(stood if timeout is None else min(stood, timeout)):
+            async with asyncio.timeout(most if timeout is None else min(most, timeout)):
                 await self.fetch()
 
     # The session's side

@@ -119,7 +119,7 @@ class Subscriptions:
         self.open.clear()
         self._closing.clear()
 
-    def on_events(self, frame: frames.Events, unpack: Unpack) -> None:
+    def on_events(self, frame: frames.Events, unpack: Unpack, payload_bytes: int) -> None:
         is_late = (self._newest or frame.origin % SESSIONS_PER_ORIGIN) and self._is_late(frame)
         topics = repeat(frame.topics) if type(frame.topics) is str else frame.topics
         for number in frame.subscriptions:
@@ -135,7 +135,7 @@ class Subscriptions:
                 events = map(EventWithHeaders, topics, payloads, *shared)
             else:
                 events = map(Event, topics, payloads, repeat(frame.sender))
-            size = len(frame.payloads) + len(payloads) * _EVENT_BYTES
+            size = payload_bytes + len(payloads) * _EVENT_BYTES
             is_tight = self._bytes + size > self._limit * 7 // 8
             if is_late or inbox.ended or (is_tight and not self._make_room(inbox, size)):
                 inbox.refuse(events, len(payloads))

@@ -21,10 +21,11 @@ from broker.server.sessions.subscribing import Subscribing
 from broker.server.sessions.window import Window
 from broker.transport.clock import Alarm
 from broker.transport.link import Link
+from broker.transport.shared import Borrowed
 from station_protocol import frames
 from station_protocol.errors import ProtocolError, StationError, TooMany
 from station_protocol.frames import CONTROL_STREAM, EVENT_STREAM, PUBLISH_STREAM, Buffer, Frame
-from station_protocol.framing import FrameReader, encode
+from station_protocol.framing import FrameReader, decode, encode
 from station_protocol.runs import declared_count
 from station_protocol.session import TRANSITIONS, Change, State
 
@@ -46,7 +47,15 @@ class Keeper(Protocol):
 
 
 class Session:
-    def __init__(self, backend: Backend, caller: Caller, origin: int, keeper: Keeper) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        caller: Caller,
+        login: frames.Login,
+        neighbour: int | None,
+        keeper: Keeper,
+    ) -> None:
+        """`neighbour` is the client's process, if its shared memory can be read."""
         dispatcher = backend.dispatcher
         self.state = State.NEW
         self.caller = caller
@@ -57,11 +66,12 @@ class Session:
         self._leaf: Leaf | None = None
         self._received = 0
         """While it is held: the offset in the publish stream after the last whole frame."""
-        self._window = Window(backend.limits, dispatcher.budget)
+        self._window = Window(backend.limits, dispatcher.budget, shares=login.shares)
+        self._borrowed = None if neighbour is None else Borrowed(self._clock, neighbour)
         self._outlet = outlet = Outlet(self._window, dispatcher, reports=True)
         self._intake = Intake(self._clock, self._pause)
         self._publishing = Publishing(
-            dispatcher, caller, backend.meters.of(caller), origin, self._answer, self._send
+            dispatcher, caller, backend.meters.of(caller), login.origin, self._answer, self._send
         )
         self._asking = Asking(dispatcher, caller, outlet, self._publishing, self._answer)
         self._subscribing = Subscribing(dispatcher, caller, outlet, self._answer)
@@ -102,6 +112,7 @@ class Session:
         limits = self._backend.limits
         welcome = frames.Welcome(caller.author, caller.grants, limits, link.reset_tokens(), token)
         welcome.offset = self._received if resumed else None
+        welcome.shares = self._borrowed is not None
         link.write(CONTROL_STREAM, encode(welcome))
         control.limit = limits.frame_bytes
         publishes = FrameReader(control.limit, self._received)
@@ -145,6 +156,8 @@ class Session:
         self._absence.cancel()
         self._intake.close()
         self._window.close()
+        if self._borrowed is not None:
+            self._borrowed.close()
         self._publishing.close()
         self._asking.close()
         self._subscribing.close()
@@ -194,6 +207,8 @@ class Session:
         now, intake = self._clock.now, self._intake
         try:
             for frame in () if via.closed else reader.feed(data):
+                if type(frame) is frames.Shared and reader is via.publishes:
+                    frame = self._unwrap(frame, reader)
                 handler = handlers.get(type(frame))
                 if handler is None:
                     raise ProtocolError(f"{type(frame).__name__.upper()} does not belong here")
@@ -221,6 +236,16 @@ class Session:
             publishing.routed = reader.offset
             if reader.offset >= publishing.credit_due_at:
                 publishing.reached(reader.offset)
+
+    def _unwrap(self, named: frames.Shared, reader: FrameReader) -> Frame:
+        frame = decode(named.frame)
+        if not (
+            self._borrowed and isinstance(frame, frames.SHAREABLE) and named.size <= reader.limit
+        ):
+            raise ProtocolError("this frame cannot be SHARED")
+        frame.payloads = self._borrowed.payloads(named)
+        reader.offset += named.size
+        return frame
 
     def _transfer(self, via: Attachment, stream: int, data: Buffer, end: bool) -> Steps:
         if not via.closed:
@@ -298,5 +323,7 @@ class Session:
             self._attachment.link.pause(paused)
 
     def _leave(self, goodbye: frames.Goodbye, stream: int) -> None:
+        unread = self._window.shared
         if link := self.end():
+            link.on_close.append(lambda _: unread.clear())
             Leaving(link, goodbye, stream)

@@ -87,7 +87,7 @@ class Sessions:
         self.check_room(replacing=takes_over)
         self._backend.registry.check_connections(caller, replacing=takes_over)
         if session is None:
-            session = Session(self._backend, caller, login.origin, self)
+            session = Session(self._backend, caller, login, link.neighbour(), self)
             self._by_token[token := os.urandom(16)] = session
             self._tokens[session] = token
         self.strangers.admit(link)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from broker.server.routing.memory import Budget
+from broker.transport import shared
 from broker.transport.link import Link
 from station_protocol.frames import EVENT_STREAM, Frame, Ping
 from station_protocol.limits import KIB, Limits
@@ -15,7 +16,8 @@ _ASK_FOR_CREDIT = Ping()
 class Window:
     """A link takes any amount, so it is the client's credit that holds the station back."""
 
-    def __init__(self, limits: Limits, budget: Budget) -> None:
+    def __init__(self, limits: Limits, budget: Budget, *, shares: bool = False) -> None:
+        self._shares = shares
         self.congested = False
         """While this is set, no frame may be sent."""
         self.on_open: Callable[[], None] = lambda: None
@@ -31,6 +33,11 @@ class Window:
     def uncredited(self) -> int:
         return self._replay.written - self._replay.credited
 
+    @property
+    def shared(self) -> list[object]:
+        """What the client may yet read from shared memory."""
+        return self._replay.shared
+
     def attach(self, link: Link | None, *, resumed: bool = False) -> None:
         """A resumed stream goes on once the client's first credit has said from where."""
         if link is not None:
@@ -40,7 +47,10 @@ class Window:
     def send(self, frame: Frame) -> None:
         """Raises `TooLarge`, and then has sent nothing."""
         replay, link, before = self._replay, self._link, self._replay.written
-        pieces = replay.add(frame)
+        if self._shares and (named := shared.pass_on(frame)):
+            pieces = replay.add(named, shared=frame)
+        else:
+            pieces = replay.add(frame)
         if link is not None:
             (link.send_now if link.turn.leaves_now() else link.send_later)(EVENT_STREAM, pieces)
         self._budget.in_windows += replay.written - before

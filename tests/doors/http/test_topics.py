@@ -101,9 +101,10 @@ async def test_an_event_stream(station, script, join):
 
 
 @pytest.mark.parametrize("limits", [{"event_window": 65_536}])
-async def test_a_slow_reader_is_told_of_each_drop(station, script, join):
+@pytest.mark.parametrize("discard", ["newest", "oldest"])
+async def test_a_slow_reader_is_told_of_each_drop(station, script, join, discard):
     http, node, count = await script(), await join(station), 300
-    async with http.stream("GET", "/topics/t/events?capacity=4") as response:
+    async with http.stream("GET", f"/topics/t/events?capacity=4&discard={discard}") as response:
         await node.publish_many("t", [f"{number:100000}" for number in range(count)])
         await node.flush()
         numbers, dropped, stream = [], 0, events(response)
@@ -112,6 +113,7 @@ async def test_a_slow_reader_is_told_of_each_drop(station, script, join):
             dropped = data.get("dropped", dropped)
             numbers += [int(data["payload"])] if "payload" in data else []
         assert numbers == sorted(set(numbers))
+        assert discard == "newest" or numbers[-1] == count - 1
         assert 0 < dropped == station.stats().dropped == count - len(numbers)
     await until(lambda: station.stats().subscriptions == 0)
     await node.close()

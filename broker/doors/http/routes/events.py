@@ -83,6 +83,7 @@ class Listen(msgspec.Struct):
     pattern: str
     group: str | None = None
     capacity: int | None = None
+    discard: frames.Discard = "newest"
 
 
 class _Event(msgspec.Struct):
@@ -149,7 +150,7 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
             await ctx.write(_encode(await stream.take()))
 
     subscribing.subscribe(
-        frames.Subscribe(0, 0, start.pattern, start.group, start.capacity, answers=False)
+        frames.Subscribe(0, 0, start.pattern, start.group, start.capacity, False, start.discard)
     )
     backend.readers.add(outlet, ctx.caller)
     client = ctx.request.client
