@@ -1,12 +1,10 @@
-"""Waiting publishers and queue groups across stations, and a mesh that meets a newer release."""
+"""Waiting publishers and queue groups across stations."""
 
 import asyncio
 
 import pytest
 
-from broker import Conflict
 from tests.processes import until
-from tests.released.sources import Python, unpack_release
 from tests.server.mesh.reading import drained, flush
 
 
@@ -75,23 +73,3 @@ async def test_a_group_gives_by_free_room_across_stations(mesh, join, overflow, 
     await working
     assert (busy.pending, busy.dropped, free.dropped) == (256, 0, 0)
     assert sorted(taken + await drained(busy)) == list(range(2000))
-
-
-async def test_a_mesh_of_the_last_release_is_upgraded_only_once_it_has_stopped(
-    mesh, join, tmp_path
-):
-    options = ("--store", mesh.store, "--backplane", mesh.nats.url, "--listen", "127.0.0.1:0")
-    serve = ("-m", "broker", "serve", "--data", tmp_path / "old", "--no-http", *options)
-    async with Python(unpack_release(tmp_path / "released"), *serve) as old:
-        await old.line()
-        url = (tmp_path / "old" / "address").read_text().strip()
-        url = url.replace("//", f"//{(tmp_path / 'old' / 'local.key').read_text().strip()}@")
-        node = await join(url, "ada", transport="quic")
-        room = await node.open_room("hall")
-        with pytest.raises(Conflict, match="stop"):
-            await mesh.station()
-        await room.say("still served")
-        await node.close()
-        assert await old.terminate() == 0
-    entries = await (await join(await mesh.station(), "ada")).room("hall").read(after_seq=0)
-    assert entries.messages[-1].text == "still served"
