@@ -38,10 +38,12 @@ class _File:
         return Writer(self.path, self.reserve, self.committing, self.witness, yields=yields)
 
     def version(self, key: str) -> int:
-        """Either way of looking writes nothing; without a log, this way makes no file either."""
+        """It writes nothing, unless SQLite must undo what a crash left of making the file."""
         self.reserve.release_if_full()
-        logged = any(Path(f"{self.path}-{end}").exists() for end in ("wal", "journal"))
-        with closing(SqliteConnection(self.path, "mode=ro" if logged else "immutable=1")) as link:
+        options = "mode=ro" if self._crashed else "immutable=1"  # That way makes no file either.
+        if Path(f"{self.path}-journal").exists():
+            options = "mode=rw"
+        with closing(SqliteConnection(self.path, options)) as link:
             tx = OpenTransaction(link)
             tables = tx.all("SELECT name FROM sqlite_master WHERE type = 'table'")
             if tables and ("meta",) not in tables:
