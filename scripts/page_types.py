@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from broker.doors.http.routes import conversation, sessions
+from broker.doors.http.routes import conversation, page
 from broker.doors.http.routes.api import ROUTES
 
 ANSWERS = [
-    *(conversation.Stretch, conversation.Thread, sessions.Session),
+    *(conversation.Stretch, conversation.Thread, page.Session),
     *(route.result for route in ROUTES if route.result),
 ]
 SCALARS = {"integer": "number", "number": "number", "string": "string", "boolean": "boolean"}

@@ -13,7 +13,7 @@ from broker.doors.http import site as callers
 from broker.doors.http.connection import Connection
 from broker.doors.http.context import KeepAlives, RequestContext, as_station_error, refusal
 from broker.doors.http.route import API, Route, plain
-from broker.doors.http.routes import api, page, sessions
+from broker.doors.http.routes import api, page
 from broker.doors.http.routes.mcp import Mcp
 from broker.doors.http.routes.monitoring import Monitoring
 from broker.doors.http.site import Site
@@ -54,7 +54,7 @@ class App:
             plain("GET", "/openapi.json", self._describe, admits="anyone"),
             *self._mcp.routes(),
             *page.ROUTES,
-            *sessions.routes(self._end_session),
+            *page.routes(self._end_session),
         ]
         by_path: dict[str, dict[str, Route]] = {}
         for route in self.routes:

@@ -1,18 +1,51 @@
-"""What is left to a key of a rate, or of its share of the store."""
+"""What is left to a key of a rate, or of its share of the store, and how much it has stored."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import islice
 
-from broker.server.access import usage
-from broker.server.store.base import Store
+from broker.server.rooms.log.sql.tallies import sender_key
+from broker.server.store.base import Store, Transaction
 from station_protocol.errors import TooLarge, TooMany
 
+_OF_KEY = "IN (SELECT id FROM participants WHERE key_id = ?)"
+_SENDERS_AT_ONCE = 500
 Now = Callable[[], float]
 
 _STALE_SECONDS = 60
 _REST_FACTOR = 10
 """A key that keeps hitting its bound may have the store spend a tenth of its time measuring."""
 _QUICK_SECONDS = 0.05
+
+
+async def stored_bytes(store: Store, key_id: str) -> int:
+    """It scans, because an index or a running total would cost the keys that have no bound."""
+    own = await store.read(
+        lambda tx: tx.all("SELECT id FROM participants WHERE key_id = ?", key_id)
+    )
+    sql = "SELECT sender, SUM(size) FROM stream_runs GROUP BY sender"
+    by_sender: dict[str, int] = dict(await store.streams.read(lambda tx: tx.all(sql)))
+    in_streams: int = sum(by_sender.get(sender, 0) for (sender,) in own)
+    return in_streams + await store.read(lambda tx: _in_rooms(tx, key_id))
+
+
+def _in_rooms(tx: Transaction, key_id: str) -> int:
+    total = _sum(tx, f"SELECT SUM(size) FROM artifacts WHERE author_id {_OF_KEY}", key_id)
+    senders: dict[int, list[int]] = defaultdict(list)
+    seats = tx.all(f"SELECT room, participant FROM members WHERE participant {_OF_KEY}", key_id)
+    for room, participant in seats:
+        senders[room].append(sender_key(room, participant))
+    for room, in_room in senders.items():
+        left = iter(in_room)
+        while some := list(islice(left, _SENDERS_AT_ONCE)):
+            where = f"room = ? AND sender_key IN ({', '.join('?' * len(some))})"
+            total += _sum(tx, f"SELECT SUM(LENGTH(body)) FROM entries WHERE {where}", room, *some)
+    return total
+
+
+def _sum(tx: Transaction, sql: str, *params: object) -> int:
+    return int(tx.all(sql, *params)[0][0] or 0)
 
 
 class Rate:
@@ -102,7 +135,7 @@ class Space:
 
     async def _measure(self) -> None:
         began, before = self._now(), self._stored
-        found = await usage.stored_bytes(self._store, self._key_id)
+        found = await stored_bytes(self._store, self._key_id)
         self._stored += found - before  # What was settled meanwhile may not be in the snapshot.
         self._measured_at = now = self._now()
         took = now - began

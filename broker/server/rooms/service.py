@@ -17,7 +17,7 @@ from broker.server.core.table import Rule, Table, rule
 from broker.server.core.waits import deadline_in
 from broker.server.rooms.erasing import Erasing
 from broker.server.rooms.expiry import Expiry
-from broker.server.rooms.log import attention, reading, saying
+from broker.server.rooms.log import attention, posting, reading
 from broker.server.rooms.log.delivery import Deliver, Delivery
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.searching import Searching
@@ -27,8 +27,8 @@ from broker.server.rooms.presence.presence import Attendance, Presence, Ringing
 from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, RuleRunner, Settings
 from broker.server.rooms.team.digest import Digests
 from broker.server.rooms.team.runs import SWEEP_SECONDS, Runs
+from broker.server.rooms.waiting_list import Watches
 from broker.server.rooms.waits import Deadlocks, Waits
-from broker.server.rooms.watches import Watches
 from broker.server.store.base import Store
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import Message, fresh_id
@@ -179,7 +179,7 @@ class Rooms:
     def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
         message_id = op.message_id or fresh_id(self._runner.clock.now())
         topic = room_topic(op.room)
-        sending = self._runner.write(topic, caller, saying.say, op, message_id)
+        sending = self._runner.write(topic, caller, posting.say, op, message_id)
         if not (op.wait_reply_seconds or caller.automated):
             return sending
         return self._after_saying(caller, topic, op, sending)

@@ -23,7 +23,7 @@ from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, RuleRunner
 from broker.server.rooms.team import waking
-from broker.server.rooms.watches import Question, Waiting, Watches
+from broker.server.rooms.waiting_list import Question, Waiting, Watches
 from broker.server.rooms.work import pending
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen

@@ -3,15 +3,15 @@
 Times are unix milliseconds, and durations are seconds.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from station_protocol.arguments import check_seconds, check_whole
+from station_protocol.arguments import check_seconds
 from station_protocol.errors import InvalidRequest, TooMany
 from station_protocol.grants import Bounds, Grants, room_pattern
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Operation, R
+from station_protocol.operations.base import Operation, R, by, seconds, whole
 from station_protocol.participants import Author
 from station_protocol.topics import check_pattern
 
@@ -24,6 +24,15 @@ _LONGEST = 100 * 366 * 86_400
 Proof = Literal["identity", "header", "key", "link"]
 """What shows that a caller is a name's holder: an Ed25519 identity and a key, a key and the
 `Station-Name` header, the key of that name, or a sign-in link from the owner."""
+
+
+def _check_expiry(seconds: float | None) -> None:
+    check_seconds(seconds, "expires_in", _LONGEST)
+    if seconds == 0:
+        raise InvalidRequest("a key cannot expire at once; leave the expiry out to have none")
+
+
+Expiry = Annotated[float, by(_check_expiry)]
 
 
 class NewKey(msgspec.Struct, frozen=True):
@@ -134,12 +143,8 @@ class RotateKey(AccessOperation[NewKey], frozen=True):
     command = "keys rotate"
     repeatable = False
     name: str
-    grace: float = GRACE_SECONDS
-    expires_in: float | None = None
-
-    def check(self, limits: Limits) -> None:
-        check_seconds(self.grace, "grace", _LONGEST)
-        _check_expiry(self.expires_in)
+    grace: Annotated[float, seconds(_LONGEST)] = GRACE_SECONDS
+    expires_in: Expiry | None = None
 
 
 class SetBounds(AccessOperation[Bounds], frozen=True):
@@ -198,14 +203,10 @@ class ReadAudit(AccessOperation[list[AuditEntry]], frozen=True):
 
     op = "audit.read"
     command = "audit"
-    limit: int = 100
+    limit: Annotated[int, whole(1, AUDIT_PAGE)] = 100
     since: int = 0
     action: str | None = None
     before: str | None = None
-
-    def check(self, limits: Limits) -> None:
-        check_whole(self.limit, "limit", 1, AUDIT_PAGE)
-        check_whole(self.since, "since")
 
 
 class PruneAudit(AccessOperation[int], frozen=True):
@@ -214,10 +215,7 @@ class PruneAudit(AccessOperation[int], frozen=True):
     op = "audit.prune"
     command = "audit"
     repeatable = False
-    age: float
-
-    def check(self, limits: Limits) -> None:
-        check_seconds(self.age, "age", _LONGEST)
+    age: Annotated[float, seconds(_LONGEST)]
 
 
 class Backup(Operation[None], frozen=True):
@@ -248,9 +246,3 @@ class Verify(Operation[Verified], frozen=True):
     command = "verify"
     repeatable = False
     repair: bool = False
-
-
-def _check_expiry(seconds: float | None) -> None:
-    check_seconds(seconds, "expires_in", _LONGEST)
-    if seconds == 0:
-        raise InvalidRequest("a key cannot expire at once; leave the expiry out to have none")

@@ -5,7 +5,7 @@ import time
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from broker.server.access import lookalikes, names, sign_ins
+from broker.server.access import names, sign_ins
 from broker.server.access.service import Access
 from broker.server.core.table import Table
 from broker.server.datadir import DataDir
@@ -151,7 +151,7 @@ async def test_names_that_look_taken_are_refused(door):
 
 def test_the_shortcut_for_ascii_agrees_with_the_full_table():
     text = string.ascii_letters + string.digits + "-_."
-    assert text.translate(lookalikes._ASCII) == text.translate(lookalikes._prototypes())
+    assert text.translate(names._ASCII) == text.translate(names._prototypes())
 
 
 async def test_releasing_a_name_ends_its_holder_and_frees_it(door, store):

@@ -1,16 +1,22 @@
-"""The page's files, and the routes that it needs beyond the API."""
+"""The page's files, signing a browser in and out, and the routes that it needs beyond the API."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import aclosing
 from functools import cache
 from pathlib import Path
 
+import msgspec
 from starlette.responses import Response
 
 from broker.doors.http.context import EVENT_STREAM, RequestContext
 from broker.doors.http.route import Route, plain
 from broker.doors.http.routes import conversation
-from station_protocol.errors import NotFound
+from broker.server.access.sign_ins import LIFE_SECONDS
+from station_protocol.errors import InvalidRequest, NotFound
+from station_protocol.participants import Author
+from station_protocol.topics import LOBBY
+from station_protocol.urls import parse_url
 
 # Not the system's table: on Windows it may call a script text/plain, which browsers then refuse.
 _MEDIA_TYPES = {
@@ -20,6 +26,7 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
 }
 _HINT_SECONDS = 0.1
+_PATH = "/ui/session"
 
 
 @cache
@@ -58,3 +65,72 @@ ROUTES = [
     *conversation.ROUTES,
     plain("GET", "/ui/changes", _changes),
 ]
+
+
+class SignIn(msgspec.Struct):
+    token: str
+
+
+class Session(msgspec.Struct):
+    me: Author
+    owner: bool
+    text_bytes: int
+    artifact_bytes: int
+    has_lobby: bool
+    may_write: bool
+    """In any room at all."""
+    some_rooms: bool
+    """Its rights go by rooms' names, which rules out a room that the station names."""
+
+
+def routes(end_requests: Callable[[str], None]) -> list[Route]:
+    """`end_requests(secret)` ends what a session holds open."""
+
+    async def sign_out(ctx: RequestContext, _: object) -> None:
+        secret, ctx.session = ctx.session, None
+        if secret is None:
+            raise InvalidRequest("a key has no session to end; revoke the key instead")
+        await ctx.backend.access.sign_out(secret)
+        end_requests(secret)
+        await _set_cookie(ctx, "", 0)
+
+    return [
+        plain("POST", _PATH, _sign_in, SignIn, admits="anyone"),
+        plain("GET", _PATH, _describe),
+        plain("DELETE", _PATH, sign_out),
+    ]
+
+
+async def _sign_in(ctx: RequestContext, given: SignIn) -> None:
+    # People paste what they were given: a link, a key's URL, or the bare secret.
+    token = given.token.strip().rpartition("#sign-in=")[2]
+    if token.lower().startswith("quic://"):
+        token = parse_url(token).key
+    await _set_cookie(ctx, await ctx.backend.access.sign_in(token), LIFE_SECONDS["session"])
+
+
+async def _describe(ctx: RequestContext, _: object) -> None:
+    caller, grants, limits = ctx.caller, ctx.caller.grants, ctx.backend.limits
+    session = Session(
+        caller.author,
+        caller.owner,
+        limits.text_bytes,
+        limits.artifact_bytes,
+        has_lobby=grants.may_read_room(LOBBY),
+        may_write=bool(grants.write_rooms) if grants.some_rooms else grants.rooms,
+        some_rooms=grants.some_rooms,
+    )
+    await ctx.reply(session)
+
+
+async def _set_cookie(ctx: RequestContext, secret: str, seconds: int) -> None:
+    response = Response(status_code=204)
+    response.set_cookie(
+        ctx.site.cookie_name(ctx.request.headers),
+        secret,
+        max_age=seconds,
+        secure=ctx.site.secure,
+        httponly=True,
+        samesite="strict",
+    )
+    await ctx.respond(response)

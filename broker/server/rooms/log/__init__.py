@@ -1,1 +1,1 @@
-"""A room's log: saying, reading, searching and redacting."""
+"""A room's log: posting, reading and searching."""

@@ -9,7 +9,7 @@ from broker.server.rooms.log.log import Batch, Log
 from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership.sql import rooms
 from broker.server.rooms.runner import ENTRIES, THE_STATION, Context, RuleRunner
-from broker.server.rooms.watches import Watches
+from broker.server.rooms.waiting_list import Watches
 from station_protocol.envelope import Message
 from station_protocol.errors import StationError
 

@@ -17,7 +17,7 @@ from broker.server.rooms.presence import rings
 from broker.server.rooms.presence.sql import profiles
 from broker.server.rooms.runner import THE_STATION, Context, RuleRunner, writes
 from broker.server.rooms.team import sql as runs
-from broker.server.rooms.watches import Waiting, Watches
+from broker.server.rooms.waiting_list import Waiting, Watches
 from station_protocol.arguments import room_topic
 from station_protocol.operations.presence import (
     AGENTS,
