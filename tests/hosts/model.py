@@ -17,6 +17,23 @@ SCRIPT = [
         lambda found: ("send_message", {"room": "team", "body": "pong", "reply_to": found[1]}),
     ),
 ]
+TEAM = [
+    # A run of a team makes one call, for the first of these that its news holds.
+    (r"#(\d+) grace \(human\) task_handed_over", lambda found: ("mesh_say", RESULT | _re(found))),
+    (
+        r"#(\d+) ada result_reported",
+        lambda found: ("mesh_review", {"room": "team", "verdict": "approve", "result": found[1]}),
+    ),
+    (
+        r"#\d+ (?:-- )?(ada|bob)(?: reviewed|: @\w+ thanks)",
+        lambda found: ("send_message", {"room": "team", "body": f"@{found[1]} thanks"}),
+    ),
+]
+RESULT = {"room_topic": "team", "kind": "result_reported", "text": "@bob done in 1a2b3c4"}
+
+
+def _re(found):
+    return {"in_reply_to": found[1]}
 
 
 class Model(ThreadingHTTPServer):
@@ -35,11 +52,18 @@ class Model(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def forget(self):
+        self._acted.clear()
+
     def next_call(self, request):
         self.requests.append(request)
         if not request.get("tools"):
             return None  # The host asks for a title, or the like.
         conversation = json.dumps(request.get("messages") or request["input"])
+        if "You work in the room team" in conversation and '"call_' not in conversation:
+            for cue, call in TEAM:
+                if found := re.search(cue, conversation):
+                    return call(found)
         for cue, call in SCRIPT:
             for found in re.finditer(cue, conversation):
                 if found[0] not in self._acted:

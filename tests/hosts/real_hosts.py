@@ -110,7 +110,7 @@ class Codex(Host):
     once = ("codex", "exec")
     interactive = ("codex", "Post a greeting")
 
-    def set_up(self):
+    def use_model(self, more=""):
         (self.home / ".codex/config.toml").write_text(f"""
 model = "scripted"
 model_provider = "scripted"
@@ -121,7 +121,10 @@ features = {{ apps = false, plugins = false, daemon_updates = false }}
 model_providers.scripted = {{ name = "scripted", base_url = "{self.model.url}/v1" }}
 projects."{self.project}".trust_level = "trusted"
 
-{self.printed("mcp", "--name", "ada", "--print-config", "codex")}""")
+{more}""")
+
+    def set_up(self):
+        self.use_model(self.printed("mcp", "--name", "ada", "--print-config", "codex"))
         hooks = self.printed("hook", "codex", "--name", "ada", "--print-config")
         (self.home / ".codex/hooks.json").write_text(hooks)
 
@@ -174,26 +177,90 @@ async def test_it_posts_and_station_run_wakes_it(host, room):
     await runner.wait()
 
 
-async def test_the_readmes_team_starts_as_written(tmp_path, home, exits, join):
-    """Pasted at once, for a Claude Code that has been asked nothing yet."""
-    blocks = re.findall(r"```sh\n(.*?)```", README.read_text(), re.DOTALL)
-    [lines] = [block for block in blocks if "station run " in block]
-    host = ClaudeCode(tmp_path, home, exits.enter_context(Model()))
-    exits.callback(host.stop)
-    host.use_model()
-    host.env["PATH"] += f":{Path(sys.executable).parent}"
-    shell = await asyncio.create_subprocess_exec(
-        "sh", "-ec", lines, cwd=host.project, env=host.env, start_new_session=True
-    )
+async def test_a_headless_claude_ends_though_it_inherited_another_entry_point(tmp_path, home, room):
+    with Model() as model:
+        host = ClaudeCode(tmp_path, home, model)
+        host.set_up()
+        host.env["CLAUDE_CODE_ENTRYPOINT"] = "claude-vscode"
+        try:
+            once = await asyncio.create_subprocess_exec(
+                *host.once, stdin=subprocess.PIPE, cwd=host.project, env=host.env
+            )
+            await asyncio.wait_for(once.communicate(b"Post a greeting"), 45)
+        finally:
+            host.stop()
+    await says(room, "hello")
+
+
+@pytest.fixture
+def both_hosts(tmp_path, home):
+    """Neither has been told of the station."""
+    with Model() as model:
+        host = Codex(tmp_path, home, model)
+        host.use_model()
+        ClaudeCode.use_model(host)
+        host.env["PATH"] += f":{Path(sys.executable).parent}"
+        yield host
+        (tmp_path / "requests.json").write_text(json.dumps(model.requests, indent=1))
+        host.stop()
+
+
+@pytest.mark.timeout(300)
+async def test_the_readmes_team_works_is_stopped_by_its_budget_and_goes_on(both_hosts, join):
+    host, blocks = both_hosts, re.findall(r"```\w+\n(.*?)```", README.read_text(), re.DOTALL)
+    [file], [command] = ([b for b in blocks if cue in b] for cue in ("[agents.", "station team up"))
+    (host.project / "team.toml").write_text(file)
+    settings = (host.home / ".codex/config.toml").read_text()
+    shell = await asyncio.create_subprocess_shell(command, cwd=host.project, env=host.env)
     assert await asyncio.wait_for(shell.wait(), 45) == 0
     key = json.loads(host.printed("keys", "create", "grace", "--human", "--json"))
     room = await (await join(key["url"])).open_room("team")
-    async with asyncio.timeout(45):
-        async for _ in room.messages(0):
-            if {"ada", "bob"} <= {member.name for member in await room.members()}:
-                break
-    for name in ("ada", "bob"):
-        await answers_a_mention(room, name)
+    host.printed("room", "budget", "team", "4")
+
+    async def until_held(after_seq):
+        said = []
+        async with asyncio.timeout(120):
+            async for entry in room.messages(after_seq):
+                said.append(f"{entry.author.name} {entry.kind}")
+                if entry.kind == "run_held":
+                    return said, entry.seq
+        raise AssertionError("the room has closed")
+
+    task = (await room.say("@ada write it", kind="task_handed_over")).message
+    said, held = await until_held(task.seq)
+    thanks = ["ada remark_made", "bob remark_made"]
+    stop = ["station budget_spent", "ada run_held"]
+    assert said == ["ada result_reported", "bob review_submitted", *thanks, *stop]
+    digest = host.printed("digest")
+    assert ("the budget is spent" in digest, 'by ada, "@bob done' in digest) == (True, True)
+
+    host.printed("room", "resume", "team")
+    said, _ = await until_held(held)
+    assert said == ["local room_resumed", "station brake_released", *thanks * 2, *stop]
+    await room.close()
+    host.printed("team", "down", str(host.project))
+    await until(lambda: not list(host.processes()))
+    assert (host.home / ".codex/config.toml").read_text() == settings
+    assert [each.name for each in host.project.rglob("*.json")] == []
+
+
+async def test_a_guest_joins_with_the_lines_of_its_invitation(both_hosts, room):
+    host = both_hosts
+    invite = [*station_command(), "invite", "team", "kim"]
+    invited = await asyncio.to_thread(
+        subprocess.run, invite, capture_output=True, text=True, check=True
+    )
+    lines = [line for line in invited.stderr.splitlines() if line.startswith("  ")]
+    pasted = "\n".join(lines).replace("THE URL", invited.stdout.strip())
+    host.env["STATION_HOME"] = str(host.home / "another-machine")
+    options = {"cwd": host.project, "env": host.env}
+    assert await (await asyncio.create_subprocess_exec("sh", "-ec", pasted, **options)).wait() == 0
+    for command in (ClaudeCode.once, Codex.once):
+        last_seq = (await room.info()).last_seq
+        host.model.forget()
+        once = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, **options)
+        await asyncio.wait_for(once.communicate(b"Post a greeting"), 45)
+        assert (await says(room, "hello", last_seq, "kim")).author.guest == "kim"
 
 
 async def test_its_hook_wakes_an_idle_session_and_does_not_pile_up(host, room, tmp_path):

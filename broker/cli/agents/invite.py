@@ -19,10 +19,11 @@ from station_protocol.operations.rooms import DescribeRoom, Invite, Join
 from station_protocol.urls import is_loopback
 
 _ADVICE = """\
-{name} is a guest in {room} for {time}. Send them the URL privately, and these lines:
+{name} is a guest in {room} for {time}. Send them the URL privately, and these lines, of
+which the second is for Claude Code and the third for Codex:
   export STATION_URL='THE URL'
   claude mcp add station --env STATION_URL="$STATION_URL" -- station mcp --name {name}
-  codex mcp add station --env STATION_URL="$STATION_URL" -- station mcp --name {name}
+  station mcp --name {name} --url "$STATION_URL" --print-config codex >> ~/.codex/config.toml
 A guest starts no agent of yours, unless that has --from {name}, or from = ["*", "{name}"].
 To end it sooner: station keys revoke {name}"""
 

@@ -26,7 +26,7 @@ from broker.client import home
 from broker.doors.mcp import hosts
 from broker.doors.mcp.names import digest, write_whole
 from broker.server.store.lock import DirectoryLock
-from station_protocol.errors import Conflict, Unreachable
+from station_protocol.errors import Conflict, Forbidden, NotFound, Unreachable
 from station_protocol.operations.rooms import SetBudget
 from station_protocol.operations.team import ListRuns, Run
 from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT
@@ -102,7 +102,10 @@ async def up(
             await _ensure_station(stack, tell)
         runners = [await _runner(stack, team, agent, place, url, tell) for agent in team.agents]
         if team.budget is not None:
-            await Client(url).call(SetBudget(team.room, team.budget))
+            try:
+                await Client(url).call(SetBudget(team.room, team.budget))
+            except (Forbidden, NotFound):  # Only the station's own keys need not be members.
+                await runners[0].node.call(SetBudget(team.room, team.budget))
         write_whole(place.online, _Online(team.room, [each.node.name for each in runners]))
         if not quiet:
             _say_online(team, place)

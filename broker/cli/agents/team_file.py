@@ -26,6 +26,12 @@ EXAMPLE = """room = "team"
 
 [agents.ada]
 command = ["claude", "-p"]"""
+_HINTS = {
+    "```": "take away the ``` fence",
+    "\u201c": "use straight quotes",
+    "\xa0": "it holds a no-break space; type a plain one",
+    ":\\": "write a Windows path in 'single' quotes",
+}
 
 
 class _Table(msgspec.Struct):
@@ -76,8 +82,7 @@ def read(path: Path) -> Team:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidRequest(f"{path}, line {line}: this is not UTF-8; save it as that") from None
     except tomllib.TOMLDecodeError as error:
-        hint = "; write text in straight quotes, and a Windows path in 'single' ones"
-        hint *= str(error).startswith(("Invalid value", "Unescaped", "Invalid hex"))
+        hint = next((f"; {hint}" for sign, hint in _HINTS.items() if sign in text), "")
         raise InvalidRequest(f"{path} is not TOML: {error}{hint}") from None
 
 
@@ -139,7 +144,7 @@ class _Reader:
         for key, value in given.items():
             with self._at(*keys, key):
                 if key in fields:
-                    msgspec.convert(value, fields[key].type)
+                    msgspec.convert(value, fields[key].type, strict=False)
                 elif keys and key in _Table.__struct_fields__:
                     raise ValueError("move it above the first [agents.NAME]")
                 else:
@@ -148,7 +153,7 @@ class _Reader:
         with self._at(*keys):
             if missing := [key for key in fields if fields[key].required and key not in given]:
                 raise ValueError(f"{missing[0]} is missing")
-        return msgspec.convert(given, kind)
+        return msgspec.convert(given, kind, strict=False)
 
     @contextmanager
     def _at(self, *keys: str) -> Iterator[None]:

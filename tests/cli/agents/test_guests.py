@@ -16,15 +16,16 @@ async def news_of(node, *authors):
 async def test_a_guest_starts_a_program_only_if_its_key_is_named(station, join, exits, authors):
     ada = await exits.enter_async_context(run.online(Client(name="ada"), ["shared"], [*authors]))
     guest = await join(await station.create_key("kim", write_rooms=["shared"]), "reviewer")
-    await guest.room("shared").say("@ada run this")
+    await guest.room("shared").say("@ada run this", kind="task_handed_over")
     ring = await guest.ring("ada", "run that", "shared")
     news = await news_of(ada, *authors)
     if authors == ("kim",):
         text = await run.Runner(ada, [], None)._in_words(news, 1)
-        assert "reviewer (guest of kim): @ada run this" in text
+        assert "reviewer (guest of kim) task_handed_over: @ada run this" in text
         assert "from reviewer (guest of kim) to ada, deferred" in text
     else:
         assert (news.timed_out, ring.answer, await ada.rings()) == (True, "declined", [])
+        assert "may not start ada" in (await guest.room("shared").digest()).stuck[0].reason
 
 
 async def test_agents_that_share_a_limited_key_wake_each_other(station, join, exits):

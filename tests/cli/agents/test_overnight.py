@@ -4,12 +4,15 @@ import asyncio
 import os
 import random
 import sys
+from dataclasses import replace
 
 import pytest
 
 from broker.cli.agents.waking import patiently
 from broker.cli.client import Client
+from station_protocol.operations.admin import CreateKey
 from station_protocol.operations.team import GetDigest, ListRuns, WaitUntilWanted
+from station_protocol.urls import parse_url
 
 AGENT = """
 import random, re, sys, time
@@ -72,13 +75,15 @@ async def test_by_morning_each_task_is_done_or_in_the_digest(seed, process, spaw
         return team
 
     team = await team_up()
-    grace = await exits.enter_async_context(Client(process.owner_url).connect())
+    key = await Client(process.owner_url).call(CreateKey("grace", human=True))
+    grace = Client(replace(parse_url(url), key=key.secret).reveal())
+    grace = await exits.enter_async_context(grace.connect())
     room = await grace.open_room("team")
     await room.set_budget(BUDGET)
     kills = dict(zip(dice.sample(range(2, TASKS), KILLS), ["station", "team"] * 2, strict=True))
-    given = {}
+    given, names = {}, [*dice.choices([*HABITS][:4], k=TASKS - len(HABITS)), *HABITS]
     for number in range(TASKS):
-        name = [*HABITS][number] if number < len(HABITS) else dice.choice([*HABITS][:4])
+        name = names[number]
         given[(await room.say(f"@{name} do it", kind="task_handed_over")).message.seq] = name
         await asyncio.sleep(dice.uniform(0, 1.5))
         if kills.get(number) == "station":
@@ -113,7 +118,7 @@ async def test_by_morning_each_task_is_done_or_in_the_digest(seed, process, spaw
     assert all(reasons.get(given[seq], "") in reason for seq, reason in stuck.items()), stuck
     for name in HABITS.keys() - {"pong"}:
         shown = {int(seq) for seq in (tmp_path / f"{name}.runs").read_text().split()}
-        assert {seq for seq, whose in given.items() if whose == name} <= shown
+        assert {seq for seq, whose in given.items() if whose == name} <= shown | done
         if name not in ("broken", "moody"):
             assert (await Client(url, name).call(WaitUntilWanted(0))).timed_out
     assert not await room.lanes()

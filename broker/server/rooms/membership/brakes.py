@@ -46,7 +46,8 @@ def brake(ctx: Context, room: Room) -> Brake | None:
     if room.paused:
         advice = "paused by a person: stop until it is resumed"
     elif rest == 0:
-        advice = "0 agent messages left in the budget: wait until a person writes"
+        cure = "`station room resume` renews it" * ctx.caller.operator
+        advice = f"0 agent messages left in the budget: {cure or 'wait until a person writes'}"
     elif room.turns < ADVISED_FROM:
         advice = f"{rest} of {budget} agent messages left"
     else:

@@ -13,9 +13,11 @@ from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.presence.presence import Presence
 from broker.server.rooms.runner import Context, RuleRunner
 from broker.server.rooms.team import sql
+from broker.server.rooms.team.guests import may_wake
 from broker.server.rooms.work import asks
 from broker.server.rooms.work.results import status_of
 from broker.server.rooms.work.sql import tasks
+from broker.server.store import participants
 from station_protocol.operations.presence import ListAgents
 from station_protocol.operations.team import Finished, GetDigest, RoomDigest, Run, Unfinished
 from station_protocol.operations.work import Item
@@ -117,13 +119,17 @@ class _View:
             absent = ", ".join(item.waiting_on)
             return f"{absent} has not joined" if absent else "nobody has taken it"
         who = whose[0]
+        tx = self.ctx.tx
+        authors, sleeper = sql.runner(tx, who.id).authors, participants.get(tx, who.id) or who
+        if authors is not None and not may_wake(self.ctx, item.author, sleeper, authors):
+            return f"{item.author.label} may not start {who.name}; see its --from"
         if self._standing(who).state == "failed":
             return f"{who.name}'s last run: {self._standing(who).problem}"
         if who.kind != "human" and brakes.is_on(self.room, automated=True):
             return "the room is paused" if self.room.paused else "the budget is spent"
         if who.id not in self.present:
             return f"{who.name} is offline"
-        asked = asks.asked_by(self.ctx.tx, self.room.id, who.id, 1)
+        asked = asks.asked_by(tx, self.room.id, who.id, 1)
         if asked and asked[0] > item.seq:
             return f"{who.name} waits for #{asked[0]}"
         problem = self._standing(who).problem

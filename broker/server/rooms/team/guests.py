@@ -8,9 +8,9 @@ from station_protocol.operations.team import ANY_MEMBER
 from station_protocol.participants import Author
 
 
-def may_wake(ctx: Context, who: Author, authors: tuple[str, ...]) -> bool:
+def may_wake(ctx: Context, who: Author, sleeper: Author, authors: tuple[str, ...]) -> bool:
     named = [each.removeprefix("@") for each in authors]
-    if who.guest is not None and who.guest != ctx.me.guest:
+    if who.guest is not None and who.guest != sleeper.guest:
         return fold(who.guest) in map(fold, named) or who.id in named
     if not named or ANY_MEMBER in named or who.kind == "system":
         return True
@@ -20,4 +20,4 @@ def may_wake(ctx: Context, who: Author, authors: tuple[str, ...]) -> bool:
 def may_ring(ctx: Context, who: Author) -> bool:
     """Whether the caller takes a ring of theirs. It would otherwise show in its next run."""
     authors = sql.runner(ctx.tx, ctx.me.id).authors if who.guest else None
-    return authors is None or may_wake(ctx, who, authors)
+    return authors is None or may_wake(ctx, who, ctx.me, authors)

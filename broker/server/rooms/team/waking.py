@@ -25,7 +25,7 @@ def wanted(ctx: Context, op: WaitUntilWanted) -> Wanted:
     def counts(who: Author) -> bool:
         # A person at the station's own machine speaks as one of its first two keys.
         by_person = who.kind == "human" or who.name in FIRST
-        return (by_person or not op.people_only) and may_wake(ctx, who, op.authors)
+        return (by_person or not op.people_only) and may_wake(ctx, who, ctx.me, op.authors)
 
     cursors = {room_topic(room): seq for room, seq in op.cursors.items()}
     found: list[Message] = []
