@@ -30,7 +30,7 @@ lint: .venv/.dev node_modules/.installed
 	node_modules/.bin/tsc
 
 page: .venv/.dev node_modules/.installed
-	@scripts/need nats-server postgresql nginx chromium-headless-shell firefox-esr
+	@scripts/need nats-server postgresql nginx chromium-headless-shell firefox-esr chromium xvfb
 	for setup in firefox nginx mesh; do PAGE_SETUP=$$setup $(BIN)/pytest -q tests/doors/page $(ARGS) || exit; done
 	PAGE_SETUP=whole $(BIN)/pytest -q tests/doors/page $(ARGS)
 

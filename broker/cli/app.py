@@ -44,7 +44,7 @@ _COMMANDS = {
         "admin.audit": "audit",
         "admin.certs": "certs",
         "admin.uplinks": "uplinks",
-        "admin.stats": "stats history trouble",
+        "admin.stats": "stats history trouble mesh",
         "admin.console": "topics connections",
         "admin.storage": "backup verify migrate",
         "admin.bench": "bench",

@@ -15,5 +15,5 @@ async def test_the_console_has_its_commands(station, cli, spawn, exits):
     (row,) = (await cli("connections", "--match", "a.>")).out.splitlines()[1:]
     await cli("connections", "end", row.split()[0])
     assert (await cli("audit", "--action", "connection", "--json")).json["target"] == "ada"
-    assert "on a.> lost events, and has ended" in (await cli("trouble")).out
+    assert "has lost events on a.>" in (await cli("trouble")).out
     assert (await cli("connections", "--json")).json["address"] == f"pid {os.getpid()}"

@@ -84,7 +84,7 @@ REASONS = [
         "Http",
         "only the owner's commands reach the keys and the disk",
     ),
-    ("connections.* topics.*", f"{LIB} Mcp", "they are for a person at the console"),
+    ("connections.* topics.* mesh.*", f"{LIB} Mcp", "they are for a person at the console"),
     ("topics.watch.after", "Cli", "the command follows the pages itself"),
     ("stream.remove", LIB, "its method is still to come"),
     ("run.become_runner run.start run.end", CLIENTS, "`station run` reports its own runs"),

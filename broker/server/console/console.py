@@ -68,5 +68,9 @@ class Console:
         await self._store.write("audit", lambda tx: audit.record(tx, *deed))
 
     @rule
+    async def _mesh(self, caller: Caller, op: ops.ListMesh) -> list[ops.MeshStation]:
+        return self._dispatcher.mesh.stations() if self._dispatcher.mesh else []
+
+    @rule
     async def _trouble(self, caller: Caller, op: ops.ListTrouble) -> list[ops.Trouble]:
         return await trouble.find(partial(self._call, caller))

@@ -131,7 +131,8 @@ class Topics:
             if each.pattern.startswith(start):
                 subscribed[branch_of(each.pattern)].append(each)
         rest = list(topics.pop(start + REST, {}).values())
-        names = sorted({*topics, *subscribed})
+        # A wildcard shows among the subscribers of what it matches, unless there is nothing yet.
+        names = sorted({*topics, *(n for n in subscribed if not (topics and n[-1] in "*>"))})
         if len(names) > op.limit:  # The busiest are the ones to keep.
             names.sort(key=lambda name: -sum(flow.events for flow in topics[name].values()))
         found = [self._branch(n, topics[n], subscribed[n]) for n in sorted(names[: op.limit])]
@@ -161,6 +162,7 @@ class Topics:
         now = self._now()
         if self._dispatcher.tap is None:
             self._dispatcher.tap, self._since, self._rated_at = self._see, now, now
+        self._idle.cancel()
         self._idle.set(IDLE_SECONDS, self.close)
         self._watches = {p: w for p, w in self._watches.items() if now - w.looked_at < IDLE_SECONDS}
 
@@ -201,7 +203,7 @@ class Topics:
         """Wider patterns reach it too, and are found by way of one of its topics."""
         wider = self._dispatcher.router.matches(next(iter(flows))) if flows else []
         reaching = dict.fromkeys([*within, *wider])
-        below = len({*flows, *(each.pattern for each in within)} - {name})
+        below = len({*flows} - {name}) or len({each.pattern for each in within} - {name})
         names = dict.fromkeys(map(self._readers.name_of, reaching))
         return replace(
             _sum(name, list(flows.values()), below),

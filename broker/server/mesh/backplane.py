@@ -21,6 +21,7 @@ from station_protocol.errors import Forbidden, StationError, Unauthorized
 from station_protocol.frames import Reason, Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
+from station_protocol.operations.console import MeshStation
 from station_protocol.participants import Author
 from station_protocol.runs import compact
 from station_protocol.topics import is_room
@@ -105,6 +106,10 @@ class Backplane:
         return self._joined.is_set()
 
     # For the dispatcher
+
+    def stations(self) -> list[MeshStation]:
+        lost = [MeshStation(where, "lost") for where in self._roster.lost]
+        return lost + [peer.describe() for peer in self._roster.peers.values()]
 
     def subscribe(self, subscription: Subscription) -> None:
         if not is_room(subscription.pattern):  # Each station reads the rooms from the store.

@@ -10,6 +10,7 @@ from broker.server.routing.router import Router
 from broker.server.routing.subscription import UNTOLD, Subscription, Vacancy
 from station_protocol.frames import Reason
 from station_protocol.limits import Limits
+from station_protocol.operations.console import MeshStation
 from station_protocol.runs import Hold, Run
 from station_protocol.urls import Url
 
@@ -52,6 +53,12 @@ class Peer:
         self._wants_mark = False
         self._last_of: dict[str | None, int] = {}
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
+
+    def describe(self) -> MeshStation:
+        if self.url is None:
+            return MeshStation(self.station, "joining")
+        backlog = self._written - self._reached
+        return MeshStation(self.url.where, "up", len(self._subscriptions), backlog)
 
     # The router's side
 

@@ -37,6 +37,8 @@ class Roster:
         self.on_met: Callable[[Peer], None] = lambda _: None
         self.on_gone: Callable[[str], None] = lambda _: None
         self.own_url = Url(())
+        self.lost: deque[str] = deque(maxlen=16)
+        """The addresses of the last stations that went without a farewell, and are not back."""
         self.serving = False
         """Whether this station has clients, whose events a station that it meets has missed."""
         self.joining = True
@@ -116,6 +118,8 @@ class Roster:
     def lose(self, station: str, why: str) -> None:
         if peer := self.peers.get(station):
             log.warning("lost the link to %s: %s", _name(peer), why)
+            if peer.url and peer.url.where not in self.lost:
+                self.lost.append(peer.url.where)
             self.local.interrupt()
             self._forget(peer)
 
@@ -169,6 +173,8 @@ class Roster:
 
     def _welcome(self, peer: Peer, opening: messages.Opening) -> None:
         peer.url = parse_url(opening.url)
+        if peer.url.where in self.lost:
+            self.lost.remove(peer.url.where)
         self.local.tell_vacancies(peer)
         self.on_met(peer)
         log.info("%s is in the mesh", _name(peer))

@@ -23,6 +23,7 @@ from station_protocol.errors import NoResponders, StationError
 from station_protocol.frames import Buffer, Reason, Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
+from station_protocol.operations.console import MeshStation
 from station_protocol.participants import Author
 from station_protocol.runs import Run, addresses_in, join_payloads
 from station_protocol.session import State
@@ -73,6 +74,8 @@ class Mesh(Protocol):
     def leave(self, owner: Hashable) -> None: ...
 
     def settle(self, sender: str | None, then: Then) -> None: ...
+
+    def stations(self) -> list[MeshStation]: ...
 
 
 class Leaf(Protocol):

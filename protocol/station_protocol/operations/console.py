@@ -17,7 +17,7 @@ REST = "(the rest)"
 class Branch(msgspec.Struct, frozen=True, kw_only=True):
     """A topic with all that is below it. `rate` is events a second, and `events` their total.
 
-    `below` counts the topics and patterns under it. The two lists hold the first few names. A last
+    `below` counts the topics under it, or else the patterns. The lists hold a few names. A last
     branch, `(the rest)`, sums up those past `limit` and those too many to be counted apart.
     """
 
@@ -154,11 +154,33 @@ class GetHistory(Operation[list[Rates]], frozen=True):
     command = "history"
 
 
+class MeshStation(msgspec.Struct, frozen=True):
+    """`backlog_bytes` were sent to it and are not confirmed yet."""
+
+    address: str
+    state: Literal["up", "joining", "lost"]
+    subscriptions: int = 0
+    backlog_bytes: int = 0
+
+
+class ListMesh(Operation[list[MeshStation]], frozen=True):
+    """The other stations of the mesh, with those that went without a farewell."""
+
+    op = "mesh.list"
+    load = "none"
+    route = "GET /mesh"
+    command = "mesh"
+
+
 class Trouble(msgspec.Struct, frozen=True):
-    """`subject` is a connection's id, `STREAM/GROUP`, or the name of an uplink, agent or part."""
+    """`subject` is a connection's id, `STREAM/GROUP`, or the name of an uplink, agent or part.
+
+    `state` says it in a word or two, and `problem` in a sentence that stays while the trouble does.
+    """
 
     kind: Literal["station", "subscription", "group", "uplink", "agent"]
     subject: str
+    state: str
     problem: str
 
 

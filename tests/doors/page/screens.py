@@ -1,10 +1,14 @@
 """A team at work, and a walk through every screen of it."""
 
 import asyncio
+import secrets
 
 from playwright.async_api import expect
 
-from tests.doors.page.tab import Tab
+from station_protocol.operations.team import EndRun, StartRun
+from tests.doors.page.plant import plant_at_work
+from tests.doors.page.setups import WHOLE
+from tests.doors.page.tab import PATIENCE_MS, Tab
 
 ROOM = "checkout-retries"
 FINDINGS = [
@@ -16,6 +20,27 @@ FINDINGS = [
         "line": 42,
     },
 ]
+
+CONSOLE = {"activity": ("", "has lost events")}
+"""For each screen, its address and some words that it shows."""
+if WHOLE:
+    CONSOLE |= {
+        "topics": ("topics?open=sensors&watch=orders.>", '"order":'),
+        "connections": ("connections", "dashboard"),
+        "streams": ("streams", "Failing"),
+        "records": ("streams?stream=orders", '"order":'),
+        "group": ("streams?stream=orders&group=billing", "card_declined"),
+        "teams": ("teams", "ended with 1"),
+        "runs": ("teams?agent=tester", "ended with 1"),
+        "network": ("network", "plant7"),
+    }
+
+
+async def run_once(node, topic, seq, ending):
+    """What `station run` tells the station of one run."""
+    run, failed = StartRun(secrets.token_hex(16), "claude", {topic: [seq]}), ending == "failed"
+    await node._connection.call(run)
+    await node._connection.call(EndRun(run.id, ending, int(failed), "ended with 1" * failed))
 
 
 async def team_at_work(tab, join):
@@ -46,7 +71,9 @@ async def team_at_work(tab, join):
     await review.submit_review("request_changes", FINDINGS)
     await plan.react(result.message.message_id, "🎉")
     await plan.pin(task.seq)
-    await plan.say("@tester replay last week's timeouts.", kind="task_handed_over")
+    replay = await plan.say("@tester replay last week's timeouts.", kind="task_handed_over")
+    for node, ending in [*((node, "done") for node in nodes[:3] * 3), (tester, "failed")]:
+        await run_once(node, plan.topic, replay.message.seq, ending)
     await docs.say("@operator the new guide to retries is ready for a look.")
     await flaky.set_budget(2)
     for text in ("It fails only under load.", "Rerunning it 200 times."):
@@ -57,7 +84,7 @@ async def team_at_work(tab, join):
     return asyncio.create_task(build.ask(text, timeout=600)), reviewer
 
 
-async def screens(tab: Tab, join):
+async def screens(tab: Tab, join, station):
     """Yields the name of each screen while the tab shows it."""
     page = tab.page
     narrow = page.viewport_size["width"] < 760
@@ -112,10 +139,14 @@ async def screens(tab: Tab, join):
         await tab.go("#/room/release-2.4")
         await expect(tab.button("Join room")).to_be_visible()
         yield "invitation"
-        await caller.subscribe("sensors.>")
-        await tab.go("#/station")
-        await expect(page.get_by_role("cell", name="sensors.>")).to_be_visible()
-        yield "station"
+        async with plant_at_work(station) as plant:
+            for name, (address, shown) in CONSOLE.items():
+                await tab.go(f"#/station/{address}")
+                async with asyncio.timeout(PATIENCE_MS / 1000):
+                    while not await page.locator(".console").get_by_text(shown).count():
+                        await plant.burst()
+                        await asyncio.sleep(0.2)
+                yield name
     finally:
         waiting.cancel()
     await page.context.clear_cookies()

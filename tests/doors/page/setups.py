@@ -28,7 +28,7 @@ def not_on(*setups, reason):
     return pytest.mark.skipif(SETUP in setups, reason=reason)
 
 
-_OFFLINE_CHROMIUM = [
+OFFLINE_CHROMIUM = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-gpu",
@@ -56,7 +56,7 @@ def launch(playwright):
     names = ("chromium-headless-shell", "chromium", "chromium-browser")
     chromium = next(filter(None, map(shutil.which, names)), None)
     assert chromium, "these tests need chromium-headless-shell or chromium on PATH"
-    return playwright.chromium.launch(executable_path=chromium, args=_OFFLINE_CHROMIUM)
+    return playwright.chromium.launch(executable_path=chromium, args=OFFLINE_CHROMIUM)
 
 
 class Nginx(Server):

@@ -282,3 +282,16 @@ async def test_a_revoked_namesake_is_marked_and_the_lobby_has_brakes(tab, statio
     await tab.button("Cancel").click()
     await tab.place("Agents").click()
     await expect(tab.page.locator(".member small")).to_have_text(["online", "revoked"])
+
+
+@thorough
+async def test_a_redaction_at_any_station_reaches_every_view(demo, ada):
+    """In the mesh set-up, ada is at another station than the page."""
+    body = demo.page.locator("body")
+    for address in ("#/room/demo", "#/search?text=hunter2", "#/needs"):
+        await demo.go(address)
+        leak = await ask(ada, "@operator is it hunter2?")
+        await expect(body).to_contain_text("is it hunter2?")
+        await ada.redact(leak.seq)
+        await expect(body).not_to_contain_text("hunter2")
+        assert "hunter2" not in await demo.page.evaluate(STORED)

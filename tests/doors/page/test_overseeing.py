@@ -12,15 +12,6 @@ from tests.doors.page.tab import Tab, say_many
 
 pytestmark = shared_loop
 
-RECORD_NOTIFICATIONS = """() => {
-    window.notified = [];
-    window.Notification = class {
-        static permission = "default";
-        static requestPermission = async () => (Notification.permission = "granted");
-        constructor(title, { body }) { notified.push(this.words = `${title}: ${body}`); }
-        close() { notified = notified.filter(words => words !== this.words); }
-    };
-}"""
 WATCH_CLICKS = """button => {
     const clicks = [];
     addEventListener("click", event => clicks.push(event), true);
@@ -76,22 +67,6 @@ async def test_all_that_needs_a_person_is_dealt_with_in_one_place(tab, ada, join
     await expect(tab.section("Rings")).to_contain_text("cyd is ringing you into a new private room")
     await tab.button("Accept").click()
     await expect(tab.heading).to_have_text("cyd: a word on the budget")
-
-
-async def test_notifications_come_on_request_and_go_with_their_cause(demo, ada):
-    await demo.page.evaluate(RECORD_NOTIFICATIONS)
-    await demo.place("Needs you").click()
-    await demo.set_hidden(True)
-    await ada.say("@operator before it was asked for")
-    await expect(demo.section("Mentions")).to_be_visible()
-    await demo.button("Notify me").click()
-    await ada.say("chatter")
-    await ada.say("@operator look")
-    await expect(demo.button("Done")).to_have_count(2)
-    assert await demo.page.evaluate("notified") == ["ada in demo: @operator look"]
-    await demo.button("Done").last.click()
-    await expect(demo.button("Done")).to_have_count(1)
-    assert await demo.page.evaluate("notified") == []
 
 
 async def test_a_click_is_not_lost_to_news_that_comes_during_it(tab, ada):

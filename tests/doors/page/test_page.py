@@ -154,27 +154,9 @@ async def test_tabs_share_one_stream_and_one_session(site, script, browser, tab)
     await expect(others[-1].page.get_by_label("User key")).to_be_visible()
 
 
-@not_on("mesh", reason="the view is of the one station that serves it")
-async def test_the_owner_sees_slow_readers_and_a_user_does_not(station, tab, join):
+async def test_only_the_owner_has_the_console_and_a_revoked_key_is_signed_out(station, tab):
     page = tab.page
-    await page.get_by_role("link", name="Station activity").click()
-    await expect(page.get_by_text("Nobody is subscribed")).to_be_visible()
-    node = await join("slow")
-    await (await join("idle")).subscribe("other.>")
-    await node.subscribe("sensors.>")
-    for _ in range(300):
-        await node.publish("sensors.a", 1)
-    first = page.locator("tbody tr").first.locator("td")
-    await expect(first).to_contain_text(["slow", "sensors.>", "256 / 256", "44"])
-    await expect(page.locator("figure", has_text="Dropped")).to_contain_text("44 in all")
-    stream = await node.open_stream("jobs", ["jobs.>"])
-    await stream.append_many("jobs.a", list("abcde"))
-    job = await anext(jobs := aiter(stream.consume("workers", prefetch=2)))
-    await job.reject("why")
-    await anext(jobs)
-    cells = tab.section("Streams").locator("td")
-    await expect(cells).to_have_text(["jobs 5 records", "workers", "4", "1", "Working"])
-
+    await expect(tab.place("Console")).to_be_visible()
     await tab.button("Sign out").click()
     key = page.get_by_label("User key")
     await key.fill(station.url)
@@ -183,7 +165,8 @@ async def test_the_owner_sees_slow_readers_and_a_user_does_not(station, tab, joi
     await key.fill(await station.create_key("guest", human=True))
     await key.press("Enter")
     await expect(page.locator(".me")).to_contain_text("guest")
-    await expect(page.get_by_role("link", name="Station activity")).to_have_count(0)
+    await tab.go("#/station/topics")
+    await expect(page.locator(".screens a")).to_have_text(["Teams"])
     await station.revoke_key("guest")
     await expect(page.get_by_role("alert")).to_contain_text("revoked")
     await expect(key).to_be_visible()

@@ -22,12 +22,12 @@ RULES = {"light": {}, "dark": {"runOnly": ["color-contrast", "link-in-text-block
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("width", "height"), [(1360, 868), (375, 720)][: 2 if WHOLE else 1])
-async def test_no_screen_has_a_serious_fault_or_scrolls_sideways(tab, join, width, height):
+async def test_no_screen_has_a_serious_fault_or_scrolls_sideways(tab, join, station, width, height):
     page, faults = tab.page, {}
     await page.set_viewport_size({"width": width, "height": height})
     await page.reload()
     await tab.composer.wait_for()
-    async for screen in screens(tab, join):
+    async for screen in screens(tab, join, station):
         if await page.evaluate("!window.axe"):
             await page.evaluate(AXE.read_text())
         for theme, rules in RULES.items():
@@ -36,7 +36,7 @@ async def test_no_screen_has_a_serious_fault_or_scrolls_sideways(tab, join, widt
                 await page.screenshot(path=f"{PICTURES}/{width}-{theme}-{screen}.png")
             if found := await page.evaluate(SERIOUS_FAULTS, rules):
                 faults[screen, theme] = found
-        boxes = page.locator("html, .scroller, .sheet, .panel-body, dialog")
+        boxes = page.locator("html, .scroller, .sheet, .console, .block, .panel-body, dialog")
         if await boxes.evaluate_all("all => all.some(box => box.scrollWidth > box.clientWidth)"):
             faults[screen] = "it scrolls sideways"
     assert faults == {}

@@ -13,13 +13,6 @@ from tests.servers import free_port
 
 pytestmark = shared_loop
 
-HAND_OVER = """(target, [type, name]) => {
-    const files = new DataTransfer();
-    files.items.add(new File([name], name));
-    const event = new Event(type, { bubbles: true, cancelable: true });
-    target.dispatchEvent(Object.assign(event, { clipboardData: files, dataTransfer: files }));
-}"""
-
 
 async def said_by_people(room):
     entries = (await room.read(after_seq=0, mark=False)).messages
@@ -163,15 +156,7 @@ async def test_a_thread_answers_its_open_question_and_keeps_the_composer(demo, a
     await expect(demo.message("Please tidy")).to_be_focused()
 
 
-async def test_files_are_pasted_dropped_and_downloaded_by_name(demo, ada, join):
-    await demo.composer.evaluate(HAND_OVER, ["paste", "pasted.png"])
-    await expect(demo.button("Take off pasted.png")).to_be_visible()
-    await demo.log.evaluate(HAND_OVER, ["drop", "<b>dropped & 図.txt"])
-    await expect(demo.page.locator(".composer .artifact")).to_have_count(2)
-    await demo.button("Send").click()
-    await expect(demo.messages.locator(".artifact bdi")).to_have_text(
-        ["pasted.png", "<b>dropped & 図.txt"]
-    )
+async def test_a_file_is_downloaded_by_name(demo, join):
     painter = await join("painter")
     await painter.room("demo").say("", refs=[await painter.put(b"picture", name="chart.png")])
     async with demo.page.expect_download() as download:

@@ -30,6 +30,7 @@ async def test_topics_are_counted_as_a_bounded_tree_only_while_somebody_looks(
     station, look, join, monkeypatch
 ):
     monkeypatch.setattr(topics, "TRACKED_TOPICS", 50)
+    monkeypatch.setattr(topics, "IDLE_SECONDS", 3600)
     ada, bob = await join(station.url, name="ada"), await join(station.url, name="bob")
     await bob.subscribe("*.hall")
     await bob.subscribe("quiet.>")
@@ -40,7 +41,7 @@ async def test_topics_are_counted_as_a_bounded_tree_only_while_somebody_looks(
         await ada.publish(topic, 1)
     await ada.flush()
 
-    _wild, many, quiet, temp = await look(ops.ListTopics())
+    many, quiet, temp = await look(ops.ListTopics())
     assert (many.name, many.events, many.below, many.subscribers) == ("many", 3000, 50, [])
     assert (quiet.name, quiet.events, quiet.subscribers) == ("quiet", 0, ["bob"])
     assert (temp.events, temp.publishers, temp.subscribers) == (3, ["ada"], ["bob"])

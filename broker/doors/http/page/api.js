@@ -29,11 +29,12 @@ export function signedOut(reason) {
  * @param {string} method
  * @param {string} path
  * @param {Record<string, any> | Blob} [values]
+ * @param {Record<string, string>} [headers]
  * @returns {Promise<any>}
  */
-export async function call(method, path, values = {}) {
+export async function call(method, path, values = {}, headers = {}) {
   /** @type {RequestInit} */
-  const request = { method, signal: AbortSignal.timeout(PATIENCE_MS) };
+  const request = { method, headers, signal: AbortSignal.timeout(PATIENCE_MS) };
   if (values instanceof Blob) {
     Object.assign(request, { body: values, signal: null });
   } else if (method === "GET") {
@@ -45,7 +46,7 @@ export async function call(method, path, values = {}) {
   let response, answer;
   try {
     response = await fetch(path, request);
-    answer = response.status === 204 ? null : await response.json();
+    answer = response.status === 204 ? null : parse(await response.text());
   } catch {
     connection.dispatchEvent(new Event("down"));
     throw new Refusal({ code: "unreachable", message: "The station does not answer." });
@@ -56,6 +57,12 @@ export async function call(method, path, values = {}) {
   if (response.status === 401) signedOut(refusal);
   throw refusal;
 }
+
+// A payload may hold an integer that a number would round. Such a one stays as it was written.
+/** @param {string} text */
+const parse = (text) => JSON.parse(text, /\d{16}/.test(text)
+  ? (_, value, /** @type {any} */ at = {}) => (/^-?\d{16,}$/.test(at.source) ? /** @type {any} */ (JSON).rawJSON(at.source) : value)
+  : undefined);
 
 // A browser says nothing of a download that the station refuses, so the page asks first.
 /** @type {(href: string, name: string) => Promise<void>} */
@@ -69,7 +76,7 @@ export const download = async (href, name) => {
 };
 
 /** @type {typeof call} */
-export const api = (method, path, values) => call(method, `api/v1${path}`, values);
+export const api = (method, path, ...rest) => call(method, `api/v1${path}`, ...rest);
 
 /** @param {string} name */
 export const roomPath = (name) => `/rooms/${encodeURIComponent(name)}`;

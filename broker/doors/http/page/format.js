@@ -26,6 +26,7 @@ export const CLAIM_TONES = {
 /** @param {Intl.DateTimeFormatOptions} options */
 const format = (options) => new Intl.DateTimeFormat(undefined, options).format;
 export const clock = format({ timeStyle: "short" });
+export const second = format({ timeStyle: "medium" });
 export const moment = format({ dateStyle: "medium", timeStyle: "short" });
 const date = format({ dateStyle: "full" });
 
@@ -75,12 +76,16 @@ export function oneLine(text) {
 /** @type {(message: Api.Message, who: Api.Author) => boolean} */
 export const isAddressedTo = ({ mentions, to = [] }, who) => [...mentions, ...to].includes(who.id);
 
+/** @param {Api.Author} who */
+export const guestMark = ({ name, guest }) => guest && (guest === name ? "guest" : `guest of ${guest}`);
+
 /** @typedef {Api.Author & Pick<Api.Agent, "state"> & Partial<Api.Agent>} Person */
 
 /** @param {Person} person */
 export function doing({ state, waiting_on: waitingOn, last_seen: lastSeen, revoked }) {
   if (revoked) return "revoked";
   if (state === "waiting") return `waiting for ${waitingOn?.replace(/ in agents\..*/, "") ?? "news"}`;
+  if (state === "failed" || state === "held") return state === "held" ? "held by a brake" : "its last run failed";
   if (state === "online") return "online";
   if (!lastSeen) return "away";
   const seconds = (Date.now() - lastSeen) / 1000;

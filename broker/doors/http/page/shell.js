@@ -14,7 +14,8 @@ import { RoomView } from "./room/room.js";
 import { isWritable } from "./room/room-actions.js";
 import { SearchView } from "./views/search.js";
 import { Sidebar } from "./sidebar.js";
-import { StationView } from "./console/station.js";
+import { ConsoleView } from "./console/console.js";
+import { Stored } from "./stored.js";
 import { empty } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
@@ -45,6 +46,9 @@ export class Shell {
   /** @type {Map<string, string>} By id. */
   names = new Map();
   pending = NOTHING_PENDING;
+  /** @type {Api.Trouble[]} */
+  trouble = [];
+  dismissed = new Stored(localStorage, "dismissed", /** @type {string[]} */ ([]));
   /** @type {View | null} */
   view = null;
   offline = false;
@@ -94,6 +98,13 @@ export class Shell {
     await this.refresh();
     return answer;
   };
+
+  async findTrouble() {
+    if (!this.session.owner) return;
+    this.trouble = await api("GET", "/trouble");
+    // What has gone is news again if it comes back.
+    this.dismissed.value = this.dismissed.value.filter((words) => this.trouble.some(({ problem }) => problem === words));
+  }
 
   // Call it as soon as the station has answered: any later, and the person may have gone elsewhere.
   /** @param {string} address */
@@ -185,6 +196,7 @@ export class Shell {
       api("GET", "/rooms"),
       api("GET", "/pending", { limit: PENDING_ITEMS }),
       stale ? api("GET", "/agents") : this.agents,
+      stale && this.findTrouble(),
     ]);
     if (stale) this.#presenceAt = performance.now();
     for (const { id, name } of [this.me, ...this.agents]) this.names.set(id, name);
@@ -211,9 +223,11 @@ export class Shell {
   #route() {
     const [path, query] = location.hash.split("?");
     const [, kind, name, seq] = path.split("/");
-    const stays = kind === "room" && this.view instanceof RoomView && this.view.name === decoded(name);
+    const stays = kind === "room" && this.view instanceof RoomView && this.view.name === decoded(name)
+      || (kind === "station" && this.view instanceof ConsoleView);
     const view = stays ? this.view : this.#viewOf(kind, decoded(name), new URLSearchParams(query));
     if (view instanceof RoomView) view.follow(Math.max(Number(seq) || 0, 0), new URLSearchParams(query));
+    if (view instanceof ConsoleView) view.follow(name ?? "", new URLSearchParams(query));
     if (view && view !== this.view) {
       this.view?.close?.();
       this.view = view;
@@ -234,7 +248,7 @@ export class Shell {
     if (kind === "needs") return new NeedsView(this);
     if (kind === "agents") return new AgentsView(this);
     if (kind === "search") return new SearchView(this, query);
-    if (kind === "station" && this.session.owner) return new StationView(this);
+    if (kind === "station") return new ConsoleView(this);
     if (kind === "room" && name) return new RoomView(this, name);
     const own = this.rooms.filter((room) => room.joined && !room.closed && room.name !== "lobby");
     // A key that is bound to some rooms may have no lobby.

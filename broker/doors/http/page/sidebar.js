@@ -72,7 +72,7 @@ export class Sidebar {
     ]));
     redraw(this.#rings, rings, () => rings.map((ring) => ringCard(shell, ring)));
     redraw(this.#footer, here === "#/station", () => [
-      session.owner && place({ href: "#/station", picture: "pulse", label: "Station activity" }, here),
+      place({ href: "#/station", picture: "pulse", label: session.owner ? "Console" : "Teams" }, here),
       h(".me", null,
         avatar(session.me),
         h("bdi", null, session.me.name),

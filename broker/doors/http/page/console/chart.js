@@ -1,64 +1,30 @@
-// One rate over time. The plot spans what has been seen, up to two minutes.
+// One rate over time. The plot spans what the station has kept, up to ten minutes.
 
-import { h, put, svg } from "../dom.js";
+import { h, svg } from "../dom.js";
 import { compact } from "../format.js";
 
-export const WINDOW_SECONDS = 120;
-const LEAST_SECONDS = 15;
-const WIDTH = 100;
-const HEIGHT = 100;
+const LEAST_SECONDS = 10;
 
-export class Chart {
-  #title;
-  #value = h("b");
-  #total = h("span.hint");
-  #scale = h("span.scale");
-  #since = h("span");
-  #plot = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" });
-
-  /**
-   * @param {string} title
-   * @param {string} unit
-   * @param {string} tone
-   */
-  constructor(title, unit, tone) {
-    this.#title = title;
-    this.element = h("figure.chart", { "data-tone": tone },
-      h("figcaption", null, h("span", null, title), this.#total),
-      h("p.value", null, this.#value, unit),
-      h(".plot", null, this.#scale, this.#plot),
-      h(".axis", null, this.#since, h("span", null, "now")),
-    );
-  }
-
-  /**
-   * @param {number[][]} points Each is [seconds before now, rate], the oldest first.
-   * @param {number} total
-   */
-  draw(points, total) {
-    const peak = Math.max(0, ...points.map(([, rate]) => rate));
-    const top = roundUp(peak);
-    const seconds = Math.max(LEAST_SECONDS, points[0]?.[0] ?? 0);
-    const latest = points.at(-1)?.[1];
-    /** @param {number[]} point */
-    const place = ([age, rate]) => `${WIDTH * (1 - age / seconds)},${HEIGHT * (1 - rate / top)}`;
-    const line = points.map(place).join(" ");
-    this.#since.textContent = `${Math.round(seconds)} s ago`;
-    this.#value.textContent = latest === undefined ? "–" : compact(latest);
-    this.#total.textContent = `${compact(total)} in all`;
-    this.#scale.textContent = compact(top);
-    this.#plot.setAttribute("aria-label", `${this.#title}: at most ${compact(peak)} a second`);
-    this.element.toggleAttribute("data-quiet", peak === 0);
-    this.element.toggleAttribute("data-active", Boolean(latest));
-    put(this.#plot, points.length > 0 && [
+/**
+ * @param {{title: string, unit: string, tone: string, total: number}} about
+ * @param {number[][]} points Each is [seconds before the newest, rate], the oldest first.
+ */
+export function chart({ title, unit, tone, total }, points) {
+  const peak = Math.max(0, ...points.map(([, rate]) => rate));
+  const decade = 10 ** Math.floor(Math.log10(Math.max(peak, 1)));
+  const top = decade * ([1, 2, 5].find((step) => step * decade >= peak) ?? 10);
+  const seconds = Math.max(LEAST_SECONDS, points[0]?.[0] ?? 0);
+  const latest = points.at(-1)?.[1];
+  /** @param {number[]} point */
+  const place = ([age, rate]) => `${(100 * (1 - age / seconds)).toFixed(2)},${(100 * (1 - rate / top)).toFixed(1)}`;
+  const line = points.map(place).join(" ");
+  const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": `${title}: at most ${compact(peak)} a second` };
+  return h("figure.chart", { "data-tone": tone, "data-quiet": peak === 0, "data-active": Boolean(latest) },
+    h("figcaption", null, h("span", null, title), h("span.hint", null, `${compact(total)} in all`)),
+    h("p.value", null, h("b", null, latest === undefined ? "–" : compact(latest)), unit),
+    h(".plot", null, h("span.scale", null, compact(top)), svg("svg", frame, points.length > 0 && [
       svg("polygon", { points: `${place([points[0][0], 0])} ${line} ${place([0, 0])}` }),
       svg("polyline", { points: line }),
-    ]);
-  }
-}
-
-/** @param {number} value */
-function roundUp(value) {
-  const decade = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return decade * ([1, 2, 5].find((step) => step * decade >= value) ?? 10);
+    ])),
+    h(".axis", null, h("span", null, seconds < 120 ? `${Math.round(seconds)} s ago` : `${Math.round(seconds / 60)} min ago`), h("span", null, "now")));
 }

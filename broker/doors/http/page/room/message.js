@@ -2,7 +2,7 @@
 
 import { download } from "../api.js";
 import { h } from "../dom.js";
-import { CLAIM_TONES, KINDS, clock, count, isAddressedTo, moment, oneLine, roomLink, size } from "../format.js";
+import { CLAIM_TONES, KINDS, clock, count, guestMark, isAddressedTo, moment, oneLine, roomLink, size } from "../format.js";
 import { icon } from "../icons.js";
 import { fold, prose } from "./prose.js";
 import { redact } from "./room-actions.js";
@@ -30,6 +30,10 @@ const NOTE_ICONS = {
   purpose_changed: "edit",
   budget_changed: "gauge",
   message_redacted: "trash",
+  run_failed: "close",
+  run_held: "pause",
+  budget_spent: "gauge",
+  brake_released: "play",
   room_paused: "pause",
   room_resumed: "play",
 };
@@ -68,6 +72,7 @@ export function said(row, shell, { marks, under, dated } = {}) {
       h("header", null,
         h("bdi.author", null, author.name),
         h("span.role", { "data-kind": author.kind }, author.kind),
+        author.guest && h("bdi.role", null, guestMark(author)),
         kind?.tone && chip(kind.tone, kind.label),
         addressees && h("bdi.role", null, `to ${addressees.join(", ")}`),
         entry.lane && h("code", null, entry.lane),

@@ -4,7 +4,7 @@ import { api, coalesced, ignoreRefusal } from "../api.js";
 import { card, section } from "../card.js";
 import { all, h, redraw } from "../dom.js";
 import { findingCard, worstFirst } from "./finding.js";
-import { CLAIM_TONES, doing, oneLine, roomLink, span } from "../format.js";
+import { CLAIM_TONES, doing, guestMark, oneLine, roomLink, span } from "../format.js";
 import { TASK_STATES, taskActions, whose } from "./tasks.js";
 import { action, avatar, chip, confirm, iconButton } from "../widgets.js";
 
@@ -160,7 +160,7 @@ export class Panel {
     return h("li.member", { "data-state": who.state, "data-stop": who.id, tabindex: -1 },
       avatar(who, who.state),
       h("div", null,
-        h("p", null, h("bdi", null, who.name), h("small", null, doing(who))),
+        h("p", null, h("bdi", null, who.name), who.guest && h("small", null, guestMark(who)), h("small", null, doing(who))),
         who.status && h("p.hint", { dir: "auto", title: who.status }, who.status),
       ),
       who.id !== me.id && info.name !== "lobby" && writable && iconButton("close", `Remove ${who.name}`, remove),

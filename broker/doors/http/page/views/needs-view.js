@@ -9,6 +9,7 @@ import { count, roomLink, roomName } from "../format.js";
 import { icon } from "../icons.js";
 import { fetchRow } from "../room/log.js";
 import { said } from "../room/message.js";
+import { troubleLink } from "../console/trouble.js";
 import { outcomeCard, ringCard } from "./rings.js";
 import { joinButtons, stoppedNotice } from "../room/room-actions.js";
 import { taskActions, whose } from "../room/tasks.js";
@@ -31,7 +32,7 @@ export class NeedsView {
   #summary = h("p");
   #notify = h("button.button", { onclick: () => attempt(() => this.#toggleNotifications()) });
   #sections = new Map(
-    ["Not sent yet", "Rings", "Out of budget", "Questions", "Tasks", "Mentions", "Findings", "Invitations", "Your drafts", "Open to anyone"]
+    ["Not sent yet", "Rings", "Trouble", "Out of budget", "Questions", "Tasks", "Mentions", "Findings", "Invitations", "Your drafts", "Open to anyone"]
       .map((title) => [title, h("ul")]));
   #clear = empty("Nothing needs you", h("p", null, "Mentions, questions, tasks, findings, rings and invitations from all your rooms gather here."));
   #more = h("p.hint");
@@ -86,6 +87,7 @@ export class NeedsView {
     const parts = [
       outbox.sends.map((send, _, sends) => [[send, sends.map((each) => each.refusal)], () => this.#placed(send.room, outbox.item(send))]),
       [...needs.rings, ...needs.outcomes].map((ring) => [ring, () => (ring.answer === "deferred" ? ringCard : outcomeCard)(shell, ring)]),
+      needs.trouble.map((each) => [each, () => this.#trouble(each)]),
       needs.stopped.map((room) => [[room.name, room.brake?.budget], () => this.#room(room, h(".notice", null, stoppedNotice(shell, room)))]),
       messages(needs.questions),
       messages(needs.tasks),
@@ -115,6 +117,17 @@ export class NeedsView {
 
   /** @type {(topic: string, seq?: number) => HTMLElement} */
   #where = (topic, seq) => h("a.where", { href: roomLink(topic, seq), "data-key": "where" }, icon("hash"), h("bdi", null, this.#shell.label(topic)));
+
+  /** @param {Api.Trouble} trouble */
+  #trouble(trouble) {
+    const { dismissed } = this.#shell;
+    const dismiss = () => {
+      dismissed.value = [...dismissed.value, trouble.problem];
+      this.#shell.draw();
+    };
+    return h("li.need.trouble", { "data-stop": trouble.problem, tabindex: -1 },
+      chip("bad", trouble.state), h("a", { href: troubleLink(trouble), "data-key": "show" }, h("bdi", null, trouble.problem)), action("button", "Dismiss", dismiss));
+  }
 
   /** @type {(room: string, item: HTMLElement) => HTMLElement} */
   #placed = (room, item) => {

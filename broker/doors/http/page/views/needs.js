@@ -2,6 +2,7 @@
 
 import { blocks, worstFirst } from "../room/finding.js";
 import { oneLine, roomLink, roomName } from "../format.js";
+import { troubleLink } from "../console/trouble.js";
 import { outcome } from "./rings.js";
 import { isOutOfBudget } from "../room/room-actions.js";
 
@@ -33,6 +34,8 @@ export class Needs {
     this.tasks = [...pending.tasks.filter(isMine), ...pending.owed.filter((item) => item.state === "declined")];
     this.mentions = pending.mentions.filter((item) => !asked.some((each) => each.message_id === item.message_id));
     this.findings = worstFirst(pending.findings.filter(isMyMove));
+    const dismissed = shell.dismissed.value;
+    this.trouble = shell.trouble.filter(({ problem }) => !dismissed.includes(problem));
     this.invitations = rooms.filter((room) => room.invited && !room.closed);
     // These are anyone's, so they are shown but raise no alert.
     this.open = asked.filter((item) => !isMine(item));
@@ -51,6 +54,7 @@ export class Needs {
       ...outbox.sends.filter((send) => send.refusal).map((send) => alert(send.room, send.key, "Not sent to", send.draft.body)),
       ...this.rings.map((ring) => ({ key: ring.id, title: `${ring.caller.name} is ringing you`, body: ring.purpose, href: "#/needs" })),
       ...this.outcomes.map((ring) => ({ key: `${ring.id} outcome`, title: outcome(ring), body: ring.purpose, href: "#/needs" })),
+      ...this.trouble.map((each) => ({ key: each.problem, title: each.state, body: each.problem, href: troubleLink(each) })),
       ...this.stopped.map((room) => alert(room.topic, "budget", "Out of budget:", "Its agents wait for a person.")),
       ...[...this.questions, ...this.tasks, ...this.mentions]
         .map((item) => alert(item.room_topic, item.seq, `${item.author.name} in`, item.preview, item.seq)),
