@@ -151,7 +151,7 @@ def _written(
         room, members, batches = room_log.room, room_log.roster(), []
         if followed or not members.isdisjoint(waiting):
             start = max(after + 1, room.first_seq)
-            last = start + _ENTRIES_AT_ONCE - 1
+            last = min(start + _ENTRIES_AT_ONCE - 1, room.last_seq)
             notes = written = entries.span(ctx.tx, room.id, start, last, ctx.limits.page_bytes)
             if written and written[-1].seq < room.last_seq:
                 notes = entries.comings_and_goings(ctx.tx, room.id, after)
