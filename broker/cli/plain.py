@@ -129,4 +129,6 @@ def _cell(name: str, value: object) -> object:
         return "yes" if value else "no"
     if isinstance(value, int) and name.endswith("_at"):
         return quantities.clock(value)
-    return value if isinstance(value, str | int | float | None) else jsonlines.dumps(value)
+    if isinstance(value, float):
+        return round(value, 3)
+    return value if isinstance(value, str | int | None) else jsonlines.dumps(value)

@@ -20,10 +20,10 @@ _ROOM_NAME = re.compile(r"[\w-]+(?:\.[\w-]+){0,7}", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
-def room_topic(room: str) -> str:
+def room_topic(room: str, what: str = "room") -> str:
     """The topic of a room given by name or topic. The name `lobby` is the lobby's."""
     if type(room) is not str:
-        require_str(room, "room")
+        require_str(room, what)
     return _topic_of(room)
 
 

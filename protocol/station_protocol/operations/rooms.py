@@ -35,7 +35,7 @@ def check_purpose(purpose: str, *, blank: bool = True) -> None:
         raise InvalidRequest("purpose holds a NUL character; take it out")
 
 
-RoomName = Annotated[str, by(room_topic)]
+RoomName = Annotated[str, room_topic]
 Who = Annotated[str, line(WHO_CHARS)]
 Entry = Annotated[str | int, entry_ref]
 Duration = Annotated[float, seconds(LONGEST_SECONDS)]

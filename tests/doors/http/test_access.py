@@ -48,8 +48,10 @@ def attempt(station):
     """Sends a well-formed request to a route."""
 
     def attempt(client, route, headers=None, room="demo", message_id="0" * 32):
-        ids = {"findings": "1.1", "rings": "0" * 32, "artifacts": "0" * 64}
-        path = re.sub(r"(\w+)/{id}", lambda found: f"{found[1]}/{ids[found[1]]}", route.path)
+        ids = {"findings": "1.1", "artifacts": "0" * 64}
+        path = re.sub(
+            r"(\w+)/{id}", lambda found: f"{found[1]}/{ids.get(found[1], 32 * '0')}", route.path
+        )
         path = path.replace(":path}", "}").format(
             room=room, message_id=message_id, who="ada", connection="0", **NAMES
         )
@@ -94,7 +96,7 @@ async def test_a_key_without_rooms_gets_none_of_them(station, ada, script, route
     sensor = await script(url=await station.create_key("sensor", publish=["sensors.>"]))
     for route in routes:
         about_rooms = route.path not in NOT_ABOUT_ROOMS and not re.search(
-            "/streams|/topics", route.path
+            "/streams|/topics|/uplinks|/queues", route.path
         )
         if about_rooms and (route.method, route.path) not in OPEN:
             assert refusal(await attempt(sensor, route))[:2] == (403, "forbidden"), route
