@@ -15,7 +15,18 @@ from broker.transport.loop import new_loop
 from chaos import report
 from chaos.outcome import Plan
 
-SCENARIOS = ("simulation", "kills", "streams", "network", "storm", "fuzz", "abuse", "nats", "soak")
+SCENARIOS = (
+    "simulation",
+    "storage",
+    "kills",
+    "streams",
+    "network",
+    "storm",
+    "fuzz",
+    "abuse",
+    "nats",
+    "soak",
+)
 
 
 def _arguments() -> argparse.Namespace:

@@ -58,12 +58,10 @@ def _table(cases: list[dict[str, Any]]) -> str:
     columns = [*dict.fromkeys(name for row in rows for name in row), "promises"]
     for row, case in zip(rows, cases, strict=True):
         row["promises"] = "**broken**" if case["broken"] else "held"
-    lines = [
-        [name[0].upper() + name[1:] for name in columns],
-        ["---"] * len(columns),
-        *([row.get(name, "") for name in columns] for row in rows),
-    ]
-    table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    head = [name[0].upper() + name[1:] for name in columns]
+    body = ([row.get(name, "") for name in columns] for row in rows)
+    first, *rest = (f"| {' | '.join(line)} |\n" for line in (head, *body))
+    table = "".join([first, "|---" * len(columns) + "|\n", *rest])
     runs = " and ".join(dict.fromkeys(case["run"] for case in cases))
     return f"{table}\nRun with {runs}.\n"
 
@@ -73,7 +71,7 @@ def _cells(figures: dict[str, float]) -> dict[str, str]:
     cells: dict[str, list[str]] = {}
     for name, value in figures.items():
         if tally := _TALLY.fullmatch(name):
-            if value or tally[2] in ("lost", "doubled", "reordered"):
+            if value:
                 cells.setdefault(tally[1], []).append(f"{value:,} {tally[2]}")
         else:
             cells[name] = [f"{value:,}"]
