@@ -248,7 +248,7 @@ class Station(Options, KeyKeeper):
             checks=checks,
         )
         parts.callback(backend.console.close)
-        backend.verifier.janitor.start(1)
+        backend.verifier.janitor.start()
         parts.push_async_callback(backend.verifier.janitor.close)
         return backend, backplane
 

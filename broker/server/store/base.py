@@ -4,6 +4,7 @@ A *job* is a plain function of a `Transaction`. It runs off the event loop, and 
 if its transaction is rolled back, so it changes nothing but the database.
 """
 
+from asyncio import Future
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
@@ -68,6 +69,10 @@ class Store(Protocol):
     """Whether other stations may be using the same database."""
     on_commit: Callable[[float], None] | None
     """Called on the loop with the seconds that each commit took."""
+    shortest_commit: float
+    """In seconds, of those that changed something."""
+    sibling_wrote_at: float
+    """When the other part last began a commit, by `time.monotonic`."""
 
     @property
     def epoch(self) -> str:
@@ -84,12 +89,19 @@ class Store(Protocol):
     def read(self, job: Callable[[Transaction], T]) -> Awaitable[T]:
         """Run `job` on one snapshot that holds every write acknowledged so far."""
 
-    def write(self, scope: str, job: Callable[[Transaction], T]) -> Awaitable[T]:
+    def write(
+        self,
+        scope: str,
+        job: Callable[[Transaction], T],
+        result: Future[T] | None = None,
+        then: Callable[[], None] | None = None,
+    ) -> Awaitable[T]:
         """Queue `job` now; its result comes once its changes are on disk.
 
         Jobs of one `scope` run one at a time across all stations, in this station's order. A job
         that raises changes nothing, and is cheapest if it raises before its first change. A failed
         database raises `Unavailable`. Cancelling the result may or may not stop the job.
+        Whoever brings the `result` along is called by `then` once the job is out of the queue.
         """
 
     def listen(self, channel: str, listener: Callable[[str | None, object], None]) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +31,7 @@ _HALVED_FROM = 48
 _QUICK_COMMIT_SECONDS = 0.01
 
 _Work = SimpleQueue[Callable[[Connection], None] | None]
+_Write = tuple[str, Job, asyncio.Future[Any], Callable[[], None] | None]
 
 
 class ThreadedStore:
@@ -46,10 +48,11 @@ class ThreadedStore:
         self._listeners: dict[str, list[Callable[[str | None, object], None]]] = (
             main._listeners if main else {}
         )
-        self._writes: deque[tuple[str, Job, asyncio.Future[Any]]] = deque()
+        self._writes: deque[_Write] = deque()
         self._idle = asyncio.Event()
         self._idle.set()
         self._reads = 0
+        self.shortest_commit, self.sibling_wrote_at = 1.0, 0.0
         self.problems: list[str] = []
         self._quick = False
         self._failure: str | None = None
@@ -105,10 +108,19 @@ class ThreadedStore:
             self._read_work.put(partial(self._run_read, job, future))
         return future
 
-    def write(self, scope: str, job: Callable[[Transaction], T]) -> asyncio.Future[T]:
-        future: asyncio.Future[T] = self._loop.create_future()
-        if self._admits(future, len(self._writes)):
-            self._writes.append((scope, job, future))
+    def write(
+        self,
+        scope: str,
+        job: Callable[[Transaction], T],
+        result: asyncio.Future[T] | None = None,
+        then: Callable[[], None] | None = None,
+    ) -> asyncio.Future[T]:
+        future = result or self._loop.create_future()
+        if not self._admits(future, len(self._writes)):
+            if then is not None:
+                self._loop.call_soon(then)
+        else:
+            self._writes.append((scope, job, future, then))
             if self._idle.is_set():
                 self._idle.clear()
                 self._loop.call_soon(self._gather, 1, _GATHER_TURNS)
@@ -179,13 +191,17 @@ class ThreadedStore:
             self._database.close()
 
     def _admits(self, future: asyncio.Future[Any], queued: int) -> bool:
+        refusal: StationError
         if self._closing is not None:
-            future.set_exception(Unavailable("the station is stopping; try again when it is back"))
+            refusal = Unavailable("the station is stopping; try again when it is back")
         elif queued >= QUEUED_JOBS:
-            future.set_exception(
-                TooMany(f"the store has its limit of {QUEUED_JOBS} calls waiting; try again soon")
+            refusal = TooMany(
+                f"the store has {QUEUED_JOBS} calls waiting, its limit; try again soon"
             )
-        return not future.done()
+        else:
+            return True
+        self._settle(future, (None, refusal))
+        return False
 
     def _run_read(self, job: Job, future: asyncio.Future[Any], connection: Connection) -> None:
         outcome = (None, None) if future.cancelled() else run_read(connection, job)
@@ -220,20 +236,17 @@ class ThreadedStore:
         if self._quick and count >= _HALVED_FROM:
             count //= 2  # So that one half's senders prepare their next while the other is stored.
         group = [self._writes.popleft() for _ in range(min(count, GROUP_JOBS))]
-        writes = [(scope, job) for scope, job, _ in group]
-        self._write_work.put(partial(self._run_group, writes, [entry[2] for entry in group]))
+        (self._main if self is self.streams else self.streams).sibling_wrote_at = time.monotonic()
+        self._write_work.put(partial(self._run_group, group))
 
-    def _run_group(
-        self,
-        writes: list[tuple[str, Job]],
-        futures: list[asyncio.Future[Any]],
-        connection: Connection,
-    ) -> None:
+    def _run_group(self, group: list[_Write], connection: Connection) -> None:
         report = Report()
-        run_writes(connection, writes, report)
-        self._on_loop(self._group_done, futures, report)
+        run_writes(connection, [write[:2] for write in group], report)
+        self._on_loop(self._group_done, group, report)
 
-    def _group_done(self, futures: list[asyncio.Future[Any]], report: Report) -> None:
+    def _group_done(self, group: list[_Write], report: Report) -> None:
+        if report.wrote:
+            self.shortest_commit = min(self.shortest_commit, *report.commit_seconds)
         self._quick = sum(report.commit_seconds) < _QUICK_COMMIT_SECONDS
         self._loop.call_soon(self._gather, -1, _GATHER_TURNS)
         # A commit that changed nothing succeeds on a full disk too.
@@ -244,8 +257,10 @@ class ThreadedStore:
             self._tell(channel, subject, local)
         if report.in_doubt and self.shared:
             self._tell_others_news(None, None)
-        for future, outcome in zip(futures, report.outcomes, strict=True):
+        for (_, _, future, then), outcome in zip(group, report.outcomes, strict=True):
             self._settle(future, outcome)
+            if then is not None:
+                then()
         if (on_commit := self.on_commit or self._main.on_commit) is not None:
             for seconds in report.commit_seconds:
                 on_commit(seconds)

@@ -23,7 +23,7 @@ Outcome = tuple[Any, Exception | None]
 """A job's result, or its error."""
 
 _COLLISION_RETRIES = 3
-_ROWS_PER_INSERT = 32
+_ROWS_PER_INSERT = 64
 """The database prepares a statement for each number of rows up to this."""
 
 

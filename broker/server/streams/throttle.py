@@ -1,34 +1,43 @@
-"""Lets appends into the store a few bytes at a time, so that no other write waits for long."""
+"""Lets bulk writes into the store a few bytes at a time, so that no lone write waits for long."""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from time import monotonic
+from typing import Any
 
 from broker.server.store.base import Store, T, Transaction
 from station_protocol.errors import Unavailable
-from station_protocol.limits import MIB
+from station_protocol.limits import KIB, MIB
 
 ADMITTED_BYTES = MIB
+LONE_BYTES = 32 * KIB
 SESSION_BYTES = 32 * MIB
 ALL_BYTES = 512 * MIB
 
+_COMPANY_SECONDS = 0.25
+_BYTES_PER_SECOND = 128 * MIB
+"""About what a commit stores, beyond its fixed cost."""
+_LONGEST_REST = 0.05
 
-class _Write(NamedTuple):
-    scope: str
-    job: Callable[[Transaction], Any]
-    size: int
-    session: Hashable
-    result: asyncio.Future[Any]
+_Write = tuple[str, Callable[[Transaction], Any], int, asyncio.Future[Any]]
 
 
 class Throttle:
+    """A write is *lone* if it is small, and its source waits for no other. It goes in at once.
+
+    The rest is *bulk*, and its sources take turns. While lone writes or rooms keep it company, a
+    step of bulk is about as long as the shortest commit, and a rest follows each.
+    """
+
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._waiting: deque[_Write] = deque()
+        self._store, self._loop = store, asyncio.get_running_loop()
+        self._waiting: dict[Hashable, deque[_Write]] = {}
         self._admitted = self._unfinished = 0
-        self._by_session: dict[Hashable, int] = {}
+        self._by_source: dict[Hashable, int] = {}
+        self._last_lone: tuple[Hashable, float] = (None, 0)
+        self._rest: asyncio.TimerHandle | None = None
 
     def write(
         self,
@@ -38,42 +47,71 @@ class Throttle:
         session: Hashable = None,
         *,
         at_once: bool = False,
+        publisher: str | None = None,
     ) -> asyncio.Future[T]:
-        """Like the store's, and in the order of these calls. Cancelling does not stop the job.
+        """Like the store's, and in order for each session or publisher.
 
-        One that goes `at_once` passes those that wait, and only counts towards the bounds.
+        One that goes `at_once` passes those that wait. Cancelling does not stop the job.
         """
-        write = _Write(scope, job, size, session, asyncio.get_running_loop().create_future())
-        held = self._by_session.get(session, 0)
+        result: asyncio.Future[T] = self._loop.create_future()
+        source = session or publisher
+        held = self._by_source.get(source, 0)
         if self._unfinished > ALL_BYTES or (session is not None and held > SESSION_BYTES):
             behind = "the store is too far behind with writes to streams; try again soon"
-            write.result.set_exception(Unavailable(behind))
-            return write.result
-        self._by_session[session] = held + size
+            result.set_exception(Unavailable(behind))
+            return result
+        self._by_source[source] = held + size
         self._unfinished += size
-        if at_once or self._admitted < ADMITTED_BYTES:
-            self._admit(write)
+        if at_once or (not held and size <= LONE_BYTES):
+            if not at_once:
+                self._last_lone = (source, monotonic())
+            self._store.write(scope, job, result, partial(self._finished, source, size))
         else:
-            self._waiting.append(write)
-        return write.result
+            self._waiting.setdefault(source, deque()).append((scope, job, size, result))
+            self._admit_some()
+        return result
 
     def admit_all(self) -> None:
         """For a store that is about to close, and finishes what it was given."""
+        if self._rest is not None:
+            self._rest.cancel()
         while self._waiting:
-            self._admit(self._waiting.popleft())
+            self._admit(next(iter(self._waiting)))
 
-    def _admit(self, write: _Write) -> None:
-        self._admitted += write.size
-        stored = asyncio.ensure_future(self._store.write(write.scope, write.job))
-        stored.add_done_callback(partial(self._finished, write))
+    def _admit_some(self) -> None:
+        while self._waiting and self._rest is None:
+            source, limit = next(iter(self._waiting)), ADMITTED_BYTES
+            if self._has_company(source):
+                limit = min(limit, int(self._store.shortest_commit * _BYTES_PER_SECOND))
+            if self._admitted > limit:
+                return
+            self._admit(source)
 
-    def _finished(self, write: _Write, stored: asyncio.Future[Any]) -> None:
-        self._admitted -= write.size
-        self._unfinished -= write.size
-        if held := self._by_session.pop(write.session) - write.size:
-            self._by_session[write.session] = held
-        error = stored.exception()
-        if not write.result.done():
-            write.result.set_exception(error) if error else write.result.set_result(stored.result())
-        while self._waiting and self._admitted < ADMITTED_BYTES:
-            self._admit(self._waiting.popleft())
+    def _admit(self, source: Hashable) -> None:
+        writes = self._waiting.pop(source)
+        scope, job, size, result = writes.popleft()
+        if writes:
+            self._waiting[source] = writes
+        self._admitted += size
+        self._store.write(scope, job, result, partial(self._stored, source, size, monotonic()))
+
+    def _has_company(self, source: Hashable) -> bool:
+        lone, since = self._last_lone, monotonic() - _COMPANY_SECONDS
+        return self._store.sibling_wrote_at > since or (lone[1] > since and lone[0] != source)
+
+    def _stored(self, source: Hashable, size: int, began: float) -> None:
+        self._admitted -= size
+        self._finished(source, size)
+        if self._rest is None and self._has_company(source):
+            seconds = min(monotonic() - began - self._store.shortest_commit, _LONGEST_REST)
+            self._rest = self._loop.call_later(seconds, self._rested)
+        self._admit_some()
+
+    def _rested(self) -> None:
+        self._rest = None
+        self._admit_some()
+
+    def _finished(self, source: Hashable, size: int) -> None:
+        self._unfinished -= size
+        if held := self._by_source.pop(source) - size:
+            self._by_source[source] = held

@@ -122,3 +122,20 @@ async def test_finding_a_topics_stream_costs_the_same_among_a_thousand(lone):
 
     claims = lone._backend.streams._claims
     assert steps(2) == steps(1000)
+
+
+async def test_an_append_passes_a_flood_of_publishes_and_rooms_wait_for_neither(lone, join):
+    flooder, other = await join(lone), await join(lone)
+    jobs, room = await other.open_stream("jobs"), await other.open_room("ops")
+    waiting = lone._backend.streams._throttle
+    with stalled(lone):
+        for _ in range(15):
+            await flooder.publish("jobs.a", bytes(100_000))
+        await until(lambda: waiting._unfinished > 1_500_000)
+        before = waiting._unfinished
+        appending = asyncio.ensure_future(jobs.append("jobs.b", 0))
+        await room.say("not held up")
+        await until(lambda: waiting._unfinished > before)
+    assert await appending <= 12
+    await flooder.flush()
+    assert (await jobs.info()).records == 16

@@ -1,6 +1,7 @@
 """The log of every stream. A row is a run of records with consecutive numbers, and a checksum."""
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ _EXTENT = ", ".join(f"COALESCE(CAST({column} AS BIGINT), 0)" for column in COLUM
 """Numbers even in a damaged row, which is found when its records are read."""
 _EXTRA = ("origin", "removed")
 """The fields of a run that few have set. Naming one here is all that it takes to store it."""
+_extra_values = attrgetter(*_EXTRA)
 _encode = msgspec.msgpack.encode
 _decode_headers = msgspec.json.Decoder(dict[str, str]).decode
 
@@ -41,13 +43,21 @@ def size_of(run: StoredRun) -> int:
 
 def add(tx: Transaction, stream: int, run: StoredRun) -> int:
     """Returns the run's size."""
-    topics = run.topics if isinstance(run.topics, str) else " ".join(run.topics)
-    headers = msgspec.json.encode(run.headers).decode() if run.headers else None
-    size = size_of(run)
-    extra = {name: value for name in _EXTRA if (value := getattr(run, name))}
+    topics, headers, size, extra = run.topics, run.headers, size_of(run), None
+    if any(values := _extra_values(run)):
+        extra = _encode({name: value for name, value in zip(_EXTRA, values, strict=True) if value})
     row = (
-        *(stream, run.numbers()[-1], run.count, size, run.stored_at, run.due_at, run.sender),
-        *(topics, headers, run.payloads, _encode(extra) if extra else None),
+        stream,
+        run.seqs + run.count - 1 if isinstance(run.seqs, int) else run.seqs[-1],
+        run.count,
+        size,
+        run.stored_at,
+        run.due_at,
+        run.sender,
+        topics if isinstance(topics, str) else " ".join(topics),
+        msgspec.json.encode(headers).decode() if headers else None,
+        run.payloads,
+        extra,
     )
     tx.insert(_INSERT, *row, checksum(row))
     return size
