@@ -124,7 +124,10 @@ async def test_finding_a_topics_stream_costs_the_same_among_a_thousand(lone):
     assert steps(2) == steps(1000)
 
 
-async def test_an_append_passes_a_flood_of_publishes_and_rooms_wait_for_neither(lone, join):
+async def test_an_append_passes_a_flood_of_publishes_and_rooms_wait_for_neither(
+    lone, join, monkeypatch
+):
+    monkeypatch.setattr(throttle, "ADMITTED_BYTES", 0)
     flooder, other = await join(lone), await join(lone)
     jobs, room = await other.open_stream("jobs"), await other.open_room("ops")
     waiting = lone._backend.streams._throttle
@@ -136,6 +139,6 @@ async def test_an_append_passes_a_flood_of_publishes_and_rooms_wait_for_neither(
         appending = asyncio.ensure_future(jobs.append("jobs.b", 0))
         await room.say("not held up")
         await until(lambda: waiting._unfinished > before)
-    assert await appending <= 12
+    assert await appending < 8
     await flooder.flush()
     assert (await jobs.info()).records == 16

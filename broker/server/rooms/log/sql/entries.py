@@ -115,7 +115,10 @@ def span(
     except Damaged:
         rows = []
     if len(rows) <= last - first:
-        first = max(first, extent(tx, room)[1])
+        _, first_seq, last_seq = extent(tx, room)
+        first = max(first, first_seq)
+        if not rows or rows[-1][0] != last:
+            last = min(last, last_seq)
     by_seq = {row[0]: row for row in rows}
     found: list[Message] = []
     seqs = range(first, last + 1)
