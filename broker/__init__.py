@@ -6,6 +6,9 @@ The names in `__all__`, and `broker.sync`, are the public interface. The rest is
 from typing import TYPE_CHECKING
 
 from broker.client.node import Node, connect
+from broker.client.queues.queue import Queue
+from broker.client.queues.ticket import Status, Ticket
+from broker.client.queues.worker import QueueJob, Worker
 from broker.client.rooms.room import Room
 from broker.client.streams.consumer import Consumer, Job
 from broker.client.streams.records import DeadLetter, Reader, Record
@@ -16,6 +19,7 @@ from broker.client.topics.service import Service
 from broker.client.topics.subscription import Subscription
 from station_protocol.envelope import Message
 from station_protocol.errors import (
+    Cancelled,
     Closed,
     Conflict,
     Damaged,
@@ -42,6 +46,7 @@ if TYPE_CHECKING:
     from broker.server.station import Station
 
 __all__ = [
+    "Cancelled",
     "Closed",
     "Conflict",
     "Consumer",
@@ -61,6 +66,8 @@ __all__ = [
     "Page",
     "PresenceChange",
     "PresenceWatch",
+    "Queue",
+    "QueueJob",
     "Reader",
     "Record",
     "RemoteError",
@@ -69,14 +76,17 @@ __all__ = [
     "Service",
     "Station",
     "StationError",
+    "Status",
     "Stream",
     "Subscription",
+    "Ticket",
     "TooLarge",
     "TooMany",
     "Unauthorized",
     "Unavailable",
     "Unconfirmed",
     "Unreachable",
+    "Worker",
     "connect",
 ]
 

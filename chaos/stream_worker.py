@@ -69,7 +69,7 @@ class _Player:
         async for job in self._stream.consume(GROUP, ack_wait=2.5, max_deliveries=4, prefetch=32):
             self._journal.note("got", job.seq, job.deliveries)
             if is_poison(job.payload):
-                await (job.reject() if job.seq % 2 else job.retry())
+                await (job.reject() if job.seq % 2 else job.retry(0))
                 continue
             await asyncio.sleep(0.001 * (job.seq % 4 == 0))
             self._journal.note("done", job.seq)

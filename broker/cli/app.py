@@ -22,7 +22,11 @@ _COMMANDS = {
         "admin.doctor": "doctor",
     },
     "Topics": {"topics.events": "pub sub request reply presence"},
-    "Streams": {"streams.log": "streams"},
+    "Streams and queues": {
+        "streams.log": "streams",
+        "streams.queues": "queues",
+        "streams.work": "work",
+    },
     "Rooms": {
         "rooms.membership": "open rooms room",
         "rooms.messages": "say ask read wait mark-read message tail react redact search pin pins",

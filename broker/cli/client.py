@@ -44,9 +44,10 @@ class Client:
         node = CliNode(await Connection.open(self.url, name=self.name, overflow=overflow))
         try:
             yield node
-        except BaseException:
+        except BaseException as error:
             # After Ctrl-C or a failure, nobody wants to wait for a lost link to come back.
             node._unclosed.cancel()
+            await node._streams.abort(error)
             await node.connection.close()
             raise
         await node.close()

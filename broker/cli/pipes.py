@@ -35,14 +35,14 @@ async def until_first(*work: Coroutine[Any, Any, None]) -> None:
 
 
 async def stdin_chunks() -> AsyncIterator[bytes]:
-    while chunk := await _aside(os.read, sys.stdin.fileno(), _READ_BYTES):
+    while chunk := await aside(os.read, sys.stdin.fileno(), _READ_BYTES):
         yield chunk
 
 
 async def warn(text: str) -> None:
     """Stderr may be the same full pipe as stdout."""
     line = terminal.encode(terminal.paint(text, "yellow", sys.stderr))
-    await _aside(_write_all, sys.stderr.fileno(), line)
+    await aside(_write_all, sys.stderr.fileno(), line)
 
 
 def last_word(text: str, style: str) -> None:
@@ -113,7 +113,7 @@ class Printer:
         if size <= _ATOMIC_BYTES and _poll(self._out):
             _write_all(self._out, b"".join(batch))
         else:
-            await _aside(_write_all, self._out, b"".join(batch))
+            await aside(_write_all, self._out, b"".join(batch))
         for _ in batch:
             self._items.popleft()
         self.printed += len(batch)
@@ -138,7 +138,7 @@ def _write_all(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
-async def _aside(function: Callable[..., T], *arguments: object) -> T:
+async def aside(function: Callable[..., T], *arguments: object) -> T:
     """Like `asyncio.to_thread`, but a call that never returns cannot keep the process alive."""
     outcome: Future[T] = Future()
 

@@ -10,11 +10,13 @@ from typing import Any, Self, overload
 
 from broker.client.connection.connection import Connection, Overflow
 from broker.client.connection.endpoints import Transport
+from broker.client.queues.queue import Queue, Queues
 from broker.client.rooms.artifacts import Artifacts, Content, put_labelled
 from broker.client.rooms.positions import Positions
 from broker.client.rooms.room import Room, Who, id_or_name
 from broker.client.streams.stream import Stream, Streams
 from broker.client.topics.presence import PresenceWatch
+from broker.client.topics.service import DRAIN_SECONDS
 from broker.client.topics.topics import Topics
 from broker.client.unclosed import Unclosed
 from broker.transport.link import LinkLost
@@ -24,6 +26,7 @@ from station_protocol.errors import StationError, Unreachable
 from station_protocol.limits import Limits
 from station_protocol.operations import artifacts, presence, work
 from station_protocol.operations.messages import Search
+from station_protocol.operations.queues import ListQueues, OpenQueue, QueueInfo
 from station_protocol.operations.rooms import ListRooms, OpenRoom, RoomInfo
 from station_protocol.operations.streams import ListStreams, OpenStream, StreamInfo
 
@@ -44,6 +47,7 @@ class Node(Topics):
         self._artifacts = Artifacts(connection)
         self._unclosed = Unclosed(self.close, connection.outbox.in_doubt)
         self._streams = Streams(connection)
+        self._queues = Queues(self._streams)
 
     @property
     def id(self) -> str:
@@ -72,7 +76,7 @@ class Node(Topics):
         return f"<Node {self.name!r}>"
 
     async def close(self) -> None:
-        """Let its services finish, hand over what was published within the time-out, and go.
+        """Let its services and workers finish, hand over what was published in time, and go.
 
         Cancelling goes at once.
         """
@@ -81,6 +85,8 @@ class Node(Topics):
         if connection.error is None:
             connection.turn.check_loop()
         try:
+            if self._queues.workers:
+                await self._queues.close(DRAIN_SECONDS)
             if self._services and connection.error is None:
                 await self._drain_services()
             with suppress(StationError, TimeoutError):
@@ -96,17 +102,20 @@ class Node(Topics):
             await connection.close()
         finally:
             await connection.abort()
+            await self._streams.keeper.close()
             if lost := self._take_losses():
                 log.warning("%d unconfirmed events may not have reached the station", lost)
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error is not None:
+            self._streams.give_back(error)
         await self.close()
 
     async def _flush_others(self) -> None:
-        await self._streams.writer.flush()
+        await self._streams.flush()
 
     # Streams
 
@@ -121,14 +130,14 @@ class Node(Topics):
         *,
         max_age: float | None = None,
         max_bytes: int | None = None,
-        keep_last: bool = False,
+        keep_last: bool | None = None,
         forward: bool = False,
         mirror: bool = False,
     ) -> Stream:
         """Make a stream of the topics that match `patterns`, by default `NAME.>`.
 
-        If it exists, it gets these settings, which only its maker or the owner may change; with
-        nothing but its name it stays as it is. `max_age` is in seconds. With `keep_last` it holds
+        If it exists it stays as it is, and a setting that is given and differs is a `Conflict`:
+        `update` changes those. `max_age` is in seconds. With `keep_last` it holds
         only the newest record of each topic. At a leaf, `forward` also stores each record in the
         stream above that holds its topic, and `mirror` makes a copy of the one of this name above.
         """
@@ -139,6 +148,33 @@ class Node(Topics):
     async def streams(self) -> list[StreamInfo]:
         """Those on whose topics your key has any right."""
         return await self._streams.call(ListStreams())
+
+    # Queues
+
+    def queue(self, name: str) -> Queue:
+        """A handle. It does no I/O, and creates nothing."""
+        return Queue(self._queues, name)
+
+    async def open_queue(
+        self,
+        name: str,
+        *,
+        max_bytes: int | None = None,
+        max_deliveries: int | None = None,
+        rate: float | None = None,
+        keep_results: float | None = None,
+    ) -> Queue:
+        """Make a queue of jobs on the topics `NAME.>`. If it exists, it is as with `open_stream`.
+
+        A new one gives each job 5 deliveries, and keeps results for a day. `rate` is how many jobs
+        may start each second, among all workers.
+        """
+        await self._streams.call(OpenQueue(name, max_bytes, max_deliveries, rate, keep_results))
+        return self.queue(name)
+
+    async def queues(self) -> list[QueueInfo]:
+        """Those on whose topics your key has any right."""
+        return await self._streams.call(ListQueues())
 
     # Rooms
 
@@ -273,8 +309,8 @@ class Connecting(Coroutine[Any, Any, Node]):
         self._node = await self._opening
         return self._node
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._node.close()
+    async def __aexit__(self, *outcome: Any) -> None:
+        await self._node.__aexit__(*outcome)
 
 
 def connect(

@@ -13,6 +13,7 @@ from broker.server.console.console import Console
 from broker.server.core.caller import Caller
 from broker.server.core.table import Table, rule
 from broker.server.datadir import DataDir
+from broker.server.queues.service import Queues
 from broker.server.rooms.artifacts.artifacts import Artifacts
 from broker.server.rooms.service import Rooms
 from broker.server.routing.dispatcher import Dispatcher
@@ -38,6 +39,7 @@ class Backend:
     meters: Meters
     rooms: Rooms
     streams: Streams
+    queues: Queues
     artifacts: Artifacts
     dispatcher: Dispatcher
     readers: Readers
@@ -56,6 +58,7 @@ class Backend:
         self.rooms.enter(self.table)
         self.dispatcher.online.companions = self.rooms.companions
         self.streams.enter(self.table)
+        self.queues.enter(self.table)
         self.uplinks.enter(self.table)
 
     def call(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:

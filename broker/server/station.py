@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from broker.doors.nats.server import NatsServer
 from broker.server.access.keeper import KeyKeeper
+from broker.server.access.keys import caller_by_id
 from broker.server.access.meters import MeteredArtifacts, Meters
 from broker.server.access.service import Access
 from broker.server.access.withdrawals import CallerRegistry
@@ -19,6 +20,7 @@ from broker.server.core.caller import KEEPER
 from broker.server.core.peers import Alone
 from broker.server.options import File, Options
 from broker.server.ports import Server
+from broker.server.queues.service import Queues
 from broker.server.rooms.service import Rooms
 from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.readers import Readers
@@ -155,6 +157,7 @@ class Station(Options, KeyKeeper):
                 self._nats_address = await door.listen(nats)
                 served.watch(door.present)
             await server.start()
+            parts.callback(backend.streams.keep_jobs)
             return _Running(backend, server, served, outdated, parts.pop_all())
 
     async def close(self) -> None:
@@ -216,6 +219,13 @@ class Station(Options, KeyKeeper):
         streams = Streams(store.streams, limits, deliver=dispatcher.forward, peers=backplane)
         parts.push_async_callback(streams.close)
         await streams.start()
+        queues = Queues(
+            store.streams,
+            streams,
+            lambda key_id: store.read(lambda tx: caller_by_id(tx, key_id, streams.runner.now())),
+        )
+        parts.push_async_callback(queues.close)
+        queues.start()
         dispatcher.record = streams.record
         meters = Meters(store, streams.holds)
         artifacts = MeteredArtifacts(meters, limits, datadir.path)
@@ -241,6 +251,7 @@ class Station(Options, KeyKeeper):
             meters=meters,
             rooms=rooms,
             streams=streams,
+            queues=queues,
             artifacts=artifacts,
             dispatcher=dispatcher,
             readers=Readers(dispatcher),

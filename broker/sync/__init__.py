@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from broker.sync.node import Node, Room, connect
+from broker.sync.queue import Queue, Ticket, Worker
 from broker.sync.reading import PresenceWatch
 from broker.sync.service import Service
 from broker.sync.stream import Consumer, Job, Reader, Stream
@@ -17,12 +18,15 @@ __all__ = [
     "Job",
     "Node",
     "PresenceWatch",
+    "Queue",
     "Reader",
     "Room",
     "Service",
     "Station",
     "Stream",
     "Subscription",
+    "Ticket",
+    "Worker",
     "connect",
 ]
 

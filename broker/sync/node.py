@@ -18,6 +18,7 @@ from broker.client.rooms.room import Room as AsyncRoom
 from broker.client.rooms.room import Who
 from broker.sync import twins
 from broker.sync.portal import Blocking, Portal, wrapping
+from broker.sync.queue import Queue
 from broker.sync.reading import PresenceWatch
 from broker.sync.service import Handler, Service, Threads, current_service
 from broker.sync.stream import Stream
@@ -58,6 +59,7 @@ class Node(twins.Node, Blocking[AsyncNode]):
     def __init__(self, inner: AsyncNode, portal: Portal) -> None:
         super().__init__(inner, portal)
         self._connection = inner._connection
+        inner._streams.keeper.needs_thread = False
         # Waking the loop for each event would cost more than the rest, so they cross in batches.
         self._handed: list[tuple[Form, str, Packed]] = []
         self._handed_bytes = self._taken_bytes = 0
@@ -76,6 +78,8 @@ class Node(twins.Node, Blocking[AsyncNode]):
 
     stream = wrapping(AsyncNode.stream, Stream)
     open_stream = wrapping(AsyncNode.open_stream, Stream)
+    queue = wrapping(AsyncNode.queue, Queue)
+    open_queue = wrapping(AsyncNode.open_queue, Queue)
     room = wrapping(AsyncNode.room, Room)
     open_room = wrapping(AsyncNode.open_room, Room)
 
@@ -191,7 +195,9 @@ class Node(twins.Node, Blocking[AsyncNode]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error is not None:
+            self._inner._streams.give_back(error)
         self.close()
 
     async def _hand_over(self) -> None:

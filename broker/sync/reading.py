@@ -49,7 +49,7 @@ class Poller(Reading[P, X]):
         """The next one, or `TimeoutError`. An interrupt loses nothing."""
         while True:
             with suppress(IndexError):
-                return self._own(self._inner._ready.popleft())
+                return self._own(self._inner._get_ready())
             self._run(self._inner._fill(timeout))
 
     def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[X]:
@@ -62,11 +62,7 @@ class Poller(Reading[P, X]):
         except Closed:
             return
         finally:
-            # Not waited for: the garbage collector may close a generator on the loop's own thread.
-            self._portal.start(self._hand_back)
-
-    async def _hand_back(self) -> None:
-        self._inner._hand_back()
+            self._inner._hand_back()
 
     def _own(self, item: Any) -> X:
         return item  # type: ignore[no-any-return]

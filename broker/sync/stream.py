@@ -1,5 +1,6 @@
 """A stream whose calls block."""
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from msgspec.structs import astuple
@@ -14,20 +15,24 @@ X = TypeVar("X", bound=records.Record)
 
 
 class Job(records.Record, frozen=True):
-    """A job whose verdicts block, though only until the node has them."""
+    """Like `broker.Job`, with no `await`."""
 
     deliveries: int
     _source: consumer.Job
     _portal: Portal
 
-    def ack(self) -> None:
-        self._portal.run(self._source.ack())
+    @property
+    def cancelled(self) -> bool:
+        return self._source.cancelled
 
-    def retry(self, delay: float = 0, reason: str = "") -> None:
-        self._portal.run(self._source.retry(delay, reason))
+    def ack(self) -> None:
+        self._source._lease.ack(self.seq)
+
+    def retry(self, delay: float | None = None, reason: str = "") -> None:
+        consumer.settle(self._source._lease, self.seq, "retry", delay, reason)
 
     def reject(self, reason: str = "") -> None:
-        self._portal.run(self._source.reject(reason))
+        consumer.settle(self._source._lease, self.seq, "reject", None, reason)
 
     def extend(self, seconds: float | None = None) -> None:
         self._portal.run(self._source.extend(seconds))
@@ -52,6 +57,17 @@ class Reader(_Source[records.Record]):
 
 class Consumer(_Source[Job]):
     """A member of a consumer group."""
+
+    def __iter__(self) -> Iterator[Job]:
+        loop = consumer.Loop()
+        loop.follow(jobs := self._jobs(loop))
+        return jobs
+
+    def _jobs(self, loop: consumer.Loop) -> Iterator[Job]:
+        for job in super().__iter__():
+            loop.job = job._source
+            yield job
+            loop.job = None
 
     def _own(self, item: consumer.Job) -> Job:
         return Job(*astuple(item)[:-1], item, self._portal)  # type: ignore[call-arg]

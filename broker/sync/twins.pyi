@@ -2,11 +2,17 @@
 from typing import Final
 
 import broker.client.node
+import broker.client.queues.queue
+import broker.client.queues.ticket
+import broker.client.queues.worker
 import broker.client.rooms.room
 import broker.client.streams.stream
 import broker.server.station
 import station_protocol.limits
 from broker.sync.portal import blocking
+
+class Consumer:
+    cancelled: Final[bool]
 
 class Node:
     agents = blocking(broker.client.node.Node.agents)
@@ -19,6 +25,7 @@ class Node:
     name: Final[str]
     pending = blocking(broker.client.node.Node.pending)
     put = blocking(broker.client.node.Node.put)
+    queues = blocking(broker.client.node.Node.queues)
     remove_artifact = blocking(broker.client.node.Node.remove_artifact)
     request = blocking(broker.client.node.Node.request)
     request_event = blocking(broker.client.node.Node.request_event)
@@ -32,6 +39,18 @@ class Node:
     transport: Final[str]
     unconfirmed: Final[int]
     wait_any = blocking(broker.client.node.Node.wait_any)
+
+class Queue:
+    dead_letters = blocking(broker.client.queues.queue.Queue.dead_letters)
+    delete = blocking(broker.client.queues.queue.Queue.delete)
+    discard_dead_letters = blocking(broker.client.queues.queue.Queue.discard_dead_letters)
+    info = blocking(broker.client.queues.queue.Queue.info)
+    jobs = blocking(broker.client.queues.queue.Queue.jobs)
+    redrive = blocking(broker.client.queues.queue.Queue.redrive)
+    schedule = blocking(broker.client.queues.queue.Queue.schedule)
+    schedules = blocking(broker.client.queues.queue.Queue.schedules)
+    unschedule = blocking(broker.client.queues.queue.Queue.unschedule)
+    update = blocking(broker.client.queues.queue.Queue.update)
 
 class Room:
     answer_finding = blocking(broker.client.rooms.room.Room.answer_finding)
@@ -112,9 +131,20 @@ class Stream:
     latest = blocking(broker.client.streams.stream.Stream.latest)
     purge = blocking(broker.client.streams.stream.Stream.purge)
     redrive = blocking(broker.client.streams.stream.Stream.redrive)
+    remove = blocking(broker.client.streams.stream.Stream.remove)
+    update = blocking(broker.client.streams.stream.Stream.update)
 
 class Subscription:
     capacity: Final[int]
     dropped: Final[int]
     invalid: Final[int]
     pending: Final[int]
+
+class Ticket:
+    cancel = blocking(broker.client.queues.ticket.Ticket.cancel)
+    result = blocking(broker.client.queues.ticket.Ticket.result)
+    status = blocking(broker.client.queues.ticket.Ticket.status)
+
+class Worker:
+    active: Final[int]
+    close = blocking(broker.client.queues.worker.Worker.close)

@@ -13,6 +13,7 @@ StationError
 ├── Conflict         the state is not what the caller assumed
 ├── NoResponders     nobody answers a topic, or the responder went away or had no room
 ├── RemoteError      the responder raised an exception
+├── Cancelled        the job of a ticket was cancelled
 ├── Unconfirmed      published events were refused, or may have been lost with a session
 ├── Closed           the node, the subscription or the room is closed
 ├── Damaged          stored data fails its check; repeating the call does not help
@@ -77,6 +78,11 @@ class InvalidPayload(InvalidRequest):
     payload: Any = None
     """As it arrived."""
 
+    @property
+    def seq(self) -> int | None:
+        """That of the record, if it is a stream's."""
+        return self.details.get("seq")
+
     @classmethod
     def of(cls, message: str, payload: object) -> "InvalidPayload":
         error = cls(message)
@@ -132,6 +138,10 @@ class RemoteError(StationError):
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}"
+
+
+class Cancelled(StationError):
+    code, http_status, exit_code = "cancelled", 409, 14
 
 
 class Unconfirmed(StationError):

@@ -324,6 +324,8 @@ def _fields_given(kind):
             keywords = {each.arg for each in call.keywords}
             spread = None in keywords or any(isinstance(each, ast.Starred) for each in call.args)
             given = {*(given or ()), *keywords, *(names if spread else names[: len(call.args)])}
+    if kind.op in ("stream.append", "queue.submit"):  # One batcher makes both.
+        return {*names}
     return given
 
 

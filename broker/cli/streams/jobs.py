@@ -2,9 +2,6 @@
 
 import asyncio
 import math
-import os
-import signal
-import tempfile
 from contextlib import suppress
 from time import monotonic
 from typing import Annotated
@@ -13,16 +10,18 @@ import typer
 
 from broker.cli import jsonlines, options, pipes, terminal
 from broker.cli.client import Client
-from broker.cli.programs import program_of
+from broker.cli.programs import failure_of, program_of, running
 from broker.cli.quantities import counted
 from broker.cli.streams.records import Count, Only, StreamName, Timeout, record_line
 from broker.cli.topics import payloads
 from broker.client.streams.consumer import Consumer, Job
-from station_protocol.errors import Conflict, InvalidRequest
+from station_protocol.errors import Conflict, Unavailable, Unreachable
+from station_protocol.operations.groups import too_late
 
 REJECT_STATUS = 65
 """EX_DATAERR: the input was wrong, so trying again is no use."""
 _PREFETCH = 256
+_LOOK_SECONDS = 0.2
 
 GroupName = Annotated[str, typer.Argument(metavar="GROUP", help="A consumer group's name.")]
 Seqs = Annotated[list[int] | None, typer.Argument(metavar="SEQ…", help="Default: all.")]
@@ -42,12 +41,16 @@ async def consume(
     ] = None,
     pattern: Only = None,
     ack_wait: Annotated[
-        float, options.seconds("--ack-wait", "How soon a dead worker's job goes to another.")
-    ] = 30,
+        float | None,
+        options.seconds("--ack-wait", "How soon a silent worker's job goes to another."),
+    ] = None,
     max_deliveries: Annotated[
-        int, typer.Option(metavar="N", help="After so many, a job is a dead letter.")
-    ] = 5,
-    retry_delay: Annotated[float, options.seconds("--retry-delay", "After a failure.")] = 1,
+        int | None, typer.Option(metavar="N", help="Set the group's: then a job is a dead letter.")
+    ] = None,
+    retry_delay: Annotated[
+        float | None,
+        options.seconds("--retry-delay", "After a failure. Default: 1s, and doubling."),
+    ] = None,
     count: Count = None,
     timeout: Timeout = None,
     raw: payloads.Raw = False,
@@ -73,8 +76,10 @@ async def consume(
                 else:
                     await _work(program, jobs[0], ack_wait, retry_delay)
                 await node.flush()
-            except Conflict as late:
-                await pipes.warn(late.message)
+            except (Conflict, Unavailable, Unreachable) as error:  # The node goes on sending.
+                await pipes.warn(error.message)
+                for job in jobs:
+                    await job.retry(0, error.message)
 
 
 async def dead_letters(
@@ -121,42 +126,32 @@ async def _print(jobs: list[Job], json: bool, raw: bool) -> None:
         await job.ack()
 
 
-async def _work(program: list[str], job: Job, ack_wait: float, retry_delay: float) -> None:
+async def _work(program: list[str], job: Job, ack_wait: float | None, delay: float | None) -> None:
     """It holds the job for as long as the program runs. Cancelling, or losing the job, ends it."""
-    process = await _start(program, job)
-    try:
-        while process.returncode is None:
-            try:
-                await asyncio.wait_for(process.wait(), ack_wait / 3)
-            except TimeoutError:
-                await job.extend()
-    finally:
-        with suppress(ProcessLookupError):
-            process.terminate()
-    if (status := process.returncode) == 0:
+    env = {
+        "STATION_TOPIC": job.topic,
+        "STATION_SEQ": str(job.seq),
+        "STATION_DELIVERIES": str(job.deliveries),
+    }
+    async with running(program, payloads.exact(job.payload), env) as process:
+        await pipes.until_first(_ended(process), _hold(job, ack_wait))
+    if (status := process.returncode or 0) == 0:
         await job.ack()
         return
-    reason = f"the command exited with {status}"
-    if status < 0:
-        reason = f"the command was ended by a signal: {signal.strsignal(-status)}"
-    await (job.reject(reason) if status == REJECT_STATUS else job.retry(retry_delay, reason))
+    reason = failure_of(status)
+    await (job.reject(reason) if status == REJECT_STATUS else job.retry(delay, reason))
     await pipes.warn(f"job {job.seq}, delivery {job.deliveries}: {reason}")
 
 
-async def _start(program: list[str], job: Job) -> asyncio.subprocess.Process:
-    facts = {
-        "STATION_TOPIC": job.topic,
-        "STATION_SEQ": job.seq,
-        "STATION_DELIVERIES": job.deliveries,
-    }
-    with tempfile.TemporaryFile() as stdin:
-        stdin.write(payloads.exact(job.payload))
-        stdin.seek(0)
-        try:
-            return await asyncio.create_subprocess_exec(
-                *program,
-                stdin=stdin,
-                env=os.environ | {name: str(value) for name, value in facts.items()},
-            )
-        except OSError as error:
-            raise InvalidRequest(f"cannot run {program[0]!r}: {error.strerror}") from None
+async def _ended(process: asyncio.subprocess.Process) -> None:
+    await process.wait()
+
+
+async def _hold(job: Job, ack_wait: float | None) -> None:
+    """Until it is lost."""
+    while not job.cancelled:
+        await asyncio.sleep(ack_wait / 3 if ack_wait else _LOOK_SECONDS)
+        if ack_wait:
+            with suppress(Unavailable, Unreachable):
+                await job.extend()
+    raise too_late([job.seq], 1)

@@ -1,12 +1,13 @@
 """`station streams`: making, filling, reading and removing streams."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from msgspec import UNSET
 
 from broker.cli import jsonlines, options, pipes, quantities, tables, terminal
 from broker.cli.client import Client
@@ -53,13 +54,48 @@ async def open_(
     keep_last: Annotated[
         bool, typer.Option("--keep-last", help="Keep only the newest record of each topic.")
     ] = False,
+    forward: Annotated[
+        bool, typer.Option("--forward", help="Also store it over the uplink.")
+    ] = False,
+    mirror: Annotated[
+        bool, typer.Option("--mirror", help="Copy the stream of that name above.")
+    ] = False,
 ) -> None:
-    """Make a stream, or give one these settings."""
+    """Make a stream, unless it exists with these settings."""
     async with client.connect() as node:
         opened = await node.open_stream(
-            stream, patterns, max_age=max_age, max_bytes=max_bytes, keep_last=keep_last
+            stream,
+            patterns,
+            max_age=max_age,
+            max_bytes=max_bytes,
+            keep_last=keep_last or None,
+            forward=forward,
+            mirror=mirror,
         )
         _show(await opened.info(), client.json)
+
+
+async def update(
+    client: Client,
+    stream: StreamName,
+    patterns: Annotated[
+        list[str] | None, typer.Argument(metavar="PATTERN…", help="All its topics from now on.")
+    ] = None,
+    max_age: Annotated[str | None, typer.Option(metavar="TIME", help="Or `none`.")] = None,
+    max_bytes: Annotated[str | None, typer.Option(metavar="SIZE", help="Or `none`.")] = None,
+) -> None:
+    """Change the settings that are named. A lower limit removes records."""
+    async with client.connect() as node:
+        changed = await node.stream(stream).update(
+            patterns=patterns,
+            max_age=limit(max_age, quantities.duration),
+            max_bytes=limit(max_bytes, quantities.size),
+        )
+    _show(changed, client.json)
+
+
+def limit(given: str | None, parse: Callable[[str], Any]) -> Any:
+    return UNSET if given is None else None if given.lower() == "none" else parse(given)
 
 
 async def info(client: Client, stream: StreamName) -> None:
@@ -176,10 +212,11 @@ async def delete(
 
 
 streams = Group(
-    "Durable topics and work queues.",
+    "Durable topics, and consumer groups.",
     {
         "list": list_,
         "open": open_,
+        "update": update,
         "info": info,
         "append": append,
         "tail": tail,
@@ -231,7 +268,9 @@ async def _append_lines(
 
 def _show(info: StreamInfo, json: bool) -> None:
     def row(group: GroupInfo) -> list[object]:
-        return [group.name, group.pattern, group.lag, group.held, group.dead_letters, group.missed]
+        oldest = show_duration(round(group.oldest_held, 1)) if group.held else None
+        counts = (group.lag, group.held, oldest, group.dead_letters, group.missed)
+        return [group.name, group.pattern, len(group.workers), *counts]
 
     if json:
         jsonlines.emit(info)
@@ -247,4 +286,8 @@ def _show(info: StreamInfo, json: bool) -> None:
     )
     if info.groups:
         terminal.out()
-        tables.draw(tables.table("GROUP|TOPICS|>LAG|>HELD|>DEAD|>MISSED", map(row, info.groups)))
+        tables.draw(
+            tables.table(
+                "GROUP|TOPICS|>WORKERS|>LAG|>HELD|>OLDEST|>DEAD|>MISSED", map(row, info.groups)
+            )
+        )

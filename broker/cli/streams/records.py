@@ -26,7 +26,7 @@ def record_line(record: Record, json: bool, raw: bool = False, **more: object) -
     parts = [
         terminal.paint(f"{record.seq} {clock(record.stored_at)}", "dim"),
         terminal.paint(record.topic, "cyan"),
-        payloads.words(record.payload),
+        "(removed)" if record.removed else payloads.words(record.payload),
         *(terminal.paint(f"{name}: {value}", "yellow") for name, value in more.items()),
     ]
     return terminal.encode(" ".join(parts))

@@ -114,6 +114,12 @@ class Connection:
         await self.start()
         return self
 
+    async def sibling(self) -> Self:
+        """Another connection like this one, on the loop that calls it."""
+        other = type(self)(self._dialler.another(), self.timeout, "drop", Clock.real())
+        await other.start()
+        return other
+
     async def start(self) -> None:
         try:
             self._adopt(await self._dialler.log_in(None, self.timeout))

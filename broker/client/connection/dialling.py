@@ -3,8 +3,9 @@
 import asyncio
 import os
 from contextlib import suppress
+from copy import copy
 from secrets import randbits
-from typing import Literal
+from typing import Literal, Self
 
 from broker.client import home
 from broker.client.connection.endpoints import Locate
@@ -40,6 +41,12 @@ class Dialler:
         self._origin = randbits(39) * SESSIONS_PER_ORIGIN
         self._station: object = None
         """The address of the station that it last logged in to."""
+
+    def another(self) -> Self:
+        """For a second connection of the same participant."""
+        other = copy(self)
+        other._origin, other._station = randbits(39) * SESSIONS_PER_ORIGIN, None
+        return other
 
     async def log_in(self, session: bytes | None, timeout: float) -> Login:
         """With the token of a `session`, the station that has it is preferred to the others."""

@@ -2,22 +2,33 @@
 
 import asyncio
 import logging
+import sys
+import weakref
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from itertools import chain
-from secrets import token_hex
+from functools import partial
+from math import inf
 from time import monotonic
 from typing import Any
 
 from msgspec.structs import replace
 
 from broker.client.connection.connection import Connection
-from broker.client.connection.yielding import ProgramTurn
-from broker.client.streams.polling import call_until_answered, let_tasks_send, take_turn
+from broker.client.streams import loop_exit
+from broker.client.streams.keeper import Lease, Member
+from broker.client.streams.polling import spawn, start
 from broker.client.streams.records import Record, Source, unpack_run
-from broker.client.streams.settler import Ruling, Settler
 from station_protocol.arguments import require_str
-from station_protocol.errors import InvalidPayload, StationError
-from station_protocol.operations.groups import REASON_CHARS, Action, Take, Taken, Verdict
+from station_protocol.errors import Closed, InvalidPayload, StationError
+from station_protocol.operations.groups import (
+    ACK_WAIT,
+    Action,
+    Settle,
+    Take,
+    Taken,
+    Verdict,
+    too_late,
+)
 
 log = logging.getLogger(__name__)
 
@@ -26,26 +37,11 @@ STALE_SECONDS = 1.0
 _GROWTH = 8
 _AHEAD_FROM = 512
 """A worker that can use twice so many asks for the next batch while it works on this one."""
-
-
-class Lease:
-    """The jobs that one call took, and that have no verdict yet."""
-
-    __slots__ = ("ack", "ack_wait", "id", "open", "settler", "share")
-
-    def __init__(self, taken: Taken, settler: Settler, share: ProgramTurn, ack_wait: float) -> None:
-        self.id, self.settler, self.ack_wait = taken.lease, settler, ack_wait
-        self.share = share
-        self.open = set(chain.from_iterable(run.numbers() for run in taken.runs))
-        self.ack: Ruling = (self.id, "ack", 0, "")
-
-    def settle(self, seq: int, action: Action, seconds: float = 0, reason: str = "") -> None:
-        require_str(reason, "reason")
-        reason = reason[:REASON_CHARS].encode(errors="replace").decode()
-        Verdict(self.id, action, [seq], seconds).check()
-        if seq in self.open:
-            self.settler.add((self.id, action, seconds, reason), seq)
-            self.open.remove(seq)
+_SMALL_BATCH = 8
+"""Of a larger one, the station hears what has begun only after `_BEGUN_SECONDS`, or with an ack."""
+_BEGUN_SECONDS = 0.01
+_EXCEPT_SECONDS = 0.05
+"""An `except` around the loop has this long to give its own verdict."""
 
 
 class Job(Record, frozen=True):
@@ -58,38 +54,39 @@ class Job(Record, frozen=True):
     deliveries: int
     _lease: Lease
 
+    @property
+    def cancelled(self) -> bool:
+        """Whether its ticket was cancelled, or this worker was cut off and has lost it."""
+        return self.seq in self._lease.stopped
+
     async def ack(self) -> None:
         """It is done."""
-        lease, seq = self._lease, self.seq
-        if seq in lease.open:
-            lease.settler.add(lease.ack, seq)
-            lease.open.remove(seq)
-        share = lease.share
-        if share.now() >= share.due and share.overdue():
-            await take_turn(share)
+        self._lease.ack(self.seq)
 
-    async def retry(self, delay: float = 0, reason: str = "") -> None:
-        """Have it come again after `delay` seconds. On its last delivery it is a dead letter."""
-        await self._settle("retry", delay or 0, reason)
+    async def retry(self, delay: float | None = None, reason: str = "") -> None:
+        """Have it come again after `delay` seconds, by default longer with each delivery.
+
+        On its last delivery it becomes a dead letter.
+        """
+        settle(self._lease, self.seq, "retry", delay, reason)
 
     async def reject(self, reason: str = "") -> None:
-        """Make it a dead letter now. A reason is cut at 1,000 characters."""
-        await self._settle("reject", 0, reason)
+        """Make it a dead letter now. A reason is cut at 8,000 characters."""
+        settle(self._lease, self.seq, "reject", None, reason)
 
     async def extend(self, seconds: float | None = None) -> None:
-        """Hold it for `seconds` from now, by default `ack_wait`, or raise `Conflict` if it is lost.
+        """Move its deadline to `seconds` from now, by default `ack_wait`. `Conflict` if it is lost.
 
-        Cancelling may or may not stop it.
+        Without `ack_wait` there is no deadline. Cancelling may or may not stop it.
         """
-        lease = self._lease
+        lease, member = self._lease, self._lease.member
         if self.seq in lease.open:
-            seconds = lease.ack_wait if seconds is None else seconds
-            await lease.settler.extend(lease.id, self.seq, seconds)
-
-    async def _settle(self, action: Action, seconds: float, reason: str) -> None:
-        self._lease.settle(self.seq, action, seconds, reason)
-        if self._lease.share.overdue():
-            await take_turn(self._lease.share)
+            seconds = (lease.ack_wait or ACK_WAIT) if seconds is None else seconds
+            verdict = Verdict(lease.id, "extend", [self.seq], seconds)
+            verdict.check()
+            op = Settle(member.stream, member.group, [verdict])
+            if await member.keeper.run(lambda: member.keeper.writer.call(op)):
+                raise too_late([self.seq], 1)
 
     def __repr__(self) -> str:
         return (
@@ -98,86 +95,185 @@ class Job(Record, frozen=True):
         )
 
 
+def settle(lease: Lease, seq: int, action: Action, seconds: float | None, reason: str) -> None:
+    require_str(reason, "reason")
+    Verdict(lease.id, action, [seq], seconds).check()
+    lease.member.keeper.check_open()
+    lease.settle(seq, action, seconds, reason)
+
+
+def give_back(lease: Lease, seq: int, error: BaseException) -> None:
+    """The program was stopped, which costs the job no delivery, or it failed."""
+    stopped = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
+    if stopped or (isinstance(error, SystemExit) and not error.code):
+        lease.settle(seq, "release")
+    else:
+        lease.settle(seq, "retry", 0, f"{type(error).__name__}: {error}")
+
+
+class Loop:
+    """One `for` or `async for` over jobs. An exception that leaves it gives its job back."""
+
+    job: Job | None = None
+
+    def follow(self, iterator: object) -> None:
+        weakref.finalize(iterator, self._left).atexit = False
+
+    def _left(self) -> None:
+        if (job := self.job) is not None and job.seq in job._lease.open:
+            with suppress(ValueError):  # Its callers are the finalizer, and then the loop's frame.
+                loop_exit.watch(sys._getframe(2), partial(self._failed, job))
+
+    @staticmethod
+    def _failed(job: Job, error: BaseException) -> None:
+        keeper = job._lease.member.keeper
+        if isinstance(error, Exception):
+            log.warning("job %d goes back, as an error left its loop", job.seq, exc_info=error)
+        later = (_EXCEPT_SECONDS, give_back, job._lease, job.seq, error)
+        keeper.call_soon(keeper.loop.call_later, *later)
+
+
 class Consumer(Source[Job]):
     """It takes jobs only when asked for one, and no more than its pace will soon use up."""
 
-    def __init__(self, connection: Connection, take: Take, settler: Settler, kind: Any) -> None:
-        super().__init__(
-            connection, f"the group {take.group!r} of the stream {take.stream!r}", kind
-        )
-        self._take, self._settler = take, settler
-        self._stale_seconds = min(STALE_SECONDS, take.ack_wait / 4)
-        self._stale: asyncio.TimerHandle | None = None
-        self._last_count, self._last_at = 0, 0.0
-        self._unread: set[str] = set()
-        """The leases of calls whose answer has not been read yet."""
-        self._ahead: asyncio.Task[Taken] | None = None
+    job_class: Any = Job
 
-    async def close(self) -> None:
-        """End every loop over it, and hand back the jobs that it has not started."""
-        await super().close()
-        self._give_up_calls()
+    def __init__(self, connection: Connection, take: Take, member: Member, kind: Any) -> None:
+        name = f"the group {take.group!r} of the stream {take.stream!r}"
+        super().__init__(connection, name, kind)
+        self.on_stop: Callable[[], object] = lambda: None
+        """Called on the keeper's thread when a job's `cancelled` has become true."""
+        self._take, self._member, self._keeper = take, member, member.keeper
+        self._stale_seconds = min(STALE_SECONDS, (take.ack_wait or inf) / 4)
+        self._timers: list[asyncio.TimerHandle] = []
+        self._last_count, self._last_at = 0, 0.0
+        self._ahead: asyncio.Task[tuple[Lease, Taken]] | None = None
+
+    def __aiter__(self) -> AsyncIterator[Job]:
+        loop = Loop()
+        loop.follow(jobs := self._jobs(loop))
+        return jobs
+
+    async def _jobs(self, loop: Loop) -> AsyncIterator[Job]:
+        ready = self._ready
+        try:
+            while True:
+                if not ready or monotonic() >= self._turn_due:
+                    loop.job = None
+                    await self._fill(None)
+                try:
+                    job = loop.job = ready.popleft()
+                except IndexError:
+                    continue
+                yield job
+        except Closed:
+            return
+        finally:
+            self._hand_back()
+
+    async def _join(self) -> None:
+        """Make one call that does not wait, so that a refusal comes now."""
+        self._waiting += 1
+        try:
+            await self._fetch_next(waits=False)
+        finally:
+            self._waiting -= 1
 
     async def _fetch(self, wait: float) -> None:
-        limit = self._batch_size()
-        ahead, self._ahead = self._ahead, None
-        if not self._last_count:
-            await self._settler.settled()  # What was handed back comes first.
-        elif limit > 1:  # After a pause, its old pace says nothing of the jobs that come next.
-            wait = min(wait, self._stale_seconds)
-        taken = await (ahead or self._ask(limit=limit, wait=wait))
-        self._take = replace(self._take, group_id=taken.group_id)
-        count = sum(run.count for run in taken.runs)
-        if _AHEAD_FROM <= count <= limit // 2 and self._waiting:
-            self._ahead = self._spawn(self._ask(limit=limit - count, ahead=True))
-            await let_tasks_send()
+        await self._keeper.run(partial(self._take_more, wait))
+
+    def _hand_back(self) -> None:
+        """Hand back the jobs that have not been started. Any thread may call it."""
+        self._fresh_until = inf
+        if self._ahead is not None:
+            self._keeper.call_soon(self._drop_ahead)
+        with suppress(IndexError):
+            while job := self._ready.pop():
+                self._last_count = 0
+                job._lease.settle(job.seq, "release")
+
+    def _on_invalid(self, record: Job, error: InvalidPayload) -> None:
+        record._lease.settle(record.seq, "reject", reason=f"InvalidPayload: {error.message}")
+
+    # On the keeper's loop
+
+    async def _take_more(self, wait: float) -> None:
+        member, connection = self._member, self._keeper.connection
+        if self._ready:
+            return
+        take, ahead, self._ahead = self._next_take(), self._ahead, None
+        member.send()
+        if ahead is None:
+            if not self._last_count:
+                with suppress(StationError):
+                    await member.settled()  # What was handed back comes first.
+            elif take.limit > 1:  # After a pause, its old pace says nothing of the next jobs.
+                wait = min(wait, self._stale_seconds)
+            # The first call makes the group, and must return for the lease to be kept alive.
+            asking = member.take(replace(take, wait=wait if take.group_id else 0))
+        lease, taken = await (ahead or asking)
+        self._take = replace(self._take, group_id=taken.group_id, max_deliveries=None)
+        count = len(lease.open)
+        try:
+            if self._waiting and _AHEAD_FROM <= count <= take.limit // 2:
+                more = replace(self._take, limit=take.limit - count, ahead=True)
+                self._ahead = await start(connection, member.take(more))
+            elif self._waiting and 0 < count <= _SMALL_BATCH:
+                await member.say_begun(lease, min(lease.open))
+            self._receive(lease, taken)
+        except BaseException:
+            lease.abandon()
+            raise
+        if count or not ahead:
+            self._last_count, self._last_at = count, monotonic()
+        if self._closed or not self._waiting:
+            self._hand_back()
+
+    def _receive(self, lease: Lease, taken: Taken) -> None:
         if taken.missed:
             log.warning("%d jobs of %s were removed undone", taken.missed, self._name)
         self._miss(taken.missed)
-        self._unread.discard(taken.lease)
-        lease = Lease(taken, self._settler, self._connection.turn, self._take.ack_wait)
-        self._receive(unpack_run(Job, run, run.deliveries, lease) for run in taken.runs)
-        if count or not ahead:
-            self._last_count, self._last_at = count, monotonic()
-        if self._stale is not None:
-            self._stale.cancel()
-        if not self._waiting:
-            self._hand_back()
-        elif count:
-            loop = asyncio.get_running_loop()
-            self._stale = loop.call_later(self._stale_seconds, self._hand_back)
+        jobs = self._told(
+            unpack_run(self.job_class, run, run.deliveries, lease) for run in taken.runs
+        )
+        while self._timers:
+            self._timers.pop().cancel()
+        if jobs:
+            later = self._keeper.loop.call_later
+            self._timers.append(later(self._stale_seconds, self._hand_back))
+            self._fresh_until = monotonic() + self._stale_seconds
+            lease.started = partial(self._started, lease.id, jobs[-1].seq)
+            lease.on_stop, lease.of_worker = self._stopped, self.job_class is not Job
+            if len(jobs) > 1:
+                later(_BEGUN_SECONDS, self._say_begun, lease)
+        self._add(self._typed.valid(jobs) if self._typed else jobs)
 
-    async def _ask(self, **fields: Any) -> Taken:
-        self._unread.add(lease := token_hex(16))
-        try:
-            take = replace(self._take, lease=lease, **fields)
-            return await call_until_answered(self._connection, take)
-        except StationError:
-            self._unread.discard(lease)
-            raise
-
-    def _give_up_calls(self) -> None:
-        if self._ahead is not None:
-            self._ahead.cancel()
-            self._ahead = None
-        while self._unread and self._connection.session is not None:
-            self._settler.release_all(self._unread.pop())
-
-    def _batch_size(self) -> int:
+    def _next_take(self) -> Take:
         """As many as it would have done, at the pace of the last batch, before they are stale."""
         elapsed = max(monotonic() - self._last_at, 1e-6)
         soon = self._last_count * min(self._stale_seconds / 4 / elapsed, _GROWTH)
-        return max(1, min(int(soon), self._take.limit))
+        return replace(self._take, limit=max(1, min(int(soon), self._take.limit)))
 
-    def _on_invalid(self, record: Job, error: InvalidPayload) -> None:
-        record._lease.settle(record.seq, "reject", reason=error.message)
+    def _started(self, lease: str, last_seq: int) -> int:
+        with suppress(IndexError):
+            if (job := self._ready[0])._lease.id == lease:
+                return job.seq - 1
+        return last_seq
 
-    def _hand_back(self) -> None:
-        """Hand back the jobs that have not been started."""
-        if self._ahead is not None and self._fetching is None:
-            self._give_up_calls()
-        if self._ready and self._connection.error is None:
-            self._last_count = 0
-            with suppress(IndexError):  # A thread of the blocking client may take the last one.
-                while job := self._ready.pop():
-                    job._lease.settle(job.seq, "release")
+    def _say_begun(self, lease: Lease) -> None:
+        if lease.open:
+            spawn(self._keeper.connection, self._member.say_begun(lease, lease.started()))
+
+    def _stopped(self, lease: Lease) -> None:
+        if max(lease.stopped) > lease.started():
+            self._hand_back()
+        self.on_stop()
+
+    def _drop_ahead(self) -> None:
+        ahead, self._ahead = self._ahead, None
+        if (
+            ahead is not None
+            and not ahead.cancel()
+            and not (ahead.cancelled() or ahead.exception())
+        ):
+            ahead.result()[0].abandon()

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
+from math import inf
 from time import monotonic
 from typing import Any, Generic, Self, TypeVar
 
 from broker.client.connection.connection import PATIENCE_SECONDS, Connection
-from broker.client.connection.yielding import ProgramTurn
 from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import Closed, Unavailable, Unreachable
 from station_protocol.operations.base import Operation, R
@@ -20,6 +20,8 @@ X = TypeVar("X")
 ANSWER_SECONDS = 2.0
 """However short its time-out, a `get` waits this long to hear what the station has already."""
 _POLL_SECONDS = 60
+_TURN_SECONDS = 0.005
+"""How long a loop over what is at hand may keep the event loop to itself."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
@@ -46,17 +48,27 @@ async def call_until_answered(connection: Connection, op: Operation[R]) -> R:
                 raise connection.error.with_traceback(None) from None
 
 
-async def let_tasks_send() -> None:
-    """Turn the loop until a task that has just begun a call has sent it."""
-    for _ in range(3):
-        await asyncio.sleep(0)
+def poll_seconds(connection: Connection) -> float:
+    return min(_POLL_SECONDS, connection.welcome.limits.wait_seconds)
 
 
-async def take_turn(share: ProgramTurn) -> None:
-    """For a program that never yields: let the loop serve its link, and send its verdicts."""
-    await share.take_turn()
-    await let_tasks_send()
-    share.overdue()
+def spawn(connection: Connection, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """For a task whose result may never be asked for."""
+    task = connection.spawn(work)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return task
+
+
+async def start(connection: Connection, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Like `spawn`, but it returns once the task has begun, and so has made its call."""
+    task, begun = spawn(connection, work), asyncio.Event()
+    task.get_loop().call_soon(begun.set)
+    try:
+        await begun.wait()
+    except asyncio.CancelledError:
+        task.cancel()
+        raise
+    return task
 
 
 class Poller(ABC, Generic[X]):
@@ -68,6 +80,9 @@ class Poller(ABC, Generic[X]):
         self._ready: deque[X] = deque()
         self._fetching: asyncio.Task[None] | None = None
         self._waiting = 0
+        self._turn_due = 0.0
+        self._fresh_until = inf
+        """After that, what is ready must be handed back."""
         self._closed = False
 
     def __repr__(self) -> str:
@@ -78,22 +93,36 @@ class Poller(ABC, Generic[X]):
 
         A time-out of 0 gives what the station has now, and so may take a round trip.
         """
-        await self._fill(timeout)
-        return self._ready.popleft()
+        return (await self.get_many(1, timeout))[0]
 
     async def get_many(self, limit: int = 1024, timeout: float | None = None) -> list[X]:
         """At least one, and up to `limit` if they are at hand. Otherwise like `get`."""
         check_whole(limit or 0, "limit", 1)
-        await self._fill(timeout)
-        return [self._ready.popleft() for _ in range(min(limit, len(self._ready)))]
+        found: list[X] = []
+        while not found:
+            await self._fill(timeout)
+            with suppress(IndexError):  # Another thread may take the last, so never count first.
+                while len(found) < limit:
+                    found.append(self._ready.popleft())
+        return found
+
+    def _get_ready(self) -> X:
+        """One that is at hand, or `IndexError`. Any thread may call it."""
+        if monotonic() >= self._fresh_until:
+            self._hand_back()
+        return self._ready.popleft()
 
     async def __aiter__(self) -> AsyncIterator[X]:
-        ready, share = self._ready, self._connection.turn
+        ready = self._ready
         try:
             while True:
-                if not ready or share.now() >= share.due:
+                if not ready or monotonic() >= self._turn_due:
                     await self._fill(None)
-                yield ready.popleft()
+                try:
+                    item = ready.popleft()
+                except IndexError:
+                    continue
+                yield item
         except Closed:
             return
         finally:
@@ -125,19 +154,21 @@ class Poller(ABC, Generic[X]):
     async def _fill(self, timeout: float | None) -> None:
         """Return with at least one ready."""
         check_timeout(timeout)
-        share = self._connection.turn
         self._waiting += 1
         try:
             self._check_open()
-            if share.overdue() and self._ready:
-                await take_turn(share)
+            if self._ready and monotonic() >= self._turn_due:
+                await asyncio.sleep(0)
+                self._turn_due = monotonic() + _TURN_SECONDS
+            if monotonic() >= self._fresh_until:
+                self._hand_back()
             if not self._ready:
                 await self._wait_for_one(timeout)
+                self._turn_due = monotonic() + _TURN_SECONDS
         except TimeoutError:
             raise TimeoutError(f"nothing came from {self._name} within {timeout:g} s") from None
         finally:
             self._waiting -= 1
-        share.overdue()  # Its clock must run from now, as the program may block next.
 
     async def _wait_for_one(self, timeout: float | None) -> None:
         now = asyncio.get_running_loop().time
@@ -158,20 +189,16 @@ class Poller(ABC, Generic[X]):
         self._check_open()
         task = self._fetching or self._start_fetch(waits=waits)
         await asyncio.wait([task])
+        if monotonic() >= self._fresh_until:
+            self._hand_back()
         if self._fetching is task:
             self._fetching = None
         if not task.cancelled():
             task.result()
 
     def _start_fetch(self, *, waits: bool) -> asyncio.Task[None]:
-        longest = min(_POLL_SECONDS, self._connection.welcome.limits.wait_seconds)
-        self._fetching = self._spawn(self._fetch(longest if waits else 0))
-        return self._fetching
-
-    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = self._connection.spawn(work)
-        # Whoever was to wait for it may be gone for good.
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        longest = poll_seconds(self._connection)
+        task = self._fetching = spawn(self._connection, self._fetch(longest if waits else 0))
         return task
 
     def _check_open(self) -> None:

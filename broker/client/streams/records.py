@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Coroutine, Iterable, Iterator
 from itertools import chain, repeat
 from typing import Any, TypeVar
@@ -14,11 +15,12 @@ from broker.client.streams.polling import (
     Poller,
     call_until_answered,
     call_with_retries,
-    let_tasks_send,
+    start,
 )
 from broker.client.topics.typed import Typed
 from station_protocol.errors import Closed, InvalidPayload
 from station_protocol.operations.streams import ReadRecords, RecordPage, StoredRun
+from station_protocol.participants import Origin
 from station_protocol.runs import unpack_payloads
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     """`stored_at` is in unix milliseconds.
 
     `missed` counts the records that retention or a purge removed before this reader or group came
-    to them, since it was last told.
+    to them, since it was last told. One that is `removed` has no payload, and says that its topic
+    was removed. `origin` is set if it came over an uplink.
     """
 
     seq: int
@@ -40,6 +43,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     headers: dict[str, str]
     stored_at: int
     missed: int
+    removed: bool
+    origin: Origin | None
 
 
 class DeadLetter(Record, frozen=True):
@@ -51,9 +56,18 @@ class DeadLetter(Record, frozen=True):
 
 def unpack_run(kind: type[X], run: StoredRun, *more: object) -> Iterator[X]:
     """`more` are the fields that `kind` has beyond those of a record."""
-    shared = (run.sender, run.headers or {}, run.stored_at, 0, *more)
+    shared = (run.sender, run.headers or {}, run.stored_at, 0, run.removed, run.origin, *more)
     payloads = unpack_payloads(run.payloads)
     return map(kind, run.numbers(), run.each_topic(), payloads, *map(repeat, shared))
+
+
+def convert(typed: Typed[X], record: X) -> X:
+    try:
+        return record if record.removed else typed.one(record)
+    except InvalidPayload as error:
+        invalid = InvalidPayload.of(f"at seq {record.seq}, {error.message}", error.payload)
+        invalid.details["seq"] = record.seq
+        raise invalid from None
 
 
 class Source(Poller[X]):
@@ -68,17 +82,16 @@ class Source(Poller[X]):
 
     @property
     def invalid(self) -> int:
-        """How many it has left out, because their payload did not fit its `type`."""
+        """How many payloads did not fit its `type`."""
         return 0 if self._typed is None else self._typed.invalid
 
-    def _receive(self, runs: Iterable[Iterable[X]]) -> None:
+    def _told(self, runs: Iterable[Iterable[X]]) -> list[X]:
+        """The records, of which the first says how many were missed."""
         records = list(chain.from_iterable(runs))
-        if self._typed is not None:
-            records = self._typed.valid(records)
         if self._untold and records:
             records[0] = replace(records[0], missed=self._untold)
             self._untold = 0
-        self._add(records)
+        return records
 
     def _miss(self, count: int) -> None:
         self.missed += count
@@ -92,15 +105,21 @@ class Reader(Source[Record]):
     """A stream's history and then its live records, each once and in order."""
 
     def __init__(
-        self, connection: Connection, start: ReadRecords, kind: Any, *, follow: bool
+        self, connection: Connection, first: ReadRecords, kind: Any, *, follow: bool
     ) -> None:
-        super().__init__(connection, f"the stream {start.stream!r}", kind)
-        self._next = start
+        super().__init__(connection, f"the stream {first.stream!r}", kind)
+        self._next = first
         self._follow = follow
         self._end: int | None = None
+        self._known_from: int | None = None
+        self._unchecked: deque[Record] = deque()
+        self._invalid: InvalidPayload | None = None
         self._ahead: asyncio.Task[RecordPage] | None = None
 
     async def _fetch(self, wait: float) -> None:
+        if self._typed is not None and (self._unchecked or self._invalid):
+            self._check(self._typed)
+            return
         op, ahead, self._ahead = self._next, self._ahead, None
         if op.after_seq == self._end:
             raise Closed(f"the history of {self._name} has been read")
@@ -113,9 +132,29 @@ class Reader(Source[Record]):
         if not self._follow:
             self._end = max(after, page.last_seq if self._end is None else self._end)
         if after < (self._end or page.last_seq):
-            self._ahead = self._spawn(self._read(0))
-            await let_tasks_send()
-        self._receive(unpack_run(Record, run) for run in page.runs)
+            self._ahead = await start(self._connection, self._read(0))
+        if self._known_from is None:  # It was never shown what was removed before it began.
+            self._known_from = 0 if op.after_seq else page.last_seq
+        runs = [run for run in page.runs if not run.removed or run.numbers()[0] > self._known_from]
+        records = self._told(unpack_run(Record, run) for run in runs)
+        if self._typed is None:
+            self._add(records)
+        else:
+            self._unchecked += records
+            self._check(self._typed)
+
+    def _check(self, typed: Typed[Record]) -> None:
+        """Make ready the records up to the next that does not fit, or raise if that is first."""
+        fitting: list[Record] = []
+        while self._unchecked and self._invalid is None:
+            try:
+                fitting.append(convert(typed, self._unchecked.popleft()))
+            except InvalidPayload as error:
+                self._invalid = error
+        if self._invalid is not None and not fitting:
+            invalid, self._invalid = self._invalid, None
+            raise invalid
+        self._add(fitting)
 
     def _read(self, wait: float) -> Coroutine[Any, Any, RecordPage]:
         if self._follow:

@@ -1,7 +1,9 @@
 """A handle on a stream."""
 
+import asyncio
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import MAXYEAR, datetime, timedelta
 from hashlib import sha256
 from itertools import chain
@@ -10,19 +12,21 @@ from time import time
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
+from msgspec import UNSET, UnsetType
+
 from broker.client.connection.connection import Connection
-from broker.client.streams.appender import RECORD_COST, Appender
-from broker.client.streams.consumer import Consumer
-from broker.client.streams.records import DeadLetter, Reader, Record, unpack_run
-from broker.client.streams.settler import Settler
-from broker.client.streams.stream_writer import Writer
+from broker.client.streams.batching import RECORD_COST, Appender, Writer
+from broker.client.streams.consumer import Consumer, give_back
+from broker.client.streams.keeper import Keeper, Member
+from broker.client.streams.polling import ANSWER_SECONDS
+from broker.client.streams.records import DeadLetter, Reader, Record, convert, unpack_run
 from broker.client.topics.typed import Typed
 from station_protocol.arguments import as_tuple, check_whole
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.headers import check_headers
 from station_protocol.operations import groups
 from station_protocol.operations import streams as ops
-from station_protocol.operations.base import R
+from station_protocol.operations.base import Operation, R
 from station_protocol.runs import Packed, join_payloads
 from station_protocol.topics import check_topic
 
@@ -38,33 +42,67 @@ class Streams:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.writer = Writer(connection)
+        self.keeper = Keeper(connection)
         self.consumers: WeakSet[Consumer] = WeakSet()
         self._lock = RLock()  # The blocking client makes handles on its callers' threads.
-        self._appenders: WeakValueDictionary[str, Appender] = WeakValueDictionary()
-        self._settlers: WeakValueDictionary[tuple[str, str], Settler] = WeakValueDictionary()
+        self._appenders: WeakValueDictionary[tuple[str, type], Appender] = WeakValueDictionary()
+        self._members: WeakValueDictionary[tuple[str, str], Member] = WeakValueDictionary()
 
-    def appender(self, stream: str) -> Appender:
+    def appender(self, stream: str, op: type[ops.Append]) -> Appender:
         with self._lock:
-            return self._appenders.setdefault(stream, Appender(self.writer, stream))
+            return self._appenders.setdefault((stream, op), Appender(self.writer, stream, op))
 
-    def settler(self, stream: str, group: str) -> Settler:
+    def member(self, stream: str, group: str) -> Member:
         with self._lock:
-            return self._settlers.setdefault((stream, group), Settler(self.writer, stream, group))
+            return self._members.setdefault((stream, group), Member(self.keeper, stream, group))
 
-    async def call(self, op: ops.StreamsOperation[R]) -> R:
+    async def call(self, op: Operation[R]) -> R:
         """After the verdicts given so far, which the answer may depend on."""
         op.check(self.connection.welcome.limits)
-        await self.writer.answered()
+        await self._settled()
         return await self.connection.call(op)
+
+    async def flush(self) -> None:
+        """Wait for the verdicts given so far, and raise, once, for any that had no effect."""
+        await self._settled()
+        self.keeper.raise_failures()
+
+    def give_back(self, error: BaseException) -> None:
+        """`error` ends the program's use of the node, and with that its work on any job."""
+        for consumer in list(self.consumers):
+            consumer._hand_back()
+        for member in self._all_members():
+            for lease in list(member.leases.values()):
+                for seq in () if lease.of_worker else list(lease.open):
+                    give_back(lease, seq, error)
 
     async def close(self) -> None:
         """Hand back the jobs that were not started, and see the verdicts through."""
         for consumer in list(self.consumers):
             await consumer.close()
         try:
-            await self.writer.flush()
+            for member in self._all_members():
+                if member.leases:
+                    await self.keeper.run(member.leave)
+            await self.flush()
         except StationError as error:
             log.warning("some verdicts on jobs had no effect: %s", error.message)
+
+    async def abort(self, error: BaseException) -> None:
+        """Like `close`, but it waits only a moment for the station."""
+        self.give_back(error)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.close(), ANSWER_SECONDS)
+        await self.keeper.close()
+
+    def _all_members(self) -> list[Member]:
+        with self._lock:
+            return list(self._members.values())
+
+    async def _settled(self) -> None:
+        for member in self._all_members() if self._members else ():
+            if member.touched or member.busy:
+                await self.keeper.run(member.settled)
 
 
 class Stream:
@@ -73,14 +111,14 @@ class Stream:
     Cancelling a call may or may not stop it.
     """
 
-    def __init__(self, streams: Streams, name: str) -> None:
+    def __init__(self, streams: Streams, name: str, op: type[ops.Append] = ops.Append) -> None:
         ops.check_name(name, "stream")
         self.name = name
         self._streams = streams
         self._connection = streams.connection
         self._call = streams.call
         self._prepare = streams.connection.outbox.prepare
-        self._appender = streams.appender(name)
+        self._appender = streams.appender(name, op)
 
     def __repr__(self) -> str:
         return f"<Stream {self.name!r}>"
@@ -101,11 +139,14 @@ class Stream:
         `seq`. Groups get the record after `delay` seconds. With `expect_seq` it raises `Conflict`,
         unless that is the topic's last `seq`, or 0 and the topic has no record.
         """
+        return (await self._append(topic, payload, headers, idempotency_key, delay, expect_seq))[0]
+
+    async def _append(self, topic: str, payload: object, *options: Any) -> tuple[int, int]:
         packed = self._prepare(topic, payload)
-        if idempotency_key is None and headers is None and delay is None and expect_seq is None:
+        if options.count(None) == len(options):
             return await self._appender.append_one(topic, packed)
-        batch = self._batch(topic, [packed], headers, idempotency_key, delay, expect_seq)
-        return (await self._appender.append(batch)).seq
+        appended = await self._appender.append(self._batch(topic, [packed], *options))
+        return appended.seq, appended.stored_at
 
     async def append_many(
         self,
@@ -123,22 +164,31 @@ class Stream:
         says in `details["stored"]` how many were stored, and if other records came between the
         pieces, the result is a list.
         """
-        if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
-            raise InvalidRequest("payloads must be a list; for one payload, call append()")
-        stored: list[range] = []
-        for piece in _pieces(self._connection.outbox.prepare_many(topic, payloads)):
-            batch = self._batch(topic, piece, headers, idempotency_key, delay, expect_seq)
-            if stored:
-                batch.idempotency_key = idempotency_key and _key_of(idempotency_key, len(stored))
-                batch.expect_seq = None if expect_seq is None else stored[-1][-1]
-            try:
-                appended = await self._appender.append(batch, len(piece))
-            except StationError as error:
-                details = error.details | {"stored": sum(map(len, stored))}
-                raise type(error)(error.message, **details) from None
-            stored.append(range(appended.seq, appended.seq + appended.count))
+        pieces = await self._append_many(
+            topic, payloads, headers, idempotency_key, delay, expect_seq
+        )
+        stored = [range(each.seq, each.seq + each.count) for each in pieces]
         whole = range(stored[0].start, stored[-1].stop) if stored else range(0)
         return whole if len(whole) == sum(map(len, stored)) else list(chain(*stored))
+
+    async def _append_many(
+        self, topic: str, payloads: Iterable[object], *options: Any
+    ) -> list[ops.Appended]:
+        if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
+            raise InvalidRequest("payloads must be a list; for one payload, call append()")
+        stored: list[ops.Appended] = []
+        for piece in _pieces(self._connection.outbox.prepare_many(topic, payloads)):
+            batch = self._batch(topic, piece, *options)
+            if stored and batch.idempotency_key:
+                batch.idempotency_key = _key_of(batch.idempotency_key, len(stored))
+            if stored and batch.expect_seq is not None:
+                batch.expect_seq = stored[-1].seq + stored[-1].count - 1
+            try:
+                stored.append(await self._appender.append(batch, len(piece)))
+            except StationError as error:
+                details = error.details | {"stored": sum(each.count for each in stored)}
+                raise type(error)(error.message, **details) from None
+        return stored
 
     def records(
         self,
@@ -154,7 +204,7 @@ class Stream:
 
         `since` is a time, how long ago, or a record's `stored_at`. With the `epoch` from `info()`,
         it raises `Conflict` if `after_seq` belongs to another history. A record that does not fit
-        `type` is skipped, and counted in the reader's `invalid`.
+        `type` raises `InvalidPayload`, and the reader can go on after it.
         """
         op = ops.ReadRecords(self.name, after_seq or 0, _unix_ms(since), pattern, epoch=epoch)
         op.check(self._connection.welcome.limits)
@@ -163,14 +213,12 @@ class Stream:
     async def last(self, topic: str, *, type: Any = None) -> Record | None:
         """The topic's newest record. Raises `InvalidPayload` if it does not fit `type`."""
         check_topic(topic)
-        typed = None if type is None else Typed[Record](type)
-        record = next(iter(await self.latest(topic)), None)
-        return typed.one(record) if typed and record else record
+        return next(iter(await self.latest(topic, type=type)), None)
 
     async def latest(self, pattern: str | None = None, *, type: Any = None) -> list[Record]:
         """The newest record of each topic that matches, in order of topic.
 
-        One that does not fit `type` is logged and left out.
+        One that does not fit `type` raises `InvalidPayload`.
         """
         typed = None if type is None else Typed[Record](type)
         found: list[Record] = []
@@ -179,23 +227,23 @@ class Stream:
             page = await self._call(ops.ReadLatest(self.name, pattern, after))
             found += (record for run in page.runs for record in unpack_run(Record, run))
             if (after := page.next_after_topic) is None:
-                return typed.valid(found) if typed else found
+                return [convert(typed, each) for each in found] if typed else found
 
     def consume(
         self,
         group: str,
         *,
-        ack_wait: float = 30,
-        max_deliveries: int = 5,
+        ack_wait: float | None = None,
+        max_deliveries: int | None = None,
         prefetch: int = 256,
         pattern: str | None = None,
         type: Any = None,
     ) -> Consumer:
         """Jobs for this member of `group`. A new group starts at the oldest record.
 
-        A job that has no verdict within `ack_wait` seconds goes to another member. The worker takes
-        up to `prefetch` jobs at a time, and fewer if it is slow. One that does not fit `type`
-        becomes a dead letter.
+        A job is this worker's for as long as it lives, or else for `ack_wait` seconds. The worker
+        takes up to `prefetch` jobs at a time, and fewer if it is slow. One that does not fit `type`
+        becomes a dead letter. `max_deliveries` sets the group's, which is 5 at first.
         """
         if prefetch is None:
             raise InvalidRequest("prefetch cannot be None; give a number of jobs, or leave it out")
@@ -203,7 +251,7 @@ class Stream:
         limit = min(prefetch, groups.TAKE_JOBS)
         take = groups.Take(self.name, group, limit, ack_wait, max_deliveries, pattern)
         take.check(self._connection.welcome.limits)
-        consumer = Consumer(self._connection, take, self._streams.settler(self.name, group), type)
+        consumer = Consumer(self._connection, take, self._streams.member(self.name, group), type)
         self._streams.consumers.add(consumer)
         return consumer
 
@@ -238,6 +286,20 @@ class Stream:
 
     async def info(self) -> ops.StreamInfo:
         return await self._call(ops.DescribeStream(self.name))
+
+    async def update(
+        self,
+        *,
+        patterns: Sequence[str] | None = None,
+        max_age: float | UnsetType | None = UNSET,
+        max_bytes: int | UnsetType | None = UNSET,
+    ) -> ops.StreamInfo:
+        """Change only what is named. `None` lifts a limit, and a lower one removes records."""
+        return await self._call(ops.UpdateStream(self.name, as_tuple(patterns), max_age, max_bytes))
+
+    async def remove(self, topic: str) -> int:
+        """Remove a topic's records, and return how many. With `keep_last`, readers see it go."""
+        return await self._call(ops.RemoveTopic(self.name, topic))
 
     async def purge(self, before_seq: int | None = None) -> int:
         """Remove the records before `before_seq`, or all, and return how many."""

@@ -6,11 +6,11 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.server.core.caller import Caller
-from broker.server.store.base import Transaction
+from broker.server.store.base import PLENTY, Transaction
 from broker.server.streams import cutting, rights
 from broker.server.streams.context import Context
 from broker.server.streams.log import Log, matches
-from broker.server.streams.sql import repeats
+from broker.server.streams.sql import repeats, runs
 from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import Conflict, InvalidRequest, StationError, TooLarge, TooMany
 from station_protocol.framing import MALFORMED
@@ -41,14 +41,16 @@ class Checked(NamedTuple):
     """A key counts within its topic, so that none can suppress an append to another's topic."""
 
 
-def check(caller: Caller, op: Append, limits: Limits, now: int) -> list[Checked | Appended]:
+def check(
+    caller: Caller, op: Append, limits: Limits, now: int, steady: int
+) -> list[Checked | Appended]:
     """Each batch, or its refusal, as far as that needs no look at the store."""
     if sum(declared_count(batch.payloads) for batch in op.batches) > CALL_RECORDS:
         raise TooMany(f"the limit is {CALL_RECORDS} records in one call")
     checked: list[Checked | Appended] = []
     for batch in op.batches:
         try:
-            checked.append(_check(caller, batch, limits, now))
+            checked.append(_check(caller, batch, limits, now, steady))
         except StationError as error:
             checked.append(_refused(error))
     return checked
@@ -79,10 +81,12 @@ def record(tx: Transaction, name: str, run: StoredRun) -> None:
     if log := Log.find(tx, name):
         patterns = log.stream.claimed
         for part in cutting.where(run, lambda topic: matches(patterns, topic)):
+            if log.stream.queue and log.room_for([part]) < runs.size_of(part):
+                raise full(log.stream)
             log.add(cutting.rows(replace(part)), live=False)
 
 
-def _check(caller: Caller, batch: Batch, limits: Limits, now: int) -> Checked:
+def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) -> Checked:
     batch.check(limits)
     topics = {batch.topics} if isinstance(batch.topics, str) else set(batch.topics)
     for topic in topics:
@@ -100,7 +104,7 @@ def _check(caller: Caller, batch: Batch, limits: Limits, now: int) -> Checked:
     run = StoredRun(0, len(payloads), batch.topics, batch.payloads, caller.author.id, now)
     run.headers = check_headers(batch.headers)
     if batch.delay:
-        run.due_at = now + round(batch.delay * 1000)
+        run.due_at = steady + round(batch.delay * 1000)
     return Checked(batch, cutting.rows(run, payloads), run.count, topics, key)
 
 
@@ -112,6 +116,7 @@ def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> li
     keys = log.known_keys(wanted) if wanted else {}
     watched = {str(each.batch.topics) for each in fit if each.batch.expect_seq is not None}
     newest = log.newest_seqs(watched) if watched else {}
+    room = log.room_for(run for each in fit for run in each.rows) if stream.queue else PLENTY
     answers = []
     for each in checked:
         if isinstance(each, Appended):
@@ -120,7 +125,10 @@ def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> li
             answers.append(_repeated(each, keys[each.key]))
         elif error := _objection(context.caller, stream, each, newest):
             answers.append(_refused(error))
+        elif room < PLENTY and (size := sum(map(runs.size_of, each.rows))) > room:
+            answers.append(_refused(full(stream)))
         else:
+            room -= size if room < PLENTY else 0
             answers.append(Appended(next_seq, each.records))
             seqs = range(next_seq, next_seq + each.records)
             next_seq = seqs.stop
@@ -166,6 +174,13 @@ def _objection(
             last_seq=found,
         )
     return None
+
+
+def full(stream: Stream) -> TooLarge:
+    return TooLarge(
+        f"the queue {stream.name!r} is full at its max_bytes of {stream.queue_bytes}; "
+        "wait for its workers, discard its dead letters, or raise the limit with update()"
+    )
 
 
 def _refused(error: StationError) -> Appended:

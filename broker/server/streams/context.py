@@ -1,6 +1,7 @@
 """Runs each rule of streams inside a transaction, and names the announcements that rules make."""
 
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,9 @@ CHANGED = "streams.changed"
 """The subject is a stream that grew or went. The runs that were appended to it come along."""
 FREED = "streams.freed"
 """The subject is a stream, a space, and a group whose jobs are due sooner than they were."""
+TICKETS = "queues.tickets"
+"""The subject is a queue, the first and last seq of jobs that changed, and how many finished. The
+tickets of those come along."""
 CLAIMED = "streams.claimed"
 """The subject is a stream whose patterns changed. One that was deleted comes along."""
 
@@ -25,26 +29,50 @@ Progress = Callable[[Transaction, Stream], StreamUplink | None]
 
 
 @dataclass(slots=True)
-class Context:
-    """Who acts, when (unix ms), in which transaction, and in which history of the store."""
+class Moment:
+    """A transaction, and its time in unix milliseconds.
+
+    `steady` is the same until somebody sets the machine's clock, and then goes on as it went.
+    Delays and deadlines go by that.
+    """
 
     tx: Transaction
-    caller: Caller
     now: int
+    steady: int
+
+
+@dataclass(slots=True)
+class Context(Moment):
+    """Who acts, and in which history of the store."""
+
+    caller: Caller
     epoch: str
     progress: Progress
 
 
 class RuleRunner:
     def __init__(self, store: Store, now: Callable[[], int]) -> None:
-        self._store, self._now = store, now
+        self._store, self.now = store, now
+        self._started_at = now() - _elapsed_ms()
         self.progress: Progress = lambda *_: None
+
+    def steady(self) -> int:
+        return self._started_at + _elapsed_ms()
+
+    def by_itself(self, stream: str, rule: Callable[..., T], *args: Any) -> Awaitable[T]:
+        """A write that the station makes, and no caller."""
+        return self._store.write(
+            scope_of(stream), lambda tx: rule(Moment(tx, self.now(), self.steady()), *args)
+        )
 
     def job(self, caller: Caller, rule: Callable[..., T], *args: Any) -> Callable[[Transaction], T]:
         def job(tx: Transaction) -> T:
             try:
                 return rule(
-                    Context(tx, caller, self._now(), self._store.epoch, self.progress), *args
+                    Context(
+                        tx, self.now(), self.steady(), caller, self._store.epoch, self.progress
+                    ),
+                    *args,
                 )
             except NotFound as error:
                 raise rights.as_told(caller, error) from None
@@ -61,6 +89,12 @@ class RuleRunner:
 
 reads = rules_run_by(RuleRunner, RuleRunner.read)
 writes = rules_run_by(RuleRunner, RuleRunner.write)
+
+
+def _elapsed_ms() -> int:
+    """Where the system has such a clock, it also counts the time that the machine slept."""
+    boot = getattr(time, "CLOCK_BOOTTIME", None)
+    return int(1000 * (time.monotonic() if boot is None else time.clock_gettime(boot)))
 
 
 def fresh_number() -> int:

@@ -6,10 +6,12 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from broker.server.store.base import Transaction
+from broker.server.store.base import PLENTY, Transaction
 from broker.server.streams import cutting, pruning, rights
 from broker.server.streams.context import CHANGED
-from broker.server.streams.sql import catalog, dead_letters, repeats, runs, topics
+from broker.server.streams.groups import retention
+from broker.server.streams.groups.sql import groups_of
+from broker.server.streams.sql import catalog, repeats, runs, topics
 from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import Unavailable
 from station_protocol.operations.streams import StoredRun
@@ -71,6 +73,20 @@ class Log:
                 "free some space, purge a stream, or give it a max_bytes"
             )
 
+    def room_for(self, rows: Iterable[StoredRun]) -> int:
+        """How many bytes it can take. If a queue is too full for these, it drops finished jobs."""
+        stream = self.stream
+        if stream.queue_bytes in (0, PLENTY):
+            return PLENTY
+        self.write()
+        wanted, more = sum(map(runs.size_of, rows)), True
+        while True:
+            (group,) = groups_of(self._tx, stream.id)
+            room = stream.queue_bytes - stream.bytes - group.copied_bytes
+            if room >= wanted or not more or group.taken_seq < stream.first_seq:
+                return room
+            more = pruning.prune(self._tx, stream, through_seq=group.taken_seq)
+
     def add(self, rows: list[StoredRun], key: str | None = None, *, live: bool = True) -> None:
         """Give these runs the next numbers. With `live`, subscribers get them after the commit."""
         stream, first = self.stream, self.stream.last_seq + 1
@@ -131,7 +147,7 @@ class Log:
         older = topics.newest(tx, stream.id, self._newest, removed=True).values()
         stream.bytes -= runs.remove(tx, stream.id, older)
         stream.records -= len(older)
-        dead_letters.remove_superseded(tx, stream.id, older)
+        retention.drop_dead_letters(tx, stream, older)
         kept = set(self._newest.values())
         for run in self._unwritten:
             positions = [[at] for at, seq in enumerate(run.numbers()) if seq in kept]

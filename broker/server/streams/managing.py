@@ -1,27 +1,32 @@
 """Makes, changes, describes, purges and deletes streams."""
 
+from msgspec import UNSET
+
 from broker.server.access import audit
-from broker.server.store.base import Transaction
+from broker.server.store.base import PLENTY, Transaction
 from broker.server.streams import pruning, rights
-from broker.server.streams.context import CHANGED, CLAIMED, Context, fresh_number, reads
+from broker.server.streams.context import CHANGED, CLAIMED, TICKETS, Context, fresh_number, reads
+from broker.server.streams.groups import retention
+from broker.server.streams.groups.group import GroupJobs
+from broker.server.streams.groups.sql import groups_of, remove_group
 from broker.server.streams.log import Log, current, matches
 from broker.server.streams.reading import epoch_of
-from broker.server.streams.sql import catalog, dead_letters, groups, jobs, repeats, runs, topics
+from broker.server.streams.sql import catalog, repeats, runs, topics
 from broker.server.streams.sql.catalog import Stream
-from broker.server.streams.sql.groups import Group
 from station_protocol.errors import Conflict, TooMany
 from station_protocol.operations.streams import (
     PATTERNS,
     STREAMS,
     DeleteStream,
     DescribeStream,
-    GroupInfo,
     ListStreams,
     OpenStream,
     Purge,
     RemoveTopic,
     StoredRun,
     StreamInfo,
+    UpdateStream,
+    unless_unset,
 )
 from station_protocol.topics import overlap
 
@@ -32,7 +37,6 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
     """Runs in the scope of all streams, so it writes nothing that an append does."""
     tx, caller = context.tx, context.caller
     patterns = tuple(dict.fromkeys(op.patterns))
-    max_age_ms = None if op.max_age is None else max(1, round(op.max_age * 1000))
     if log := Log.find(tx, op.stream):
         stream = log.stream
         rights.check_open(caller, stream, patterns)
@@ -41,37 +45,68 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
                 f"the stream {stream.name!r} exists, and was not made with {op.uplink}=True; "
                 "choose another name, or delete it first"
             )
-        patterns = patterns or stream.patterns
-        wanted = (set(patterns), max_age_ms, op.max_bytes, op.keep_last)
-        held = (set(stream.patterns), stream.max_age_ms, stream.max_bytes, stream.keep_last)
-        if wanted == held or op == OpenStream(op.stream, forward=op.forward, mirror=op.mirror):
-            return _describe(context, stream)
+        held, max_age = _describe(context, stream), _ms(op.max_age)
+        check_same(
+            f"the stream {stream.name!r}",
+            patterns=(
+                None if set(patterns) in (set(), set(stream.patterns)) else list(patterns),
+                held.patterns,
+            ),
+            max_age=(max_age and max_age / 1000, held.max_age),
+            max_bytes=(op.max_bytes, held.max_bytes),
+            keep_last=(op.keep_last, held.keep_last),
+        )
+        return held
+    patterns = patterns or (f"{op.stream}.>",)
+    stream = Stream(fresh_number(), op.stream, caller.author.id, context.now, patterns)
+    stream.uplink = op.uplink
+    if op.mirror:  # Until the station above has said which topics it holds.
+        stream.patterns = (">",)
+    _check_claim(context, op.stream, stream.claimed)
+    stream.max_age_ms, stream.max_bytes = _ms(op.max_age), op.max_bytes
+    stream.keep_last = bool(op.keep_last)
+    catalog.add(tx, stream)
+    audited(context, "create", stream, " ".join(patterns))
+    tx.announce(CLAIMED, stream.name)
+    return _describe(context, stream)
+
+
+def update_stream(context: Context, op: UpdateStream) -> StreamInfo:
+    """Runs in the scope of all streams, like `open_stream`."""
+    tx, stream = context.tx, Log.existing(context.tx, op.stream).stream
+    rights.check_manage(context.caller, stream, "change it")
+    rights.check_no_queue(stream, "change its patterns or its retention")
+    if patterns := tuple(dict.fromkeys(op.patterns)):
         rights.check_writable(stream)
-        rights.check_manage(caller, stream, "change it; to use it as it is, give only its name")
-        if op.keep_last != stream.keep_last:
-            raise Conflict(
-                f"the stream {stream.name!r} has keep_last={stream.keep_last}, which is fixed; "
-                "open it with that, or delete it first"
-            )
         former = _former_patterns(stream, patterns)
         _check_claim(context, stream.name, patterns)
         stream.patterns, stream.former_patterns = patterns, former
-        stream.max_age_ms, stream.max_bytes = max_age_ms, op.max_bytes
-        catalog.save_settings(tx, stream)
-        _audit(context, "change", stream, " ".join(patterns))
-    else:
-        patterns = patterns or (f"{op.stream}.>",)
-        stream = Stream(fresh_number(), op.stream, caller.author.id, context.now, patterns)
-        stream.uplink = op.uplink
-        if op.mirror:  # Until the station above has said which topics it holds.
-            stream.patterns = (">",)
-        _check_claim(context, op.stream, stream.claimed)
-        stream.max_age_ms, stream.max_bytes = max_age_ms, op.max_bytes
-        stream.keep_last = op.keep_last
-        catalog.add(tx, stream)
-        _audit(context, "create", stream, " ".join(patterns))
+    stream.max_age_ms = stream.max_age_ms if op.max_age is UNSET else _ms(op.max_age)
+    stream.max_bytes = unless_unset(op.max_bytes, stream.max_bytes)
+    catalog.save_settings(tx, stream)
+    audited(context, "change", stream, " ".join(stream.patterns))
     tx.announce(CLAIMED, stream.name)
     return _describe(context, stream)
+
+
+def check_same(what: str, **settings: tuple[object, object]) -> None:
+    """Each is what an `open` gave, or None, and what is held."""
+    differences = [
+        f"{name}={held!r}, not {given!r}"
+        for name, (given, held) in settings.items()
+        if given not in (None, held)
+    ]
+    if differences:
+        fixed = " (keep_last is fixed)" * differences[-1].startswith("keep_last")
+        raise Conflict(
+            f"{what} has {', and '.join(differences)}; leave that out to use it as it is, "
+            f"or change it with update{fixed}",
+            reason="settings",
+        )
+
+
+def _ms(seconds: float | None) -> int | None:
+    return None if seconds is None else max(1, round(seconds * 1000))
 
 
 @reads
@@ -91,12 +126,14 @@ def purge(context: Context, op: Purge, removed: int) -> tuple[int, Purge | None]
     """One step: how many records are `removed` with it, and the purge that is left to do."""
     stream = current(context.tx, op.stream)
     rights.check_manage(context.caller, stream, "purge it")
+    rights.check_no_queue(stream, "be purged; cancel its jobs, or delete it")
     end, before = stream.last_seq + 1, stream.records
     if op.before_seq is not None:
         end = min(end, op.before_seq)
     more = pruning.prune(context.tx, stream, through_seq=end - 1)
+    retention.erase(context.tx, stream, end - 1)
     if not removed and stream.records < before:
-        _audit(context, "purge", stream, f"before seq {end}")
+        audited(context, "purge", stream, f"before seq {end}")
     return removed + before - stream.records, Purge(op.stream, end) if more else None
 
 
@@ -108,10 +145,12 @@ def remove_topic(context: Context, op: RemoveTopic, left: range | None) -> tuple
         rights.check_writable(stream)
     else:
         rights.check_manage(context.caller, stream, "remove its records")
+    rights.check_no_queue(stream, "lose records; cancel its jobs instead")
     if left is None:
+        retention.erase(tx, stream, stream.last_seq, op.topic)
         left = range(topics.newest(tx, stream.id, [op.topic]).get(op.topic, 0))
         if left and not stream.keep_last:
-            _audit(context, "remove", stream, op.topic)
+            audited(context, "remove", stream, op.topic)
     if not left:
         return 0, left
     if stream.keep_last:
@@ -138,10 +177,12 @@ def delete(context: Context, op: DeleteStream) -> int:
     tx, stream = context.tx, current(context.tx, op.stream)
     rights.check_manage(context.caller, stream, "delete it")
     catalog.mark_deleted(tx, stream.id)
-    _audit(context, "delete", stream)
+    audited(context, "delete", stream)
     Log.existing(tx, op.stream).forget()
     tx.announce(CLAIMED, stream.name, stream)
     tx.announce(CHANGED, stream.name)
+    if stream.queue:
+        tx.announce(TICKETS, f"{stream.name} 0 {PLENTY} 1")
     return stream.id
 
 
@@ -155,15 +196,16 @@ def clear_deleted(tx: Transaction, stream: int) -> bool:
     if size:
         pruning.forget_through(tx, stream, extent.last_seq)
         runs.remove_through(tx, stream, extent.last_seq)
-    elif left := groups.of_stream(tx, stream):
-        groups.remove(tx, left[0].id)
+    elif left := groups_of(tx, stream):
+        remove_group(tx, left[0].id)
     else:
+        repeats.remove_keys_through(tx, stream, PLENTY)
         catalog.remove(tx, stream)
         return False
     return True
 
 
-def _audit(context: Context, deed: str, stream: Stream, detail: str = "") -> None:
+def audited(context: Context, deed: str, stream: Stream, detail: str = "") -> None:
     author = context.caller.author
     audit.record(context.tx, author, f"stream.{deed}", stream.name, context.now, detail)
 
@@ -208,24 +250,10 @@ def _describe(context: Context, stream: Stream) -> StreamInfo:
         records=stream.records - (stream.keep_last and topics.count_removed(context.tx, stream.id)),
         bytes=stream.bytes,
         uplink=context.progress(context.tx, stream) if stream.uplink else None,
+        queue=stream.queue,
         groups=[
-            _progress(context, stream, each)
-            for each in groups.of_stream(context.tx, stream.id)
+            GroupJobs(context, stream, each).describe()
+            for each in groups_of(context.tx, stream.id)
             if rights.may_see(context.caller, stream, each.pattern)
         ],
-    )
-
-
-def _progress(context: Context, stream: Stream, group: Group) -> GroupInfo:
-    taken, held, gone = jobs.count(context.tx, group.id, context.now, stream.first_seq)
-    overtaken = max(0, stream.first_seq - 1 - group.taken_seq)
-    ahead = min(stream.last_seq - group.taken_seq - overtaken, stream.records)
-    return GroupInfo(
-        name=group.name,
-        pattern=group.pattern,
-        max_deliveries=group.max_deliveries,
-        lag=ahead + taken - gone,
-        held=held,
-        dead_letters=dead_letters.count(context.tx, group.id),
-        missed=group.missed + overtaken + gone,
     )

@@ -6,7 +6,8 @@ from itertools import accumulate, chain
 
 from broker.server.store.base import Transaction
 from broker.server.streams import cutting
-from broker.server.streams.sql import catalog, dead_letters, gaps, repeats, runs, topics
+from broker.server.streams.groups import retention
+from broker.server.streams.sql import catalog, gaps, repeats, runs, topics
 from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import Damaged
 from station_protocol.limits import MIB
@@ -41,7 +42,8 @@ def prune(tx: Transaction, stream: Stream, *, through_seq: int = 0, through_time
     if not more and through_seq >= stream.first_seq:  # Past a gap, too.
         removed = max(removed, through_seq)
     if last_gone := cut[1] if cut else removed:
-        forget_through(tx, stream.id, last_gone)
+        retention.before_pruning(tx, stream, stream.first_seq - 1, last_gone)
+        forget_through(tx, stream.id, last_gone, keys=not stream.queue)
         runs.remove_through(tx, stream.id, removed)
         if cut:
             rewrite(tx, stream, cut[0], cutting.between(cut[0], last_gone, stream.last_seq))
@@ -61,9 +63,9 @@ def remove_topic(tx: Transaction, stream: Stream, topic: str, after_seq: int, la
             break
     for run in runs.span(tx, stream.id, after_seq, end):
         if topic in run.each_topic() and run.numbers()[0] <= last_seq:
-            dead_letters.remove_superseded(
+            retention.drop_dead_letters(
                 tx,
-                stream.id,
+                stream,
                 [seq for part in cutting.where(run, topic.__eq__) for seq in part.numbers()],
             )
             rewrite(tx, stream, run, cutting.where(run, topic.__ne__))
@@ -98,12 +100,12 @@ def rewrite(tx: Transaction, stream: Stream, run: StoredRun, kept: Iterable[Stor
         stream.records += row.count
 
 
-def forget_through(tx: Transaction, stream: int, seq: int) -> None:
-    """Remove what hangs on records that are about to go."""
+def forget_through(tx: Transaction, stream: int, seq: int, *, keys: bool = True) -> None:
+    """Remove what hangs on records that are about to go. A queue's keys go with its tickets."""
     gaps.remove_through(tx, stream, seq)
     topics.remove_through(tx, stream, seq)
-    repeats.remove_keys_through(tx, stream, seq)
-    dead_letters.remove_through(tx, stream, seq)
+    if keys:
+        repeats.remove_keys_through(tx, stream, seq)
 
 
 def _cut(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from broker.server.core.caller import Caller
 from broker.server.streams.sql.catalog import Stream
-from station_protocol.errors import Forbidden, InvalidRequest, NotFound, StationError
+from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
 from station_protocol.topics import overlap
 
 
@@ -91,6 +91,11 @@ def check_manage(caller: Caller, stream: Stream, doing: str) -> None:
 def check_writable(stream: Stream) -> None:
     if stream.uplink == "mirror":
         raise Forbidden(f"the stream {stream.name!r} is a read-only mirror; change the one above")
+
+
+def check_no_queue(stream: Stream, doing: str) -> None:
+    if stream.queue:
+        raise Conflict(f"the stream {stream.name!r} is a queue, which cannot {doing}")
 
 
 def _within(stream: Stream, pattern: str) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """The service that answers every call on streams, whichever protocol it came by."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
@@ -20,22 +19,20 @@ from broker.server.streams import appending, managing, reading
 from broker.server.streams.claims import Claims
 from broker.server.streams.context import CHANGED, FREED, Progress, RuleRunner, scope_of
 from broker.server.streams.expiry import SWEEP_SECONDS, Expiry
-from broker.server.streams.groups import settling, taking
-from broker.server.streams.groups.members import Members
-from broker.server.streams.sql import jobs
+from broker.server.streams.groups.service import Groups
+from broker.server.streams.groups.sql import put_off_deadlines
 from broker.server.streams.throttle import Throttle
 from station_protocol.errors import Damaged, Unavailable
 from station_protocol.frames import Topics
 from station_protocol.limits import Limits
-from station_protocol.operations import groups
 from station_protocol.operations import streams as ops
 from station_protocol.operations.streams import StoredRun
 from station_protocol.runs import Run
 
 RESTART_GRACE_MS = 3000
-"""After a restart, workers that are still alive get this long to redial and acknowledge."""
-_ALL_STREAMS = "streams"
-_CALL_COST, _ROW_COST, _SEQ_COST = 4096, 256, 32
+"""After a restart, workers whose `ack_wait` has run out get this long to redial and acknowledge."""
+ALL_STREAMS = "streams"
+_CALL_COST, _ROW_COST = 4096, 256
 """What the throttle counts beside payloads, in bytes."""
 
 
@@ -60,34 +57,40 @@ class Streams:
         self._expiry = Expiry(store, self._now)
         self._janitor = Janitor(self._expiry.sweep)
         self._throttle = Throttle(store)
-        self._members = Members(store, self._now)
-        self._waits = Waits[Watch]()
-        self._runner = RuleRunner(store, self._now)
+        self.waits = Waits[Watch]()
+        self.runner = RuleRunner(store, self._now)
+        self._groups = Groups(store, self.runner, self._throttle, self.waits, limits)
         self.on_mirror: Callable[[str], Awaitable[None]] = lambda _: asyncio.sleep(0)
         """Returns once a mirror has the settings of the stream above, if they can be had now."""
 
     def enter(self, table: Table) -> None:
-        table.add(self, self._runner)
+        table.add(self, self.runner, self._groups)
 
     async def start(self) -> None:
         """Cancelling leaves no task behind."""
         store = self._store
         store.listen(CHANGED, self._changed)
-        store.listen(FREED, self._waits.wake)
+        store.listen(FREED, self.waits.wake)
         await self._claims.load()
         if self._alone:
-            due_at = self._now() + RESTART_GRACE_MS
-            end = partial(jobs.end_all_sessions, due_at=due_at, reason=settling.SESSION_ENDED)
+            end = partial(put_off_deadlines, due_at=self.runner.steady() + RESTART_GRACE_MS)
             with suppress(Unavailable, Damaged):  # It still serves what it has.
-                await store.write(_ALL_STREAMS, end)
+                await store.write(ALL_STREAMS, end)
         self._claims.janitor.start(None)
         self._janitor.start(SWEEP_SECONDS)
+        self._groups.janitor.start()
+
+    def keep_jobs(self) -> None:
+        """The station is stopping, so the end of a session is no longer that of its workers."""
+        self._groups.stopping = True
 
     async def close(self) -> None:
         """End every wait with `Unavailable`. Call it before closing the store; safe to cancel."""
-        self._waits.stop()
+        self.waits.stop()
         self._throttle.admit_all()
-        await asyncio.gather(self._janitor.close(), self._claims.janitor.close())
+        await asyncio.gather(
+            self._janitor.close(), self._claims.janitor.close(), self._groups.janitor.close()
+        )
 
     async def sweep(self) -> None:
         """Apply retention now. A timer does so too."""
@@ -113,45 +116,41 @@ class Streams:
 
     def write(self, caller: Caller, name: str, size: int, rule: Any, *args: Any) -> Awaitable[Any]:
         """Run a rule that adds about `size` bytes to a stream, in turn with the appends."""
-        job = self._runner.job(caller, rule, *args)
+        job = self.runner.job(caller, rule, *args)
         return self._throttle.write(scope_of(name), job, size + _CALL_COST)
 
     def show_progress(self, progress: Progress) -> None:
-        self._runner.progress = progress
+        self.runner.progress = progress
 
     def may_hold_jobs(self, session: ExitStack) -> bool:
-        return self._members.has_groups(session)
+        return self._groups.may_hold_jobs(session)
 
     def let_go(self, session: ExitStack) -> None:
         """Give a session's jobs to other members before it ends, as its client seems to be gone."""
-        self._members.let_go(session)
+        self._groups.let_go(session)
 
     def _now(self) -> int:
         return int(self._clock() * 1000)
 
     def _changed(self, name: str | None, appended: object) -> None:
-        self._waits.wake(name)
+        self.waits.wake(name)
         for run in cast("list[StoredRun]", appended or ()):
             self._deliver(Run(run.sender, run.topics, run.count, run.payloads, headers=run.headers))
 
     @rule
     def _append(self, caller: Caller, op: ops.Append) -> Awaitable[Any]:
-        checked = appending.check(caller, op, self._limits, self._now())
-        job = self._runner.job(caller, appending.append, op, checked)
+        return self.append(caller, op, appending.append)
+
+    def append(self, caller: Caller, op: ops.Append, rule: Callable[..., Any]) -> Awaitable[Any]:
+        checked = appending.check(caller, op, self._limits, self._now(), self.runner.steady())
+        job = self.runner.job(caller, rule, op, checked)
         size = sum([len(batch.payloads) + _ROW_COST for batch in op.batches], _CALL_COST)
         return self._throttle.write(scope_of(op.stream), job, size, caller.session)
 
     @rule
-    def _settle(self, caller: Caller, op: groups.Settle) -> Awaitable[Any]:
-        job = self._runner.job(caller, settling.settle, op)
-        size = sum([_SEQ_COST * len(each.seqs) + _CALL_COST for each in op.verdicts], _CALL_COST)
-        return self._throttle.write(scope_of(op.stream), job, size, caller.session, at_once=True)
-
-    @rule
-    async def _open(self, caller: Caller, op: ops.OpenStream) -> ops.StreamInfo:
-        info = await self._store.write(
-            _ALL_STREAMS, self._runner.job(caller, managing.open_stream, op)
-        )
+    async def _open(self, caller: Caller, op: ops.OpenStream | ops.UpdateStream) -> ops.StreamInfo:
+        change = managing.open_stream if isinstance(op, ops.OpenStream) else managing.update_stream
+        info = await self._store.write(ALL_STREAMS, self.runner.job(caller, change, op))
         if info.uplink and info.uplink.mode == "mirror":
             await self.on_mirror(info.name)
         else:
@@ -160,98 +159,33 @@ class Streams:
 
     @rule
     async def _purge(self, caller: Caller, op: ops.Purge) -> int:
-        total, rest = await self._runner.write(caller, managing.purge, op, 0)
+        total, rest = await self.runner.write(caller, managing.purge, op, 0)
         while rest is not None:
-            total, rest = await self._runner.write(caller, managing.purge, rest, total)
+            total, rest = await self.runner.write(caller, managing.purge, rest, total)
         await self._store.shrink()
         return total
 
     @rule
     async def _remove_topic(self, caller: Caller, op: ops.RemoveTopic) -> int:
-        total, left = await self._runner.write(caller, managing.remove_topic, op, None)
+        total, left = await self.runner.write(caller, managing.remove_topic, op, None)
         while left:
-            count, left = await self._runner.write(caller, managing.remove_topic, op, left)
+            count, left = await self.runner.write(caller, managing.remove_topic, op, left)
             total += count
         return total
 
     @rule
     async def _delete(self, caller: Caller, op: ops.DeleteStream) -> None:
-        await self._expiry.clear(await self._runner.write(caller, managing.delete, op))
+        await self._expiry.clear(await self.runner.write(caller, managing.delete, op))
         await self._store.shrink()
-
-    @rule
-    async def _clear_dead_letters(
-        self, caller: Caller, op: groups.Redrive | groups.DiscardDeadLetters
-    ) -> int:
-        total = after = 0
-        while seqs := await self._runner.write(caller, settling.clear_dead_letters, op, after):
-            total, after = total + len(seqs), seqs[-1]
-            if len(seqs) < groups.TAKE_JOBS:
-                break
-        return total
 
     @rule
     async def _read_records(self, caller: Caller, op: ops.ReadRecords) -> ops.RecordPage:
         deadline = deadline_in(op.wait)
-        with self._waits.watching(Watch(), op.stream) as watch:
+        with self.waits.watching(Watch(), op.stream) as watch:
             while True:
-                page = await self._runner.read(caller, reading.read, op)
+                page = await self.runner.read(caller, reading.read, op)
                 if page.runs or page.missed:
                     return page
                 op = replace(op, after_seq=page.next_after_seq, epoch=page.epoch, exact=True)
                 if page.next_after_seq == page.last_seq and not await watch.sleep(deadline):
                     return page
-
-    @rule
-    def _take(self, caller: Caller, op: groups.Take) -> Awaitable[Any]:
-        """The first write is queued at once, so it shares the commit of the verdicts before it."""
-        lease = op.lease or secrets.token_hex(16)
-        member = caller.session and self._members.enter(caller.session, op.stream, op.group)
-
-        def write(op: groups.Take) -> Awaitable[taking.Attempt]:
-            self._waits.check_running()
-            return self._runner.write(caller, taking.take, op, lease, member)
-
-        first = asyncio.ensure_future(write(op))
-        # The call may be cancelled before it begins to wait for this.
-        first.add_done_callback(lambda _: first.cancelled() or first.exception())
-        return self._wait_for_jobs(op, first, write)
-
-    async def _wait_for_jobs(
-        self,
-        op: groups.Take,
-        first: Awaitable[taking.Attempt],
-        write: Callable[[groups.Take], Awaitable[taking.Attempt]],
-    ) -> groups.Taken:
-        loop = asyncio.get_running_loop()
-        deadline, subject = loop.time() + op.wait, f"{op.stream} {op.group}"
-
-        async def attempt(written: Awaitable[taking.Attempt]) -> taking.Attempt:
-            """It goes on while it is only passing over records that are delayed, or not its own."""
-            nonlocal op
-            while True:
-                found = await written
-                op = replace(op, group_id=found.taken.group_id)
-                if op.ahead or found.again_at is None or found.again_at > self._now():
-                    return found
-                written = write(op)
-
-        taken, _ = await attempt(first)
-        if taken.runs or op.ahead or not op.wait:
-            return taken
-        turn = self._waits.turn(subject)
-        try:
-            async with asyncio.timeout_at(deadline):
-                await turn.acquire()
-        except TimeoutError:
-            return taken
-        try:
-            with self._waits.watching(Watch(), op.stream, subject) as watch:
-                while True:
-                    taken, again_at = await attempt(write(op))
-                    if taken.runs or loop.time() >= deadline:
-                        return taken
-                    pause = op.wait if again_at is None else (again_at + 1 - self._now()) / 1000
-                    await watch.sleep(min(deadline, loop.time() + pause))
-        finally:
-            turn.release()

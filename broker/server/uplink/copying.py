@@ -9,6 +9,7 @@ from broker.server.streams.context import CHANGED, CLAIMED, Context, fresh_numbe
 from broker.server.streams.log import Log, current, matches
 from broker.server.streams.sql import catalog, gaps, repeats
 from broker.server.streams.sql.catalog import Stream
+from broker.server.streams.sql.runs import size_of
 from broker.server.uplink.interest import common
 from station_protocol.errors import Conflict, NotFound
 from station_protocol.limits import Limits
@@ -84,7 +85,9 @@ def forward(context: Context, op: Forward, limits: Limits) -> None:
         raise Conflict(f"the cursor in the stream {stream.name!r} is not the one that was expected")
     batches = [Batch(run.topics, run.payloads, run.headers) for run in op.runs]
     rows: list[StoredRun] = []
-    checked = appending.check(caller, Append(op.stream, batches), limits, context.now)
+    checked = appending.check(
+        caller, Append(op.stream, batches), limits, context.now, context.steady
+    )
     for run, each in zip(op.runs, checked, strict=True):
         if not isinstance(each, appending.Checked):
             assert each.refusal is not None
@@ -95,6 +98,8 @@ def forward(context: Context, op: Forward, limits: Limits) -> None:
             row.due_at, row.removed = run.due_at, run.removed
             row.origin = origin_of(run, caller.author.name)
             rows.append(row)
+    if log.room_for(rows) < sum(map(size_of, rows)):
+        raise appending.full(stream)
     if rows:
         log.add(rows, live=False)  # Its subscribers have had them from the leaf itself.
     cursor = replace(op.cursor, terms=op.cursor.terms or before.terms)

@@ -1,11 +1,12 @@
 """The consumer groups of streams: taking jobs, verdicts on them, and dead letters."""
 
+import re
 from typing import Literal
 
 import msgspec
 
 from station_protocol.arguments import check_chars, check_id, check_seconds, check_whole
-from station_protocol.errors import Conflict, TooMany
+from station_protocol.errors import Conflict, InvalidRequest, TooLarge, TooMany
 from station_protocol.limits import Limits
 from station_protocol.operations.base import R
 from station_protocol.operations.streams import (
@@ -23,7 +24,14 @@ from station_protocol.topics import check_pattern
 GROUPS = 256
 CALL_VERDICTS = 256
 TAKE_JOBS = 4096
-REASON_CHARS = 1000
+REASON_CHARS = 8000
+ACK_WAIT = 30
+"""Seconds for which a job is held by one that names no `worker` and no `ack_wait`."""
+MAX_DELIVERIES = 5
+KEY_HEADER = "station-key"
+"""In a queue, the jobs that have the same value in it run one at a time."""
+
+_WORKER = re.compile(r"[0-9a-f]{16}")
 
 
 class OnGroup(OnStream[R], frozen=True):
@@ -34,21 +42,35 @@ class OnGroup(OnStream[R], frozen=True):
         check_name(self.group, "group")
 
 
+def _check_worker(worker: str, label: str) -> None:
+    if not _WORKER.fullmatch(worker):
+        raise InvalidRequest("worker must be 16 hex digits")
+    check_chars(label, "label", TOKEN_CHARS, blank=True)
+
+
 class Taken(msgspec.Struct, frozen=True, kw_only=True):
-    """`missed` counts what retention took from the group since one of its members was last told."""
+    """`missed` counts what retention took from the group since one of its members was last told.
+
+    With `confirm`, the job may start only once a `stream.begin` has been answered.
+    """
 
     runs: list[StoredRun]
     lease: str
     group_id: str
     missed: int
+    confirm: bool = False
 
 
 class Take(OnGroup[Taken], frozen=True):
-    """Hold up to `limit` of a group's jobs for `ack_wait` seconds. The first call makes the group.
+    """Hold up to `limit` of a group's jobs. The first call makes the group.
 
     If there are none, it waits for up to `wait` seconds. `lease` is 32 fresh hex digits that name
-    this hold; a repeat gets the same jobs. With `group_id`, it refuses a group that was deleted.
-    A worker that has other jobs to do first says `ahead`, and gets only new records.
+    this hold; a repeat gets the same jobs. They are held for `ack_wait` seconds, by default 30.
+    With `group_id`, it refuses a group that was deleted. `max_deliveries` sets the group's.
+
+    A `worker` holds them for as long as it calls `stream.keep_alive`. Its leases begin with its 16
+    digits, and rise. One that has other jobs to do first says `ahead`, and gets only new records.
+    Under a queue's `rate` it gets no more than `free`, which it can start at once.
     """
 
     op = "stream.take"
@@ -56,19 +78,27 @@ class Take(OnGroup[Taken], frozen=True):
     command = "streams consume"
     wait_field = "wait"
     limit: int = 1
-    ack_wait: float = 30
-    max_deliveries: int = 5
+    ack_wait: float | None = None
+    max_deliveries: int | None = None
     pattern: str | None = None
     lease: str | None = None
     group_id: str | None = None
     ahead: bool = False
     wait: float = 0
+    worker: str | None = None
+    label: str = ""
+    free: int = TAKE_JOBS
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
         check_whole(self.limit, "limit", 1, TAKE_JOBS)
-        check_above_zero(self.ack_wait or 0, "ack_wait")
-        check_whole(self.max_deliveries or 0, "max_deliveries", 1)
+        check_whole(self.free, "free", 1)
+        check_above_zero(self.ack_wait, "ack_wait")
+        check_whole(self.max_deliveries, "max_deliveries", 1)
+        if self.worker is not None:
+            _check_worker(self.worker, self.label)
+            if not (self.lease or "").startswith(self.worker):
+                raise InvalidRequest("a worker's lease must begin with its own 16 digits")
         if self.pattern is not None:
             check_pattern(self.pattern)
         check_id(self.lease, "lease")
@@ -76,31 +106,87 @@ class Take(OnGroup[Taken], frozen=True):
         check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
-Action = Literal["ack", "retry", "reject", "extend", "release"]
+class Begin(OnGroup[bool], frozen=True):
+    """Say that a lease's jobs up to `seq` have begun, and so lose a delivery if their worker dies.
+
+    With `confirm` it is stored before the answer, which is false if the lease has lost them.
+    """
+
+    op = "stream.begin"
+    load = "send"
+    lease: str
+    seq: int
+    confirm: bool = False
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        check_id(self.lease, "lease")
+        check_whole(self.seq, "seq")
+
+
+class WorkerNews(msgspec.Struct, frozen=True):
+    lost: list[str]
+    cancelled: list[int]
+
+
+class KeepAlive(OnGroup[WorkerNews], frozen=True):
+    """Keep a worker's jobs, and hear which leases it has lost, and which jobs were cancelled.
+
+    It waits for up to `wait` seconds for a cancelled job that is not among `stopping`. Any lease up
+    to `last_lease` that is not among `leases` never reached the worker, and its jobs go back.
+    """
+
+    op = "stream.keep_alive"
+    wait_field = "wait"
+    worker: str
+    label: str = ""
+    leases: tuple[str, ...] = ()
+    last_lease: str = ""
+    stopping: tuple[int, ...] = ()
+    wait: float = 0
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        _check_worker(self.worker, self.label)
+        check_count(self.leases, TAKE_JOBS, "leases")
+        check_count(self.stopping, TAKE_JOBS, "jobs")
+        check_seconds(self.wait, "wait", limits.wait_seconds)
+
+
+Action = Literal["ack", "retry", "reject", "extend", "release", "report"]
 
 
 class Verdict(msgspec.Struct, omit_defaults=True):
     """What a worker says of some jobs that it holds.
 
-    `seconds` is the delay of a `retry`, or how long from now an `extend` holds them. `release`
-    hands back jobs that were never started, so that this delivery does not count; with no `seqs`,
-    all of the lease's.
+    `seconds` is the delay of a `retry`, by default longer with each delivery, or how long from now
+    an `extend` holds them. `release` hands jobs back so that this delivery does not count; with no
+    `seqs`, all of the lease's. In a queue, `values` has each job's result or, in a `report`, its
+    progress, in msgpack. `begun` is as the `seq` of a `stream.begin`.
     """
 
     lease: str
     action: Action
     seqs: list[int]
-    seconds: float = 0
+    seconds: float | None = None
     reason: str = ""
+    values: list[bytes] | None = None
+    begun: int = 0
 
     def check(self) -> None:
         check_id(self.lease, "lease")
         if len(self.seqs) > TAKE_JOBS:
             raise TooMany(f"a lease holds at most {TAKE_JOBS} jobs")
         if self.action == "extend":
-            check_above_zero(self.seconds, "seconds")
+            check_above_zero(self.seconds or 0, "seconds")
         else:
             check_seconds(self.seconds, "delay", LONGEST_SECONDS)
+        if len(self.values or ()) not in (
+            len(self.seqs),
+            len(self.seqs) * (self.action == "report"),
+        ):
+            raise InvalidRequest("a verdict needs one value for each of its jobs")
+        check_whole(self.begun, "begun")
         check_chars(self.reason, "reason", REASON_CHARS, blank=True)
 
 
@@ -124,6 +210,8 @@ class Settle(OnGroup[list[int]], frozen=True):
         check_count(self.verdicts, CALL_VERDICTS, "verdicts")
         for verdict in self.verdicts:
             verdict.check()
+            if max(map(len, verdict.values or ()), default=0) > limits.payload_bytes + 5:
+                raise TooLarge(f"a result is past the limit of {limits.payload_bytes} bytes")
 
 
 def too_late(seqs: list[int], count: int) -> Conflict:
@@ -131,7 +219,7 @@ def too_late(seqs: list[int], count: int) -> Conflict:
     listed = ", ".join(map(str, seqs)) + ", …" * (count > len(seqs))
     return Conflict(
         f"this worker had lost {count} of its jobs (seq {listed}) before it answered for them, so "
-        "another may do them again; give a longer ack_wait, or extend the job while it runs",
+        "another may do them again; it was cut off, or needs a longer ack_wait",
         reason="late",
         seqs=seqs,
         count=count,

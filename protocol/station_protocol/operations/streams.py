@@ -5,6 +5,7 @@ from collections.abc import Sized
 from typing import Any, ClassVar, Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from station_protocol.arguments import (
     check_chars,
@@ -57,10 +58,20 @@ def check_count(items: Sized, most: int, what: str) -> None:
         raise TooMany(f"the limit is {most} {what} in one call")
 
 
+class WorkerInfo(msgspec.Struct, frozen=True):
+    """`label` is what it says of itself: its host and process. `since` is when it joined."""
+
+    name: str
+    label: str
+    since: int
+    held: int
+
+
 class GroupInfo(msgspec.Struct, frozen=True, kw_only=True):
     """`lag` counts the jobs that are not done yet, and `held` those of them that workers have.
 
-    `missed` counts what retention removed before it was done.
+    `oldest_held` is for how many seconds the longest has been held. `missed` counts what retention
+    removed before it was done. `moved_at` is when a job was last finished, or the group was made.
     """
 
     name: str
@@ -70,6 +81,9 @@ class GroupInfo(msgspec.Struct, frozen=True, kw_only=True):
     held: int
     dead_letters: int
     missed: int
+    oldest_held: float = 0
+    moved_at: int = 0
+    workers: list[WorkerInfo] = []
 
 
 class StreamInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -89,6 +103,7 @@ class StreamInfo(msgspec.Struct, frozen=True, kw_only=True):
     bytes: int
     groups: list[GroupInfo]
     uplink: StreamUplink | None = None
+    queue: bool = False
 
 
 class StoredRun(msgspec.Struct, omit_defaults=True, gc=False):
@@ -142,10 +157,9 @@ class ListStreams(StreamsOperation[list[StreamInfo]], frozen=True):
 
 
 class OpenStream(OnStream[StreamInfo], frozen=True):
-    """Make a stream, or give the one of that name these settings.
+    """Make a stream, unless it exists. With no `patterns`, a new one holds `NAME.>`.
 
-    With no `patterns`, a new stream holds `NAME.>` and an old one keeps its own. With nothing but
-    the name, an old one stays as it is.
+    It never changes a stream: what is left out stays, and what is given and differs is a conflict.
     """
 
     op = "stream.open"
@@ -154,7 +168,7 @@ class OpenStream(OnStream[StreamInfo], frozen=True):
     patterns: tuple[str, ...] = ()
     max_age: float | None = None
     max_bytes: int | None = None
-    keep_last: bool = False
+    keep_last: bool | None = None
     forward: bool = False
     mirror: bool = False
 
@@ -166,14 +180,37 @@ class OpenStream(OnStream[StreamInfo], frozen=True):
         super().check(limits)
         if self.mirror and (self.forward or self.patterns or self.keep_last):
             raise InvalidRequest("a mirror is like the stream above; give it at most its limits")
-        if len(self.patterns) > PATTERNS:
-            raise TooMany(f"a stream may have {PATTERNS} patterns, not {len(self.patterns)}")
-        for pattern in self.patterns or (f"{self.stream}.>",):
-            check_pattern(pattern)
-            if is_room(pattern):
-                raise InvalidRequest(f"{pattern!r} belongs to rooms, which keep their own log")
-        check_above_zero(self.max_age, "max_age")
-        check_whole(self.max_bytes, "max_bytes", 1)
+        _check_settings(self.patterns or (f"{self.stream}.>",), self.max_age, self.max_bytes)
+
+
+class UpdateStream(OnStream[StreamInfo], frozen=True):
+    """Change the settings that are given. Null lifts a limit, and a lower one removes records."""
+
+    op = "stream.update"
+    route = "PATCH /streams/{stream}"
+    command = "streams update"
+    patterns: tuple[str, ...] = ()
+    max_age: float | UnsetType | None = UNSET
+    max_bytes: int | UnsetType | None = UNSET
+
+    def check(self, limits: Limits) -> None:
+        super().check(limits)
+        _check_settings(self.patterns, unless_unset(self.max_age), unless_unset(self.max_bytes))
+
+
+def unless_unset(given: R | UnsetType, otherwise: R | None = None) -> R | None:
+    return otherwise if given is UNSET else given
+
+
+def _check_settings(patterns: tuple[str, ...], max_age: float | None, size: int | None) -> None:
+    if len(patterns) > PATTERNS:
+        raise TooMany(f"a stream may have {PATTERNS} patterns, not {len(patterns)}")
+    for pattern in patterns:
+        check_pattern(pattern)
+        if is_room(pattern):
+            raise InvalidRequest(f"{pattern!r} belongs to rooms, which keep their own log")
+    check_above_zero(max_age, "max_age")
+    check_whole(size, "max_bytes", 1)
 
 
 class DescribeStream(OnStream[StreamInfo], frozen=True):
@@ -257,6 +294,8 @@ class Appended(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     count: int = 0
     duplicate: bool = False
     refusal: Refusal | None = None
+    stored_at: int = 0
+    """Given only by a queue, whose tickets are made of this and a seq."""
 
 
 class Append(OnStream[list[Appended]], frozen=True):

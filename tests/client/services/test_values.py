@@ -249,12 +249,16 @@ async def test_types_in_streams(station, join):
     await stream.append_many("s.a", [Reading(1), "bad", Reading(3)])
     await stream.append("s.b", "bad")
     reader = stream.records(follow=False, type=Reading)
-    assert [(each.seq, each.payload) async for each in reader] == [(1, Reading(1)), (3, Reading(3))]
+    for seq in (1, 3):
+        assert (await anext(reader)).payload == Reading(seq)
+        with pytest.raises(InvalidPayload, match=f"at seq {seq + 1}") as misfit:
+            await anext(aiter(reader))
+        assert (misfit.value.seq, misfit.value.payload) == (seq + 1, "bad")
+    assert [each async for each in reader] == []
     assert reader.invalid == 2
     assert (await stream.last("s.a", type=Reading)).payload == Reading(3)
-    assert [each.topic for each in await stream.latest(type=Reading)] == ["s.a"]
-    with pytest.raises(InvalidPayload):
-        await stream.last("s.b", type=Reading)
+    with pytest.raises(InvalidPayload, match="at seq 4"):
+        await stream.latest(type=Reading)
     async with stream.consume("workers", type=Reading) as jobs:
         for value in (1, 3):
             job = await jobs.get(30)

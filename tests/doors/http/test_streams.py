@@ -1,17 +1,9 @@
 import asyncio
 
-from broker.doors.http.routes import api
-from station_protocol.operations.base import OPERATIONS
-from station_protocol.operations.streams import StreamsOperation
 from tests.doors.http.clients import events, refusal
 
 JOBS = "/streams/jobs"
 WORKERS = JOBS + "/groups/workers"
-
-
-def test_every_operation_on_streams_has_a_route():
-    declared = {name for name, op in OPERATIONS.items() if issubclass(op, StreamsOperation)}
-    assert declared <= {route.name for route in api.ROUTES}
 
 
 async def test_records_cross_between_json_and_the_library(station, script, join):

@@ -1,7 +1,7 @@
 """What each operation needs of a key, and what each kind of key has."""
 
 NEEDS = {
-    "any key": "station.describe streams.list me uplinks.list",
+    "any key": "station.describe streams.list queues.list me uplinks.list",
     "leaf": "uplink.trace uplink.holders uplink.forward",
     "no guest": "metrics",
     "owner": """keys.create keys.rotate keys.list keys.revoke names.list names.release
@@ -22,12 +22,16 @@ NEEDS = {
         work.update_task work.move_head work.submit_review work.answer_finding
         work.resolve_finding work.reopen_finding room.set_retention room.set_purpose
         room.set_budget room.pause room.resume room.redact room.pin room.close room.delete""",
-    "publish": "topic.publish topic.request topic.request_many stream.append",
+    "publish": """topic.publish topic.request topic.request_many stream.append
+        queue.submit queue.schedule""",
     "subscribe": "stream.read stream.events stream.latest",
-    "subscribe or serve": "topic.events stream.dead_letters",
-    "serve": "topic.group stream.take stream.settle stream.redrive stream.discard_dead_letters",
-    "a topic": "stream.describe stream.open",
-    "stream's maker": "stream.delete_group stream.purge stream.delete stream.remove",
+    "subscribe or serve": "topic.events stream.dead_letters queue.jobs",
+    "serve": """topic.group stream.take stream.settle stream.redrive stream.discard_dead_letters
+        stream.begin stream.keep_alive queue.redrive queue.discard""",
+    "a topic": """stream.describe stream.open queue.describe queue.open queue.job
+        queue.job_events queue.results queue.cancel queue.schedules queue.unschedule""",
+    "stream's maker": """stream.update queue.update stream.delete_group stream.purge queue.delete
+        stream.delete stream.remove""",
 }
 NEED_OF = {name: need for need, names in NEEDS.items() for name in names.split()}
 
@@ -75,6 +79,7 @@ SAMPLES = {
     "policy": "open",
     "program": "x",
     "purpose": "x",
+    "queue": "jobs",
     "room": "team.a",
     "seq": 1,
     "seqs": [1],
@@ -83,8 +88,9 @@ SAMPLES = {
     "topic": "jobs.a",
     "verdict": "approve",
     "who": "nobody",
+    "worker": "0" * 16,
 }
-_IDS = {"work": "1.1", "ring": "0" * 32, "run": "0" * 32, "artifact": "0" * 64}
+_IDS = {"queue": "1-1", "work": "1.1", "ring": "0" * 32, "run": "0" * 32, "artifact": "0" * 64}
 _SPECIAL = {
     "uplink.trace": {"path": [["a", "b"]]},
     "uplink.holders": {"source": "a", "patterns": ["jobs.>"]},
@@ -97,6 +103,9 @@ _SPECIAL = {
     "work.wait_until_wanted": {"timeout_seconds": 0.001},
     "stream.open": {"patterns": ["jobs.>"]},
     "stream.append": {"batches": [{"topics": "jobs.a", "payloads": b"\x91\x01"}]},
+    "queue.submit": {"batches": [{"topics": "jobs.a", "payloads": b"\x91\x01"}]},
+    "queue.schedule": {"name": "a", "payload": b"\x01", "every": 600},
+    "queue.unschedule": {"name": "none"},
     "stream.settle": {"verdicts": [{"lease": "0" * 32, "action": "ack", "seqs": [1]}]},
 }
 

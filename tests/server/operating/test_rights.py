@@ -58,13 +58,13 @@ async def session(station, url):
             if isinstance(answers[0], frames.Failure):
                 raise answers[0].error()
 
-        async def append():
-            if refused := (await connection.call(sample("stream.append")))[0].refusal:
+        async def append(name):
+            if refused := (await connection.call(sample(name)))[0].refusal:
                 raise refused.error()
 
         one = b"\x91\x01"
         yield {name: partial(connection.call, sample(name)) for name in OPERATIONS} | {
-            "stream.append": append,
+            **{name: partial(append, name) for name in ("stream.append", "queue.submit")},
             "topic.publish": partial(exchange, frames.Publish("jobs.a", one), frames.Flush(1)),
             "topic.request": partial(exchange, frames.Request(2, "jobs.b", one)),
             "topic.events": partial(node.subscribe, "jobs.a"),
@@ -89,6 +89,8 @@ async def http(station, url, *, browser=False):
         own = {name: f.attribute for name, f in form.fields.items() if name not in form.in_path}
         values = arguments(route.name, [own[n] for n in own if form.fields[n].required])
         values = {name: values[own[name]] for name in own if own[name] in values}
+        if route.name == "queue.schedule":
+            values["payload"] = 1
         if route.name == "stream.settle":
             values["action"] = "ack"
         if route.name.startswith("topic.request"):
@@ -201,8 +203,7 @@ async def test_a_key_may_do_what_its_kind_allows_and_no_more(door, station, join
         if not {"write_rooms", "read_rooms"} & set(options or ()):
             meets = {*meets, "no guest"}
         await maker.open_room(SAMPLES["room"])
-        await maker.open_stream("jobs", ["jobs.>"])
-        await maker._connection.call(sample("stream.take"))
+        await maker.open_queue("jobs")
         async with DOORS[door](station, url) as offers:
             all_tried = offers.pop("every tool", lambda: True)
             for name in sorted(offers, key=list(NEED_OF).index):

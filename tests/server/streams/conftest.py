@@ -7,12 +7,13 @@ from broker import Station, Unavailable
 
 
 class Clock:
-    """The station's wall clock, which a test may put forward or stop."""
+    """The station's clocks, which a test may put forward or stop."""
 
     def __init__(self, station):
         self._streams, self._ahead = station._backend.streams, 0
         self._base = self._streams._clock
         self._streams._clock = lambda: self._base() + self._ahead
+        self._streams.runner.steady = self._streams._now
 
     def stop(self):
         now = self._base()
@@ -20,7 +21,7 @@ class Clock:
 
     async def advance(self, seconds):
         self._ahead += seconds
-        self._streams._waits.wake(None)
+        self._streams.waits.wake(None)
         await self._streams.sweep()
 
 

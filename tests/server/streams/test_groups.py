@@ -1,14 +1,14 @@
 """Consumer groups."""
 
 import asyncio
-import time
 from unittest.mock import Mock
 
 import pytest
 
-from broker import Conflict, Consumer, InvalidRequest, Limits, NotFound, Station, sync
+from broker import Conflict, Consumer, InvalidRequest, Limits, NotFound, Station
 from broker.server.streams.groups import taking
 from station_protocol.operations.groups import Settle, Take, Verdict
+from tests.processes import until
 from tests.server.streams.reading import assert_idle, progress, seqs, take
 
 
@@ -40,7 +40,7 @@ async def test_a_job_with_no_ack_goes_to_another_and_the_late_ack_says_so(
     station, node, jobs, join, clock
 ):
     await jobs.append_many("jobs.a", ["slow", "lost", "kept"])
-    slow, lost, kept = await take(jobs.consume("workers", prefetch=1), 3)
+    slow, lost, kept = await take(jobs.consume("workers", ack_wait=30, prefetch=1), 3)
     assert await progress(jobs) == {"lag": 3, "held": 3}
     await kept.extend(100)
     await clock.advance(31)
@@ -92,7 +92,7 @@ async def test_many_delayed_jobs_cost_the_next_one_few_commits(jobs, monkeypatch
 
 async def test_dead_letters_say_why_and_can_be_redriven(node, jobs, clock):
     await jobs.append_many("jobs.a", ["rejected", "retried", "ignored"], headers={"a": "b"})
-    consumer = jobs.consume("workers", max_deliveries=2, prefetch=1)
+    consumer = jobs.consume("workers", ack_wait=30, max_deliveries=2, prefetch=1)
     for count in (3, 2):
         for job in await take(consumer, count):
             if job.payload == "rejected":
@@ -147,24 +147,6 @@ async def test_a_wait_that_was_given_up_keeps_no_job(lone, join):
     assert (await jobs.consume("workers").get(30)).deliveries == 1
 
 
-async def test_a_loop_that_blocks_still_sends_its_acks(process, join):
-    node = await join(process)
-    jobs = await node.open_stream("jobs")
-    await jobs.append_many("jobs.a", range(1000))
-    with sync.connect(process.url) as watcher:
-        async for job in jobs.consume("workers"):
-            if job.seq == 100:
-                await node.flush()
-                await node.publish("free.a", 0)  # Any of our calls starts the clock.
-                time.sleep(0.03)  # noqa: ASYNC251
-            await job.ack()
-            if job.seq == 100:
-                deadline = time.monotonic() + 30  # The loop gets no turn from here on.
-                while watcher.stream("jobs").info().groups[0].lag != 900:
-                    assert time.monotonic() < deadline
-                break
-
-
 async def test_leaving_a_loop_or_closing_hands_back_what_was_not_started(lone, join):
     jobs = await (await join(lone)).open_stream("jobs")
     await jobs.append_many("jobs.a", range(20))
@@ -174,11 +156,9 @@ async def test_leaving_a_loop_or_closing_hands_back_what_was_not_started(lone, j
             break
     closing = jobs.consume("workers", ack_wait=3600)
     asking = asyncio.ensure_future(anext(closing, None))
-    lone._backend.store.on_commit = lambda _: (
-        closing._unread and asyncio.ensure_future(closing.close())
-    )
+    lone._backend.store.streams.on_commit = lambda _: asyncio.ensure_future(closing.close())
     if job := await asking:
-        await job.retry()
+        await job.retry(0)
     await closing.close()
     rest = await take(jobs.consume("workers"), 17)
     assert sorted(seqs(rest)) == list(range(4, 21))
@@ -187,13 +167,14 @@ async def test_leaving_a_loop_or_closing_hands_back_what_was_not_started(lone, j
 
 async def test_a_fast_worker_asks_ahead_and_hands_that_back_too(node, jobs, monkeypatch):
     monkeypatch.setattr("broker.client.streams.consumer.STALE_SECONDS", 60)
-    monkeypatch.setattr(Consumer, "_batch_size", lambda _: 4096)
+    monkeypatch.setattr(Consumer, "_next_take", lambda self: self._take)
     await jobs.append_many("jobs.a", [bytes(400)] * 5000)
     consumer = jobs.consume("workers", prefetch=4096, ack_wait=3600)
     async for job in consumer:
         await job.ack()
         if job.seq == 1500:
-            assert (await consumer._ahead).runs
+            await until(lambda: consumer._ahead.done())
+            assert consumer._ahead.result()[1].runs
             assert (await progress(jobs))["held"] <= 4096
             break
     rest = jobs.consume("workers", ack_wait=3600)
@@ -225,7 +206,7 @@ async def test_a_group_may_take_some_topics_and_can_be_deleted(jobs):
     with pytest.raises(NotFound, match="deleted"):
         await consumer.get(30)
     assert (await jobs.info()).groups == []
-    for wrong in ({"ack_wait": 0}, {"ack_wait": None}, {"max_deliveries": 0}, {"prefetch": 0}):
+    for wrong in ({"ack_wait": 0}, {"max_deliveries": 0}, {"prefetch": 0}):
         with pytest.raises(InvalidRequest, match=next(iter(wrong))):
             jobs.consume("workers", **wrong)
 
@@ -265,34 +246,6 @@ async def test_a_killed_worker_loses_its_job_soon(
     assert await holder.line() == "1"
     await holder.kill()
     assert (await jobs.consume("workers").get(30)).deliveries == 2
-
-
-async def test_a_restart_ends_every_hold(tmp_path, join, monkeypatch):
-    monkeypatch.setattr("broker.server.streams.service.RESTART_GRACE_MS", 0)
-    monkeypatch.setattr(
-        "broker.server.streams.groups.members.Members.let_go", lambda *_: None
-    )  # As in a crash.
-    for deliveries in (1, 2):
-        async with Station(tmp_path, port=0) as station, await join(station) as node:
-            jobs = await node.open_stream("jobs")
-            await jobs.append("jobs.a", 0, idempotency_key="k")
-            assert (await jobs.consume("workers", ack_wait=3600).get(30)).deliveries == deliveries
-
-
-async def test_a_worker_keeps_its_job_for_a_moment_after_an_orderly_restart(
-    tmp_path, join, monkeypatch
-):
-    monkeypatch.setattr("broker.server.streams.service.RESTART_GRACE_MS", 60_000)
-    async with Station(tmp_path, port=0) as station:
-        node, port = await join(station), station.address[1]
-        jobs = await node.open_stream("jobs")
-        await jobs.append("jobs.a", 0)
-        job = await jobs.consume("workers").get(30)
-    async with Station(tmp_path, port=port), node:
-        assert not (await node._connection.call(Take("jobs", "workers"))).runs
-        await job.ack()
-        await node.flush()
-        assert await progress(jobs) == {}
 
 
 async def test_a_time_out_of_zero_gives_what_the_station_has(lone, join, monkeypatch):

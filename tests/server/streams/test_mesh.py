@@ -29,7 +29,7 @@ async def test_stations_share_one_log_and_its_groups(nodes):
 
     other = here.consume("workers", prefetch=1)
     await assert_idle(other)
-    await job.retry()
+    await job.retry(0)
     job = await other.get(30)
     assert (job.seq, job.deliveries) == (1, 2)
     await job.ack()

@@ -44,7 +44,7 @@ async def test_they_are_stored_by_the_time_that_flush_returns(node, jobs):
     assert [event.payload for event in await take(live, 20)] == list(range(20))
     assert live.pending == 0
 
-    await node.open_stream("jobs", ["jobs.b"])
+    await node.stream("jobs").update(patterns=["jobs.b"])
     await other.delete()
     for topic in topics[:4]:
         await node.publish(topic, None, headers={"a": "b"})

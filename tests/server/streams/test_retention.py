@@ -29,13 +29,13 @@ async def test_records_expire_and_those_who_were_overtaken_are_told(node, clock,
     info = await jobs.info()
     assert (info.first_seq, info.last_seq, info.records) == (11, 11, 1)
     assert await jobs.last("jobs.old") is None
-    assert await progress(jobs) == {"lag": 2, "held": 1, "missed": 9}
+    assert await progress(jobs) == {"lag": 2, "held": 1, "missed": 8, "dead_letters": 1}
     reader = jobs.records(after_seq=4)
     record, job = await reader.get(30), await consumer.get(30)
     assert (record.seq, record.missed, reader.missed) == (11, 6, 6)
-    assert (job.seq, job.missed, consumer.missed) == (11, 9, 9)
+    assert (job.seq, job.missed, consumer.missed) == (11, 8, 8)
     assert "6 records" in caplog.text
-    assert "9 jobs" in caplog.text
+    assert "8 jobs" in caplog.text
     await held.ack()
     await node.flush()
     assert await jobs.append("jobs.old", 0, idempotency_key="k", expect_seq=0) == 12
@@ -55,7 +55,7 @@ async def test_max_bytes_holds_after_every_append(node):
 
 async def test_lower_limits_apply_to_what_is_there(node, jobs, clock):
     await jobs.append_many("jobs.a", [bytes(100)] * 100)
-    await node.open_stream("jobs", max_bytes=1100)
+    await jobs.update(max_bytes=1100)
     await clock.advance(0)
     assert (await jobs.info()).records == 10
 
@@ -103,7 +103,7 @@ async def test_purge_and_delete_free_the_disk(lone, join, tmp_path):
 async def test_the_log_and_a_group_agree_with_a_model(node, clock, keep_last):
     chance = random.Random(keep_last)
     jobs = await node.open_stream("jobs", keep_last=keep_last)
-    consumer = jobs.consume("workers")
+    consumer = jobs.consume("workers", ack_wait=30)
     log, done = {}, set()
     for _ in range(30):
         topics = [f"jobs.{chance.randrange(6)}" for _ in range(chance.choice((1, 3, 30)))]

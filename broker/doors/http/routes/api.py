@@ -2,7 +2,7 @@
 
 from broker.doors.http.context import RequestContext
 from broker.doors.http.route import API, operation, plain, with_declared
-from broker.doors.http.routes import artifacts, events, streams, topics
+from broker.doors.http.routes import artifacts, events, queues, streams, topics
 from station_protocol.operations import messages
 from station_protocol.participants import Author
 from station_protocol.reading import read_then_mark
@@ -40,6 +40,7 @@ ROUTES = with_declared(
         plain("GET", API + "/me", who_am_i, name="me", result=Author),
         *artifacts.ROUTES,
         *streams.ROUTES,
+        *queues.ROUTES,
         *topics.ROUTES,
         *events.ROUTES,
     ]

@@ -16,6 +16,7 @@ from broker.doors.http.route import Route, plain
 from broker.server.backend import Backend
 from broker.transport.certificates import WARNING_DAYS, expiry_warning
 from station_protocol.errors import Damaged, Forbidden, Unavailable
+from station_protocol.operations.queues import FINISHED, ListQueues, QueueInfo
 from station_protocol.operations.streams import ListStreams, StreamInfo
 from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
 
@@ -47,8 +48,16 @@ _STREAM_GAUGES = {
 _GROUP_GAUGES = {
     "lag": "Jobs that a group has not done yet",
     "held": "Jobs that a group's workers hold",
+    "oldest_held": "Seconds for which the longest of those has been held",
     "dead_letters": "Jobs that a group gave up on",
     "missed": "Jobs that retention removed before they were done",
+}
+_QUEUE_GAUGES = {
+    "waiting": "Jobs that wait for a worker, or for their time",
+    "running": "Jobs that workers hold",
+    "oldest_held": "Seconds for which the longest of those has been held",
+    "dead_letters": "Jobs that failed for good, and are kept",
+    "bytes": "Bytes that a queue's jobs take",
 }
 _UPLINK_GAUGES: dict[str, tuple[str, Callable[[UplinkInfo], float | None]]] = {
     "up": ("1 while an uplink is up", lambda each: each.state == "up"),
@@ -141,6 +150,7 @@ class Monitoring(Collector):
             async with asyncio.timeout(_STORE_SECONDS):
                 text += generate_latest(_UplinkMetrics(await ctx.call(ListUplinks())))
                 text += generate_latest(_StreamMetrics(await ctx.call(ListStreams())))
+                text += generate_latest(_QueueMetrics(await ctx.call(ListQueues())))
                 text += generate_latest(_RoomMetrics(*await self._backend.rooms.unread_lag()))
         await ctx.respond(Response(text, media_type=_EXPOSITION))
 
@@ -169,6 +179,26 @@ class _UplinkMetrics(Collector):
             for labels, value in worst.items():
                 family.add_metric(labels, value)
             yield family
+
+
+class _QueueMetrics(Collector):
+    def __init__(self, queues: list[QueueInfo]) -> None:
+        self._queues = queues
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning in (_QUEUE_GAUGES | {"workers": "Workers that are alive"}).items():
+            family = GaugeMetricFamily(f"station_queue_{name}", meaning, labels=["queue"])
+            for queue in self._queues:
+                value = len(queue.workers) if name == "workers" else getattr(queue, name)
+                family.add_metric([queue.name], value)
+            yield family
+        finished = CounterMetricFamily(
+            "station_queue_finished", "Jobs finished", labels=["queue", "state"]
+        )
+        for queue in self._queues:
+            for state in FINISHED:
+                finished.add_metric([queue.name, state], getattr(queue, state))
+        yield finished
 
 
 class _StreamMetrics(Collector):

@@ -14,9 +14,10 @@ from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import Encoding, from_json, to_json
 from station_protocol.operations import groups
 from station_protocol.operations import streams as ops
-from station_protocol.runs import join_payloads, pack_payload, unpack_payloads
+from station_protocol.operations.queues import pack_value
+from station_protocol.runs import join_payloads, unpack_payloads
 
-_POLL_SECONDS = 60
+POLL_SECONDS = 60
 
 
 class StreamRecord(msgspec.Struct, omit_defaults=True):
@@ -31,6 +32,7 @@ class StreamRecord(msgspec.Struct, omit_defaults=True):
     stored_at: int
     deliveries: int = 0
     reason: str = ""
+    removed: bool = False
 
 
 class StreamPage(msgspec.Struct):
@@ -77,8 +79,9 @@ class JobVerdict(msgspec.Struct):
     lease: str
     action: groups.Action
     seqs: list[int]
-    seconds: float = 0
+    seconds: float | None = None
     reason: str = ""
+    values: list[Any] | None = None
 
 
 class FollowStream(msgspec.Struct):
@@ -89,6 +92,13 @@ class FollowStream(msgspec.Struct):
     epoch: str | None = None
 
 
+def packed(
+    ctx: RequestContext, values: list[Any], encoding: Encoding = "json"
+) -> list[msgspec.Raw]:
+    most = ctx.backend.limits.payload_bytes
+    return [msgspec.Raw(pack_value(from_json(each, encoding), most)) for each in values]
+
+
 async def append(ctx: RequestContext, new: NewRecords) -> None:
     """Store `payload`, or all of `payloads`, and answer once that is on disk.
 
@@ -97,8 +107,7 @@ async def append(ctx: RequestContext, new: NewRecords) -> None:
     if new.payloads is not None and new.payload is not None:
         raise InvalidRequest("give payload or payloads, not both")
     values = [new.payload] if new.payloads is None else new.payloads
-    most = ctx.backend.limits.payload_bytes
-    payloads = join_payloads([pack_payload(from_json(each, new.encoding), most) for each in values])
+    payloads = join_payloads(packed(ctx, values, new.encoding))
     options = (new.headers, new.idempotency_key, new.delay, new.expect_seq)
     (answer,) = await ctx.call(ops.Append(new.stream, [ops.Batch(new.topic, payloads, *options)]))
     if answer.refusal is not None:
@@ -110,9 +119,11 @@ async def settle(ctx: RequestContext, given: JobVerdict) -> None:
     """Say what became of jobs that you took: `ack`, `retry`, `reject`, `extend` or `release`.
 
     `seconds` is the delay of a `retry`, or how long an `extend` holds them. It is a 409 if the
-    lease had lost some of them, which `seqs` then lists; for the others it counts.
+    lease had lost some of them, which `seqs` then lists; for the others it counts. In a queue,
+    `values` are the results of an `ack`, or the progress of a `report`.
     """
     verdict = groups.Verdict(given.lease, given.action, given.seqs, given.seconds, given.reason)
+    verdict.values = [bytes(each) for each in packed(ctx, given.values or [])]
     if late := await ctx.call(groups.Settle(given.stream, given.group, [verdict])):
         raise groups.too_late(late, len(late))
     await ctx.reply(None)
@@ -127,7 +138,7 @@ async def follow(ctx: RequestContext, start: FollowStream) -> None:
     after_seq, epoch = resume_point(ctx, start.after_seq, start.epoch)
     op = ops.ReadRecords(start.stream, after_seq or 0, start.since, start.pattern, epoch=epoch)
     page = await ctx.call(op)  # Reading first lets a refusal have its own status.
-    stamp, wait = page.epoch.encode(), min(_POLL_SECONDS, ctx.backend.limits.wait_seconds)
+    stamp, wait = page.epoch.encode(), min(POLL_SECONDS, ctx.backend.limits.wait_seconds)
 
     async def relay(page: ops.RecordPage) -> NoReturn:
         while True:
@@ -150,6 +161,7 @@ def _records(runs: Iterable[ops.StoredRun]) -> list[StreamRecord]:
             *(seq, topic, *to_json(payload), run.sender, run.headers or {}, run.stored_at),
             deliveries=run.deliveries,
             reason=run.reason,
+            removed=run.removed,
         )
         for run in runs
         for seq, topic, payload in zip(
@@ -171,8 +183,8 @@ def _taken(taken: groups.Taken) -> TakenJobs:
     return TakenJobs(_records(taken.runs), taken.lease, taken.group_id, taken.missed)
 
 
-def _with_records(declared: Any, as_json: Callable[[Any], object], **options: Any) -> Route:
-    """The route of an operation whose result holds runs, which `as_json` opens."""
+def with_json(declared: Any, as_json: Callable[[Any], object], **options: Any) -> Route:
+    """The route of an operation whose result holds msgpack, which `as_json` opens."""
 
     async def perform(ctx: RequestContext, op: Any) -> object:
         return as_json(await ctx.call(op))
@@ -184,10 +196,10 @@ def _with_records(declared: Any, as_json: Callable[[Any], object], **options: An
 ROUTES = [
     translated(ops.Append, append, NewRecords, result=StoredRecords),
     translated(groups.Settle, settle, JobVerdict),
-    _with_records(ops.ReadRecords, _page, defaults={"limit": 1000}),
-    _with_records(ops.ReadLatest, _latest),
-    _with_records(groups.Take, _taken),
-    _with_records(groups.ListDeadLetters, _records),
+    with_json(ops.ReadRecords, _page, defaults={"limit": 1000}),
+    with_json(ops.ReadLatest, _latest),
+    with_json(groups.Take, _taken),
+    with_json(groups.ListDeadLetters, _records),
     plain(
         "GET",
         API + "/streams/{stream}/events",

@@ -25,6 +25,12 @@ class Stream:
     records: int = 0
     bytes: int = 0
     uplink: Literal["forward", "mirror"] | None = None
+    queue_bytes: int = 0
+    """In a queue, how much its unfinished jobs may take. In any other stream, 0."""
+
+    @property
+    def queue(self) -> bool:
+        return self.queue_bytes > 0
 
     @property
     def claimed(self) -> tuple[str, ...]:
@@ -49,7 +55,7 @@ def every(tx: Transaction) -> list[Stream]:
 
 def add(tx: Transaction, stream: Stream) -> None:
     tx.change(
-        "INSERT INTO streams VALUES (?, ?, ?, ?, '', '', NULL, NULL, ?, 1, 0, 0, 0, 0, 0, NULL)",
+        "INSERT INTO streams VALUES (?, ?, ?, ?, '', '', NULL, NULL, ?, 1, 0, 0, 0, 0, 0, NULL, 0)",
         *(stream.id, stream.name, stream.maker, stream.created_at, int(stream.keep_last)),
     )
     save_settings(tx, stream)
@@ -63,6 +69,10 @@ def save_settings(tx: Transaction, stream: Stream) -> None:
         " ".join(stream.former_patterns),
         *(stream.max_age_ms, stream.max_bytes, int(stream.keep_last), stream.uplink, stream.id),
     )
+
+
+def save_queue_bytes(tx: Transaction, stream: Stream) -> None:
+    tx.change("UPDATE streams SET queue_bytes = ? WHERE id = ?", stream.queue_bytes, stream.id)
 
 
 def save_extent(tx: Transaction, stream: Stream) -> None:

@@ -29,6 +29,11 @@ def remove_keys_through(tx: Transaction, stream: int, seq: int) -> None:
     tx.change("DELETE FROM stream_keys WHERE stream = ? AND seq <= ?", stream, seq)
 
 
+def remove_keys_at(tx: Transaction, stream: int, seqs: Iterable[int]) -> None:
+    for marks, values in chunks(seqs):
+        tx.change(f"DELETE FROM stream_keys WHERE stream = ? AND seq IN {marks}", stream, *values)
+
+
 def remove_keys_of(tx: Transaction, stream: int, topic: str, seq: int) -> None:
     sql = "DELETE FROM stream_keys WHERE stream = ? AND name > ? AND name < ? AND seq <= ?"
     tx.change(sql, stream, f"{topic} ", f"{topic}!", seq)

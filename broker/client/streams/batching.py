@@ -1,16 +1,22 @@
-"""Gathers a node's appends to one stream into few calls.
+"""Gathers a node's writes to one stream or group into few calls.
 
 One call is in flight, and what comes meanwhile shares the next. So the order holds across a lost
 link, and the station need remember only one answer to tell a repeat.
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 from dataclasses import dataclass
+from itertools import count
+from secrets import token_hex
+from typing import Any
 
-from broker.client.streams.stream_writer import Writer
-from station_protocol.errors import StationError
+from broker.client.connection.connection import Connection
+from broker.client.streams.polling import call_with_retries
+from station_protocol.errors import Closed, StationError
+from station_protocol.operations.base import Operation, R
 from station_protocol.operations.streams import (
     CALL_BATCHES,
     CALL_BYTES,
@@ -28,6 +34,43 @@ _JOINED_RECORDS = 256
 _KNOWN_TOPICS = 65_536
 
 
+class Writer:
+    """Numbers the writes of one connection, so that the station can tell a repeat."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.id, self.numbers = token_hex(16), count(1)
+
+    def call(self, op: Operation[R]) -> Coroutine[Any, Any, R]:
+        return call_with_retries(self.connection, op, self.connection.timeout)
+
+
+class Batcher(ABC):
+    busy = False
+
+    def _start_sending(self, connection: Connection) -> None:
+        async def send_all() -> None:
+            while await self._send_next():
+                pass
+            self.busy = False
+
+        def ended(sending: asyncio.Task[None]) -> None:
+            if sending.cancelled():  # Closing the node does that, perhaps before it has begun.
+                self.busy = False
+                self._abandon(connection.error or Closed("the node is closed"))
+
+        if not self.busy:
+            self.busy = True
+            connection.spawn(send_all()).add_done_callback(ended)
+
+    @abstractmethod
+    async def _send_next(self) -> bool:
+        """Make one call, and say whether more is waiting."""
+
+    @abstractmethod
+    def _abandon(self, error: StationError) -> None: ...
+
+
 @dataclass(slots=True)
 class _Queued:
     """A batch, or single records that will become one: each of those has its own future."""
@@ -37,23 +80,25 @@ class _Queued:
     answer: asyncio.Future[Appended] | None
     topics: list[str]
     payloads: list[Packed]
-    seqs: list[asyncio.Future[int]]
+    seqs: list[asyncio.Future[tuple[int, int]]]
 
 
-class Appender:
-    def __init__(self, writer: Writer, stream: str) -> None:
-        self._writer, self._stream = writer, stream
+class Appender(Batcher):
+    def __init__(self, writer: Writer, stream: str, op: type[Append]) -> None:
+        self._writer, self._stream, self._op = writer, stream, op
         self._queued: deque[_Queued] = deque()
         self._open: _Queued | None = None
         """The last of the queue, while single records may join it."""
         self._sending: list[_Queued] = []
-        self._busy = False
+        self._answered = 0
         self._accepted: set[str] = set()
         """A batch is refused whole, so only topics that the stream is known to take share one."""
 
-    async def append_one(self, topic: str, payload: Packed) -> int:
-        if not self._busy:
-            return (await self.append(Batch(topic, join_payloads([payload])))).seq
+    async def append_one(self, topic: str, payload: Packed) -> tuple[int, int]:
+        """Its seq, and in a queue its `stored_at`."""
+        if not self.busy:
+            appended = await self.append(Batch(topic, join_payloads([payload])))
+            return appended.seq, appended.stored_at
         size, run = len(payload) + len(topic) + RECORD_COST, self._open
         if (
             run is None
@@ -63,7 +108,7 @@ class Appender:
         ):
             run = self._open = _Queued(_BATCH_COST, None, None, [], [], [])
             self._queued.append(run)
-        seq: asyncio.Future[int] = asyncio.Future()
+        seq: asyncio.Future[tuple[int, int]] = asyncio.Future()
         run.size += size
         run.topics.append(topic)
         run.payloads.append(payload)
@@ -71,7 +116,7 @@ class Appender:
         return await seq
 
     async def append(self, batch: Batch, records: int = 1) -> Appended:
-        if self._busy:
+        if self.busy:
             size = len(batch.payloads) + records * RECORD_COST + _BATCH_COST
             size += len(str(batch.headers)) + len(batch.idempotency_key or "")
             answer: asyncio.Future[Appended] = asyncio.Future()
@@ -80,21 +125,22 @@ class Appender:
             appended = await answer
         else:
             # With nothing to wait for, the caller's own task makes the call, which is quicker.
-            self._busy = True
+            self.busy = True
             try:
                 (appended,) = await self._call([batch])
             finally:
-                self._busy = bool(self._queued)
-                if self._busy:
-                    sending = self._writer.connection.spawn(self._send_queued())
-                    sending.add_done_callback(self._abandon)
+                self.busy = False
+                if self._queued:
+                    self._start_sending(self._writer.connection)
         if appended.refusal is not None:
             raise appended.refusal.error()
         return appended
 
     async def _call(self, batches: list[Batch]) -> list[Appended]:
         writer = self._writer
-        answers = await writer.call(Append(self._stream, batches, writer.id, next(writer.numbers)))
+        answers = await writer.call(
+            self._op(self._stream, batches, writer.id, next(writer.numbers))
+        )
         for batch, answer in zip(batches, answers, strict=True):
             if answer.refusal is not None or len(self._accepted) >= _KNOWN_TOPICS:
                 self._accepted.clear()
@@ -102,34 +148,31 @@ class Appender:
                 self._accepted.add(batch.topics)
         return answers
 
-    async def _send_queued(self) -> None:
-        answered = 0
-        while self._queued:
-            self._sending = sending = self._next_call(answered)
-            batches = [
-                each.batch or Batch(shortest(each.topics), join_payloads(each.payloads))
-                for each in sending
-            ]
-            try:
-                answers = await self._call(batches)
-            except StationError as error:
-                _fail(sending, error)
-            else:
-                # On the next turn, so that the next call leaves before these callers run.
-                asyncio.get_running_loop().call_soon(_answer, sending, answers)
-            answered, self._sending = _callers(sending), []
-            if not self._queued:
-                answered = 0
-                for _ in range(2):  # They may have more at once, which then shares a call.
-                    await asyncio.sleep(0)
-        self._busy = False
+    async def _send_next(self) -> bool:
+        self._sending = sending = self._next_call(self._answered)
+        batches = [
+            each.batch or Batch(shortest(each.topics), join_payloads(each.payloads))
+            for each in sending
+        ]
+        loop = asyncio.get_running_loop()
+        try:
+            answers = await self._call(batches)
+        except StationError as error:
+            _fail(sending, error)
+        else:
+            # On the next turn, so that the next call leaves before these callers run.
+            loop.call_soon(_answer, sending, answers)
+        self._answered, self._sending = _callers(sending), []
+        if not self._queued:  # Queue up behind them: they may have more, which then shares a call.
+            self._answered, woken = 0, asyncio.Event()
+            loop.call_soon(woken.set)
+            await woken.wait()
+        return bool(self._queued)
 
-    def _abandon(self, sending: asyncio.Task[None]) -> None:
-        """Closing the node cancels the task, perhaps before it has begun."""
-        if sending.cancelled():
-            _fail([*self._sending, *self._queued], self._writer.closed())
-            self._queued.clear()
-            self._busy, self._open, self._sending = False, None, []
+    def _abandon(self, error: StationError) -> None:
+        _fail([*self._sending, *self._queued], error)
+        self._queued.clear()
+        self._open, self._sending = None, []
 
     def _next_call(self, answered: int) -> list[_Queued]:
         """Of very many callers it takes half, so that each half works while the other is stored."""
@@ -158,7 +201,7 @@ def _answer(sent: list[_Queued], answers: list[Appended]) -> None:
         else:
             for number, seq in enumerate(queued.seqs, appended.seq):
                 if not seq.done():
-                    seq.set_result(number)
+                    seq.set_result((number, appended.stored_at))
 
 
 def _fail(queued: list[_Queued], error: StationError) -> None:

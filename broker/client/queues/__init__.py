@@ -1,0 +1,1 @@
+"""Queues: submitting jobs, following their tickets, and working on them."""

@@ -1,0 +1,1 @@
+"""Queues: tickets and schedules, on top of streams and their consumer groups."""
