@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,6 +22,7 @@ from broker.server.store.open import open_store
 from broker.server.store.sqlite.salvage import flaw, salvage
 from broker.server.streams import pruning, reading
 from broker.server.streams.context import scope_of
+from broker.server.streams.groups.sql import OUTCOME
 from broker.server.streams.log import Log
 from broker.server.streams.sql import catalog, runs
 from station_protocol.errors import Conflict, Damaged
@@ -31,6 +33,37 @@ _DAY = 86_400
 _ROWS_AT_ONCE = 128
 _REST_FACTOR = 9
 """In the background it rests so much longer than it works."""
+_START = (-(2**63), 0)
+_COUNT_COPIES = (
+    "UPDATE stream_groups SET copied_bytes ="
+    " (SELECT COALESCE(SUM(size), 0) FROM stream_copies WHERE group_id = id)"
+)
+
+
+class _Table(NamedTuple):
+    """Its `columns` begin with its `key`, and end with the checksum of the others."""
+
+    name: str
+    key: str
+    columns: str
+    owners: str
+
+    def page(self, tx: Transaction, after: Row) -> tuple[Row, list[Row]]:
+        """The key up to which it has looked, and the rows that fail their check."""
+        where = f"({self.key}) > (?, ?) ORDER BY {self.key} LIMIT {_ROWS_AT_ONCE}"
+        rows = tx.all(f"SELECT {self.columns} FROM {self.name} WHERE {where}", *after)
+        return rows[-1][:2] if rows else (), [row for row in rows if checksum(row[:-1]) != row[-1]]
+
+
+_RUNS = _Table("stream_runs", "stream, last_seq", runs.COLUMNS, "streams")
+_COPIES = _Table("stream_copies", "group_id, seq", "*", "stream_groups")
+_TICKETS = _Table(
+    "queue_tickets",
+    "group_id, seq",
+    f"group_id, seq, {', '.join(OUTCOME)}, checksum",
+    "stream_groups",
+)
+_ENTRIES = _Table("entries", "room, seq", "room, seq, body, checksum", "rooms")
 
 
 async def verify_stopped(directory: Path, url: str | None, op: Verify) -> Verified:
@@ -82,8 +115,10 @@ class Verifier:
 
     async def _repair(self, check: "_Check") -> None:
         store = self._store
-        await self._set_rows_aside(store.streams, "stream_runs", runs.COLUMNS, "streams")
-        await self._set_rows_aside(store, "entries", "room, seq, body, checksum", "rooms")
+        for table in (_RUNS, _COPIES, _TICKETS):
+            await self._set_rows_aside(store.streams, table)
+        await self._set_rows_aside(store, _ENTRIES)
+        await store.streams.write("repair", lambda tx: tx.change(_COUNT_COPIES))
         for name, lost in check.streams.items():
             await store.streams.write(scope_of(name), partial(_mend_stream, name=name, lost=lost))
         for topic, lost in check.rooms.items():
@@ -92,26 +127,24 @@ class Verifier:
         for artifact in check.artifacts:
             await store.write(ARTIFACTS, partial(artifacts.remove, artifact_id=artifact))
 
-    async def _set_rows_aside(self, store: Store, table: str, columns: str, owners: str) -> None:
+    async def _set_rows_aside(self, store: Store, table: _Table) -> None:
         """Those that fail their check are saved to a file, as JSON, before they are deleted."""
-        owner, number = columns.split(", ")[:2]
-        key, path = f"{owner}, {number}", aside(self._directory, f"{table}.jsonl")
-        after: Row = (-(2**63), 0)
+        path = aside(self._directory, f"{table.name}.jsonl")
+        after: Row = _START
 
         def step(tx: Transaction) -> Row:
-            sql = f"SELECT {columns} FROM {table} WHERE ({key}) > (?, ?) ORDER BY {key} LIMIT ?"
-            rows = tx.all(sql, *after, _ROWS_AT_ONCE)
-            for row in rows:
-                if checksum(row[:-1]) != row[-1]:
-                    path.touch(mode=0o600)
-                    with path.open("ab") as file:
-                        file.write(msgspec.json.encode(row) + b"\n")
-                    tx.change(f"DELETE FROM {table} WHERE ({key}) = (?, ?)", *row[:2])
-            return rows[-1][:2] if rows else ()
+            last, bad = table.page(tx, after)
+            for row in bad:
+                path.touch(mode=0o600)
+                with path.open("ab") as file:
+                    file.write(msgspec.json.encode(row) + b"\n")
+                tx.change(f"DELETE FROM {table.name} WHERE ({table.key}) = (?, ?)", *row[:2])
+            return last
 
         while after := await store.write("repair", step):
             pass
-        orphans = f"DELETE FROM {table} WHERE {owner} NOT IN (SELECT id FROM {owners})"
+        owner = table.key.partition(",")[0]
+        orphans = f"DELETE FROM {table.name} WHERE {owner} NOT IN (SELECT id FROM {table.owners})"
         await store.write("repair", lambda tx: tx.change(orphans))
 
 
@@ -133,7 +166,12 @@ class _Check:
             if found := await self._read(part, partial(flaw, table=name * self._background)):
                 self.flawed = True
                 self._note(f"the file that holds {name} is damaged ({found})")
-        for check in (self._check_streams, self._check_rooms, self._check_artifacts):
+        for check in (
+            self._check_streams,
+            self._check_jobs,
+            self._check_rooms,
+            self._check_artifacts,
+        ):
             try:
                 await check()
             except Damaged as error:
@@ -154,6 +192,15 @@ class _Check:
             elif not lost:
                 continue
             self.streams[stream.name] = lost
+
+    async def _check_jobs(self) -> None:
+        for table, what in ((_COPIES, "record that a group kept"), (_TICKETS, "result")):
+            after: Row = _START
+            bad: list[Row] = []
+            while after and not bad:
+                after, bad = await self._read(self._store.streams, partial(table.page, after=after))
+            for row in bad:
+                self._note(f"the {what} for the job with seq {row[1]} is damaged")
 
     async def _check_rooms(self) -> None:
         for topic, room, last_seq, newest in await self._read(self._store, entries.ends):

@@ -205,7 +205,8 @@ async def _station(report: _Report, url: Url, name: str | None, timeout: float) 
                 page = f"page at {about.http_url}" if about.http_url else "no HTTP"
                 up = " and ".join(about.health)
                 detail = f"{up} up; version {about.version} on {about.engine}; {page}"
-                report.add(Check("health", "ok", detail))
+                detail = "; ".join([detail, *about.problems])
+                report.add(Check("health", "warn" if about.problems else "ok", detail))
                 for check in _uplinks(await connection.call(ListUplinks())):
                     report.add(check)
 

@@ -62,7 +62,7 @@ class Store(Protocol):
     damage: dict[str, None]
     """What has been found damaged since the start, or the last repair."""
     problems: list[str]
-    """Why it was last not `healthy`, in words that anyone may read."""
+    """What the last look at its health found, in words that anyone may read."""
     losses: list[str]
     """The acknowledged commits that were missing at the start."""
     shared: bool

@@ -143,7 +143,8 @@ class ThreadedStore:
             found.append("the store does not answer, or takes no writes; the log says why")
         if self.damage:
             found.append("some stored data is damaged; `station verify` says which")
-        self.problems = found
+        lost = ["acknowledged commits were missing at the start; the audit log says which"]
+        self.problems = found + lost * bool(self.losses)
         return not found
 
     async def shrink(self, spare_bytes: int = 0) -> None:

@@ -1,6 +1,7 @@
 """The rules of appending: what is refused, what is a repeat, and which numbers the rest gets."""
 
-from typing import NamedTuple
+from functools import lru_cache
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from broker.server.streams.sql import repeats, runs
 from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import Conflict, InvalidRequest, StationError, TooLarge, TooMany
 from station_protocol.framing import MALFORMED
+from station_protocol.grants import Grants
 from station_protocol.headers import check_headers
 from station_protocol.limits import Limits
 from station_protocol.operations.streams import (
@@ -28,11 +30,13 @@ from station_protocol.runs import declared_count
 
 _LONGEST_PREFIX = 5
 """What msgpack puts before bytes or text, which the payload limit does not count."""
+_check_publish = lru_cache(maxsize=4096)(Grants.check_publish)
+_refusal = attrgetter("refusal")
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Appended]).decode
 
 
-class Checked(NamedTuple):
+class Checked(msgspec.Struct, gc=False):
     batch: Batch
     rows: list[StoredRun]
     records: int
@@ -45,7 +49,7 @@ def check(
     caller: Caller, op: Append, limits: Limits, now: int, steady: int
 ) -> list[Checked | Appended]:
     """Each batch, or its refusal, as far as that needs no look at the store."""
-    if sum(declared_count(batch.payloads) for batch in op.batches) > CALL_RECORDS:
+    if sum([declared_count(batch.payloads) for batch in op.batches]) > CALL_RECORDS:
         raise TooMany(f"the limit is {CALL_RECORDS} records in one call")
     checked: list[Checked | Appended] = []
     for batch in op.batches:
@@ -64,7 +68,7 @@ def append(context: Context, op: Append, checked: list[Checked | Appended]) -> l
             return _decode(before)
         log.check_space()
     answers = _decide(context, log, checked)
-    if all(answer.refusal for answer in answers):
+    if all(map(_refusal, answers)):
         rights.check_see(context.caller, log.stream)
     if op.writer is not None:
         call = (op.writer, log.stream.id, op.number)
@@ -90,7 +94,7 @@ def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) 
     batch.check(limits)
     topics = {batch.topics} if isinstance(batch.topics, str) else set(batch.topics)
     for topic in topics:
-        caller.grants.check_publish(topic)
+        _check_publish(caller.grants, topic)
     try:
         payloads = cutting.split_payloads(batch.payloads)
     except MALFORMED as error:
@@ -102,7 +106,8 @@ def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) 
         raise TooLarge(f"a payload is past the limit of {limits.payload_bytes} bytes")
     key = batch.idempotency_key and f"{batch.topics} {batch.idempotency_key}"
     run = StoredRun(0, len(payloads), batch.topics, batch.payloads, caller.author.id, now)
-    run.headers = check_headers(batch.headers)
+    if batch.headers is not None:
+        run.headers = check_headers(batch.headers)
     if batch.delay:
         run.due_at = steady + round(batch.delay * 1000)
     return Checked(batch, cutting.rows(run, payloads), run.count, topics, key)
@@ -111,12 +116,19 @@ def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) 
 def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> list[Appended]:
     """The answers that the batches would get. It changes nothing, as the call may be a repeat."""
     stream, next_seq = log.stream, log.stream.last_seq + 1
-    fit = [each for each in checked if isinstance(each, Checked)]
-    wanted = {each.key for each in fit if each.key}
+    wanted: set[str] = set()
+    watched: set[str] = set()
+    rows: list[StoredRun] = []
+    for each in checked:
+        if isinstance(each, Checked):
+            rows += each.rows
+            if each.key:
+                wanted.add(each.key)
+            if each.batch.expect_seq is not None:
+                watched |= each.topics
     keys = log.known_keys(wanted) if wanted else {}
-    watched = {str(each.batch.topics) for each in fit if each.batch.expect_seq is not None}
     newest = log.newest_seqs(watched) if watched else {}
-    room = log.room_for(run for each in fit for run in each.rows) if stream.queue else PLENTY
+    room = log.room_for(rows) if stream.queue else PLENTY
     answers = []
     for each in checked:
         if isinstance(each, Appended):

@@ -108,7 +108,10 @@ class Streams:
         stored.origin, size = run.source, len(payloads) + _ROW_COST
         writes = [
             self._throttle.write(
-                scope_of(name), partial(appending.record, name=name, run=stored), size
+                scope_of(name),
+                partial(appending.record, name=name, run=stored),
+                size,
+                publisher=run.sender,
             )
             for name in names
         ]

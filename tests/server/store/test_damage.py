@@ -148,3 +148,25 @@ async def test_a_lost_file_of_streams_is_refused_until_it_is_written_off(tmp_pat
     found = await verify_stopped(tmp_path, None, Verify(repair=True))
     assert ("all streams are gone" in found.repaired[0], found.damage) == (True, [])
     assert (found.records, found.artifacts) == (0, 1)
+
+
+async def test_workers_and_tickets_are_told_of_damage_and_go_on_after_a_repair(tmp_path):
+    await fill(tmp_path)
+    async with Station(tmp_path, port=0) as station, connect(station.url) as node:
+        queue = await node.open_queue("q")
+        ticket = await queue.submit("q.a", 100)
+        worker = await queue.work(lambda job: f"amount={job.payload}")
+        assert await ticket.result(30) == "amount=100"
+        await worker.close()
+    change(tmp_path, None, b"amount=100", b"amount=900")
+    async with Station(tmp_path, port=0) as station, connect(station.url) as node:
+        with pytest.raises(Damaged, match="result"):
+            await node.queue("q").ticket(ticket.id).result(30)
+        async with node.stream("orders").consume("workers") as consumer:
+            await (await consumer.get(30)).ack()
+            with pytest.raises(Damaged, match="seqs 2 to 3"):
+                await consumer.get(30)
+        found = await station._backend.verifier.verify(repair=True)
+        assert (len(found.repaired), found.damage) == (4, [])
+        job = await node.stream("orders").consume("workers").get(30)
+        assert (job.seq, job.missed) == (4, 2)

@@ -112,7 +112,7 @@ class Artifacts:
     async def start(self) -> None:
         """Clear what a crash left. If cancelled, the next start goes on with that."""
         self._spool_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with contextlib.suppress(Unavailable):
+        with contextlib.suppress(StationError):
             await sweep(self._store, self._now() if self._store.shared else _FOR_EVER)
         self._keeper = asyncio.create_task(self._keep())
 

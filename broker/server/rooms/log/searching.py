@@ -18,7 +18,7 @@ from broker.server.rooms.membership.sql import rooms
 from broker.server.rooms.membership.sql.members import MEMBER
 from broker.server.rooms.runner import ENTRIES, Context, RuleRunner
 from station_protocol.envelope import Message
-from station_protocol.errors import StationError, Unavailable
+from station_protocol.errors import StationError
 from station_protocol.operations.messages import Search
 
 log = logging.getLogger("broker.rooms")
@@ -51,7 +51,7 @@ class Searching:
         """Safe to cancel."""
         behind, found = await self._runner.read(caller, _search, op, if_current=True)
         if behind:
-            with suppress(Unavailable):  # While writes fail, what is indexed can still be found.
+            with suppress(StationError):  # While writes fail, what is indexed can still be found.
                 await self._catch_up(behind)
             _, found = await self._runner.read(caller, _search, op, if_current=False)
         return found

@@ -57,6 +57,7 @@ STREAMS_STEP = (
         error TEXT NOT NULL,
         result BLOB,
         progress BLOB,
+        checksum BIGINT NOT NULL,
         PRIMARY KEY (group_id, seq)
     ) WITHOUT ROWID""",
     "CREATE INDEX queue_tickets_by_end ON queue_tickets (group_id, state, finished_at, seq)",

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from broker.server.store import schema, terms
 from broker.server.store.base import Row, Transaction
+from broker.server.store.damage import aside
 from broker.server.store.database import DatabaseFailed
 from broker.server.store.migrations.v7_checksums import MOVED
 from broker.server.store.sqlite.connection import SqliteConnection, Writer, new_file
@@ -132,9 +133,7 @@ class SqliteDatabase:
             self.terms[0] = main.begin_term(writer, loss)
             self.losses += filter(None, [loss])
         if self._draft.exists():
-            for end in ("wal", "shm", "acked"):
-                Path(f"{streams_path}-{end}").unlink(missing_ok=True)
-            self._draft.replace(streams_path)
+            put_in_place(streams_path, self._draft)
         with _opening(streams_path):
             if not streams_path.exists() or not streams.version(schema.STREAMS_VERSION):
                 raise Damaged(
@@ -192,6 +191,19 @@ class SqliteDatabase:
         write_now(writer, partial(upgrade, version=max(version, schema.LAST_WITH_STREAMS)))
         while version and writer.shrink(0):
             pass
+
+
+def put_in_place(path: Path, draft: Path) -> None:
+    """What was there is set aside."""
+    if path.exists():
+        kept = aside(path.parent, path.name)
+        for end in ("-wal", "-shm", "-acked", ""):
+            with suppress(FileNotFoundError):
+                Path(f"{path}{end}").replace(f"{kept}{end}")
+    for end in ("-wal", "-shm", "-acked"):
+        Path(f"{path}{end}").unlink(missing_ok=True)
+    draft.replace(path)
+    sync_directory(path.parent)
 
 
 def make_streams_file(path: Path, source: Path | None = None) -> None:

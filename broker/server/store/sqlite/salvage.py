@@ -7,12 +7,15 @@ from pathlib import Path
 
 from broker.server.store import schema
 from broker.server.store.base import Row, Transaction
-from broker.server.store.damage import aside
 from broker.server.store.database import DatabaseFailed
 from broker.server.store.sqlite.connection import SqliteConnection, new_file
-from broker.server.store.sqlite.database import FILE_NAME, STREAMS_FILE_NAME, make_streams_file
+from broker.server.store.sqlite.database import (
+    FILE_NAME,
+    STREAMS_FILE_NAME,
+    make_streams_file,
+    put_in_place,
+)
 from broker.server.store.transaction import OpenTransaction
-from broker.system import sync_directory
 from station_protocol.errors import Damaged, Unavailable
 
 _UNREADABLE = (Damaged, sqlite3.Error)
@@ -58,12 +61,7 @@ def salvage(directory: Path) -> list[str]:
         except DatabaseFailed as failure:
             draft.unlink(missing_ok=True)
             raise Unavailable(f"the repair failed: {failure}") from None
-        kept = aside(directory, path.name)
-        for end in ("", "-wal", "-shm", "-acked"):
-            with suppress(FileNotFoundError):
-                Path(f"{path}{end}").replace(f"{kept}{end}")
-        draft.replace(path)
-        sync_directory(directory)
+        put_in_place(path, draft)
     return done
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from broker.server.store.base import Transaction
-from broker.server.store.damage import checksum
+from broker.server.store.base import Row, Transaction
+from broker.server.store.damage import CURE, checksum
 from broker.server.streams.sql.lists import chunks
 from station_protocol.errors import Damaged
 from station_protocol.operations.streams import StoredRun
@@ -329,20 +329,28 @@ class Ticket(NamedTuple):
     progress: bytes | None = None
 
 
-_TICKETS = f"SELECT {', '.join(Ticket._fields)} FROM queue_tickets WHERE group_id = ?"
+OUTCOME = ("state", "finished_at", "deliveries", "error", "result")
+"""What a ticket's checksum covers, after its key."""
+_outcome = attrgetter("seq", *OUTCOME)
+_TICKETS = f"SELECT {', '.join(Ticket._fields)}, checksum FROM queue_tickets WHERE group_id = ?"
 _ADD_TICKET = (
-    f"INSERT INTO queue_tickets VALUES (?{', ?' * len(Ticket._fields)})"
+    f"INSERT INTO queue_tickets VALUES (?, ?{', ?' * len(Ticket._fields)})"
     " ON CONFLICT (group_id, seq) DO UPDATE SET "
 )
 _REPORT = _ADD_TICKET + "progress = excluded.progress"
-_FINISH = _ADD_TICKET + ", ".join(
-    f"{each} = excluded.{each}"
-    for each in ("state", "finished_at", "deliveries", "error", "result")
-)
+_FINISH = _ADD_TICKET + ", ".join(f"{each} = excluded.{each}" for each in (*OUTCOME, "checksum"))
 
 
 def save_ticket(tx: Transaction, group: int, ticket: Ticket) -> None:
-    tx.insert(_REPORT if ticket.state == "running" else _FINISH, group, *ticket)
+    sql = _REPORT if ticket.state == "running" else _FINISH
+    tx.insert(sql, group, *ticket, checksum((group, *_outcome(ticket))))
+
+
+def _ticket(group: int, row: Row) -> Ticket:
+    ticket = Ticket._make(row[:-1])
+    if checksum((group, *_outcome(ticket))) != row[-1]:
+        raise Damaged(f"the result of the job with seq {ticket.seq} is damaged; {CURE}")
+    return ticket
 
 
 def tickets(tx: Transaction, group: int, seqs: list[int], most_bytes: int) -> dict[int, Ticket]:
@@ -356,7 +364,7 @@ def tickets(tx: Transaction, group: int, seqs: list[int], most_bytes: int) -> di
                 fitting.append(seq)
             most_bytes -= length
     return {
-        row[0]: Ticket._make(row)
+        row[0]: _ticket(group, row)
         for marks, values in chunks(fitting)
         for row in tx.all(f"{_TICKETS} AND seq IN {marks}", group, *values)
     }
