@@ -8,8 +8,8 @@ import typer
 
 from broker import system
 from broker.cli import terminal
-from station_protocol.cures import reworded
 from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.hints import reworded
 from station_protocol.operations.base import OPERATIONS
 
 TIMED_OUT = 124

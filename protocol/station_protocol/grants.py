@@ -4,8 +4,8 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from station_protocol.arguments import check_whole, room_name, room_topic
-from station_protocol.cures import with_cure
 from station_protocol.errors import Forbidden, InvalidRequest
+from station_protocol.hints import with_hint
 from station_protocol.topics import check_pattern, check_topic, covers, is_room
 
 
@@ -73,7 +73,7 @@ class Grants(msgspec.Struct, frozen=True, kw_only=True):
         check_topic(topic)
         if is_room(topic):
             refusal = Forbidden(f"{topic!r} belongs to rooms")
-            raise with_cure(refusal, "room.say", "use {} instead of publishing")
+            raise with_hint(refusal, "room.say", "use {} instead of publishing")
         if not any(covers(granted, topic) for granted in self.publish):
             raise Forbidden(f"this key may not publish to {topic!r}; it needs --publish for it")
 

@@ -13,7 +13,7 @@ from broker import sync
 from broker.doors.http.context import ROUTE_OF
 from broker.doors.mcp.results import TOOL_OF
 from broker.doors.mcp.tools import TOOLS
-from station_protocol.cures import LIBRARY
+from station_protocol.hints import LIBRARY
 from station_protocol.operations.base import all_operations
 from tests.doors.doors import Blocking, Cli, Http, Library, Mcp
 

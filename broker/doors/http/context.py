@@ -15,8 +15,8 @@ from broker.doors.http.connection import Connection
 from broker.doors.http.site import Site
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
-from station_protocol.cures import reworded
 from station_protocol.errors import StationError, Unreachable
+from station_protocol.hints import reworded
 from station_protocol.operations.base import Operation, R
 
 log = logging.getLogger(__name__)

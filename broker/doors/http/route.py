@@ -12,8 +12,8 @@ from starlette.responses import Response
 
 from broker.doors.http import bodies
 from broker.doors.http.context import JSON, ROUTE_OF, RequestContext
-from station_protocol.cures import reworded
 from station_protocol.errors import InvalidRequest, StationError, TooLarge
+from station_protocol.hints import reworded
 from station_protocol.operations.base import Operation, all_operations
 
 S = TypeVar("S", bound=msgspec.Struct)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import msgspec
 
 from broker.doors.mcp import brief
-from station_protocol.cures import reworded
 from station_protocol.errors import StationError
+from station_protocol.hints import reworded
 
 Fields = dict[str, Any]
 

@@ -33,8 +33,8 @@ from broker.doors.mcp.results import (
 )
 from broker.doors.mcp.tools import TOOLS
 from broker.doors.mcp.tools.base import Tool
-from station_protocol.cures import reworded
 from station_protocol.errors import StationError, Unavailable, Unreachable
+from station_protocol.hints import reworded
 from station_protocol.operations.messages import Transcript
 from station_protocol.operations.rooms import ListRooms
 

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from broker.server.core.caller import Caller
 from broker.server.store.base import PLENTY, Transaction
-from broker.server.streams import appending, cutting, managing, pruning, rights
+from broker.server.streams import appending, managing, pruning, rights, slices
 from broker.server.streams.context import FREED, Context, Moment, fresh_number, reads, writes
-from broker.server.streams.groups import sql, taking
+from broker.server.streams.groups import leasing, sql
 from broker.server.streams.groups.group import GroupJobs
 from broker.server.streams.groups.sql import FOREVER, Group, Ticket
 from broker.server.streams.log import Log, current
@@ -164,7 +164,9 @@ def _ticket(jobs: GroupJobs, seq: int) -> Ticket | None:
         return None if row.cancelled else Ticket(seq, state, *facts, progress=progress)
     letters = sql.dead_letters(tx, group.id, seq - 1, 1, seq)
     if (letters or seq > group.taken_seq) and (run := jobs.record(seq)):
-        found = Ticket(seq, "waiting", run.each_topic()[0], taking.key_of(run), run.stored_at, 0, 0)
+        found = Ticket(
+            seq, "waiting", run.each_topic()[0], leasing.key_of(run), run.stored_at, 0, 0
+        )
         for _, deliveries, reason in letters:
             found = found._replace(state="failed", deliveries=deliveries, error=reason)
         return found
@@ -199,7 +201,7 @@ def _status(context: Context, jobs: GroupJobs, ticket: Ticket) -> ops.JobStatus:
         finished_at=ticket.finished_at or None,
         error=error,
         traceback=traceback,
-        payload=bytes(cutting.split_payloads(record.payloads)[0]) if record else None,
+        payload=bytes(slices.split_payloads(record.payloads)[0]) if record else None,
         progress=ticket.progress,
         result=ticket.result,
         version=crc32(msgspec.msgpack.encode(ticket)),
@@ -279,7 +281,7 @@ def cancel(context: Context, op: ops.CancelJob) -> bool:
             jobs.finish(row, [seq], None)
     elif run := runs.holding(tx, stream.id, seq):
         kept = [at for at, each in enumerate(run.numbers()) if each != seq]
-        pruning.rewrite(tx, stream, run, cutting.parts(run, [kept]))
+        pruning.rewrite(tx, stream, run, slices.parts(run, [kept]))
         topics.remove(tx, stream.id, ticket.topic, seq)
         catalog.save_extent(tx, stream)
         jobs.group.skipped += 1

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from broker.server.core.caller import Caller
 from broker.server.store.base import PLENTY, Transaction
-from broker.server.streams import cutting, rights
+from broker.server.streams import rights, slices
 from broker.server.streams.context import Context
 from broker.server.streams.log import Log, matches
 from broker.server.streams.sql import repeats, runs
@@ -84,10 +84,10 @@ def record(tx: Transaction, name: str, run: StoredRun) -> None:
     """Store those events of a published run that the stream holds, as its patterns are now."""
     if log := Log.find(tx, name):
         patterns = log.stream.claimed
-        for part in cutting.where(run, lambda topic: matches(patterns, topic)):
+        for part in slices.where(run, lambda topic: matches(patterns, topic)):
             if log.stream.queue and log.room_for([part]) < runs.size_of(part):
                 raise full(log.stream)
-            log.add(cutting.rows(replace(part)), live=False)
+            log.add(slices.rows(replace(part)), live=False)
 
 
 def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) -> Checked:
@@ -96,7 +96,7 @@ def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) 
     for topic in topics:
         _check_publish(caller.grants, topic)
     try:
-        payloads = cutting.split_payloads(batch.payloads)
+        payloads = slices.split_payloads(batch.payloads)
     except MALFORMED as error:
         raise InvalidRequest(f"a batch's payloads must be a msgpack array: {error}") from None
     if not payloads or not (isinstance(batch.topics, str) or len(batch.topics) == len(payloads)):
@@ -110,7 +110,7 @@ def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) 
         run.headers = check_headers(batch.headers)
     if batch.delay:
         run.due_at = steady + round(batch.delay * 1000)
-    return Checked(batch, cutting.rows(run, payloads), run.count, topics, key)
+    return Checked(batch, slices.rows(run, payloads), run.count, topics, key)
 
 
 def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> list[Appended]:

@@ -7,7 +7,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from broker.server.store.base import PLENTY, Transaction
-from broker.server.streams import cutting, pruning, rights
+from broker.server.streams import pruning, rights, slices
 from broker.server.streams.context import CHANGED
 from broker.server.streams.groups import retention
 from broker.server.streams.groups.sql import groups_of
@@ -117,9 +117,9 @@ class Log:
 
     def copy(self, run: StoredRun) -> None:
         """Add a run with the numbers that it has, which are past the end. Nobody gets it live."""
-        for stretch in cutting.stretches(run):
+        for stretch in slices.stretches(run):
             self.stream.last_seq = stretch.numbers()[0] - 1
-            self.add(cutting.rows(replace(stretch)), live=False)
+            self.add(slices.rows(replace(stretch)), live=False)
 
     def write(self) -> None:
         if not self._unwritten:
@@ -151,7 +151,7 @@ class Log:
         kept = set(self._newest.values())
         for run in self._unwritten:
             positions = [[at] for at, seq in enumerate(run.numbers()) if seq in kept]
-            yield from cutting.parts(run, positions)
+            yield from slices.parts(run, positions)
 
 
 def current(tx: Transaction, name: str) -> Stream:

@@ -62,7 +62,7 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
     stream.uplink = op.uplink
     if op.mirror:  # Until the station above has said which topics it holds.
         stream.patterns = (">",)
-    _check_claim(context, op.stream, stream.claimed)
+    _check_may_hold(context, op.stream, stream.claimed)
     stream.max_age_ms, stream.max_bytes = _ms(op.max_age), op.max_bytes
     stream.keep_last = bool(op.keep_last)
     catalog.add(tx, stream)
@@ -79,7 +79,7 @@ def update_stream(context: Context, op: UpdateStream) -> StreamInfo:
     if patterns := tuple(dict.fromkeys(op.patterns)):
         rights.check_writable(stream)
         former = _former_patterns(stream, patterns)
-        _check_claim(context, stream.name, patterns)
+        _check_may_hold(context, stream.name, patterns)
         stream.patterns, stream.former_patterns = patterns, former
     stream.max_age_ms = stream.max_age_ms if op.max_age is UNSET else _ms(op.max_age)
     stream.max_bytes = unless_unset(op.max_bytes, stream.max_bytes)
@@ -210,8 +210,8 @@ def audited(context: Context, deed: str, stream: Stream, detail: str = "") -> No
     audit.record(context.tx, author, f"stream.{deed}", stream.name, context.now, detail)
 
 
-def _check_claim(context: Context, name: str, patterns: tuple[str, ...]) -> None:
-    rights.check_claim(context.caller, patterns)
+def _check_may_hold(context: Context, name: str, patterns: tuple[str, ...]) -> None:
+    rights.check_may_hold(context.caller, patterns)
     others = [other for other in catalog.every(context.tx) if other.name != name]
     if len(others) >= STREAMS:
         raise TooMany(f"the limit is {STREAMS} streams; delete one")

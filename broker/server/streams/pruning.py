@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import accumulate, chain
 
 from broker.server.store.base import Transaction
-from broker.server.streams import cutting
+from broker.server.streams import slices
 from broker.server.streams.groups import retention
 from broker.server.streams.sql import catalog, gaps, repeats, runs, topics
 from broker.server.streams.sql.catalog import Stream
@@ -46,7 +46,7 @@ def prune(tx: Transaction, stream: Stream, *, through_seq: int = 0, through_time
         forget_through(tx, stream.id, last_gone, keys=not stream.queue)
         runs.remove_through(tx, stream.id, removed)
         if cut:
-            rewrite(tx, stream, cut[0], cutting.between(cut[0], last_gone, stream.last_seq))
+            rewrite(tx, stream, cut[0], slices.between(cut[0], last_gone, stream.last_seq))
         stream.first_seq = last_gone + 1
         stream.bytes -= freed
         stream.records -= records
@@ -66,9 +66,9 @@ def remove_topic(tx: Transaction, stream: Stream, topic: str, after_seq: int, la
             retention.drop_dead_letters(
                 tx,
                 stream,
-                [seq for part in cutting.where(run, topic.__eq__) for seq in part.numbers()],
+                [seq for part in slices.where(run, topic.__eq__) for seq in part.numbers()],
             )
-            rewrite(tx, stream, run, cutting.where(run, topic.__ne__))
+            rewrite(tx, stream, run, slices.where(run, topic.__ne__))
     if end >= last_seq:
         topics.remove(tx, stream.id, topic, last_seq)
         repeats.remove_keys_of(tx, stream.id, topic, last_seq)
@@ -95,7 +95,7 @@ def rewrite(tx: Transaction, stream: Stream, run: StoredRun, kept: Iterable[Stor
     """Put these parts of a stored run in its place."""
     stream.bytes -= runs.remove(tx, stream.id, [run.numbers()[-1]])
     stream.records -= run.count
-    for row in (row for part in kept for row in cutting.stretches(part)):
+    for row in (row for part in kept for row in slices.stretches(part)):
         stream.bytes += runs.add(tx, stream.id, row)
         stream.records += row.count
 
@@ -117,7 +117,7 @@ def _cut(
     except Damaged:
         return None  # It cannot be cut, and goes whole when its turn comes.
     if excess > 0:
-        ends = list(accumulate(map(len, cutting.split_payloads(run.payloads))))
+        ends = list(accumulate(map(len, slices.split_payloads(run.payloads))))
         enough = run.numbers()[0] + bisect_left(ends, excess)
         through_seq = max(through_seq, min(enough, extent.last_seq, stream.last_seq - 1))
     return (run, through_seq) if through_seq >= run.numbers()[0] else None

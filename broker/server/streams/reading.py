@@ -6,7 +6,7 @@ from functools import partial
 from broker.server.store import terms
 from broker.server.store.base import Transaction
 from broker.server.store.damage import damaged, last_damaged
-from broker.server.streams import cutting, rights
+from broker.server.streams import rights, slices
 from broker.server.streams.context import Context, reads
 from broker.server.streams.log import current, matches
 from broker.server.streams.sql import gaps, runs, topics
@@ -128,13 +128,13 @@ def _scan(
     seen = sum([run.count for run in found]) - max(0, after_seq + 1 - found[0].numbers()[0])
     if pattern is None and seen > limit:
         last_seq = through = min(last_seq, found[-1].numbers()[-1] - (seen - limit))
-    found[-1:] = cutting.between(found[-1], after_seq, last_seq)
-    found[:1] = [part for run in found[:1] for part in cutting.between(run, after_seq, last_seq)]
+    found[-1:] = slices.between(found[-1], after_seq, last_seq)
+    found[:1] = [part for run in found[:1] for part in slices.between(run, after_seq, last_seq)]
     if pattern is None:
         return found, through
     wanted, kept = partial(matches, (pattern,)), list[StoredRun]()
-    for part in (part for run in found for part in cutting.where(run, wanted)):
-        kept += cutting.parts(part, [range(min(limit, part.count))])
+    for part in (part for run in found for part in slices.where(run, wanted)):
+        kept += slices.parts(part, [range(min(limit, part.count))])
         if not (limit := limit - kept[-1].count):
             return kept, kept[-1].numbers()[-1]
     return kept, through
@@ -229,7 +229,7 @@ def at(tx: Transaction, stream: Stream, seqs: Iterable[int]) -> Iterator[StoredR
             run = runs.holding(tx, stream.id, seq)
             if run is None:  # What names a record is removed with it.
                 raise damaged("stream", stream.name, seq, seq)
-        (record,) = cutting.between(run, seq - 1, seq)
+        (record,) = slices.between(run, seq - 1, seq)
         if not budget.spend(runs.size_of(record)):
             return
         yield record

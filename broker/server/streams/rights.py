@@ -39,7 +39,7 @@ def as_told(caller: Caller, error: StationError) -> StationError:
     return Forbidden(f"this key has no right to any topic of a stream {name!r}")
 
 
-def check_claim(caller: Caller, patterns: Iterable[str]) -> None:
+def check_may_hold(caller: Caller, patterns: Iterable[str]) -> None:
     for pattern in patterns:
         if not caller.grants.may_read(pattern):
             raise Forbidden(
@@ -50,7 +50,7 @@ def check_claim(caller: Caller, patterns: Iterable[str]) -> None:
 def check_open(caller: Caller, stream: Stream, patterns: tuple[str, ...]) -> None:
     """Only a key that could have made the stream learns that its name is taken."""
     if not may_see(caller, stream):
-        check_claim(caller, patterns or [f"{stream.name}.>"])
+        check_may_hold(caller, patterns or [f"{stream.name}.>"])
         raise Forbidden(f"this key has no right to any topic of the stream {stream.name!r}")
 
 

@@ -16,11 +16,11 @@ from broker.server.core.table import Table, rule
 from broker.server.core.waits import Waits, Watch, deadline_in
 from broker.server.store.base import Store
 from broker.server.streams import appending, managing, reading
-from broker.server.streams.claims import Claims
 from broker.server.streams.context import CHANGED, FREED, Progress, RuleRunner, scope_of
 from broker.server.streams.expiry import SWEEP_SECONDS, Expiry
 from broker.server.streams.groups.service import Groups
 from broker.server.streams.groups.sql import put_off_deadlines
+from broker.server.streams.holders import Holders
 from broker.server.streams.throttle import Throttle
 from station_protocol.errors import Damaged, Unavailable
 from station_protocol.frames import Topics
@@ -53,7 +53,7 @@ class Streams:
     ) -> None:
         self._store, self._limits, self._deliver, self._clock = store, limits, deliver, clock
         self._alone = peers is None
-        self._claims = Claims(store, peers or Alone())
+        self._claims = Holders(store, peers or Alone())
         self._expiry = Expiry(store, self._now)
         self._janitor = Janitor(self._expiry.sweep)
         self._throttle = Throttle(store)

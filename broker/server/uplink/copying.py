@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.server.store.base import Transaction
-from broker.server.streams import appending, cutting, pruning, rights
+from broker.server.streams import appending, pruning, rights, slices
 from broker.server.streams.context import CHANGED, CLAIMED, Context, fresh_number, reads
 from broker.server.streams.log import Log, current, matches
 from broker.server.streams.sql import catalog, gaps, repeats
@@ -155,7 +155,7 @@ def copy(
         stream.former_patterns = (">",)  # Of topics that it once held, so any key may not do.
         catalog.save_settings(tx, stream)
     for run in runs:
-        for stretch in cutting.stretches(run):
+        for stretch in slices.stretches(run):
             _skip_to(tx, stream, stretch.numbers()[0] - 1)
             log.copy(stretch)
     log.write()

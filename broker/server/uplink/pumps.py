@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from broker.server.core.caller import KEEPER
 from broker.server.store.base import Store
-from broker.server.streams import cutting
+from broker.server.streams import slices
 from broker.server.streams.log import matches
 from broker.server.streams.service import Streams
 from broker.server.streams.sql.catalog import Stream
@@ -86,13 +86,13 @@ class Pump:
     def leave_out_large(self, run: StoredRun, limit: int) -> Iterator[StoredRun]:
         if len(run.payloads) <= limit + _PREFIX_BYTES:
             return iter([run])
-        sizes = [len(each) - _PREFIX_BYTES for each in cutting.split_payloads(run.payloads)]
+        sizes = [len(each) - _PREFIX_BYTES for each in slices.split_payloads(run.payloads)]
         if (largest := max(sizes)) > limit:
             self.backlog.note = (
                 f"the record {run.numbers()[sizes.index(largest)]} has {largest} bytes, and only "
                 f"{limit} can cross, so it was left out; raise --max-payload at both stations"
             )
-        return cutting.parts(run, [[at for at, size in enumerate(sizes) if size <= limit]])
+        return slices.parts(run, [[at for at, size in enumerate(sizes) if size <= limit]])
 
     async def retrying(self, holder: str, attempt: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -255,7 +255,7 @@ class _Forwarder:
                         elif number > furthest and not matches(self._held, topic):
                             unheld += 1
                             self._backlog.note = f"{self._why_unheld(topic)}, so it was left out"
-                    wanted = list(cutting.parts(run, [places]))
+                    wanted = list(slices.parts(run, [places]))
                 fitting = [p for each in wanted for p in self._pump.leave_out_large(each, limit)]
                 missed += sum(each.count for each in wanted) - sum(each.count for each in fitting)
                 chosen += fitting

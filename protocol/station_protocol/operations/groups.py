@@ -1,25 +1,28 @@
 """The consumer groups of streams: taking jobs, verdicts on them, and dead letters."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from station_protocol.arguments import check_chars, check_id, check_seconds, check_whole
 from station_protocol.errors import Conflict, InvalidRequest, TooLarge, TooMany
 from station_protocol.limits import Limits
-from station_protocol.operations.base import R
+from station_protocol.operations.base import R, whole
 from station_protocol.operations.streams import (
     LONGEST_SECONDS,
     TOKEN_CHARS,
+    Id,
     OnStream,
+    Pattern,
+    Period,
+    Positive,
     StoredRun,
+    Token,
     check_above_zero,
     check_count,
     check_name,
-    check_writer,
 )
-from station_protocol.topics import check_pattern
 
 GROUPS = 256
 CALL_VERDICTS = 256
@@ -35,11 +38,7 @@ _WORKER = re.compile(r"[0-9a-f]{16}")
 
 
 class OnGroup(OnStream[R], frozen=True):
-    group: str
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_name(self.group, "group")
+    group: Annotated[str, check_name]
 
 
 def _check_worker(worker: str, label: str) -> None:
@@ -77,33 +76,24 @@ class Take(OnGroup[Taken], frozen=True):
     route = "POST /streams/{stream}/groups/{group}/take"
     command = "streams consume"
     wait_field = "wait"
-    limit: int = 1
-    ack_wait: float | None = None
-    max_deliveries: int | None = None
-    pattern: str | None = None
-    lease: str | None = None
-    group_id: str | None = None
+    limit: Annotated[int, whole(1, TAKE_JOBS)] = 1
+    ack_wait: Period | None = None
+    max_deliveries: Positive | None = None
+    pattern: Pattern | None = None
+    lease: Id | None = None
+    group_id: Token | None = None
     ahead: bool = False
     wait: float = 0
     worker: str | None = None
     label: str = ""
-    free: int = TAKE_JOBS
+    free: Positive = TAKE_JOBS
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        check_whole(self.limit, "limit", 1, TAKE_JOBS)
-        check_whole(self.free, "free", 1)
-        check_above_zero(self.ack_wait, "ack_wait")
-        check_whole(self.max_deliveries, "max_deliveries", 1)
         if self.worker is not None:
             _check_worker(self.worker, self.label)
             if not (self.lease or "").startswith(self.worker):
                 raise InvalidRequest("a worker's lease must begin with its own 16 digits")
-        if self.pattern is not None:
-            check_pattern(self.pattern)
-        check_id(self.lease, "lease")
-        check_chars(self.group_id or "", "group_id", TOKEN_CHARS, blank=True)
-        check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
 class Begin(OnGroup[bool], frozen=True):
@@ -114,14 +104,9 @@ class Begin(OnGroup[bool], frozen=True):
 
     op = "stream.begin"
     load = "send"
-    lease: str
+    lease: Id
     seq: int
     confirm: bool = False
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_id(self.lease, "lease")
-        check_whole(self.seq, "seq")
 
 
 class WorkerNews(msgspec.Struct, frozen=True):
@@ -150,7 +135,6 @@ class KeepAlive(OnGroup[WorkerNews], frozen=True):
         _check_worker(self.worker, self.label)
         check_count(self.leases, TAKE_JOBS, "leases")
         check_count(self.stopping, TAKE_JOBS, "jobs")
-        check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
 Action = Literal["ack", "retry", "reject", "extend", "release", "report"]
@@ -201,12 +185,11 @@ class Settle(OnGroup[list[int]], frozen=True):
     route = "POST /streams/{stream}/groups/{group}/settle"
     command = "streams consume"
     verdicts: list[Verdict]
-    writer: str | None = None
+    writer: Id | None = None
     number: int = 0
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        check_writer(self.writer, self.number)
         check_count(self.verdicts, CALL_VERDICTS, "verdicts")
         for verdict in self.verdicts:
             verdict.check()
@@ -233,10 +216,6 @@ class ListDeadLetters(OnGroup[list[StoredRun]], frozen=True):
     route = "GET /streams/{stream}/groups/{group}/dead-letters"
     command = "streams dead-letters"
     after_seq: int = 0
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_whole(self.after_seq, "after_seq")
 
 
 class OnDeadLetters(OnGroup[int], frozen=True):

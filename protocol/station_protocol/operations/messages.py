@@ -16,9 +16,9 @@ from station_protocol.arguments import (
     require_str,
     room_topic,
 )
-from station_protocol.cures import with_cure
 from station_protocol.envelope import KINDS, NOTE_KINDS, Message, Rule
 from station_protocol.errors import Closed, InvalidRequest, TooLarge
+from station_protocol.hints import with_hint
 from station_protocol.limits import Limits
 from station_protocol.operations.artifacts import check_label
 from station_protocol.operations.base import line, whole
@@ -192,7 +192,7 @@ class Say(InRoom[Sent], frozen=True):
         for ref in self.refs:
             if not (isinstance(ref, str) and _ARTIFACT_ID.fullmatch(ref)):
                 refusal = InvalidRequest(f"ref {ref!r:.80} is no artifact id")
-                raise with_cure(refusal, "artifact.put", "use the 64 hex digits that {} returned")
+                raise with_hint(refusal, "artifact.put", "use the 64 hex digits that {} returned")
 
     def _check_lane(self) -> None:
         releases = self.kind == "lane_released" and self.ttl is None and self.renew

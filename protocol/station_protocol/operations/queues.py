@@ -5,31 +5,32 @@ Workers use the calls of consumer groups, with the group `workers`.
 
 import re
 from itertools import chain
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from station_protocol.arguments import check_chars, check_seconds, check_whole, require_str
+from station_protocol.arguments import check_chars, check_whole, require_str
 from station_protocol.errors import InvalidRequest, NotFound, StationError
 from station_protocol.framing import MALFORMED
 from station_protocol.headers import check_headers
 from station_protocol.json_payloads import Encoding, to_json
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Cost, R
+from station_protocol.operations.base import Cost, R, by, whole
 from station_protocol.operations.groups import KEY_HEADER, TAKE_JOBS
 from station_protocol.operations.streams import (
     TOKEN_CHARS,
     Append,
+    Period,
+    Positive,
     StreamsOperation,
+    Topic,
     WorkerInfo,
-    check_above_zero,
     check_count,
     check_name,
     unless_unset,
 )
 from station_protocol.runs import join_payloads, pack_payload, unpack_payloads
-from station_protocol.topics import check_topic
 
 GROUP = "workers"
 KEEP_RESULTS = 86_400
@@ -76,15 +77,15 @@ class QueueInfo(msgspec.Struct, frozen=True, kw_only=True):
     workers: list[WorkerInfo]
 
 
+JobId = Annotated[str, by(seq_of)]
+
+
 class OnQueue(StreamsOperation[R], frozen=True):
-    queue: str
+    queue: Annotated[str, check_name]
 
     @property
     def stream(self) -> str:
         return self.queue
-
-    def check(self, limits: Limits) -> None:
-        check_name(self.queue, "queue")
 
 
 class ListQueues(StreamsOperation[list[QueueInfo]], frozen=True):
@@ -97,15 +98,13 @@ class ListQueues(StreamsOperation[list[QueueInfo]], frozen=True):
 
 class _Settings(OnQueue[QueueInfo], frozen=True):
     max_bytes: int | UnsetType | None = UNSET
-    max_deliveries: int | None = None
+    max_deliveries: Positive | None = None
     rate: float | UnsetType | None = UNSET
-    keep_results: float | None = None
+    keep_results: Period | None = None
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
         check_whole(unless_unset(self.max_bytes), "max_bytes", 1)
-        check_whole(self.max_deliveries, "max_deliveries", 1)
-        check_above_zero(self.keep_results, "keep_results")
         rate = unless_unset(self.rate)
         if rate is not None and not (isinstance(rate, int | float) and 1e-6 <= rate <= 1e6):
             raise InvalidRequest(
@@ -206,11 +205,7 @@ class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class OnJob(OnQueue[R], frozen=True):
-    id: str
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        seq_of(self.id)
+    id: JobId
 
 
 class DescribeJob(OnJob[JobStatus], frozen=True):
@@ -220,12 +215,8 @@ class DescribeJob(OnJob[JobStatus], frozen=True):
     route = "GET /queues/{queue}/jobs/{id}"
     command = "queues status"
     wait_field = "wait"
-    version: int | None = None
+    version: Annotated[int, whole(-1)] | None = None
     wait: float = 0
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
 class CancelJob(OnJob[bool], frozen=True):
@@ -257,7 +248,6 @@ class AwaitJobs(OnQueue[list[Outcome]], frozen=True):
     def check(self, limits: Limits) -> None:
         super().check(limits)
         check_count(self.ids, TAKE_JOBS, "jobs")
-        check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
 class JobPage(msgspec.Struct, frozen=True):
@@ -277,16 +267,8 @@ class ListJobs(OnQueue[JobPage], frozen=True):
     route = "GET /queues/{queue}/jobs"
     command = "queues jobs"
     state: State = "waiting"
-    after: str | None = None
-    limit: int = 50
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_whole(self.limit, "limit", 1, LISTED_JOBS)
-        if self.state not in ("waiting", "running", *FINISHED):
-            raise InvalidRequest("state is waiting, running, done, failed or cancelled")
-        if self.after is not None:
-            seq_of(self.after)
+    after: JobId | None = None
+    limit: Annotated[int, whole(1, LISTED_JOBS)] = 50
 
 
 class _OnFailed(OnQueue[int], frozen=True):
@@ -350,18 +332,16 @@ class Schedule(OnSchedule[ScheduleInfo], frozen=True):
     op = "queue.schedule"
     route = "PUT /queues/{queue}/schedules/{name}"
     command = "queues schedule"
-    topic: str
+    topic: Topic
     payload: bytes
     cron: str | None = None
     timezone: str | None = None
-    every: float | None = None
+    every: Period | None = None
     headers: dict[str, str] | None = None
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        check_topic(self.topic)
         check_headers(self.headers)
-        check_above_zero(self.every, "every")
         for what in ("cron", "timezone"):
             check_chars(getattr(self, what) or "", what, 2 * TOKEN_CHARS, blank=True)
         if (self.cron is None) == (self.every is None) or (self.timezone and self.every):

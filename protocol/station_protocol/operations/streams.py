@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sized
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -16,7 +16,7 @@ from station_protocol.arguments import (
 )
 from station_protocol.errors import InvalidRequest, StationError, TooMany, from_wire
 from station_protocol.limits import MIB, Limits
-from station_protocol.operations.base import Cost, Operation, R, Right
+from station_protocol.operations.base import Cost, Operation, R, Right, by, whole
 from station_protocol.participants import Origin
 from station_protocol.runs import declared_count
 from station_protocol.topics import check_pattern, check_topic, is_room
@@ -48,11 +48,6 @@ def check_above_zero(seconds: float | None, what: str) -> None:
         raise InvalidRequest(f"{what} must be above 0 seconds")
 
 
-def check_writer(writer: str | None, number: int) -> None:
-    check_id(writer, "writer")
-    check_whole(number, "number")
-
-
 def check_count(items: Sized, most: int, what: str) -> None:
     if len(items) > most:
         raise TooMany(f"the limit is {most} {what} in one call")
@@ -65,6 +60,14 @@ class WorkerInfo(msgspec.Struct, frozen=True):
     label: str
     since: int
     held: int
+
+
+Pattern = Annotated[str, by(check_pattern)]
+Topic = Annotated[str, by(check_topic)]
+Id = Annotated[str, check_id]
+Token = Annotated[str, lambda text, what: check_chars(text, what, TOKEN_CHARS, blank=True)]
+Period = Annotated[float, check_above_zero]
+Positive = Annotated[int, whole(1)]
 
 
 class GroupInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -142,10 +145,7 @@ class StreamsOperation(Operation[R], frozen=True):
 
 
 class OnStream(StreamsOperation[R], frozen=True):
-    stream: str
-
-    def check(self, limits: Limits) -> None:
-        check_name(self.stream, "stream")
+    stream: Annotated[str, check_name]
 
 
 class ListStreams(StreamsOperation[list[StreamInfo]], frozen=True):
@@ -230,10 +230,6 @@ class Purge(OnStream[int], frozen=True):
     repeatable = False
     before_seq: int | None = None
 
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_whole(self.before_seq, "before_seq")
-
 
 class RemoveTopic(OnStream[int], frozen=True):
     """Remove a topic's records, and say how many. With `keep_last`, readers are told."""
@@ -242,11 +238,7 @@ class RemoveTopic(OnStream[int], frozen=True):
     route = "DELETE /streams/{stream}/topics/{topic}"
     command = "streams remove"
     repeatable = False
-    topic: str
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_topic(self.topic)
+    topic: Topic
 
 
 class DeleteStream(OnStream[None], frozen=True):
@@ -310,12 +302,11 @@ class Append(OnStream[list[Appended]], frozen=True):
     route = "POST /streams/{stream}/records"
     command = "streams append"
     batches: list[Batch]
-    writer: str | None = None
+    writer: Id | None = None
     number: int = 0
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        check_writer(self.writer, self.number)
         check_count(self.batches, CALL_BATCHES, "batches")
 
     def cost(self) -> Cost:
@@ -349,21 +340,11 @@ class ReadRecords(OnStream[RecordPage], frozen=True):
     wait_field = "wait"
     after_seq: int = 0
     since: int | None = None
-    pattern: str | None = None
-    limit: int = CALL_RECORDS
-    epoch: str | None = None
+    pattern: Pattern | None = None
+    limit: Annotated[int, whole(1, CALL_RECORDS)] = CALL_RECORDS
+    epoch: Token | None = None
     wait: float = 0
     exact: bool = False
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_whole(self.after_seq, "after_seq")
-        check_whole(self.since, "since")
-        check_chars(self.epoch or "", "epoch", TOKEN_CHARS, blank=True)
-        if self.pattern is not None:
-            check_pattern(self.pattern)
-        check_whole(self.limit, "limit", 1, CALL_RECORDS)
-        check_seconds(self.wait, "wait", limits.wait_seconds)
 
 
 class LatestPage(msgspec.Struct, frozen=True):
@@ -379,12 +360,5 @@ class ReadLatest(OnStream[LatestPage], frozen=True):
     op = "stream.latest"
     route = "GET /streams/{stream}/latest"
     command = "streams latest"
-    pattern: str | None = None
-    after_topic: str | None = None
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        if self.pattern is not None:
-            check_pattern(self.pattern)
-        if self.after_topic is not None:
-            check_topic(self.after_topic)
+    pattern: Pattern | None = None
+    after_topic: Topic | None = None

@@ -13,9 +13,9 @@ from station_protocol.arguments import (
     lane_path,
     room_topic,
 )
-from station_protocol.cures import with_cure
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.hints import with_hint
 from station_protocol.limits import Limits
 from station_protocol.operations.base import by, line, whole
 from station_protocol.operations.presence import Ring
@@ -53,7 +53,7 @@ def _check_finding_id(finding: str) -> None:
     check_chars(finding, "a finding's id", WORD_CHARS)
     if not _FINDING_ID.fullmatch(finding):
         refusal = InvalidRequest(f"{finding!r} is no finding's id")
-        raise with_cure(refusal, "work.findings", "{} lists them, like '12.1'")
+        raise with_hint(refusal, "work.findings", "{} lists them, like '12.1'")
 
 
 def _check_commit(commit: str) -> None:

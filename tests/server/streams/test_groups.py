@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from broker import Conflict, Consumer, InvalidRequest, Limits, NotFound, Station
-from broker.server.streams.groups import taking
+from broker.server.streams.groups import leasing
 from station_protocol.operations.groups import Settle, Take, Verdict
 from tests.processes import until
 from tests.server.streams.reading import assert_idle, progress, seqs, take
@@ -84,7 +84,7 @@ async def test_delays_hold_a_job_back_and_no_other(node, jobs, clock):
 async def test_many_delayed_jobs_cost_the_next_one_few_commits(jobs, monkeypatch):
     await asyncio.gather(*(jobs.append_many("jobs.a", [1, 2], delay=100) for _ in range(300)))
     await jobs.append("jobs.a", "now")
-    monkeypatch.setattr(taking, "take", writes := Mock(wraps=taking.take))
+    monkeypatch.setattr(leasing, "take", writes := Mock(wraps=leasing.take))
     assert (await jobs.consume("workers", prefetch=1).get(30)).payload == "now"
     assert writes.call_count == 1
     assert await progress(jobs) == {"lag": 601, "held": 1}

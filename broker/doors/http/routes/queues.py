@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import API, plain, translated
+from broker.doors.http.route import translated
+from broker.doors.http.routes.events import event_stream
 from broker.doors.http.routes.streams import POLL_SECONDS, packed, with_json
 from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import Encoding
@@ -122,14 +123,5 @@ ROUTES = [
     translated(ops.Schedule, schedule, NewSchedule, result=ops.ScheduleInfo),
     with_json(ops.DescribeJob, ops.JobStatus.as_json),
     with_json(ops.ListJobs, _listed),
-    plain(
-        "GET",
-        API + "/queues/{queue}/jobs/{id}/events",
-        follow,
-        FollowJob,
-        name="queue.job_events",
-        result=str,
-        media_type=EVENT_STREAM,
-        headers=("Last-Event-ID",),
-    ),
+    event_stream("/queues/{queue}/jobs/{id}/events", follow, FollowJob, "queue.job_events"),
 ]

@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import API, Route, operation, plain, translated
-from broker.doors.http.routes.events import resume_point
+from broker.doors.http.route import Route, operation, translated
+from broker.doors.http.routes.events import event_stream, resume_point
 from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import Encoding, from_json, to_json
 from station_protocol.operations import groups
@@ -200,14 +200,5 @@ ROUTES = [
     with_json(ops.ReadLatest, _latest),
     with_json(groups.Take, _taken),
     with_json(groups.ListDeadLetters, _records),
-    plain(
-        "GET",
-        API + "/streams/{stream}/events",
-        follow,
-        FollowStream,
-        name="stream.events",
-        result=str,
-        media_type=EVENT_STREAM,
-        headers=("Last-Event-ID",),
-    ),
+    event_stream("/streams/{stream}/events", follow, FollowStream, "stream.events"),
 ]

@@ -13,9 +13,9 @@ from broker.server.rooms.runner import Context
 from broker.server.rooms.work import asks
 from broker.server.rooms.work.sql import tasks
 from broker.server.store import participants
-from station_protocol.cures import with_cure
 from station_protocol.envelope import ASKING_KINDS, UNSPACED, Message
 from station_protocol.errors import NotFound, TooLarge
+from station_protocol.hints import with_hint
 from station_protocol.names import INNER_PUNCTUATION, NAME_CHARS, fold, is_name_char
 from station_protocol.participants import Author
 
@@ -112,10 +112,10 @@ def named(ctx: Context, log: Log, to: tuple[str, ...]) -> list[Author]:
         person = namesakes[0] if len(namesakes) == 1 else participants.find(ctx.tx, who)
         if person is None:
             refusal = NotFound(f"nobody is called {who!r}")
-            raise with_cure(refusal, "room.members", "{} lists who is in the room")
+            raise with_hint(refusal, "room.members", "{} lists who is in the room")
         if person.id not in log.roster() and person.id != ctx.me.id:
             refusal = NotFound(f"{person.name} is not a member of {log.room.topic}")
-            raise with_cure(refusal, "room.invite", "have them join first, or use {}")
+            raise with_hint(refusal, "room.invite", "have them join first, or use {}")
         found[person.id] = person
     return list(found.values())
 

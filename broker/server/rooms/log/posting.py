@@ -14,7 +14,6 @@ from broker.server.rooms.membership.sql import members
 from broker.server.rooms.runner import Context
 from broker.server.rooms.work import asks, lanes, results, tasks
 from station_protocol.arguments import entry_ref, lane_path
-from station_protocol.cures import with_cure
 from station_protocol.envelope import ASKING_KINDS, KINDS, Message
 from station_protocol.errors import (
     Conflict,
@@ -22,6 +21,7 @@ from station_protocol.errors import (
     Missed,
     StationError,
 )
+from station_protocol.hints import with_hint
 from station_protocol.operations.artifacts import file_name
 from station_protocol.operations.messages import Say, Sent
 
@@ -162,7 +162,7 @@ def _parent(ctx: Context, log: Log, op: Say, ref: str | int) -> Message:
         refusal = Conflict(
             f"the lane claimed at seq {parent.seq} was already released or has lapsed"
         )
-        raise with_cure(refusal, "work.lanes", "{} lists the open ones")
+        raise with_hint(refusal, "work.lanes", "{} lists the open ones")
     return parent
 
 

@@ -7,8 +7,8 @@ from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.members import INVITED, MEMBER, REMOVED, Seat
 from broker.server.rooms.runner import Context
 from station_protocol.arguments import room_topic
-from station_protocol.cures import with_cure
 from station_protocol.errors import Forbidden, NotFound
+from station_protocol.hints import with_hint
 from station_protocol.participants import Author
 from station_protocol.topics import LOBBY
 
@@ -46,7 +46,7 @@ def as_member(ctx: Context, room: str) -> tuple[Log, Seat]:
         raise _removed(log)
     if seat.standing != MEMBER:
         refusal = Forbidden(f"you are not a member of {log.room.topic}")
-        raise with_cure(refusal, "room.join", "join first, with {}")
+        raise with_hint(refusal, "room.join", "join first, with {}")
     return log, seat
 
 

@@ -11,8 +11,8 @@ from broker.server.rooms.runner import Context, writes
 from broker.server.rooms.work import lanes, tasks
 from broker.server.store import participants
 from station_protocol.arguments import room_name
-from station_protocol.cures import with_cure
 from station_protocol.errors import InvalidRequest, NotFound
+from station_protocol.hints import with_hint
 from station_protocol.names import fold
 from station_protocol.operations import rooms as ops
 from station_protocol.participants import Author
@@ -44,7 +44,7 @@ def remove(ctx: Context, op: ops.Remove) -> None:
         _put_out(ctx, log, who, REMOVED, f"{ctx.me.name} removed {who.name}")
     elif standing is None and not was_rung:
         refusal = NotFound(f"{who.name} is not in {log.room.topic}")
-        raise with_cure(refusal, "room.members", "{} lists who is")
+        raise with_hint(refusal, "room.members", "{} lists who is")
     else:
         log.seat(who, REMOVED, ctx.now)
     known = participants.get(ctx.tx, who.id)

@@ -14,9 +14,9 @@ from broker.server.rooms.membership.sql.members import INVITED, MEMBER, NO_SEAT,
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.store import participants
 from station_protocol.arguments import room_name
-from station_protocol.cures import with_cure
 from station_protocol.envelope import PREVIEW_CHARS, STATION
 from station_protocol.errors import Conflict, Forbidden, NotFound
+from station_protocol.hints import with_hint
 from station_protocol.operations import rooms as ops
 from station_protocol.participants import Author
 from station_protocol.topics import LOBBY
@@ -189,7 +189,7 @@ def participant(ctx: Context, who: str) -> Author:
     found = participants.find(ctx.tx, who.removeprefix("@"))
     if found is None:
         refusal = NotFound(f"nobody is called {who!r}")
-        raise with_cure(refusal, "presence.list", "{} lists who has been here")
+        raise with_hint(refusal, "presence.list", "{} lists who has been here")
     return found
 
 

@@ -13,8 +13,8 @@ from broker.server.rooms.presence.sql.rings import Record, State
 from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, Context, reads, writes
 from broker.server.rooms.team import guests
 from station_protocol.arguments import room_name
-from station_protocol.cures import with_cure
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
+from station_protocol.hints import with_hint
 from station_protocol.operations.presence import (
     SHOWN_RINGS,
     ListRings,
@@ -69,7 +69,7 @@ def get(ctx: Context, ring_id: str, *, as_callee: bool) -> Record:
     ring = rings.get(ctx.tx, ring_id)
     if ring is None or (ring.callee if as_callee else ring.caller).id != ctx.me.id:
         refusal = NotFound(f"there is no ring {ring_id} for you")
-        raise with_cure(refusal, "ring.list", "{} lists those you can answer")
+        raise with_hint(refusal, "ring.list", "{} lists those you can answer")
     return ring
 
 
@@ -169,7 +169,7 @@ def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
         named = listed or bool(log.room.private)  # The name of an unlisted public room is its key.
     callee = membership.participant(ctx, op.who)
     if callee.id == ctx.me.id:
-        raise with_cure(
+        raise with_hint(
             InvalidRequest("you cannot ring yourself"), "presence.list", "{} lists the others"
         )
     counts = rings.count_from(ctx.tx, ctx.me.id)

@@ -13,9 +13,9 @@ from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import DEADLINES, Context, reads
 from broker.server.store.base import Transaction
-from station_protocol.cures import with_cure
 from station_protocol.envelope import STATION, Message
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound
+from station_protocol.hints import with_hint
 from station_protocol.operations.messages import Say
 from station_protocol.operations.work import Lane, ListLanes
 from station_protocol.participants import Author
@@ -154,7 +154,7 @@ def to_release(ctx: Context, log: Log, claim: str | int | None, path: str | None
             return lane
     if claim is None:
         refusal = NotFound(f"nobody holds {path!r} in {log.room.topic}")
-        raise with_cure(refusal, "work.lanes", "{} lists the open ones")
+        raise with_hint(refusal, "work.lanes", "{} lists the open ones")
     return None
 
 

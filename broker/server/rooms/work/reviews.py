@@ -11,9 +11,9 @@ from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work.evidence import commits_in, hex_words, same_commit
 from broker.server.rooms.work.sql import results
 from broker.server.store.base import Transaction
-from station_protocol.cures import with_cure
 from station_protocol.envelope import PREVIEW_CHARS, Message
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound
+from station_protocol.hints import with_hint
 from station_protocol.operations import work as ops
 from station_protocol.operations.work import Finding
 
@@ -287,5 +287,5 @@ def _finding(ctx: Context, room: str, finding_id: str) -> tuple[Log, Finding]:
     finding = get(ctx.tx, log.room.id, finding_id)
     if finding is None:
         refusal = NotFound(f"{log.room.topic} has no finding {finding_id}")
-        raise with_cure(refusal, "work.findings", "{} lists them")
+        raise with_hint(refusal, "work.findings", "{} lists them")
     return log, finding

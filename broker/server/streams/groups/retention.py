@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from broker.server.store.base import Transaction
-from broker.server.streams import cutting
+from broker.server.streams import slices
 from broker.server.streams.context import FREED
 from broker.server.streams.groups import sql
 from broker.server.streams.groups.sql import FOREVER, Group
@@ -77,6 +77,6 @@ def _copy(tx: Transaction, stream: Stream, group: Group, seqs: list[int]) -> Non
             if run is None:
                 group.missed += len(sql.remove_dead_letters(tx, group, [seq]))
                 continue
-            payloads = cutting.split_payloads(run.payloads)
-        (record,) = cutting.parts(run, [[seq - run.numbers()[0]]], payloads)
+            payloads = slices.split_payloads(run.payloads)
+        (record,) = slices.parts(run, [[seq - run.numbers()[0]]], payloads)
         sql.add_copy(tx, group, record, runs.size_of(record))

@@ -18,7 +18,7 @@ from broker.server.core.table import rule
 from broker.server.core.waits import Waits, Watch, deadline_in
 from broker.server.store.base import Store
 from broker.server.streams.context import RuleRunner, scope_of
-from broker.server.streams.groups import settling, sql, taking
+from broker.server.streams.groups import leasing, settling, sql
 from broker.server.streams.throttle import Throttle
 from station_protocol.limits import Limits
 from station_protocol.operations import groups as ops
@@ -140,22 +140,22 @@ class Groups:
         """The first write is queued at once, so it shares the commit of the verdicts before it."""
         lease, worker = op.lease or secrets.token_hex(16), self._worker(caller, op)
 
-        def write(op: ops.Take, alive: bool = False) -> Awaitable[taking.Attempt]:
+        def write(op: ops.Take, alive: bool = False) -> Awaitable[leasing.Attempt]:
             self._waits.check_running()
-            return self._runner.write(caller, taking.take, op, lease, worker, alive)
+            return self._runner.write(caller, leasing.take, op, lease, worker, alive)
 
         return self._wait_for_jobs(op, _in_background(write(op, alive=True)), write)
 
     async def _wait_for_jobs(
         self,
         op: ops.Take,
-        first: Awaitable[taking.Attempt],
-        write: Callable[[ops.Take], Awaitable[taking.Attempt]],
+        first: Awaitable[leasing.Attempt],
+        write: Callable[[ops.Take], Awaitable[leasing.Attempt]],
     ) -> ops.Taken:
         deadline, subject = deadline_in(op.wait), f"{op.stream} {op.group}"
         steady = self._runner.steady
 
-        async def attempt(written: Awaitable[taking.Attempt]) -> taking.Attempt:
+        async def attempt(written: Awaitable[leasing.Attempt]) -> leasing.Attempt:
             """It goes on while it only passes over records that must wait, or are not its own."""
             nonlocal op
             while True:

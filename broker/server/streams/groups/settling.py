@@ -6,7 +6,7 @@ import msgspec
 
 from broker.server.streams import rights
 from broker.server.streams.context import Context, Moment, writes
-from broker.server.streams.groups import sql, taking
+from broker.server.streams.groups import leasing, sql
 from broker.server.streams.groups.group import GroupJobs
 from broker.server.streams.groups.sql import FOREVER, PARKED, Jobs, Ticket, Worker
 from broker.server.streams.log import Log, current
@@ -173,7 +173,7 @@ def clear_dead_letters(context: Context, op: ops.OnDeadLetters, after_seq: int) 
     else:
         sql.remove_tickets(tx, group.id, seqs)
         for seq in seqs:
-            for _, like in taking.pieces(jobs.stream, list(filter(None, [jobs.record(seq)]))):
+            for _, like in leasing.pieces(jobs.stream, list(filter(None, [jobs.record(seq)]))):
                 busy = like.job_key and sql.busy_keys(tx, group.id, [like.job_key])
                 jobs.put([seq], like._replace(due_at=PARKED if busy else jobs.steady))
     jobs.freed = bool(seqs)

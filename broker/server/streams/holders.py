@@ -36,7 +36,7 @@ class _Branch(dict[str, "_Branch"]):
         return found.union(*[branch.streams for branch in level])
 
 
-class Claims:
+class Holders:
     """It may claim too much for a moment, as each write looks at the stored patterns again."""
 
     def __init__(self, store: Store, peers: Peers) -> None:

@@ -25,7 +25,7 @@ LIBRARY = {
 """Each operation that a cure may name, as the message itself names it."""
 
 
-def with_cure(refusal: E, operation: str, words: str) -> E:
+def with_hint(refusal: E, operation: str, words: str) -> E:
     message = f"{refusal.message}; {words.replace('{}', LIBRARY[operation])}"
     return type(refusal)(message, **refusal.details, cure={"operation": operation, "words": words})
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from broker.server.streams import cutting, rights
+from broker.server.streams import rights, slices
 from broker.server.streams.context import Context, fresh_number
 from broker.server.streams.groups import sql
 from broker.server.streams.groups.group import GroupJobs, ranges
@@ -218,7 +218,7 @@ class _Lease:
                         self._add(numbers[:count], like._replace(due_at=run.due_at))
                         jobs.freed |= run.due_at <= jobs.steady
                     else:
-                        for part in cutting.parts(run, [range(min(count, self._wanted))]):
+                        for part in slices.parts(run, [range(min(count, self._wanted))]):
                             self._hold(part, 1, like)
                             group.taken_seq = part.numbers()[-1]
                         if group.taken_seq < numbers[count - 1]:
@@ -261,7 +261,7 @@ def pieces(stream: Stream, found: list[StoredRun]) -> Iterator[tuple[StoredRun, 
         topics, parts = run.topics, [run]
         if not isinstance(topics, str):
             stretches = [list(each) for _, each in groupby(range(run.count), topics.__getitem__)]
-            parts = list(cutting.parts(run, stretches))
+            parts = list(slices.parts(run, stretches))
         for part in parts:
             topic = part.topics if isinstance(part.topics, str) else part.topics[0]
             yield part, Jobs(topic=topic, job_key=key_of(run) or None, stored_at=run.stored_at)
