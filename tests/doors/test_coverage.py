@@ -88,7 +88,7 @@ REASONS = [
     ("topics.watch.after", "Cli", "the command follows the pages itself"),
     ("stream.begin stream.keep_alive", "Cli Http", "only the library keeps a lease alive"),
     ("stream.keep_alive.*", LIB, "likewise"),
-    ("stream.take.worker stream.take.label stream.take.free", "Cli", "likewise"),
+    ("stream.take.worker stream.take.label stream.take.free", f"{LIB} Cli", "likewise"),
     ("queue.results", "Http", "queue.job waits for one"),
     ("queue.results.* queue.job.version queue.job.wait", "Cli", "the command does the waiting"),
     ("queue.submit.*", "Cli Http", "it takes one batch, field by field"),

@@ -102,15 +102,6 @@ def settle(lease: Lease, seq: int, action: Action, seconds: float | None, reason
     lease.settle(seq, action, seconds, reason)
 
 
-def give_back(lease: Lease, seq: int, error: BaseException) -> None:
-    """The program was stopped, which costs the job no delivery, or it failed."""
-    stopped = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
-    if stopped or (isinstance(error, SystemExit) and not error.code):
-        lease.settle(seq, "release")
-    else:
-        lease.settle(seq, "retry", 0, f"{type(error).__name__}: {error}")
-
-
 class Loop:
     """One `for` or `async for` over jobs. An exception that leaves it gives its job back."""
 
@@ -129,7 +120,8 @@ class Loop:
         keeper = job._lease.member.keeper
         if isinstance(error, Exception):
             log.warning("job %d goes back, as an error left its loop", job.seq, exc_info=error)
-        later = (_EXCEPT_SECONDS, give_back, job._lease, job.seq, error)
+        job._lease.errors[job.seq] = error
+        later = (_EXCEPT_SECONDS, job._lease.give_back, job.seq)
         keeper.call_soon(keeper.loop.call_later, *later)
 
 

@@ -147,6 +147,8 @@ class Lease:
         self.on_stop: Callable[[Lease], None] = lambda _: None
         self.started: Callable[[], int] = int
         """The seq up to which the program has been given them."""
+        self.errors: dict[int, BaseException] = {}
+        """The exception that left the loop, for a job that is about to go back."""
         self.acked: list[int] = []
         self.reports: dict[int, bytes] = {}
         self.touched = self.has_more = self.of_worker = False
@@ -178,6 +180,17 @@ class Lease:
             reason = reason and reason[: groups.REASON_CHARS].encode(errors="replace").decode()
             self._verdicts.append((action, seconds, reason, seq, result))
             self.touch(at_once=not self.open)
+
+    def give_back(self, seq: int, error: BaseException | None = None) -> None:
+        """The program has left a job that it began. If it was stopped, that costs no delivery."""
+        error = self.errors.pop(seq, error)
+        stopped = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
+        if stopped or (isinstance(error, SystemExit) and not error.code):
+            self.settle(seq, "release")
+        elif error is None:
+            self.settle(seq, "retry", 0, "its worker closed its node with no ack")
+        else:
+            self.settle(seq, "retry", 0, f"{type(error).__name__}: {error}")
 
     def abandon(self) -> None:
         """Hand back whatever the call took, as the program will never see it."""
@@ -301,12 +314,12 @@ class Member(Batcher):
             await done
 
     async def leave(self) -> None:
-        """Jobs that have begun and have no verdict come again, and this delivery counts."""
+        """Give back every job, as the node is closing."""
         for lease in list(self.leases.values()):
             if lease.unanswered == inf:
                 lease.abandon()
             for seq in list(lease.open):
-                lease.settle(seq, "retry", 0, "its worker closed its node with no ack")
+                lease.give_back(seq)
 
     async def _send_next(self) -> bool:
         verdicts: list[Verdict] = []

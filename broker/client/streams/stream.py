@@ -16,7 +16,7 @@ from msgspec import UNSET, UnsetType
 
 from broker.client.connection.connection import Connection
 from broker.client.streams.batching import RECORD_COST, Appender, Writer
-from broker.client.streams.consumer import Consumer, give_back
+from broker.client.streams.consumer import Consumer
 from broker.client.streams.keeper import Keeper, Member
 from broker.client.streams.polling import ANSWER_SECONDS
 from broker.client.streams.records import DeadLetter, Reader, Record, convert, unpack_run
@@ -74,7 +74,7 @@ class Streams:
         for member in self._all_members():
             for lease in list(member.leases.values()):
                 for seq in () if lease.of_worker else list(lease.open):
-                    give_back(lease, seq, error)
+                    lease.give_back(seq, error)
 
     async def close(self) -> None:
         """Hand back the jobs that were not started, and see the verdicts through."""
