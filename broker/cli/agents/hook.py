@@ -38,6 +38,7 @@ class Event(msgspec.Struct):
     session_id: str = ""
     cwd: str = "."
     hook_event_name: str = ""
+    source: str = ""
 
 
 class State(msgspec.Struct):
@@ -167,7 +168,7 @@ class _Waiter:
                     await self._summon(node, news, attempt)
 
     async def _end_last_run(self, node: CliNode) -> None:
-        if not (run := self.state.run):
+        if not (run := self.state.run) or self.event.source == "compact":  # Its turn goes on.
             return
         if self.is_same_session and self.event.hook_event_name in ("Stop", ""):
             prompted = _prompted_at(self.name)

@@ -24,7 +24,7 @@ which the second is for Claude Code and the third for Codex:
   export STATION_URL='THE URL'
   claude mcp add station --env STATION_URL="$STATION_URL" -- station mcp --name {name}
   station mcp --name {name} --url "$STATION_URL" --print-config codex >> ~/.codex/config.toml
-A guest starts no agent of yours, unless that has --from {name}, or from = ["*", "{name}"].
+A guest starts no agent of yours, unless that has from = ["*", "{name}"], or such --from options.
 To end it sooner: station keys revoke {name}"""
 
 
@@ -60,6 +60,6 @@ async def invite(
         terminal.note(line, "cyan" if line.startswith(" ") else "dim")
     if all(is_loopback(host) for host, _ in url.addresses):
         terminal.warn(
-            "This URL works only on this machine. For another, start the station with "
-            "`station serve --listen 0.0.0.0:4433 --advertise HOST`, and invite again."
+            "This URL works only on this machine. For another, run "
+            "`station serve --listen 0.0.0.0:4433`, and put this machine's address in the URL."
         )

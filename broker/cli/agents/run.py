@@ -174,7 +174,10 @@ class Runner:
             raise
         if status == 0 and not failure:
             return EndRun(run, "done", 0, "ended with 0")
-        facts = [failure, "" if status is None else f"ended with {status}"]
+        facts = [
+            failure,
+            "" if status is None else f"ended with {status}".replace("with -", "by signal "),
+        ]
         summary = f"{', and '.join(filter(None, facts))} (run {attempt} of {self.attempts})"
         ending: Ending = "timed_out" if all(facts) else "failed"
         return EndRun(run, ending, status, summary, attempt < self.attempts)

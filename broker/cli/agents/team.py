@@ -215,10 +215,11 @@ async def _runner(
     online = run.online(Client(url, agent.name), [team.room], agent.authors)
     node = await stack.enter_async_context(online)
     others = ", ".join(each.name for each in team.agents if each is not agent)
+    where = team.room + f", with {others}" * bool(others)
     return run.Runner(
         *(node, hosts.with_station(agent.command), url, agent.authors),
         *(agent.per_hour, agent.attempts, agent.timeout, tell),
-        role=f"{agent.role}\nYou work in the room {team.room}{f', with {others}' * bool(others)}.",
+        role=f"{agent.role}\nYou work in the room {where}. Take on the tasks given you there.",
         cwd=agent.cwd,
         env={"STATION_HOME": str(home.home().absolute()), **agent.env},
         logs=place.logs_of(agent.name),

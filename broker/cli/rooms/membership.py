@@ -109,7 +109,8 @@ async def members(client: Client, room: RoomName) -> None:
     """List the members, and how far each has read."""
 
     def row(member: ops.Member) -> tuple[object, ...]:
-        return Styled(member.name, "bold"), member.kind, ago(member.joined_at), member.read_seq
+        kind = member.kind + f", guest of {member.guest}" * bool(member.guest)
+        return Styled(member.name, "bold"), kind, ago(member.joined_at), member.read_seq
 
     listed = await client.call(ops.ListMembers(room))
     tables.show(listed, client.json, "MEMBER|KIND|JOINED|>READ TO", row, "no members")

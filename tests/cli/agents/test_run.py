@@ -126,7 +126,7 @@ async def test_a_program_that_hangs_is_ended_and_whoever_asked_is_told(room, pro
     runner(timeout=0.1)
     await room.say("@ada do it", kind="task_handed_over")
     page = await room.wait(PATIENCE, mentions_only=True)
-    assert page.messages[-1].text.endswith("sleep took over 0 s, and ended with -15 (run 1 of 1)")
+    assert page.messages[-1].text.endswith("took over 0 s, and ended by signal 15 (run 1 of 1)")
 
 
 async def test_what_runs_under_a_runner_is_braked_and_lifts_nothing(room, cli, monkeypatch):

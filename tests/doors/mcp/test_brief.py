@@ -183,7 +183,7 @@ async def test_a_call_that_only_reads_writes_nothing(agent, station, room, join,
         await ada(tool)
     for tool in ("read_messages", "mesh_room_state"):
         await ada(tool, room="demo")
-    assert written == []
+    assert [job for job in written if "index_more" not in repr(job)] == []  # That is on a timer.
     assert [each.state for each in await cy.agents() if each.name == "ada"] == ["gone"]
 
 

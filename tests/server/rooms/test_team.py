@@ -218,6 +218,8 @@ async def test_a_run_that_leaves_its_task_lying_is_noted_unless_it_waits_for_som
     assert (await ada(EndRun(run))).outcome == "done"
     (digest,) = await grace(GetDigest())
     assert digest.waiting[0].seq == question.seq
+    plea, owner = await bob.say("@grace I am lost"), await ada.site.person("root", owner=True)
+    assert [each.seq for each in (await owner(GetDigest()))[0].waiting] == [question.seq, plea.seq]
 
     await grace.say("that one", "answer_given", question)
     run = await start(ada)

@@ -60,7 +60,9 @@ class _View:
 
     def digest(self, since: int, all_runs: list[Run]) -> RoomDigest:
         ctx, tx, room = self.ctx, self.ctx.tx, self.room
-        runs = [run for run in all_runs if room.topic in run.news]
+        runs = [
+            run for run in all_runs if room.topic in run.news and run.started_at >= room.opened_at
+        ]
         done = tasks.done_since(tx, room.id, since, _COUNTED)
         seqs = [] if room.closed else [seq for seq, _ in asks.newest(tx, room.id, _COUNTED)]
         audiences = asks.audiences(tx, room.id, seqs) if seqs else {}
@@ -74,8 +76,10 @@ class _View:
                 working.append(Unfinished(item, f"{busy[0]} is running"))
             else:
                 stuck.append(Unfinished(item, self._why_stuck(item, whose)))
-        read_seq = members.seat(tx, room.id, ctx.me.id).read_seq
-        unread = mentions.addressed(tx, room.id, ctx.me.id, read_seq, 0, None, _COUNTED)
+        unread: set[int] = set()
+        for reader in (ctx.me.id, *members.people(tx, room.id, _SHOWN * ctx.caller.operator)):
+            read_seq = members.seat(tx, room.id, reader).read_seq
+            unread.update(mentions.addressed(tx, room.id, reader, read_seq, 0, None, 2 * _SHOWN))
         waiting += [
             item
             for item in items.at(ctx, room.id, [seq for seq in unread if seq not in audiences])

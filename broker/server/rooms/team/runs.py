@@ -1,6 +1,7 @@
 """The runs of an agent: a failed one uses up nothing, and none stops its work in silence."""
 
 from collections import Counter
+from math import inf
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -99,12 +100,16 @@ class Runs:
 
 @reads
 def list_runs(ctx: Context, op: ListRuns) -> list[Run]:
-    topics = {room.topic for room in admission.overseen(ctx, op.room)}
+    opened = {room.topic: room.opened_at for room in admission.overseen(ctx, op.room)}
     who = op.who and membership.participant(ctx, op.who).id
     counts: Counter[str] = Counter()
     found = []
     for run in sql.runs_since(ctx.tx, 0):
-        news = {topic: seqs for topic, seqs in run.news.items() if topic in topics}
+        news = {
+            topic: seqs
+            for topic, seqs in run.news.items()
+            if run.started_at >= opened.get(topic, inf)
+        }
         is_own = op.room is None and (ctx.caller.operator or run.agent.id == ctx.me.id)
         if (news or is_own) and who in (None, run.agent.id) and counts[run.agent.id] < op.limit:
             counts[run.agent.id] += 1

@@ -1,6 +1,5 @@
 """What wakes an idle agent, and who may."""
 
-from broker.server.access.keys import FIRST
 from broker.server.rooms import bounds
 from broker.server.rooms.log.sql import entries, mentions
 from broker.server.rooms.membership import brakes
@@ -23,9 +22,9 @@ def wanted(ctx: Context, op: WaitUntilWanted) -> Wanted:
     tx, me = ctx.tx, ctx.me.id
 
     def counts(who: Author) -> bool:
-        # A person at the station's own machine speaks as one of its first two keys.
-        by_person = who.kind == "human" or who.name in FIRST
-        return (by_person or not op.people_only) and may_wake(ctx, who, ctx.me, op.authors)
+        return (who.kind == "human" or not op.people_only) and may_wake(
+            ctx, who, ctx.me, op.authors
+        )
 
     cursors = {room_topic(room): seq for room, seq in op.cursors.items()}
     found: list[Message] = []
