@@ -227,7 +227,8 @@ def _fields(topic: str, payload: object, headers: Mapping[str, str] | None) -> d
 def _line(event: Event, json: bool) -> bytes:
     if json:
         fields = _fields(event.topic, event.payload, event.headers)
-        return jsonlines.encode(fields | {"sender": event.sender})
+        origin = {"origin": event.origin} if event.origin else {}
+        return jsonlines.encode(fields | {"sender": event.sender} | origin)
     return terminal.encode(f"{terminal.paint(event.topic, 'cyan')} {payloads.words(event.payload)}")
 
 

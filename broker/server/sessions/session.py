@@ -274,7 +274,7 @@ class Session:
 
     def _cross(self, frame: frames.Crossing) -> None:
         def send(messages: bytes) -> None:
-            self._outlet.answer(frames.Crossing(messages), len(messages))
+            self._answer(frames.Crossing(messages), len(messages))
 
         if self._leaf is None:
             uplinks = self._backend.dispatcher.uplinks
@@ -292,10 +292,10 @@ class Session:
         if self._attachment is not None:
             self._attachment.send(frame)
 
-    def _answer(self, answer: Answer) -> None:
+    def _answer(self, answer: Answer, size: int = 0) -> None:
         """On the event stream, where it outlasts the link."""
         if self.state is not State.ENDED:
-            self._outlet.answer(answer)
+            self._outlet.answer(answer, size)
             if self._outlet.queue.answers > (most := self._backend.limits.unread_answers):
                 error = TooMany(f"{most} answers are unread; give credit for the event stream")
                 self._clock.call_soon(lambda: self.refuse(error))

@@ -18,13 +18,15 @@ from broker.server.uplink.copying import Position
 from broker.server.uplink.leaf import Leaf
 from broker.server.uplink.pumps import Backlog, Pump
 from station_protocol.errors import StationError
-from station_protocol.limits import ERROR_CHARS, Limits
+from station_protocol.limits import Limits
 from station_protocol.uplinks import StreamUplink
 
 log = logging.getLogger("broker.uplink")
 
 _REPORT_SECONDS = 0.5
 _MEET_SECONDS = 2.0
+_ERROR_CHARS = 400
+"""So that the errors of all streams fit one frame."""
 
 
 class Backlogs:
@@ -128,7 +130,7 @@ class Backlogs:
         else:
             error = next(iter(list(backlog.errors.values())), backlog.note)
         assert stream.uplink is not None
-        return StreamUplink(stream.uplink, max(0, lag), missed, error and error[:ERROR_CHARS])
+        return StreamUplink(stream.uplink, max(0, lag), missed, error and error[:_ERROR_CHARS])
 
     def _known(self, stream: Stream) -> Backlog | None:
         known = self._backlogs.get(stream.name)

@@ -6,11 +6,10 @@ told of. What it sends is routed here by topic, to every side but its own.
 
 from asyncio import Future
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -21,10 +20,11 @@ from broker.server.routing.dispatcher import Dispatcher, End, Then
 from broker.server.routing.subscription import ANYONE, UNTOLD, Subscription, Vacancy
 from broker.server.uplink.interest import Interests, common
 from broker.server.uplink.lane import Lane
+from broker.server.uplink.relays import Asked, Relays
 from broker.server.uplink.standing import Standing
 from broker.transport.clock import Alarm
 from station_protocol import uplinks
-from station_protocol.errors import Forbidden, NoResponders, ProtocolError, StationError, TooMany
+from station_protocol.errors import Forbidden, ProtocolError, StationError, TooMany
 from station_protocol.frames import Buffer, Reason, Reply, Topics
 from station_protocol.framing import MALFORMED
 from station_protocol.grants import Grants
@@ -37,7 +37,6 @@ from station_protocol.uplinks import STORED, Interest
 
 GRACE_SECONDS = 1.0
 """A link that was closed, and did not just go silent, is back by then or is down."""
-_MOST_REQUESTS = 16_384
 _PREFIX_BYTES = 6
 """What msgpack puts before the one payload of a run."""
 _decode = msgspec.msgpack.Decoder(list[uplinks.Message]).decode
@@ -69,15 +68,6 @@ class Terms(NamedTuple):
     meter: Meter | None = None
 
 
-@dataclass(slots=True)
-class _Asked:
-    reply_to: bytes
-    responders: int
-    """How many of this bridge's subscriptions the asker waits for."""
-    expires_at: float | None
-    """For a request that is not open at this station, so that its end cannot be seen."""
-
-
 class Bridge:
     standing: Standing
 
@@ -101,9 +91,7 @@ class Bridge:
         self._losses: Counter[Interest] = Counter()
         self._interrupted: set[Interest] = set()
         self._holds: dict[int, Hold] = {}
-        self._asked: dict[int, _Asked] = {}
-        self._serving: dict[int, bytes] = {}
-        self._last: tuple[object, uplinks.Events] | None = None
+        self._relays = Relays(home.dispatcher, self.lane, self._owner, self._pass_back)
         self._storing: Future[Any] | None = None
         self._reported: uplinks.Report | None = None
         self._told_at = self._payload_bytes = 0
@@ -183,8 +171,8 @@ class Bridge:
 
     def _carry(self, subscriptions: Sequence[Subscription], run: Run) -> None:
         groups, same = {each.group for each in subscriptions}, run.reply_to or run
-        if self._last and self._last[0] is same and self._last[1] is self.lane.last:
-            events = self._last[1]  # So it crosses once, however many groups want it.
+        if self.lane.fresh and self.lane.fresh[0] is same:
+            events = self.lane.fresh[1]  # So it crosses once, however many groups want it.
             events.groups += groups
         elif run.count > 1 and run.weight > self._payload_bytes:
             for half in run.parts([range(run.count // 2), range(run.count // 2, run.count)]):
@@ -194,18 +182,19 @@ class Bridge:
             self._discard(subscriptions, run, reason)
             return
         else:
-            fields = (run.sender, run.topics, run.payloads, run.headers, run.source)
+            payloads = bytes(run.payloads) if self.lane.congested else run.payloads
+            fields = (run.sender, run.topics, payloads, run.headers, run.source)
             events = uplinks.Events(list(groups), *fields, everyone=run.everyone)
             if run.reply_to is not None:
-                events.request = self._expect_answers(run.reply_to)
+                events.request = self._relays.expect(run.reply_to)
             elif run.wait and not (self.down or self.lane.is_late(self._limits.stall_seconds)):
                 events.hold = next(self._numbers)
                 self._holds[events.hold] = run.hold
                 run.hold.count += 1
                 self._stall.set(GRACE_SECONDS, self._mind_holds)
             self.lane.send(events, run.weight, run.count)
-            self._last = (same, events)
-        if asked := self._asked.get(events.request):
+            self.lane.fresh = (same, events)
+        if asked := self._relays.asked.get(events.request):
             asked.responders += _responders(subscriptions, run)
 
     def _obstacle(self, run: Run) -> Reason | None:
@@ -224,7 +213,7 @@ class Bridge:
         for number in {self._interest_of.get(each.id): each.id for each in subscriptions}.values():
             self.lose(number, run.count)
         if run.reply_to is not None:
-            self._decline(_Asked(run.reply_to, _responders(subscriptions, run), None), reason)
+            self._relays.decline(Asked(run.reply_to, _responders(subscriptions, run)), reason)
 
     def _tell_losses(self) -> None:
         """While the lane is full they add up, and they leave before any event that follows them."""
@@ -252,34 +241,6 @@ class Bridge:
             self.lane.ping()
             self._stall.set(GRACE_SECONDS, self._mind_holds)
 
-    # Requests that have crossed from here
-
-    def _expect_answers(self, reply_to: bytes) -> int:
-        if len(self._asked) >= _MOST_REQUESTS:
-            self._sweep()
-            self._give_up(islice(self._asked, max(0, len(self._asked) - _MOST_REQUESTS * 7 // 8)))
-        number, here = next(self._numbers), reply_to in self._dispatcher.requests.open
-        expires_at = None if here else self._clock.now() + self._limits.wait_seconds
-        self._asked[number] = _Asked(reply_to, 0, expires_at)
-        return number
-
-    def _sweep(self) -> None:
-        now, waiting = self._clock.now(), self._dispatcher.requests.open
-        self._give_up(
-            number
-            for number, asked in self._asked.items()
-            if (now > asked.expires_at if asked.expires_at else asked.reply_to not in waiting)
-        )
-
-    def _give_up(self, numbers: Iterator[int]) -> None:
-        for number in list(numbers):
-            self.lane.send(uplinks.Forget(number))
-            self._decline(self._asked.pop(number), "gone")
-
-    def _decline(self, asked: _Asked, reason: Reason) -> None:
-        for _ in range(asked.responders):
-            self._dispatcher.decline(asked.reply_to, self._owner, reason)
-
     # What the other end says
 
     def receive(self, messages: Buffer) -> None:
@@ -304,16 +265,16 @@ class Bridge:
         match message:
             case uplinks.Events():
                 self._route(message)
-            case uplinks.Answer(number) if asked := self._asked.get(number):
+            case uplinks.Answer(number) if asked := self._relays.asked.get(number):
                 run = self._run_of("", message)
                 reply = Reply(asked.reply_to, run.payloads, run.headers, message.error, run.source)
                 with suppress(Forbidden):
                     rights = self.terms.key if self._below else ANYONE
                     self._dispatcher.reply(reply, run.sender, None, rights)
-            case uplinks.Done(number, reason) if asked := self._asked.pop(number, None):
-                self._decline(asked, reason)
-            case uplinks.Forget(number) if reply_to := self._serving.pop(number, None):
-                self._dispatcher.forget(reply_to)
+            case uplinks.Done(number, reason) if asked := self._relays.asked.pop(number, None):
+                self._relays.decline(asked, reason)
+            case uplinks.Forget(number):
+                self._relays.forget(number)
             case uplinks.Released(number) if hold := self._holds.pop(number, None):
                 hold.release()
             case uplinks.Mark(position):
@@ -349,54 +310,54 @@ class Bridge:
         return run
 
     def _route(self, events: uplinks.Events) -> None:
-        hold, groups, owner = Hold(1), set(events.groups), self._owner
-        if events.hold:
-            hold.on_release = partial(self.lane.send, uplinks.Released(events.hold))
-
-        def only(each: Subscription) -> bool:
-            return each.group in groups and each.owner != owner
-
         run = self._run_of(events.topics, events)
-        run.wait, run.hold = bool(events.hold), hold
+        run.wait, run.hold = bool(events.hold), Hold(1)
+        if events.hold:
+            run.hold.on_release = partial(self.lane.send, uplinks.Released(events.hold))
+        passed: Run | None = run
         try:
             if self._below:
                 for topic in [run.topics] if isinstance(run.topics, str) else set(run.topics):
                     self.terms.key.check_publish(topic)
             if self.terms.meter:
-                self.terms.meter.charge(run)
-            if events.request:
-                self._serve(events, run, only)
-            elif STORED in groups and self._below:
-                if storing := self._dispatcher.publish(run, only):
-                    self._storing = storing
-                    storing.add_done_callback(partial(self._stored, run.count))
-            else:
-                self._dispatcher.forward(run, only)
-        except StationError:
-            self.standing.lost += run.count
-            self._serving.pop(events.request, None)
-            if events.request:
-                self.lane.send(uplinks.Done(events.request, "full"))
+                passed, refusal = self.terms.meter.cut(run)
+                if refusal is not None and passed is None:
+                    raise refusal
+                if refusal is not None:
+                    self._lose(refusal.details["count"], refusal.message)
+            self._hand_over(events, passed or run)
+        except ProtocolError:
             raise
+        except StationError as error:
+            self._lose(run.count, error.message)
+            if events.request:
+                self._relays.finish(events.request, "full")
         finally:
-            hold.release()
+            run.hold.release()
 
-    def _serve(
-        self, events: uplinks.Events, run: Run, only: Callable[[Subscription], bool]
-    ) -> None:
-        if not isinstance(run.topics, str) or events.request in self._serving:
-            raise ProtocolError("a request has one topic, and a number of its own")
-        if len(self._serving) > _MOST_REQUESTS:
-            raise TooMany(f"the limit is {_MOST_REQUESTS} requests in flight on an uplink")
-        relay = _Relay(self, events.request)
-        run.reply_to = self._serving[events.request] = self._dispatcher.new_reply_address()
-        try:
-            alone = not events.everyone
-            self._dispatcher.request(run, relay, many=True, one_member=alone, only=only)
-        except NoResponders as error:
-            relay.ended(error)
+    def _hand_over(self, events: uplinks.Events, run: Run) -> None:
+        groups, unmet = set(events.groups), set(filter(None, events.groups))
 
-    def pass_back(self, request: int, sender: str, reply: Reply) -> None:
+        def only(each: Subscription) -> bool:
+            if wanted := each.group in groups and each.owner != self._owner:
+                unmet.discard(each.group or "")
+            return wanted
+
+        if events.request:
+            self._relays.serve(events, run, only)
+        elif STORED not in groups or not self._below:
+            self._dispatcher.forward(run, only)
+        elif storing := self._dispatcher.publish(run, only):
+            self._storing = storing
+            storing.add_done_callback(partial(self._stored, run.count))
+        if unmet and not events.request:  # A group's last member left while they were on their way.
+            self.standing.lost += run.count
+
+    def _lose(self, events: int, why: str) -> None:
+        self.standing.lost += events
+        self.standing.fail(why)
+
+    def _pass_back(self, request: int, sender: str, reply: Reply) -> None:
         payloads, error = reply.payloads, reply.error
         if len(payloads) > self._payload_bytes + _PREFIX_BYTES:
             words = f"only {self._payload_bytes} bytes can cross the uplink; raise --max-payload"
@@ -404,17 +365,14 @@ class Bridge:
         if self.lane.full:
             self.standing.lost += 1
         else:
-            answer = uplinks.Answer(request, sender, payloads, reply.headers, error, reply.source)
+            answer = uplinks.Answer(
+                request, sender, bytes(payloads), reply.headers, error, reply.source
+            )
             self.lane.send(answer, len(payloads))
-
-    def finish(self, request: int, reason: Reason) -> None:
-        self._serving.pop(request, None)
-        self.lane.send(uplinks.Done(request, reason))
 
     def _stored(self, events: int, storing: Future[Any]) -> None:
         if not storing.cancelled() and (error := storing.exception()):
-            self.standing.lost += events
-            self.standing.fail(f"events could not be stored: {error}")
+            self._lose(events, f"events could not be stored: {error}")
 
     def _answer_mark(self, position: int) -> None:
         """It waits for the store, which paces the sender, and for its interest to spread."""
@@ -475,7 +433,7 @@ class Bridge:
 
     def _tick(self) -> None:
         self._beat.set(self._limits.heartbeat_seconds, self._tick)
-        self._sweep()
+        self._relays.sweep()
         if self.state is State.LINKED:
             self.lane.ping()
             self.report()
@@ -490,7 +448,7 @@ class Bridge:
         if not self.down:
             self.down = True
             self.standing.become("down")
-            self._give_up(iter(self._asked))
+            self._relays.give_up(self._relays.asked)
             for interest in list(self._home.interests):
                 if self.reaches(interest.pattern):
                     self._pass_on_loss(interest, None)
@@ -501,28 +459,13 @@ class Bridge:
         for interest in list(self._wanted):
             self._unwant(interest)
         self._home.interests.part(self)
-        for reply_to in self._serving.values():
-            self._dispatcher.forget(reply_to)
+        self._relays.forget()
         self._beat.cancel()
         self._stall.cancel()
         unsent, unconfirmed = self.lane.close()
         self.standing.lost += unsent
         self.standing.unconfirmed += unconfirmed
         self._home.parted(self)
-
-
-@dataclass(slots=True)
-class _Relay:
-    """Asks here on behalf of somebody at the other end."""
-
-    bridge: Bridge
-    request: int
-
-    def answered(self, sender: str, reply: Reply) -> None:
-        self.bridge.pass_back(self.request, sender, reply)
-
-    def ended(self, error: StationError | None) -> None:
-        self.bridge.finish(self.request, error.details.get("reason", "gone") if error else "done")
 
 
 def _responders(subscriptions: Sequence[Subscription], request: Run) -> int:

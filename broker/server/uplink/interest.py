@@ -9,6 +9,8 @@ from station_protocol.grants import Grants
 from station_protocol.topics import covers, is_room, overlap
 from station_protocol.uplinks import STORED, Interest
 
+_COMPARED = 32
+
 
 class Neighbour(Protocol):
     def tell(self, interest: Interest, wanted: bool) -> None: ...
@@ -74,9 +76,10 @@ class Interests:
 
 @lru_cache(maxsize=4096)
 def common(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...]:
-    """Patterns for the topics that both lists match, none of which covers another."""
+    """Patterns for the topics that both lists match, without those that others cover."""
     found = dict.fromkeys(filter(None, (overlap(one, other) for one in ours for other in theirs)))
-    return tuple(one for one in found if not any(o != one and covers(o, one) for o in found))
+    wide = [each for each in found if "*" in each or ">" in each][:_COMPARED]
+    return tuple(one for one in found if not any(o != one and covers(o, one) for o in wide))
 
 
 def _interest(pattern: str, group: str | None, grants: Grants, watches: bool) -> Interest:

@@ -34,6 +34,8 @@ class Lane:
         """`choke` ends the session, if the other station lets too much pile up."""
         self.queued = self.reached = 0
         self.round_trip: float | None = None
+        self.fresh: tuple[object, uplinks.Events] | None = None
+        """The newest message and what it was made of, for as long as it may still be changed."""
         self._clock, self._budget = dispatcher.clock, dispatcher.budget
         self._most = dispatcher.limits.inbox_bytes // 2
         self._write, self._choke = write, choke
@@ -52,11 +54,6 @@ class Lane:
     @property
     def full(self) -> bool:
         return self.queued - self.reached >= (_STEP if self._budget.spent else self._most)
-
-    @property
-    def last(self) -> uplinks.Message | None:
-        """The newest message, while it can still be changed."""
-        return self._queue[-1][0] if self._queue else None
 
     def is_late(self, seconds: float) -> bool:
         """Whether the other station has owed an answer, and given none, for this long."""
@@ -108,6 +105,7 @@ class Lane:
         return unsent, self._events - self._confirmed - unsent
 
     def _add(self, message: uplinks.Message, weight: int, events: int) -> None:
+        self.fresh = None
         if not self._closed:
             self._queue.append((message, weight, events))
             self.queued += weight
@@ -121,7 +119,7 @@ class Lane:
             self._clock.call_soon(self._flush)
 
     def _flush(self) -> None:
-        self._due, queue = False, self._queue
+        self._due, self.fresh, queue = False, None, self._queue
         if self.queued - self.reached > 2 * self._most + _WINDOW and not self._closed:
             self._choke()
         batch: list[uplinks.Message] = [uplinks.Reached(self._owed)] if self._owed else []

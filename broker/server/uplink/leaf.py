@@ -8,18 +8,16 @@ from contextlib import suppress
 
 from broker.client.connection.connection import Connection
 from broker.client.connection.dialling import Dialler
-from broker.client.connection.endpoints import locator
+from broker.client.connection.endpoints import choose_transport, locator
 from broker.client.connection.session import Session
 from broker.server.core.waits import Watch, deadline_in
 from broker.server.routing.dispatcher import Then
+from broker.server.uplink.above import Above
 from broker.server.uplink.bridge import Bridge, Home, Terms
 from broker.server.uplink.interest import common
 from broker.server.uplink.standing import Standing
-from broker.transport.transfer import deflate
 from station_protocol import frames, uplinks
-from station_protocol.errors import Conflict, ProtocolError, StationError, Unavailable, Unreachable
-from station_protocol.framing import pack, unpack
-from station_protocol.operations.base import Operation, R
+from station_protocol.errors import Conflict, StationError, Unavailable, Unreachable
 from station_protocol.operations.uplinks import LEVELS, TraceUplinks
 from station_protocol.session import State
 from station_protocol.urls import Url, format_address
@@ -27,39 +25,9 @@ from station_protocol.urls import Url, format_address
 log = logging.getLogger("broker.uplink")
 
 _DIAL_SECONDS = 20
-_IN_BULK = 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _PATIENCE_SECONDS = 1.0
 """How long a station's start and its stop wait for the one above."""
-
-
-class Above:
-    """The station above, on one link."""
-
-    def __init__(self, name: str, connection: Connection, session: Session) -> None:
-        self.name, self.welcome = name, session.welcome
-        self._connection, self._session = connection, session
-        self._places = asyncio.Semaphore(min(_IN_BULK, session.welcome.limits.transfers))
-
-    async def call(self, op: Operation[R], *, bulk: bool = False) -> R:
-        """In `bulk` it is deflated and has a stream of its own, so that live traffic passes it."""
-        if not bulk:
-            try:
-                return await self._connection.call(op)
-            except TimeoutError:
-                raise Unreachable("the station above did not answer in time") from None
-        async with self._places:
-            data, transfer = await deflate(pack(op)), self._session.open_transfer()
-            try:
-                transfer.send(frames.Bulk(op.op, len(data)))
-                await transfer.send_bytes(data)
-                if not isinstance(head := await transfer.receive(), frames.Result):
-                    raise ProtocolError("the station above did not answer a call in bulk")
-                value = await transfer.receive_deflated(unpack(head.value, int))
-            finally:
-                transfer.finish()
-        result: R = unpack(value, op.result_type)
-        return result
 
 
 class Leaf:
@@ -73,7 +41,7 @@ class Leaf:
         self.on_streams: Then = lambda: None
         """Called when the streams above hold other topics."""
         self._home, self._station = home, station
-        self._locate = locator(url.reveal(), None, engine)
+        self._url, self._engine, self._transport = url.reveal(), engine, choose_transport(None)
         self._id = secrets.token_hex(8)
         """Of this run, since two copies of one data directory form no cycle."""
         self._name = ""
@@ -132,13 +100,18 @@ class Leaf:
             self._tracing.add(task := asyncio.create_task(asking))
             task.add_done_callback(self._tracing.discard)
             await asyncio.wait([task])
-            if not task.cancelled():
-                task.result()
+            error = None if task.cancelled() else task.exception()
+            if error is not None and (isinstance(error, Conflict) or not path):
+                raise error
+
+    def _new_connection(self, transport: str = "tcp") -> Connection:
+        dialler = Dialler(locator(self._url, transport, self._engine), False)
+        return Connection(dialler, _DIAL_SECONDS, "drop", self._home.dispatcher.clock)
 
     async def _keep_dialling(self) -> None:
-        pause, clock = _FIRST_PAUSE, self._home.dispatcher.clock
+        pause = _FIRST_PAUSE
         while True:
-            connection = Connection(Dialler(self._locate, False), _DIAL_SECONDS, "drop", clock)
+            connection = self._new_connection(self._transport)
             try:
                 await connection.start()
                 await self._use(connection)
@@ -175,7 +148,8 @@ class Leaf:
             await self.trace([])
             if connection.session is session and not link.closed:
                 self._begin(connection, session)
-                self.above = Above(self.standing.name, connection, session)
+                by_tcp = self._new_connection if self._transport == "auto" else None
+                self.above = Above(self.standing.name, connection, session, by_tcp)
                 self.on_link()
             while not link.closed:
                 await self._changed.sleep(None)
@@ -214,8 +188,10 @@ class Leaf:
             bridge.follow(State.ENDED)
 
     async def _end_link(self) -> None:
-        self.above = None
+        above, self.above = self.above, None
         self.on_link()
         for task in self._tracing:
             task.cancel()
-        await asyncio.gather(*self._tracing, return_exceptions=True)
+        await asyncio.gather(
+            *self._tracing, *[above.close()] if above else [], return_exceptions=True
+        )

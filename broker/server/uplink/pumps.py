@@ -19,9 +19,9 @@ from broker.server.streams.log import matches
 from broker.server.streams.service import Streams
 from broker.server.streams.sql.catalog import Stream
 from broker.server.uplink import copying
+from broker.server.uplink.above import Above
 from broker.server.uplink.copying import Position
 from broker.server.uplink.interest import common
-from broker.server.uplink.leaf import Above
 from station_protocol.errors import Conflict, StationError, TooLarge, TooMany
 from station_protocol.limits import MIB, Limits
 from station_protocol.operations.base import Operation
@@ -141,7 +141,7 @@ class _Forwarder:
         if holder is None:  # The streams above have changed, and a new pump is on its way.
             return
         cursor, terms = await self._resume(holder), self._terms
-        clock, limit, ahead = asyncio.get_running_loop().time, 1024, None
+        clock, limit, ahead = asyncio.get_running_loop().time, 256, None
         try:
             while True:
                 after = min(cursor.seqs[pattern] for pattern in holder.patterns)
@@ -169,7 +169,7 @@ class _Forwarder:
                 if (took := clock() - began) > 2 * _STEP_SECONDS:
                     limit = max(1, count // 2)
                 elif took < _STEP_SECONDS / 2:
-                    limit = min(max(limit, 4 * count), CALL_RECORDS)
+                    limit = min(max(limit, 8 * count), CALL_RECORDS)
         finally:
             _drop(ahead)
 

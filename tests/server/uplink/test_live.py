@@ -290,3 +290,11 @@ async def test_a_mesh_is_a_centre(tree, mesh, join):
     await tree.until(other, "plant", state="up")
     with pytest.raises(InvalidRequest, match="no uplink"):
         Station("unused", store=mesh.store, backplane=mesh.nats.url, uplink=one.url)
+
+
+async def test_a_bound_on_the_key_counts_what_it_refuses(tree, centre, join):
+    below = await join(await tree.leaf(centre, "plant", max_events=10))
+    reader = await (await join(centre)).subscribe("t")
+    await below.publish_many("t", range(100))
+    assert await payloads(reader, 10) == list(range(10))
+    await tree.until(centre, lost=90, error="--max-events")

@@ -21,6 +21,7 @@ from station_protocol.json_payloads import Encoding, to_json
 from station_protocol.limits import KIB
 from station_protocol.operations.messages import Read
 from station_protocol.operations.online import Roll, WatchSessions
+from station_protocol.participants import Origin
 from station_protocol.runs import OVERHEAD_BYTES, unpack_payloads
 from station_protocol.urls import format_address
 
@@ -86,12 +87,13 @@ class Listen(msgspec.Struct):
     discard: frames.Discard = "newest"
 
 
-class _Event(msgspec.Struct):
+class _Event(msgspec.Struct, omit_defaults=True):
     topic: str
     payload: Any
     encoding: Encoding
     sender: str
     headers: dict[str, str]
+    origin: Origin | None = None
 
 
 class _Unwritten:
@@ -176,7 +178,7 @@ def _encode(frame: frames.Frame) -> bytes:
         return b"event: interrupted\ndata: {}\n\n"
     topics = repeat(frame.topics) if isinstance(frame.topics, str) else frame.topics
     return b"".join(
-        _data(_Event(topic, *to_json(payload), frame.sender, frame.headers or {}))
+        _data(_Event(topic, *to_json(payload), frame.sender, frame.headers or {}, frame.source))
         for topic, payload in zip(topics, unpack_payloads(frame.payloads), strict=False)
     )
 

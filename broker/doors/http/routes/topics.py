@@ -16,6 +16,7 @@ from station_protocol.errors import InvalidRequest, RemoteError, StationError, T
 from station_protocol.headers import check_headers
 from station_protocol.json_payloads import Encoding, to_json
 from station_protocol.limits import MIB
+from station_protocol.participants import Origin
 from station_protocol.runs import Run, join_payloads, pack_payload, unpack_payloads
 
 _HEADER_PREFIX = "station-header-"
@@ -55,6 +56,7 @@ class TopicReply(msgspec.Struct, omit_defaults=True):
     sender: str
     headers: dict[str, str]
     error: Raised | None = None
+    origin: Origin | None = None
 
 
 async def publish(ctx: RequestContext, to: PublishTo) -> None:
@@ -140,7 +142,7 @@ async def _ask(
 def _shown(sender: str, reply: frames.Reply) -> TopicReply:
     (payload,) = unpack_payloads(reply.payloads)
     error = None if reply.error is None else Raised(*reply.error)
-    return TopicReply(*to_json(payload), sender, reply.headers or {}, error)
+    return TopicReply(*to_json(payload), sender, reply.headers or {}, error, reply.source)
 
 
 async def _run_of(ctx: RequestContext, topic: str, reply_to: bytes | None = None) -> Run:
