@@ -12,11 +12,13 @@ from benchmarks.job import Unavailable
 from benchmarks.stage.extras import need_program
 from benchmarks.stage.process import environment, python, running
 
-Link = Literal["loopback", "veth", "lossy"]
+Link = Literal["loopback", "veth", "lossy", "poor"]
 
 MTU = 1500
 LOSS = 0.02
 DELAY_SECONDS = 0.010
+POOR = (LOSS, 0.050, 10_000_000)
+"""Loss, seconds each way, and bits a second."""
 BROKER_HOST, CLIENT_HOST = "10.77.0.1", "10.77.0.2"
 
 
@@ -51,7 +53,8 @@ def network(link: Link, home: Path) -> Iterator[Network]:
         if link == "veth":
             ip(f"-n {near} link add near type veth peer name far")
         else:
-            wire = python("benchmarks.stage.wire", "near", "far", LOSS, DELAY_SECONDS)
+            weather = POOR if link == "poor" else (LOSS, DELAY_SECONDS)
+            wire = python("benchmarks.stage.wire", "near", "far", *weather)
             cleanup.enter_context(running([*made.at_broker, *wire], "ready", environment(home)))
         ip(f"-n {near} link set far netns {far}")
         for namespace, device, host in ((near, "near", BROKER_HOST), (far, "far", CLIENT_HOST)):
