@@ -25,6 +25,7 @@ SCENARIOS = (
     "fuzz",
     "abuse",
     "nats",
+    "uplinks",
     "soak",
 )
 

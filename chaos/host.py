@@ -55,6 +55,9 @@ class _Player:
     async def url(self) -> str:
         return self._station.url
 
+    async def owner_url(self) -> str:
+        return self._station.owner_url
+
     async def stop(self) -> None:
         await self._station.close()
 
