@@ -39,7 +39,7 @@ _POLL_SECONDS = 20.0
 _STEP_SECONDS = 2.0
 """What a step should take. Less wastes round trips, and more is sent again after a lost link."""
 _STEP_BYTES = 2 * MIB
-_PREFIX_BYTES = 5
+_RUN_BYTES, _PREFIX_BYTES = 64, 5
 
 
 @dataclass(eq=False)
@@ -215,7 +215,7 @@ class _Forwarder:
             if after == page.last_seq or page.missed:
                 break
             limit -= min(limit, sum(run.count for run in page.runs))
-            size += MIB // 2
+            size += sum(len(run.payloads) + _RUN_BYTES for run in page.runs)
         return pages
 
     def _choose(
