@@ -80,3 +80,14 @@ async def test_tracing():
         "ask shop.order, under nothing",
         "traces: 1",
     ]
+
+
+async def test_sites():
+    assert await output_of(ROOT / "examples/sites.py") == [
+        "the centre has 200 readings",
+        "south asks the office: 42",
+        "the cable is cut, and south hears at once that nobody can answer",
+        "south works on: 1000 readings wait, and its interval is still 60",
+        "the centre has 1200 readings; those of south once and in order: True",
+        "south's interval is now 5",
+    ]
