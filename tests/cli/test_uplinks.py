@@ -28,6 +28,7 @@ async def test_both_ends_show_state_backlog_and_error(cli, station, join, exits,
         ]
         assert [(e["status"], "backlog 3" in e["detail"]) for e in checks] == [("warn", True)]
         assert parse_url(url).key not in shown
+    assert "forward, lag 3" in (await cli("streams", "info", "plant7", "--url", site.url)).out
     limited = (await cli("uplinks", "--json", "--url", device)).json
     assert (limited["state"], limited["name"], limited["error"]) == ("up", "", None)
     async with httpx.AsyncClient(trust_env=False) as http:

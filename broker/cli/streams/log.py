@@ -21,6 +21,7 @@ from broker.client.streams.records import Reader
 from broker.client.streams.stream import Stream
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.operations.streams import GroupInfo, StreamInfo
+from station_protocol.uplinks import StreamUplink
 
 _LINES_AT_ONCE = 512
 
@@ -266,6 +267,11 @@ async def _append_lines(
     jsonlines.done(json, words, stream=stream.name, topic=topic, appended=stored, last_seq=last_seq)
 
 
+def _crossing(uplink: StreamUplink) -> str:
+    counts = f"{uplink.mode}, lag {uplink.lag:,}, missed {uplink.missed:,}"
+    return f"{counts}; {uplink.error}" if uplink.error else counts
+
+
 def _show(info: StreamInfo, json: bool) -> None:
     def row(group: GroupInfo) -> list[object]:
         oldest = show_duration(round(group.oldest_held, 1)) if group.held else None
@@ -282,6 +288,7 @@ def _show(info: StreamInfo, json: bool) -> None:
         max_age=info.max_age and show_duration(info.max_age),
         max_bytes=info.max_bytes and show_size(info.max_bytes),
         records=f"{info.records:,} ({show_size(info.bytes)})",
+        uplink=info.uplink and _crossing(info.uplink),
         seq=f"{info.first_seq:,} to {info.last_seq:,}" if info.records else None,
     )
     if info.groups:
