@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 from broker.transport.link import Link, LinkLost
 from station_protocol.errors import StationError, Unreachable
@@ -19,6 +20,9 @@ HEAD_START_SECONDS = 1.0
 _NEXT_ADDRESS_SECONDS = 0.25
 _AGAIN_SECONDS = 2.0
 _SLOWING_ROUNDS = 2
+REDIALS_AT_ONCE = 32
+"""From one loop to one station. With more, the loop's own delay would pass for the network's."""
+_redials: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
 
 class Target(NamedTuple):
@@ -57,6 +61,16 @@ async def dial(
     others may be dialling too: then a station that has answered is only busy, and a second attempt
     would add to its work. Cancelling leaves no socket or task behind.
     """
+    if not in_crowd:
+        return await _dial(endpoints, greet, timeout, in_crowd)
+    station = (asyncio.get_running_loop(), frozenset(each.target for each in endpoints))
+    async with _redials.setdefault(station, asyncio.Semaphore(REDIALS_AT_ONCE)):
+        return await _dial(endpoints, greet, timeout, in_crowd)
+
+
+async def _dial(
+    endpoints: Sequence[Endpoint], greet: Greet[T], timeout: float, in_crowd: bool
+) -> T:
     race = _Race(endpoints, greet, in_crowd)
     try:
         with suppress(TimeoutError):

@@ -55,7 +55,12 @@ class Link(ABC):
 
     def send_frame(self, stream: int, pieces: Sequence[Buffer]) -> None:
         """Now or later, as its turn decides."""
-        (self.send_now if self.turn.leaves_now() else self.send_later)(stream, pieces)
+        turn = self.turn
+        if turn.now() >= turn.gather_until:
+            self.send_now(stream, pieces)
+        else:
+            self.send_later(stream, pieces)
+        turn.count()
 
     def send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
         self._queue(stream, pieces, False)

@@ -84,11 +84,10 @@ class SocketLink(Link, asyncio.BufferedProtocol):
             self._queued += _HEADER.size + size
 
     def send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
-        size = len(pieces[0])
-        if self._queued or len(pieces) > 1 or size >= VIEW_BYTES or not self._writable:
+        if self._queued or len(pieces) > 1 or not self._writable:
             super().send_now(stream, pieces)
         elif self._fileno() >= 0 and not self.socket.is_closing():
-            self.socket.write(_HEADER.pack(stream, size) + pieces[0])
+            self.socket.write(_HEADER.pack(stream, len(pieces[0])) + pieces[0])
 
     def _send(self, pieces: list[Buffer], size: int) -> None:
         if self._fileno() < 0 or self.socket.is_closing():
@@ -139,18 +138,14 @@ class SocketLink(Link, asyncio.BufferedProtocol):
         self.heard_at = self.clock.now()
         self.allowance -= nbytes
         try:
+            stream, length = _HEADER.unpack_from(scratch := self._scratch)
             if self.allowance < 0:
                 self.close()
+            elif length + 8 == nbytes and not (self._missing or self._head):  # One whole record.
+                self.receiver.on_data(stream, scratch[8:nbytes].tobytes(), False)
             elif self._large is None:
-                if not (self._head or self._missing):
-                    stream, length = _HEADER.unpack_from(self._scratch)
-                    if length == nbytes - _HEADER.size:  # Just one record, whole.
-                        data = self._scratch[_HEADER.size : nbytes].tobytes()
-                        self.receiver.on_data(stream, data, False)
-                        return
-                elif self._head:
-                    self._scratch[: len(self._head)] = self._head
-                self._read(self._scratch, len(self._head) + nbytes)
+                scratch[: len(self._head)] = self._head
+                self._read(scratch, len(self._head) + nbytes)
             elif nbytes < self._missing:
                 self._missing -= nbytes
             else:

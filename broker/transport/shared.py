@@ -27,7 +27,7 @@ import msgspec
 from broker.transport.clock import Alarm, Clock
 from broker.transport.link import LinkLost
 from station_protocol.errors import ProtocolError
-from station_protocol.frames import Buffer, Shared
+from station_protocol.frames import SHAREABLE, Buffer, Shared
 from station_protocol.framing import pack
 from station_protocol.limits import KIB, MIB, Limits
 from station_protocol.runs import LONE_BYTES, unpack_payloads
@@ -112,7 +112,7 @@ class Pool(_Segments):
     def share(self, frame: Any, head: bytes) -> Shared | None:
         """The frame, with `head` and its payloads in a segment; or None, to send it as it is."""
         size = len(head) + len(frame.payloads)
-        if size < SHARED_BYTES:
+        if size < SHARED_BYTES or type(frame) not in SHAREABLE:
             return None
         for segment in self._segments.values():
             # No more than twice the size, which is what the station counts a waiting frame as.
@@ -176,9 +176,9 @@ class Borrowed(_Segments):
         return segment
 
 
-def pass_on(frame: Any) -> Shared | None:
+def pass_on(frame: Any, _head: bytes) -> Shared | None:
     """At the station: the frame for a reader on this host, if its payloads fill a segment."""
-    payloads = getattr(frame, "payloads", None)
+    payloads = frame.payloads
     if type(payloads) is memoryview and type(view := payloads.obj) is memoryview:
         segment = view.obj
         if type(segment) is _Segment and len(payloads) == segment.borrowed:

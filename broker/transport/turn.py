@@ -6,6 +6,7 @@ too, so that a flood is not sent as one small packet and one large.
 """
 
 from collections.abc import Callable
+from math import inf
 
 from broker.transport.clock import Clock
 
@@ -21,26 +22,27 @@ class Turn:
         self.now = clock.now
         self.due = 0.0
         """When this turn should be over; 0 if nobody is watching for its end."""
-        self.frames = 0
+        self.gather_until = 0.0
+        """A frame leaves at once if `now()` has reached this. Either way, `count` it."""
         self.has_gathered = False
-        self.hurry_until = 0.0
-        """Until then nothing is gathered, because the loop may not turn again for long."""
         self.overrun = 0.0
         """By how many seconds, in all, turns have outlasted their slice."""
-        self._busy_until = 0.0
+        self._frames = 0
+        self._hurry_until = 0.0
         self._call_soon = clock.call_soon
 
-    def leaves_now(self) -> bool:
-        """Count a frame. If it is not to leave now, the caller gathers it for `send`."""
+    def count(self, frames: int = 1) -> None:
         now = self.now()
-        self.frames += 1
+        self._frames += frames
+        if now >= self._hurry_until:
+            self.gather_until = inf
         if not self.due:
             self.due = now + SLICE_SECONDS
             self._call_soon(self._end)
-        if (self.frames == 1 and now >= self._busy_until) or now < self.hurry_until:
-            return True
-        self.has_gathered = True
-        return False
+
+    def hurry(self, seconds: float) -> None:
+        """Gather nothing for that long, because the loop may not turn again soon."""
+        self.gather_until, self._hurry_until = 0, self.now() + seconds
 
     def send_at_end(self) -> None:
         self.has_gathered = True
@@ -52,12 +54,15 @@ class Turn:
         self._call_soon(self._end)
 
     def _end(self) -> None:
-        now, due, self.due = self.now(), self.due, 0.0
-        if now > due:
-            self.overrun += now - due
-        if self.has_gathered:
-            self.has_gathered = False
-            self.send()
-        if self.frames:
-            self._busy_until = now + _BUSY_SECONDS if self.frames > 1 else 0
-            self.frames = 0
+        now = self.now()
+        if now > self.due:
+            self.overrun += now - self.due
+        try:
+            while self.has_gathered:
+                self.has_gathered = False
+                self.send()
+        finally:
+            self.due = 0.0
+            if self._frames:
+                is_busy = self._frames > 1 and now >= self._hurry_until
+                self.gather_until, self._frames = now + _BUSY_SECONDS if is_busy else 0, 0

@@ -9,7 +9,7 @@ from typing import Any
 
 from broker import Node, NoResponders, Subscription, Unconfirmed, Unreachable
 from broker.client.connection.connection import Connection
-from broker.client.connection.dialling import Dialler
+from broker.client.connection.login import Dialler
 from broker.transport.clock import Clock
 from chaos.simulation.books import LOOSE, PACED, Account, Books, payload_of
 from chaos.simulation.network import Route

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from broker import Node, Station
 from broker.client.connection.connection import Connection
-from broker.client.connection.dialling import Dialler
+from broker.client.connection.login import Dialler
 from broker.server.store.threaded import ThreadedStore
 from broker.transport.clock import Clock
 from chaos.outcome import Outcome, Plan

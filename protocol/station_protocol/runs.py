@@ -86,20 +86,28 @@ class Run(msgspec.Struct, gc=False):
         count = 1 if payloads and payloads[0] == _ARRAY_OF_ONE else declared_count(payloads)
         if not 0 < count <= RUN_EVENTS:
             raise ProtocolError(f"a run must be an array of 1 to {RUN_EVENTS} payloads")
-        if not isinstance(topics, str) and len(topics) != count:
+        if type(topics) is list and len(topics) != count:
             raise ProtocolError(f"a run has {count} payloads but {len(topics)} topics")
         try:
             _skip(payloads)
         except MALFORMED as error:
             raise ProtocolError(f"malformed run: {error}") from None
-        limit = payload_bytes + _LONGEST_HEADER
-        if len(payloads) > limit and max(map(len, _split(payloads))) > limit:
-            raise too_large(max(map(len, _split(payloads))), payload_bytes)
+        if len(payloads) > payload_bytes:
+            largest = len(payloads) - 1 if count == 1 else max(map(len, _split(payloads)))
+            if largest > payload_bytes + _LONGEST_HEADER:
+                raise too_large(largest, payload_bytes)
         if grants is not None and ">" not in grants.publish:  # The router checks the rest.
             for topic in [topics] if isinstance(topics, str) else set(topics):
                 grants.check_publish(topic)
-        headers = None if headers is None else check_headers(headers)
-        return cls(sender, topics, count, payloads, None, origin, headers)
+        return cls(
+            sender,
+            topics,
+            count,
+            payloads,
+            None,
+            origin,
+            check_headers(headers) if headers else None,
+        )
 
     @property
     def weight(self) -> int:

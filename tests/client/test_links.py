@@ -298,6 +298,17 @@ async def test_a_session_lost_before_subscribe_returns_is_an_interruption(statio
     assert (subscription.pending, subscription.interruptions) == (1, 1)
 
 
+async def test_many_nodes_of_one_program_take_turns_to_come_back(station, join, monkeypatch):
+    monkeypatch.setattr("broker.transport.dialer.REDIALS_AT_ONCE", 2)
+    nodes, strangers = [await join(station, transport="tcp") for _ in range(8)], []
+    for node in nodes:
+        node._connection.latest.link.close()
+    while not all(node.connected for node in nodes):
+        strangers.append(len(station._running.server.sessions.strangers))
+        await asyncio.sleep(0)
+    assert 0 < max(strangers) <= 2
+
+
 async def test_a_session_lost_while_subscriptions_come_back_is_an_interruption_too(station, join):
     node = await join(station)
     subscription, connection = await node.subscribe("t"), node._connection

@@ -34,7 +34,7 @@ async def calls_of(step):
     return sorted(rounds, key=Counter.total)[len(rounds) // 4]
 
 
-@pytest.mark.parametrize(("transport", "event", "request_"), [("tcp", 40, 90), ("quic", 66, 170)])
+@pytest.mark.parametrize(("transport", "event", "request_"), [("tcp", 40, 90), ("quic", 64, 140)])
 async def test_a_lone_event_and_a_request_take_a_short_path(
     station, join, transport, event, request_
 ):

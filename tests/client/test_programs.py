@@ -6,13 +6,12 @@ Their times and counts are cut short. With `FULL_SIZE=1` they are not, and the l
 import asyncio
 import os
 import signal
-import sys
 from textwrap import dedent, indent
 from time import monotonic
 
 import pytest
 
-from broker import InvalidRequest, Limits, Station, connect
+from broker import InvalidRequest, Limits, Station
 from tests.processes import Child, StationProcess, until
 
 MIB = 1 << 20
@@ -434,12 +433,6 @@ async def test_a_view_that_is_not_contiguous_is_stored_and_published(station, jo
     events = await node.subscribe("t")
     await node.publish("t", view)
     assert await read(events, 1) == [b"abc"]
-
-
-async def test_on_windows_one_line_says_that_it_does_not_work(station, monkeypatch):
-    with monkeypatch.context() as windows, pytest.raises(InvalidRequest, match="Windows; use WSL"):
-        windows.setattr(sys, "platform", "win32")
-        await connect(station.url)
 
 
 @pytest.mark.parametrize("link", sized(["qh3"], LINKS), indirect=True)

@@ -155,7 +155,7 @@ async def test_junk_datagrams_end_no_connection(station, join):
     node = await join(station)
     subscription = await node.subscribe("watch")
     chance = random.Random(1)
-    live_cid = next(iter(next(iter(station._state().server.quic._routes.values())).cids))
+    live_cid = next(iter(next(iter(station._state().server.quic.routes.values())).cids))
     heads = [b"", b"\xc0\0\0\0\1", b"\xc3\0\0\0\1\x08", b"\xc0\0\0\0\0", b"\x40" + live_cid]
     with socket.socket(type=socket.SOCK_DGRAM) as junk:
         for _ in range(300):
@@ -181,7 +181,7 @@ async def test_the_backlog_counts_what_is_written_and_not_sent(station, join):
     link = link_of(node)
     before = link.backlog()
     link.write(CONTROL_STREAM, encode(Ping()))
-    assert link.backlog() == before + 7
+    assert link.backlog() == before + len(encode(Ping()))
     await node.flush()
     assert link.backlog() == 0
 

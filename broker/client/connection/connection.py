@@ -12,9 +12,8 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 
 import msgspec
 
-from broker.client.connection.dialling import Dialler
 from broker.client.connection.endpoints import locator
-from broker.client.connection.login import Login
+from broker.client.connection.login import Dialler, Login
 from broker.client.connection.outbox import Outbox
 from broker.client.connection.session import Listener, Session
 from broker.transport.clock import Clock

@@ -15,8 +15,10 @@ from broker.client.connection.pacer import Pacer
 from broker.client.connection.session import Session
 from broker.client.connection.yielding import ProgramTurn
 from broker.transport.clock import Clock
+from broker.transport.replay import Replay
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.frames import (
+    Buffer,
     Failure,
     Flush,
     Headers,
@@ -73,6 +75,9 @@ class Outbox:
         self._latest: Session | None = None
         self._session: Session | None = None
         """The same, while it may be written to."""
+        self._clear: Replay | None = None
+        """Its stream, while that has credit and nobody need wait."""
+        self._window = 0
         # The open batch.
         self.payloads: list[Packed] = []
         self.topic: object = _NO_TOPIC
@@ -121,29 +126,28 @@ class Outbox:
 
     def offer(self, form: Form, name: Any, payload: Packed, *, force: bool = False) -> bool:
         """Take a prepared payload, unless the caller must first `await make_space(form)`."""
-        turn, kind = self.turn, form[0]
+        turn = self.turn
         if not turn.due:
             if asyncio.get_running_loop() is not turn.loop:
                 turn.check_loop()
-        elif turn.now() >= turn.due and kind is not Request and not force:
+        elif turn.now() >= turn.due and form[0] is not Request and not force:
             return False
-        if not (self.space > 0 and len(payload) < self._largest and form == self._form):
-            if self._error is not None:
-                raise self._error.with_traceback(None)
-            if self.payloads:
-                # After a full run, readers in this process and the link get a turn.
-                if self.space <= 0 and kind is Publish is self._form[0] and not force:
-                    return False
-                self.seal()
-            session = self._session
-            is_clear = session is not None and session.has_credit and not self._backlog
-            if (self.full or not is_clear) and not force and self._must_wait(kind):
+        if self.payloads and not (
+            self.space > 0 and len(payload) < self._largest and form == self._form
+        ):
+            # After a full run, readers in this process and the link get a turn.
+            if self.space <= 0 and form[0] is Publish is self._form[0] and not force:
                 return False
-            if turn.leaves_now():
+            self.seal()
+        if not self.payloads:
+            if self._clear is None and not force and self._must_wait(form[0]):
+                return False
+            if turn.now() >= turn.gather_until:
                 self._send(form, name, [payload], True)
+                turn.count()
                 return True
             self._open(form)
-        if kind is not Publish:
+        if form[0] is not Publish:
             self._names.append(name)
         elif name != self.topic:
             self._note_topic(name)
@@ -174,12 +178,10 @@ class Outbox:
     ) -> None:
         form = (Publish, check_headers(headers), None)
         for run in self._runs_of(payloads):
-            while self.turn.overdue() or self.full or (self.payloads and self.space <= 0):
+            while self.turn.overdue() or self._must_wait(Publish):
                 await self.make_space()
-            if self._error is not None:
-                raise self._error.with_traceback(None)
             self.seal()
-            self.turn.frames += len(run)
+            self.turn.count(len(run))
             self._send(form, topic, run, True)
 
     def take(self, events: Sequence[tuple[Form, str, Packed]]) -> None:
@@ -203,11 +205,12 @@ class Outbox:
             if len(names) > 1:
                 self._spell_out_topics()
             self._names, self.payloads, self.topic, self.space = [], [], _NO_TOPIC, 0
-            self.turn.frames += len(payloads) - 1
+            self.turn.count(len(payloads))
             self._send(self._form, names if len(names) > 1 else names[0], payloads, False)
 
     def _open(self, form: Form) -> None:
         kind, headers, error = self._form = form
+        self.turn.send_at_end()
         if kind is Publish:
             self._cost, self._largest = EVENT_COST, RUN_BYTES
             self.space = min(self._run_bytes(), self.payload_bytes)
@@ -241,35 +244,39 @@ class Outbox:
 
     def _must_wait(self, kind: type) -> bool:
         """A request goes only to an empty backlog. A reply does not wait for full inboxes."""
+        if self._error is not None:
+            raise self._error.with_traceback(None)
         return kind is Request or (self.full if kind is Publish else self._bytes >= BACKLOG_BYTES)
 
     def _send(self, form: Form, names: Any, payloads: list[Packed], now: bool) -> None:
         (kind, headers, shared), count = form, len(payloads)
-        if count == 1 and len(payloads[0]) >= _UNCOPIED_BYTES:
-            head, body = join_lone(payloads[0])
-        else:
+        body: Buffer
+        if len(payloads[0]) < _UNCOPIED_BYTES or count > 1:
             head, body = b"", join_payloads(payloads)
-        session, pacer = self._session, self._pacer
-        if kind is Request:  # Its id means something in this session alone.
-            assert self._latest is not None
-            request = (Request if count == 1 else Requests)(names, shared, body, headers)
-            self._latest.write(request, 0, head, now)
-            return
+        else:
+            head, body = join_lone(payloads[0])
         frame: Publish | Reply | Replies
         if kind is Publish:
-            frame = Publish(names, body, headers, pacer is not None)
-            if pacer is not None:
-                pacer.add(len(body) + EVENT_COST * count)
-        else:
+            frame = Publish(names, body, headers, self._pacer is not None)
+        elif kind is Reply:
             frame = Reply(names, body, headers, shared) if count == 1 else Replies(names, body)
-        if session is not None and session.has_credit and not self._backlog:
-            session.write(frame, count, head, now)
-            if pacer is None:
+        else:  # A request's id means something in this session alone, so it never joins a backlog.
+            assert self._latest is not None
+            request = (Request if count == 1 else Requests)(names, shared, body, headers)
+            self._latest.replay.write(request, 0, head, now)
+            if self._latest.replay.written - self._latest.replay.credited >= self._window:
+                self.pump()
+            return
+        if (replay := self._clear) is not None:
+            replay.write(frame, count, head, now)
+            if replay.written - replay.credited < self._window and self._pacer is None:
                 return
         else:
             size = len(body) + len(str((names, headers, shared))) + EVENT_COST
             self._backlog.append(_Waiting(frame, count, head, size))
             self._bytes += size
+        if kind is Publish and self._pacer is not None:
+            self._pacer.add(len(body) + EVENT_COST * count)
         self.pump()
 
     # The backlog
@@ -277,7 +284,7 @@ class Outbox:
     async def wait_in_line(self) -> None:
         """Until all that was taken so far has been written to the session, or that has ended."""
         self.seal()
-        if self._session is None or not self._session.has_credit or self._backlog:
+        if self._clear is None:
             self._backlog.append(place := self.turn.loop.create_future())
             self.pump()
             try:
@@ -291,17 +298,28 @@ class Outbox:
         session, backlog, pacer = self._session, self._backlog, self._pacer
         if pacer is not None and pacer.needs_flush:
             backlog.append(pacer.flush())
-        while backlog and session and session.state is State.LINKED and session.has_credit:
+        while (replay := self._open_stream()) and session and backlog:
             item = backlog.popleft()
             if isinstance(item, _Waiting):
                 self._bytes -= item.size
-                session.write(item.frame, item.events, item.head)
+                replay.write(item.frame, item.events, item.head)
             elif not isinstance(item, asyncio.Future):
                 self._flush_for_pacer(session, item)
             elif not item.done():
                 item.set_result(None)
         self.full = self._bytes >= BACKLOG_BYTES or (pacer is not None and pacer.full)
+        self._clear = None if self.full else replay
         self._changed.set()
+
+    def _open_stream(self) -> Replay | None:
+        session = self._session
+        if session is None or session.state is not State.LINKED:
+            return None
+        return (
+            session.replay
+            if session.replay.written - session.replay.credited < self._window
+            else None
+        )
 
     def _flush_for_pacer(self, session: Session, answered: Callable[[], None]) -> None:
         def done(answer: asyncio.Future[Any]) -> None:
@@ -322,6 +340,7 @@ class Outbox:
         self._latest = session
         self.grants = session.welcome.grants
         self.payload_bytes = session.welcome.limits.payload_bytes
+        self._window = session.welcome.limits.publish_window
         self._checked.clear()
         session.on_credit, session.on_refused = self.pump, self._refused
 
@@ -331,7 +350,7 @@ class Outbox:
 
     def give_up(self) -> None:
         """The session has ended. What the station had not credited may or may not have arrived."""
-        self._session = None
+        self._session = self._clear = None
         self.seal()
         if self._latest is not None:
             self.lose(self._latest.replay.events, "their session could not be resumed")

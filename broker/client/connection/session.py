@@ -14,6 +14,7 @@ from broker.transport import shared
 from broker.transport.clock import Alarm
 from broker.transport.heartbeat import Heartbeat
 from broker.transport.link import Link, LinkLost
+from broker.transport.replay import Replay
 from broker.transport.transfer import Transfer
 from station_protocol import frames
 from station_protocol.errors import Closed, ProtocolError, StationError
@@ -21,7 +22,6 @@ from station_protocol.frames import (
     CONTROL_STREAM,
     EVENT_STREAM,
     PUBLISH_STREAM,
-    SHAREABLE,
     Buffer,
     Frame,
 )
@@ -30,7 +30,7 @@ from station_protocol.limits import LARGEST_FRAME
 from station_protocol.operations.presence import HearRing
 from station_protocol.participants import Origin
 from station_protocol.runs import unpack_payloads
-from station_protocol.session import TRANSITIONS, Change, Replay, State
+from station_protocol.session import TRANSITIONS, Change, State
 
 log = logging.getLogger(__name__)
 
@@ -66,9 +66,7 @@ class Session:
         self.state = State.NEW
         self.welcome = login.welcome
         self.frame_bytes = self.welcome.limits.frame_bytes
-        self.replay = Replay(LARGEST_FRAME)
-        self.has_credit = True
-        """Whether the publish stream's window is open."""
+        self.replay = Replay(PUBLISH_STREAM, LARGEST_FRAME)
         self.error: StationError | None = None
         """Why it has no link, or why it ended."""
         self.listener: Listener | None = None
@@ -82,9 +80,10 @@ class Session:
         self._clock = clock = login.link.clock
         self._neighbour = login.neighbour
         self._pool = shared.Pool(clock, self.welcome.limits) if self.welcome.shares else None
+        self.replay.share = self._pool.share if self._pool else None
         self._new_future = asyncio.get_running_loop().create_future
         self._events = FrameReader()
-        self._granted = 0
+        self._granted = self._credit_due_at = 0
         self._calls: dict[int, asyncio.Future[Any]] = {}
         """Lost with the link, because they went on the control stream."""
         self._answers: dict[int, tuple[asyncio.Future[Any], float]] = {}
@@ -107,8 +106,9 @@ class Session:
         try:
             if resumed:
                 self._give_credit()
-                for piece in self.replay.since(login.welcome.offset or 0):
-                    link.write(PUBLISH_STREAM, piece)
+                self.replay.resume(link, login.welcome.offset or 0)
+            else:
+                self.replay.link = link
             for frame in login.frames:
                 self._handle(frame)
         except StationError as error:
@@ -128,7 +128,7 @@ class Session:
             self._timing.cancel()
             if self._pool is not None:
                 self._pool.close()
-                self._pool = None
+                self._pool = self.replay.share = None
             self._change(Change.END, error)
             answers, self._answers = self._answers, {}
             _fail((answer for answer, _ in answers.values()), error)
@@ -145,28 +145,13 @@ class Session:
         """At once, on the control stream. Without a link, it is not sent."""
         self.link.send_now(CONTROL_STREAM, (encode(frame, self.frame_bytes),))
 
-    def write(
-        self, frame: Frame, events: int = 0, head: bytes = b"", now: bool | None = None
-    ) -> None:
-        """On the publish stream. It is sent again on the next link, until it is credited.
-
-        `now` is given by a caller that has asked its own turn whether the frame leaves now.
-        """
-        link, replay = self.link, self.replay
-        if self._pool is not None and type(frame) in SHAREABLE:
-            frame = self._pool.share(frame, head) or frame
-        pieces = replay.add(frame, events, head)
-        if now or (now is None and link.turn.leaves_now()):
-            link.send_now(PUBLISH_STREAM, pieces)
-        else:
-            link.send_later(PUBLISH_STREAM, pieces)
-        self.has_credit = replay.written - replay.credited < self.welcome.limits.publish_window
+    def write(self, frame: Frame) -> None:
+        """On the publish stream. It is sent again on the next link, until it is credited."""
+        self.replay.write(frame)
 
     def credit(self, offset: int) -> None:
         """The station has taken in the publish stream up to there."""
-        replay = self.replay
-        replay.credit(offset)
-        self.has_credit = replay.written - replay.credited < self.welcome.limits.publish_window
+        self.replay.credit(offset)
         self.on_credit()
 
     def call(self, op: str, arguments: msgspec.Raw) -> tuple[int, asyncio.Future[Any]]:
@@ -242,10 +227,8 @@ class Session:
                         self._give_credit()
                     else:
                         self._handle(frame)
-                if self._events.offset - self._granted >= self.welcome.limits.event_window // 8:
-                    self._give_credit()
-                elif self._crediting.timer is None and self.state is State.LINKED:
-                    self._crediting.set(_CREDIT_DELAY, self._give_credit)
+                if self._events.offset >= self._credit_due_at:
+                    self._plan_credit()
             elif stream == CONTROL_STREAM:
                 for frame in self._control.feed(data):
                     self._handle(frame)
@@ -329,8 +312,16 @@ class Session:
         answer = self._calls.pop(call, None) if lasting is None else lasting[0]
         return None if answer is None or answer.done() else answer
 
+    def _plan_credit(self) -> None:
+        at_once = self._granted + self.welcome.limits.event_window // 8
+        if self._events.offset >= at_once:
+            self._give_credit()
+        elif self._events.offset > self._granted and self.state is State.LINKED:
+            self._crediting.set(_CREDIT_DELAY, self._give_credit)
+            self._credit_due_at = at_once
+
     def _give_credit(self) -> None:
-        self._granted = self._events.offset
+        self._granted, self._credit_due_at = self._events.offset, 0
         self.send(frames.Credit(self._granted))
 
 

@@ -53,7 +53,7 @@ class ProgramTurn(Turn):
                 until = self.now() + min(blocked * _CATCH_UP_SHARE, _LONGEST_CATCH_UP)
                 while self._behind() and self.now() < until:  # noqa: ASYNC110
                     await asyncio.sleep(0.001)
-                self.hurry_until = self.now() + min(blocked / 10, _BLOCKED_SECONDS)
+                self.hurry(min(blocked / 10, _BLOCKED_SECONDS))
         finally:
             self.yielding -= 1
         self.overdue()

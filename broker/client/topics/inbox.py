@@ -12,7 +12,6 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from broker.client.connection.yielding import ProgramTurn
@@ -58,7 +57,8 @@ class Inbox:
         self.ended: StationError | None = None
         self.watched = terms.group is not None
         """Whether the station must soon hear of the room that its reader makes."""
-        self.admitted = self.arrived = self.unreported_bytes = 0
+        self.admitted = self.unreported_bytes = 0
+        self._turned_away = self._arrived_before = 0
         self.reported = (0, 0, 0)
         """The `counts` that the station was last told."""
         self.grace_ticks = GRACE_TICKS
@@ -84,6 +84,11 @@ class Inbox:
     @property
     def taken(self) -> int:
         return self.admitted - len(self.events)
+
+    @property
+    def arrived(self) -> int:
+        """In this session."""
+        return self.admitted + self._turned_away - self._arrived_before
 
     # The reader's side
 
@@ -143,36 +148,24 @@ class Inbox:
     # The session's side
 
     def admit(self, events: Iterable[Event], count: int, size: int, keep: bool = False) -> None:
-        fits = count
-        if self.discards_oldest:
-            fits, events = min(count, self.capacity), iter(events)
-            # Room is made first, so that a reading thread cannot make us discard the newest.
-            self.push_out(len(self.events) + fits - self.capacity)
-            decline(islice(events, count - fits), "full")
-            self.weigh()
-            self._add_run(self.admitted, self.admitted + fits, size * fits // count)
-            self.events.extend(events)
-        elif self.events or size > OVERFILL_BYTES:
-            fits, events = self._places(count, size, keep), iter(events)
-            if fits:
-                self._add_run(self.admitted, self.admitted + fits, size * fits // count)
-                self.events.extend(events if fits == count else islice(events, fits))
-            decline(events, "full")
-        else:  # The reader has kept up: the case in which latency counts.
-            self.events.extend(events)
+        start = self.admitted
+        if not self.events and count <= self.capacity:  # The reader has kept up.
             self._runs.clear()
-            self._runs.append((self.admitted, self.admitted + count, size))
-            self._bytes, self._behind, self._ticks, self._pace_mark = size, False, 0, self.admitted
-        self.admitted += fits
-        self.arrived += count
-        self.dropped += count - fits
-        self.unreported_bytes += size
+            self._bytes, self._behind = 0, False
+        else:
+            events = self._fitting(events, count, size, keep)
+            size, count = size * len(events) // count, len(events)
+        self.events.extend(events)
+        self.admitted = start + count
+        if count:
+            self._runs.append((start, start + count, size))
+            self._bytes += size
         if keep:
             self._kept_until = self.admitted
         self.wake()
 
     def refuse(self, events: Iterable[Event], count: int) -> None:
-        self.arrived += count
+        self._turned_away += count
         self.dropped += count
         decline(events, "full")
         self.wake()
@@ -216,7 +209,8 @@ class Inbox:
         return self.arrived, len(self.events), self.dropped - self._dropped_before
 
     def count_afresh(self) -> None:
-        self.arrived = self._dropped_in_session = 0
+        self._arrived_before += self.arrived
+        self._dropped_in_session = 0
         self.reported, self._dropped_before = (0, 0, 0), self.dropped
 
     def weigh(self) -> int:
@@ -254,25 +248,32 @@ class Inbox:
             except IndexError:  # A reading thread has taken them all meanwhile.
                 break
             self.admitted -= 1
+            self._turned_away += 1
             self.dropped += 1
         while self._runs and self._runs[-1][1] > self.admitted:
             start, stop, size = self._runs.pop()
             self._bytes -= size
             if start < self.admitted:
-                self._add_run(
-                    start, self.admitted, size * (self.admitted - start) // (stop - start)
-                )
+                size = size * (self.admitted - start) // (stop - start)
+                self._runs.append((start, self.admitted, size))
+                self._bytes += size
 
-    def _places(self, count: int, size: int, keep: bool) -> int:
-        """How many of these events there is room for. An inbox that has room gets a new grace."""
-        waiting = len(self.events)
-        if waiting <= self.capacity:
-            self._ticks, self._pace_mark = 0, self.admitted - waiting
-            self._behind = self._behind and waiting > self.capacity // 2
-        if (self.weigh() + size > OVERFILL_BYTES or self._behind) and not keep:
-            return max(0, min(count, self.capacity - waiting))
-        return count
-
-    def _add_run(self, start: int, stop: int, size: int) -> None:
-        self._runs.append((start, stop, size))
-        self._bytes += size
+    def _fitting(self, events: Iterable[Event], count: int, size: int, keep: bool) -> list[Event]:
+        """Those that there is room for. An inbox that has room gets a new grace."""
+        run, waiting, held = list(events), len(self.events), self.weigh()
+        if self.discards_oldest:
+            # Room is made first, so that a reading thread cannot make us discard the newest.
+            self.push_out(waiting + count - self.capacity)
+            run, excess = run[-self.capacity :], run[: -self.capacity]
+        else:
+            if waiting <= self.capacity:
+                self._ticks, self._pace_mark = 0, self.admitted - waiting
+                self._behind = self._behind and waiting > self.capacity // 2
+            if keep or not (held + size > OVERFILL_BYTES or self._behind):
+                return run
+            free = max(0, self.capacity - waiting)
+            run, excess = run[:free], run[free:]
+        self._turned_away += len(excess)
+        self.dropped += len(excess)
+        decline(excess, "full")
+        return run

@@ -77,8 +77,9 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        if self._at_hand and self._now() < self._turn.due:
-            return self._events.popleft()
+        events, now = self._at_hand, self._now
+        if events and now() < self._turn.due:
+            return events.popleft()
         try:
             if self._events or self.inbox.discards_oldest:
                 await self.inbox.fill(None)

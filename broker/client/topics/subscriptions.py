@@ -36,10 +36,8 @@ class Subscriptions:
         self._numbers = count(1)
         self._newest: dict[tuple[str, int], int] = {}
         """For each publisher that has had several sessions: the latest that was heard."""
-        # Readers free room without telling us, so this is an upper bound until it is weighed again.
-        self._bytes = 0
-        self._limit = connection.welcome.limits.inbox_bytes
-        self._holding: dict[Inbox, None] = {}
+        self._room = 0
+        """In bytes. Readers free more without telling us, which shows when they are weighed."""
 
     @classmethod
     def of(cls, connection: Connection) -> Self:
@@ -88,13 +86,12 @@ class Subscriptions:
         inbox.end(Closed("the subscription is closed"))
 
     async def settled(self) -> None:
-        for inbox in [each for each in self._holding if each.overfull]:
+        for inbox in [each for each in self.reports.active if each.overfull]:
             await inbox.settled()
 
     # What the connection reports
 
     def restore(self, session: Session, then: Callable[[], None]) -> None:
-        self._limit = session.welcome.limits.inbox_bytes
         answers = []
         for inbox in self.open.values():
             inbox.count_afresh()
@@ -136,15 +133,14 @@ class Subscriptions:
             else:
                 events = map(Event, topics, payloads, repeat(frame.sender))
             size = payload_bytes + len(payloads) * _EVENT_BYTES
-            is_tight = self._bytes + size > self._limit * 7 // 8
-            if is_late or inbox.ended or (is_tight and not self._make_room(inbox, size)):
+            if is_late or inbox.ended or (size > self._room and not self._make_room(inbox, size)):
                 inbox.refuse(events, len(payloads))
             else:
-                self._bytes += size
-                self._holding[inbox] = None
+                self._room -= size
                 inbox.admit(events, len(payloads), size, frame.wait)
-            inbox.watched |= frame.wait
-            if inbox.watched or inbox not in self.reports.active:
+            if frame.wait or inbox.watched or inbox not in self.reports.active:
+                inbox.watched |= frame.wait
+                inbox.unreported_bytes += size
                 self.reports.arrived(inbox)
 
     def on_notice(self, frame: Notice) -> None:
@@ -180,12 +176,12 @@ class Subscriptions:
         return session < newest
 
     def _make_room(self, inbox: Inbox, size: int) -> bool:
-        self._holding = {each: None for each in self._holding if each.events and not each.ended}
+        limit = self._connection.welcome.limits.inbox_bytes
         while True:
-            self._bytes = sum(each.weigh() for each in self._holding)
+            held = sum(each.weigh() for each in self.reports.active if not each.ended)
+            self._room = limit * 7 // 8 - held
             # The last eighth is for those who hold little, so a stalled reader starves nobody.
-            modest = inbox.weigh() < self._limit // 8
-            fits = self._bytes + size <= (self._limit if modest else self._limit * 7 // 8)
+            fits = size <= self._room + (limit // 8 if inbox.weigh() < limit // 8 else 0)
             if fits or not (inbox.discards_oldest and inbox.events):
                 return fits
             inbox.push_out(1 + len(inbox.events) // 64)
@@ -215,6 +211,5 @@ class Subscriptions:
 
     def _withdrawn(self, inbox: Inbox, answer: asyncio.Future[Any]) -> None:
         self._closing.pop(inbox.number, None)
-        self._holding.pop(inbox, None)
         if answer.exception() is None:
             inbox.note_dropped(unpack(answer.result(), int))

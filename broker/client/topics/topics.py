@@ -47,13 +47,13 @@ class Topics:
         It waits while the station is behind or out of reach, and for a subscriber only with
         `overflow="wait"`. If it is cancelled, the event was not sent.
         """
-        outbox = self._outbox
+        outbox, now = self._outbox, self._now
         # The usual case is written out here, because one more call would cost a fifth of it all.
-        if type(payload) is bytes and headers is None:
-            space = outbox.space - len(payload) - EVENT_COST
+        if (space := outbox.space) and type(payload) is bytes and headers is None:
+            space -= len(payload) + EVENT_COST
             if (
                 space > 0
-                and self._now() < self._turn.due
+                and now() < self._turn.due
                 and (topic == outbox.topic or outbox.turn_to(topic))
             ):
                 outbox.space = space

@@ -71,6 +71,8 @@ class Outlet:
         self.unanswered = Unanswered(dispatcher.clock)
         self.linked = True
         self.on_linked: Callable[[bool], None] = lambda _: None
+        self.on_wants_newest: Callable[[bool], None] = lambda _: None
+        """Told whether all its inboxes discard their oldest events."""
         self.on_removed: Callable[[Inbox, bool], None] = lambda *_: None
         self.queue = OutQueue(dispatcher.budget, self._discard)
         self._members: dict[Subscription, None] = {}
@@ -83,6 +85,7 @@ class Outlet:
         self._limits = dispatcher.limits
         self._backpressure = Backpressure(dispatcher.clock, self._limits.stall_seconds, self._stall)
         self._takes_requests, self._was_asked = True, False
+        self._keep_oldest = 0
         # Notices wait for the stream too, one of a kind for each inbox, so they cannot pile up.
         self._notices: dict[tuple[type, int], None] = {}
         stream.on_open = self._reopen
@@ -94,12 +97,14 @@ class Outlet:
             inbox.parked = deque()
         if subscription.group:
             self._members[subscription] = None
+        self._count_keepers(inbox, 1)
 
     def remove(self, inbox: Inbox, *, cut_off: bool = False) -> None:
         """Close its account. What a reader that was cut off had no room for counts as dropped."""
         self.on_removed(inbox, cut_off)
         del self.inboxes[inbox.subscription.id]
         self._members.pop(inbox.subscription, None)
+        self._count_keepers(inbox, -1)
         self._backpressure.release_all(inbox)
         if inbox.counted:
             counters = self._dispatcher.counters
@@ -307,6 +312,10 @@ class Outlet:
             return
         for half in run.parts([range(run.count // 2), range(run.count // 2, run.count)]):
             self._send_run(inboxes, half, held)
+
+    def _count_keepers(self, inbox: Inbox, change: int) -> None:
+        self._keep_oldest += change * (inbox.parked is None)
+        self.on_wants_newest(bool(self.inboxes) and not self._keep_oldest)
 
     def _note_arrival(self, inbox: Inbox, run: Run) -> None:
         if not inbox.depth:

@@ -69,6 +69,7 @@ class Session:
         self._window = Window(backend.limits, dispatcher.budget, shares=login.shares)
         self._borrowed = None if neighbour is None else Borrowed(self._clock, neighbour)
         self._outlet = outlet = Outlet(self._window, dispatcher, reports=True)
+        outlet.on_wants_newest = self._window.want_newest
         self._intake = Intake(self._clock, self._pause)
         self._publishing = Publishing(
             dispatcher, caller, backend.meters.of(caller), login.origin, self._answer, self._send

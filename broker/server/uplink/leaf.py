@@ -7,8 +7,8 @@ import secrets
 from contextlib import suppress
 
 from broker.client.connection.connection import Connection
-from broker.client.connection.dialling import Dialler
 from broker.client.connection.endpoints import choose_transport, locator
+from broker.client.connection.login import Dialler
 from broker.client.connection.session import Session
 from broker.server.core.waits import Watch, deadline_in
 from broker.server.routing.dispatcher import Then

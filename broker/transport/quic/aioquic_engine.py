@@ -34,7 +34,6 @@ class _Connection:
         self._quic = quic
         self._certificates: list[x509.Certificate] = []
         self.cid = quic.host_cid
-        self.timer = quic.get_timer
         if quic.configuration.max_datagram_size == LOOPBACK_PACKET:
             # Within one machine there is no queue to protect, and the pacer only adds delay.
             quic._loss._pacer.update_rate = lambda **_: None  # type: ignore[method-assign]
@@ -68,6 +67,9 @@ class _Connection:
             if space.ack_at is not None and space.ack_at > now:
                 space.ack_at = now
         return batches(self._quic.datagrams_to_send(now))
+
+    def timer(self, ack_delay: float = 0) -> float | None:
+        return self._quic.get_timer()
 
     def on_timer(self, now: float) -> None:
         self._quic.handle_timer(now)

@@ -58,7 +58,8 @@ class Quic(Protocol):
     def datagrams(self, now: float) -> Batches:
         """What is due to be sent."""
 
-    def timer(self) -> float | None: ...
+    def timer(self, ack_delay: float = 0) -> float | None:
+        """When `on_timer` is due. One that would only acknowledge may be `ack_delay` later."""
 
     def on_timer(self, now: float) -> None: ...
 

@@ -76,19 +76,25 @@ class QuicLink(Link):
         except Exception as error:
             self.fail(error)
 
-    def transmit(self) -> None:
+    def send_now(self, stream: int, pieces: Sequence[Buffer]) -> None:
+        self._queue(stream, pieces, False)
+        self.transmit(_ACK_DELAY if self._unacknowledged < _ACK_AT_ONCE_BYTES else 0)
+
+    def transmit(self, ack_delay: float = 0) -> None:
         self.turn.has_gathered = False
         if self.closed:
             return
         now = monotonic()
         try:
             self._send(now)
-            due = self.quic.timer()
+            due = self.quic.timer(ack_delay)
         except Exception as error:
             self._fail_soon(error)
             return
         self._unacknowledged = 0
-        self._wake_by(inf if due is None else due, now)
+        self._due = inf if due is None else due
+        if self._due < self._timer_at:
+            self._wake_by(self._due, now)
 
     def _shut(self) -> None:
         if self._timer is not None:

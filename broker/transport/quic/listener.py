@@ -50,16 +50,16 @@ class _AcceptedLink(QuicLink):
     """It keeps its connection ids in the listener's table."""
 
     def __init__(self, quic: Quic, peer: SocketAddress, listener: "QuicListener") -> None:
-        super().__init__(quic, listener._udp, peer)
+        super().__init__(quic, listener.udp, peer)
         self.cids: set[bytes] = set()
         self._listener = listener
 
     def reset_tokens(self) -> list[bytes]:
-        return [self._listener._reset_token(cid) for cid in self.cids]
+        return [self._listener.reset_token(cid) for cid in self.cids]
 
     def probe(self) -> None:
         """Its machine refuses a datagram if the process has ended, and takes it if that is busy."""
-        probes = self._listener._probes
+        probes = self._listener.probes
         if not LINUX or self.closed or self in probes or len(probes) >= _PROBES:
             return
         if monotonic() - self.heard_at >= _PROBE_SECONDS:
@@ -70,23 +70,23 @@ class _AcceptedLink(QuicLink):
                 self.clock.call_later(_PROBE_SECONDS, self._end_probe)
 
     def _end_probe(self) -> None:
-        if twin := self._listener._probes.pop(self, None):
+        if twin := self._listener.probes.pop(self, None):
             twin.read_and_close()
 
     def on_connection_id(self, cid: bytes, live: bool) -> None:
         if not live:
             self.cids.discard(cid)
-            self._listener._routes.pop(cid, None)
+            self._listener.routes.pop(cid, None)
         elif not self.closed:
             self.cids.add(cid)
-            self._listener._routes[cid] = self
+            self._listener.routes[cid] = self
 
     def _shut(self) -> None:
         super()._shut()
-        if twin := self._listener._probes.pop(self, None):
+        if twin := self._listener.probes.pop(self, None):
             twin.close()
         for cid in self.cids:
-            self._listener._routes.pop(cid, None)
+            self._listener.routes.pop(cid, None)
 
 
 class QuicListener:
@@ -101,8 +101,8 @@ class QuicListener:
         self._reset_secret = reset_secret
         self._strangers = strangers
         self._on_link = on_link
-        self._routes: dict[bytes, _AcceptedLink] = {}
-        self._probes: dict[_AcceptedLink, Udp] = {}
+        self.routes: dict[bytes, _AcceptedLink] = {}
+        self.probes: dict[_AcceptedLink, Udp] = {}
         self._initials: OrderedDict[bytes, list[_Initial]] = OrderedDict()
         self._answering: asyncio.Handle | None = None
         self._retry = QuicRetryTokenHandler()
@@ -118,11 +118,11 @@ class QuicListener:
         try:
             found = await asyncio.get_running_loop().getaddrinfo(*address, type=socket.SOCK_DGRAM)
             family, *_, local = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-            self._udp = Udp(family, self._receive)
+            self.udp = Udp(family, self._receive)
             try:
-                self._udp.bind(local)
+                self.udp.bind(local)
             except OSError:
-                self._udp.close()
+                self.udp.close()
                 raise
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
@@ -130,13 +130,13 @@ class QuicListener:
                     f"UDP port {where} is in use; stop what holds it, or choose another port"
                 ) from None
             raise InvalidRequest(f"cannot listen on {where}: {error.strerror}") from None
-        return self._udp.address[0], self._udp.address[1]
+        return self.udp.address[0], self.udp.address[1]
 
     def close(self) -> None:
         self._initials.clear()
-        for link in set(self._routes.values()):
+        for link in set(self.routes.values()):
             link.close()
-        self._udp.close()
+        self.udp.close()
 
     def _receive(self, data: bytes, segment: int, peer: SocketAddress, source: Source) -> None:
         if data[0] & _LONG_HEADER:
@@ -148,25 +148,25 @@ class QuicListener:
                 self._receive(datagram, len(datagram), peer, source)
             return
         cid = data[1 : 1 + CID_BYTES]
-        link = self._routes.get(cid)
+        link = self.routes.get(cid)
         if link is not None:
             link.receive(data, segment, peer, source)
         elif segment > _RESET_BYTES[0]:
             # A stateless reset (RFC 9000, 10.3), shorter than its cause so that two cannot loop.
             padding = os.urandom(min(segment - 1, _RESET_BYTES[-1]) - 17)
-            self._udp.send([b"\x40" + padding + self._reset_token(cid)], peer, source)
+            self.udp.send([b"\x40" + padding + self.reset_token(cid)], peer, source)
 
     def _receive_long(self, data: bytes, peer: SocketAddress, source: Source) -> None:
         version = int.from_bytes(data[1:5])
         if version != _QUIC_VERSION:
             if version and len(data) >= paths.SMALLEST_PACKET and self.accepting:
-                self._udp.send([paths.answer_to(data)], peer, source)
+                self.udp.send([paths.answer_to(data)], peer, source)
             return
         try:
             header = pull_quic_header(Buffer(data=data), host_cid_length=CID_BYTES)
         except ValueError:
             return
-        link = self._routes.get(header.destination_cid)
+        link = self.routes.get(header.destination_cid)
         if link is not None:
             link.receive(data, len(data), peer, source)
         elif header.packet_type == QuicPacketType.INITIAL and len(data) in _INITIAL_BYTES:
@@ -211,7 +211,7 @@ class QuicListener:
             except ValueError:
                 return None
         elif len(self._strangers) >= RETRY_AT:
-            self._udp.send([self._retry_packet(header, peer)], peer, source)
+            self.udp.send([self._retry_packet(header, peer)], peer, source)
             return None
         quic = self._accept(paths.stated_size(header.source_cid, peer), original, retry)
         link = _AcceptedLink(quic, peer, self)
@@ -233,5 +233,5 @@ class QuicListener:
             _QUIC_VERSION, cid, header.source_cid, header.destination_cid, token
         )
 
-    def _reset_token(self, cid: bytes) -> bytes:
+    def reset_token(self, cid: bytes) -> bytes:
         return hmac.digest(self._reset_secret, cid, "sha256")[:16]

@@ -6,13 +6,14 @@ core directly, which saves an object per event and keeps a peer's ordinary close
 
 import ssl
 from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
-from qh3._hazmat import Buffer, QuicConnectionCore
+from qh3._hazmat import QuicConnectionCore
 from qh3.quic import events
 from qh3.quic.configuration import QuicConfiguration
 from qh3.quic.connection import QuicConnection
-from qh3.quic.packet import pull_quic_transport_parameters, push_quic_transport_parameters
 from qh3.quic.tls_bridge import QuicTlsBridge
 from qh3.tls import ExtensionType, SignatureAlgorithm
 
@@ -30,6 +31,8 @@ from broker.transport.quic.udp import SocketAddress
 from station_protocol.frames import ALPN
 
 NAME = "qh3"
+
+_DATAGRAM, _PEER = itemgetter(0), itemgetter(1)
 
 # qh3's own list leaves out Ed25519, which a user's certificate may have.
 _SIGNATURES: list[int] = [
@@ -50,12 +53,14 @@ class _Client(QuicConnection):
         extensions = bridge.tls.handshake_extensions
         for index, (kind, value) in enumerate(extensions):
             if kind == ExtensionType.QUIC_TRANSPORT_PARAMETERS:
-                parameters = pull_quic_transport_parameters(Buffer(data=value))
-                parameters.max_udp_payload_size = self.configuration.max_datagram_size
-                rewritten = Buffer(capacity=len(value) + 16)
-                push_quic_transport_parameters(rewritten, parameters)
-                extensions[index] = (kind, rewritten.data)
+                ours = _packet_size(self.configuration.max_datagram_size)
+                extensions[index] = (kind, value.replace(_packet_size(1472), ours, 1))
         return bridge
+
+
+def _packet_size(size: int) -> bytes:
+    """The transport parameter: its id, its length, and a varint of two bytes."""
+    return b"\x03\x02" + (0x4000 | size).to_bytes(2)
 
 
 class _Connection:
@@ -108,21 +113,23 @@ class _Connection:
         core = self._core
         if core is None:
             return batches(self._quic.datagrams_to_send(now))
-        due: Batches = []
-        poll, peer = core.poll_transmit, None
-        while transmit := poll(now):
-            if transmit[1] != peer:
-                datagrams: list[bytes] = []
-                peer = transmit[1]
-                due.append((datagrams, peer))
-            datagrams.append(transmit[0])
-        return due
+        due = list(iter(partial(core.poll_transmit, now), None))
+        if not due:
+            return []
+        peers = list(map(_PEER, due))
+        if peers.count(peers[0]) == len(peers):
+            return [(list(map(_DATAGRAM, due)), peers[0])]
+        return batches([each[:2] for each in due])
 
-    def timer(self) -> float | None:
+    def timer(self, ack_delay: float = 0) -> float | None:
         if self._core is None:
             return self._quic.get_timer()
         timer = self._core.get_timer()
-        return None if timer is None else timer[1]
+        if timer is None:
+            return None
+        # It puts no acknowledgement into a packet until that has been owed for a millisecond.
+        is_ack = timer[0] == "ack_application" and not self.backlog()
+        return timer[1] + ack_delay if is_ack else timer[1]
 
     def on_timer(self, now: float) -> None:
         (self._core or self._quic).handle_timer(now)

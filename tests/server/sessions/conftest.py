@@ -7,8 +7,8 @@ import pytest
 
 from broker import Limits, Node, Station
 from broker.client.connection.connection import Connection
-from broker.client.connection.dialling import Dialler
 from broker.client.connection.endpoints import locator
+from broker.client.connection.login import Dialler
 from broker.transport.clock import Clock
 from chaos.simulation.network import Route
 from chaos.simulation.virtual import VirtualTime

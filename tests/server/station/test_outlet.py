@@ -1,7 +1,5 @@
 """A client's way out, with no socket and on a manual clock."""
 
-from types import SimpleNamespace
-
 import msgpack
 import pytest
 
@@ -36,9 +34,9 @@ class Client:
         self.reader, self.frames, self.read = FrameReader(LARGEST_FRAME), [], 0
         dispatcher = station.dispatcher
         self.window = Window(dispatcher.limits, dispatcher.budget)
-        self.turn = SimpleNamespace(leaves_now=lambda: True)
         self.window.attach(self)
         self.outlet = Outlet(self.window, dispatcher, reports=True)
+        self.outlet.on_wants_newest, self.backlog = self.window.want_newest, int
         self.subscription = Subscription(7, self.outlet, topic, group, discards_oldest=oldest)
         self.outlet.open(self.subscription, capacity)
         self.inbox = self.outlet.inboxes[7]
@@ -47,8 +45,10 @@ class Client:
     def write(self, _stream, data):
         self.frames += self.reader.feed(data)
 
-    def send_now(self, stream, pieces):
+    def send_frame(self, stream, pieces):
         self.write(stream, b"".join(pieces))
+
+    send_later = send_frame
 
     def catch_up(self):
         while self.window.congested:
@@ -115,6 +115,17 @@ def test_short_of_bytes_it_still_discards_the_oldest(limits):
     numbers = [number for number, _ in client.values()]
     assert 2 < len(numbers) < 20
     assert numbers[1:] == list(range(client.inbox.dropped + 1, 100))
+
+
+@pytest.mark.parametrize(("oldest", "sent"), [(True, [0, 1, 2, 19]), (False, list(range(20)))])
+def test_on_a_slow_link_events_wait_where_newer_ones_can_replace_them(oldest, sent):
+    station = Station()
+    client = Client(station, capacity=1, oldest=oldest)
+    client.backlog = lambda: client.window.uncredited
+    for number in range(20):
+        station.publish([[number, bytes(100 * KIB)]])
+    client.catch_up()
+    assert [number for number, _ in client.values()] == sent
 
 
 def test_a_group_that_discards_the_oldest_is_never_kept_waiting():
