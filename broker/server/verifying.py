@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import sqlite3
 import time
 from collections.abc import Callable
 from functools import partial
@@ -176,9 +177,8 @@ class _Check:
                 await check()
             except Damaged as error:
                 self._note(error.message)
-            except Exception:
-                if not self.flawed:
-                    raise
+            except (sqlite3.Error, TypeError) as error:  # A table's or a row's shape is wrong.
+                self._note(f"the store cannot be read whole ({error})")
         return self
 
     async def _check_streams(self) -> None:

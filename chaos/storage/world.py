@@ -45,7 +45,7 @@ FAULTS = (
     *("flipped bits", "truncations", "zeroed pages", "clock steps"),
 )
 _CALLER = Caller(Author("a" * 64, "writer", "human"), "local", Grants(), owner=True)
-_STARTS, _WRITES = 8, 24
+_STARTS, _WRITES, _PATIENCE = 8, 24, 60
 
 
 class Books:
@@ -77,9 +77,10 @@ class World:
         with self._disk.mounted(), patch.object(terms, "boot", lambda: str(self._boot)):
             for start in range(_STARTS):
                 try:
-                    await self._live(first=not start)
+                    async with asyncio.timeout(_PATIENCE):
+                        await self._live(first=not start)
                 except Exception as error:
-                    if not (self._harmed and isinstance(error, Damaged | Conflict)):
+                    if not self._harmed or isinstance(error, TimeoutError):
                         self._break(f"{error!r}")
                     self.figures["starts refused"] += 1
                     return

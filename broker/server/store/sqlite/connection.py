@@ -162,13 +162,15 @@ class SqliteConnection:
         """`execute` would stop a statement that has no columns after its first step."""
         try:
             (self._cursor or self._connect()).executescript(sql)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeError) as error:
             raise self._explained(error) from None
 
     def _explained(self, error: Exception) -> Exception:
-        if not isinstance(error, sqlite3.Error):
-            return unfit_value(error)
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if isinstance(error, UnicodeDecodeError):  # Of a message that quotes a damaged schema.
+            code = sqlite3.SQLITE_CORRUPT
+        elif not isinstance(error, sqlite3.Error):
+            return unfit_value(error)
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return Damaged(f"{self._name} is damaged ({error}); {CURE}, or restore a backup")
         kind = DiskFull if code == sqlite3.SQLITE_FULL else DatabaseFailed

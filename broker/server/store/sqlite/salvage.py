@@ -48,14 +48,14 @@ def salvage(directory: Path) -> list[str]:
                     version = path.exists() and schema.check_version(OpenTransaction(source), key)
                 if path.name == FILE_NAME:
                     has_streams = version > schema.LAST_WITH_STREAMS
-                    if not version:
-                        raise Damaged(f"{path} is beyond repair; restore a backup")
+                if not version and path.exists() and path.stat().st_size:
+                    raise Damaged(f"{path} is beyond repair; restore a backup")
                 if version and flaw(OpenTransaction(strict)):
                     torn = ", ".join(_rebuild(source, draft)) or "no table"
                     done.append(f"rebuilt {path.name}, in which rows of {torn} were unreadable")
                 elif not version and has_streams:
                     make_streams_file(draft)
-                    done.append(f"nothing of {path.name} could be read, so all streams are gone")
+                    done.append(f"{path.name} was missing or empty, so all streams are gone")
                 else:
                     continue
         except DatabaseFailed as failure:
