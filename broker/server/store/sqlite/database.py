@@ -195,13 +195,11 @@ class SqliteDatabase:
 
 def put_in_place(path: Path, draft: Path) -> None:
     """What was there is set aside."""
-    if path.exists():
-        kept = aside(path.parent, path.name)
-        for end in ("-wal", "-shm", "-acked", ""):
-            with suppress(FileNotFoundError):
-                Path(f"{path}{end}").replace(f"{kept}{end}")
-    for end in ("-wal", "-shm", "-acked"):
-        Path(f"{path}{end}").unlink(missing_ok=True)
+    kept = aside(path.parent, path.name) if path.exists() else None
+    for end in ("-wal", "-shm", ""):
+        with suppress(FileNotFoundError):
+            old = Path(f"{path}{end}")
+            old.replace(f"{kept}{end}") if kept else old.unlink()
     draft.replace(path)
     sync_directory(path.parent)
 
