@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test long lint page hosts bench chaos cluster reference wheel
+.PHONY: windows pythons demo test long lint page hosts bench chaos cluster reference wheel
 
 demo: .venv/.fast
 	$(BIN)/station demo
@@ -40,6 +40,21 @@ hosts: .venv/.dev
 	npm install --silent --prefix build/hosts @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
 	STATION_HOSTS=build/hosts unshare --map-root-user --net \
 		sh -c 'ip link set lo up && exec "$$@"' - $(BIN)/pytest -q tests/hosts/real_hosts.py $(ARGS)
+
+# What needs no server of another make, and still reaches each dependency.
+PORTABLE := tests/protocol tests/test_package.py tests/client/test_topics.py tests/client/test_sync.py \
+	tests/client/services tests/doors/test_behaviour.py tests/doors/http/test_api.py \
+	tests/doors/mcp/test_http.py tests/doors/mcp/test_stdio.py tests/cli/test_app.py tests/cli/test_streams.py
+
+# These two need micromamba, and fetch each Python from conda-forge.
+windows: .venv/.dev
+	scripts/windows $(BIN)/pytest -q tests/platforms/across.py
+	scripts/windows wine build/windows/python/python.exe -m pytest -q -p tests.platforms.wine \
+		-m 'not long' -k 'not postgres' $(or $(ARGS),$(PORTABLE) tests/server/rooms/test_library.py \
+		tests/server/streams/test_log.py tests/server/station/test_datadir.py tests/cli/test_topics.py)
+
+pythons: .venv/.dev
+	scripts/pythons -q -n 2 -m 'not long' -k 'not postgres' $(or $(ARGS),$(PORTABLE) tests/platforms)
 
 bench: .venv/.dev
 	@scripts/need nats-server postgresql redis-server iproute2 openssl

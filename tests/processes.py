@@ -3,17 +3,12 @@
 import asyncio
 import json
 import signal
-import subprocess
 import sys
 from contextlib import suppress
 
 import psutil
 
 PATIENCE = 60
-WINDOWS = sys.platform == "win32"
-# Windows can ask only a whole group of processes to stop, and only with Ctrl-Break.
-STOP = signal.CTRL_BREAK_EVENT if WINDOWS else signal.SIGTERM
-STOPPABLE = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP} if WINDOWS else {}
 
 _STATION = """
 import asyncio, json, signal, sys
@@ -22,11 +17,8 @@ from broker.transport.loop import new_loop
 
 async def main(data_dir, limits, **options):
     stop = asyncio.Event()
-    loop = asyncio.get_running_loop()
-    if system.WINDOWS:
-        signal.signal(signal.SIGBREAK, lambda *_: loop.call_soon_threadsafe(stop.set))
-    else:
-        loop.add_signal_handler(signal.SIGTERM, stop.set)
+    if not system.WINDOWS:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     async with Station(data_dir, limits=Limits(**limits), **options) as station:
         print(json.dumps([station.url, station.owner_url, station.address[1]]), flush=True)
         await stop.wait()
@@ -59,7 +51,7 @@ class Child:
     async def start(self):
         pipe = asyncio.subprocess.PIPE
         self.process = await asyncio.create_subprocess_exec(
-            sys.executable, "-u", *map(str, self.arguments), stdin=pipe, stdout=pipe, **STOPPABLE
+            sys.executable, "-u", *map(str, self.arguments), stdin=pipe, stdout=pipe
         )
 
     async def line(self):
@@ -88,7 +80,7 @@ class Child:
         await self.process.communicate()
 
     async def terminate(self):
-        self.process.send_signal(STOP)
+        self.process.terminate()
         await asyncio.wait_for(self.process.communicate(), PATIENCE)
         return self.process.returncode
 

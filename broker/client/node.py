@@ -24,7 +24,8 @@ from station_protocol.arguments import as_tuple
 from station_protocol.envelope import Message
 from station_protocol.errors import StationError, Unreachable
 from station_protocol.limits import Limits
-from station_protocol.operations import artifacts, presence, work
+from station_protocol.operations import presence, work
+from station_protocol.operations.artifacts import Artifact, ListArtifacts, RemoveArtifact
 from station_protocol.operations.messages import Search
 from station_protocol.operations.queues import ListQueues, OpenQueue, QueueInfo
 from station_protocol.operations.rooms import ListRooms, OpenRoom, RoomInfo
@@ -266,13 +267,13 @@ class Node(Topics):
         """
         return await put_labelled(self._artifacts.put, self._connection, content, name, ttl)
 
-    async def artifacts(self, *, after: str | None = None) -> list[artifacts.Artifact]:
+    async def artifacts(self, *, after: str | None = None) -> list[Artifact]:
         """Up to 1,000 of those that you put, or for the owner of all, in the order of their ids."""
-        return await self._call(artifacts.ListArtifacts(after))
+        return await self._call(ListArtifacts(after))
 
     async def remove_artifact(self, id: str) -> bool:
         """Remove one that you put or, as the owner, any. False if another has put it too."""
-        return await self._call(artifacts.RemoveArtifact(id))
+        return await self._call(RemoveArtifact(id))
 
     @overload
     async def get(self, id: str, to: None = None) -> bytes: ...

@@ -8,7 +8,11 @@ import pytest
 
 from broker import Station
 from broker.cli import main
-from tests.processes import PATIENCE, STOP, STOPPABLE, WINDOWS
+from tests.processes import PATIENCE
+
+
+def _text(raw):
+    return raw.decode().replace("\r\n", "\n")
 
 
 class Outcome(NamedTuple):
@@ -47,7 +51,7 @@ def cli(capfdbinary, monkeypatch, tmp_path):
             monkeypatch.setattr(sys, "stdin", file)
             returned = await asyncio.to_thread(main, [str(word) for word in words])
         raw, err = capfdbinary.readouterr()
-        outcome = Outcome(returned, raw, err.decode())
+        outcome = Outcome(returned, raw, _text(err))
         assert returned == code, outcome
         assert "qsk_" not in outcome.err
         if code:
@@ -62,20 +66,20 @@ class Command:
         self.process = process
 
     async def out(self):
-        return (await asyncio.wait_for(self.process.stdout.readline(), PATIENCE)).decode()
+        return _text(await asyncio.wait_for(self.process.stdout.readline(), PATIENCE))
 
     async def err(self, containing=""):
         while True:
-            line = (await asyncio.wait_for(self.process.stderr.readline(), PATIENCE)).decode()
+            line = _text(await asyncio.wait_for(self.process.stderr.readline(), PATIENCE))
             assert line, f"it ended without saying {containing!r}"
             if containing in line:
                 return line
 
     async def end(self, signal=None):
         if signal is not None:
-            self.process.send_signal(STOP if WINDOWS else signal)
+            self.process.send_signal(signal)
         raw, err = await asyncio.wait_for(self.process.communicate(), PATIENCE)
-        return Outcome(self.process.returncode, raw or b"", err.decode())
+        return Outcome(self.process.returncode, raw or b"", _text(err))
 
     async def kill(self):
         with suppress(ProcessLookupError):
@@ -90,9 +94,7 @@ def spawn(exits):
     async def spawn(*words, python=("-m", "broker"), **streams):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
         words = (sys.executable, *python, *map(str, words))
-        command = Command(
-            await asyncio.create_subprocess_exec(*words, **pipes | STOPPABLE | streams)
-        )
+        command = Command(await asyncio.create_subprocess_exec(*words, **pipes | streams))
         exits.push_async_callback(command.kill)
         return command
 

@@ -1,19 +1,23 @@
 """A pytest plugin for `make windows`: it skips a test at the point where that needs Linux."""
 
 import re
+from asyncio.subprocess import Process
 from pathlib import Path
 
 import pytest
 
 TESTS = Path(__file__).parent.parent
 LACKING = re.compile(r"module '(signal|os|socket|select)' has no attribute|No module named")
+REFUSED = re.compile("no local socket|(cannot run|no program) 'sh'")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _no_servers():
-    from examples import servers
+def _without_linux():
+    from examples.servers import Server
+    from tests.processes import Child
 
-    servers.Server.__init__ = lambda *_, **__: pytest.skip("needs PostgreSQL or nats-server")
+    Server.__init__ = lambda *_, **__: pytest.skip("needs PostgreSQL or nats-server")
+    Child.terminate = Process.send_signal = lambda *_: pytest.skip("needs signals")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -22,7 +26,7 @@ def pytest_runtest_makereport(item, call):
     report = yield
     if error := report.failed and call.excinfo:
         in_test = Path(error.traceback[-1].path).is_relative_to(TESTS)
-        if (in_test and LACKING.match(str(error.value))) or "no local socket" in str(error.value):
+        if (in_test and LACKING.match(str(error.value))) or REFUSED.search(str(error.value)):
             report.outcome = "skipped"
             report.longrepr = (str(item.path), item.location[1], str(error.value))
     return report

@@ -9,6 +9,7 @@ from broker.transport.clock import Clock
 from broker.transport.link import Discard, Link
 from station_protocol.frames import Buffer
 from station_protocol.limits import CHUNK_BYTES
+from station_protocol.urls import format_address
 
 STREAM = 0
 
@@ -45,6 +46,10 @@ class NatsLink(Link, asyncio.Protocol):
         if paused != self._paused and not self._heard_end and (socket := self._open_socket()):
             self._paused = paused
             (socket.pause_reading if paused else socket.resume_reading)()
+
+    def whence(self) -> str:
+        peer = self._socket and self._socket.get_extra_info("peername")
+        return format_address(peer) if peer else ""
 
     def leave(self, last: bytes) -> None:
         """Close once the client has, or soon. Closing at once could lose the end on the way."""

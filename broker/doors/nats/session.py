@@ -81,6 +81,7 @@ class NatsSession:
         self._choose(options)
         self._beat = Alarm(link.clock)
         backend.readers.add(outlet, caller)
+        backend.readers.locate(outlet, "nats", link.whence(), self.refuse)
 
     def begin(self, reader: parser.Parser, rest: Iterator[parser.Operation]) -> None:
         """`rest` is what `reader` has found behind the CONNECT."""

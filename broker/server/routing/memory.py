@@ -1,9 +1,9 @@
 """One budget for all the events that wait in a station."""
 
-import ctypes
 from collections.abc import Callable
 from typing import Protocol
 
+from broker import system
 from broker.transport.clock import Alarm, Clock
 from station_protocol.limits import MIB
 
@@ -66,7 +66,5 @@ class Budget:
         self._evicting.cancel()
 
     def _return_memory(self) -> None:
-        """glibc keeps what is freed in the middle of its heap until it is told otherwise."""
         self._freed, self._return_at = 0, self.used + self._step
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        system.return_memory()

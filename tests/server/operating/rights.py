@@ -7,7 +7,7 @@ NEEDS = {
     "owner": """keys.create keys.rotate keys.list keys.revoke names.list names.release
         keys.set_bounds sign_in.create audit.read audit.prune station.backup
         station.verify station.stats station.history station.trouble
-        topics.list topics.watch connections.list connections.end""",
+        mesh.list topics.list topics.watch connections.list connections.end""",
     "rooms": """room.list presence.list presence.set_status ring.set_policy ring.hear ring.answer
         ring.mark_outcomes ring.list work.pending work.wait_any artifact.put artifact.get
         artifact.label artifact.list artifact.remove room.search work.wait_until_wanted

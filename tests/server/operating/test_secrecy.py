@@ -31,9 +31,11 @@ async def use_in_secret(node):
     await node.serve("jobs.b", lambda event: asyncio.sleep(0, "secret"))
 
 
-async def answers(offers):
+async def answers(offers, families=""):
     told = {}
     for name, attempt in offers.items():
+        if not name.startswith(families):
+            continue
         try:
             told[name] = CHANCE.sub("#", repr(await attempt()))
         except (StationError, TimeoutError) as error:
@@ -43,6 +45,14 @@ async def answers(offers):
 
 @pytest.mark.parametrize("door", DOORS)
 async def test_every_answer_is_the_same_with_and_without_what_is_hidden(door, station, join, exits):
+    async def changes(*families):
+        return [
+            f"{kind}, {name}: {before[kind][name]} became {answer}"
+            for kind, offers in doors.items()
+            for name, answer in (await answers(offers, families or "")).items()
+            if answer != before[kind][name]
+        ]
+
     doors, before = {}, {}
     for kind, rights in LIMITED.items():
         url = await station.create_key(kind, human=door == "browser", **rights)
@@ -54,13 +64,13 @@ async def test_every_answer_is_the_same_with_and_without_what_is_hidden(door, st
     for kind, offers in doors.items():
         await answers(offers)  # Some change what the key itself has.
         before[kind] = await answers(offers)
-    await use_in_secret(await join(station, "secret-agent"))
-    told = [
-        f"{kind}, {name}: {before[kind][name]} became {answer}"
-        for kind, offers in doors.items()
-        for name, answer in (await answers(offers)).items()
-        if answer != before[kind][name]
-    ]
+    await use_in_secret(node := await join(station, "secret-agent"))
+    told = await changes()
+    await node.stream(SAMPLES["stream"]).delete()
+    queue = await node.open_queue(SAMPLES["queue"])
+    await queue.submit("jobs.a", "secret")
+    await queue.schedule("secret", "jobs.a", "secret", every=600)
+    told += await changes("queue", "stream", "metrics")
     assert not told, "\n".join(told)
 
 
