@@ -168,6 +168,8 @@ class Topics:
 
     def _see(self, run: Run) -> None:
         flows, sender, topics = self._flows, run.sender, run.topics
+        if len(flows) >= TRACKED_TOPICS and not isinstance(topics, str):
+            topics = [each if each in flows else _with_the_rest(each) for each in topics]
         for topic, count in (
             ((topics, run.count),) if isinstance(topics, str) else Counter(topics).items()
         ):
@@ -179,10 +181,9 @@ class Topics:
             watch.see(run, self._now())
 
     def _new_flow(self, topic: str) -> _Flow:
-        """Past the limit, topics are counted together by their first word."""
         flows = self._flows
         if len(flows) >= TRACKED_TOPICS:
-            topic = f"{topic.partition('.')[0]}.{REST}"
+            topic = _with_the_rest(topic)
             if topic not in flows and len(flows) >= TRACKED_TOPICS * 1.1:
                 topic = REST
         return flows.get(topic) or flows.setdefault(topic, _Flow())
@@ -217,6 +218,11 @@ class Topics:
             known = await self._store.read(lambda tx: [participants.get(tx, who) for who in gone])
             names |= {who: who[:8] for who in gone} | {a.id: a.name for a in known if a}
         return names
+
+
+def _with_the_rest(topic: str) -> str:
+    """Past the limit, topics are counted together by their first word."""
+    return f"{topic.partition('.')[0]}.{REST}"
 
 
 def _sum(name: str, flows: list[_Flow], below: int) -> Branch:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from time import time
 from typing import Any
 
 from station_protocol.errors import StationError
@@ -12,6 +13,7 @@ from station_protocol.operations.stats import About, DescribeStation, GetStats, 
 from station_protocol.operations.streams import ListStreams, StreamInfo
 from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
 
+STUCK_SECONDS = 60
 _OF_A_KIND = 50
 
 
@@ -53,13 +55,20 @@ def _uplinks(uplinks: list[UplinkInfo]) -> Iterator[Trouble]:
 def _groups(streams: list[StreamInfo]) -> Iterator[Trouble]:
     for stream in streams:
         for group in stream.groups:
-            subject = f"{stream.name}/{group.name}"
+            subject = stream.name if stream.queue else f"{stream.name}/{group.name}"
+            still = group.lag and time() - group.moved_at / 1000 > STUCK_SECONDS
+            # With a worker that holds nothing, the jobs are not due yet.
+            held = group.oldest_held > STUCK_SECONDS
             for holds, state, problem in (
+                (still and held, "Stuck", "holds jobs, and has finished none for over a minute"),
+                (still and not (group.workers or held), "Stuck", "has jobs, and no worker"),
                 (group.dead_letters, "Failing", "has jobs that failed for good"),
                 (group.missed, "Loss", "lost jobs to its stream's limits"),
             ):
                 if holds:
-                    yield Trouble("group", subject, state, f"{subject} {problem}")
+                    yield Trouble(
+                        "queue" if stream.queue else "group", subject, state, f"{subject} {problem}"
+                    )
 
 
 def _agents(agents: list[Agent]) -> Iterator[Trouble]:

@@ -173,12 +173,12 @@ class ListMesh(Operation[list[MeshStation]], frozen=True):
 
 
 class Trouble(msgspec.Struct, frozen=True):
-    """`subject` is a connection's id, `STREAM/GROUP`, or the name of an uplink, agent or part.
+    """`subject` is a connection's id, `STREAM/GROUP`, or the name of what else it is about.
 
     `state` says it in a word or two, and `problem` in a sentence that stays while the trouble does.
     """
 
-    kind: Literal["station", "subscription", "group", "uplink", "agent"]
+    kind: Literal["station", "subscription", "group", "queue", "uplink", "agent"]
     subject: str
     state: str
     problem: str

@@ -55,6 +55,11 @@ async def plant_at_work(station):
         await (await join("dashboard")).subscribe("sensors.roof.*", capacity=4)
         orders = await shop.open_stream("orders", max_age=7 * 86_400)
         readers = [await archiver.subscribe(p, capacity=4096) for p in ("sensors.>", "logs.>")]
+        images = await shop.open_queue("images", max_deliveries=1)
+        await images.schedule("nightly", "images.sweep", None, cron="0 3 * * *")
+        await images.submit_many("images.resize", [{"width": 640}, {"height": 480}])
+        worker = await images.work(lambda job: job.payload["width"] // 2)
+        exits.push_async_callback(worker.close)
         site = exits.enter_context(TemporaryDirectory())
         leaf = Station(site, port=0, uplink=await station.create_key("plant7", leaf=True))
         await exits.enter_async_context(leaf)

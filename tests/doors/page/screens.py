@@ -30,6 +30,8 @@ if WHOLE:
         "streams": ("streams", "Failing"),
         "records": ("streams?stream=orders", '"order":'),
         "group": ("streams?stream=orders&group=billing", "card_declined"),
+        "queues": ("queues", "Failing"),
+        "jobs": ("queues?queue=images", "KeyError"),
         "teams": ("teams", "ended with 1"),
         "runs": ("teams?agent=tester", "ended with 1"),
         "network": ("network", "plant7"),

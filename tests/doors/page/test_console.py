@@ -6,6 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from broker import Station, StationError, connect
+from broker.server.console import trouble
 from tests.doors.page.screens import run_once
 from tests.doors.page.setups import SETUP, not_on, shared_loop, thorough
 
@@ -94,7 +95,9 @@ async def test_charts_are_full_on_arrival_and_a_selection_outlasts_updates(tab, 
 
 
 @thorough
-async def test_failing_and_stuck_groups_stand_out_and_dead_letters_are_dealt_with(tab, join):
+async def test_failing_and_stuck_groups_stand_out_and_dead_letters_are_dealt_with(
+    tab, join, monkeypatch
+):
     page, stream = tab.page, await (await join("ada")).open_stream("jobs")
     await stream.append_many("jobs.a", [f"{MARKUP} {n}" for n in range(1, 151)])
     failing, stuck = aiter(stream.consume("failing")), aiter(stream.consume("stuck", prefetch=1))
@@ -103,6 +106,8 @@ async def test_failing_and_stuck_groups_stand_out_and_dead_letters_are_dealt_wit
     await anext(stuck)
     await tab.go("#/station/streams")
     await expect(tab.section("Groups").locator(".chip")).to_have_text(["Failing", "Behind"])
+    monkeypatch.setattr(trouble, "STUCK_SECONDS", 0.5)
+    await expect(tab.section("Groups").locator(".chip")).to_have_text(["Failing", "Stuck"])
     await page.get_by_role("link", name="jobs / failing").click()
     letters = tab.section("Dead letters").get_by_role("listitem")
     await expect(letters.first.locator("pre")).to_have_text([f'"{MARKUP} 1"', "KeyError: 'size'"])
@@ -123,6 +128,41 @@ async def test_failing_and_stuck_groups_stand_out_and_dead_letters_are_dealt_wit
     await expect(records.first).to_contain_text("#150")
     await page.get_by_role("link", name="Older").click()
     await expect(records.first).to_contain_text("#125")
+
+
+@thorough
+async def test_a_job_is_found_read_run_again_and_cancelled(tab, join):
+    page, queue = tab.page, await (await join("ada")).open_queue("images", max_deliveries=1)
+    sizes, jobs = {}, tab.section("Jobs").get_by_role("listitem")
+
+    async def resize(job):
+        if job.payload == "slow":
+            await job.report({"percent": 40})
+            await asyncio.Event().wait()
+        return sizes[job.payload]
+
+    await queue.schedule("nightly", "images.sweep", None, every=7200)
+    failed, slow = await queue.submit_many("images.resize", [MARKUP, "slow"])
+    await queue.work(resize)
+    await tab.go("#/needs")
+    await page.get_by_role("link", name="images has jobs that failed").click()
+    await expect(jobs).to_contain_text(["return sizes[job.payload]"])
+    await expect(tab.section("Workers")).to_contain_text("ada")
+    await expect(tab.section("Schedules")).to_contain_text("in 1 h")
+    sizes[MARKUP] = 640
+    await tab.button("Run again").click()
+    await expect(jobs).to_have_count(0)
+    await page.get_by_label("A job").fill(failed.id)
+    await tab.keyboard.press("Enter")
+    await expect(jobs).to_contain_text(["Result640"])
+
+    await page.get_by_role("link", name="running").click()
+    await expect(jobs).to_contain_text(['Progress{"percent":40}'])
+    await tab.button("Cancel").click()
+    await expect(tab.dialog).to_contain_text(f"Cancel job {slow.id} of images?")
+    await tab.button("Cancel job").click()
+    await expect(jobs).to_have_count(0)
+    assert (await slow.status()).state == "cancelled"
 
 
 @thorough

@@ -2,12 +2,14 @@
 
 import asyncio
 
+import nats
 import pytest
 
-from broker import Forbidden, NoResponders, NotFound, StationError, connect
+from broker import Forbidden, NoResponders, NotFound, Station, StationError, connect
 from broker.server.console import console, topics
 from station_protocol.operations import console as ops
 from station_protocol.operations.stats import GetStats
+from tests.processes import until
 
 
 @pytest.fixture
@@ -111,3 +113,14 @@ async def test_rates_are_kept_before_anybody_looks(monkeypatch, station, look, j
     await (await join(station.url)).publish("a", 1)
     history = await eventually(look, ops.GetHistory(), lambda all: sum(r.published for r in all))
     assert sum(each.dropped for each in history) == 0
+
+
+async def test_a_nats_client_is_listed_and_ended(tmp_path, exits, join):
+    station = await exits.enter_async_context(Station(tmp_path, port=0, nats="127.0.0.1:0"))
+    client = await nats.connect(station.nats_url, allow_reconnect=False)
+    exits.push_async_callback(client.close)
+    owner = (await join(station.owner_url))._connection
+    (found,) = await owner.call(ops.ListConnections("nats"))
+    assert found.address.startswith("127.0.0.1:")
+    await owner.call(ops.EndConnection(found.id))
+    await until(lambda: not client.is_connected)

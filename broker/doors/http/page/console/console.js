@@ -7,6 +7,7 @@ import { empty } from "../widgets.js";
 import { activity, connections } from "./clients.js";
 import { network } from "./network.js";
 import { address, patch } from "./parts.js";
+import { queues } from "./queues.js";
 import { streams } from "./streams.js";
 import { teams } from "./teams.js";
 import { topics } from "./topics.js";
@@ -29,6 +30,7 @@ const SCREENS = {
   topics: { title: "Topics", screen: topics, troubles: [] },
   connections: { title: "Connections", screen: connections, troubles: ["subscription"] },
   streams: { title: "Streams", screen: streams, troubles: ["group"] },
+  queues: { title: "Queues", screen: queues, troubles: ["queue"] },
   teams: { title: "Teams", screen: teams, troubles: ["agent"] },
   network: { title: "Network", screen: network, troubles: ["uplink", "station"] },
 };

@@ -4,7 +4,7 @@ import { api } from "../api.js";
 import { h } from "../dom.js";
 import { count, moment, size, span, whole } from "../format.js";
 import { action, chip, command, confirm, toast } from "../widgets.js";
-import { address, block, dim, entries, entry, figures, finder, input, link, loss, meter, payload, table, verbatim } from "./parts.js";
+import { address, ago, block, dim, entries, entry, figures, finder, input, link, loss, meter, payload, table, verbatim } from "./parts.js";
 
 /** @import { Look, Screen } from "./console.js" */
 /** @import { Shell } from "../shell.js" */
@@ -22,8 +22,7 @@ export const streams = async (look) => {
     const group = stream.groups.find((each) => each.name === query.get("group"));
     return group ? ofGroup(look, stream, group) : ofStream(look, stream);
   }
-  /** @type {Api.StreamInfo[]} */
-  const found = await api("GET", "/streams");
+  const found = /** @type {Api.StreamInfo[]} */ (await api("GET", "/streams")).filter((stream) => !stream.queue);
   return () => [
     found.some((stream) => stream.groups.length) && block("Groups", dim("lag is the jobs that are not done yet"), groupTable(shell, found)),
     block("Streams", null, table("Stream|Topics|>Records|>Size|Keeps", found.map((stream) => ({
@@ -46,25 +45,27 @@ export const trail = (...steps) => h("h2.trail", null, steps.map((step, at) => [
 /**
  * Its tone, and its chips. The station says what is trouble.
  * @param {Shell} shell
- * @param {Api.StreamInfo} stream
- * @param {Api.GroupInfo} group
+ * @param {string} name A queue's, or `STREAM/GROUP`.
+ * @param {{lag: number, held: number}} group
  */
-export function stateOf(shell, stream, { name, lag, held }) {
-  const trouble = shell.trouble.filter(({ subject }) => subject === `${stream.name}/${name}`);
+export function stateOf(shell, name, { lag, held }) {
+  const trouble = shell.trouble.filter(({ kind, subject }) => (kind === "group" || kind === "queue") && subject === name);
   const [tone, word] = lag - held > FAR_BEHIND ? ["warn", "Behind"] : held ? ["good", "Working"] : lag ? ["warn", "Waiting"] : ["good", "Done"];
   return trouble.length ? { tone: "bad", chips: trouble.map(({ state }) => [chip("bad", state), " "]) } : { tone, chips: chip(tone, word) };
 }
 
 /** @type {(shell: Shell, found: Api.StreamInfo[]) => import("../dom.js").Child} */
-const groupTable = (shell, found) => table("Group|Lag|>Dead letters|State", found.flatMap((stream) => stream.groups.map((group) => {
-  const { tone, chips } = stateOf(shell, stream, group);
+const groupTable = (shell, found) => table("Group|Lag|>Workers|>Dead letters|Last moved|State", found.flatMap((stream) => stream.groups.map((group) => {
+  const { tone, chips } = stateOf(shell, `${stream.name}/${group.name}`, group);
   return {
     key: `${stream.name}/${group.name}`,
     tone,
     cells: [
       link(address("streams", { stream: stream.name, group: group.name }), `${stream.name} / ${group.name}`),
       meter(group.lag, stream.records, whole(group.lag)),
+      whole(group.workers?.length ?? 0),
       loss(group.dead_letters),
+      group.moved_at ? ago(group.moved_at) : "",
       chips,
     ],
   };
@@ -100,6 +101,21 @@ const recordEntry = (record, tools) => entry(record.seq,
     h("time", null, moment(record.stored_at)), tools],
   record.headers, payload(record), record.reason && h(".reason", null, verbatim(record.reason)));
 
+/**
+ * @param {Shell} shell
+ * @param {string} path
+ * @param {string} what
+ * @param {object} [which] Left out, it is all of them.
+ */
+export const deadLetterTools = (shell, path, what, which) => h(".acts", { "data-stop": what },
+  action("act", which ? "Run again" : "Run all again", async () => toast(`${count(await shell.change("POST", `${path}/redrive`, which), "job")} will run again.`)),
+  action("act", which ? "Discard" : "Discard all", () => confirm(`Discard ${what}?`, "What is discarded will never be run. This cannot be undone.",
+    "Discard", () => shell.change("POST", `${path}/discard`, which))));
+
+/** @param {Pick<Api.GroupInfo, "workers">} group */
+export const workers = (group) => block("Workers", null, table("Name|Process|Since|>Holds", (group.workers ?? []).map(({ name, label, since, held }) => ({
+  key: `${label} ${since}`, cells: [h("bdi", null, name), h("code", null, label), ago(since), whole(held)],
+})), "No worker is connected."));
 
 /**
  * @param {Look} look
@@ -112,23 +128,20 @@ async function ofGroup({ shell, query, cached }, stream, group) {
   const path = `/streams/${stream.name}/groups/${group.name}/dead-letters`;
   const after = Number(query.get("after")) || 0;
   /** @type {Api.StreamRecord[]} */
-  const dead = await cached(["dead", path, after, group.dead_letters, group.lag], () => api("GET", path, { after_seq: after }));
-  /** @type {(what: string, seqs?: number[]) => HTMLElement} */
-  const tools = (what, seqs) => h(".acts", { "data-stop": what },
-    action("act", seqs ? "Run again" : "Run all again", async () => toast(`${count(await shell.change("POST", `${path}/redrive`, { seqs }), "job")} will run again.`)),
-    action("act", seqs ? "Discard" : "Discard all", () => confirm(`Discard ${what} of ${title}?`, "What is discarded will never be run. This cannot be undone.",
-      "Discard", () => shell.change("POST", `${path}/discard`, { seqs }))));
+  const dead = await cached(["dead", path, after, group.dead_letters, group.moved_at], () => api("GET", path, { after_seq: after }));
   return () => h(".screen", { "data-stop": title },
     trail(link(address("streams"), "Streams"), link(address("streams", { stream: stream.name }), stream.name), group.name),
     figures({
-      State: stateOf(shell, stream, group).chips,
+      State: stateOf(shell, `${stream.name}/${group.name}`, group).chips,
       Lag: whole(group.lag),
       Held: whole(group.held),
       Missed: loss(group.missed),
+      "Last moved": group.moved_at ? ago(group.moved_at) : null,
       "Most deliveries": group.max_deliveries,
     }),
+    workers(group),
     block("Dead letters",
       [after > 0 && link(address("streams", place), "First"), dead.length > PAGE && link(address("streams", { ...place, after: dead[PAGE - 1].seq }), "Next"),
-        group.dead_letters > 0 && tools(`all ${count(group.dead_letters, "dead letter")}`)],
-      entries(dead.slice(0, PAGE).map((record) => recordEntry(record, tools(`dead letter #${record.seq}`, [record.seq]))), after ? "There are no more." : "No job has failed for good.")));
+        group.dead_letters > 0 && deadLetterTools(shell, path, `all ${count(group.dead_letters, "dead letter")} of ${title}`)],
+      entries(dead.slice(0, PAGE).map((record) => recordEntry(record, deadLetterTools(shell, path, `dead letter #${record.seq} of ${title}`, { seqs: [record.seq] }))), after ? "There are no more." : "No job has failed for good.")));
 }

@@ -35,7 +35,7 @@ export const teams = async ({ shell, query, cached }) => {
         doing(now),
         h(".runs", { role: "img", "aria-label": own.toReversed().map((run) => run.outcome ?? "running").join(", ") }, own.toReversed()
           .map(({ outcome: word = "running", started_at: at }) => h("i", { "data-tone": TONES[word] ?? "bad", title: `${word}, ${moment(at)}` }))),
-        [outcome(own[0]), " ", h("bdi", null, summary), " ", ago(startedAt)],
+        [outcome(own[0]), " ", ago(startedAt), own[0].outcome !== "done" && [" · ", h("bdi", null, summary)]],
       ],
     };
   }).sort((a, b) => shell.names.get(a.key)?.localeCompare(shell.names.get(b.key) ?? "") ?? 0),
