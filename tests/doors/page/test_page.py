@@ -128,9 +128,11 @@ async def test_it_catches_up_after_a_restart_and_after_a_restore(station, ada, d
             await client.say(text)
 
     await say_at(tmp_path / "data", "meanwhile")
+    typed_in = await tab.composer.element_handle()
     async with Station(tmp_path / "data", port=0, http=http):
         await expect(tab.texts).to_have_text(["before", "meanwhile", "while it was down"])
         await expect(errors.filter(visible=True)).to_have_count(0)
+        assert await typed_in.is_visible()
 
     await say_at(tmp_path / "backup", "another history")
     async with Station(tmp_path / "backup", port=0, http=http):

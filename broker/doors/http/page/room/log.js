@@ -36,6 +36,19 @@ export class Log {
     return this.to < this.#heard;
   }
 
+  // A station has a new epoch after each start. It refuses the old one if its history is another.
+  /** @param {string} epoch */
+  async goesOnIn(epoch) {
+    try {
+      if (epoch !== this.#epoch) await this.#fetch({ after_seq: this.#heard, before_seq: this.#heard + 1, limit: 1 });
+    } catch (error) {
+      if (error.transient) throw error;
+      return false;
+    }
+    this.#epoch = epoch;
+    return true;
+  }
+
   // Holds `seq` with what is around it, or without one the end.
   /** @param {number} [seq] */
   open(seq) {

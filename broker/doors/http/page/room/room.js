@@ -72,7 +72,7 @@ export class RoomView {
     const info = (this.#info = await this.#describe());
     // After a restored backup, or in a new room of the same name, the same numbers name other entries.
     const shown = this.#conversation?.info;
-    if (!info?.joined || info.epoch !== shown?.epoch || info.opened_at !== shown.opened_at) {
+    if (!info?.joined || info.opened_at !== shown?.opened_at || !await this.#conversation?.log.goesOnIn(info.epoch)) {
       this.#conversation?.panel.element.remove();
       this.#conversation = null;
     }
