@@ -1,11 +1,13 @@
 """What the owner sees of topics and connections, and what that costs the others."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import nats
 import pytest
 
-from broker import Forbidden, NoResponders, NotFound, Station, StationError, connect
+from broker import Damaged, Forbidden, NoResponders, NotFound, Station, StationError, connect
 from broker.server.console import console, topics
 from station_protocol.operations import console as ops
 from station_protocol.operations.stats import GetStats
@@ -124,3 +126,15 @@ async def test_a_nats_client_is_listed_and_ended(tmp_path, exits, join):
     assert found.address.startswith("127.0.0.1:")
     await owner.call(ops.EndConnection(found.id))
     await until(lambda: not client.is_connected)
+
+
+async def test_damage_to_the_store_is_trouble(station, look, join, tmp_path):
+    room = await (await join(station)).open_room("demo")
+    seq = (await room.say("amount=100")).message.seq
+    with closing(sqlite3.connect(tmp_path / "data" / "station.db")) as store, store:
+        store.execute("UPDATE entries SET body = replace(body, 'amount=100', 'amount=900')")
+    with pytest.raises(Damaged):
+        await room.read(after_seq=seq - 1)
+    (trouble,) = await look(ops.ListTrouble())
+    assert trouble.kind == "station"
+    assert "station verify" in trouble.problem

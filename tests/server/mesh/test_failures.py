@@ -9,6 +9,7 @@ import pytest
 from broker import Unavailable
 from broker.server.mesh.nats_client import NatsConnection
 from station_protocol.limits import KIB, MIB
+from station_protocol.operations.console import ListMesh
 from tests.processes import until
 from tests.server.mesh.reading import drained, flush, heals
 
@@ -69,6 +70,8 @@ async def test_killing_a_station_under_load_loses_and_doubles_nothing(mesh, join
     assert log == sorted(each for own in acknowledged.values() for each in own)
     await until(lambda: news.interruptions and moved.interruptions)
     await heals(bystander, moved)
+    mesh_now = await (await join(others[0].owner_url))._connection.call(ListMesh())
+    assert [each.state for each in mesh_now] == ["lost", "up"]
 
 
 async def test_with_nats_down_local_topics_and_rooms_go_on(mesh, join):

@@ -142,7 +142,7 @@ export const input = (name, label, value, more) =>
  */
 export function verbatim(text, cut = false) {
   const rest = (cut || text.length > PAYLOAD_CHARS) && dim(" … only the start is shown");
-  const all = h("pre", { tabindex: text.length > FOLDED_CHARS && 0 }, text.slice(0, PAYLOAD_CHARS), rest);
+  const all = h("pre", { tabindex: (text.length > FOLDED_CHARS || text.includes("\n")) && 0 }, text.slice(0, PAYLOAD_CHARS), rest);
   return h(".verbatim", null, all, !cut && iconButton("copy", "Copy", () => copy(text), { "data-of": text.slice(0, PAYLOAD_CHARS) }));
 }
 
