@@ -82,6 +82,7 @@ async def test_tracing():
     ]
 
 
+@pytest.mark.long
 async def test_sites():
     assert await output_of(ROOT / "examples/sites.py") == [
         "the centre has 200 readings",

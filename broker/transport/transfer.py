@@ -17,10 +17,15 @@ STALL_SECONDS = 300
 """Long, because the station stores a whole upload before it answers."""
 
 _FRAME_BYTES = CHUNK_BYTES + 64
+_SAMPLE_BYTES = 16_384
 
 
 async def deflate(value: msgspec.Raw) -> bytes:
-    return await asyncio.to_thread(zlib.compress, memoryview(value), 1)
+    """What does not shrink, as its middle shows, is only wrapped, which is far faster."""
+    data = memoryview(value)
+    sample = data[len(data) // 2 :][:_SAMPLE_BYTES]
+    shrinks = len(sample) < _SAMPLE_BYTES or len(zlib.compress(sample, 1)) < 0.9 * len(sample)
+    return await asyncio.to_thread(zlib.compress, data, int(shrinks))
 
 
 class Transfer:

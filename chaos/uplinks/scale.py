@@ -1,15 +1,19 @@
 """One centre with 500 leaves, and one leaf with a million records to catch up."""
 
 import asyncio
+import gc
 import resource
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from time import monotonic
+from typing import Any
+from unittest.mock import patch
 
 import psutil
 
 from broker import Station, connect
 from broker.client.connection.connection import Connection
+from broker.server.core.janitor import Janitor
 from chaos.host import MIB, Host
 from chaos.outcome import Outcome, Plan
 from station_protocol.operations.admin import CreateKey
@@ -20,6 +24,11 @@ LEAVES = 500
 RECORDS = 1_000_000
 _MOST_GROWTH = 96 * MIB
 """A million of these records are 200 MiB."""
+
+
+def _seldom(janitor: Janitor, seconds: float | None = 0, expect: Any = Janitor.expect) -> None:
+    """The routine sweeps of 500 stations would fill this one process. The centre keeps its own."""
+    expect(janitor, 120 if seconds and seconds >= 1 else seconds)
 
 
 async def _until(holds: Callable[[], Awaitable[bool]]) -> float:
@@ -50,6 +59,7 @@ async def many_leaves(plan: Plan, outcome: Outcome) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))
     async with AsyncExitStack() as stack:
+        stack.enter_context(patch.object(Janitor, "expect", _seldom))
         centre, owner = await _centre(plan, stack)
         node = await stack.enter_async_context(connect(centre.url))
         top = await node.open_stream("readings", ["*.readings"])
@@ -59,7 +69,10 @@ async def many_leaves(plan: Plan, outcome: Outcome) -> None:
             url = await _leaf_url(centre, owner, name)
             leaves.append(leaf := Station(plan.new_directory(), port=0, uplink=url))
             await leaf.start()
-            site = await stack.enter_async_context(connect(leaf.url, transport="local"))
+            site = await stack.enter_async_context(
+                connect(leaf.url, transport="local", timeout=120)
+            )
+            gc.freeze()  # Or each collection would walk all the stations so far.
             readers.append(await site.subscribe("config.>"))
             await site.serve(f"{name}.cmd", lambda _, name=name: name)
             streams.append(await site.open_stream("own", [f"{name}.readings"], forward=True))

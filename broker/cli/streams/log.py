@@ -84,6 +84,9 @@ async def update(
     ] = None,
     max_age: Annotated[str | None, typer.Option(metavar="TIME", help="Or `none`.")] = None,
     max_bytes: Annotated[str | None, typer.Option(metavar="SIZE", help="Or `none`.")] = None,
+    forward: Annotated[
+        bool | None, typer.Option("--forward/--no-forward", help="Also store it over the uplink.")
+    ] = None,
 ) -> None:
     """Change the settings that are named. A lower limit removes records."""
     async with client.connect() as node:
@@ -91,6 +94,7 @@ async def update(
             patterns=patterns,
             max_age=limit(max_age, quantities.duration),
             max_bytes=limit(max_bytes, quantities.size),
+            forward=forward,
         )
     _show(changed, client.json)
 

@@ -293,9 +293,12 @@ class Stream:
         patterns: Sequence[str] | None = None,
         max_age: float | UnsetType | None = UNSET,
         max_bytes: int | UnsetType | None = UNSET,
+        forward: bool | None = None,
     ) -> ops.StreamInfo:
         """Change only what is named. `None` lifts a limit, and a lower one removes records."""
-        return await self._call(ops.UpdateStream(self.name, as_tuple(patterns), max_age, max_bytes))
+        return await self._call(
+            ops.UpdateStream(self.name, as_tuple(patterns), max_age, max_bytes, forward)
+        )
 
     async def remove(self, topic: str) -> int:
         """Remove a topic's records, and return how many. With `keep_last`, readers see it go."""

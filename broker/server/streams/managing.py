@@ -43,7 +43,7 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
         if op.uplink not in (None, stream.uplink):
             raise Conflict(
                 f"the stream {stream.name!r} exists, and was not made with {op.uplink}=True; "
-                "choose another name, or delete it first"
+                + ("change it with update" if op.forward else "choose another name")
             )
         held, max_age = _describe(context, stream), _ms(op.max_age)
         check_same(
@@ -60,7 +60,8 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
     patterns = patterns or (f"{op.stream}.>",)
     stream = Stream(fresh_number(), op.stream, caller.author.id, context.now, patterns)
     stream.uplink = op.uplink
-    if op.mirror:  # Until the station above has said which topics it holds.
+    if op.mirror:  # It has any topic, until the station above has said which.
+        rights.check_may_hold(caller, caller.grants.subscribe or patterns)
         stream.patterns = (">",)
     _check_may_hold(context, op.stream, stream.claimed)
     stream.max_age_ms, stream.max_bytes = _ms(op.max_age), op.max_bytes
@@ -81,6 +82,9 @@ def update_stream(context: Context, op: UpdateStream) -> StreamInfo:
         former = _former_patterns(stream, patterns)
         _check_may_hold(context, stream.name, patterns)
         stream.patterns, stream.former_patterns = patterns, former
+    if op.forward is not None:
+        rights.check_writable(stream)
+        stream.uplink = "forward" if op.forward else None
     stream.max_age_ms = stream.max_age_ms if op.max_age is UNSET else _ms(op.max_age)
     stream.max_bytes = unless_unset(op.max_bytes, stream.max_bytes)
     catalog.save_settings(tx, stream)

@@ -192,6 +192,7 @@ class UpdateStream(OnStream[StreamInfo], frozen=True):
     patterns: tuple[str, ...] = ()
     max_age: float | UnsetType | None = UNSET
     max_bytes: int | UnsetType | None = UNSET
+    forward: bool | None = None
 
     def check(self, limits: Limits) -> None:
         super().check(limits)

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import nats as nats_py
 import pytest
 
 from broker import InvalidRequest, Limits, NoResponders, RemoteError, Station
@@ -298,3 +299,19 @@ async def test_a_bound_on_the_key_counts_what_it_refuses(tree, centre, join):
     await below.publish_many("t", range(100))
     assert await payloads(reader, 10) == list(range(10))
     await tree.until(centre, lost=90, error="--max-events")
+
+
+async def test_nats_clients_ask_and_answer_across_an_uplink(tree, join, exits):
+    centre = await tree.start("centre", nats="127.0.0.1:0")
+    below = await join(await tree.leaf(centre, "plant"))
+    client = await nats_py.connect(centre.nats_url, allow_reconnect=False)
+    exits.push_async_callback(client.close)
+
+    async def respond(message):
+        await message.respond(b"centre")
+
+    await client.subscribe("up", cb=respond)
+    await client.flush()
+    await below.serve("down", lambda _: b"plant")
+    assert (await client.request("down", b"", timeout=20)).data == b"plant"
+    assert await below.request("up", b"", timeout=20) == b"centre"

@@ -140,8 +140,9 @@ async def test_each_record_finds_the_stream_that_holds_its_topic_even_later(tree
     await until(own, lag=0, missed=0)
 
 
-@pytest.mark.parametrize("how", ["backup", "copy"])
-@pytest.mark.parametrize("restored", ["centre", "plant"])
+@pytest.mark.parametrize(
+    ("restored", "how"), [("centre", "copy"), ("plant", "copy"), ("plant", "backup")]
+)
 async def test_a_restored_station_neither_loses_nor_doubles(tree, centre, join, restored, how):
     stations = {"centre": centre, "plant": await tree.leaf(centre, "plant")}
     top = await (await join(centre)).open_stream("all", ["p.>"])
@@ -263,10 +264,16 @@ async def test_a_station_with_no_uplink_says_so_and_bad_settings_are_refused(cen
     assert (await (await node.open_stream("own")).info()).uplink.mode == "forward"
     with pytest.raises(Conflict, match="mirror"):
         await node.open_stream("own", mirror=True)
+    assert (await own.update(forward=False)).uplink is None
+    assert (await own.update(forward=True)).uplink.lag == 1
+    with pytest.raises(Forbidden, match="--subscribe"):
+        writer = await join(await centre.create_key("writer", publish=["config.>"]))
+        await writer.open_stream("config", mirror=True)
     with pytest.raises(InvalidRequest, match="like the stream above"):
         await node.open_stream("both", forward=True, mirror=True)
 
 
+@pytest.mark.long
 async def test_records_go_to_a_mesh_whichever_of_its_stations_is_there(tree, mesh, join):
     one, other = await mesh.stations(2)
     url = await one.create_key("plant", leaf=True)

@@ -15,6 +15,7 @@ from station_protocol.json_payloads import Encoding, from_json, to_json
 from station_protocol.operations import groups
 from station_protocol.operations import streams as ops
 from station_protocol.operations.queues import pack_value
+from station_protocol.participants import Origin
 from station_protocol.runs import join_payloads, unpack_payloads
 
 POLL_SECONDS = 60
@@ -33,6 +34,7 @@ class StreamRecord(msgspec.Struct, omit_defaults=True):
     deliveries: int = 0
     reason: str = ""
     removed: bool = False
+    origin: Origin | None = None
 
 
 class StreamPage(msgspec.Struct):
@@ -162,6 +164,7 @@ def _records(runs: Iterable[ops.StoredRun]) -> list[StreamRecord]:
             deliveries=run.deliveries,
             reason=run.reason,
             removed=run.removed,
+            origin=run.origin,
         )
         for run in runs
         for seq, topic, payload in zip(
