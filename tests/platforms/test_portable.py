@@ -36,7 +36,7 @@ USED = [10_000_000, 2, "kept", 4]
 LIKE_MACOS = """
 import asyncio, os, select, socket, ssl, sys
 for module, names in [
-    (os, "memfd_create eventfd pipe2 fdatasync posix_fallocate posix_fadvise sched_getaffinity"
+    (os, "memfd_create eventfd pipe2 fdatasync posix_fallocate posix_fadvise"
         " pidfd_open O_TMPFILE"),
     (socket, "SO_PEERCRED SO_PASSCRED TCP_QUICKACK TCP_CORK TCP_KEEPIDLE TCP_USER_TIMEOUT"
         " TCP_NOTSENT_LOWAT IP_PKTINFO IPV6_RECVPKTINFO MSG_MORE MSG_CMSG_CLOEXEC"),

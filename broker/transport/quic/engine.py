@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Protocol
@@ -112,4 +113,4 @@ def has_qh3() -> bool:
         installed = tuple(map(int, re.findall(r"\d+", metadata.version("qh3"))))
     except metadata.PackageNotFoundError:
         return False
-    return _QH3_VERSIONS[0] <= installed < _QH3_VERSIONS[1]
+    return _QH3_VERSIONS[0] <= installed < _QH3_VERSIONS[1] and find_spec("qh3") is not None

@@ -1,3 +1,4 @@
+import asyncio
 import dataclasses
 import enum
 import logging
@@ -226,10 +227,10 @@ async def test_a_misfit_is_an_error_for_that_event_alone(station, join, caplog):
 async def test_a_request_that_does_not_fit_does_not_wait(station, join):
     node = await join(station)
     requests = await node.subscribe("t", type=Reading)
-    reading = node._connection.spawn(anext(requests))
+    reading = asyncio.ensure_future(anext(requests))
     with pytest.raises(NoResponders, match="another type"):
         await node.request("t", "bad", timeout=60)
-    assert not reading.done()
+    assert reading.cancel()
 
 
 async def test_types_in_the_blocking_client(process):
