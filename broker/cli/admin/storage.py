@@ -1,5 +1,6 @@
 """Copies and checks of a station's store."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -34,6 +35,8 @@ async def verify(
     repair: Annotated[bool, typer.Option("--repair", help="Set what is damaged aside.")] = False,
 ) -> None:
     """Check every stored record, entry and artifact, of a running or a stopped station."""
+    # Or a stopped station's store would print each finding too.
+    logging.getLogger("broker.store").addHandler(logging.NullHandler())
     with tables.progress("verifying"):
         found = await owner.call(Verify(repair))
     if owner.json:

@@ -14,6 +14,7 @@ ROWS = 70
 SAMPLES = {
     "TEXT": lambda n: f"{n} \x00\x01\t\n\\N é",
     "BIGINT": lambda n: 2**62 + n,
+    "DOUBLE": lambda n: n / 3,
     "BLOB": lambda n: bytes([0, n, 255]),
 }
 OF_EACH_START = ("home", "timeline", "commits", "started", "boot", "place", "witness", "streams_v")
