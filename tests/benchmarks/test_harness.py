@@ -35,6 +35,7 @@ def bench(out, options):
         ("local-durable", {"redis"}),
     ],
 )
+@pytest.mark.long
 def test_a_run_measures_each_system_and_leaves_only_its_results(tmp_path, row, cases):
     brief = "--seconds 0.02 --warm-up 0.01 --repeats 1 --window-messages 64 --no-plot"
     done = bench(tmp_path, f"--only {row} --systems {','.join(cases)} {brief}")

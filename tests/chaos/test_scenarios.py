@@ -19,10 +19,12 @@ def assert_held(outcomes, cases):
     assert {each.case: each.broken for each in outcomes if each.broken} == {}
 
 
+@pytest.mark.long
 async def test_kills_and_pauses_lose_nothing(tmp_path):
     assert_held(await kills.run(Plan(tmp_path, size=0.02)), 3)
 
 
+@pytest.mark.long
 async def test_each_fault_of_the_network_on_one_pair_of_engines_and_some_on_tcp(tmp_path):
     # The others take many seconds whatever the size.
     faults = [name for name in network.FAULTS if name not in ("750 ms delay", "30% handshake loss")]
@@ -36,11 +38,13 @@ async def test_each_fault_of_the_network_on_one_pair_of_engines_and_some_on_tcp(
     assert outcomes[0].figures["clients that redialled"] == 4
 
 
+@pytest.mark.long
 async def test_clients_come_back_after_a_restart(tmp_path):
     assert_held(await storm.run(Plan(tmp_path, size=0.02, cases=("qh3",))), 1)
 
 
 @pytest.mark.skipif(not find_spec("atheris"), reason="atheris has no wheel for this platform")
+@pytest.mark.long
 async def test_the_fuzzer_runs_and_no_bomb_goes_off(tmp_path):
     bombs, frames = await asyncio.gather(
         fuzz.defuse(), fuzz.fuzz(Plan(tmp_path, size=0.01), "runs")

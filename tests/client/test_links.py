@@ -259,6 +259,7 @@ async def test_a_burst_to_a_reader_in_another_process_loses_none(process, join, 
 
 
 @pytest.mark.parametrize("size", [16_000, 1_000_000])
+@pytest.mark.long
 async def test_a_frozen_subscriber_neither_grows_the_station_nor_hurts_others(
     tmp_path, exits, join, child, size
 ):

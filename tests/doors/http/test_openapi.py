@@ -41,6 +41,7 @@ async def test_the_document_follows_the_table(stranger):
 
 
 @pytest.mark.parametrize("limits", [{"wait_seconds": 0.01}])
+@pytest.mark.long
 async def test_schemathesis_finds_no_fault(station, script, bob, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")

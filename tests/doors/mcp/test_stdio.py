@@ -5,6 +5,7 @@ import json
 import signal
 from contextlib import aclosing
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from broker import Station
@@ -24,6 +25,7 @@ class Host(Child):
         )
 
 
+@pytest.mark.long
 async def test_five_from_one_configuration_are_five_participants(station, join, exits):
     entry = json.loads(config("cursor", "ada", station.url, "full"))["mcpServers"]["station"]
     command, args, env = entry["command"], entry["args"], entry["env"] | {"PATH": "/nowhere"}

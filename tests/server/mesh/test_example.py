@@ -6,6 +6,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 from station_protocol.urls import parse_url
 from tests.processes import Child
@@ -13,6 +14,7 @@ from tests.processes import Child
 SCRIPT = Path(__file__).parents[3] / "examples" / "cluster.py"
 
 
+@pytest.mark.long
 async def test_it_prints_one_url_reports_its_health_and_cleans_up(join, exits, monkeypatch):
     scratch = Path(exits.enter_context(tempfile.TemporaryDirectory()))
     scratch.chmod(0o755)  # PostgreSQL may run under another account.

@@ -72,6 +72,7 @@ async def mesh_of_two(pair, tmp_path, exits):
     ]
 
 
+@pytest.mark.long
 async def test_with_a_level_standby_clients_carry_on(pair, tmp_path, exits, join):
     one, two = await mesh_of_two(pair, tmp_path, exits)
     room = await (await join(one, "ada")).open_room("ops")
@@ -90,6 +91,7 @@ async def test_with_a_level_standby_clients_carry_on(pair, tmp_path, exits, join
     assert texts == ["before", "restarted", "promoted"]
 
 
+@pytest.mark.long
 async def test_with_a_standby_that_is_behind_a_new_epoch_begins(pair, tmp_path, exits, join):
     """The station that wrote the lost entries is gone, and one that only heard of them remains."""
     one, two = await mesh_of_two(pair, tmp_path, exits)
@@ -119,6 +121,7 @@ async def test_with_a_standby_that_is_behind_a_new_epoch_begins(pair, tmp_path, 
     assert (await sub.get(30)).payload == "one mesh again"
 
 
+@pytest.mark.long
 async def test_a_station_that_was_down_meanwhile_judges_by_what_it_saw(pair, tmp_path):
     urls = {name: Pair(pair.primary, pair.standby).url for name in ("level", "behind", "unsure")}
 
@@ -140,6 +143,7 @@ async def test_a_station_that_was_down_meanwhile_judges_by_what_it_saw(pair, tmp
     assert after == {name: await epoch(name) for name in urls}
 
 
+@pytest.mark.long
 async def test_tls_is_used_even_if_the_home_cannot_be_read(pair, tmp_path, monkeypatch):
     server = pair.primary
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=s -keyout server.key -out server.crt"
