@@ -186,6 +186,15 @@ async def test_the_backlog_counts_what_is_written_and_not_sent(station, join):
     assert link.backlog() == 0
 
 
+async def test_on_loopback_a_young_link_does_not_pace_lone_frames(station, join):
+    link = link_of(node := await join(station))
+    await node.flush()
+    await asyncio.sleep(0.05)
+    for _ in range(30):
+        link.send_now(CONTROL_STREAM, (encode(Ping()),))
+        assert link.backlog() == 0
+
+
 async def test_an_engine_that_raises_ends_its_own_link_alone(station, join):
     victim, bystander = await join(station), await join(station)
     hit, spared = await victim.subscribe("a"), await bystander.subscribe("a")

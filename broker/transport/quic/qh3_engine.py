@@ -27,6 +27,7 @@ from broker.transport.quic.engine import (
     Quic,
     batches,
 )
+from broker.transport.quic.paths import LOOPBACK_PACKET
 from broker.transport.quic.udp import SocketAddress
 from station_protocol.frames import ALPN
 
@@ -67,12 +68,15 @@ class _Connection:
     def __init__(self, quic: QuicConnection) -> None:
         self._quic = quic
         self._core: QuicConnectionCore | None = None
+        self._is_loopback = quic.configuration.max_datagram_size == LOOPBACK_PACKET
+        self._ahead = 0.0
+        """How far its clock is ahead of ours."""
         self.cid = quic.host_cid
         self.write: Callable[[int, Any, bool], None] = quic.send_stream_data
         self.backlog = quic.get_send_buffer_size
 
     def receive(self, data: bytes, segment: int, peer: SocketAddress, now: float) -> None:
-        (self._core or self._quic).receive_gro_buffer(data, segment, peer, now)
+        (self._core or self._quic).receive_gro_buffer(data, segment, peer, now + self._ahead)
 
     def report(self, observer: Observer) -> None:
         core = self._core
@@ -113,13 +117,25 @@ class _Connection:
         core = self._core
         if core is None:
             return batches(self._quic.datagrams_to_send(now))
-        due = list(iter(partial(core.poll_transmit, now), None))
+        due = list(iter(partial(core.poll_transmit, now + self._ahead), None))
         if not due:
-            return []
+            return self.datagrams(now) if self._skip_pacing(core, now) else []
         peers = list(map(_PEER, due))
         if peers.count(peers[0]) == len(peers):
             return [(list(map(_DATAGRAM, due)), peers[0])]
         return batches([each[:2] for each in due])
+
+    def _skip_pacing(self, core: QuicConnectionCore, now: float) -> bool:
+        """Its pacer counts a lone frame as a whole packet, which on loopback has 16,000 bytes.
+
+        That cannot be turned off, but its clock can be put forward.
+        """
+        if self._is_loopback and 0 < self.backlog() < LOOPBACK_PACKET:
+            kind, due = core.get_timer() or ("", 0)
+            if kind == "pacing" and due > now + self._ahead:
+                self._ahead = due - now + 1e-6
+                return True
+        return False
 
     def timer(self, ack_delay: float = 0) -> float | None:
         if self._core is None:
@@ -129,10 +145,10 @@ class _Connection:
             return None
         # It puts no acknowledgement into a packet until that has been owed for a millisecond.
         is_ack = timer[0] == "ack_application" and not self.backlog()
-        return timer[1] + ack_delay if is_ack else timer[1]
+        return timer[1] - self._ahead + ack_delay * is_ack
 
     def on_timer(self, now: float) -> None:
-        (self._core or self._quic).handle_timer(now)
+        (self._core or self._quic).handle_timer(now + self._ahead)
 
     def peer_certificates(self) -> list[bytes]:
         chain = [self._quic.get_peercert(), *self._quic.get_issuercerts()]
