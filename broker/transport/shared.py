@@ -212,10 +212,8 @@ def neighbour(own: socket.socket) -> int | None:
 
 @cache
 def _is_supported() -> bool:
-    """A sandbox may forbid any of this, and a container may show another's `/proc`."""
-    if not hasattr(os, "memfd_create"):
-        return False
-    with suppress(OSError, ValueError), _created(_START) as descriptor:
+    """A build of Python may lack a part, a sandbox may forbid one, and `/proc` may be another's."""
+    with suppress(AttributeError, ImportError, OSError, ValueError), _created(_START) as descriptor:
         frame = Shared(descriptor, os.fstat(descriptor).st_ino, 0, 0, pack(None))
         with _opened(os.getpid(), frame, os.O_RDWR):
             return True

@@ -1,6 +1,5 @@
 """Large payloads between processes on one host."""
 
-import asyncio
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -178,7 +177,8 @@ async def test_what_a_killed_publisher_sent_arrives_and_its_memory_goes(station,
 
 async def test_without_it_the_socket_carries_all(station, join, crossed, monkeypatch):
     sharing = await join(station)
-    monkeypatch.setattr(shared, "_is_supported", lambda: False)
+    monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.setattr(shared, "_is_supported", shared._is_supported.__wrapped__)
     plain = await join(station)
     for one, other in ((sharing, plain), (plain, sharing)):
         async with await other.subscribe("t") as events:
@@ -196,4 +196,3 @@ async def test_a_frame_that_names_no_filled_segment_is_refused(station, exits, l
     named = pool.share(frames.Publish("t", bytes(pack([bytes(70_000)]))), b"")
     raw.send(msgspec.structs.replace(named, **lie), frames.PUBLISH_STREAM)
     assert "segment" in (await raw.next(frames.Goodbye)).message
-    await asyncio.sleep(0)

@@ -315,11 +315,8 @@ class Outbox:
         session = self._session
         if session is None or session.state is not State.LINKED:
             return None
-        return (
-            session.replay
-            if session.replay.written - session.replay.credited < self._window
-            else None
-        )
+        replay = session.replay
+        return replay if replay.written - replay.credited < self._window else None
 
     def _flush_for_pacer(self, session: Session, answered: Callable[[], None]) -> None:
         def done(answer: asyncio.Future[Any]) -> None:
