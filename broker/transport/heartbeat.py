@@ -7,6 +7,7 @@ from broker.transport.link import Link
 from station_protocol.limits import Limits
 
 _LAST_CHANCE = 0.05
+_ANSWER_SECONDS = 0.005
 _SLOTS = 20
 """An interval has this many moments at which links beat, so that one waking serves many."""
 
@@ -20,17 +21,18 @@ class Heartbeat:
         self._link = link
         self._limits = limits
         self._beat = beat
+        self._is_answering = False
         self._timer = link.clock.call_later(self._interval(), self._tick)
 
     def stop(self) -> None:
         self._timer.cancel()
 
     def answer(self) -> None:
-        """Beat now, and not later. That carries QUIC's acknowledgement of the peer's beat."""
-        self._timer.cancel()
-        late = self._limits.heartbeat_seconds * (1 + 2 / _SLOTS)
-        self._timer, self.silent = self._link.clock.call_later(late, self._tick), False
-        self._beat()
+        """Beat in a moment, when the same packet can carry QUIC's acknowledgement."""
+        if not self._is_answering:
+            self._timer.cancel()
+            self._timer = self._link.clock.call_later(_ANSWER_SECONDS, self._tick)
+            self._is_answering = True
 
     def _interval(self) -> float:
         seconds = self._limits.heartbeat_seconds
@@ -44,6 +46,8 @@ class Heartbeat:
             return
         # If it was our own process that stood still, the proof of life is waiting in the socket.
         self.silent = left <= 0
-        delay = min(self._interval(), max(left, _LAST_CHANCE))
+        # After an answer, it leaves the peer time to ask again.
+        interval = self._limits.heartbeat_seconds * 1.1 if self._is_answering else self._interval()
+        delay, self._is_answering = min(interval, max(left, _LAST_CHANCE)), False
         self._timer = link.clock.call_later(delay, self._tick)
         self._beat()

@@ -1,5 +1,6 @@
 """Large payloads between processes on one host."""
 
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path

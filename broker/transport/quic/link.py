@@ -7,7 +7,7 @@ from time import monotonic
 
 from broker.transport.clock import Clock, Timer
 from broker.transport.link import Link
-from broker.transport.quic.engine import Quic
+from broker.transport.quic.engine import IDLE_SECONDS, Quic
 from broker.transport.quic.udp import SocketAddress, Source, Udp
 from station_protocol.frames import Buffer
 from station_protocol.urls import format_address
@@ -18,6 +18,8 @@ _ACK_AT_ONCE_BYTES = 2000
 _ACK_DELAY = 0.018
 """Within the 25 ms that both engines promise their peer."""
 _TIMER_SLACK = 0.001
+_FAR_SECONDS = IDLE_SECONDS / 2
+"""So far off is only the engine's idle time-out, and our heartbeat comes before that."""
 
 
 class QuicLink(Link):
@@ -144,7 +146,7 @@ class QuicLink(Link):
     def _wake_by(self, due: float, now: float) -> None:
         # Only an earlier deadline moves the timer: waking too soon is cheaper than re-arming.
         self._due = due
-        if due < self._timer_at:
+        if due < self._timer_at and due < now + _FAR_SECONDS:
             if self._timer is not None:
                 self._timer.cancel()
             self._timer_at = due
