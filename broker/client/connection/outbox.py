@@ -86,7 +86,7 @@ class Outbox:
         self._names: list[Any] = []
         """A topic that is repeated at its end may be left out."""
         self._form = EVENTS
-        self._cost = self._largest = 0
+        self._cost = self._largest = self._in_last_batch = 0
         # The backlog. Among its frames stand those who wait to write, and the pacer's flushes.
         self._backlog: deque[_Waiting | asyncio.Future[None] | Callable[[], None]] = deque()
         self._bytes = 0
@@ -205,6 +205,7 @@ class Outbox:
             if len(names) > 1:
                 self._spell_out_topics()
             self._names, self.payloads, self.topic, self.space = [], [], _NO_TOPIC, 0
+            self._in_last_batch = len(payloads)
             self.turn.count(len(payloads))
             self._send(self._form, names if len(names) > 1 else names[0], payloads, False)
 
@@ -212,6 +213,7 @@ class Outbox:
         kind, headers, error = self._form = form
         self.turn.send_at_end()
         if kind is Publish:
+            self.turn.expect(self._in_last_batch)
             self._cost, self._largest = EVENT_COST, RUN_BYTES
             self.space = min(self._run_bytes(), self.payload_bytes)
         else:

@@ -123,6 +123,7 @@ class Inbox:
                 turn.overdue()  # A program that polls may block next.
                 if not self.events:
                     raise self.no_event(timeout) from None
+        turn.expect(len(self.events))
         if self.discards_oldest:
             self._overrun = turn.overrun
             turn.overdue()  # So that it shows if the program blocks on this event.

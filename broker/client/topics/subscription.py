@@ -28,7 +28,7 @@ class Subscription:
         self.pattern, self.group = inbox.terms.pattern, inbox.terms.group
         self.inbox = inbox
         self._table, self._turn, self._now = table, table.turn, table.turn.now
-        self._events = inbox.events
+        self._events, self._flood = inbox.events, table.turn.flood
         self._at_hand = deque() if inbox.discards_oldest else inbox.events
         """The events that may be read with no look for newer ones."""
 
@@ -58,7 +58,7 @@ class Subscription:
 
     async def get(self, timeout: float | None = None) -> Event:
         """The next event, or `TimeoutError`. Cancelling loses nothing."""
-        if not (self._at_hand and self._now() < self._turn.due):
+        if not (self._at_hand and (self._flood.is_on or self._now() < self._turn.due)):
             await self.inbox.fill(timeout)
         return self._events.popleft()
 
@@ -77,9 +77,8 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        events, now = self._at_hand, self._now
-        if events and now() < self._turn.due:
-            return events.popleft()
+        if self._at_hand and (self._flood.is_on or self._now() < self._turn.due):
+            return self._events.popleft()
         try:
             if self._events or self.inbox.discards_oldest:
                 await self.inbox.fill(None)

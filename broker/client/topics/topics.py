@@ -33,6 +33,7 @@ class Topics:
         self._outbox = connection.outbox
         self._subscriptions = Subscriptions.of(connection)
         self._turn, self._now = connection.turn, connection.turn.now
+        self._flood = connection.turn.flood
         self._reported = 0
         self._services: set[Service] = set()
 
@@ -47,13 +48,13 @@ class Topics:
         It waits while the station is behind or out of reach, and for a subscriber only with
         `overflow="wait"`. If it is cancelled, the event was not sent.
         """
-        outbox, now = self._outbox, self._now
+        outbox = self._outbox
         # The usual case is written out here, because one more call would cost a fifth of it all.
         if (space := outbox.space) and type(payload) is bytes and headers is None:
             space -= len(payload) + EVENT_COST
             if (
                 space > 0
-                and now() < self._turn.due
+                and (self._flood.is_on or self._now() < self._turn.due)
                 and (topic == outbox.topic or outbox.turn_to(topic))
             ):
                 outbox.space = space
