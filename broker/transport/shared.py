@@ -23,21 +23,22 @@ from struct import Struct
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from broker.transport.clock import Alarm, Clock
 from broker.transport.link import LinkLost
 from station_protocol.errors import ProtocolError
 from station_protocol.frames import SHAREABLE, Buffer, Shared
-from station_protocol.framing import pack
+from station_protocol.framing import pack, to_body
 from station_protocol.limits import KIB, MIB, Limits
-from station_protocol.runs import LONE_BYTES, unpack_payloads
+from station_protocol.runs import unpack_payloads
 
 SHARED_BYTES = 64 * KIB
 """Below this, the socket is as quick."""
 IDLE_SECONDS = 2.0
 _POOL_BYTES, _POOL_SEGMENTS = 64 * MIB, 32
 _NAME = "quic-station"
-_STAMP = Struct("=Q")
+_stamp_of, _set_stamp = Struct("=Q").unpack_from, Struct("=Q").pack_into
 _START = 64
 """Where the payloads begin."""
 
@@ -45,39 +46,38 @@ _START = 64
 class _Segment(mmap.mmap):
     descriptor: int
     inode: int
+    topic: object = None
     borrowed = 0
     """How many bytes of payloads the station has borrowed."""
+    loan: object = None
     is_idle = False
 
     @classmethod
-    def of(cls, descriptor: int) -> "_Segment":
-        segment = cls(descriptor, 0)
+    def of(cls, descriptor: int, access: int = mmap.ACCESS_WRITE) -> "_Segment":
+        segment = cls(descriptor, 0, access=access)
         segment.descriptor, segment.inode = os.dup(descriptor), os.fstat(descriptor).st_ino
         weakref.finalize(segment, os.close, segment.descriptor).atexit = False
         _mapped.add(segment)
         return segment
 
-    @property
-    def stamp(self) -> int:
-        stamp: int = _STAMP.unpack_from(self)[0]
-        return stamp
-
-    @stamp.setter
-    def stamp(self, stamp: int) -> None:
-        _STAMP.pack_into(self, 0, stamp)
-
     def name(self, frame: Any, size: int) -> Shared:
-        inner = pack(msgspec.structs.replace(frame, payloads=b""))
-        return Shared(self.descriptor, self.inode, self.stamp, size, inner)
+        inner = msgspec.Raw(to_body(replace(frame, payloads=b"")))
+        return Shared(self.descriptor, self.inode, _stamp_of(self)[0], size, inner)
+
+    def give_back(self, _: object) -> None:
+        """On any thread."""
+        self.loan = None
+        _set_stamp(self, 0, 0)
 
 
 _mapped: "weakref.WeakSet[_Segment]" = weakref.WeakSet()
 
 
 class _Segments:
-    """Segments that stay mapped for as long as they are used again and again."""
+    """A process's segments, which stay mapped for as long as they are used again and again."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, process: int = 0) -> None:
+        self._process = process
         self._segments: dict[int, _Segment] = {}
         self._sweeping = Alarm(clock)
 
@@ -114,15 +114,18 @@ class Pool(_Segments):
         size = len(head) + len(frame.payloads)
         if size < SHARED_BYTES or type(frame) not in SHAREABLE:
             return None
+        topic = _topic_of(frame)
         for segment in self._segments.values():
             # No more than twice the size, which is what the station counts a waiting frame as.
-            if _START + size <= len(segment) <= 2 * size and not segment.stamp:
+            fits = _START + size <= len(segment) <= 2 * size
+            if fits and segment.topic == topic and not _stamp_of(segment)[0]:
                 break
         else:
             if (new := self._grow(_START + size + size // 4)) is None:
                 return None
             segment = new
-        segment.stamp, segment.is_idle = next(self._stamps), False
+        _set_stamp(segment, 0, next(self._stamps))
+        segment.topic, segment.is_idle = topic, False
         segment.seek(_START)
         segment.write(head)
         segment.write(frame.payloads)
@@ -138,24 +141,22 @@ class Pool(_Segments):
 
     def _is_needed(self, segment: _Segment) -> bool:
         """Until the station has it. One that a frozen reader holds up is left to the station."""
-        return segment.stamp > 0 and segment.stamp % 2 == 0
+        (stamp,) = _stamp_of(segment)
+        return bool(stamp and stamp % 2 == 0)
 
 
 class Borrowed(_Segments):
     """The segments of one client, at the station."""
 
-    def __init__(self, clock: Clock, process: int) -> None:
-        super().__init__(clock)
-        self._process = process
-
     def payloads(self, frame: Shared) -> Buffer:
         """A view like any other. The segment is free again once nothing refers to that."""
         segment = self._segments.get(frame.inode) or self._map(frame)
-        if _START + frame.size > len(segment) or segment.stamp != frame.stamp or frame.stamp % 2:
+        if _START + frame.size > len(segment) or _stamp_of(segment)[0] != frame.stamp & ~1:
             raise ProtocolError("a segment does not hold what its frame says")
-        segment.stamp, segment.borrowed, segment.is_idle = frame.stamp + 1, frame.size, False
+        _set_stamp(segment, 0, frame.stamp | 1)
         view = memoryview(segment)[_START : _START + frame.size]
-        weakref.finalize(view, _STAMP.pack_into, segment, 0, 0).atexit = False
+        segment.loan = weakref.ref(view, segment.give_back)
+        segment.borrowed, segment.is_idle = frame.size, False
         if segment.inode not in self._segments:
             return bytes(view)
         return memoryview(PickleBuffer(view))  # So that each slice of it keeps `view` alive.
@@ -176,6 +177,36 @@ class Borrowed(_Segments):
         return segment
 
 
+class Reader(_Segments):
+    """The station's segments, at a client."""
+
+    def unpack(self, named: Shared, frame: Any) -> list[Any]:
+        try:
+            segment = self._segments.get(named.inode) or self._map(named, frame)
+        except (OSError, ValueError) as error:
+            raise LinkLost(f"an event in shared memory cannot be read: {error}") from None
+        segment.is_idle = False
+        try:
+            return unpack_payloads(memoryview(segment)[_START : _START + named.size])
+        finally:
+            if _stamp_of(segment)[0] != named.stamp:
+                raise LinkLost("the station has ended this session")
+
+    def _map(self, named: Shared, frame: Any) -> _Segment:
+        with _opened(self._process, named, os.O_RDONLY) as descriptor:
+            segment = _Segment.of(descriptor, mmap.ACCESS_READ)
+        held = sum(map(len, self._segments.values()))
+        if _topic_of(frame) and held + len(segment) <= _POOL_BYTES and _may_map():
+            self._keep(segment)
+        return segment
+
+
+def _topic_of(frame: Any) -> str | None:
+    """Only a segment that serves the events of one topic may stay mapped at a reader."""
+    topics = getattr(frame, "topics", None)
+    return topics if type(topics) is str and not getattr(frame, "reply_to", None) else None
+
+
 def pass_on(frame: Any, _head: bytes) -> Shared | None:
     """At the station: the frame for a reader on this host, if its payloads fill a segment."""
     payloads = frame.payloads
@@ -184,20 +215,6 @@ def pass_on(frame: Any, _head: bytes) -> Shared | None:
         if type(segment) is _Segment and len(payloads) == segment.borrowed:
             return segment.name(frame, segment.borrowed)
     return None
-
-
-def read(process: int, frame: Shared) -> list[Any]:
-    """At a reader: the payloads. It maps nothing, so it cannot see what the segment holds next."""
-    try:
-        with _opened(process, frame, os.O_RDONLY) as descriptor:
-            is_lone = os.pread(descriptor, len(LONE_BYTES), _START) == LONE_BYTES
-            skip = len(LONE_BYTES) + 4 if is_lone else 0
-            data = os.pread(descriptor, frame.size - skip, _START + skip)
-            if os.pread(descriptor, _STAMP.size, 0) != _STAMP.pack(frame.stamp):
-                raise ValueError("the station has ended this session")
-    except (OSError, ValueError) as error:
-        raise LinkLost(f"an event in shared memory cannot be read: {error}") from None
-    return [data] if is_lone else unpack_payloads(data)
 
 
 def neighbour(own: socket.socket) -> int | None:

@@ -27,9 +27,6 @@ Packed = bytes | msgspec.Raw
 OVERHEAD_BYTES = 320
 """What a waiting run or topic costs beside its bytes, so that tiny events meet a limit too."""
 
-LONE_BYTES = b"\x91\xc6"
-"""How a run of one long `bytes` begins. Four bytes of its length follow."""
-
 _LONGEST_HEADER, _ARRAY_OF_ONE = 5, 0x91
 join_payloads: Callable[[Sequence[object]], bytes] = msgspec.msgpack.Encoder().encode
 _array_head = cache(msgpack.Packer().pack_array_header)
@@ -202,7 +199,7 @@ def _pack(value: object) -> bytes:
 def join_lone(payload: Packed) -> tuple[bytes, Buffer]:
     """A run of one payload, as a head and a rest, so that the payload need not be copied."""
     if isinstance(payload, bytes):
-        return LONE_BYTES + len(payload).to_bytes(4), payload
+        return b"\x91\xc6" + len(payload).to_bytes(4), payload
     return b"\x91", memoryview(payload)
 
 

@@ -77,9 +77,9 @@ async def test_a_burst_does_not_keep_the_loop_from_a_program_that_then_blocks(st
             await call()
         turned = []
         asyncio.get_running_loop().call_soon(turned.append, True)
-        while node._connection.turn.flood.is_on:  # The loop stands still, and yet it ends.
-            time.sleep(0.005)  # noqa: ASYNC251
         for _ in range(2):
-            await call()
             time.sleep(0.01)  # noqa: ASYNC251
+            while node._connection.turn.flood.is_on:  # The loop stands still, and yet it ends.
+                time.sleep(0.005)  # noqa: ASYNC251
+            await call()
         assert turned

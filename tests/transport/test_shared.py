@@ -27,14 +27,16 @@ def frame(number, size=MIB):
     return (number.to_bytes(4) + NOISE)[:size]
 
 
-def segments(process="self"):
-    """The size of each that the process has open."""
-    found = {}
+def files(process):
     for path in Path(f"/proc/{process}/fd").iterdir():
         with suppress(OSError):
             if "memfd:quic-station" in str(path.readlink()):
-                found[path.stat().st_ino] = path.stat().st_size
-    return list(found.values())
+                yield path
+
+
+def segments():
+    """The size of each that this process has open."""
+    return list({path.stat().st_ino: path.stat().st_size for path in files("self")}.values())
 
 
 @pytest.fixture(autouse=True)
@@ -88,6 +90,19 @@ async def test_nothing_changes_after_the_send_though_few_segments_serve(station,
     assert 0 < len(segments()) < 6
 
 
+async def test_a_reader_maps_nothing_that_serves_another_topic(station, join, child, monkeypatch):
+    monkeypatch.setattr(shared, "IDLE_SECONDS", 60)
+    node, reader = await join(station), await child(dedent(READER), station.url)
+    await reader.line()
+    await node.publish("t", frame(1))
+    await node.flush()
+    await until(lambda: not station.stats().waiting_bytes)
+    await node.publish("secret", b"secret" * 170_000)
+    await node.flush()
+    held = list(files(reader.process.pid))
+    assert held and not any(b"secret" in path.read_bytes() for path in held)
+
+
 async def test_a_session_that_resumes_loses_and_repeats_none(station, join):
     node, reader = await join(station), await join(station)
     events = await reader.subscribe("t")
@@ -100,7 +115,9 @@ async def test_a_session_that_resumes_loses_and_repeats_none(station, join):
 
 
 READER = """
-    import asyncio, json, sys, broker
+    import asyncio, json, sys, broker.transport.shared
+
+    broker.transport.shared.IDLE_SECONDS = 60
 
     async def main():
         node = await broker.connect(sys.argv[1])
@@ -146,8 +163,8 @@ async def test_a_reader_whose_session_ended_sees_nothing_that_was_sent_to_others
     await node.flush()
     (session,) = [s for s in station._running.server.sessions._tokens if s.uncredited > MIB]
     session.end().close()
-    await (await join(station)).subscribe("secret")
-    await node.publish("secret", frame(2))
+    await (await join(station)).subscribe("t")
+    await node.publish("t", frame(2))
     await node.flush()
     assert len(segments()) == 1
     reader.thaw()
@@ -178,9 +195,10 @@ async def test_what_a_killed_publisher_sent_arrives_and_its_memory_goes(station,
 
 async def test_without_it_the_socket_carries_all(station, join, crossed, monkeypatch):
     sharing = await join(station)
-    monkeypatch.delattr(os, "memfd_create")
-    monkeypatch.setattr(shared, "_is_supported", shared._is_supported.__wrapped__)
-    plain = await join(station)
+    with monkeypatch.context() as lacking:
+        lacking.delattr(os, "memfd_create")
+        lacking.setattr(shared, "_is_supported", shared._is_supported.__wrapped__)
+        plain = await join(station)
     for one, other in ((sharing, plain), (plain, sharing)):
         async with await other.subscribe("t") as events:
             await one.publish("t", frame(1))

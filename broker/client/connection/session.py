@@ -78,7 +78,7 @@ class Session:
         self.gathering: dict[int, Callable[[Answer], None]] = {}
         """For each request to many: what takes its replies."""
         self._clock = clock = login.link.clock
-        self._neighbour = login.neighbour
+        self._reader = shared.Reader(clock, login.neighbour) if login.neighbour else None
         self._pool = shared.Pool(clock, self.welcome.limits) if self.welcome.shares else None
         self.replay.share = self._pool.share if self._pool else None
         self._new_future = asyncio.get_running_loop().create_future
@@ -126,9 +126,9 @@ class Session:
         if self.state is not State.ENDED:
             self._expiry.cancel()
             self._timing.cancel()
-            if self._pool is not None:
-                self._pool.close()
-                self._pool = self.replay.share = None
+            for segments in filter(None, (self._pool, self._reader)):
+                segments.close()
+            self.replay.share = None
             self._change(Change.END, error)
             answers, self._answers = self._answers, {}
             _fail((answer for answer, _ in answers.values()), error)
@@ -301,10 +301,11 @@ class Session:
                 raise ProtocolError(f"the station sent {type(frame).__name__.upper()}")
 
     def _handle_shared(self, frame: frames.Shared) -> None:
-        if (process := self._neighbour) is None:
+        if (reader := self._reader) is None:
             raise ProtocolError("the station sent SHARED")
         self._events.offset += frame.size
-        self._handle(decode(frame.frame), lambda _: shared.read(process, frame), frame.size)
+        inner = decode(frame.frame)
+        self._handle(inner, lambda _: reader.unpack(frame, inner), frame.size)
         self._give_credit()  # Its publisher can use the segment again.
 
     def _awaited(self, call: int) -> asyncio.Future[Any] | None:
