@@ -118,7 +118,7 @@ def _fields(form: Form[Any], schemas: _Schemas) -> dict[str, Schema]:
     fields = {}
     for name, field in form.fields.items():
         fields[name] = schemas.of(field.type)
-        if field.default is not None and field.default is not msgspec.NODEFAULT:
+        if field.default not in (None, msgspec.NODEFAULT, msgspec.UNSET):
             fields[name]["default"] = field.default
     return fields
 
