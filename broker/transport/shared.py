@@ -19,7 +19,7 @@ from itertools import count
 from pathlib import Path
 from pickle import PickleBuffer
 from secrets import randbits
-from struct import Struct
+from sys import byteorder
 from typing import Any
 
 import msgspec
@@ -38,7 +38,6 @@ SHARED_BYTES = 64 * KIB
 IDLE_SECONDS = 2.0
 _POOL_BYTES, _POOL_SEGMENTS = 64 * MIB, 32
 _NAME = "quic-station"
-_stamp_of, _set_stamp = Struct("=Q").unpack_from, Struct("=Q").pack_into
 _START = 64
 """Where the payloads begin."""
 
@@ -60,14 +59,23 @@ class _Segment(mmap.mmap):
         _mapped.add(segment)
         return segment
 
+    @property
+    def stamp(self) -> int:
+        return int.from_bytes(self[:8], byteorder)
+
+    @stamp.setter
+    def stamp(self, stamp: int) -> None:
+        # In one store. `Struct.pack_into` writes zeros first, which the publisher could see.
+        self[:8] = stamp.to_bytes(8, byteorder)
+
     def name(self, frame: Any, size: int) -> Shared:
         inner = msgspec.Raw(to_body(replace(frame, payloads=b"")))
-        return Shared(self.descriptor, self.inode, _stamp_of(self)[0], size, inner)
+        return Shared(self.descriptor, self.inode, self.stamp, size, inner)
 
     def give_back(self, _: object) -> None:
         """On any thread."""
         self.loan = None
-        _set_stamp(self, 0, 0)
+        self.stamp = 0
 
 
 _mapped: "weakref.WeakSet[_Segment]" = weakref.WeakSet()
@@ -118,13 +126,13 @@ class Pool(_Segments):
         for segment in self._segments.values():
             # No more than twice the size, which is what the station counts a waiting frame as.
             fits = _START + size <= len(segment) <= 2 * size
-            if fits and segment.topic == topic and not _stamp_of(segment)[0]:
+            if fits and segment.topic == topic and not segment.stamp:
                 break
         else:
             if (new := self._grow(_START + size + size // 4)) is None:
                 return None
             segment = new
-        _set_stamp(segment, 0, next(self._stamps))
+        segment.stamp = next(self._stamps)
         segment.topic, segment.is_idle = topic, False
         segment.seek(_START)
         segment.write(head)
@@ -141,8 +149,7 @@ class Pool(_Segments):
 
     def _is_needed(self, segment: _Segment) -> bool:
         """Until the station has it. One that a frozen reader holds up is left to the station."""
-        (stamp,) = _stamp_of(segment)
-        return bool(stamp and stamp % 2 == 0)
+        return (stamp := segment.stamp) > 0 and stamp % 2 == 0
 
 
 class Borrowed(_Segments):
@@ -151,9 +158,9 @@ class Borrowed(_Segments):
     def payloads(self, frame: Shared) -> Buffer:
         """A view like any other. The segment is free again once nothing refers to that."""
         segment = self._segments.get(frame.inode) or self._map(frame)
-        if _START + frame.size > len(segment) or _stamp_of(segment)[0] != frame.stamp & ~1:
+        if _START + frame.size > len(segment) or segment.stamp != frame.stamp & ~1:
             raise ProtocolError("a segment does not hold what its frame says")
-        _set_stamp(segment, 0, frame.stamp | 1)
+        segment.stamp = frame.stamp | 1
         view = memoryview(segment)[_START : _START + frame.size]
         segment.loan = weakref.ref(view, segment.give_back)
         segment.borrowed, segment.is_idle = frame.size, False
@@ -189,7 +196,7 @@ class Reader(_Segments):
         try:
             return unpack_payloads(memoryview(segment)[_START : _START + named.size])
         finally:
-            if _stamp_of(segment)[0] != named.stamp:
+            if segment.stamp != named.stamp:
                 raise LinkLost("the station has ended this session")
 
     def _map(self, named: Shared, frame: Any) -> _Segment:

@@ -193,6 +193,21 @@ async def test_what_a_killed_publisher_sent_arrives_and_its_memory_goes(station,
     await until(lambda: not segments())
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_another_process_never_sees_a_stamp_half_written():
+    with shared._created(4096) as descriptor:
+        segment, stamps = shared._Segment.of(descriptor), (2**63 + 254, 2**62 + 256)
+    segment.stamp = stamps[0]
+    if not (writer := os.fork()):
+        for _ in range(100_000):
+            segment.stamp, segment.stamp = stamps
+        os._exit(0)
+    seen = set()
+    while not os.waitpid(writer, os.WNOHANG)[0]:
+        seen.update(segment.stamp for _ in range(1000))
+    assert seen <= set(stamps)
+
+
 async def test_without_it_the_socket_carries_all(station, join, crossed, monkeypatch):
     sharing = await join(station)
     with monkeypatch.context() as lacking:
