@@ -29,7 +29,7 @@ from benchmarks.stage.network import Link, Network, network
 from benchmarks.stage.process import Environment, environment, output_of, python, running
 from broker.client.home import local_url
 from broker.transport.certificates import make_certificate
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 
 _PATIENCE = 120
 _WARM_UP = 20

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 from chaos import report
 from chaos.outcome import Plan
 

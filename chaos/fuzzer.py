@@ -22,7 +22,7 @@ if __name__ == "__main__":
         with atheris.instrument_imports(include=["station_protocol", "broker"]):
             import broker.doors.nats.messages
             import broker.doors.nats.parser
-            import broker.server.rooms.log.mentions
+            import broker.server.rooms.log.addressing
             import broker.server.routing.router  # noqa: F401
         from chaos.invariants import INVARIANTS
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 from tests.processes import Child
 
 

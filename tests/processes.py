@@ -13,7 +13,7 @@ PATIENCE = 60
 _STATION = """
 import asyncio, json, signal, sys
 from broker import Limits, Station, system
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 
 async def main(data_dir, limits, **options):
     stop = asyncio.Event()

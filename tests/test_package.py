@@ -36,7 +36,7 @@ import sys
 sys.modules["qh3"] = sys.modules["uvloop"] = None
 import asyncio
 from broker import Station, connect
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 
 async def main():
     async with Station(sys.argv[1], port=0) as station, connect(station.url) as node:

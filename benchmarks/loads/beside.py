@@ -9,7 +9,7 @@ from benchmarks.arithmetic import latencies
 from benchmarks.clients.station import dial
 from benchmarks.job import Failed, Figures, Job
 from broker import Room
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 
 
 async def run(job: Job) -> Figures:

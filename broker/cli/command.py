@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import typer
 
 from broker import system
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 
 
 class Group(NamedTuple):

@@ -32,13 +32,15 @@ class Server:
         certificate = served.current
         self._directory = backend.datadir.path
         self._engine = engine
-        strangers, accept = self.sessions.strangers, self.sessions.accept
+        pending_logins, accept = self.sessions.pending_logins, self.sessions.accept
         accept_tls = partial(accept, pin=certificate.pin)
         # The secret must outlive the process, and differ between the stations of a mesh.
         reset_secret = backend.datadir.secret("owner").encode()
-        self.quic = QuicListener(engine.acceptor(certificate), reset_secret, strangers, accept_tls)
-        self._tcp = TcpListener(certificate, self._directory, strangers, accept_tls)
-        self._local = LocalListener(strangers, partial(accept, pin=NO_PIN))
+        self.quic = QuicListener(
+            engine.acceptor(certificate), reset_secret, pending_logins, accept_tls
+        )
+        self._tcp = TcpListener(certificate, self._directory, pending_logins, accept_tls)
+        self._local = LocalListener(pending_logins, partial(accept, pin=NO_PIN))
 
     async def bind(self, address: Address, public: Address) -> None:
         """Take the ports. Only QUIC's is a must. A `public` port of 0 is the one that was bound."""

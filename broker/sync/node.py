@@ -18,10 +18,9 @@ from broker.client.rooms.room import Room as AsyncRoom
 from broker.client.rooms.room import Who
 from broker.sync import twins
 from broker.sync.portal import Blocking, Portal, wrapping
-from broker.sync.queue import Queue
 from broker.sync.reading import PresenceWatch
 from broker.sync.service import Handler, Service, Threads, current_service
-from broker.sync.stream import Stream
+from broker.sync.stream import Queue, Stream
 from broker.sync.subscription import Subscription, TypedSubscription
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed, StationError

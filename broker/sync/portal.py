@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, get_args
 from weakref import WeakSet
 
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 from station_protocol.errors import Closed, InvalidRequest, StationError
 
 P = ParamSpec("P")

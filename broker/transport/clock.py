@@ -1,8 +1,9 @@
-"""Time as an argument, so that sessions run as well on a virtual clock."""
+"""Time as an argument, so that sessions run as well on a virtual clock; and the choice of loop."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from time import monotonic
 from typing import Protocol, Self
 
@@ -47,3 +48,12 @@ class Alarm:
         if self.timer is not None:
             self.timer.cancel()
             self.timer = None
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    """The fastest one that is installed."""
+    if find_spec("uvloop"):
+        import uvloop
+
+        return uvloop.new_event_loop()
+    return asyncio.new_event_loop()

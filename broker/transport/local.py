@@ -20,7 +20,7 @@ from broker.transport import shared
 from broker.transport.dialer import Target
 from broker.transport.link import Link, LinkLost
 from broker.transport.multiplex import SocketLink
-from broker.transport.pending_logins import Strangers
+from broker.transport.pending_logins import PendingLogins
 from station_protocol.errors import Unreachable
 from station_protocol.limits import MIB
 from station_protocol.urls import Url
@@ -83,8 +83,8 @@ class LocalEndpoint:
 
 
 class LocalListener:
-    def __init__(self, strangers: Strangers, on_link: Callable[[Link], None]) -> None:
-        self._strangers = strangers
+    def __init__(self, pending_logins: PendingLogins, on_link: Callable[[Link], None]) -> None:
+        self._pending_logins = pending_logins
         self._on_link = on_link
         self._cleanup = ExitStack()
 
@@ -118,7 +118,7 @@ class LocalListener:
             self._cleanup.close()
 
     def _accept(self, link: Link) -> None:
-        self._strangers.add(link, "local")
+        self._pending_logins.add(link, "local")
         self._on_link(link)
 
     def _put_up(self, signpost: Path, directory: Path) -> None:

@@ -6,12 +6,12 @@ from math import inf
 from broker.transport.clock import Timer
 from broker.transport.link import Link
 
-MOST_STRANGERS = 1024
-STRANGER_BYTES = 128 * 1024
+MOST_PENDING_LOGINS = 1024
+BYTES_BEFORE_LOGIN = 128 * 1024
 HANDSHAKE_SECONDS = 10
 
 
-class Strangers:
+class PendingLogins:
     def __init__(self) -> None:
         self._links: dict[Link, tuple[str, Timer]] = {}
         """Oldest first, each with its host and its deadline."""
@@ -20,9 +20,9 @@ class Strangers:
         return len(self._links)
 
     def add(self, link: Link, host: str) -> None:
-        if len(self._links) >= MOST_STRANGERS:
+        if len(self._links) >= MOST_PENDING_LOGINS:
             self._make_room()
-        link.allowance = STRANGER_BYTES
+        link.allowance = BYTES_BEFORE_LOGIN
         link.on_close.append(self._forget)
         self._links[link] = (host, link.clock.call_later(HANDSHAKE_SECONDS, link.close))
 

@@ -17,7 +17,7 @@ from broker.transport.clock import Alarm, Clock
 from broker.transport.dialer import Target
 from broker.transport.link import Link, LinkLost
 from broker.transport.multiplex import SocketLink
-from broker.transport.pending_logins import Strangers
+from broker.transport.pending_logins import PendingLogins
 from station_protocol.errors import Unreachable
 from station_protocol.frames import ALPN
 from station_protocol.limits import KIB
@@ -108,11 +108,11 @@ class TcpListener:
         self,
         certificate: Certificate,
         private_dir: Path,
-        strangers: Strangers,
+        pending_logins: PendingLogins,
         on_link: Callable[[Link], None],
     ) -> None:
         self._private_dir = private_dir
-        self._strangers = strangers
+        self._pending_logins = pending_logins
         self.on_link = on_link
         self.present(certificate)
         self._port: socket.socket | None = None
@@ -162,7 +162,7 @@ class TcpListener:
                 self._resting.set(_REST_SECONDS, self.start)
                 return
             link, context = self._meet(plain)
-            self._strangers.add(link, host)
+            self._pending_logins.add(link, host)
             link.on_close.append(partial(_hang_up, plain))
             handshake = asyncio.create_task(_shake(plain, link, context))
             self._handshakes[handshake] = link

@@ -85,7 +85,7 @@ class Route:
             raise Unreachable("nothing is listening")
         near, far = pair(self._clock, self.delay, partial(RoughLink, self._chance))
         self._links.append(near)
-        sessions.strangers.add(far, "memory")
+        sessions.pending_logins.add(far, "memory")
         sessions.accept(far, NO_PIN)
         answered()
         self.on_open()

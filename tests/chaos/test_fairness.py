@@ -149,7 +149,7 @@ async def test_credit_for_a_download_that_was_never_sent_is_refused(station, joi
 async def test_strangers_who_hold_every_place_keep_nobody_out(
     station, join, exits, monkeypatch, transport
 ):
-    monkeypatch.setattr(pending_logins, "MOST_STRANGERS", 3)
+    monkeypatch.setattr(pending_logins, "MOST_PENDING_LOGINS", 3)
     strangers = [
         await exits.enter_async_context(RawClient(station.url, None, transport)) for _ in range(3)
     ]
@@ -175,14 +175,14 @@ async def test_only_so_much_is_taken_from_a_stranger(station, transport):
     async with RawClient(station.url, None, transport) as stranger:
         stranger.send(frames.Hello([2]))
         await stranger.next(frames.Challenge)
-        (link,) = station._state().server.sessions.strangers._links
+        (link,) = station._state().server.sessions.pending_logins._links
         taken = []
         link.receiver.on_data = lambda _stream, data, _end: taken.append(len(data))
         stranger.send(bytes(1000))
         await until(lambda: taken)
         stranger.send(bytes(MIB))
         await until(lambda: link.allowance < 0)
-    assert sum(taken) < pending_logins.STRANGER_BYTES
+    assert sum(taken) < pending_logins.BYTES_BEFORE_LOGIN
 
 
 async def test_a_flood_of_empty_records_pauses_its_link(station):

@@ -305,7 +305,7 @@ async def test_many_nodes_of_one_program_take_turns_to_come_back(station, join, 
     for node in nodes:
         node._connection.latest.link.close()
     while not all(node.connected for node in nodes):
-        strangers.append(len(station._running.server.sessions.strangers))
+        strangers.append(len(station._running.server.sessions.pending_logins))
         await asyncio.sleep(0)
     assert 0 < max(strangers) <= 2
 

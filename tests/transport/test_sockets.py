@@ -216,5 +216,5 @@ async def test_a_connection_that_never_shakes_hands_is_ended(station, join, monk
         with closing(writer):
             writer.write(opening)
             await asyncio.wait_for(asyncio.gather(reader.read(), return_exceptions=True), 20)
-    await until(lambda: not len(station._running.server.sessions.strangers))
+    await until(lambda: not len(station._running.server.sessions.pending_logins))
     assert await echo(await join(station, transport="tcp")) == "tcp"

@@ -24,7 +24,7 @@ from msgspec.structs import replace
 from broker.client.connection.connection import Connection
 from broker.client.streams.batching import Batcher, Writer
 from broker.client.streams.polling import call_until_answered, start
-from broker.transport.loop import new_loop
+from broker.transport.clock import new_loop
 from station_protocol.errors import Closed, StationError, TooMany, Unavailable, Unreachable
 from station_protocol.operations import groups
 from station_protocol.operations.groups import Action, Taken, Verdict

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from broker.client.connection.connection import Connection
 from broker.client.topics.event import Event, RequestEvent, decline
 from broker.client.topics.subscription import Subscription
-from broker.client.topics.subscriptions import Subscriptions
+from broker.client.topics.subscription_table import Subscriptions
 from station_protocol.arguments import check_timeout
 from station_protocol.errors import Closed, InvalidPayload, InvalidRequest, StationError
 from station_protocol.values import Convert

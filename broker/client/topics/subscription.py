@@ -10,7 +10,7 @@ from typing import Any, Self, get_args
 from broker.client.connection.connection import Connection
 from broker.client.topics.event import Event, decline
 from broker.client.topics.inbox import Inbox, Terms
-from broker.client.topics.subscriptions import Subscriptions
+from broker.client.topics.subscription_table import Subscriptions
 from broker.client.topics.typed import Typed
 from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import Closed, InvalidRequest

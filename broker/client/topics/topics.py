@@ -13,7 +13,7 @@ from broker.client.topics import requests
 from broker.client.topics.event import Event, EventWithHeaders
 from broker.client.topics.service import DRAIN_SECONDS, Handler, Service, check_handler
 from broker.client.topics.subscription import Subscription, subscribe
-from broker.client.topics.subscriptions import Subscriptions
+from broker.client.topics.subscription_table import Subscriptions
 from broker.transport.link import LinkLost
 from station_protocol.arguments import check_timeout, check_whole
 from station_protocol.errors import InvalidPayload, RemoteError, StationError, Unconfirmed

@@ -35,7 +35,7 @@ _ON_EVERY_ANSWER = [
     (b"cache-control", b"no-store"),
 ]
 _JSON_BYTES = MIB
-_STRANGER_BYTES = 4 * KIB
+_BYTES_WITHOUT_KEY = 4 * KIB
 _STOPPING = "the station is stopping; try again when it is back"
 
 
@@ -156,7 +156,7 @@ class _Resource:
 
 
 async def _handle(route: Route, ctx: RequestContext) -> None:
-    most_bytes = _STRANGER_BYTES if route.admits == "anyone" else _JSON_BYTES
+    most_bytes = _BYTES_WITHOUT_KEY if route.admits == "anyone" else _JSON_BYTES
     await route.handle(ctx, route.form and await route.form.read(ctx, most_bytes))
 
 

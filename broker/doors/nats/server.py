@@ -98,8 +98,8 @@ class NatsServer(TcpListener):
     def __init__(
         self, backend: Backend, sessions: Sessions, certificate: Certificate, *, tls: bool
     ) -> None:
-        """Strangers and the limit of connections are shared with the native `sessions`."""
-        super().__init__(certificate, backend.datadir.path, sessions.strangers, lambda _: None)
+        """PendingLogins and the limit of connections are shared with the native `sessions`."""
+        super().__init__(certificate, backend.datadir.path, sessions.pending_logins, lambda _: None)
         self._backend = backend
         self._native = sessions
         self._tls = tls
@@ -183,7 +183,7 @@ class NatsServer(TcpListener):
         return NatsLink(self._log_in), self.context if self._tls else None
 
     def _log_in(self, link: NatsLink) -> None:
-        self._strangers.allow(link, self._backend.limits.auth_seconds + LINGER_SECONDS)
+        self._pending_logins.allow(link, self._backend.limits.auth_seconds + LINGER_SECONDS)
         link.receiver = NatsLogin(link, self._backend, self._admit, self._native.own)
 
     def _admit(self, link: NatsLink, caller: Caller, options: Connect) -> NatsSession:
@@ -195,7 +195,7 @@ class NatsServer(TcpListener):
             on_end=self._sessions.remove,
         )
         self._sessions.add(session)
-        self._strangers.admit(link)
+        self._pending_logins.admit(link)
         self._links.add(link)
         link.on_close.append(self._forget)
         return session

@@ -11,7 +11,7 @@ from broker.server.core.caller import Caller
 from broker.server.sessions.login import LINGER_SECONDS, Login
 from broker.server.sessions.session import Session
 from broker.transport.link import Link
-from broker.transport.pending_logins import Strangers
+from broker.transport.pending_logins import PendingLogins
 from station_protocol import frames
 from station_protocol.errors import TooMany, Unavailable
 from station_protocol.framing import FrameReader
@@ -20,7 +20,7 @@ from station_protocol.session import State
 
 class Sessions:
     def __init__(self, backend: Backend) -> None:
-        self.strangers = Strangers()
+        self.pending_logins = PendingLogins()
         self.others: Sized = ()
         """The sessions at another door, which count towards the limit of connections."""
         self._backend = backend
@@ -36,8 +36,8 @@ class Sessions:
         self._budget.on_overfull = self._end_fullest
 
     def accept(self, link: Link, pin: str) -> None:
-        """Its handshake is done, and it is among the `strangers`. `pin` is what it was shown."""
-        self.strangers.allow(link, self._backend.limits.auth_seconds)
+        """Its handshake is done, and it is among the pending logins. `pin` is what it was shown."""
+        self.pending_logins.allow(link, self._backend.limits.auth_seconds)
         link.receiver = Login(link, self._backend.access, pin, self._admit, self.own)
 
     async def close(self) -> None:
@@ -52,7 +52,7 @@ class Sessions:
                     async with asyncio.timeout(LINGER_SECONDS):
                         await self._no_links.wait()
         finally:
-            self.strangers.close()
+            self.pending_logins.close()
             for link in list(self._links):
                 link.close()
             self._budget.close()
@@ -90,7 +90,7 @@ class Sessions:
             session = Session(self._backend, caller, login, link.neighbour(), self)
             self._by_token[token := os.urandom(16)] = session
             self._tokens[session] = token
-        self.strangers.admit(link)
+        self.pending_logins.admit(link)
         self._links[link] = None
         link.on_close.append(self._forget)
         resumes = limits.resume_seconds

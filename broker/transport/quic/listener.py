@@ -17,7 +17,7 @@ from aioquic.quic.retry import QuicRetryTokenHandler
 
 from broker.system import LINUX
 from broker.transport.link import Link
-from broker.transport.pending_logins import Strangers
+from broker.transport.pending_logins import PendingLogins
 from broker.transport.quic import paths
 from broker.transport.quic.engine import CID_BYTES, Acceptor, Quic
 from broker.transport.quic.link import QuicLink
@@ -94,12 +94,12 @@ class QuicListener:
         self,
         accept: Acceptor,
         reset_secret: bytes,
-        strangers: Strangers,
+        pending_logins: PendingLogins,
         on_link: Callable[[Link], None],
     ) -> None:
         self._accept = accept
         self._reset_secret = reset_secret
-        self._strangers = strangers
+        self._pending_logins = pending_logins
         self._on_link = on_link
         self.routes: dict[bytes, _AcceptedLink] = {}
         self.probes: dict[_AcceptedLink, Udp] = {}
@@ -210,13 +210,13 @@ class QuicListener:
                 )
             except ValueError:
                 return None
-        elif len(self._strangers) >= RETRY_AT:
+        elif len(self._pending_logins) >= RETRY_AT:
             self.udp.send([self._retry_packet(header, peer)], peer, source)
             return None
         quic = self._accept(paths.stated_size(header.source_cid, peer), original, retry)
         link = _AcceptedLink(quic, peer, self)
         link.source, link.on_ready = source, self._on_link
-        self._strangers.add(link, peer[0])
+        self._pending_logins.add(link, peer[0])
         for cid in (quic.cid, header.destination_cid):
             link.on_connection_id(cid, True)
         return link

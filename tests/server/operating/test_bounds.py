@@ -6,7 +6,7 @@ import pytest
 from msgpack import packb
 
 from broker import connect
-from broker.server.access.allowances import Rate
+from broker.server.access.meters import Rate
 from station_protocol.errors import (
     Forbidden,
     InvalidRequest,
