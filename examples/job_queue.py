@@ -1,80 +1,70 @@
-"""A web app queues jobs for three workers. One worker is killed, and one job can never be done."""
+"""A web app that counts primes in the background. One job kills its worker, and one must fail."""
 
 import asyncio
-import multiprocessing
+import math
 import os
-import signal
 import socket
+import sys
 import tempfile
+from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
-from broker import Station, Stream, connect, sync
+from broker import Queue, QueueJob, RemoteError, Station, connect
 
 
-def web_app(jobs: Stream) -> Starlette:
-    async def square(request: Request) -> JSONResponse:
-        text = (await request.body()).decode()
-        # The 202 goes out once the job is on disk. A repeated request adds no second job.
-        seq = await jobs.append("jobs.square", text, idempotency_key=request.path_params["id"])
-        return JSONResponse({"job": seq}, 202)
-
-    return Starlette(routes=[Route("/squares/{id}", square, methods=["POST"])])
+def count_primes(job: QueueJob) -> int:
+    if job.payload == "1000" and job.deliveries == 1:
+        os._exit(1)  # A power cut, in the middle of a job.
+    numbers = range(2, int(job.payload))
+    return sum(all(n % each for each in range(2, math.isqrt(n) + 1)) for n in numbers)
 
 
-def work(url: str) -> None:
-    with sync.connect(url) as node:
-        results = node.stream("results")
-        for job in node.stream("jobs").consume("workers", max_deliveries=3, prefetch=1):
-            if job.payload == "7" and job.deliveries == 1:
-                os.kill(os.getpid(), signal.SIGKILL)  # A power cut, in the middle of a job.
-            try:
-                square = int(job.payload) ** 2
-            except ValueError as error:
-                job.retry(delay=0.1, reason=str(error))
-                continue
-            # A job may be done twice, and the key keeps its result from being stored twice.
-            results.append("results.square", square, idempotency_key=str(job.seq))
-            job.ack()
+def web_app(primes: Queue) -> Starlette:
+    async def start(request):
+        ticket = await primes.submit("primes.count", (await request.body()).decode())
+        return PlainTextResponse(f"/counts/{ticket.id}", 202)  # It is on disk by now.
+
+    async def result(request):
+        try:
+            return PlainTextResponse(str(await primes.ticket(request.path_params["id"]).result(60)))
+        except RemoteError as error:
+            return PlainTextResponse(str(error))
+
+    return Starlette(
+        routes=[Route("/counts", start, methods=["POST"]), Route("/counts/{id}", result)]
+    )
 
 
-def browse(port: int) -> None:
-    for number, text in enumerate([*"123456789", "ten"]):
-        url = f"http://127.0.0.1:{port}/squares/{number}"
-        build_opener(ProxyHandler({})).open(url, text.encode()).close()
+def browse(site: str) -> None:
+    fetch = build_opener(ProxyHandler({})).open
+    for below in ("100", "1000", "ten"):
+        path = fetch(f"{site}/counts", below.encode()).read().decode()
+        print(f"primes below {below}:", fetch(site + path).read().decode())
 
 
 async def main(data_dir: str) -> None:
     async with Station(data_dir, port=0) as station, connect(station.url) as node:
-        jobs = await node.open_stream("jobs", ["jobs.>"], max_age=7 * 86_400)
-        results = await node.open_stream("results", ["results.>"])
-        spawn = multiprocessing.get_context("spawn")
-        workers = [spawn.Process(target=work, args=(station.url,), daemon=True) for _ in range(3)]
-        for worker in workers:
-            worker.start()
-
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            web = uvicorn.Server(uvicorn.Config(web_app(jobs), log_level="warning"))
-            serving = asyncio.create_task(web.serve([listener]))
-            await asyncio.to_thread(browse, listener.getsockname()[1])
-            web.should_exit = True
-            await serving
-
-        while [group.lag for group in (await jobs.info()).groups] != [0]:  # noqa: ASYNC110
-            await asyncio.sleep(0.1)
-        print("results:", sorted([each.payload async for each in results.records(follow=False)]))
-        print("workers left:", sum(worker.is_alive() for worker in workers))
-        for letter in await jobs.dead_letters("workers"):
-            print(
-                f"dead letter {letter.payload!r}, tried {letter.deliveries} times: {letter.reason}"
-            )
-        for worker in workers:
-            worker.terminate()
+        primes = await node.open_queue("primes", max_deliveries=2)
+        workers = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "broker", "work", "primes", "job_queue:count_primes"),
+            cwd=Path(__file__).parent,
+            env=os.environ | {"STATION_URL": station.url},
+        )
+        try:
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                web = uvicorn.Server(uvicorn.Config(web_app(primes), log_level="warning"))
+                serving = asyncio.create_task(web.serve([listener]))
+                await asyncio.to_thread(browse, f"http://127.0.0.1:{listener.getsockname()[1]}")
+                web.should_exit = True
+                await serving
+        finally:
+            workers.terminate()
+            await workers.wait()
 
 
 if __name__ == "__main__":

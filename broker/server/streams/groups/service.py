@@ -52,6 +52,8 @@ class Groups:
         self._silent: dict[tuple[str, str, str, int], float] = {}
         """For how long each worker has been seen at its present beat."""
         self._swept_at, self._wary_until = deadline_in(0), 0.0
+        self._beginning: dict[str, int] = {}
+        """The seq that each lease is about to have stored as begun, or 0 once that is done."""
         self.stopping = False
         self.janitor = Janitor(self._sweep)
 
@@ -111,16 +113,24 @@ class Groups:
 
     @rule
     async def _begin(self, caller: Caller, op: ops.Begin) -> bool:
+        self._beginning[op.lease] = op.seq
         try:
             await asyncio.sleep(0 if op.confirm else _BEGIN_SECONDS)
         finally:  # Also if its link was lost, as the job may be what killed its worker.
-            written = _in_background(self._runner.write(caller, settling.begin, op))
-        return bool(await written)
+            needed = self._beginning.pop(op.lease, None) != 0 or op.confirm
+            written = needed and _in_background(self._runner.write(caller, settling.begin, op))
+        return not written or bool(await written)
 
     @rule
     def _settle(self, caller: Caller, op: ops.Settle) -> Awaitable[Any]:
         job, size = self._runner.job(caller, settling.settle, op), _CALL_COST
         for each in op.verdicts:
+            if (
+                each.action == "ack"
+                and not each.begun
+                and self._beginning.get(each.lease) in each.seqs[:1]
+            ):
+                self._beginning[each.lease] = 0
             size += _CALL_COST + _SEQ_COST * len(each.seqs) + sum(map(len, each.values or ()))
         return self._throttle.write(scope_of(op.stream), job, size, caller.session, at_once=True)
 
@@ -170,25 +180,24 @@ class Groups:
                     return found
                 written = write(op)
 
-        taken, _ = await attempt(first)
-        if taken.runs or taken.missed or op.ahead or not op.wait:
-            return taken
-        turn = self._waits.turn(f"{subject} {op.pattern}")
-        try:
-            async with asyncio.timeout_at(deadline):
-                await turn.acquire()
-        except TimeoutError:
-            return taken
-        try:
-            with self._waits.watching(Watch(), op.stream, subject) as watch:
-                while True:
-                    taken, again_at = await attempt(write(op))
-                    if taken.runs or taken.missed or deadline_in(0) >= deadline:
-                        return taken
+        with self._waits.watching(Watch(), op.stream, subject) as watch:
+            taken, again_at = await attempt(first)
+            if taken.runs or taken.missed or op.ahead or not op.wait:
+                return taken
+            turn = self._waits.turn(f"{subject} {op.pattern}")
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await turn.acquire()
+            except TimeoutError:
+                return taken
+            try:
+                while not (taken.runs or taken.missed or deadline_in(0) >= deadline):
                     pause = op.wait if again_at is None else (again_at + 1 - steady()) / 1000
                     await watch.sleep(min(deadline, deadline_in(pause)))
-        finally:
-            turn.release()
+                    taken, again_at = await attempt(write(op))
+                return taken
+            finally:
+                turn.release()
 
 
 def _in_background(work: Awaitable[Any]) -> asyncio.Future[Any]:
