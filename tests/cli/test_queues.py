@@ -29,7 +29,7 @@ async def test_a_queue_from_opening_to_deleting(station, cli, join):
     assert (await cli("queues", "submit", "q", "q.a", 2, "--as", "json", "--wait")).out == "3\n"
     bad = (await cli("queues", "submit", "q", "q.a", 0, "--as", "json", "--json")).json["id"]
     assert "Traceback" in (await cli("queues", "status", "q", bad, "--follow")).out
-    assert "ZeroDivisionError" in (await cli("queues", "result", "q", bad, code=13)).err
+    assert "by zero" in (await cli("queues", "result", "q", bad, code=13)).err
     assert (await cli("queues", "dead-letters", "q", "--json")).json["id"] == bad
     assert "1 dead letter" in (await cli("queues", "discard", "q", bad)).err
     await cli("queues", "status", "q", "17", code=2)

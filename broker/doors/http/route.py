@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from inspect import cleandoc
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 from starlette.responses import Response
@@ -84,7 +84,7 @@ class Form(Generic[S]):
             field = self.fields.get(name)
             if field is None:
                 raise self._unknown(name)
-            if value is not None:
+            if value is not None or msgspec.UnsetType in get_args(field.type):  # Null lifts it.
                 values[field.attribute] = self._convert(name, value, field.type)
         for name, field in self.fields.items():
             if field.required and field.attribute not in values:

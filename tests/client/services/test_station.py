@@ -43,6 +43,11 @@ def test_blocking(station):
     with broker.sync.connect(name="ada") as node:
         node.open_room("mine")
 
+def test_jobs(station_worker):
+    station_worker("images", lambda job: job.payload // 2)
+    with broker.sync.connect() as node:
+        assert node.queue("images").submit("images.resize", 8).result(60) == 4
+
 @pytest.mark.parametrize("station_options", [{"max_payload": 5000}])
 def test_async(station):
     async def main():
@@ -54,4 +59,4 @@ def test_async(station):
     others = ("-p", "no:schemathesis", "-p", "no:hypothesispytest")  # They are slow to load.
     async with Child("-m", "pytest", "-q", *others, tmp_path / "test_mine.py") as child:
         output, _ = await child.process.communicate()
-    assert b"2 passed" in output, output.decode()
+    assert b"3 passed" in output, output.decode()

@@ -88,7 +88,7 @@ class DeadLetter(NamedTuple):
 _GROUP = [each.name for each in fields(Group)]
 _GROUPS = f"SELECT {', '.join(_GROUP)} FROM stream_groups"
 _SAVE = f"UPDATE stream_groups SET {' = ?, '.join(_GROUP[5:])} = ? WHERE id = ?"
-_JOBS = f"SELECT {', '.join(Jobs._fields)} FROM stream_jobs WHERE group_id = ?"
+_JOBS = ", ".join(Jobs._fields)
 _ADD_JOBS = (
     f"INSERT INTO stream_jobs (group_id, {', '.join(Jobs._fields)})"
     f" VALUES (?{', ?' * len(Jobs._fields)})"
@@ -142,17 +142,25 @@ def remove_jobs(tx: Transaction, group: Group, rows: list[Jobs]) -> None:
     group.jobs -= sum([each.last_seq - each.first_seq + 1 for each in rows])
 
 
-def _jobs(tx: Transaction, where: str, *params: object) -> list[Jobs]:
-    return list(map(Jobs._make, tx.all(f"{_JOBS} AND {where}", *params)))
+def _by(tx: Transaction, index: str) -> str:
+    """SQLite would rather scan all of a group's rows than look each up from an index."""
+    return "stream_jobs" + f" INDEXED BY stream_jobs_by_{index}" * (tx.dialect == "sqlite")
+
+
+def _jobs(tx: Transaction, where: str, *params: object, by: str | None = None) -> list[Jobs]:
+    sql = (
+        f"SELECT {_JOBS} FROM {_by(tx, by) if by else 'stream_jobs'} WHERE group_id = ? AND {where}"
+    )
+    return list(map(Jobs._make, tx.all(sql, *params)))
 
 
 def of_lease(tx: Transaction, group: int, lease: str) -> list[Jobs]:
-    return sorted(_jobs(tx, "lease = ?", group, lease))
+    return sorted(_jobs(tx, "lease = ?", group, lease, by="lease"))
 
 
 def leased(tx: Transaction, group: int, worker: str = "") -> list[Jobs]:
     """Those of a worker, whose leases begin with its id, or of all."""
-    return _jobs(tx, "lease > ? AND lease < ?", group, worker, worker + "g")
+    return _jobs(tx, "lease > ? AND lease < ?", group, worker, worker + "g", by="lease")
 
 
 def from_seq(tx: Transaction, group: int, seq: int, last_seq: int, limit: int) -> list[Jobs]:
@@ -164,10 +172,11 @@ def from_seq(tx: Transaction, group: int, seq: int, last_seq: int, limit: int) -
 
 
 def due(tx: Transaction, group: int, by: int, limit: int, topic: str | None = None) -> list[Jobs]:
-    where = "due_at <= ? ORDER BY due_at, first_seq LIMIT ?"
+    order = "ORDER BY due_at, first_seq LIMIT ?"
     if topic is None:
-        return _jobs(tx, where, group, by, limit)
-    return _jobs(tx, f"topic = ? AND due_at < {FOREVER} AND {where}", group, topic, by, limit)
+        return _jobs(tx, f"due_at <= ? {order}", group, by, limit, by="due")
+    rows = _jobs(tx, f"topic = ? AND due_at < {FOREVER} {order}", group, topic, limit, by="topic")
+    return [each for each in rows if each.due_at <= by]
 
 
 def waiting_topics(tx: Transaction, group: int, prefix: str) -> Iterator[str]:
@@ -188,12 +197,14 @@ def busy_keys(tx: Transaction, group: int, keys: Iterable[str]) -> set[str]:
 
 
 def first_parked(tx: Transaction, group: int, key: str) -> list[Jobs]:
-    return _jobs(tx, "job_key = ? AND due_at = ? ORDER BY first_seq LIMIT 1", group, key, PARKED)
+    return _jobs(
+        tx, "job_key = ? AND due_at = ? ORDER BY first_seq LIMIT 1", group, key, PARKED, by="key"
+    )
 
 
 def begin(tx: Transaction, group: int, lease: str, seq: int, now: int) -> bool:
-    sql = "UPDATE stream_jobs SET begun_seq = ? WHERE group_id = ? AND lease = ? AND due_at + 0 > ?"
-    return tx.change(f"{sql} AND begun_seq <= ?", seq, group, lease, now, seq) > 0
+    sql = f"UPDATE {_by(tx, 'lease')} SET begun_seq = ? WHERE group_id = ? AND lease = ?"
+    return tx.change(f"{sql} AND due_at > ? AND begun_seq <= ?", seq, group, lease, now, seq) > 0
 
 
 def put_off_deadlines(tx: Transaction, due_at: int) -> None:
