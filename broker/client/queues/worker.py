@@ -89,7 +89,7 @@ def _pack(lease: Lease, value: object) -> bytes:
 
 
 class _Jobs(Consumer):
-    job_class = QueueJob
+    _job_class = QueueJob
     free, finished = 1, 0
 
     def _next_take(self) -> Take:

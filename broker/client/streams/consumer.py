@@ -128,7 +128,7 @@ class Loop:
 class Consumer(Source[Job]):
     """It takes jobs only when asked for one, and no more than its pace will soon use up."""
 
-    job_class: Any = Job
+    _job_class: Any = Job
 
     def __init__(self, connection: Connection, take: Take, member: Member, kind: Any) -> None:
         name = f"the group {take.group!r} of the stream {take.stream!r}"
@@ -226,7 +226,7 @@ class Consumer(Source[Job]):
             log.warning("%d jobs of %s were removed undone", taken.missed, self._name)
         self._miss(taken.missed)
         jobs = self._told(
-            unpack_run(self.job_class, run, run.deliveries, lease) for run in taken.runs
+            unpack_run(self._job_class, run, run.deliveries, lease) for run in taken.runs
         )
         while self._timers:
             self._timers.pop().cancel()
@@ -235,7 +235,7 @@ class Consumer(Source[Job]):
             self._timers.append(later(self._stale_seconds, self._hand_back))
             self._fresh_until = monotonic() + self._stale_seconds
             lease.started = partial(self._started, lease.id, jobs[-1].seq)
-            lease.on_stop, lease.of_worker = self._stopped, self.job_class is not Job
+            lease.on_stop, lease.of_worker = self._stopped, self._job_class is not Job
             if len(jobs) > 1:
                 later(_BEGUN_SECONDS, self._say_begun, lease)
         self._add(self._typed.valid(jobs) if self._typed else jobs)

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from broker import Station, Unavailable
+from tests.processes import until
 
 
 class Clock:
@@ -20,6 +21,8 @@ class Clock:
         self._base = lambda: now
 
     async def advance(self, seconds):
+        await until(lambda: not self._streams._groups._beginning)
+        await self._streams._store.write("", lambda _: None)  # What has begun is stored by now.
         self._ahead += seconds
         self._streams.waits.wake(None)
         await self._streams.sweep()
