@@ -103,6 +103,7 @@ async def test_only_who_waits_on_a_question_is_said_to_and_a_task_can_be_finishe
     assert [task.state for task in await ada.tasks()] == ["done"]
 
 
+@thorough
 async def test_a_pending_send_never_reaches_another_room_of_its_name(tab, join):
     ada = await join("ada")
     secret = await ada.open_room("demo", private=True)
