@@ -20,7 +20,8 @@ async def uplinks(owner: Owner) -> None:
         headings = "UPLINK|SIDE|STATE|SINCE|>ROUND TRIP|>BACKLOG|>MISSED|>LOST"
         tables.draw(tables.table(headings, map(_row, found)))
         for each in found:
-            errors = [f"{name}: {its.error}" for name, its in each.streams.items() if its.error]
+            streams = each.streams.items() if each.state == "up" else ()
+            errors = [f"{name}: {its.error}" for name, its in streams if its.error]
             for error in filter(None, dict.fromkeys([each.error, *errors])):
                 terminal.out(terminal.clean(f"{each.name}: {error}"))
 

@@ -245,7 +245,9 @@ async def test_a_request_that_nobody_waits_for_is_forgotten_across_the_uplink(tr
     await until(lambda: not centre._backend.dispatcher.requests.open)
 
 
-async def test_a_key_without_leaf_and_a_revoked_one_are_refused_in_plain_words(tree, centre, join):
+async def test_a_key_without_leaf_or_revoked_or_rotated_is_refused_in_plain_words(
+    tree, centre, join
+):
     await tree.until(
         await tree.start("plain", uplink=centre.url), state="refused", error="with --leaf"
     )
@@ -256,6 +258,11 @@ async def test_a_key_without_leaf_and_a_revoked_one_are_refused_in_plain_words(t
         await (await join(centre)).request("ask", None)
     await tree.until(plant, state="refused", error="revoked")
     assert await centre.uplinks() == []
+    other = await tree.leaf(centre, "other")
+    url = await centre.rotate_key("other", grace=0)
+    await tree.until(other, state="refused", error="rotated")
+    await other.close()
+    await tree.until(await tree.start("other", uplink=url), state="up")
 
 
 async def test_a_cycle_is_refused_by_name_and_a_redial_is_none(tree, centre):
