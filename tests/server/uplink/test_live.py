@@ -227,6 +227,7 @@ async def test_what_is_too_large_to_cross_is_counted_and_holds_up_nothing(tree, 
         await above.request("big", None)
 
 
+@pytest.mark.long
 async def test_the_largest_payload_crosses_both_ways(tree, join):
     centre = await tree.start("centre", max_payload=3 * 2**20)
     below = await join(await tree.leaf(centre, "plant", Limits(payload_bytes=3 * 2**20)))
@@ -265,6 +266,7 @@ async def test_a_key_without_leaf_or_revoked_or_rotated_is_refused_in_plain_word
     await tree.until(await tree.start("other", uplink=url), state="up")
 
 
+@pytest.mark.long
 async def test_a_cycle_is_refused_by_name_and_a_redial_is_none(tree, centre):
     region = await tree.leaf(centre, "region")
     plant = await tree.leaf(region, "plant")
@@ -281,6 +283,7 @@ async def test_a_cycle_is_refused_by_name_and_a_redial_is_none(tree, centre):
     assert all(name in error for name in ("hq", "region", "plant"))
 
 
+@pytest.mark.long
 async def test_a_mesh_is_a_centre(tree, mesh, join):
     one, other = await mesh.stations(2)
     below, above = await join(await tree.leaf(one, "plant")), await join(other)

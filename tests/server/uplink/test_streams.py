@@ -188,6 +188,7 @@ async def test_a_stream_that_is_made_again_at_either_end_is_followed(tree, centr
     assert await payloads(await above.open_stream("all", ["p.>"]), 1) == [4]
 
 
+@pytest.mark.long
 async def test_a_new_key_goes_on_where_the_old_one_was_and_keeps_to_its_rate(tree, centre, join):
     plant = await tree.leaf(centre, "plant")
     top = await (await join(centre)).open_stream("all", ["p.>"])
