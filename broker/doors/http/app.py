@@ -2,6 +2,7 @@
 
 from email.utils import formatdate
 from functools import cached_property
+from urllib.parse import unquote
 
 from starlette import routing
 from starlette.datastructures import Headers
@@ -80,7 +81,9 @@ class App:
             if connection.surplus:
                 raise TooMany(f"the limit is {connection.most} HTTP connections; close some")
             self._site.check(Headers(scope=scope))
-            await self._router(scope, receive, send_guarded)
+            # Still encoded, so that a slash within a topic or a name does not end it.
+            encoded = {**scope, "path": scope["raw_path"].decode("latin-1")}
+            await self._router(encoded, receive, send_guarded)
         except Exception as error:
             await refusal(as_station_error(error))(scope, receive, send_guarded)
 
@@ -147,6 +150,7 @@ class _Resource:
         route = self._methods.get("GET" if method == "HEAD" else method)
         # A HEAD on a room would move a read position, and show nothing.
         if route is not None and (method != "HEAD" or route.admits == "anyone"):
+            scope["path_params"] = {k: unquote(v) for k, v in scope["path_params"].items()}
             await self._app.serve(route, Request(scope, receive), send)
             return
         allowed = ", ".join(self._methods)

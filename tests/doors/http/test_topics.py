@@ -31,6 +31,14 @@ async def test_the_body_is_the_payload(station, script, join):
     assert event.sender == (await http("GET", "/me"))["id"]
 
 
+async def test_a_slash_or_a_percent_sign_is_part_of_the_topic(station, script, join):
+    http, node = await script("curl"), await join(station)
+    subscription = await node.subscribe("t.*")
+    for written, topic in [("t.a%2Frequest", "t.a/request"), ("t.%252F%C3%A9", "t.%2Fé")]:
+        assert (await http.post(f"/topics/{written}", content=b"1")).status_code == 204
+        assert (await subscription.get(30)).topic == topic
+
+
 async def test_refusals(station, script):
     http = await script(url=await station.create_key("sensor", publish=["a.>"]))
     for path, body, status in [
