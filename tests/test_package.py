@@ -8,11 +8,11 @@ import broker
 
 def test_the_public_names():
     assert " ".join(broker.__all__) == (
-        "Closed Conflict Consumer DeadLetter Event Forbidden InvalidPayload InvalidRequest Job "
-        "Limits Message NoResponders Node NotFound Page PresenceChange PresenceWatch "
-        "Reader Record RemoteError Room Sent "
-        "Service Station StationError Stream Subscription TooLarge TooMany Unauthorized "
-        "Unavailable Unconfirmed Unreachable connect"
+        "Cancelled Closed Conflict Consumer Damaged DeadLetter Event Forbidden InvalidPayload "
+        "InvalidRequest Job Limits Message NoResponders Node NotFound Origin Page "
+        "PresenceChange PresenceWatch Queue QueueJob Reader Record RemoteError Room Sent "
+        "Service Station StationError Status Stream Subscription Ticket TooLarge TooMany "
+        "Unauthorized Unavailable Unconfirmed Unreachable Worker connect"
     )
     assert all(getattr(broker, name) for name in broker.__all__)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import wraps
 from inspect import iscoroutinefunction
 from typing import Any, Self, TypeVar
 
@@ -123,15 +124,15 @@ class Queue(twins.Queue, Blocking[queue.Queue]):
     submit = wrapping(queue.Queue.submit, Ticket)
     ticket = wrapping(queue.Queue.ticket, Ticket)
 
+    @wraps(queue.Queue.submit_many, assigned=["__doc__"])
     def submit_many(self, topic: str, payloads: Iterable[object], **options: Any) -> list[Ticket]:
-        """Like `submit` for each. Up to about 1 MiB is added whole or not at all."""
         if isinstance(payloads, Iterator):  # A generator must run on this thread.
             payloads = list(payloads)
         tickets = self._run(self._inner.submit_many(topic, payloads, **options))
         return [Ticket(each, self._portal) for each in tickets]
 
+    @wraps(queue.Queue.work, assigned=["__doc__"])
     def work(self, handler: worker.Handler, pattern: str | None = None, **options: Any) -> Worker:
-        """Like `broker.Queue.work`, for a plain function."""
         if iscoroutinefunction(handler):
             raise InvalidRequest(
                 "a blocking node takes a plain function; for this, use broker.connect"

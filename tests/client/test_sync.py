@@ -8,7 +8,9 @@ import broker
 from broker import Closed, InvalidRequest, Unreachable, sync
 
 
-@pytest.mark.parametrize("name", ["Node", "Room", "Subscription", "Stream", "Reader", "Consumer"])
+@pytest.mark.parametrize(
+    "name", ["Node", "Room", "Subscription", "Stream", "Reader", "Consumer", "Queue", "Ticket"]
+)
 def test_it_offers_the_same_calls_with_the_same_arguments(name):
     for call, original in inspect.getmembers(getattr(broker, name)):
         if not call.startswith("_") and call not in ("capacity", "aclose"):

@@ -103,8 +103,6 @@ class Results:
 class Ticket:
     """It works in any process, by its `id`, until `keep_results` after its job has finished."""
 
-    __slots__ = ("_results", "id")
-
     def __init__(self, results: Results, id: str) -> None:
         self._results, self.id = results, id
 
