@@ -204,7 +204,7 @@ class Lease:
         if not touched:
             member.touched.append(self)
         if at_once or not touched:
-            member.keeper.call_soon(member.send if at_once else member.send_soon)
+            member.keeper.call_soon(member.send_by, 0 if at_once else monotonic() + GATHER_SECONDS)
 
     def begin(self, seq: int, *, confirm: bool = False) -> groups.Begin | None:
         """The call that says that the jobs up to `seq` have begun, unless that is no news."""
@@ -294,8 +294,11 @@ class Member(Batcher):
             connection = self.keeper.connection
             await start(connection, call_until_answered(connection, begin))
 
-    def send_soon(self) -> None:
-        if self._timer is None:
+    def send_by(self, due: float) -> None:
+        """A program that computes has made this thread wait for the GIL, so it may be due now."""
+        if monotonic() >= due:
+            self.send()
+        elif self._timer is None:
             self._timer = self.keeper.loop.call_later(GATHER_SECONDS, self.send)
 
     def send(self) -> None:
