@@ -112,6 +112,7 @@ async def follow(ctx: RequestContext, job: FollowJob) -> None:
     else:
         await ctx.begin(EVENT_STREAM)
         await ctx.kept_alive(relay(status, -1))
+        await ctx.write(b"", last=True)
 
 
 def _listed(page: ops.JobPage) -> JobList:
