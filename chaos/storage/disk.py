@@ -13,6 +13,9 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_void_p
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
+
+from broker.server.store.sqlite import database
 
 SECTOR = 512
 
@@ -97,6 +100,11 @@ class Disk:
                 path.write_bytes(file.synced)
         self.settle()
 
+    def write_again(self, path: Path) -> None:
+        """For the one write that does not go through SQLite."""
+        if path.exists() and not self.dead:
+            self._files.pop(path.stat().st_ino, None)
+
     def settle(self) -> None:
         """The files as they are now count as synced."""
         self._files.clear()
@@ -129,7 +137,8 @@ class Disk:
         ours.name, ours.open, ours.delete = b"faulty", _Open(open_), _Delete(delete)
         library.sqlite3_vfs_register(ctypes.byref(ours), 1)
         try:
-            yield
+            with patch.object(database, "write_again", self.write_again):
+                yield
         finally:
             library.sqlite3_vfs_unregister(ctypes.byref(ours))
             library.sqlite3_vfs_register(ctypes.byref(real), 1)

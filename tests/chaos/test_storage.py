@@ -1,21 +1,62 @@
 """The short form of the simulated disk's faults, and that it can fail."""
 
+from contextlib import suppress
 from random import Random
 
 import pytest
 
+from broker import Damaged, Unavailable
 from broker.server.rooms.log.sql import entries
+from broker.server.store.open import open_store
+from broker.server.store.schema import set_meta
 from broker.server.store.sqlite import connection
 from broker.server.streams.sql import runs
+from broker.server.verifying import verify_stopped
 from chaos import storage
 from chaos.outcome import Plan
+from chaos.storage.disk import Disk
 from chaos.storage.world import World
+from station_protocol.operations.admin import Verify
 
 
 async def test_some_hundred_faults_break_no_promise(tmp_path):
     (outcome,) = await storage.run(Plan(tmp_path, size=300 / storage.ALL_FAULTS))
     assert outcome.broken == []
     assert all(outcome.figures[name] for name in ("power cuts", "flipped bits", "writes acked"))
+
+
+@pytest.mark.parametrize("writes_again", [True, False])
+async def test_a_commit_whose_fsync_failed_is_on_disk_before_it_is_recovered(
+    tmp_path, monkeypatch, writes_again
+):
+    """Otherwise a power cut during that recovery leaves some of its pages, and not the rest."""
+
+    async def pages_left(disk, directory, steps):
+        store = await open_store(directory)
+        await store.write("s", lambda tx: set_meta(tx, "acked", "1"))
+        disk.failing_syncs = 1
+        with pytest.raises(Unavailable):
+            await store.write("s", lambda tx: set_meta(tx, "in doubt", "x" * 50_000))
+        for lasts in (-1, steps):
+            disk.lasts = lasts
+            with suppress(Unavailable):
+                await (store if lasts < 0 else await open_store(directory)).close()
+        disk.cut_power()
+        disk.lasts = None
+        return (await verify_stopped(directory, None, Verify())).damage
+
+    if not writes_again:
+        monkeypatch.setattr(Disk, "write_again", lambda *_: None)
+    for seed in range(2 if writes_again else 20):
+        (directory := tmp_path.resolve() / str(seed)).mkdir()
+        with (disk := Disk(directory, Random(seed))).mounted():
+            try:
+                damage = await pages_left(disk, directory, 8)
+            except Damaged as error:
+                damage = [error]
+        if damage:
+            break
+    assert bool(damage) != writes_again, damage
 
 
 def without_the_fsync(patch):

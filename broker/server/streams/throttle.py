@@ -81,7 +81,7 @@ class Throttle:
     def _admit_some(self) -> None:
         while self._waiting and self._rest is None:
             source, limit = next(iter(self._waiting)), ADMITTED_BYTES
-            if self._has_company(source):
+            if self._company(source):
                 limit = min(limit, int(self._store.shortest_commit * _BYTES_PER_SECOND))
             if self._admitted > limit:
                 return
@@ -95,16 +95,17 @@ class Throttle:
         self._admitted += size
         self._store.write(scope, job, result, partial(self._stored, source, size, monotonic()))
 
-    def _has_company(self, source: Hashable) -> bool:
-        lone, since = self._last_lone, monotonic() - _COMPANY_SECONDS
-        return self._store.sibling_wrote_at > since or (lone[1] > since and lone[0] != source)
+    def _company(self, source: Hashable) -> int:
+        """0 if it has none. Lone writes count double, as they share its writer."""
+        (lone, wrote_at), since = self._last_lone, monotonic() - _COMPANY_SECONDS
+        return 2 if wrote_at > since and lone != source else self._store.sibling_wrote_at > since
 
     def _stored(self, source: Hashable, size: int, began: float) -> None:
         self._admitted -= size
         self._finished(source, size)
-        if self._rest is None and self._has_company(source):
-            seconds = min(monotonic() - began - self._store.shortest_commit, _LONGEST_REST)
-            self._rest = self._loop.call_later(seconds, self._rested)
+        if self._rest is None and (company := self._company(source)):
+            seconds = company * (monotonic() - began - self._store.shortest_commit)
+            self._rest = self._loop.call_later(min(seconds, _LONGEST_REST), self._rested)
         self._admit_some()
 
     def _rested(self) -> None:

@@ -1,6 +1,7 @@
 """Opens, upgrades and copies the two files: one for streams, and one for all else."""
 
 import logging
+import os
 import secrets
 import sqlite3
 import threading
@@ -41,6 +42,8 @@ class _File:
     def version(self, key: str) -> int:
         """It writes nothing, unless SQLite must undo what a crash left of making the file."""
         self.reserve.release_if_full()
+        if self._crashed:
+            write_again(Path(f"{self.path}-wal"))
         options = "mode=ro" if self._crashed else "immutable=1"  # That way makes no file either.
         if Path(f"{self.path}-journal").exists():
             options = "mode=rw"
@@ -191,6 +194,19 @@ class SqliteDatabase:
         write_now(writer, partial(upgrade, version=max(version, schema.LAST_WITH_STREAMS)))
         while version and writer.shrink(0):
             pass
+
+
+def write_again(path: Path) -> None:
+    """After a failed fsync, the system's cache may hold pages that it will never write.
+
+    SQLite would copy them from its log, and a power cut then would leave the database half written.
+    """
+    with suppress(OSError), path.open("r+b") as file:
+        while content := file.read(2**20):
+            file.seek(-len(content), os.SEEK_CUR)
+            file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def put_in_place(path: Path, draft: Path) -> None:
