@@ -19,7 +19,15 @@ OPEN = {
 NOT_ABOUT_ROOMS = {"/metrics", "/mcp", "/ui/session", "/api/v1/me", "/api/v1/station"}
 FOR_OUTSIDERS = {"room.describe", "room.join", "room.leave", "room.say"}
 """What anyone may do in a public room."""
-NAMES = {"file": "main.js", "stream": "jobs", "group": "workers", "topic": "a.b", "pattern": "a.*"}
+NAMES = {
+    "file": "main.js",
+    "queue": "images",
+    "name": "nightly",
+    "stream": "jobs",
+    "group": "workers",
+    "topic": "a.b",
+    "pattern": "a.*",
+}
 SAMPLES = {
     "accept": True,
     "action": "accept",
