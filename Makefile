@@ -44,7 +44,7 @@ hosts: .venv/.dev
 # What needs no server of another make, and still reaches each dependency.
 PORTABLE := tests/protocol tests/test_package.py tests/client/test_topics.py tests/client/test_sync.py \
 	tests/client/services tests/doors/test_behaviour.py tests/doors/http/test_api.py \
-	tests/doors/mcp/test_http.py tests/doors/mcp/test_stdio.py tests/cli/test_app.py tests/cli/test_streams.py
+	tests/doors/mcp/test_http.py tests/cli/test_app.py tests/cli/test_streams.py
 
 # These two need micromamba, and fetch each Python from conda-forge.
 windows: .venv/.dev
@@ -54,7 +54,8 @@ windows: .venv/.dev
 		tests/server/streams/test_log.py tests/server/station/test_datadir.py tests/cli/test_topics.py)
 
 pythons: .venv/.dev
-	scripts/pythons -q -n 2 -m 'not long' -k 'not postgres' $(or $(ARGS),$(PORTABLE) tests/platforms)
+	scripts/pythons -q -n 2 -m 'not long' -k 'not postgres' $(or $(ARGS),$(PORTABLE) tests/platforms \
+		tests/doors/mcp/test_stdio.py)
 
 bench: .venv/.dev
 	@scripts/need nats-server postgresql redis-server iproute2 openssl

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import re
+from functools import partial
 
 import pytest
 
@@ -17,6 +18,7 @@ LIMITED = {
     "guest": {"write_rooms": ["other.>"]},
     "reader": {"read_rooms": ["team.*", "other.>"]},
 }
+LONG = partial(pytest.param, marks=pytest.mark.long)
 CHANCE = re.compile(r"0x[0-9a-f]+|[0-9a-f]{16,}|\d{13}|SessionCursor\(.*?\)")
 
 
@@ -43,7 +45,7 @@ async def answers(offers, families=""):
     return told
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("door", ["session", "nats", "http", *map(LONG, ["browser", "mcp"])])
 async def test_every_answer_is_the_same_with_and_without_what_is_hidden(door, station, join, exits):
     async def changes(*families):
         return [

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 import sys
 
@@ -27,7 +28,7 @@ def datadir(tmp_path):
 def test_a_second_station_is_refused_and_a_crash_frees_the_directory(datadir):
     command = [sys.executable, "-c", HOLDER, datadir.path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
-        assert first.stdout.readline() == b"locked\n"
+        assert first.stdout.readline() == b"locked" + os.linesep.encode()
         with pytest.raises(Conflict, match="another station"):
             datadir.lock()
         first.kill()
