@@ -37,7 +37,7 @@ class Asking:
         self.open: dict[int, bytes] = {}
         """The reply address of each request in flight."""
 
-    def request(self, frame: frames.Request, *, one_member: bool = False) -> None:
+    def request(self, frame: frames.Request) -> None:
         run = self._publishing.run_of(frame.topic, frame)
         if run.count != 1:
             raise ProtocolError("a request holds one payload")
@@ -53,7 +53,6 @@ class Asking:
                 run,
                 _Asker(self, frame.id, frame.many),
                 many=frame.many,
-                one_member=one_member,
                 only=self._publishing.only,
             )
         except StationError:
