@@ -17,7 +17,7 @@ from broker.server.store.database import DatabaseFailed
 from broker.server.store.migrations.v7_checksums import MOVED
 from broker.server.store.sqlite.connection import SqliteConnection, Writer, new_file
 from broker.server.store.sqlite.reserve import Reserve
-from broker.server.store.sqlite.witness import COMMITS, Witness, commit_frames
+from broker.server.store.sqlite.witness import COMMITS, Witness, dropped_commits
 from broker.server.store.transaction import OpenTransaction, write_now
 from broker.system import sync_directory
 from station_protocol.errors import Conflict, Damaged, Unavailable
@@ -56,12 +56,11 @@ class _File:
 
     def find_loss(self, writer: Writer) -> str | None:
         """Before the first write, which would overwrite what is left of the log."""
-        ends, dropped = commit_frames(self.path), 0
+        dropped = 0
         with suppress(DatabaseFailed):
-            if ends:
+            if self._crashed:
                 ((_, taken, _),) = writer.query("PRAGMA wal_checkpoint(PASSIVE)", ())
-                # A crash may tear one commit, but none begins until the one before it is synced.
-                dropped = sum(end > taken for end in ends[:-1])
+                dropped = dropped_commits(self.path, taken) if taken >= 0 else 0
         tx, (noun, table, name, *_) = OpenTransaction(writer), self.logs
         self.witness = Witness(self.path)
         self.witness.seed = int(schema.get_meta(tx, "witness") or 0)

@@ -2,6 +2,7 @@
 
 import mmap
 import struct
+import sys
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ _BYTES = 4096
 _SLOT = struct.Struct("<qqI")
 _SLOTS = _BYTES // _SLOT.size
 _WAL_HEADER = struct.Struct(">8xI4x8s8x")
-_FRAME_HEADER = struct.Struct(">4xI8s8x")
+_FRAME_HEADER = struct.Struct(">4xI8s8s")
 
 
 class Witness:
@@ -63,25 +64,34 @@ class Witness:
         return zlib.crc32(_SLOT.pack(log, seq, self.seed))
 
 
-def commit_frames(database: Path) -> list[int]:
-    """The number of each frame in the write-ahead log that ends a commit, sound or not."""
-    ends = []
+def dropped_commits(database: Path, taken: int) -> int:
+    """How many commits of the write-ahead log were synced, past the `taken` frames that are sound.
+
+    A commit was, if the next frame's checksum goes on from its own: none begins before that.
+    One that failed, or that a crash tore, has no such frame.
+    """
+    count = 0
     with suppress(OSError, struct.error), Path(f"{database}-wal").open("rb") as wal:
         header = wal.read(_WAL_HEADER.size)
         page_bytes, salt = _WAL_HEADER.unpack(header)
-        if not _is_sound(header):
+        order = ">" if header[3] & 1 else "<"
+        if header[24:] != _checksum(header[:24], order, bytes(8)):
+            order = "<" if sys.byteorder == "little" else ">"
             page_bytes, salt = _BYTES, _FRAME_HEADER.unpack(wal.read(_FRAME_HEADER.size))[1]
-        for number in range(2**32):
-            wal.seek(_WAL_HEADER.size + number * (_FRAME_HEADER.size + page_bytes))
-            pages, its_salt = _FRAME_HEADER.unpack(wal.read(_FRAME_HEADER.size))
-            if pages and its_salt == salt:  # Another salt is of an earlier round of the log.
-                ends.append(number + 1)
-    return ends
+        size, after_commit = _FRAME_HEADER.size + page_bytes, None
+        wal.seek(_WAL_HEADER.size + taken * size)
+        while len(frame := wal.read(size)) == size:
+            pages, its_salt, stored = _FRAME_HEADER.unpack_from(frame)
+            if after_commit:
+                count += stored == _checksum(frame[:8] + frame[24:], order, after_commit)
+            # Another salt is of an earlier round of the log.
+            after_commit = stored if pages and its_salt == salt else None
+    return count
 
 
-def _is_sound(header: bytes) -> bool:
-    low = high = 0
-    for first, second in struct.iter_unpack(">II" if header[3] & 1 else "<II", header[:24]):
+def _checksum(content: bytes, order: str, before: bytes) -> bytes:
+    low, high = struct.unpack(">II", before)
+    for first, second in struct.iter_unpack(f"{order}II", content):
         low = (low + first + high) % 2**32
         high = (high + second + low) % 2**32
-    return header[24:] == struct.pack(">II", low, high)
+    return struct.pack(">II", low, high)
