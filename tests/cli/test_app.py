@@ -10,7 +10,7 @@ from broker.cli import app, failures, quantities
 from broker.cli.client import Client
 
 NAMES = list(app._listed())
-MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
 
 
 async def test_help_and_the_manual_list_every_command(cli):

@@ -17,14 +17,14 @@ from station_protocol.framing import FrameReader, encode
 from station_protocol.urls import parse_url
 
 PROTOCOL = Path(__file__).parents[2] / "protocol"
-TEXT = (PROTOCOL / "README.md").read_text()
+TEXT = (PROTOCOL / "README.md").read_text("utf-8")
 
 
 def load(text):
     return json.loads(text, object_hook=lambda it: bytes.fromhex(it["bin"]) if "bin" in it else it)
 
 
-VECTORS = load((PROTOCOL / "vectors.json").read_text())
+VECTORS = load((PROTOCOL / "vectors.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["frame"])
@@ -57,7 +57,9 @@ def test_the_vectors_in_the_text_are_among_those_in_the_file():
 
 def test_the_list_of_operations_is_current():
     catalogue = runpy.run_path(str(PROTOCOL / "catalogue.py"))["catalogue"]
-    assert (PROTOCOL / "operations.md").read_text() == catalogue(), "run protocol/catalogue.py"
+    assert (PROTOCOL / "operations.md").read_text("utf-8") == catalogue(), (
+        "run protocol/catalogue.py"
+    )
 
 
 async def test_a_client_written_from_the_text_alone_works(station, join):
