@@ -65,10 +65,11 @@ class Sampler:
             case inspect.TupleType():
                 return [self._value(each, "") for each in info.item_types]
             case inspect.ListType() | inspect.VarTupleType():
-                return [self._value(info.item_type, "") for _ in range(pick((1, 1, 2, 20)))]
+                length = min(pick((1, 1, 2, 20)), info.max_length or 20)
+                return [self._value(info.item_type, "") for _ in range(length)]
             case inspect.StrType():
                 is_id = name.endswith("id") or name in ("in_reply_to", "ring", "finding")
-                return pick(self.ids) if is_id and usual else pick(_TEXTS)
+                return pick(self.ids) if is_id and usual else pick(_TEXTS)[: info.max_length]
             case inspect.BytesType() | inspect.MemoryViewType():
                 return self._chance.randbytes(pick((0, 1, 16, 32, 64)))
             case inspect.IntType():

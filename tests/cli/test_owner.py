@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -117,7 +118,7 @@ async def test_stats_name_the_slow_reader(station, cli, join):
             await node.flush()
     shown = " ".join((await cli("stats", "--count", 2, "--interval", "50ms")).out.split())
     assert "published 1,000 0" in shown
-    assert "slow ticks 256/256 ████████████ 744" in shown
+    assert re.search(r"slow 127\.0\.0\.1:\d+ ticks 256/256 ████████████ 744", shown)
 
 
 async def test_ui_needs_http(station, cli):

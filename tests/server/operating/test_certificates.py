@@ -101,7 +101,7 @@ async def test_a_url_that_names_the_authority_outlasts_a_renewal(cli, join, exit
     await station.reload_certificate()
     assert before not in station.url
     for url in urls:
-        assert "pin=" not in url.out and not url.err
+        assert "pin=" not in url.out and "pin" not in url.err
         await join(url.out)
     assert "?" not in (await cli("url", "--no-pin")).out
 

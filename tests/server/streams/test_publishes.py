@@ -1,6 +1,7 @@
 """Plain publishes on a stream's topics."""
 
 import asyncio
+import gc
 import sys
 import threading
 from contextlib import contextmanager
@@ -114,6 +115,7 @@ async def test_finding_a_topics_stream_costs_the_same_among_a_thousand(lone):
         held = {f"s{n}": (f"s{n}.>", f"all.*.s{n}") for n in range(streams)}
         claims._replace(held)
         calls = []
+        gc.collect()  # Or a finalizer's calls could be counted.
         sys.setprofile(lambda *call: calls.append(call))
         found = [claims.holders(topic) for topic in ("free.a", "s1.a.b", "all.x.s1", "s1", "all.x")]
         sys.setprofile(None)
