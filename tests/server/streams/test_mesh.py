@@ -65,7 +65,8 @@ async def test_migrating_keeps_records_groups_and_cursors(tmp_path, postgres, jo
         info = await jobs.info()
         epochs.append(info.epoch)
         kept = await history(jobs, 1, epoch=epochs[0])
-        seen = replace(info, epoch=""), kept, await jobs.dead_letters("workers")
+        groups = [replace(group, workers=[]) for group in info.groups]  # They end with their node.
+        seen = replace(info, epoch="", groups=groups), kept, await jobs.dead_letters("workers")
         await node.close()
         return seen
 
