@@ -1,4 +1,5 @@
 import asyncio
+import gc
 from contextlib import AsyncExitStack
 
 import pytest
@@ -7,6 +8,12 @@ from broker import Station, connect
 from tests.processes import Child, StationProcess
 
 pytest_plugins = ["tests.store_fixtures"]
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would walk through every library and test again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

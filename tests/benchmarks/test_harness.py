@@ -73,6 +73,7 @@ async def test_a_node_on_another_transport_fails_the_sample(station, join):
         check_transport(job, await join(station, transport="quic"))
 
 
+@pytest.mark.long
 def test_the_station_and_the_clients_of_another_commit_run_its_source(tmp_path):
     source = tmp_path / "source"
     for package in ("broker", "protocol"):

@@ -62,6 +62,7 @@ def test_a_parser_keeps_its_invariant_on_damaged_samples(parser, tmp_path):
         INVARIANTS[parser](sample[:at] + chance.randbytes(chance.randrange(2)) + sample[at + 1 :])
 
 
+@pytest.mark.long
 async def test_a_station_that_is_sent_nonsense_stays_sound(tmp_path):
     assert_held([await confusion.confuse(Plan(tmp_path, size=0.05), "live", "qh3")], 1)
 
@@ -71,6 +72,7 @@ async def test_a_flood_starves_nobody(tmp_path):
     assert_held([await abuse.endure(Plan(tmp_path, size=0.25), way, "quic", timed=False)], 1)
 
 
+@pytest.mark.long
 async def test_churn_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setattr("chaos.soak.FEWEST_ROUNDS", 1)
     assert_held(await soak.run(Plan(tmp_path, size=0.0005)), 2)

@@ -72,6 +72,7 @@ def without_checksums(patch):
     ("fault", "words"),
     [(without_the_fsync, "no stored byte was harmed"), (without_checksums, "false value")],
 )
+@pytest.mark.long
 async def test_a_planted_fault_is_caught(tmp_path, monkeypatch, fault, words):
     fault(monkeypatch)
     for seed in range(40):

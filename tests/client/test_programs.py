@@ -98,6 +98,7 @@ async def test_a_loop_that_publishes_and_sleeps_sends_each_event_at_once(
 
 
 @on_both_engines
+@pytest.mark.long
 async def test_a_reader_that_blocks_on_each_event_keeps_its_link(link, station, join, program):
     count, node = sized(2000, 20_000), await join(station)
     reader = await program(
@@ -436,6 +437,7 @@ async def test_a_view_that_is_not_contiguous_is_stored_and_published(station, jo
 
 
 @pytest.mark.parametrize("link", sized(["qh3"], LINKS), indirect=True)
+@pytest.mark.long
 async def test_a_bare_loop_that_waits_loses_none_in_bounded_memory(link, process, program):
     peak = 'int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024'
     reader = await program(

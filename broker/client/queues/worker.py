@@ -257,7 +257,9 @@ class Worker:
 def _reason(error: BaseException) -> str:
     title = "Traceback (most recent call last):\n"
     head = f"{type(error).__name__}: {str(error)[:_MESSAGE_CHARS]}\n\n{title}"
-    lines = "".join(traceback.format_exception(error)).removeprefix(title)
+    told = traceback.TracebackException.from_exception(error)
+    told.stack[:] = [frame for frame in told.stack if frame.filename != __file__] or told.stack
+    lines = "".join(told.format()).removeprefix(title)
     return head + lines[len(head) - REASON_CHARS :]
 
 

@@ -34,6 +34,7 @@ def test_it_has_each_call_of_the_asynchronous_one():
     assert {name for name in dir(Station) if name[0] != "_"} <= set(dir(sync.Station))
 
 
+@pytest.mark.long
 async def test_the_fixture_in_a_project_of_its_own(tmp_path):
     (tmp_path / "pytest.ini").write_text("")
     (tmp_path / "test_mine.py").write_text("""

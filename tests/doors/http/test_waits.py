@@ -83,6 +83,7 @@ async def test_abandoned_waits_are_freed_and_move_nothing(station, ada, script, 
 
 
 @pytest.mark.parametrize("limits", [{"silence_seconds": 3600}])
+@pytest.mark.long
 async def test_a_thousand_idle_long_polls_do_no_work(
     many_files, station, ada, script, dial, monkeypatch
 ):

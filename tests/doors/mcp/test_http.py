@@ -47,6 +47,7 @@ async def test_a_lone_surrogate_is_refused_by_name_and_uses_nothing_up(station, 
     assert (sent["message"]["seq"], sent["message"]["text"], sent["duplicate"]) == (1, "😀", False)
 
 
+@pytest.mark.long
 async def test_two_hundred_clients_vanish_from_their_waits(station, join):
     address, writers = urlsplit(station.http_url), []
     for number, revision in zip(range(200), cycle(["2025-11-25", MODERN])):

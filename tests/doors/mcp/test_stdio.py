@@ -76,6 +76,7 @@ async def test_five_from_one_configuration_are_five_participants(station, join, 
         assert sixth.name == min(names[3:])
 
 
+@pytest.mark.long
 async def test_it_starts_without_a_station_and_works_once_one_is_up(home, join):
     async with Agent(over_stdio("--name", "ada")) as ada:
         error = await ada.refused("mesh_rooms")

@@ -27,6 +27,7 @@ async def test_clients_spread_over_the_stations(mesh, join):
     pytest.fail("a station got none of 200 clients")
 
 
+@pytest.mark.long
 async def test_killing_a_station_under_load_loses_and_doubles_nothing(mesh, join):
     doomed = await mesh.process(heartbeat_seconds=0.5)
     others = await mesh.stations(2)
@@ -252,6 +253,7 @@ async def test_a_slow_station_slows_a_publisher_and_past_the_bound_drops_are_cou
     assert (subscription.pending, subscription.dropped, subscription.interruptions) == (1, 2, 0)
 
 
+@pytest.mark.long
 async def test_a_frozen_station_is_given_up_and_taken_back(mesh, join):
     frozen = await mesh.process()
     ada, bob = await join(await mesh.station(**BRISK)), await join(frozen)
@@ -267,6 +269,7 @@ async def test_a_frozen_station_is_given_up_and_taken_back(mesh, join):
     await heals(bob, near)
 
 
+@pytest.mark.long
 async def test_what_a_frozen_station_held_never_follows_its_publishers_later_events(mesh, join):
     frozen, other = await mesh.process(**PATIENT), await mesh.station(**PATIENT)
     subscription = await (await join(other)).subscribe("t")

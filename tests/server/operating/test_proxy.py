@@ -10,6 +10,7 @@ from tests.doors.page.setups import Nginx, launch
 from tests.doors.page.tab import PATIENCE_MS
 
 
+@pytest.mark.long
 async def test_the_page_works_on_another_port_with_the_default_host(tmp_path, exits, join):
     nginx = Nginx()
     station = await exits.enter_async_context(

@@ -167,6 +167,7 @@ DOORS = {
     "browser": partial(http, browser=True),
     "mcp": mcp,
 }
+LONG = partial(pytest.param, marks=pytest.mark.long)
 OPEN_TO = {"browser": {"user"}, "mcp": set(KINDS) - {"user"}}
 
 
@@ -193,7 +194,7 @@ def test_the_table_names_every_operation():
     assert OPERATIONS.keys() <= NEED_OF.keys()
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("door", ["session", "nats", *map(LONG, ["http", "browser", "mcp"])])
 async def test_a_key_may_do_what_its_kind_allows_and_no_more(door, station, join):
     maker, wrong = await join(station), []
     for kind in sorted(OPEN_TO.get(door, KINDS)):

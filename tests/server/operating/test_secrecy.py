@@ -45,7 +45,7 @@ async def answers(offers, families=""):
     return told
 
 
-@pytest.mark.parametrize("door", ["session", "nats", "http", *map(LONG, ["browser", "mcp"])])
+@pytest.mark.parametrize("door", ["session", "nats", *map(LONG, ["http", "browser", "mcp"])])
 async def test_every_answer_is_the_same_with_and_without_what_is_hidden(door, station, join, exits):
     async def changes(*families):
         return [

@@ -314,6 +314,7 @@ async def test_closing_finishes_what_has_begun_or_hands_it_back(simple):
     assert [(await each.status()).state for each in (first, second)] == ["done", "waiting"]
 
 
+@pytest.mark.long
 async def test_very_many_can_wait_for_results_at_once(simple, monkeypatch):
     monkeypatch.setattr("broker.client.queues.ticket._CALLS", 4)
     waits = []

@@ -165,6 +165,7 @@ async def test_what_a_crash_leaves_is_swept(tmp_path, store_url):
     assert not list((tmp_path / "spool").iterdir())
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_the_artifact(tmp_path):
     size, growth = map(int, upload_elsewhere(tmp_path, None, 64).split())
     assert size == 64 * MIB

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
@@ -25,6 +27,7 @@ def test_the_conversation():
     ]
 
 
+@pytest.mark.long
 def test_a_killed_workers_lane_is_taken_over_and_the_result_verified():
     output = run("coordinator.py")
     story = (

@@ -27,6 +27,7 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
+@pytest.mark.long
 async def test_kills_amid_sends_lose_nothing_and_double_nothing(process, join):
     nodes = await asyncio.gather(*(join(process, f"n{n}") for n in range(4)))
     room = await nodes[0].open_room("demo")

@@ -30,6 +30,7 @@ def team(station, join):
     return team
 
 
+@pytest.mark.long
 async def test_an_instant_responder_is_never_missed(team):
     _, (asker, responder) = await team("ada", "bob")
 

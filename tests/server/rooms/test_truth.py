@@ -17,6 +17,7 @@ from tests.servers import Postgres
 MANUAL = Path(__file__).parents[3] / "docs" / "rooms.md"
 
 
+@pytest.mark.long
 async def test_the_manuals_reader_sees_every_entry_however_it_is_killed(
     station, join, child, monkeypatch
 ):

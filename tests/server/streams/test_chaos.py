@@ -10,6 +10,7 @@ from chaos.outcome import Plan
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strace is Linux's")
 
 
+@pytest.mark.long
 async def test_kills_lose_nothing_and_the_ack_follows_the_fsync(tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "TRANSPORTS", ("quic",))
     outcomes = await streams.run(Plan(tmp_path, size=0.01, cases=("alone", "fsync")))

@@ -59,13 +59,13 @@ async def brief(tmp_path, exits):
 
 async def test_a_worker_that_blocks_keeps_its_job_on_each_transport(brief, join, child):
     jobs = await (await join(brief)).open_stream("jobs")
-    ways = [(ASYNC, "quic"), (ASYNC, "tcp"), (BLOCKING, "quic")]
+    ways = [(ASYNC, "quic"), (ASYNC, "tcp"), (ASYNC, "local"), (BLOCKING, "quic")]
     workers = [await child(source, brief.url, transport) for source, transport in ways]
-    await jobs.append_many("jobs.a", ["long"] * 3)
+    await jobs.append_many("jobs.a", ["long"] * 4)
     held = [await each.line() for each in workers]
     await outlasts_leases(jobs)
     (group,) = (await jobs.info()).groups
-    assert (group.held, sum(each.held for each in group.workers)) == (3, 3)
+    assert (group.held, sum(each.held for each in group.workers)) == (4, 4)
     assert 1.2 <= group.oldest_held < 120
     for worker, seq in zip(workers, held, strict=True):
         worker.tell()
