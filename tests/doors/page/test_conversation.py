@@ -8,7 +8,7 @@ from tests.doors.http.clients import MESSAGES, refusal
 from tests.doors.mcp.agents import Agent, over_http, over_stdio
 from tests.doors.page.setups import shared_loop
 
-pytestmark = shared_loop
+pytestmark = [shared_loop, pytest.mark.long]
 
 
 def rows(entries):

@@ -10,7 +10,7 @@ from tests.doors.http.clients import sign_in_token
 from tests.doors.page.setups import SETUP, shared_loop
 from tests.doors.page.tab import Tab, say_many
 
-pytestmark = shared_loop
+pytestmark = [shared_loop, pytest.mark.long]
 
 WATCH_CLICKS = """button => {
     const clicks = [];

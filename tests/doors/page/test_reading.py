@@ -6,7 +6,7 @@ from playwright.async_api import expect
 from tests.doors.page.setups import WHOLE, shared_loop
 from tests.doors.page.tab import say_many
 
-pytestmark = shared_loop
+pytestmark = [shared_loop, pytest.mark.long]
 
 
 def numbers(count, start=0):

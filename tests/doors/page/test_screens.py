@@ -8,7 +8,11 @@ import pytest
 from tests.doors.page.screens import screens
 from tests.doors.page.setups import WHOLE, not_on, shared_loop
 
-pytestmark = [shared_loop, not_on("firefox", "nginx", "mesh", reason="one set-up will do")]
+pytestmark = [
+    shared_loop,
+    pytest.mark.long,
+    not_on("firefox", "nginx", "mesh", reason="one set-up will do"),
+]
 
 AXE = Path(__file__).parents[3] / "node_modules" / "axe-core" / "axe.min.js"
 PICTURES = os.environ.get("PAGE_PICTURES")

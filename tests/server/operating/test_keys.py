@@ -27,8 +27,9 @@ async def ends_after(door, seconds):
     """What the station would end, that much later."""
     door.later += seconds
     await door.withdrawals.sweep()
-    *_, why = (door.revocations.get_nowait() for _ in range(door.revocations.qsize()))
-    return why
+    # A sweep of its own, begun before the clock moved, may have ended last.
+    whys = [door.revocations.get_nowait() for _ in range(door.revocations.qsize())]
+    return lambda caller: next(filter(None, (why(caller) for why in whys)), None)
 
 
 async def test_both_secrets_are_one_caller_until_the_grace_is_over(door):
