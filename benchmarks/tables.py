@@ -62,11 +62,6 @@ TABLES = {
     ),
     "programs": Table("Programs", ("programs",), {"bare_loop": ["rate"], "throughput": ["rate"]}),
     "services": Table("Services", ("services",), {"serve": _RATES}),
-    "cpu": Table(
-        "CPU",
-        (*_PATHS, "services", "durable", "streams", "door", "mesh"),
-        dict.fromkeys(("throughput", "latency", "serve", "durable", "append"), _CPU),
-    ),
     "crowd": Table("Unrelated subscriptions", ("crowd",), {"throughput": _RATES}),
     "idle": Table("Idle connections", ("idle",), {"idle": _ALL}),
     "durable": Table("Durable sends", ("durable",), {"durable": ["rate", "p50"]}),
@@ -81,6 +76,11 @@ TABLES = {
     "artifact": Table("Artifacts", ("artifact",), {"artifact": _ALL}),
     "door": Table("NATS clients", ("door",), {"throughput": _RATES, "request": _PERCENTILES}),
     "mesh": Table("Mesh", ("mesh",), {"throughput": _RATES, "latency": ["p50"], "durable": _RATES}),
+    "cpu": Table(
+        "CPU",
+        (*_PATHS, "services", "durable", "streams", "door", "mesh"),
+        dict.fromkeys(("throughput", "latency", "serve", "durable", "append"), _CPU),
+    ),
 }
 
 

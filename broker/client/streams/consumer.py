@@ -196,6 +196,7 @@ class Consumer(Source[Job]):
         take, ahead, self._ahead = self._next_take(), self._ahead, None
         member.send()
         if ahead is None:
+            await asyncio.sleep(0)  # The acks leave first, so that the take can share their commit.
             if not self._last_count:
                 with suppress(StationError):
                     await member.settled()  # What was handed back comes first.
