@@ -149,13 +149,14 @@ def _sizing(results: Results) -> str:
 
 def _machine(results: Results) -> str:
     methods = dict.fromkeys(
-        f"{s.repeats} to {max(s.repeats, s.most_repeats)} of {s.seconds:g} s, "
-        f"each after {s.warm_up:g} s of warm-up; a window of "
+        f"{s.seconds:g} s each, after {s.warm_up:g} s of warm-up; a window of "
         f"{s.window_messages:,} messages or {s.window_bytes // 1024:,} KiB"
         for s in (each.settings for each in results.rows.values())
     )
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
-    facts = results.machine | {"versions": versions, "samples": " / ".join(methods)}
+    counts = [len(c.samples) for each in results.rows.values() for c in each.cells.values()] or [0]
+    samples = f"{min(counts)} to {max(counts)} of a case; {' / '.join(methods)}"
+    facts = results.machine | {"versions": versions, "samples": samples}
     return markdown(["", ""], [[name.capitalize(), value] for name, value in facts.items()])
 
 

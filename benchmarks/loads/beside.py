@@ -5,11 +5,12 @@ import multiprocessing
 import secrets
 from time import perf_counter
 
+import uvloop
+
 from benchmarks.arithmetic import latencies
 from benchmarks.clients.station import dial
 from benchmarks.job import Failed, Figures, Job
 from broker import Room
-from broker.transport.clock import new_loop
 
 
 async def run(job: Job) -> Figures:
@@ -55,4 +56,4 @@ def _flood(job: Job, name: str) -> None:
     async def append_on_each() -> None:
         await asyncio.gather(*(append() for _ in range(job.work.count)))
 
-    new_loop().run_until_complete(append_on_each())
+    uvloop.run(append_on_each())
