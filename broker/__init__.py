@@ -39,7 +39,7 @@ from station_protocol.errors import (
 )
 from station_protocol.limits import Limits
 from station_protocol.operations.messages import Page, Sent
-from station_protocol.operations.online import PresenceChange
+from station_protocol.operations.presence import PresenceChange
 from station_protocol.participants import Origin
 
 if TYPE_CHECKING:

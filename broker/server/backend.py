@@ -56,7 +56,6 @@ class Backend:
         self.console = Console(self.dispatcher, self.readers, self.store, self.table.call)
         self.table.add(self.console, self.console.topics)
         self.rooms.enter(self.table)
-        self.dispatcher.online.companions = self.rooms.companions
         self.streams.enter(self.table)
         self.queues.enter(self.table)
         self.uplinks.enter(self.table)
@@ -64,7 +63,7 @@ class Backend:
     def call(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
         """Carry out any declared operation, within the bounds of the caller's key."""
         if meter := self.meters.of(caller):
-            return meter.call(op, partial(self.table.call, caller, op))
+            return meter.call(op, partial(self.table.call, caller))
         return self.table.call(caller, op)
 
     async def health(self) -> dict[str, bool]:

@@ -210,6 +210,7 @@ class Station(Options, KeyKeeper):
             store,
             limits,
             deliver=dispatcher.show,
+            online=dispatcher.online,
             peers=backplane,
             subscribed=lambda topic: any(each.member for each in dispatcher.router.matches(topic)),
             settings=self._room_settings,

@@ -9,7 +9,7 @@ from broker.client.streams import polling
 from broker.client.topics import presence
 from broker.sync.portal import Blocking
 from station_protocol.errors import Closed, StationError
-from station_protocol.operations.online import PresenceChange
+from station_protocol.operations.presence import PresenceChange
 
 
 class Closable(Protocol):

@@ -13,6 +13,8 @@ from tests.processes import until
 async def test_keys_of_a_running_station(station, cli, join):
     made = await cli("keys", "create", "sensors", "--publish", "a.>", "--publish", "b")
     assert made.out.count("\n") == 1
+    assert "The rights of sensors: publish a.> b." in made.err
+    assert "everything on all topics and in all rooms" in (await cli("keys", "create", "all")).err
     node = await join(made.out)
     await node.publish("b", 1)
     with pytest.raises(Forbidden):

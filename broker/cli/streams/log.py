@@ -31,8 +31,8 @@ async def list_(client: Client) -> None:
 
     def row(info: StreamInfo) -> list[object]:
         lag = ", ".join(f"{group.name} {group.lag:,}" for group in info.groups)
-        size = show_size(info.bytes)
-        return [info.name, " ".join(info.patterns), info.records, size, info.last_seq, lag]
+        counts = ("-", "-") if info.partial else (info.records, show_size(info.bytes))
+        return [info.name, " ".join(info.patterns), *counts, info.last_seq, lag]
 
     async with client.connect() as node:
         found = await node.streams()
@@ -291,7 +291,7 @@ def _show(info: StreamInfo, json: bool) -> None:
         keeps="the newest record of each topic" if info.keep_last else None,
         max_age=info.max_age and show_duration(info.max_age),
         max_bytes=info.max_bytes and show_size(info.max_bytes),
-        records=f"{info.records:,} ({show_size(info.bytes)})",
+        records=None if info.partial else f"{info.records:,} ({show_size(info.bytes)})",
         uplink=info.uplink and _crossing(info.uplink),
         seq=f"{info.first_seq:,} to {info.last_seq:,}" if info.records else None,
     )

@@ -33,14 +33,8 @@ async def list_(client: Client) -> None:
     """List the queues on whose topics your key has a right."""
 
     def row(info: ops.QueueInfo) -> list[object]:
-        return [
-            info.name,
-            info.waiting,
-            info.running,
-            info.done,
-            info.dead_letters,
-            len(info.workers),
-        ]
+        counts = [info.waiting, info.running, info.done, info.dead_letters, len(info.workers)]
+        return [info.name, *(["-"] * len(counts) if info.partial else counts)]
 
     headings, none = (
         "NAME|>WAITING|>RUNNING|>DONE|>DEAD|>WORKERS",
@@ -255,6 +249,9 @@ async def _print_result(ticket: Ticket, timeout: float | None, json: bool) -> No
 def _show(info: ops.QueueInfo, json: bool) -> None:
     if json:
         jsonlines.emit(info)
+        return
+    if info.partial:
+        tables.facts(queue=info.name, counts="not shown, as this key has only some of its topics")
         return
     longest = f", one for {show_duration(round(info.oldest_held, 1))}" * bool(info.running)
     tables.facts(

@@ -4,7 +4,7 @@ from typing import Self
 
 from broker.client.connection.connection import Connection
 from broker.client.streams.polling import Poller, call_until_answered
-from station_protocol.operations.online import PresenceChange, Roll, WatchSessions
+from station_protocol.operations.presence import PresenceChange, Roll, WatchSessions
 
 
 class PresenceWatch(Poller[PresenceChange]):

@@ -129,15 +129,15 @@ class RequestContext:
             raise self._cut_short
         return await self.backend.call(self.caller, op)
 
-    def present(self) -> AbstractContextManager[object]:
+    def present(self, *, watched: bool = False) -> AbstractContextManager[object]:
         """Within this, the caller is online."""
-        return closing(self.backend.rooms.attend(self.caller))
+        return closing(self.backend.dispatcher.online.enter(self.caller, watched=watched))
 
-    async def kept_alive(self, work: Awaitable[T]) -> T:
+    async def kept_alive(self, work: Awaitable[T], *, watched: bool = False) -> T:
         """Await it, and meanwhile send the blanks that keep clients and proxies from giving up."""
         task = asyncio.ensure_future(work)
         try:
-            with self.present():
+            with self.present(watched=watched):
                 # Until the first blank is due, a refusal can still have its own status.
                 if not self._begun:
                     if (await asyncio.wait([task], timeout=self._keep_alives.seconds))[0]:

@@ -43,7 +43,7 @@ class BackendGateway:
         if self._ended is not None:
             raise self._ended
         try:
-            with closing(self._backend.rooms.attend(self._caller)):
+            with closing(self._backend.dispatcher.online.enter(self._caller)):
                 async with asyncio.timeout(None) as self._attending:
                     yield
         except TimeoutError:

@@ -80,6 +80,8 @@ class NatsSession:
         self._lifetime.callback(requests.askers.pop, outlet.owner)
         self._choose(options)
         self._beat = Alarm(link.clock)
+        stay = backend.dispatcher.online.enter(caller, watched=True, in_rooms=False)
+        self._lifetime.callback(stay.close)
         backend.readers.add(outlet, caller)
         backend.readers.locate(outlet, "nats", link.whence(), self.refuse)
 

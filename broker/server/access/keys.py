@@ -82,7 +82,7 @@ def speaker(
             f"a user key speaks only as {caller.author.name!r}; give no name, or use an agent key"
         )
     check_name(name)
-    author = names.recognise(tx, name, caller.key_id, identity)
+    author = names.recognise(tx, name, caller, identity)
     if author is None and bind:
         author = names.claim(tx, name, caller, identity, now)
     if author is None:

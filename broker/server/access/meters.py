@@ -6,7 +6,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from broker.server.access import keys
 from broker.server.core.caller import Caller
@@ -18,9 +18,14 @@ from station_protocol.frames import Topics
 from station_protocol.grants import Bounds
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
+from station_protocol.operations.groups import Settle
 from station_protocol.runs import Run
 
 _OF_KEY = "IN (SELECT id FROM participants WHERE key_id = ?)"
+_IN_STREAMS = """SELECT sender, SUM(size) FROM stream_runs GROUP BY sender
+    UNION ALL SELECT sender, SUM(size) FROM stream_copies GROUP BY sender
+    UNION ALL SELECT worker, SUM(COALESCE(LENGTH(result), 0) + COALESCE(LENGTH(progress), 0))
+    FROM queue_tickets GROUP BY worker"""
 _SENDERS_AT_ONCE = 500
 Now = Callable[[], float]
 
@@ -36,9 +41,9 @@ async def stored_bytes(store: Store, key_id: str) -> int:
     own = await store.read(
         lambda tx: tx.all("SELECT id FROM participants WHERE key_id = ?", key_id)
     )
-    sql = "SELECT sender, SUM(size) FROM stream_runs GROUP BY sender"
-    by_sender: dict[str, int] = dict(await store.streams.read(lambda tx: tx.all(sql)))
-    in_streams: int = sum(by_sender.get(sender, 0) for (sender,) in own)
+    rows = await store.streams.read(lambda tx: tx.all(_IN_STREAMS))
+    ids = {each for (each,) in own}
+    in_streams = sum(int(size) for sender, size in rows if sender in ids)
     return in_streams + await store.read(lambda tx: _in_rooms(tx, key_id))
 
 
@@ -195,22 +200,27 @@ class Meter:
             refusal.details["count"] = run.count - (passed.count if passed else 0)
         return passed, refusal
 
-    async def call(self, op: Operation[R], begin: Callable[[], Awaitable[R]]) -> R:
+    async def call(self, op: Operation[R], begin: Callable[[Operation[R]], Awaitable[R]]) -> R:
         """A repeat is free: a client that lost an answer must not hear of a refusal."""
         cost = op.cost()
         if cost is None or cost.repeat in self._paid:
-            return await begin()
+            return await begin(op)
         repeat, size = cost.repeat, cost.stored_bytes
         if rate := self._events if cost.rate == "events" else self._sends:
             rate.take(cost.units)
         if (space := self.space) is not None:
-            await space.reserve(size)
+            try:
+                await space.reserve(size)
+            except TooLarge as full:
+                if not isinstance(op, Settle):
+                    raise
+                return await begin(cast(Operation[R], op.without_values(full)))
         if repeat is not None:
             self._paid[repeat] = None
             if len(self._paid) > _REPEATS:
                 self._paid.popitem(last=False)
         try:
-            return await begin()
+            return await begin(op)
         finally:
             if space is not None:
                 space.settle(size)

@@ -70,9 +70,9 @@ def holder(tx: Transaction, name: str) -> Binding | None:
     return _binding(tx.one(f"{_SELECT} WHERE p.folded = ?", fold(name)))
 
 
-def recognise(tx: Transaction, name: str, key_id: str, identity: bytes | None) -> Author | None:
+def recognise(tx: Transaction, name: str, key: Caller, identity: bytes | None) -> Author | None:
     """The name's participant if it is this caller's, or None if `claim` must bind it first."""
-    held = holder(tx, name)
+    held, key_id = holder(tx, name), key.key_id
     if held is None:
         return None
     if held.proof == "identity" and identity is not None and held.author.id == identity.hex():
@@ -82,12 +82,12 @@ def recognise(tx: Transaction, name: str, key_id: str, identity: bytes | None) -
             return None  # So that replacing a key does not cost its nodes their names.
     elif held.proof == "header" and identity is None and held.key_id == key_id:
         return held.author
-    raise taken(held, key_id)
+    raise taken(held, key_id) if held.key_id == key_id or _sees_all(key) else _unavailable(name)
 
 
 def claim(tx: Transaction, name: str, key: Caller, identity: bytes | None, now: int) -> Author:
     key_id = key.key_id
-    if known := recognise(tx, name, key_id, identity):
+    if known := recognise(tx, name, key, identity):
         return known
     if tx.all(
         "SELECT 1 FROM participants WHERE key_id = ? AND folded IS NOT NULL LIMIT 1 OFFSET ?",
@@ -95,6 +95,8 @@ def claim(tx: Transaction, name: str, key: Caller, identity: bytes | None, now: 
         NAMES_PER_KEY,
     ):
         raise TooMany(f"this key has its limit of {NAMES_PER_KEY} names; release some")
+    if not _sees_all(key) and _look_alike(tx, name, identity.hex() if identity else ""):
+        raise _unavailable(name)
     if identity is None:
         return bind(tx, Author(new_id(), name, "agent"), key_id, "header", now)
     row = tx.one("SELECT name, proof, folded FROM participants WHERE id = ?", identity.hex())
@@ -121,19 +123,12 @@ def _leave_other_rooms(tx: Transaction, participant: str, grants: Grants) -> Non
 
 def bind(tx: Transaction, author: Author, key_id: str, proof: Proof, now: int) -> Author:
     """Give the participant its name, unless that looks like someone else's."""
-    looks = shapes(author.name)
-    row = tx.one(
-        "SELECT name FROM participants WHERE (shape IN (?, ?) OR folded_shape IN (?, ?)) "
-        "AND id <> ?",
-        *looks,
-        *looks,
-        author.id,
-    )
-    if row is not None or set(looks) & set(shapes(SYSTEM_NAME)):
+    if other := _look_alike(tx, author.name, author.id):
         raise Conflict(
-            f"the name {author.name!r} looks like {row[0] if row else SYSTEM_NAME!r}, "
+            f"the name {author.name!r} looks like {other!r}, "
             "which is taken; choose one that cannot be mistaken for it"
         )
+    looks = shapes(author.name)
     tx.change(
         """INSERT INTO participants VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO UPDATE SET name = excluded.name, key_id = excluded.key_id,
@@ -142,6 +137,18 @@ def bind(tx: Transaction, author: Author, key_id: str, proof: Proof, now: int) -
         *(author.id, author.name, author.kind, key_id, proof, now, fold(author.name), *looks),
     )
     return author
+
+
+def _look_alike(tx: Transaction, name: str, but_for: str) -> str | None:
+    looks = shapes(name)
+    if set(looks) & set(shapes(SYSTEM_NAME)):
+        return SYSTEM_NAME
+    row = tx.one(
+        "SELECT name FROM participants WHERE (shape IN (?, ?) OR folded_shape IN (?, ?)) "
+        "AND id <> ?",
+        *(*looks, *looks, but_for),
+    )
+    return None if row is None else str(row[0])
 
 
 def release(tx: Transaction, name: str) -> Author:
@@ -194,6 +201,15 @@ def taken(held: Binding, key_id: str | None = None) -> Conflict:
         f"the name {name!r} is taken by {by}; choose another, "
         f"or have the owner run `station names release {name}`"
     )
+
+
+def _sees_all(key: Caller) -> bool:
+    return key.grants == Grants()
+
+
+def _unavailable(name: str) -> Conflict:
+    """All that a limited key is told, whoever has the name or one that looks like it."""
+    return Conflict(f"the name {name!r} is not available; choose another, or ask the owner")
 
 
 def _binding(row: Row | None) -> Binding | None:

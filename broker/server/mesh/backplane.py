@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from itertools import count
 
+from broker.server.core.online import Stay
 from broker.server.mesh import messages
 from broker.server.mesh.messages import Packet
 from broker.server.mesh.nats_client import EVERYONE, NatsClient, NatsConnection
@@ -22,7 +23,6 @@ from station_protocol.frames import Reason, Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
 from station_protocol.operations.console import MeshStation
-from station_protocol.participants import Author
 from station_protocol.runs import compact
 from station_protocol.topics import is_room
 from station_protocol.urls import Url
@@ -62,6 +62,7 @@ class Backplane:
         self._questions = count()
         self._answers: dict[int, list[bytes]] = {}
         dispatcher.mesh = self
+        dispatcher.online.listeners.append(self._tell_presence)
 
     async def start(self, own_url: Url, on_change: Callable[[Url], None]) -> None:
         """Returns once the other stations' subscriptions are known, or NATS is found to be down.
@@ -147,11 +148,8 @@ class Backplane:
     def abandon(self, owner: Hashable) -> None:
         self._tell_all(messages.Gone(owner))
 
-    def come(self, owner: Hashable, author: Author, grants: Grants) -> None:
-        self._tell_all(messages.Came(owner, author, grants))
-
-    def leave(self, owner: Hashable) -> None:
-        self._tell_all(messages.Left(owner))
+    def _tell_presence(self, stay: Stay, came: bool) -> None:
+        self._tell_all(_came(stay) if came else messages.Left(stay.number))
 
     def settle(self, sender: str | None, then: Callable[[], None]) -> None:
         _when_reached([peer for peer in self._roster.peers.values() if peer.lacks(sender)], then)
@@ -269,10 +267,11 @@ class Backplane:
                 self._dispatcher.decline(reply_to, (station, owner), reason)
             case messages.Gone(owner):
                 self._dispatcher.requests.abandon(lambda each: each == (station, owner))
-            case messages.Came(owner, author, grants):
-                self._dispatcher.online.come(station, owner, author, grants)
-            case messages.Left(owner):
-                self._dispatcher.online.leave(station, owner)
+            case messages.Came(author, grants, watched, in_rooms, number):
+                stay = Stay(author, grants, watched, in_rooms, number)
+                self._dispatcher.online.come(station, stay)
+            case messages.Left(number):
+                self._dispatcher.online.leave(station, number)
             case messages.Question(number, name, body) if name in self._responders:
                 answer = self._responders[name](body)
                 peer.send(messages.Answer(number, answer), len(answer))
@@ -289,8 +288,8 @@ class Backplane:
 
     def _station_met(self, peer: Peer) -> None:
         peer.on_declined = self._dispatcher.decline
-        for owner, stay in self._dispatcher.online.here():
-            peer.send(messages.Came(owner, stay.author, stay.grants))
+        for stay in self._dispatcher.online.here():
+            peer.send(_came(stay))
 
     def _station_gone(self, station: str) -> None:
         self._dispatcher.online.lose(station)
@@ -320,6 +319,10 @@ class Backplane:
         self._trouble, roster.joining = None, False
         self._joined.set()
         self._tried.set()
+
+
+def _came(stay: Stay) -> messages.Came:
+    return messages.Came(stay.author, stay.grants, stay.watched, stay.in_rooms, stay.number)
 
 
 def _when_reached(peers: Sequence[Peer], then: Callable[[], None]) -> None:

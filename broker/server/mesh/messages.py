@@ -163,15 +163,17 @@ class Gone(_Message, tag=16):
 
 
 class Came(_Message, tag=17):
-    """A session has a link."""
+    """A `Stay` has begun."""
 
-    owner: Any
     author: Author
     grants: Grants
+    watched: bool
+    in_rooms: bool
+    number: int
 
 
 class Left(_Message, tag=18):
-    owner: Any
+    number: int
 
 
 Message = (

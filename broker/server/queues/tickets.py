@@ -61,10 +61,10 @@ def open_queue(context: Context, op: ops.OpenQueue) -> ops.QueueInfo:
         group = Group(fresh_number(), stream.id, GROUP, stream.maker, None, MAX_DELIVERIES, 0)
         group.moved_at, group.keep_results_ms = context.now, ops.KEEP_RESULTS * 1000
         sql.add_group(tx, group)
-        return _set(GroupJobs(context, stream, group), op)
+        return _set(context, GroupJobs(context, stream, group), op)
     if not stream.queue:
         raise Conflict(f"{op.queue!r} is a stream, and no queue; choose another name")
-    info = _describe(GroupJobs(context, stream, sql.groups_of(tx, stream.id)[0]))
+    info = _describe(context, GroupJobs(context, stream, sql.groups_of(tx, stream.id)[0]))
     names = ("max_bytes", "max_deliveries", "rate", "keep_results")
     given = {name: (unless_unset(getattr(op, name)), getattr(info, name)) for name in names}
     managing.check_same(f"the queue {op.queue!r}", **given)
@@ -76,10 +76,10 @@ def update(context: Context, op: ops.UpdateQueue) -> ops.QueueInfo:
     jobs = existing(context, op.queue)
     rights.check_manage(context.caller, jobs.stream, "change it")
     managing.audited(context, "change", jobs.stream)
-    return _set(jobs, op)
+    return _set(context, jobs, op)
 
 
-def _set(jobs: GroupJobs, op: ops.OpenQueue | ops.UpdateQueue) -> ops.QueueInfo:
+def _set(context: Context, jobs: GroupJobs, op: ops.OpenQueue | ops.UpdateQueue) -> ops.QueueInfo:
     stream, group = jobs.stream, jobs.group
     if op.max_bytes is not UNSET:
         stream.queue_bytes = min(op.max_bytes or PLENTY, PLENTY)
@@ -90,32 +90,38 @@ def _set(jobs: GroupJobs, op: ops.OpenQueue | ops.UpdateQueue) -> ops.QueueInfo:
     if (rate := unless_unset(op.rate, group.rate)) != group.rate:
         group.rate, group.rate_at, jobs.freed = rate and float(rate), 0, True
     jobs.save()
-    return _describe(jobs)
+    return _describe(context, jobs)
 
 
 @reads
 def describe(context: Context, op: ops.DescribeQueue) -> ops.QueueInfo:
-    return _describe(existing(context, op.queue))
+    return _describe(context, existing(context, op.queue))
 
 
 @reads
 def list_queues(context: Context, op: ops.ListQueues) -> list[ops.QueueInfo]:
     return [
-        _describe(GroupJobs(context, stream, sql.groups_of(context.tx, stream.id)[0]))
+        _describe(context, GroupJobs(context, stream, sql.groups_of(context.tx, stream.id)[0]))
         for stream in catalog.every(context.tx)
         if stream.queue and rights.may_see(context.caller, stream)
     ]
 
 
-def _describe(jobs: GroupJobs) -> ops.QueueInfo:
-    stream, group, info = jobs.stream, jobs.group, jobs.describe()
-    return ops.QueueInfo(
+def _describe(context: Context, jobs: GroupJobs) -> ops.QueueInfo:
+    stream, group = jobs.stream, jobs.group
+    settings = ops.QueueInfo(
         name=stream.name,
         max_bytes=None if stream.queue_bytes == PLENTY else stream.queue_bytes,
         max_deliveries=group.max_deliveries,
         rate=group.rate,
         keep_results=group.keep_results_ms / 1000,
         maker=stream.maker,
+    )
+    if not rights.may_count(context.caller, stream):
+        return replace(settings, partial=True)
+    info = jobs.describe()
+    return replace(
+        settings,
         waiting=info.lag - info.held,
         running=info.held,
         oldest_held=info.oldest_held,

@@ -12,6 +12,7 @@ from typing import Any
 from broker.server import rooms
 from broker.server.core.caller import Caller
 from broker.server.core.clock import Clock
+from broker.server.core.online import Online
 from broker.server.core.peers import Alone, Peers
 from broker.server.core.table import Rule, Table, rule
 from broker.server.core.waits import deadline_in
@@ -23,7 +24,7 @@ from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.searching import Searching
 from broker.server.rooms.membership import admission, brakes, membership
 from broker.server.rooms.membership.sql import rooms as room_table
-from broker.server.rooms.presence.presence import Attendance, Presence, Ringing
+from broker.server.rooms.presence.presence import Presence, Ringing
 from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, RuleRunner, Settings
 from broker.server.rooms.team.digest import Digests
 from broker.server.rooms.team.runs import SWEEP_SECONDS, Runs
@@ -39,8 +40,6 @@ from station_protocol.operations.messages import Page, Read, Say, Sent, Wait
 from station_protocol.operations.rooms import Join, OpenRoom, RoomInfo, RoomsOperation, topic_of
 from station_protocol.reading import read_then_mark
 from station_protocol.topics import LOBBY
-
-__all__ = ["Attendance", "Rooms"]
 
 # Importing a module enters its rules in the table.
 for _module in walk_packages(rooms.__path__, f"{rooms.__name__}."):
@@ -62,6 +61,7 @@ class Rooms:
         *,
         deliver: Deliver,
         subscribed: Callable[[str], bool] = lambda topic: True,
+        online: Online | None = None,
         peers: Peers | None = None,
         settings: Settings | None = None,
         clock: Clock | None = None,
@@ -72,7 +72,7 @@ class Rooms:
         self._delivery = Delivery(runner, watches, deliver, subscribed)
         self._erasing = Erasing(runner)
         self._expiry = Expiry(runner, self._erasing)
-        self._presence = Presence(runner, watches, peers)
+        self._presence = Presence(runner, watches, online or Online(), peers)
         self._ringing = Ringing(runner, watches, self._presence)
         self._waits = Waits(runner, watches, Deadlocks(runner, watches, peers))
         self._searching = Searching(runner)
@@ -122,10 +122,6 @@ class Rooms:
         self._expiry.save_steps()
         await self._runner.settle()
 
-    async def companions(self, caller: Caller) -> frozenset[str] | None:
-        some = caller.grants.some_rooms
-        return await self._runner.read(caller, admission.companions) if some else None
-
     async def unread_lag(self) -> tuple[int, int]:
         """How many entries lie after the read positions in open rooms: in all, and at most."""
         return await self._runner.store.read(room_table.unread_lag)
@@ -134,14 +130,6 @@ class Rooms:
         """Let lapse now what is due. A timer does so too, but not by a clock that is set."""
         await self._expiry.sweep()
         await self._runs.sweep()
-
-    def attend(self, caller: Caller, on_ring: Callable[[str], None] | None = None) -> Attendance:
-        """Count the caller as online until the result is closed.
-
-        `on_ring` gets the id of each ring, for the node to answer with `HearRing`. Without it,
-        being here is hearing, and an automated caller can still be rung for a while after.
-        """
-        return self._presence.attend(caller, on_ring)
 
     async def follow(
         self, caller: Caller, room: str, after_seq: int | None

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec.structs import replace
 
 from broker.server.core.caller import Caller
+from broker.server.core.online import Online
 from broker.server.routing.groups import Group
 from broker.server.routing.memory import Budget
-from broker.server.routing.online import HERE, Online
 from broker.server.routing.requests import Asker, Request, Requests
 from broker.server.routing.router import Only, Router
 from broker.server.routing.subscription import Sink, Subscription
@@ -24,7 +24,6 @@ from station_protocol.frames import Buffer, Reason, Reply
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
 from station_protocol.operations.console import MeshStation
-from station_protocol.participants import Author
 from station_protocol.runs import Run, addresses_in, join_payloads
 from station_protocol.session import State
 
@@ -68,10 +67,6 @@ class Mesh(Protocol):
     def decline(self, reply_to: bytes, owner: Hashable, reason: Reason) -> None: ...
 
     def abandon(self, owner: Hashable) -> None: ...
-
-    def come(self, owner: Hashable, author: Author, grants: Grants) -> None: ...
-
-    def leave(self, owner: Hashable) -> None: ...
 
     def settle(self, sender: str | None, then: Then) -> None: ...
 
@@ -264,17 +259,6 @@ class Dispatcher:
         self.requests.abandon(lambda each: each == owner)
         if self.mesh:
             self.mesh.abandon(owner)
-
-    def set_online(self, owner: Hashable, author: Author, grants: Grants, online: bool) -> None:
-        """A session has got a link, or has none any more."""
-        if online:
-            self.online.come(HERE, owner, author, grants)
-            if self.mesh:
-                self.mesh.come(owner, author, grants)
-        else:
-            self.online.leave(HERE, owner)
-            if self.mesh:
-                self.mesh.leave(owner)
 
     def show(self, topic: str, entries: list[Message], members: Container[str]) -> None:
         self.counters.room_entries += len(entries)

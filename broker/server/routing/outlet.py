@@ -70,7 +70,6 @@ class Outlet:
         self.owner = next(_owners)
         self.unanswered = Unanswered(dispatcher.clock)
         self.linked = True
-        self.on_linked: Callable[[bool], None] = lambda _: None
         self.on_wants_newest: Callable[[bool], None] = lambda _: None
         """Told whether all its inboxes discard their oldest events."""
         self.on_removed: Callable[[Inbox, bool], None] = lambda *_: None
@@ -121,7 +120,6 @@ class Outlet:
 
     def set_linked(self, linked: bool) -> None:
         self.linked = linked
-        self.on_linked(linked)
         self._takes_requests |= linked
         self._tell_vacancies()
 

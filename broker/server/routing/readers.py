@@ -52,12 +52,8 @@ class Readers:
         return len(self._outlets)
 
     def add(self, outlet: Outlet, caller: Caller) -> None:
-        """Its client is online from now on, whenever the outlet is linked."""
         self._outlets[outlet] = _Client(caller)
         outlet.on_removed = partial(self._note_loss, outlet)
-        set_online = self._dispatcher.set_online
-        outlet.on_linked = partial(set_online, outlet.owner, caller.author, caller.grants)
-        outlet.on_linked(True)
 
     def locate(self, outlet: Outlet, transport: str, address: str, end: End) -> None:
         """Say where its client is now, and how to end its connection."""
@@ -65,7 +61,6 @@ class Readers:
         client.transport, client.address, client.end = transport, address, end
 
     def remove(self, outlet: Outlet, *, cut_off: bool) -> None:
-        outlet.on_linked(False)
         outlet.close(cut_off=cut_off)
         del self._outlets[outlet]
         outlet.on_removed = lambda *_: None

@@ -55,9 +55,10 @@ class Attachment:
         self._cleanup.enter_context(
             backend.registry.admitted(caller, lambda why: link.close(why.message))
         )
-        if caller.grants.rooms:
-            attendance = backend.rooms.attend(caller, lambda ring: self.send(frames.Ringing(ring)))
-            self._cleanup.callback(attendance.close)
+        stay = backend.dispatcher.online.enter(
+            caller, lambda ring: self.send(frames.Ringing(ring)), watched=True
+        )
+        self._cleanup.callback(stay.close)
 
     def close(self) -> set[asyncio.Future[Any]]:
         """Returns the work that is still unwinding."""

@@ -240,6 +240,8 @@ def _former_patterns(stream: Stream, patterns: tuple[str, ...]) -> tuple[str, ..
 
 
 def _describe(context: Context, stream: Stream) -> StreamInfo:
+    whole = rights.may_count(context.caller, stream)
+    removed = stream.keep_last and topics.count_removed(context.tx, stream.id)
     return StreamInfo(
         name=stream.name,
         patterns=rights.usable(context.caller, stream.patterns),
@@ -251,13 +253,14 @@ def _describe(context: Context, stream: Stream) -> StreamInfo:
         epoch=epoch_of(context, stream),
         first_seq=stream.first_seq,
         last_seq=stream.last_seq,
-        records=stream.records - (stream.keep_last and topics.count_removed(context.tx, stream.id)),
-        bytes=stream.bytes,
+        records=stream.records - removed if whole else 0,
+        bytes=stream.bytes if whole else 0,
+        partial=not whole,
         uplink=context.progress(context.tx, stream) if stream.uplink else None,
         queue=stream.queue,
         groups=[
             GroupJobs(context, stream, each).describe()
             for each in groups_of(context.tx, stream.id)
-            if rights.may_see(context.caller, stream, each.pattern)
+            if rights.may_count(context.caller, stream, each.pattern)
         ],
     )

@@ -18,8 +18,13 @@ def usable(caller: Caller, patterns: Iterable[str]) -> list[str]:
     return [part for part in parts if part]
 
 
-def may_see(caller: Caller, stream: Stream, pattern: str | None = None) -> bool:
-    return bool(usable(caller, _within(stream, pattern or ">")))
+def may_see(caller: Caller, stream: Stream) -> bool:
+    return bool(usable(caller, _within(stream, ">")))
+
+
+def may_count(caller: Caller, stream: Stream, pattern: str | None = None) -> bool:
+    """A count is only for a key that has some right to all that it counts."""
+    return all(usable(caller, [part]) == [part] for part in _within(stream, pattern or ">"))
 
 
 def check_see(caller: Caller, stream: Stream) -> None:
@@ -51,7 +56,7 @@ def check_open(caller: Caller, stream: Stream, patterns: tuple[str, ...]) -> Non
     """Only a key that could have made the stream learns that its name is taken."""
     if not may_see(caller, stream):
         check_may_hold(caller, patterns or [f"{stream.name}.>"])
-        raise Forbidden(f"this key has no right to any topic of the stream {stream.name!r}")
+        raise Conflict(f"the name {stream.name!r} is not available; choose another")
 
 
 def check_read(caller: Caller, stream: Stream, pattern: str | None) -> None:

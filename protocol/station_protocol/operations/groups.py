@@ -4,11 +4,12 @@ import re
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from station_protocol.arguments import check_chars, check_id, check_seconds, check_whole
 from station_protocol.errors import Conflict, InvalidRequest, TooLarge, TooMany
 from station_protocol.limits import Limits
-from station_protocol.operations.base import R, whole
+from station_protocol.operations.base import Cost, R, whole
 from station_protocol.operations.streams import (
     LONGEST_SECONDS,
     TOKEN_CHARS,
@@ -195,6 +196,25 @@ class Settle(OnGroup[list[int]], frozen=True):
             verdict.check()
             if max(map(len, verdict.values or ()), default=0) > limits.payload_bytes + 5:
                 raise TooLarge(f"a result is past the limit of {limits.payload_bytes} bytes")
+
+    def cost(self) -> Cost | None:
+        """Results and progress, but for the single byte of a nil."""
+        size = sum(len(each) - 1 for verdict in self.verdicts for each in verdict.values or ())
+        repeat = self.writer and (self.stream, self.group, self.writer, self.number)
+        return Cost(repeat, "events", 0, size) if size > 0 else None
+
+    def without_values(self, refusal: TooLarge) -> "Settle":
+        """A refused ack would have its job done again, so the job fails for its result instead."""
+
+        def without(verdict: Verdict) -> Verdict:
+            if max(map(len, verdict.values or ()), default=0) <= 1:
+                return verdict
+            if verdict.action == "report":
+                return replace(verdict, seqs=[], values=[])
+            reason = f"TooLarge: its result was not kept, as {refusal.message}"
+            return replace(verdict, action="reject", values=None, reason=reason)
+
+        return replace(self, verdicts=[without(each) for each in self.verdicts])
 
 
 def too_late(seqs: list[int], count: int) -> Conflict:

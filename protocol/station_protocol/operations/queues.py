@@ -57,7 +57,10 @@ def seq_of(id: str) -> int:
 
 
 class QueueInfo(msgspec.Struct, frozen=True, kw_only=True):
-    """`done`, `failed` and `cancelled` count since it was made. The rest is as of a group."""
+    """`done`, `failed` and `cancelled` count since it was made. The rest is as of a group.
+
+    With `partial`, your key has a right to only some of its topics, and is told no counts.
+    """
 
     name: str
     max_bytes: int | None
@@ -65,16 +68,17 @@ class QueueInfo(msgspec.Struct, frozen=True, kw_only=True):
     rate: float | None
     keep_results: float
     maker: str
-    waiting: int
-    running: int
-    oldest_held: float
-    dead_letters: int
-    done: int
-    failed: int
-    cancelled: int
-    bytes: int
-    moved_at: int
-    workers: list[WorkerInfo]
+    waiting: int = 0
+    running: int = 0
+    oldest_held: float = 0
+    dead_letters: int = 0
+    done: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    bytes: int = 0
+    moved_at: int = 0
+    workers: list[WorkerInfo] = []
+    partial: bool = False
 
 
 JobId = Annotated[str, by(seq_of)]

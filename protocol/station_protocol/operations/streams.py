@@ -90,7 +90,10 @@ class GroupInfo(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class StreamInfo(msgspec.Struct, frozen=True, kw_only=True):
-    """`epoch` names this history of the stream. Records before `first_seq` are gone."""
+    """`epoch` names this history of the stream. Records before `first_seq` are gone.
+
+    With `partial`, your key has a right to only some of its topics, so `records` and `bytes` are 0.
+    """
 
     name: str
     patterns: list[str]
@@ -107,6 +110,7 @@ class StreamInfo(msgspec.Struct, frozen=True, kw_only=True):
     groups: list[GroupInfo]
     uplink: StreamUplink | None = None
     queue: bool = False
+    partial: bool = False
 
 
 class StoredRun(msgspec.Struct, omit_defaults=True, gc=False):

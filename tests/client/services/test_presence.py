@@ -4,9 +4,9 @@ import random
 import pytest
 
 from broker import Forbidden, connect, sync
-from broker.server.routing import online
+from broker.server.core import online
 from station_protocol.grants import Grants
-from station_protocol.operations.online import Roll
+from station_protocol.operations.presence import Roll
 from station_protocol.participants import Author
 
 
@@ -92,7 +92,9 @@ async def test_a_watcher_of_any_pace_ends_up_with_the_truth(monkeypatch, seed):
             log.leave(online.HERE, gone)
         else:
             name = present[session] = str(chance.randrange(12))
-            log.come(online.HERE, session, Author(name, name, "agent"), Grants())
+            log.come(
+                online.HERE, online.Stay(Author(name, name, "agent"), Grants(), True, True, session)
+            )
         if chance.random() < (seed + 1) / 25:
             read()
     while read():

@@ -204,7 +204,7 @@ async def test_metrics_count_and_name_nobody(station, ada, script, join):
     for _ in range(5):
         await node.publish("secret.x", 1)
     await node.flush()
-    scraper = await script(url=await station.create_key("scraper", subscribe=["nothing"]))
+    scraper = await script(url=await station.create_key("scraper", subscribe=[">"], rooms=True))
     await until(lambda: station.stats().dropped == 3)
     text = (await scraper.get(station.http_url + "/metrics")).text
     values = dict(line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")

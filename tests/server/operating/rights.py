@@ -1,9 +1,8 @@
 """What each operation needs of a key, and what each kind of key has."""
 
 NEEDS = {
-    "any key": "station.describe streams.list queues.list me uplinks.list",
+    "any key": "station.describe streams.list queues.list me uplinks.list metrics",
     "leaf": "uplink.trace uplink.holders uplink.forward",
-    "no guest": "metrics",
     "owner": """keys.create keys.rotate keys.list keys.revoke names.list names.release
         keys.set_bounds sign_in.create audit.read audit.prune station.backup
         station.verify station.stats station.history station.trouble

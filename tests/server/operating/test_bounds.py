@@ -5,8 +5,10 @@ import asyncio
 import pytest
 from msgpack import packb
 
-from broker import connect
-from broker.server.access.meters import Rate
+from broker import RemoteError, connect
+from broker.server.access.meters import Rate, stored_bytes
+from broker.server.queues import tickets
+from broker.server.streams.context import Moment
 from station_protocol.errors import (
     Forbidden,
     InvalidRequest,
@@ -158,3 +160,27 @@ async def test_an_expiry_ends_the_connection_by_itself(station, join):
 async def test_a_bound_is_a_whole_number_above_zero(station, bound):
     with pytest.raises(InvalidRequest, match="events_per_second"):
         await station.create_key("k", max_events=bound)
+
+
+async def test_results_and_dead_letters_count_as_stored(station, join):
+    queue = await (await join(station)).open_queue("q")
+    node, runs = await join(await station.create_key("worker", max_stored=2500)), []
+
+    async def answer(job):
+        runs.append(job.seq)
+        return b"x" * job.payload if job.payload else None
+
+    async def result(size):
+        return await (await queue.submit("q.a", size)).result(30)
+
+    async with await node.queue("q").work(answer):
+        assert await result(1000) == await result(1000) == b"x" * 1000
+        with pytest.raises(RemoteError, match=r"not kept.*--max-stored"):
+            await result(1000)
+        assert await result(0) is None
+    assert runs == [1, 2, 3, 4]
+
+    store = station._backend.store
+    await store.streams.write("q", lambda tx: tickets.tidy(Moment(tx, 0, 0), "q", 4))
+    assert not await store.streams.read(lambda tx: tx.all("SELECT 1 FROM stream_runs"))
+    assert await stored_bytes(store, "local") > 0

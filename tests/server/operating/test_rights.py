@@ -201,8 +201,6 @@ async def test_a_key_may_do_what_its_kind_allows_and_no_more(door, station, join
         options, meets = KINDS[kind]
         first = {"owner": station.owner_url, "local": station.url}
         url = first.get(kind) or await station.create_key(kind, **options)
-        if not {"write_rooms", "read_rooms"} & set(options or ()):
-            meets = {*meets, "no guest"}
         await maker.open_room(SAMPLES["room"])
         await maker.open_queue("jobs")
         async with DOORS[door](station, url) as offers:

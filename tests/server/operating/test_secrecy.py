@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from broker import NotFound, StationError
+from broker import Conflict, Forbidden, NotFound, StationError
 from tests.server.operating.rights import SAMPLES
 from tests.server.operating.test_rights import DOORS, station  # noqa: F401
 
@@ -19,7 +19,7 @@ LIMITED = {
     "reader": {"read_rooms": ["team.*", "other.>"]},
 }
 LONG = partial(pytest.param, marks=pytest.mark.long)
-CHANCE = re.compile(r"0x[0-9a-f]+|[0-9a-f]{16,}|\d{13}|SessionCursor\(.*?\)")
+CHANCE = re.compile(r"0x[0-9a-f]+|[0-9a-f]{16,}|\d{13,}")
 
 
 async def use_in_secret(node):
@@ -61,8 +61,6 @@ async def test_every_answer_is_the_same_with_and_without_what_is_hidden(door, st
         doors[kind] = offers = await exits.enter_async_context(DOORS[door](station, url))
         for name in ("every tool", "artifact.put"):
             offers.pop(name, None)
-        if kind == "topics":  # For Prometheus, it gets the totals of the station.
-            offers.pop("metrics", None)
     for kind, offers in doors.items():
         await answers(offers)  # Some change what the key itself has.
         before[kind] = await answers(offers)
@@ -131,6 +129,15 @@ async def test_a_key_is_told_of_its_own_part_of_a_stream(station, join):
     node = await join(await station.create_key("k", publish=["mine.*", "x"], subscribe=["mine.a"]))
     info = await node.stream("all").info()
     assert (info.patterns, info.groups) == (["mine.*", "mine.a"], [])
+    assert (info.partial, info.records, info.bytes) == (True, 0, 0)
+    whole = await stream.info()
+    assert (whole.partial, whole.records, len(whole.groups)) == (False, 1, 1)
+    queue = await (await join(station)).open_queue("work")
+    await queue.submit("work.secret", 1)
+    clerk = await join(await station.create_key("clerk", publish=["work.mine"]))
+    info = await clerk.queue("work").info()
+    assert (info.partial, info.waiting, info.bytes) == (True, 0, 0)
+    assert (await clerk.stream("work").info()).groups == []
     for attempt in (
         node.stream("all").append("x", 1),
         node.open_stream("new", ["mine.a"]),
@@ -154,3 +161,47 @@ async def test_a_name_takes_no_room_along_to_a_narrower_key(station, join):
         await (await bob.open_room(name)).say("word @ada")
     assert (await entries.get()).topic == "agents.room.shared"
     assert "secret" not in repr((await ada.search("word"), await ada.pending()))
+
+
+async def test_a_guest_cannot_tell_a_stranger_from_nobody(station, join):
+    guest = await join(await station.create_key("guest", write_rooms=["shared", "side"]))
+    room, side = await guest.open_room("shared"), await guest.open_room("side")
+    attempts = (
+        room.invite,
+        room.remove,
+        room.runs,
+        lambda who: guest.ring(who, "hello?", room="shared", timeout=0.01),
+        lambda who: room.say("hello?", to=[who]),
+        lambda who: room.search("", author=who),
+        lambda who: guest.set_contact_policy("allowlist", allow=[who]),
+    )
+
+    async def refusals():
+        told = await asyncio.gather(*(each("eve") for each in attempts), return_exceptions=True)
+        assert {type(each) for each in told} == {NotFound}
+        return repr(told)
+
+    before, eve = await refusals(), await join(station, "eve")
+    assert await refusals() == before
+    await eve.open_room("shared")
+    await side.invite("eve")
+
+
+async def test_a_name_that_is_taken_is_only_not_available(station, join):
+    paul = await join(station, "paul")
+    await paul.open_room("mine.a", private=True)
+    await paul.open_stream("taken", ["secret.>"])
+    url = await station.create_key("k", subscribe=["mine.>"], write_rooms=["mine.*"])
+    node = await join(url)
+    for name, attempt in (
+        *[(name, partial(join, url)) for name in ("PAUL", "pau1", "owner")],
+        ("mine.a", node.open_room),
+        ("taken", partial(node.open_stream, patterns=["mine.>"])),
+    ):
+        with pytest.raises(Conflict, match=f"^the name '{name}' is not available; choose another"):
+            await attempt(name)
+    await paul.open_room("hers")
+    for attempt, name in ((node.open_room, "hers"), (node.open_stream, "taken")):
+        told = await asyncio.gather(attempt(name), attempt("free"), return_exceptions=True)
+        assert {type(each) for each in told} == {Forbidden}
+        assert told[0].message.replace(name, "free") == told[1].message

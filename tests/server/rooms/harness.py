@@ -6,6 +6,7 @@ import hashlib
 from broker.server.access import names
 from broker.server.core.caller import Caller
 from broker.server.core.clock import Clock as StationClock
+from broker.server.core.online import Online
 from broker.server.core.table import Table
 from broker.server.rooms.service import Rooms
 from station_protocol.errors import Conflict
@@ -41,7 +42,7 @@ class Person:
         return Person(site, self.caller)
 
     def attend(self, on_ring=None):
-        return self.site.rooms.attend(self.caller, on_ring)
+        return self.site.online.enter(self.caller, on_ring)
 
     def begin(self, op):
         return asyncio.ensure_future(self(op))
@@ -72,8 +73,14 @@ class Site:
     def __init__(self, store, clock=None, wall=None, limits=None, **options):
         self.store, self.clock, self.delivered = store, clock or Clock(), []
         clocks = StationClock(wall or self.clock, self.clock)
+        self.online = Online()
         self.rooms = Rooms(
-            store, limits or Limits(), deliver=self._deliver, clock=clocks, **options
+            store,
+            limits or Limits(),
+            deliver=self._deliver,
+            online=self.online,
+            clock=clocks,
+            **options,
         )
         self.table = Table(limits or Limits())
         self.rooms.enter(self.table)

@@ -106,7 +106,7 @@ async def test_the_quota_counts_uploads_under_way(artifacts, store, size):
     assert await store.read(rows) == [0, 0, 0]
     first = await artifacts.put(ADA, chunks(CONTENT), size=size)
     await artifacts.put(ADA, chunks(CONTENT[:MIB]))
-    with pytest.raises(TooLarge, match="has 0 left"):
+    with pytest.raises(TooLarge, match="has too little left"):
         await artifacts.put(ADA, chunks(b"!"))
     assert await artifacts.put(ADA, chunks(CONTENT), sha256=first) == first
 

@@ -76,7 +76,7 @@ async def test_a_private_room_is_like_none_to_an_outsider(site):
     assert "secret" not in repr([await eve(op) for op in views])
     assert (await ada.sees(ada)).waiting_on == "messages in agents.room.secret"
     assert site.received_by(eve, "agents.room.secret") == []
-    with pytest.raises(Forbidden, match="invitation"):
+    with pytest.raises(Forbidden, match="not available"):
         await eve(OpenRoom("secret", private=True))
     with pytest.raises(Conflict):
         await eve(OpenRoom("secret"))

@@ -20,7 +20,7 @@ from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import Encoding, to_json
 from station_protocol.limits import KIB
 from station_protocol.operations.messages import Read
-from station_protocol.operations.online import Roll, WatchSessions
+from station_protocol.operations.presence import Roll, WatchSessions
 from station_protocol.participants import Origin
 from station_protocol.runs import OVERHEAD_BYTES, unpack_payloads
 from station_protocol.urls import format_address
@@ -164,7 +164,7 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
         await ctx.begin(EVENT_STREAM)
         # An EventSource sends the id back, which is how we know that it has been away.
         await ctx.write(b"retry: 1000\nid: live\n\n")
-        await ctx.kept_alive(relay())
+        await ctx.kept_alive(relay(), watched=True)
     finally:
         subscribing.close()
         backend.readers.remove(outlet, cut_off=True)

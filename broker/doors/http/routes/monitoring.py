@@ -15,7 +15,7 @@ from broker.doors.http.context import RequestContext
 from broker.doors.http.route import Route, plain
 from broker.server.backend import Backend
 from broker.transport.certificates import WARNING_DAYS, expiry_warning
-from station_protocol.errors import Damaged, Forbidden, Unavailable
+from station_protocol.errors import Damaged, Unavailable
 from station_protocol.operations.queues import FINISHED, ListQueues, QueueInfo
 from station_protocol.operations.streams import ListStreams, StreamInfo
 from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
@@ -69,6 +69,7 @@ _UPLINK_GAUGES: dict[str, tuple[str, Callable[[UplinkInfo], float | None]]] = {
     "unconfirmed": ("Events on their way when a session ended", lambda each: each.unconfirmed),
 }
 _STORE_SECONDS = 2
+_NO_TOTALS = b"# The station's totals need a key with --subscribe '>' and --rooms.\n"
 
 
 class Health(msgspec.Struct, omit_defaults=True):
@@ -80,7 +81,7 @@ class Health(msgspec.Struct, omit_defaults=True):
 
 
 class Monitoring(Collector):
-    """Any key may read the metrics, so labels name only the streams that it could list."""
+    """Any key may read the metrics of what it could list. Totals need the right to all."""
 
     def __init__(self, backend: Backend, requests_open: Callable[[], int]) -> None:
         self._backend = backend
@@ -141,17 +142,18 @@ class Monitoring(Collector):
         await ctx.reply(health, 200 if well else 503)
 
     async def _expose(self, ctx: RequestContext, _: object) -> None:
-        """Counters and gauges for Prometheus. Any valid key may read them, but a guest's."""
-        if ctx.caller.grants.some_rooms:
-            raise Forbidden("this key is for some rooms, and the metrics count all; use another")
-        text = generate_latest(self._registry)
+        """Counters and gauges for Prometheus. A limited key gets only those of what it may use."""
+        grants = ctx.caller.grants
+        sees_all = grants.may_read(">") and grants.rooms and not grants.some_rooms
+        text = generate_latest(self._registry) if sees_all else _NO_TOTALS
         # With the store down, the other metrics are needed most.
         with suppress(Unavailable, Damaged, TimeoutError):
             async with asyncio.timeout(_STORE_SECONDS):
                 text += generate_latest(_UplinkMetrics(await ctx.call(ListUplinks())))
                 text += generate_latest(_StreamMetrics(await ctx.call(ListStreams())))
                 text += generate_latest(_QueueMetrics(await ctx.call(ListQueues())))
-                text += generate_latest(_RoomMetrics(*await self._backend.rooms.unread_lag()))
+                if sees_all:
+                    text += generate_latest(_RoomMetrics(*await self._backend.rooms.unread_lag()))
         await ctx.respond(Response(text, media_type=_EXPOSITION))
 
 
@@ -183,7 +185,7 @@ class _UplinkMetrics(Collector):
 
 class _QueueMetrics(Collector):
     def __init__(self, queues: list[QueueInfo]) -> None:
-        self._queues = queues
+        self._queues = [queue for queue in queues if not queue.partial]
 
     def collect(self) -> Iterator[Metric]:
         for name, meaning in (_QUEUE_GAUGES | {"workers": "Workers that are alive"}).items():
@@ -209,7 +211,8 @@ class _StreamMetrics(Collector):
         for name, meaning in _STREAM_GAUGES.items():
             family = GaugeMetricFamily(f"station_stream_{name}", meaning, labels=["stream"])
             for stream in self._streams:
-                family.add_metric([stream.name], getattr(stream, name))
+                if not stream.partial:
+                    family.add_metric([stream.name], getattr(stream, name))
             yield family
         for name, meaning in _GROUP_GAUGES.items():
             family = GaugeMetricFamily(f"station_group_{name}", meaning, labels=["stream", "group"])

@@ -194,7 +194,7 @@ class Artifacts:
             free = quota - table.bytes_used(tx, but_for=upload)
             if needed > free:
                 raise TooLarge(
-                    f"the station's quota of {quota} bytes for artifacts has {max(free, 0)} left; "
+                    f"the station's quota of {quota} bytes for artifacts has too little left; "
                     "ask its owner to raise it"
                 )
             amount = needed + ahead if free - needed > 64 * ahead else needed

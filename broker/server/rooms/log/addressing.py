@@ -78,6 +78,14 @@ def _continues(char: str) -> bool:
     return char in INNER_PUNCTUATION or category[0] in "LMN" or category in ("Cf", "Cc")
 
 
+def find(ctx: Context, who: str) -> Author | None:
+    """By name or id. For a guest, there is nobody whom it has not met."""
+    found = participants.find(ctx.tx, who)
+    if found and ctx.caller.grants.some_rooms and not members.has_met(ctx.tx, ctx.me.id, found.id):
+        return None
+    return found
+
+
 def mentioned(
     ctx: Context, log: Log, text: str, among: list[str] | None = None
 ) -> tuple[list[str], list[str]]:
@@ -109,7 +117,7 @@ def named(ctx: Context, log: Log, to: tuple[str, ...]) -> list[Author]:
     found: dict[str, Author] = {}
     for who in given:
         namesakes = known.get(fold(who), [])
-        person = namesakes[0] if len(namesakes) == 1 else participants.find(ctx.tx, who)
+        person = namesakes[0] if len(namesakes) == 1 else find(ctx, who)
         if person is None:
             refusal = NotFound(f"nobody is called {who!r}")
             raise with_hint(refusal, "room.members", "{} lists who is in the room")
@@ -149,7 +157,7 @@ def _absent(ctx: Context, handle: str) -> str:
     names = readings(handle)
     if len(names) <= 1:
         return fold(handle)
-    known = (name for name in names if participants.find(ctx.tx, name))
+    known = (name for name in names if find(ctx, name))
     return f"@{next(known, None) or next(filter(str.isascii, names), names[0])}"
 
 

@@ -6,13 +6,13 @@ import secrets
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
+from broker.server.rooms.log import addressing
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries, mentions, tallies
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.membership.sql import deleted, members, rooms
 from broker.server.rooms.membership.sql.members import INVITED, MEMBER, NO_SEAT, REMOVED, Seat
 from broker.server.rooms.runner import Context, reads, writes
-from broker.server.store import participants
 from station_protocol.arguments import room_name
 from station_protocol.envelope import PREVIEW_CHARS, STATION
 from station_protocol.errors import Conflict, Forbidden, NotFound
@@ -43,7 +43,7 @@ def open_room(ctx: Context, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
     ctx.caller.grants.check_room(topic, write=not known)
     if hidden:
         raise (Forbidden if op.private else Conflict)(
-            f"the name {room_name(topic)!r} is taken; choose another, or ask for an invitation"
+            f"the name {room_name(topic)!r} is not available; choose another"
         )
     if log is None:
         check_may_open(ctx, ctx.me)
@@ -186,7 +186,7 @@ def info(ctx: Context, room: rooms.Room, seat: Seat) -> ops.RoomInfo:
 
 
 def participant(ctx: Context, who: str) -> Author:
-    found = participants.find(ctx.tx, who.removeprefix("@"))
+    found = addressing.find(ctx, who.removeprefix("@"))
     if found is None:
         refusal = NotFound(f"nobody is called {who!r}")
         raise with_hint(refusal, "presence.list", "{} lists who has been here")

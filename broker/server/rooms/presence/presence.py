@@ -1,13 +1,16 @@
-"""Who is here now, and reaching them with a ring. The stations of a mesh ask each other for it."""
+"""What rooms make of who is online: the list of agents, when each was last seen, and ringing.
+
+The stations of a mesh ask each other for their waits, and for whom they expect back.
+"""
 
 import secrets
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
 
 from broker.server.core.caller import Caller
 from broker.server.core.janitor import Janitor
+from broker.server.core.online import Online, Stay
 from broker.server.core.peers import Alone, Peers
 from broker.server.core.table import rule
 from broker.server.core.waits import deadline_in
@@ -38,23 +41,6 @@ _BLIND_SECONDS = 2
 """A ring travels through the store, so with the backplane down it is still given this long."""
 
 
-class Attendance:
-    """A participant's presence through one connection, long poll or stream."""
-
-    def __init__(
-        self,
-        caller: Caller,
-        on_ring: Callable[[str], None] | None,
-        on_close: Callable[["Attendance"], None],
-    ) -> None:
-        self.caller = caller
-        self.on_ring = on_ring
-        self._on_close = on_close
-
-    def close(self) -> None:
-        self._on_close(self)
-
-
 class _Visit(NamedTuple):
     caller: Caller
     seen_at: int
@@ -62,7 +48,6 @@ class _Visit(NamedTuple):
 
 
 class _Present(msgspec.Struct):
-    online: list[Author]
     waits: list[Waiting]
     visitors: list[tuple[Author, int]] = []
     """Who was last seen when, where that is not stored yet."""
@@ -72,25 +57,22 @@ _decode = msgspec.msgpack.Decoder(_Present).decode
 
 
 class Presence:
-    def __init__(self, runner: RuleRunner, watches: Watches, peers: Peers) -> None:
+    def __init__(self, runner: RuleRunner, watches: Watches, online: Online, peers: Peers) -> None:
         self._runner = runner
+        self.online = online
         self._watches = watches
         self._peers = peers
-        self.attending: dict[str, list[Attendance]] = {}
         self._expected: dict[str, _Visit] = {}
         """The one that is expected no longer the soonest comes first."""
         self.janitor = Janitor(self._store_visits)
+        online.companions = self._companions
+        online.listeners.append(self._changed)
         peers.answer(_EVERYONE, lambda _: msgspec.msgpack.encode(self._here()))
         peers.answer(_ONE, lambda who: b"yes" if self._is_here(who.decode()) else b"no")
 
-    def attend(self, caller: Caller, on_ring: Callable[[str], None] | None) -> Attendance:
-        attendance = Attendance(caller, on_ring, self._leave)
-        if caller.grants.rooms:
-            own = self.attending.setdefault(caller.author.id, [])
-            own.append(attendance)
-            if len(own) == 1 and not _is_visit(attendance):
-                self._note_seen(caller)
-        return attendance
+    def here(self, participant: str) -> list[Stay]:
+        """Its stays at this station."""
+        return [stay for stay in self.online.in_rooms.get(participant, ()) if stay.caller]
 
     def expected(self, participant: str) -> Caller | None:
         visit = self._expected.get(participant)
@@ -99,9 +81,8 @@ class Presence:
         )
 
     def stop(self) -> None:
-        for own in list(self.attending.values()):
-            for attendance in list(own):
-                attendance.close()
+        for stay in list(self.online.here()):
+            stay.close()
         for visit in self._expected.values():
             self._note_seen(visit.caller, visit.seen_at)
 
@@ -117,26 +98,30 @@ class Presence:
         """Safe to cancel."""
         elsewhere = [_decode(answer) for answer in await self._peers.ask(_EVERYONE, b"")]
         await self._runner.settle()  # So that who has just gone is listed as gone.
-        return await self._runner.read(caller, _agents, [self._here(), *elsewhere], op.limit)
+        online = [own[-1].author for own in self.online.in_rooms.values()]
+        return await self._runner.read(
+            caller, _agents, online, [self._here(), *elsewhere], op.limit
+        )
 
     def _is_here(self, participant: str) -> bool:
-        return participant in self.attending or self.expected(participant) is not None
+        return bool(self.here(participant) or self.expected(participant))
 
     def _here(self) -> _Present:
-        online = [own[-1].caller.author for own in self.attending.values()]
         visitors = [(each.caller.author, each.seen_at) for each in self._expected.values()]
-        return _Present(online, self._watches.shown(), visitors[-AGENTS:])
+        return _Present(self._watches.shown(), visitors[-AGENTS:])
 
-    def _leave(self, attendance: Attendance) -> None:
-        own = self.attending.get(attendance.caller.author.id, [])
-        if attendance in own:
-            own.remove(attendance)
-            if not own:
-                del self.attending[attendance.caller.author.id]
-            if _is_visit(attendance):
-                self._expect_back(attendance.caller)
-            elif not own:
-                self._note_seen(attendance.caller)
+    async def _companions(self, caller: Caller) -> frozenset[str] | None:
+        some = caller.grants.some_rooms
+        return await self._runner.read(caller, admission.companions) if some else None
+
+    def _changed(self, stay: Stay, came: bool) -> None:
+        if not (stay.in_rooms and stay.caller):
+            return
+        if stay.caller.automated and stay.on_ring is None:  # Too many to store: a call of /mcp.
+            if not came:
+                self._expect_back(stay.caller)
+        elif len(self.here(stay.author.id)) == came:  # It is the first, or was the last.
+            self._note_seen(stay.caller)
 
     def _expect_back(self, caller: Caller) -> None:
         """For a while, a ring is answered as if it were here."""
@@ -159,11 +144,6 @@ class Presence:
         self._runner.in_background(self._runner.write(caller.author.id, caller, _touch, at))
 
 
-def _is_visit(attendance: Attendance) -> bool:
-    """One call over `/mcp`, of which there are too many to store each."""
-    return attendance.caller.automated and attendance.on_ring is None
-
-
 @writes
 def set_status(ctx: Context, op: SetStatus) -> None:
     _touch(ctx)
@@ -174,11 +154,13 @@ def _touch(ctx: Context, at: int | None = None) -> None:
     profiles.touch(ctx.tx, ctx.me, at or ctx.now)
 
 
-def _agents(ctx: Context, stations: list[_Present], limit: int) -> list[Agent]:
+def _agents(
+    ctx: Context, online: list[Author], stations: list[_Present], limit: int
+) -> list[Agent]:
     waits = sorted((wait for here in stations for wait in here.waits), key=lambda wait: wait.since)
     newest_wait = {wait.who.id: wait for wait in waits}
     present = {wait.who.id: wait.who for wait in waits}
-    present.update((who.id, who) for here in stations for who in here.online)
+    present.update((who.id, who) for who in online)
     if (known := admission.companions(ctx)) is not None:
         present = {each: who for each, who in present.items() if each in known}
     shown = sorted(present.values(), key=lambda who: who.name.casefold())[:limit]
@@ -263,15 +245,15 @@ class Ringing:
             self._sound(*subject.split())
 
     def _sound(self, callee: str, ring_id: str) -> None:
-        attending: list[Attendance] = list(self._presence.attending.get(callee, ()))
-        for attendance in attending:
-            if attendance.on_ring is not None:
-                attendance.on_ring(ring_id)
-        in_process = next((each.caller for each in attending if each.on_ring is None), None)
+        stays = self._presence.here(callee)
+        for stay in stays:
+            if stay.on_ring is not None:
+                stay.on_ring(ring_id)
+        in_process = next((stay.caller for stay in stays if stay.on_ring is None), None)
         if hearer := in_process or self._presence.expected(callee):
             self._runner.in_background(self.hear(hearer, HearRing(ring_id)))
 
     async def _sound_missed(self) -> None:
-        callees = list(self._presence.attending)
+        callees = list(self._presence.online.in_rooms)
         for ring in await self._runner.read(THE_STATION, rings.unheard, callees):
             self._sound(ring.callee.id, ring.id)

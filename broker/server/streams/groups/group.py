@@ -31,6 +31,8 @@ class GroupJobs:
         self.stream, self.group = stream, group
         self.freed = False
         """Whether a job is due sooner than it was."""
+        self.worker: str | None = None
+        """The participant who is settling jobs."""
         self._saved = sql.progress(group)
         self._changed: list[int] = []
         self._finished: dict[int, Ticket] = {}
@@ -116,7 +118,8 @@ class GroupJobs:
         if row.topic is not None:
             facts = (state, row.topic, row.job_key, row.stored_at, self.now, row.deliveries, error)
             for seq in seqs:
-                self._finished[seq] = Ticket(seq, *facts, results.get(seq) if results else None)
+                result = results.get(seq) if results else None
+                self._finished[seq] = Ticket(seq, *facts, result, None, self.worker)
             setattr(self.group, state, getattr(self.group, state) + len(seqs))
             self.note_change(seqs)
 

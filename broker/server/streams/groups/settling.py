@@ -33,6 +33,7 @@ def settle(context: Context, op: ops.Settle) -> list[int]:
     tx, jobs = context.tx, _as_member(context, op.stream, op.group)
     if op.writer and (answer := repeats.receipt(tx, op.writer, jobs.group.id, op.number)):
         return _decode_seqs(answer)
+    jobs.worker = context.caller.author.id
     late = [seq for verdict in op.verdicts for seq in _apply(jobs, verdict)]
     jobs.save()
     if op.writer:
@@ -95,7 +96,8 @@ def _report(jobs: GroupJobs, row: Jobs, seqs: list[int], values: dict[int, bytes
     if row.topic is not None and not row.cancelled:
         for seq in seqs:
             facts = (seq, "running", row.topic, row.job_key, row.stored_at, 0, row.deliveries)
-            sql.save_ticket(jobs.tx, jobs.group.id, Ticket(*facts, progress=values[seq]))
+            ticket = Ticket(*facts, progress=values[seq], worker=jobs.worker)
+            sql.save_ticket(jobs.tx, jobs.group.id, ticket)
         jobs.note_change(seqs)
 
 

@@ -253,8 +253,9 @@ def add_copy(tx: Transaction, group: Group, record: StoredRun, size: int) -> Non
         record.each_topic()[0],
         size,
         msgspec.msgpack.encode(record),
+        record.sender,
     )
-    tx.insert("INSERT INTO stream_copies VALUES (?, ?, ?, ?, ?, ?)", *row, checksum(row))
+    tx.insert("INSERT INTO stream_copies VALUES (?, ?, ?, ?, ?, ?, ?)", *row, checksum(row))
     group.copied_bytes += size
 
 
@@ -338,6 +339,8 @@ class Ticket(NamedTuple):
     error: str = ""
     result: bytes | None = None
     progress: bytes | None = None
+    worker: str | None = None
+    """The participant whose result, progress and error these are."""
 
 
 OUTCOME = ("state", "finished_at", "deliveries", "error", "result")
@@ -348,8 +351,10 @@ _ADD_TICKET = (
     f"INSERT INTO queue_tickets VALUES (?, ?{', ?' * len(Ticket._fields)})"
     " ON CONFLICT (group_id, seq) DO UPDATE SET "
 )
-_REPORT = _ADD_TICKET + "progress = excluded.progress"
-_FINISH = _ADD_TICKET + ", ".join(f"{each} = excluded.{each}" for each in (*OUTCOME, "checksum"))
+_REPORT = _ADD_TICKET + "progress = excluded.progress, worker = excluded.worker"
+_FINISH = _ADD_TICKET + ", ".join(
+    f"{each} = excluded.{each}" for each in (*OUTCOME, "worker", "checksum")
+)
 
 
 def save_ticket(tx: Transaction, group: int, ticket: Ticket) -> None:

@@ -61,6 +61,20 @@ def companions(tx: Transaction, participant: str) -> frozenset[str]:
     return frozenset(each for (each,) in rows)
 
 
+def has_met(tx: Transaction, participant: str, other: str) -> bool:
+    """Whether the other has been in one of its rooms, shares its key, or has a ring with it."""
+    found = tx.one(
+        "SELECT 1 FROM members mine JOIN members theirs ON theirs.room = mine.room"
+        " WHERE mine.participant = ? AND mine.standing = 'member' AND theirs.participant = ?"
+        " UNION ALL SELECT 1 FROM participants mine JOIN participants theirs"
+        " ON theirs.key_id = mine.key_id WHERE mine.id = ? AND theirs.id = ?"
+        " UNION ALL SELECT 1 FROM rings WHERE callee = ? AND caller = ?"
+        " UNION ALL SELECT 1 FROM rings WHERE caller = ? AND callee = ? LIMIT 1",
+        *(participant, other) * 4,
+    )
+    return found is not None
+
+
 def concerned(tx: Transaction, room: int) -> list[str]:
     """The members, and those who are invited."""
     sql = "SELECT participant FROM members WHERE room = ? AND standing IN ('member', 'invited')"
