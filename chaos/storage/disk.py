@@ -7,6 +7,7 @@ import _sqlite3
 import ctypes
 import os
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_void_p
@@ -24,6 +25,7 @@ _Truncate = CFUNCTYPE(c_int, c_void_p, c_int64)
 _Sync = CFUNCTYPE(c_int, c_void_p, c_int)
 _Open = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_int, c_void_p)
 _Delete = CFUNCTYPE(c_int, c_void_p, c_void_p, c_int)
+_Randomness = CFUNCTYPE(c_int, c_void_p, c_int, c_void_p)
 
 
 class _Methods(ctypes.Structure):
@@ -49,12 +51,16 @@ class _Vfs(ctypes.Structure):
         ("data", c_void_p),
         ("open", _Open),
         ("delete", _Delete),
-        ("rest", c_void_p * 14),
+        ("paths_and_libraries", c_void_p * 6),
+        ("randomness", _Randomness),
+        ("rest", c_void_p * 7),
     )
 
 
 @dataclass
 class _File:
+    descriptor: int
+    """While it is open, no new file gets the number of this one."""
     synced: bytearray
     unsynced: list[tuple[int, bytes | None]] = field(default_factory=list)
     """Each write with its offset, or a new size with None."""
@@ -70,6 +76,8 @@ class Disk:
         self.failing_syncs = 0
         self.lasts: int | None = None
         """How many more steps it takes before the process ends. After that nothing gets through."""
+        self.trace = 0
+        """A checksum of all that was written, in order. A replay has the same."""
         self.met: Callable[[str], None] = lambda fault: None
         self._directory, self._chance = directory, chance
         self._files: dict[int, _File] = {}
@@ -82,7 +90,7 @@ class Disk:
     def cut_power(self) -> None:
         """Of what was not synced, any sectors may have arrived, in any order."""
         chance = self._chance
-        for path in self._directory.iterdir():
+        for path in sorted(self._directory.iterdir()):
             if path.is_dir():
                 continue
             if path.name.endswith("-shm"):
@@ -102,12 +110,13 @@ class Disk:
 
     def write_again(self, path: Path) -> None:
         """For the one write that does not go through SQLite."""
-        if path.exists() and not self.dead:
-            self._files.pop(path.stat().st_ino, None)
+        if path.exists() and not self.dead and (file := self._files.get(path.stat().st_ino)):
+            file.synced, file.unsynced = bytearray(path.read_bytes()), []
 
     def settle(self) -> None:
         """The files as they are now count as synced."""
-        self._files.clear()
+        while self._files:
+            os.close(self._files.popitem()[1].descriptor)
 
     @contextmanager
     def mounted(self) -> Iterator[None]:
@@ -134,24 +143,28 @@ class Disk:
                 return sqlite3.SQLITE_IOERR_DELETE
             return real.delete(ctypes.addressof(real), name, 0)
 
+        def randomness(_: int, size: int, buffer: int) -> int:
+            ctypes.memmove(buffer, self._chance.randbytes(size), size)
+            return size
+
+        ours.randomness = _Randomness(randomness)
         ours.name, ours.open, ours.delete = b"faulty", _Open(open_), _Delete(delete)
         library.sqlite3_vfs_register(ctypes.byref(ours), 1)
+        library.sqlite3_randomness(0, None)  # It takes a new seed, for the salts of its logs.
         try:
             with patch.object(database, "write_again", self.write_again):
                 yield
         finally:
             library.sqlite3_vfs_unregister(ctypes.byref(ours))
             library.sqlite3_vfs_register(ctypes.byref(real), 1)
+            library.sqlite3_randomness(0, None)
+            self.settle()
             _OUTLIVING.append((ours, methods))
 
     def _track(self, path: Path, handle: int) -> None:
-        found = path.stat()
-        if found.st_ino not in self._files:
-            self._files[found.st_ino] = _File(bytearray(path.read_bytes()))
-        elif not found.st_size:  # A new file, with the number of a deleted one.
-            self._files[found.st_ino].synced.clear()
-            self._files[found.st_ino].unsynced.clear()
-        self._open[handle] = self._files[found.st_ino]
+        if (number := path.stat().st_ino) not in self._files:
+            self._files[number] = _File(os.open(path, os.O_RDONLY), bytearray(path.read_bytes()))
+        self._open[handle] = self._files[number]
 
     def _step(self) -> bool:
         if self.lasts is not None:
@@ -166,7 +179,8 @@ class Disk:
             if self.full and offset + size > len(file.synced):
                 self.refused = True
                 return sqlite3.SQLITE_FULL
-            file.unsynced.append((offset, ctypes.string_at(buffer, size)))
+            file.unsynced.append((offset, data := ctypes.string_at(buffer, size)))
+            self.trace = zlib.crc32(data, self.trace + offset)
             return real.write(handle, buffer, size, offset)
 
         def truncate(handle: int, size: int) -> int:

@@ -6,6 +6,7 @@ Nothing false is ever served. Where no stored byte was harmed, nothing may be lo
 import asyncio
 import hashlib
 import json
+import re
 import shutil
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,7 +15,6 @@ from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
-from unittest.mock import patch
 
 from msgspec.msgpack import decode, encode
 
@@ -24,11 +24,11 @@ from broker.server.core.table import Table
 from broker.server.rooms.artifacts.artifacts import Artifacts
 from broker.server.rooms.membership.membership import ensure_lobby
 from broker.server.rooms.service import Rooms
-from broker.server.store import terms
 from broker.server.store.open import open_store
 from broker.server.streams.service import Streams
 from broker.server.verifying import Verifier, verify_stopped
 from chaos.storage.disk import Disk
+from chaos.storage.machine import Machine
 from station_protocol.errors import Conflict, Damaged, InvalidRequest, StationError, Unavailable
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
@@ -41,10 +41,12 @@ from station_protocol.topics import LOBBY
 from tests.server.store.stored import make
 
 FAULTS = (
-    *("power cuts", "kills", "of recovery or upgrade", "failed fsyncs", "writes to a full disk"),
-    *("flipped bits", "truncations", "zeroed pages", "clock steps"),
+    *("power cuts", "kills", "during recovery", "during an upgrade", "failed fsyncs"),
+    *("writes to a full disk", "flipped bits", "truncations", "zeroed pages", "clock steps"),
 )
-_CALLER = Caller(Author("a" * 64, "writer", "human"), "local", Grants(), owner=True)
+RELEASES = ("c16c88a", "0da2a50")
+_ROOM = "demo"
+_VALUE = re.compile(rb"(?:value [0-9a-f]{16})+")
 _STARTS, _WRITES, _PATIENCE = 8, 24, 60
 
 
@@ -58,42 +60,58 @@ class Books:
 
 
 class World:
-    def __init__(self, directory: Path, chance: Random, *, upgraded: bool) -> None:
+    def __init__(self, directory: Path, chance: Random, release: str | None = None) -> None:
+        """It begins with what that `release` stored, or with nothing."""
         self.figures, self.broken = Counter[str](), list[str]()
-        self._data, self._chance, self._upgraded = directory.resolve(), chance, upgraded
+        self._data, self._chance, self._release = directory.resolve(), chance, release
         self._disk = Disk(self._data, chance)
+        self._machine = Machine(self._disk, chance)
         self._disk.met = lambda fault: self.figures.update([fault])
         self._stream, self._room = Books(), Books()
         self._artifacts: dict[str, bytes] = {}
-        self._now, self._boot = 1.8e9, 0
         self._harmed = self._unwitnessed = self._has_logs = False
         self._story: list[str] = []
+        self._caller = _caller("a" * 64)
+        self._start = "during an upgrade" if release else "during recovery"
 
     async def run(self) -> None:
-        if self._upgraded:
-            shutil.unpack_archive(make.HERE / "c16c88a-sqlite.tar.xz", self._data, filter="data")
-            jobs = json.loads((self._data / "served.json").read_text())["survey"]["streams"][0]
-            self._stream.acked = {each["seq"]: each["payload"] for each in jobs["records"]}
-        with self._disk.mounted(), patch.object(terms, "boot", lambda: str(self._boot)):
+        if self._release:
+            self._unpack()
+        with self._disk.mounted(), self._machine.running():
             for start in range(_STARTS):
                 try:
                     async with asyncio.timeout(_PATIENCE):
                         await self._live(first=not start)
                 except Exception as error:
-                    if not self._harmed or isinstance(error, TimeoutError):
+                    if not (self._harmed and isinstance(error, Damaged)):
                         self._break(f"{error!r}")
                     self.figures["starts refused"] += 1
                     return
+                finally:
+                    self.figures["trace"] = self._disk.trace
                 if self.broken:
                     return
 
+    def _unpack(self) -> None:
+        archive = make.HERE / f"{self._release}-sqlite.tar.xz"
+        shutil.unpack_archive(archive, self._data, filter="data")
+        survey = json.loads((self._data / "served.json").read_text())["survey"]
+        for jobs in survey.get("streams", [])[:1]:
+            self._stream.acked = {each["seq"]: each["payload"] for each in jobs["records"]}
+        entries = survey["ada"][_ROOM]["entries"].values()
+        self._caller = _caller(next(iter(entries))["from"])
+        self._room.acked = {it["seq"]: it["text"] for it in entries if it["type"] == "message"}
+
     async def _live(self, *, first: bool) -> None:
         chance, disk = self._chance, self._disk
-        while chance.random() < (0.7 if first else 0.25) and not self._harmed:
-            disk.lasts = chance.randrange(chance.choice((30, 600)) if first else 60)
+        while chance.random() < (0.8 if first and self._release else 0.3) and not self._harmed:
+            disk.lasts = chance.randrange(chance.choice((30, 300, 900) if first else (20, 60)))
             with suppress(Unavailable):
                 await (await open_store(self._data)).close()
-            self._end("of recovery or upgrade" * disk.dead)
+            if not disk.dead:
+                self._start = "during recovery"
+            self._end(self._start)
+        self._start = "during recovery"
         if self._harmed and not await self._survives():
             self._story.append("repair")
             self.figures["repairs"] += 1
@@ -121,7 +139,7 @@ class World:
     async def _open_logs(self) -> None:
         await self._rooms._runner.write(LOBBY, KEEPER, ensure_lobby)
         await self._call(OpenStream("jobs"))
-        await self._call(OpenRoom("books"))
+        await self._call(OpenRoom(_ROOM))
         self._has_logs = True
 
     def _end(self, counted_as: str) -> None:
@@ -131,7 +149,8 @@ class World:
             self.figures[counted_as or ("power cuts" if cut else "kills")] += 1
             if cut:
                 disk.cut_power()
-                self._boot, self._unwitnessed = self._boot + 1, True
+                self._machine.boots += 1
+                self._unwitnessed = True
                 for witness in self._data.glob("*-acked"):  # It is never synced.
                     witness.write_bytes(b"")
         disk.lasts = None
@@ -149,8 +168,10 @@ class World:
                 content[at // 4096 * 4096 : at // 4096 * 4096 + 4096] = bytes(4096)
             else:
                 # Most of a file is empty, so aim at a value, or at what is stored just before one.
-                if chance.random() < 0.7 and (value := content.find(b"value ", at)) > 200:
-                    at = value + chance.randrange(*chance.choice(((0, 16), (-200, 0))))
+                if chance.random() < 0.7 and (values := [*_VALUE.finditer(content, 200)]):
+                    at = chance.choice(values).start() + chance.randrange(
+                        *chance.choice(((0, 16), (-200, 0)))
+                    )
                 content[at] ^= 1 << chance.randrange(8)
             file.write_bytes(content)
             self.figures[fault] += 1
@@ -175,21 +196,25 @@ class World:
         async with AsyncExitStack() as parts:
             self._store = store = await open_store(self._data)
             parts.push_async_callback(store.close)
-            limits, clock = Limits(), lambda: self._now
+            machine = self._machine
+            limits, clock = Limits(), lambda: machine.wall
             self._table, self._files = Table(limits), Artifacts(store, limits, self._data, clock)
-            self._rooms = Rooms(store, limits, deliver=lambda *_: None, clock=Clock(clock, clock))
+            clocks = Clock(clock, lambda: machine.elapsed)
+            self._rooms = Rooms(store, limits, deliver=lambda *_: None, clock=clocks)
             self._rooms.enter(self._table)
             Streams(store.streams, limits, deliver=print, clock=clock).enter(self._table)
             yield
 
     def _call(self, op: Any) -> Awaitable[Any]:
-        return self._table.call(_CALLER, op)
+        return self._table.call(self._caller, op)
 
     async def _write(self) -> None:
-        chance, disk = self._chance, self._disk
+        chance, disk, machine = self._chance, self._disk, self._machine
+        machine.wall, machine.elapsed = machine.wall + 0.25, machine.elapsed + 0.25
+        machine.shows_full = chance.random() < 0.5
         disk.full, disk.failing_syncs = chance.random() < 0.1, int(chance.random() < 0.25)
         if chance.random() < 0.15:
-            self._now += chance.uniform(-3600, 3600)
+            machine.wall += chance.uniform(-3600, 3600)
             self.figures["clock steps"] += 1
         kind = chance.choices((self._append, self._say, self._put), (12, 7, 1))[0]
         for outcome in await asyncio.gather(
@@ -199,6 +224,7 @@ class World:
             if outcome is not None and not isinstance(outcome, Unavailable):
                 raise outcome
             self.figures["writes acked"] += outcome is None
+        disk.refused |= disk.full and machine.shows_full and kind == self._append and not disk.dead
         self.figures["writes to a full disk"] += disk.refused
         disk.refused = False
 
@@ -213,14 +239,14 @@ class World:
 
     async def _say(self) -> None:
         self._room.in_doubt.append(text := self._value())
-        self._note(self._room, (await self._call(Say("books", text))).message.seq, [text])
+        self._note(self._room, (await self._call(Say(_ROOM, text))).message.seq, [text])
 
     async def _put(self) -> None:
         async def chunks() -> AsyncIterator[bytes]:
             yield content
 
         content = self._value().encode()
-        self._artifacts[await self._files.put(_CALLER, chunks())] = content
+        self._artifacts[await self._files.put(self._caller, chunks())] = content
 
     def _note(self, books: Books, first: int, values: list[str]) -> None:
         for seq, value in enumerate(values, first):
@@ -232,13 +258,13 @@ class World:
     async def _read_back(self, repaired: list[str] | None = None) -> None:
         told = [*self._store.losses, *(repaired or ())]
         self.figures["losses reported"] += bool(self._store.losses)
-        if self._has_logs or self._upgraded:
+        if self._has_logs or self._stream.acked:
             await self._compare(self._stream, self._records, told)
-        if self._has_logs:
+        if self._has_logs or self._room.acked:
             await self._compare(self._room, self._entries, told)
         for artifact in list(self._artifacts):
             try:
-                parts = (await self._files.open(_CALLER, artifact))[1]
+                parts = (await self._files.open(self._caller, artifact))[1]
                 if hashlib.sha256(b"".join([part async for part in parts])).hexdigest() != artifact:
                     self._break(f"the artifact {artifact} was served with false content")
             except StationError as error:
@@ -285,7 +311,7 @@ class World:
         return values, page.next_after_seq, page.missed, page.epoch
 
     async def _entries(self, after: int, epoch: str | None = None) -> Any:
-        page = await self._call(Read("books", after, limit=200, mark=False, epoch=epoch))
+        page = await self._call(Read(_ROOM, after, limit=200, mark=False, epoch=epoch))
         values = {entry.seq: entry.text for entry in page.messages if entry.type == "message"}
         return values, page.next_after_seq, page.first_seq - 1 if page.pruned else 0, page.epoch
 
@@ -295,6 +321,10 @@ class World:
 
     def _break(self, promise: str) -> None:
         self.broken.append(f"{promise} (after {', '.join(self._story[-4:])})")
+
+
+def _caller(id: str) -> Caller:
+    return Caller(Author(id, "ada", "human"), "local", Grants(), owner=True)
 
 
 async def _is_refused(read: Callable[[], Awaitable[object]]) -> bool:

@@ -1,7 +1,9 @@
 """The short form of the simulated disk's faults, and that it can fail."""
 
 from contextlib import suppress
+from pathlib import Path
 from random import Random
+from tempfile import mkdtemp
 
 import pytest
 
@@ -23,6 +25,14 @@ async def test_some_hundred_faults_break_no_promise(tmp_path):
     (outcome,) = await storage.run(Plan(tmp_path, size=300 / storage.ALL_FAULTS))
     assert outcome.broken == []
     assert all(outcome.figures[name] for name in ("power cuts", "flipped bits", "writes acked"))
+
+
+async def test_a_seed_replays_to_the_byte(tmp_path):
+    worlds = [World(Path(mkdtemp(dir=tmp_path)), Random(2), "c16c88a") for _ in range(2)]
+    for world in worlds:
+        await world.run()
+    assert worlds[0].figures["trace"]
+    assert worlds[0].figures == worlds[1].figures
 
 
 @pytest.mark.parametrize("writes_again", [True, False])
@@ -77,7 +87,7 @@ async def test_a_planted_fault_is_caught(tmp_path, monkeypatch, fault, words):
     fault(monkeypatch)
     for seed in range(40):
         (directory := tmp_path / str(seed)).mkdir()
-        world = World(directory, Random(seed), upgraded=False)
+        world = World(directory, Random(seed))
         await world.run()
         if words in " ".join(world.broken):
             return
