@@ -20,6 +20,7 @@ SCENARIOS = (
     "storage",
     "kills",
     "streams",
+    "workers",
     "network",
     "storm",
     "fuzz",

@@ -41,17 +41,26 @@ async def run(plan: Plan) -> list[Outcome]:
     )
 
 
-async def _run(plan: Plan, case: str, stations: int) -> Outcome:
+async def stations(
+    stack: AsyncExitStack, plan: Plan, size: int, limits: dict[str, float]
+) -> tuple[list[Host], tuple[Postgres, Nats] | tuple[()]]:
+    """One on SQLite, or a mesh with its servers."""
+    shared, servers = {}, ()
+    if size > 1:
+        postgres = stack.enter_context(await asyncio.to_thread(Postgres))
+        nats = stack.enter_context(Nats())
+        shared, servers = (
+            {"store": postgres.new_database(), "backplane": nats.url},
+            (postgres, nats),
+        )
+    hosts = [Host(plan.new_directory(), limits=limits, **shared) for _ in range(size)]
+    return [await stack.enter_async_context(host) for host in hosts], servers
+
+
+async def _run(plan: Plan, case: str, size: int) -> Outcome:
     outcome, journals = Outcome(case), plan.new_directory()
     async with AsyncExitStack() as stack:
-        shared = {}
-        if stations > 1:
-            postgres = stack.enter_context(await asyncio.to_thread(Postgres))
-            nats = stack.enter_context(Nats())
-            shared = {"store": postgres.new_database(), "backplane": nats.url}
-        hosts = [Host(plan.new_directory(), limits=LIMITS, **shared) for _ in range(stations)]
-        for host in hosts:
-            await stack.enter_async_context(host)
+        hosts, servers = await stations(stack, plan, size, LIMITS)
         url = url_of_all(hosts)
         clients = [Client("chaos.worker", url, each, journals) for each in TRANSPORTS]
         for client in clients:
@@ -59,7 +68,7 @@ async def _run(plan: Plan, case: str, stations: int) -> Outcome:
         async with asyncio.TaskGroup() as faults:
             striking = faults.create_task(strike(plan, outcome, hosts, clients))
             if case == _SHAKY_MESH:
-                await _shake(plan, outcome, postgres, nats, until=striking)
+                await _shake(plan, outcome, *servers, until=striking)
         for step in ("hush", "finish"):
             await asyncio.gather(*(client.ask(step) for client in clients))
         async with connect(url, name="on-quic") as node:

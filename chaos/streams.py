@@ -9,12 +9,10 @@ from time import monotonic
 
 from broker import Stream, connect
 from chaos.fsync_order import trace
-from chaos.host import Host
 from chaos.journal import Notes, read_journals
-from chaos.kills import LIMITS, Client, strike, url_of_all
+from chaos.kills import LIMITS, Client, stations, strike, url_of_all
 from chaos.outcome import TRANSPORTS, Outcome, Plan
 from chaos.stream_worker import GROUP, STREAM, is_poison
-from tests.servers import Nats, Postgres
 
 SHARE_OF_FAULTS = 0.5
 """Of as many as the scenario `kills` has."""
@@ -31,19 +29,10 @@ async def run(plan: Plan) -> list[Outcome]:
     return outcomes + ([await trace(plan, _FSYNC)] if plan.wants(_FSYNC) else [])
 
 
-async def _run(plan: Plan, case: str, stations: int) -> Outcome:
+async def _run(plan: Plan, case: str, size: int) -> Outcome:
     outcome, journals = Outcome(case), plan.new_directory()
     async with AsyncExitStack() as stack:
-        shared = {}
-        if stations > 1:
-            postgres = stack.enter_context(await asyncio.to_thread(Postgres))
-            shared = {
-                "store": postgres.new_database(),
-                "backplane": stack.enter_context(Nats()).url,
-            }
-        hosts = [Host(plan.new_directory(), limits=LIMITS, **shared) for _ in range(stations)]
-        for host in hosts:
-            await stack.enter_async_context(host)
+        hosts, _ = await stations(stack, plan, size, LIMITS)
         url = url_of_all(hosts)
         async with connect(url) as node:
             await node.open_stream(STREAM)

@@ -7,7 +7,7 @@ from itertools import cycle, product
 
 import pytest
 
-from chaos import abuse, confusion, fuzz, kills, network, soak, storm
+from chaos import abuse, confusion, fuzz, kills, network, soak, storm, workers
 from chaos.invariants import INVARIANTS, corpus
 from chaos.outcome import ENGINES, Plan
 
@@ -22,6 +22,11 @@ def assert_held(outcomes, cases):
 @pytest.mark.long
 async def test_kills_and_pauses_lose_nothing(tmp_path):
     assert_held(await kills.run(Plan(tmp_path, size=0.02)), 3)
+
+
+@pytest.mark.long
+async def test_long_jobs_run_once_through_restarts(tmp_path):
+    assert_held(await workers.run(Plan(tmp_path, size=0.03, cases=("alone",))), 1)
 
 
 @pytest.mark.long
