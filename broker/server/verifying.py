@@ -14,8 +14,8 @@ import msgspec
 from broker.server.core.caller import Caller
 from broker.server.core.janitor import Janitor
 from broker.server.core.table import rule
+from broker.server.rooms.artifacts import parts as artifacts
 from broker.server.rooms.artifacts.artifacts import SCOPE as ARTIFACTS
-from broker.server.rooms.artifacts.sql import artifacts
 from broker.server.rooms.log.sql import entries
 from broker.server.store.base import Row, Store, T, Transaction
 from broker.server.store.damage import aside, checksum

@@ -1,9 +1,13 @@
 """Deleting: each call takes the data out of use at once, and then erases it in small steps.
 
+A room's row goes at once, which frees its name, and the rest follows. A *scrub* then takes the last
+copies out of the search index and the write-ahead log.
+
 What a crash or a cancellation leaves undone, the janitor finishes.
 """
 
 import asyncio
+import secrets
 from collections.abc import Callable
 from functools import partial
 
@@ -13,15 +17,16 @@ from broker.server.access import audit
 from broker.server.core.caller import Caller
 from broker.server.core.table import rule
 from broker.server.rooms.artifacts import artifacts, files
+from broker.server.rooms.log.events import tell
 from broker.server.rooms.log.log import Log, one_line
-from broker.server.rooms.log.sql import entries, mentions, pins, search
+from broker.server.rooms.log.sql import entries, search
 from broker.server.rooms.membership import admission, leaving, membership
-from broker.server.rooms.membership.sql import deleted, members, rooms
-from broker.server.rooms.presence.sql import rings
+from broker.server.rooms.membership.sql import rooms
+from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import DEADLINES, NUDGES, THE_STATION, Context, RuleRunner
-from broker.server.rooms.work import asks, lanes, reviews
-from broker.server.rooms.work.sql import results
+from broker.server.rooms.work import asks, lanes, results, reviews
 from broker.server.store.base import Transaction
+from broker.server.store.schema import get_meta, set_meta
 from station_protocol.arguments import room_name, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import Forbidden
@@ -40,7 +45,7 @@ _CLOSING_SECONDS = 0.5
 """For the other stations of a mesh to read that a room closed, which ends their clients' feeds."""
 
 
-def redact(ctx: Context, op: Redact) -> None:
+def _redact(ctx: Context, op: Redact) -> None:
     """It works in a closed room too."""
     owner = ctx.caller.owner
     log = admission.existing(ctx, op.room) if owner else admission.as_member(ctx, op.room)[0]
@@ -50,21 +55,21 @@ def redact(ctx: Context, op: Redact) -> None:
             f"only {entry.author.name}, who wrote it, a human member or the owner may redact "
             f"#{entry.seq}"
         )
+    _want_scrub(ctx)
     if entry.redacted_by is not None:
         return
     _blank(ctx, room, entry)
     search.drop(tx, room, entry.seq)
-    mentions.drop_all(tx, room, entry.seq)
-    pins.drop(tx, room, entry.seq)
+    for table in ("mentions", "mention_states", "pins"):
+        tx.change(f"DELETE FROM {table} WHERE room = ? AND seq = ?", room, entry.seq)
     files.withdraw(ctx, room, entry.seq, entry.seq)
     if copies := _COPIES.get(entry.kind):
         copies(ctx, log, entry)
-    summary = f"{ctx.me.name} removed #{entry.seq}"
-    log.record("event", "message_redacted", ctx.me, summary, ctx.now, in_reply_to=entry.message_id)
+    tell(ctx, log, "message_redacted", f"removed #{entry.seq}", in_reply_to=entry.message_id)
     audit.record(tx, ctx.me, "message.redact", room_name(log.room.topic), ctx.now, f"#{entry.seq}")
 
 
-def withdraw_announcement(ctx: Context, room: rooms.Room) -> None:
+def _withdraw_announcement(ctx: Context, room: rooms.Room) -> None:
     """The lobby's note of a new room quotes its purpose."""
     lobby = admission.existing(ctx, LOBBY).room.id
     if note := entries.by_id(ctx.tx, lobby, membership.announcement_id(room)):
@@ -124,7 +129,7 @@ def _of_purpose(ctx: Context, log: Log, entry: Message) -> None:
     if entry.about is not None:  # It is the lobby's note on another room.
         return
     if entry.kind == "room_opened":
-        withdraw_announcement(ctx, log.room)
+        _withdraw_announcement(ctx, log.room)
     if entry.text.endswith(f": {one_line(log.room.purpose)}"):
         rooms.set_purpose(ctx.tx, log.room, "")
 
@@ -178,7 +183,7 @@ class Erasing:
         """Erase the logs of deleted rooms, and the last copies of what was removed."""
         runner, store = self._runner, self._runner.store
         async with self._one_at_a_time:
-            rooms, due = await store.read(_left_to_do)
+            rooms, due = await store.read(left_to_do)
             for room in rooms:
                 while await runner.write(_SCOPE, THE_STATION, _erase_more, room):
                     pass
@@ -193,7 +198,8 @@ class Erasing:
                 await self._erase_content()
                 self._merged_for = due
             if await store.empty_log(patience):
-                await store.write(_SCOPE, partial(deleted.scrubbed, request=due))
+                done = "DELETE FROM meta WHERE name = 'scrub' AND value = ?"
+                await store.write(_SCOPE, lambda tx: tx.change(done, due))
             else:  # It stays owed. An announcement with no change writes nothing.
                 again = str(runner.clock.steady() + _RETRY_MS)
                 await store.write(_SCOPE, lambda tx: tx.announce(DEADLINES, again))
@@ -203,22 +209,15 @@ class Erasing:
         await self._runner.store.shrink()
 
 
-def has_work(tx: Transaction) -> bool:
-    return any(_left_to_do(tx))
-
-
-def _left_to_do(tx: Transaction) -> tuple[list[int], str | None]:
-    return deleted.unfinished(tx), deleted.scrub_request(tx)
+def left_to_do(tx: Transaction) -> tuple[list[int], str | None]:
+    """The rooms whose logs are yet to be erased, and the request for a scrub."""
+    return tx.column("SELECT room FROM deleted_rooms"), get_meta(tx, "scrub")
 
 
 def _want_scrub(ctx: Context) -> None:
-    deleted.request_scrub(ctx.tx)
+    """Each request is new, so that a scrub which is under way does not pass for this one."""
+    set_meta(ctx.tx, "scrub", secrets.token_hex(8))
     ctx.tx.announce(DEADLINES, "0")
-
-
-def _redact(ctx: Context, op: Redact) -> None:
-    redact(ctx, op)
-    _want_scrub(ctx)
 
 
 def _close(ctx: Context, op: DeleteRoom) -> int:
@@ -232,23 +231,26 @@ def _delete(ctx: Context, op: DeleteRoom, room_id: int) -> None:
     tx, room = ctx.tx, log.room
     if room.id != room_id:  # Another call deleted it meanwhile, and its name is in use again.
         return
-    for member in members.concerned(tx, room.id):
+    sql = "SELECT participant FROM members WHERE room = ? AND standing IN ('member', 'invited')"
+    for member in tx.column(sql, room.id):
         tx.announce(NUDGES, member)
-    for ring in rings.into(tx, room.topic):
-        rings.drop(tx, ring.id)
-        tx.announce(NUDGES, ring.callee.id)
-    withdraw_announcement(ctx, room)
+    rings.drop_all(ctx, room.topic)
+    _withdraw_announcement(ctx, room)
     files.withdraw(ctx, room.id, 0, room.last_seq)
-    deleted.add(tx, room.id)
+    tx.change("DELETE FROM rooms WHERE id = ?", room.id)
+    tx.change("DELETE FROM members WHERE room = ?", room.id)
+    tx.change("INSERT INTO deleted_rooms VALUES (?)", room.id)
+    tx.change("INSERT INTO meta VALUES (?, '1') ON CONFLICT DO NOTHING", membership.ANY_DELETED)
     log.forget()
     audit.record(tx, ctx.me, "room.delete", room_name(room.topic), ctx.now)
     _want_scrub(ctx)
 
 
 def _erase_more(ctx: Context, room: int) -> bool:
-    first = deleted.first_seq(ctx.tx, room)
+    first = ctx.tx.value("SELECT MIN(seq) FROM entries WHERE room = ?", room)
     if first is None:
-        deleted.finish(ctx.tx, room)
+        for table in ("findings", "lanes", "heads", "lane_heads", "search_rooms", "deleted_rooms"):
+            ctx.tx.change(f"DELETE FROM {table} WHERE room = ?", room)
         return False
     files.withdraw(ctx, room, 0, first + _ENTRIES_AT_ONCE - 1)
     entries.prune(ctx.tx, room, first + _ENTRIES_AT_ONCE)

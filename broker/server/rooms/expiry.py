@@ -5,20 +5,27 @@ import asyncio
 from broker.server.core.janitor import Janitor
 from broker.server.rooms import erasing
 from broker.server.rooms.artifacts import files
-from broker.server.rooms.artifacts.sql import files as file_table
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.sql import entries
-from broker.server.rooms.membership.sql import rooms
 from broker.server.rooms.presence import rings
-from broker.server.rooms.presence.sql import rings as ring_table
 from broker.server.rooms.runner import THE_STATION, Context, RuleRunner
 from broker.server.rooms.work import lanes
 from broker.server.store import schema
+from station_protocol.operations.work import Lane
 
 _AT_ONCE = 1000
 _LONGEST_SLEEP_MS = 60_000
 _SPARE_BYTES = 16 * 2**20
 _STEPPED = "clock_stepped"
+
+_DUE_LANES = "SELECT body FROM lanes WHERE expires_at <= ? LIMIT ?"
+_DUE_RINGS = "due_at <= ? LIMIT ?"
+_NEXT_ARTIFACT = "SELECT MIN(due_at) FROM artifact_puts WHERE due_at IS NOT NULL"
+_NEXT_DEADLINES = f"""SELECT MIN(expires_at) FROM lanes WHERE expires_at IS NOT NULL
+    UNION ALL SELECT MIN(due_at) FROM rings UNION ALL {_NEXT_ARTIFACT}"""
+_SHORTEST_RETENTION = "SELECT MIN(retention_ms) FROM rooms WHERE retention_ms IS NOT NULL"
+_PAST_RETENTION = """SELECT topic FROM rooms WHERE ? - COALESCE(retention_ms, CAST(? AS BIGINT)) >
+    (SELECT stored_at FROM entries WHERE room = rooms.id AND seq = rooms.first_seq)"""
 
 
 class Expiry:
@@ -55,51 +62,42 @@ class Expiry:
 
     async def sweep(self) -> None:
         """Do what is due. Cancelling leaves the rest for the next sweep."""
-        runner = self._runner
-        topics, due_rings = await runner.read(THE_STATION, _due)
+        runner, store = self._runner, self._runner.store
+        due = (runner.clock.steady(), _AT_ONCE)
+        due_lanes, due_rings = await store.read(
+            lambda tx: (tx.bodies(Lane, _DUE_LANES, *due), rings.where(tx, _DUE_RINGS, *due))
+        )
+        topics = {lane.room_topic for lane in due_lanes}
         jobs = [runner.write(topic, THE_STATION, _lapse_lanes, topic) for topic in topics]
         jobs += [runner.write(ring.topic, THE_STATION, rings.expire, ring.id) for ring in due_rings]
         await asyncio.gather(*jobs)
         await self._prune()
-        unerased, collect_at = await runner.store.read(
-            lambda tx: (erasing.has_work(tx), file_table.next_due(tx))
+        unerased, collect_at = await store.read(
+            lambda tx: (any(erasing.left_to_do(tx)), tx.value(_NEXT_ARTIFACT))
         )
         if collect_at is not None and collect_at <= runner.clock.steady():
             await self._erasing.collect_artifacts()
         if unerased:
             runner.in_background(self._erasing.finish())  # Lanes still lapse on time meanwhile.
-        for due in await runner.read(THE_STATION, _next_deadlines):
-            if due is not None:
-                self.expect(due)
+        for deadline in await store.read(lambda tx: tx.column(_NEXT_DEADLINES)):
+            if deadline is not None:
+                self.expect(deadline)
 
     async def _prune(self) -> None:
         runner, now, default = self._runner, self._runner.clock.steady(), self._retention_ms
-        ages = [age for age in (default, await runner.store.read(rooms.shortest_retention)) if age]
-        if not ages:
+        shortest = await runner.store.read(lambda tx: tx.value(_SHORTEST_RETENTION))
+        if not (ages := [age for age in (default, shortest) if age]):
             return
         pause = min(max(min(ages) // 10, 100), _LONGEST_SLEEP_MS)
         if self._pruned_at is None or now >= self._pruned_at + pause:
             wall = runner.clock.now()
-            topics = await runner.store.read(lambda tx: rooms.past_retention(tx, wall, default))
+            topics = await runner.store.read(lambda tx: tx.column(_PAST_RETENTION, wall, default))
             more = [await runner.write(each, THE_STATION, _prune, each, default) for each in topics]
             # A long backlog goes in steps, between which lanes still lapse on time.
             self._pruned_at = None if any(more) else now
             if topics and not any(more):
                 await runner.store.shrink(_SPARE_BYTES)
         self.expect(now if self._pruned_at is None else self._pruned_at + pause)
-
-
-def _due(ctx: Context) -> tuple[set[str], list[rings.Record]]:
-    tx, now = ctx.tx, ctx.clock.steady()
-    return lanes.topics_due(tx, now, _AT_ONCE), ring_table.due(tx, now, _AT_ONCE)
-
-
-def _next_deadlines(ctx: Context) -> list[int | None]:
-    return [
-        lanes.next_expiry(ctx.tx),
-        ring_table.next_due(ctx.tx),
-        file_table.next_due(ctx.tx),
-    ]
 
 
 def _lapse_lanes(ctx: Context, topic: str) -> None:

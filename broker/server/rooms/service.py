@@ -24,12 +24,11 @@ from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.searching import Searching
 from broker.server.rooms.membership import admission, brakes, membership
 from broker.server.rooms.membership.sql import rooms as room_table
-from broker.server.rooms.presence.presence import Presence, Ringing
-from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, THE_STATION, RuleRunner, Settings
-from broker.server.rooms.team.digest import Digests
+from broker.server.rooms.presence.presence import Presence
+from broker.server.rooms.runner import DEADLINES, NUDGES, THE_STATION, RuleRunner, Settings
 from broker.server.rooms.team.runs import SWEEP_SECONDS, Runs
 from broker.server.rooms.waiting_list import Watches
-from broker.server.rooms.waits import Deadlocks, Waits
+from broker.server.rooms.waits import Waits
 from broker.server.store.base import Store
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import Message, fresh_id
@@ -73,8 +72,7 @@ class Rooms:
         self._erasing = Erasing(runner)
         self._expiry = Expiry(runner, self._erasing)
         self._presence = Presence(runner, watches, online or Online(), peers)
-        self._ringing = Ringing(runner, watches, self._presence)
-        self._waits = Waits(runner, watches, Deadlocks(runner, watches, peers))
+        self._waits = Waits(runner, watches, peers)
         self._searching = Searching(runner)
         self._runs = Runs(runner, self._presence)
         self._tasks: list[asyncio.Task[None]] = []
@@ -82,8 +80,7 @@ class Rooms:
     def enter(self, table: Table) -> None:
         self._table = table
         table.add(self, self._runner, self._waits, self._erasing)
-        table.add(self._presence, self._ringing, self._searching)
-        table.add(self._runs, Digests(self._runner, self._presence))
+        table.add(self._presence, self._searching, self._runs)
         for kind, answer in table.rules.items():
             if issubclass(kind, RoomsOperation) and kind.joins_lobby and hasattr(kind, "room"):
                 table.rules[kind] = partial(self._through_lobby, answer)
@@ -105,11 +102,9 @@ class Rooms:
         self._runs.janitor.start(SWEEP_SECONDS)
         self._presence.janitor.start(None)
         runner.store.listen(NUDGES, self._watches.by_participant.wake)
-        runner.store.listen(RINGS, self._ringing.announced)
         runner.store.listen(DEADLINES, self._expiry.expect)
-        self._tasks = [
-            asyncio.create_task(part.run()) for part in (self._delivery, self._searching)
-        ]
+        self._searching.janitor.start()
+        self._tasks = [asyncio.create_task(self._delivery.run())]
 
     async def close(self) -> None:
         """End every wait with `Unavailable`. Call it before closing the store; safe to cancel."""
@@ -117,7 +112,8 @@ class Rooms:
         self._presence.stop()
         for task in self._tasks:
             task.cancel()
-        janitors = (part.janitor.close() for part in (self._expiry, self._runs, self._presence))
+        parts = (self._expiry, self._runs, self._presence, self._searching)
+        janitors = (part.janitor.close() for part in parts)
         await asyncio.gather(*janitors, *self._tasks, return_exceptions=True)
         self._expiry.save_steps()
         await self._runner.settle()

@@ -11,6 +11,8 @@ from broker.server.core import waits
 from station_protocol.envelope import Message, ends_feed
 from station_protocol.participants import Author
 
+Awaited = Literal["a reply", "messages", "any room or ring", "an answer to a ring"]
+
 
 class Question(msgspec.Struct, frozen=True):
     """A message whose sender waits for `count` of those that it is put to."""
@@ -25,7 +27,7 @@ class Waiting(msgspec.Struct, frozen=True):
     """A wait as presence, deadlock detection and other stations see it."""
 
     who: Author
-    what: Literal["a reply", "messages", "any room or ring", "an answer to a ring"]
+    what: Awaited
     topic: str | None
     since: tuple[int, int]
     question: Question | None = None

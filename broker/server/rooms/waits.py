@@ -5,9 +5,9 @@ frees it, and moves nothing.
 """
 
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -23,22 +23,17 @@ from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, RuleRunner
 from broker.server.rooms.team import waking
-from broker.server.rooms.waiting_list import Question, Waiting, Watches
+from broker.server.rooms.waiting_list import Awaited, Question, Waiting, Watches
 from broker.server.rooms.work import pending
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
 from station_protocol.errors import Closed, Forbidden, NotFound, StationError
-from station_protocol.operations.messages import (
-    Page,
-    Read,
-    Say,
-    Sent,
-    Wait,
-    left_before_a_reply,
-)
+from station_protocol.operations.messages import Page, Read, Say, Sent, Wait, left_before_a_reply
 from station_protocol.operations.presence import MarkOutcomes, outcomes_among
 from station_protocol.operations.team import WaitUntilWanted, Wanted
 from station_protocol.operations.work import Activity, WaitAny
+
+Found = TypeVar("Found", Page, Activity, Wanted)
 
 _QUESTION = "rooms.questions"
 _encode = msgspec.msgpack.encode
@@ -59,34 +54,6 @@ def find_cycle(newest: Waiting, others: list[Waiting]) -> list[Waiting] | None:
                 return chain
             chains.extend([*chain, wait] for wait in by_waiter.pop(awaited, ()))
     return None
-
-
-class Deadlocks:
-    def __init__(self, runner: RuleRunner, watches: Watches, peers: Peers) -> None:
-        self._runner = runner
-        self._watches = watches
-        self._peers = peers
-        peers.answer(_QUESTION, lambda ids: _encode(watches.questions_of(ids.decode().split())))
-
-    async def closed_by(self, caller: Caller, wait: Waiting) -> str | None:
-        """Who waits on whom, if this wait is the newest of a cycle. Safe to cancel."""
-        waits = await self._reached_from(wait)
-        older = [w for w in waits if (w.since, w.who.id) < (wait.since, wait.who.id)]
-        if find_cycle(wait, older) is None:
-            return None
-        return await self._runner.read(caller, _report, wait, older)
-
-    async def _reached_from(self, start: Waiting) -> list[Waiting]:
-        """The waits of those whom `start` waits on, and so on. No other can be in its cycle."""
-        found: list[Waiting] = []
-        newest, seen = [start], {start.who.id}
-        while ids := {who for w in newest if w.question for who in w.question.put_to} - seen:
-            seen |= ids
-            elsewhere = await self._peers.ask(_QUESTION, " ".join(ids).encode())
-            newest = self._watches.questions_of(ids)
-            newest += (other for answer in elsewhere for other in _decode(answer))
-            found += newest
-        return found
 
 
 def _report(ctx: Context, newest: Waiting, older: list[Waiting]) -> str | None:
@@ -129,21 +96,14 @@ def _where(ctx: Context, wait: Waiting) -> str:
 
 
 class Waits:
-    def __init__(self, runner: RuleRunner, watches: Watches, deadlocks: Deadlocks) -> None:
+    def __init__(self, runner: RuleRunner, watches: Watches, peers: Peers) -> None:
         self._runner = runner
         self._watches = watches
-        self._deadlocks = deadlocks
+        self._peers = peers
+        peers.answer(_QUESTION, lambda ids: _encode(watches.questions_of(ids.decode().split())))
 
     async def for_news(self, caller: Caller, op: Wait) -> Page:
-        me, topic, deadline = caller.author, room_topic(op.room), deadline_in(op.timeout_seconds)
-        with self._watches.watch(me.id, topic, lambda entry: is_unseen(entry, me.id)) as watch:
-            while True:
-                page = await self._runner.read(caller, reading.read, op)
-                if not page.timed_out:
-                    return page
-                watch.shown = watch.shown or Waiting(me, "messages", topic, self._watches.since())
-                if not await watch.sleep(deadline):
-                    return page
+        return await self._until_found(caller, op, reading.read, "messages", room_topic(op.room))
 
     async def for_replies(self, caller: Caller, sent: Sent, op: Say, deadline: float) -> Sent:
         message = sent.message
@@ -166,15 +126,7 @@ class Waits:
 
     @rule
     async def for_anything(self, caller: Caller, op: WaitAny) -> Activity:
-        me, deadline = caller.author, deadline_in(op.timeout_seconds)
-        with self._watches.watch(me.id, None, lambda entry: is_unseen(entry, me.id)) as watch:
-            while True:
-                activity = await self._runner.read(caller, pending.activity, op)
-                if not activity.timed_out:
-                    break
-                watch.shown = Waiting(me, "any room or ring", None, self._watches.since())
-                if not await watch.sleep(deadline):
-                    break
+        activity = await self._until_found(caller, op, pending.activity, "any room or ring")
         if op.mark and (outcomes := outcomes_among(activity.rings)):
             await self.mark_outcomes(caller, MarkOutcomes(outcomes))
         return activity
@@ -182,13 +134,7 @@ class Waits:
     @rule
     async def until_wanted(self, caller: Caller, op: WaitUntilWanted) -> Wanted:
         """Its caller is idle, and so is shown as online, not as waiting."""
-        me, deadline = caller.author.id, deadline_in(op.timeout_seconds)
-
-        with self._watches.watch(me, None, partial(waking.may_want, me)) as watch:
-            while True:
-                wanted = await self._runner.read(caller, waking.wanted, op)
-                if not wanted.timed_out or not await watch.sleep(deadline):
-                    return wanted
+        return await self._until_found(caller, op, waking.wanted, None, wants=waking.may_want)
 
     @rule
     async def mark_outcomes(self, caller: Caller, op: MarkOutcomes) -> None:
@@ -217,6 +163,24 @@ class Waits:
                 yield
                 await watch.sleep(None)
 
+    async def _until_found(
+        self,
+        caller: Caller,
+        op: Wait | WaitAny | WaitUntilWanted,
+        look: Callable[[Context, Any], Found],
+        shown_as: Awaited | None,
+        topic: str | None = None,
+        wants: Callable[[Message, str], bool] = is_unseen,
+    ) -> Found:
+        me, deadline = caller.author, deadline_in(op.timeout_seconds)
+        with self._watches.watch(me.id, topic, lambda entry: wants(entry, me.id)) as watch:
+            while (found := await self._runner.read(caller, look, op)).timed_out:
+                if shown_as and not watch.shown:
+                    watch.shown = Waiting(me, shown_as, topic, self._watches.since())
+                if not await watch.sleep(deadline):
+                    break
+        return found
+
     async def _replies(
         self, caller: Caller, sent: Message, direct: bool, count: int, deadline: float
     ) -> tuple[list[Message], str | None]:
@@ -241,10 +205,30 @@ class Waits:
                 searched = searched if replies else last_seq
                 if question is not None:
                     question = None
-                    if report := await self._deadlocks.closed_by(caller, watch.shown):
+                    if report := await self._deadlock_closed_by(caller, watch.shown):
                         return replies, report
                 if not await watch.sleep(deadline):
                     return replies, None
+
+    async def _deadlock_closed_by(self, caller: Caller, wait: Waiting) -> str | None:
+        """Who waits on whom, if this wait is the newest of a cycle. Safe to cancel."""
+        waits = await self._reached_from(wait)
+        older = [w for w in waits if (w.since, w.who.id) < (wait.since, wait.who.id)]
+        if find_cycle(wait, older) is None:
+            return None
+        return await self._runner.read(caller, _report, wait, older)
+
+    async def _reached_from(self, start: Waiting) -> list[Waiting]:
+        """The waits of those whom `start` waits on, and so on. No other can be in its cycle."""
+        found: list[Waiting] = []
+        newest, seen = [start], {start.who.id}
+        while ids := {who for w in newest if w.question for who in w.question.put_to} - seen:
+            seen |= ids
+            elsewhere = await self._peers.ask(_QUESTION, " ".join(ids).encode())
+            newest = self._watches.questions_of(ids)
+            newest += (other for answer in elsewhere for other in _decode(answer))
+            found += newest
+        return found
 
 
 def _stored_replies(

@@ -5,9 +5,11 @@ if its transaction is rolled back, so it changes nothing but the database.
 """
 
 from asyncio import Future
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sized
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
+
+from msgspec import Struct, json
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -16,6 +18,11 @@ Dialect = Literal["sqlite", "postgres"]
 PLENTY = 2**62
 NEW_EPOCH = "epoch"
 """The channel that names a new epoch. The store then refuses all calls, and must be opened anew."""
+
+
+def marks(values: Sized) -> str:
+    """The `(?, …)` for these parameters."""
+    return f"({', '.join('?' * len(values))})"
 
 
 class Transaction(Protocol):
@@ -33,6 +40,27 @@ class Transaction(Protocol):
     def one(self, sql: str, *params: Any) -> Row | None: ...
 
     def all(self, sql: str, *params: Any) -> list[Row]: ...
+
+    def value(self, sql: str, *params: Any) -> Any:
+        """The first column of the first row, or None."""
+        row = self.one(sql, *params)
+        return None if row is None else row[0]
+
+    def column(self, sql: str, *params: Any) -> list[Any]:
+        return [row[0] for row in self.all(sql, *params)]
+
+    def bodies(self, kind: type[T], sql: str, *params: Any) -> list[T]:
+        """A column of JSON, decoded."""
+        return [json.decode(row[0], type=kind) for row in self.all(sql, *params)]
+
+    def put(self, table: str, key: str, /, **row: Any) -> None:
+        """Add the row, or update the one that has its `key` columns. A struct is stored as JSON."""
+        news = ", ".join(f"{name} = excluded.{name}" for name in row if name not in key.split(", "))
+        self.change(
+            f"INSERT INTO {table} ({', '.join(row)}) VALUES {marks(row)}"
+            f" ON CONFLICT ({key}) DO UPDATE SET {news}",
+            *(json.encode(v).decode() if isinstance(v, Struct) else v for v in row.values()),
+        )
 
     def change(self, sql: str, *params: Any) -> int:
         """Insert, update or delete, and return the number of rows touched."""

@@ -31,7 +31,7 @@ class _HeldInsertFailed(Exception):
     """An insert that was said to have added its row did not."""
 
 
-class OpenTransaction:
+class OpenTransaction(Transaction):
     """The `Transaction` that jobs are given.
 
     Each statement hands the interpreter to the event loop and must win it back, or costs a round

@@ -12,7 +12,6 @@ from broker import Closed, Conflict, Forbidden, Limits, NotFound, Station, TooLa
 from broker.server.access import audit
 from broker.server.rooms import bounds, erasing
 from broker.server.rooms.artifacts.artifacts import Artifacts
-from broker.server.rooms.membership.sql import deleted
 from broker.server.rooms.runner import Settings
 from broker.server.store import schema
 from station_protocol.envelope import File
@@ -152,7 +151,7 @@ async def test_a_deletion_that_was_cut_short_is_finished_at_the_next_start(store
             await site.rooms.close()
     assert SECRET in repr(await store.read(everything))
     async with Site(store), asyncio.timeout(30):
-        while await store.read(deleted.unfinished):
+        while (await store.read(erasing.left_to_do))[0]:
             pass
     assert SECRET not in repr(await store.read(everything))
 

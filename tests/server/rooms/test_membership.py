@@ -208,3 +208,15 @@ async def test_opening_a_room_that_has_another_purpose_says_so(site):
     opened = [await ada(OpenRoom("demo", purpose)) for purpose in ("ship it", "", "sink it")]
     assert [room.warning for room in opened[:2]] == [None, None]
     assert (opened[2].purpose, "'ship it'" in opened[2].warning) == ("ship it", True)
+
+
+async def test_a_guest_names_only_those_whom_it_has_met(site):
+    await site.team("ada")
+    kim = await site.joiner("kim", key="kim", grants=Grants(write_rooms=(">",), read_rooms=()))
+    await kim(OpenRoom("side"))
+    await site.person("eve")
+    await site.person("twin", key="kim")
+    with pytest.raises(NotFound, match="nobody is called"):
+        await kim(Invite("side", "eve"))
+    for met in ("ada", "twin"):
+        await kim(Invite("side", met))

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import IO
 
 from broker.server.core.caller import Caller
-from broker.server.rooms.artifacts.files import may_fetch
-from broker.server.rooms.artifacts.sql import artifacts as table
-from broker.server.rooms.artifacts.sql import files
-from broker.server.rooms.artifacts.sql.artifacts import LEAST_CHARGE
+from broker.server.core.janitor import Janitor
+from broker.server.rooms.artifacts import files, parts
+from broker.server.rooms.artifacts.parts import LEAST_CHARGE
 from broker.server.store.base import Store, T, Transaction
+from broker.server.store.damage import checksum
 from station_protocol.errors import InvalidRequest, NotFound, StationError, TooLarge, Unavailable
 from station_protocol.limits import KIB, MIB, Limits
 from station_protocol.operations import artifacts as ops
@@ -107,19 +107,17 @@ class Artifacts:
         self._clock = clock
         self._reserved: dict[str, int] = {}
         """This station's uploads under way."""
-        self._keeper: asyncio.Task[None] | None = None
+        self._janitor = Janitor(self._tend)
 
     async def start(self) -> None:
         """Clear what a crash left. If cancelled, the next start goes on with that."""
         self._spool_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(StationError):
             await sweep(self._store, self._now() if self._store.shared else _FOR_EVER)
-        self._keeper = asyncio.create_task(self._keep())
+        self._janitor.start(_SWEEP_SECONDS)
 
     async def close(self) -> None:
-        if self._keeper is not None:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
+        await self._janitor.close()
 
     async def put(
         self,
@@ -160,20 +158,20 @@ class Artifacts:
         caller.grants.check_rooms()
         artifact_id = ops.artifact_id(artifact_id)
         found = await self._store.read(
-            lambda tx: table.locate(tx, artifact_id) if may_fetch(tx, caller, artifact_id) else None
+            lambda tx: files.may_fetch(tx, caller, artifact_id) and parts.locate(tx, artifact_id)
         )
-        if found is None:
+        if not found:
             raise NotFound(f"there is no artifact {artifact_id}; upload it first")
         return found[0], self._content(artifact_id, *found)
 
     async def _content(self, artifact: str, size: int, upload: str) -> AsyncIterator[bytes]:
-        number, of_it = 0, partial(table.part, artifact_id=artifact, upload_id=upload)
+        number, of_it = 0, partial(parts.part, artifact_id=artifact, upload_id=upload)
         while size > 0:
             part = await self._store.read(partial(of_it, number=number))
             if part is None:
                 raise Unavailable("a part of this artifact is gone, as it was removed")
             if len(part) != min(size, PART_BYTES):
-                raise table.damaged(artifact)
+                raise parts.damaged(artifact)
             yield part
             size, number = size - len(part), number + 1
 
@@ -191,17 +189,14 @@ class Artifacts:
             return
 
         def reserve(tx: Transaction) -> int:
-            free = quota - table.bytes_used(tx, but_for=upload)
+            free = quota - parts.bytes_used(tx, but_for=upload)
             if needed > free:
                 raise TooLarge(
                     f"the station's quota of {quota} bytes for artifacts has too little left; "
                     "ask its owner to raise it"
                 )
             amount = needed + ahead if free - needed > 64 * ahead else needed
-            if held:
-                _renew(tx, upload, amount, lease)
-            else:
-                table.begin(tx, upload, amount, lease)
+            (parts.renew if held else parts.begin)(tx, upload, amount, lease)
             return amount
 
         self._reserved[upload] = await self._store.write(SCOPE, reserve)
@@ -212,17 +207,17 @@ class Artifacts:
         charge = max(spool.size, LEAST_CHARGE)
 
         def add(tx: Transaction, offset: int, content: bytes) -> None:
-            _renew(tx, upload, charge, self._lease())
+            parts.renew(tx, upload, charge, self._lease())
             for start in range(0, len(content), PART_BYTES):
-                number = (offset + start) // PART_BYTES
-                table.add_part(tx, upload, number, content[start : start + PART_BYTES])
+                row = (upload, (offset + start) // PART_BYTES, content[start : start + PART_BYTES])
+                tx.change("INSERT INTO artifact_parts VALUES (?, ?, ?, ?)", *row, checksum(row))
 
         def finish(tx: Transaction) -> bool:
             files.note_put(tx, artifact_id, caller.author.id)
-            if table.exists(tx, artifact_id):
+            if parts.locate(tx, artifact_id):
                 return False
-            _renew(tx, upload, charge, self._lease())
-            table.finish(tx, upload, artifact_id, spool.size, caller.author.id, self._now())
+            parts.renew(tx, upload, charge, self._lease())
+            parts.finish(tx, upload, artifact_id, spool.size, caller.author.id, self._now())
             return True
 
         for offset in range(0, spool.size, _WRITE_BYTES):
@@ -237,17 +232,20 @@ class Artifacts:
             with contextlib.suppress(StationError):
                 await _erase(self._store, upload, _FOR_EVER)
 
-    async def _keep(self) -> None:
-        while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
-            with contextlib.suppress(StationError):
-                if uploads := list(self._reserved):
-                    extend = partial(table.extend, upload_ids=uploads, expires_at=self._lease())
-                    await self._store.write(SCOPE, extend)
-                await sweep(self._store, self._now())
+    async def _tend(self) -> float:
+        """Keep the leases of the uploads under way, and erase those that have run out."""
+        uploads, lease = list(self._reserved), self._lease()
+        sql = "UPDATE artifact_uploads SET expires_at = ? WHERE id = ? AND expires_at > 0"
+        with contextlib.suppress(StationError):
+            if uploads:
+                await self._store.write(
+                    SCOPE, lambda tx: [tx.change(sql, lease, u) for u in uploads]
+                )
+            await sweep(self._store, self._now())
+        return _SWEEP_SECONDS
 
     async def _exists(self, artifact_id: str) -> bool:
-        return await self._store.read(lambda tx: table.exists(tx, artifact_id))
+        return await self._store.read(lambda tx: parts.locate(tx, artifact_id)) is not None
 
     def _now(self) -> int:
         return int(self._clock() * 1000)
@@ -274,21 +272,17 @@ async def _pieces(
 
 async def sweep(store: Store, now: int) -> None:
     """Erase the content of abandoned uploads and of removed artifacts. Safe to cancel."""
-    for upload in await store.read(lambda tx: table.expired(tx, now)):
+    sql = "SELECT id FROM artifact_uploads WHERE expires_at < ?"
+    for upload in await store.read(lambda tx: tx.column(sql, now)):
         await _erase(store, upload, now)
 
 
 async def _erase(store: Store, upload: str, now: int) -> None:
-    while await store.write(SCOPE, lambda tx: table.shrink(tx, upload, now, _SWEEP_PARTS)):
+    while await store.write(SCOPE, lambda tx: parts.shrink(tx, upload, now, _SWEEP_PARTS)):
         pass
 
 
 def _note_put(tx: Transaction, artifact_id: str, caller: Caller) -> None:
-    if not table.exists(tx, artifact_id):
+    if not parts.locate(tx, artifact_id):
         raise Unavailable("the stored copy was removed during the upload; send it again")
     files.note_put(tx, artifact_id, caller.author.id)
-
-
-def _renew(tx: Transaction, upload: str, reserved: int, lease: int) -> None:
-    if not table.renew(tx, upload, reserved, lease):
-        raise Unavailable("the upload was out of touch with the store for too long; send it again")

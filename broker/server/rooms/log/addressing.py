@@ -11,7 +11,6 @@ from broker.server.rooms.log.sql import mentions
 from broker.server.rooms.membership.sql import members
 from broker.server.rooms.runner import Context
 from broker.server.rooms.work import asks
-from broker.server.rooms.work.sql import tasks
 from broker.server.store import participants
 from station_protocol.envelope import ASKING_KINDS, UNSPACED, Message
 from station_protocol.errors import NotFound, TooLarge
@@ -150,7 +149,7 @@ def hand_over_waiting(ctx: Context, log: Log, newcomer: Author) -> None:
             asks.settle_for(tx, room, seq, handle)
             asks.add(tx, room, seq, kind, asker, newcomer.id)
             mentions.add(tx, room, seq, asker, newcomer.id)
-            tasks.make_exclusive(tx, room, seq)
+            tx.change("UPDATE tasks SET exclusive = 1 WHERE room = ? AND seq = ?", room, seq)
 
 
 def _absent(ctx: Context, handle: str) -> str:

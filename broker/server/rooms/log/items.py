@@ -4,7 +4,6 @@ from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership.sql import members
 from broker.server.rooms.runner import Context
 from broker.server.rooms.work import asks
-from broker.server.rooms.work.sql import tasks
 from station_protocol.envelope import ASKING_KINDS, PREVIEW_CHARS, Message
 from station_protocol.operations.work import Item
 from station_protocol.participants import Author
@@ -17,7 +16,7 @@ def at(ctx: Context, room: int, seqs: list[int], chars: int = PREVIEW_CHARS) -> 
     if not asking:
         return [_item(entry, [], None, {}, chars) for entry in found]
     audiences = asks.audiences(ctx.tx, room, asking)
-    states = {task.seq: task for task in tasks.at(ctx.tx, room, asking)}
+    states = {task.seq: task for task in asks.tasks_at(ctx.tx, room, asking)}
     ids = {each for audience in audiences.values() for each in audience}
     ids.update(each for task in states.values() for each in task.last_assignees.split())
     known = members.authors(ctx.tx, room, ids - {asks.ANYONE})
@@ -27,7 +26,7 @@ def at(ctx: Context, room: int, seqs: list[int], chars: int = PREVIEW_CHARS) -> 
 def _item(
     entry: Message,
     audiences: list[str],
-    task: tasks.Task | None,
+    task: asks.Task | None,
     known: dict[str, Author],
     chars: int,
 ) -> Item:

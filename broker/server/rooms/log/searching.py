@@ -1,16 +1,15 @@
-"""Search, and the task that keeps its index up with the logs.
+"""Search, and the janitor that keeps its index up with the logs.
 
-Indexing a batch costs far less than indexing each message as it is sent. The task waits for a
+Indexing a batch costs far less than indexing each message as it is sent. The janitor waits for a
 pause in the writes, so that it does not hold up a burst. A search first has the index catch up with
 its rooms, so it finds all that was sent before it.
 """
 
-import asyncio
-import logging
 from contextlib import suppress
 from functools import partial
 
 from broker.server.core.caller import Caller
+from broker.server.core.janitor import Janitor
 from broker.server.core.table import rule
 from broker.server.rooms.log.sql import entries, search
 from broker.server.rooms.membership import admission, membership
@@ -21,8 +20,6 @@ from station_protocol.envelope import Message
 from station_protocol.errors import StationError
 from station_protocol.operations.messages import Search
 
-log = logging.getLogger("broker.rooms")
-
 PAUSE_SECONDS = 0.25
 _MOST_PAUSES = 20
 """For how many of those the index may fall behind, which bounds a search's wait."""
@@ -31,20 +28,9 @@ _MOST_PAUSES = 20
 class Searching:
     def __init__(self, runner: RuleRunner) -> None:
         self._runner = runner
-        self._written = asyncio.Event()
-
-    async def run(self) -> None:
-        """Until cancelled."""
-        store = self._runner.store
-        store.listen(ENTRIES, self._heard)
-        while True:
-            await self._pause_in_writes()
-            try:
-                await self._catch_up(await store.read(search.behind))
-            except Exception as error:
-                if not isinstance(error, StationError):
-                    log.exception("indexing rooms failed")
-            await self._written.wait()
+        self._written, self._pauses = True, 0
+        self.janitor = Janitor(self._index)
+        runner.store.listen(ENTRIES, self._heard)
 
     @rule
     async def search(self, caller: Caller, op: Search) -> list[Message]:
@@ -56,16 +42,20 @@ class Searching:
             _, found = await self._runner.read(caller, _search, op, if_current=False)
         return found
 
-    async def _pause_in_writes(self) -> None:
-        for _ in range(_MOST_PAUSES):
-            self._written.clear()
-            await asyncio.sleep(PAUSE_SECONDS)
-            if not self._written.is_set():
-                return
-
     def _heard(self, _topic: str | None, local: object) -> None:
-        if local is not None:  # Each station of a mesh indexes after its own writes.
-            self._written.set()
+        # Each station of a mesh indexes after its own writes.
+        if local is not None and not self._written:
+            self._written = True
+            self.janitor.expect(PAUSE_SECONDS)
+
+    async def _index(self) -> float | None:
+        busy, self._written = self._written, False
+        self._pauses = (self._pauses + 1) % _MOST_PAUSES if busy else 0
+        if self._pauses:
+            return PAUSE_SECONDS
+        with suppress(StationError):  # The next write or search tries again.
+            await self._catch_up(await self._runner.store.read(search.behind))
+        return None
 
     async def _catch_up(self, behind: list[tuple[str, int]]) -> None:
         for topic, room in behind:

@@ -50,12 +50,19 @@ def as_member(ctx: Context, room: str) -> tuple[Log, Seat]:
     return log, seat
 
 
+def open_to_me(ctx: Context, room: str) -> Log:
+    """A room that the caller is a member of, and that is not closed."""
+    log, _ = as_member(ctx, room)
+    log.require_open()
+    return log
+
+
 def overseen(ctx: Context, room: str | None) -> list[rooms.Room]:
     """That room, or all the caller's. Whoever runs the station need not join a public one."""
     if room is not None:
         log = existing(ctx, room)
-        is_open_to_me = ctx.caller.operator and not log.room.private
-        return [log.room if is_open_to_me else as_member(ctx, room)[0].room]
+        is_mine_to_see = ctx.caller.operator and not log.room.private
+        return [log.room if is_mine_to_see else as_member(ctx, room)[0].room]
     found = [each for each, _ in rooms.of_participant(ctx.tx, ctx.me.id, MEMBER)]
     found += rooms.listed(ctx.tx, bounds.SHOWN_PUBLIC_ROOMS) if ctx.caller.operator else []
     allowed = {each.id: each for each in found if ctx.caller.grants.may_read_room(each.topic)}
@@ -128,7 +135,11 @@ def companions(ctx: Context) -> frozenset[str] | None:
     """The only participants that a key with some rooms is shown. For any other key, None."""
     if not ctx.caller.grants.some_rooms:
         return None
-    return members.companions(ctx.tx, ctx.me.id) | {ctx.me.id}
+    sql = (
+        "SELECT DISTINCT participant FROM members WHERE standing = 'member' AND room IN"
+        " (SELECT room FROM members WHERE participant = ? AND standing = 'member')"
+    )
+    return frozenset([*ctx.tx.column(sql, ctx.me.id), ctx.me.id])
 
 
 def _removed(log: Log) -> Forbidden:

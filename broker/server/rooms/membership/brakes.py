@@ -93,12 +93,6 @@ def count_turn(ctx: Context, log: Log, *, automated: bool) -> None:
             log.record("note", "budget_spent", STATION, summary, ctx.now, to=people)
 
 
-def count_event(ctx: Context, log: Log, to: list[str]) -> None:
-    """A model's review, or change of a task or finding, is a turn if it wakes someone."""
-    if ctx.caller.automated and any(each != ctx.me.id for each in to):
-        count_turn(ctx, log, automated=True)
-
-
 @contextmanager
 def easing(ctx: Context, log: Log) -> Iterator[None]:
     """Around whatever may take the brake off, which wakes those whose sends it refused."""
@@ -118,7 +112,7 @@ def renew(ctx: Context, log: Log) -> None:
 def hold(ctx: Context, topic: str) -> None:
     """After a refusal, which has no way to store anything."""
     if log := Log.find(ctx, topic):
-        members.hold(ctx.tx, log.room.id, ctx.me.id)
+        ctx.tx.change(f"UPDATE members SET held = 1 WHERE {members.ONE}", log.room.id, ctx.me.id)
         _release(ctx, log)
 
 
@@ -131,8 +125,10 @@ def wakes_until(ctx: Context, room: Room) -> int:
 
 def _release(ctx: Context, log: Log) -> None:
     if not is_on(log.room, automated=True):
-        held = [who for who in members.release_held(ctx.tx, log.room.id) if who in log.roster()]
-        if held:
+        all_held = "WHERE room = ? AND held = 1"
+        held = ctx.tx.column(f"SELECT participant FROM members {all_held}", log.room.id)
+        ctx.tx.change(f"UPDATE members SET held = 0 {all_held}", log.room.id)
+        if held := [who for who in held if who in log.roster()]:
             summary = "the brake is off: go on, and send again what it refused"
             log.record("note", "brake_released", STATION, summary, ctx.now, to=held)
 

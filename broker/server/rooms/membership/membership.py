@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from dataclasses import asdict
 
 from msgspec.structs import replace
 
@@ -10,9 +11,11 @@ from broker.server.rooms.log import addressing
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries, mentions, tallies
 from broker.server.rooms.membership import admission, brakes
-from broker.server.rooms.membership.sql import deleted, members, rooms
+from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.members import INVITED, MEMBER, NO_SEAT, REMOVED, Seat
 from broker.server.rooms.runner import Context, reads, writes
+from broker.server.store.base import marks
+from broker.server.store.schema import get_meta
 from station_protocol.arguments import room_name
 from station_protocol.envelope import PREVIEW_CHARS, STATION
 from station_protocol.errors import Conflict, Forbidden, NotFound
@@ -21,6 +24,8 @@ from station_protocol.operations import rooms as ops
 from station_protocol.participants import Author
 from station_protocol.topics import LOBBY
 
+ANY_DELETED = "room_deleted"
+"""In `meta`, once any room has been."""
 _LOBBY_PURPOSE = "Ask for help and offer it. New public rooms are announced here."
 
 
@@ -65,7 +70,7 @@ def open_room(ctx: Context, topic: str, op: ops.OpenRoom) -> ops.RoomInfo:
 
 
 def check_may_open(ctx: Context, opener: Author) -> None:
-    opened = rooms.count_opened_by(ctx.tx, opener.id)
+    opened = ctx.tx.value("SELECT COUNT(*) FROM rooms WHERE opener = ? AND closed = 0", opener.id)
     bounds.check(opened, bounds.OPEN_ROOMS_PER_OPENER, "open rooms for one opener", "close one")
     admission.check_has_space(ctx, None, opener)
 
@@ -105,8 +110,7 @@ def join(ctx: Context, op: ops.Join) -> ops.RoomInfo:
 
 @writes
 def invite(ctx: Context, op: ops.Invite) -> None:
-    log, _ = admission.as_member(ctx, op.room)
-    log.require_open()
+    log = admission.open_to_me(ctx, op.room)
     guest = participant(ctx, op.who)
     if members.seat(ctx.tx, log.room.id, guest.id).standing not in (MEMBER, INVITED):
         bounds.check(
@@ -127,7 +131,7 @@ def describe(ctx: Context, op: ops.DescribeRoom) -> ops.RoomInfo:
 @reads
 def list_members(ctx: Context, op: ops.ListMembers) -> list[ops.Member]:
     log, _ = admission.as_member(ctx, op.room)
-    return members.listing(ctx.tx, log.room.id, bounds.MEMBERS_PER_ROOM)
+    return members.listing(ctx.tx, log.room.id)
 
 
 @reads
@@ -138,13 +142,9 @@ def list_rooms(ctx: Context, op: ops.ListRooms) -> list[ops.RoomInfo]:
             seats[room.topic] = room, Seat(standing, read_seq)
     if op.all and not ctx.caller.owner:
         raise Forbidden("only the owner may list all rooms; `station url --owner` prints its URL")
-    find, most = (
-        (rooms.every, bounds.SHOWN_TO_OWNER)
-        if op.all
-        else (rooms.listed, bounds.SHOWN_PUBLIC_ROOMS)
-    )
+    most = bounds.SHOWN_TO_OWNER if op.all else bounds.SHOWN_PUBLIC_ROOMS
     barred = {room.id for room, _ in rooms.of_participant(ctx.tx, ctx.me.id, REMOVED)}
-    for room in find(ctx.tx, most):
+    for room in rooms.listed(ctx.tx, most, unlisted_too=op.all):
         if room.private:
             room.purpose, room.head = "", None
         seats.setdefault(room.topic, (room, Seat(REMOVED, 0) if room.id in barred else NO_SEAT))
@@ -199,8 +199,9 @@ def _new_log(
     room = rooms.Room(
         topic, secrets.randbits(63), purpose, int(private), int(listed), opener.id, ctx.now
     )
-    room.own_epoch = int(deleted.any_ever(ctx.tx))
-    rooms.add(ctx.tx, room)
+    room.own_epoch = int(get_meta(ctx.tx, ANY_DELETED) is not None)
+    row = asdict(room)
+    ctx.tx.change(f"INSERT INTO rooms ({', '.join(row)}) VALUES {marks(row)}", *row.values())
     return Log(ctx, room)
 
 

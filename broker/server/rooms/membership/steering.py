@@ -1,17 +1,14 @@
-"""What sets a room's course: its purpose, its pins, its budget, its retention, and pausing it."""
+"""What sets a room's course: its purpose, its budget, its retention, and pausing it."""
 
 from broker.server.access import audit
-from broker.server.rooms import bounds
+from broker.server.rooms.log.events import tell
 from broker.server.rooms.log.log import Log, one_line
-from broker.server.rooms.log.sql import entries, pins
 from broker.server.rooms.membership import admission, brakes, membership
 from broker.server.rooms.membership.sql import members, rooms
-from broker.server.rooms.runner import DEADLINES, Context, reads, writes
+from broker.server.rooms.runner import DEADLINES, Context, writes
 from station_protocol.arguments import room_name
-from station_protocol.envelope import Message
 from station_protocol.errors import Forbidden
 from station_protocol.operations import rooms as ops
-from station_protocol.operations.messages import ListPins, Pin
 from station_protocol.topics import LOBBY
 
 
@@ -22,33 +19,8 @@ def set_purpose(ctx: Context, op: ops.SetPurpose) -> ops.RoomInfo:
     if op.purpose != log.room.purpose:
         rooms.set_purpose(ctx.tx, log.room, op.purpose)
         deed = f"set the purpose: {one_line(op.purpose)}" if op.purpose else "cleared the purpose"
-        _tell(ctx, log, "purpose_changed", deed, purpose=op.purpose)
+        tell(ctx, log, "purpose_changed", deed, data={"purpose": op.purpose})
     return _info(ctx, log)
-
-
-@writes
-def pin(ctx: Context, op: Pin) -> None:
-    log, _ = admission.as_member(ctx, op.room)
-    log.require_open()
-    entry, pinned = log.message(op.message_id), pins.of_room(ctx.tx, log.room.id)
-    if (entry.seq in pinned) != op.remove:
-        return
-    if not op.remove:
-        bounds.check(len(pinned), bounds.PINS_PER_ROOM, "pins in a room", "remove one")
-        pins.add(ctx.tx, log.room.id, entry.seq, ctx.me.kind == "human")
-    elif pinned[entry.seq] and ctx.me.kind != "human":
-        raise Forbidden(f"a person pinned #{entry.seq}, so only a human member may unpin it")
-    else:
-        pins.drop(ctx.tx, log.room.id, entry.seq)
-    deed = "unpinned" if op.remove else "pinned"
-    summary = f"{ctx.me.name} {deed} #{entry.seq}"
-    log.record("event", f"message_{deed}", ctx.me, summary, ctx.now, in_reply_to=entry.message_id)
-
-
-@reads
-def list_pins(ctx: Context, op: ListPins) -> list[Message]:
-    room = admission.as_member(ctx, op.room)[0].room.id
-    return entries.at(ctx.tx, room, list(pins.of_room(ctx.tx, room)))
 
 
 @writes
@@ -68,7 +40,7 @@ def set_budget(ctx: Context, op: ops.SetBudget) -> ops.RoomInfo:
         deed = "lifted the budget" if op.turns is None else f"set the budget to {op.turns} messages"
         with brakes.easing(ctx, log):
             room.budget = op.turns
-            _tell(ctx, log, "budget_changed", deed, budget=op.turns)
+            tell(ctx, log, "budget_changed", deed, data={"budget": op.turns})
     return _info(ctx, log)
 
 
@@ -84,7 +56,8 @@ def set_retention(ctx: Context, op: ops.SetRetention) -> None:
         log.changed()
         age = "the station's" if op.seconds is None else f"{op.seconds:g} s"
         if not log.room.closed:
-            _tell(ctx, log, "retention_changed", f"set the retention to {age}", seconds=op.seconds)
+            deed = f"set the retention to {age}"
+            tell(ctx, log, "retention_changed", deed, data={"seconds": op.seconds})
         audit.record(ctx.tx, ctx.me, "room.retention", room_name(log.room.topic), ctx.now, age)
         ctx.tx.announce(DEADLINES, "0")
 
@@ -94,7 +67,7 @@ def pause(ctx: Context, op: ops.Pause) -> ops.RoomInfo:
     log = _as_person(ctx, op.room, "pause")
     if not log.room.paused:
         log.room.paused = 1
-        _tell(ctx, log, "room_paused", "paused the room")
+        tell(ctx, log, "room_paused", "paused the room")
     return _info(ctx, log)
 
 
@@ -104,7 +77,7 @@ def resume(ctx: Context, op: ops.Resume) -> ops.RoomInfo:
     if log.room.paused or log.room.turns:
         with brakes.easing(ctx, log):
             log.room.paused = 0
-            _tell(ctx, log, "room_resumed", "resumed the room")
+            tell(ctx, log, "room_resumed", "resumed the room")
             brakes.renew(ctx, log)
     return _info(ctx, log)
 
@@ -130,10 +103,6 @@ def _as_person(ctx: Context, room: str, deed: str) -> Log:
             "or on the station's machine with no --name"
         )
     return log
-
-
-def _tell(ctx: Context, log: Log, kind: str, deed: str, **data: object) -> None:
-    log.record("event", kind, ctx.me, f"{ctx.me.name} {deed}", ctx.now, data=data or None)
 
 
 def _info(ctx: Context, log: Log) -> ops.RoomInfo:

@@ -17,25 +17,22 @@ from broker.server.core.waits import deadline_in
 from broker.server.rooms.membership import admission
 from broker.server.rooms.membership.membership import derived_id
 from broker.server.rooms.presence import rings
-from broker.server.rooms.presence.sql import profiles
-from broker.server.rooms.runner import THE_STATION, Context, RuleRunner, writes
-from broker.server.rooms.team import sql as runs
+from broker.server.rooms.runner import RINGS, Context, RuleRunner, writes
+from broker.server.rooms.team import runners
 from broker.server.rooms.waiting_list import Waiting, Watches
+from broker.server.store.base import marks
+from broker.server.store.participants import GUEST
 from station_protocol.arguments import room_topic
-from station_protocol.operations.presence import (
-    AGENTS,
-    Agent,
-    AnswerRing,
-    HearRing,
-    ListAgents,
-    Ring,
-    RingPeer,
-    SetStatus,
-)
+from station_protocol.operations import presence as ops
+from station_protocol.operations.presence import AGENTS, Agent
 from station_protocol.participants import Author
 
 _EVERYONE = "rooms.present"
 _ONE = "rooms.attends"
+_PROFILE = ("id", "name", "kind", "status", "last_seen", "guest")
+_LAST_SEEN = f"""SELECT EXISTS (SELECT 1 FROM participants p JOIN access_keys k ON k.id = key_id
+    WHERE p.id = participant AND revoked_at IS NOT NULL), participant, name, kind, status,
+    last_seen, {GUEST.format("participant")} FROM profiles ORDER BY last_seen DESC LIMIT ?"""
 _EXPECTED_MS = 600_000
 _BLIND_SECONDS = 2
 """A ring travels through the store, so with the backplane down it is still given this long."""
@@ -59,29 +56,30 @@ _decode = msgspec.msgpack.Decoder(_Present).decode
 class Presence:
     def __init__(self, runner: RuleRunner, watches: Watches, online: Online, peers: Peers) -> None:
         self._runner = runner
-        self.online = online
+        self._online = online
         self._watches = watches
         self._peers = peers
         self._expected: dict[str, _Visit] = {}
         """The one that is expected no longer the soonest comes first."""
         self.janitor = Janitor(self._store_visits)
+        runner.store.listen(RINGS, self._announced)
         online.companions = self._companions
         online.listeners.append(self._changed)
         peers.answer(_EVERYONE, lambda _: msgspec.msgpack.encode(self._here()))
         peers.answer(_ONE, lambda who: b"yes" if self._is_here(who.decode()) else b"no")
 
-    def here(self, participant: str) -> list[Stay]:
+    def _stays(self, participant: str) -> list[Stay]:
         """Its stays at this station."""
-        return [stay for stay in self.online.in_rooms.get(participant, ()) if stay.caller]
+        return [stay for stay in self._online.in_rooms.get(participant, ()) if stay.caller]
 
-    def expected(self, participant: str) -> Caller | None:
+    def _expected_back(self, participant: str) -> Caller | None:
         visit = self._expected.get(participant)
         return (
             visit.caller if visit and visit.expected_until > self._runner.clock.steady() else None
         )
 
     def stop(self) -> None:
-        for stay in list(self.online.here()):
+        for stay in list(self._online.here()):
             stay.close()
         for visit in self._expected.values():
             self._note_seen(visit.caller, visit.seen_at)
@@ -94,17 +92,17 @@ class Presence:
         return b"yes" in answers if answers or isinstance(self._peers, Alone) else None
 
     @rule
-    async def agents(self, caller: Caller, op: ListAgents) -> list[Agent]:
+    async def agents(self, caller: Caller, op: ops.ListAgents) -> list[Agent]:
         """Safe to cancel."""
         elsewhere = [_decode(answer) for answer in await self._peers.ask(_EVERYONE, b"")]
         await self._runner.settle()  # So that who has just gone is listed as gone.
-        online = [own[-1].author for own in self.online.in_rooms.values()]
+        online = [own[-1].author for own in self._online.in_rooms.values()]
         return await self._runner.read(
             caller, _agents, online, [self._here(), *elsewhere], op.limit
         )
 
     def _is_here(self, participant: str) -> bool:
-        return bool(self.here(participant) or self.expected(participant))
+        return bool(self._stays(participant) or self._expected_back(participant))
 
     def _here(self) -> _Present:
         visitors = [(each.caller.author, each.seen_at) for each in self._expected.values()]
@@ -120,7 +118,7 @@ class Presence:
         if stay.caller.automated and stay.on_ring is None:  # Too many to store: a call of /mcp.
             if not came:
                 self._expect_back(stay.caller)
-        elif len(self.here(stay.author.id)) == came:  # It is the first, or was the last.
+        elif len(self._stays(stay.author.id)) == came:  # It is the first, or was the last.
             self._note_seen(stay.caller)
 
     def _expect_back(self, caller: Caller) -> None:
@@ -141,17 +139,68 @@ class Presence:
         return None
 
     def _note_seen(self, caller: Caller, at: int | None = None) -> None:
-        self._runner.in_background(self._runner.write(caller.author.id, caller, _touch, at))
+        self._runner.in_background(self._runner.write(caller.author.id, caller, rings.touch, at))
+
+    @rule
+    async def ring(self, caller: Caller, op: ops.RingPeer) -> ops.Ring:
+        """Cancelling does not take the ring back: it can be heard until its time is up."""
+        runner, me, deadline = self._runner, caller.author, deadline_in(op.timeout_seconds)
+        ring_id = op.ring_id or secrets.token_hex(16)
+        topic = room_topic(op.room or derived_id("ring", me.id, ring_id))
+        with self._watches.watch(me.id, None, None) as watch:
+            ring = await runner.write(topic, caller, rings.start, op, ring_id, topic)
+            online = ring.state == "ringing" and await self.is_online(ring.callee.id)
+            if online is None:
+                deadline = min(deadline, deadline_in(_BLIND_SECONDS))
+            if online is not False:
+                watch.shown = Waiting(me, "an answer to a ring", None, self._watches.since())
+                while ring.state == "ringing" and await watch.sleep(deadline):
+                    ring = await runner.read(caller, rings.get, ring_id, as_callee=False)
+        if ring.state == "ringing":
+            ring = await runner.write(topic, caller, rings.give_up, ring_id)
+        return rings.shown(runner.clock, ring)
+
+    @rule
+    async def hear(self, caller: Caller, op: ops.HearRing) -> None:
+        """Cancelling may or may not stop the answer."""
+        ring = await self._runner.read(caller, rings.get, op.id, as_callee=True)
+        await self._runner.write(ring.topic, caller, rings.hear, op.id)
+
+    @rule
+    async def answer(self, caller: Caller, op: ops.AnswerRing) -> ops.Ring:
+        """Cancelling may or may not stop the answer."""
+        ring = await self._runner.read(caller, rings.get, op.id, as_callee=True)
+        return await self._runner.write(ring.topic, caller, rings.answer, op.id, op.accept)
+
+    def _announced(self, subject: str | None, _local: object) -> None:
+        if subject is None:
+            self._runner.in_background(self._sound_missed())
+        else:
+            self._sound(*subject.split())
+
+    def _sound(self, callee: str, ring_id: str) -> None:
+        stays = self._stays(callee)
+        for stay in stays:
+            if stay.on_ring is not None:
+                stay.on_ring(ring_id)
+        in_process = next((stay.caller for stay in stays if stay.on_ring is None), None)
+        if hearer := in_process or self._expected_back(callee):
+            self._runner.in_background(self.hear(hearer, ops.HearRing(ring_id)))
+
+    async def _sound_missed(self) -> None:
+        callees = list(self._online.in_rooms)
+        unheard = await self._runner.store.read(
+            lambda tx: [ring for who in callees for ring in rings.waiting_for(tx, who, "ringing")]
+        )
+        for ring in unheard:
+            self._sound(ring.callee.id, ring.id)
 
 
 @writes
-def set_status(ctx: Context, op: SetStatus) -> None:
-    _touch(ctx)
-    profiles.set_status(ctx.tx, ctx.me.id, op.text.strip())
-
-
-def _touch(ctx: Context, at: int | None = None) -> None:
-    profiles.touch(ctx.tx, ctx.me, at or ctx.now)
+def set_status(ctx: Context, op: ops.SetStatus) -> None:
+    rings.touch(ctx)
+    sql = "UPDATE profiles SET status = ? WHERE participant = ?"
+    ctx.tx.change(sql, op.text.strip(), ctx.me.id)
 
 
 def _agents(
@@ -164,8 +213,11 @@ def _agents(
     if (known := admission.companions(ctx)) is not None:
         present = {each: who for each, who in present.items() if each in known}
     shown = sorted(present.values(), key=lambda who: who.name.casefold())[:limit]
-    visitors = {who.id: (who, at) for here in stations for who, at in here.visitors}
-    statuses = profiles.statuses(ctx.tx, [*{who.id for who in shown}, *visitors])
+    visits = sorted((each for here in stations for each in here.visitors), key=lambda each: each[1])
+    visitors = {who.id: (who, at) for who, at in visits[-AGENTS:]}
+    ids = {who.id for who in shown} | visitors.keys() | {ctx.me.id}
+    sql = f"SELECT participant, status FROM profiles WHERE participant IN {marks(ids)}"
+    statuses: dict[str, str] = dict(ctx.tx.all(sql, *ids))
 
     def agent(who: Author, state: Any, last_seen: int) -> Agent:
         status, wait = statuses.get(who.id, ""), _shown(ctx, newest_wait.get(who.id))
@@ -175,18 +227,19 @@ def _agents(
     agents = [
         agent(who, "waiting" if who.id in newest_wait else "online", ctx.now) for who in shown
     ]
-    seen = profiles.last_seen(ctx.tx, AGENTS) + [
-        agent(w, "gone", at) for w, at in visitors.values()
-    ]
+    seen = [
+        Agent(state="gone", revoked=bool(revoked), **dict(zip(_PROFILE, row, strict=True)))
+        for revoked, *row in ctx.tx.all(_LAST_SEEN, AGENTS)
+    ] + [agent(who, "gone", at) for who, at in visitors.values()]
     seen.sort(key=lambda each: each.last_seen)
     gone = {each.id: each for each in seen if each.id not in present}
     gone = {each: agent for each, agent in gone.items() if known is None or each in known}
     agents += sorted(gone.values(), key=lambda each: -each.last_seen)
-    standings = runs.standings(ctx.tx)
+    standings = runners.standings(ctx.tx)
     return [_with_problem(each, standings.get(each.id)) for each in agents[:limit]]
 
 
-def _with_problem(agent: Agent, standing: runs.Standing | None) -> Agent:
+def _with_problem(agent: Agent, standing: runners.Standing | None) -> Agent:
     if standing is None or not standing.state or (standing.running and standing.state == "held"):
         return agent
     state = "gone" if agent.state == "gone" else standing.state
@@ -199,61 +252,3 @@ def _shown(ctx: Context, wait: Waiting | None) -> dict[str, Any]:
     if wait.topic is not None and admission.may_name(ctx, wait.topic):
         return {"waiting_on": f"{wait.what} in {wait.topic}", "waiting_on_seq": wait.seq}
     return {"waiting_on": wait.what}
-
-
-class Ringing:
-    def __init__(self, runner: RuleRunner, watches: Watches, presence: Presence) -> None:
-        self._runner = runner
-        self._watches = watches
-        self._presence = presence
-
-    @rule
-    async def ring(self, caller: Caller, op: RingPeer) -> Ring:
-        """Cancelling does not take the ring back: it can be heard until its time is up."""
-        runner, me, deadline = self._runner, caller.author, deadline_in(op.timeout_seconds)
-        ring_id = op.ring_id or secrets.token_hex(16)
-        topic = room_topic(op.room or derived_id("ring", me.id, ring_id))
-        with self._watches.watch(me.id, None, None) as watch:
-            ring = await runner.write(topic, caller, rings.start, op, ring_id, topic)
-            online = ring.state == "ringing" and await self._presence.is_online(ring.callee.id)
-            if online is None:
-                deadline = min(deadline, deadline_in(_BLIND_SECONDS))
-            if online is not False:
-                watch.shown = Waiting(me, "an answer to a ring", None, self._watches.since())
-                while ring.state == "ringing" and await watch.sleep(deadline):
-                    ring = await runner.read(caller, rings.get, ring_id, as_callee=False)
-        if ring.state == "ringing":
-            ring = await runner.write(topic, caller, rings.give_up, ring_id)
-        return rings.shown(runner.clock, ring)
-
-    @rule
-    async def hear(self, caller: Caller, op: HearRing) -> None:
-        """Cancelling may or may not stop the answer."""
-        ring = await self._runner.read(caller, rings.get, op.id, as_callee=True)
-        await self._runner.write(ring.topic, caller, rings.hear, op.id)
-
-    @rule
-    async def answer(self, caller: Caller, op: AnswerRing) -> Ring:
-        """Cancelling may or may not stop the answer."""
-        ring = await self._runner.read(caller, rings.get, op.id, as_callee=True)
-        return await self._runner.write(ring.topic, caller, rings.answer, op.id, op.accept)
-
-    def announced(self, subject: str | None, _local: object) -> None:
-        if subject is None:
-            self._runner.in_background(self._sound_missed())
-        else:
-            self._sound(*subject.split())
-
-    def _sound(self, callee: str, ring_id: str) -> None:
-        stays = self._presence.here(callee)
-        for stay in stays:
-            if stay.on_ring is not None:
-                stay.on_ring(ring_id)
-        in_process = next((stay.caller for stay in stays if stay.on_ring is None), None)
-        if hearer := in_process or self._presence.expected(callee):
-            self._runner.in_background(self.hear(hearer, HearRing(ring_id)))
-
-    async def _sound_missed(self) -> None:
-        callees = list(self._presence.online.in_rooms)
-        for ring in await self._runner.read(THE_STATION, rings.unheard, callees):
-            self._sound(ring.callee.id, ring.id)

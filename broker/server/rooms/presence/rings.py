@@ -4,34 +4,80 @@ ringing ──> accepted | declined | unreachable
    └──> deferred ──> accepted | declined | unreachable
 """
 
+from typing import Literal
+
+import msgspec
+
 from broker.server.core.clock import Clock
 from broker.server.rooms import bounds
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.membership import admission, brakes, membership
-from broker.server.rooms.presence.sql import profiles, rings
-from broker.server.rooms.presence.sql.rings import Record, State
 from broker.server.rooms.runner import DEADLINES, NUDGES, RINGS, Context, reads, writes
-from broker.server.rooms.team import guests
+from broker.server.rooms.team import runners
+from broker.server.store.base import Transaction
 from station_protocol.arguments import room_name
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
 from station_protocol.hints import with_hint
-from station_protocol.operations.presence import (
-    SHOWN_RINGS,
-    ListRings,
-    Ring,
-    RingPeer,
-    SetContactPolicy,
-)
+from station_protocol.operations import presence as ops
+from station_protocol.operations.presence import SHOWN_RINGS, Ring, RingPeer
 from station_protocol.participants import Author
 
-__all__ = ["Record"]
+State = Literal["ringing", "deferred", "accepted", "declined", "unreachable"]
 
 
-def policy_answer(policy: str, allowed: list[str], caller: str) -> State:
-    if policy == "ask":
-        return "deferred"
-    welcome = policy == "open" or (policy == "allowlist" and caller in allowed)
-    return "accepted" if welcome else "declined"
+class Record(msgspec.Struct, kw_only=True):
+    id: str
+    caller: Author
+    callee: Author
+    purpose: str
+    topic: str
+    """The room that it leads to, which is also the scope of every change to the ring."""
+    new_room: bool
+    listed: bool
+    rung_at: int
+    due_at: int
+    """When it lapses or, once answered for good, is forgotten."""
+    state: State = "ringing"
+    was_deferred: bool = False
+    told: bool = False
+    named: bool = False
+    """Its callee may know the room's name before accepting."""
+    void: bool = False
+    """Its callee was removed from the room before answering."""
+
+    @property
+    def final(self) -> bool:
+        return self.state not in ("ringing", "deferred")
+
+    @property
+    def untold(self) -> bool:
+        """Whether it has an outcome that its caller has yet to get."""
+        return self.final and not self.told
+
+
+def where(tx: Transaction, condition: str, *params: object) -> list[Record]:
+    """The oldest first."""
+    found = tx.bodies(Record, f"SELECT body FROM rings WHERE {condition}", *params)
+    return sorted(found, key=lambda ring: ring.rung_at)
+
+
+def waiting_for(tx: Transaction, callee: str, state: State) -> list[Record]:
+    return where(tx, "callee = ? AND state = ? ORDER BY due_at LIMIT ?", callee, state, SHOWN_RINGS)
+
+
+def deferred_from(tx: Transaction, caller: str) -> list[Record]:
+    which = "caller = ? AND deferred = 1 ORDER BY due_at DESC LIMIT ?"
+    return where(tx, which, caller, SHOWN_RINGS)
+
+
+def touch(ctx: Context, at: int | None = None) -> None:
+    """Note in the caller's profile, which outlasts its connection, when it was last seen."""
+    ctx.tx.change(
+        "INSERT INTO profiles (participant, name, kind, status, last_seen, policy, allowed)"
+        " VALUES (?, ?, ?, '', ?, 'ask', '') ON CONFLICT (participant) DO UPDATE"
+        " SET name = excluded.name, last_seen = excluded.last_seen",
+        *(ctx.me.id, ctx.me.name, ctx.me.kind, at or ctx.now),
+    )
 
 
 def shown(clock: Clock, ring: Record) -> Ring:
@@ -50,14 +96,15 @@ def shown(clock: Clock, ring: Record) -> Ring:
 
 
 @writes
-def set_policy(ctx: Context, op: SetContactPolicy) -> None:
+def set_policy(ctx: Context, op: ops.SetContactPolicy) -> None:
     allowed = [membership.participant(ctx, who).id for who in op.allow]
-    profiles.touch(ctx.tx, ctx.me, ctx.now)
-    profiles.set_policy(ctx.tx, ctx.me.id, op.policy, allowed)
+    touch(ctx)
+    sql = "UPDATE profiles SET policy = ?, allowed = ? WHERE participant = ?"
+    ctx.tx.change(sql, op.policy, " ".join(allowed), ctx.me.id)
 
 
 def start(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
-    ring = rings.get(ctx.tx, ring_id) or _new(ctx, op, ring_id, topic)
+    ring = _find(ctx, ring_id) or _new(ctx, op, ring_id, topic)
     if (ring.caller.id, ring.topic) != (ctx.me.id, topic):
         raise Conflict(f"ring_id {ring_id} is taken; send a fresh one")
     if ring.state == "ringing":
@@ -66,7 +113,7 @@ def start(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
 
 
 def get(ctx: Context, ring_id: str, *, as_callee: bool) -> Record:
-    ring = rings.get(ctx.tx, ring_id)
+    ring = _find(ctx, ring_id)
     if ring is None or (ring.callee if as_callee else ring.caller).id != ctx.me.id:
         refusal = NotFound(f"there is no ring {ring_id} for you")
         raise with_hint(refusal, "ring.list", "{} lists those you can answer")
@@ -76,8 +123,8 @@ def get(ctx: Context, ring_id: str, *, as_callee: bool) -> Record:
 def hear(ctx: Context, ring_id: str) -> None:
     ring = _current(ctx, ring_id)
     if ring.state == "ringing":
-        state = policy_answer(*profiles.policy(ctx.tx, ctx.me.id), ring.caller.id)
-        if not (ctx.caller.grants.may_read_room(ring.topic) and guests.may_ring(ctx, ring.caller)):
+        state = _by_policy(ctx, ring.caller)
+        if not (ctx.caller.grants.may_read_room(ring.topic) and runners.may_ring(ctx, ring.caller)):
             state = "declined"
         if state == "accepted":
             try:
@@ -100,7 +147,8 @@ def answer(ctx: Context, ring_id: str, accept: bool) -> Ring:
 
 def void(ctx: Context, topic: str, callee: Author) -> bool:
     """Take back the open rings that would let someone into a room. False if there were none."""
-    found = [ring for ring in rings.open_for(ctx.tx, callee.id) if ring.topic == topic]
+    still_open = where(ctx.tx, "callee = ? AND state IN ('ringing', 'deferred')", callee.id)
+    found = [ring for ring in still_open if ring.topic == topic]
     for ring in found:
         ring.void = True
         _move(ctx, ring, "unreachable")
@@ -116,43 +164,41 @@ def give_up(ctx: Context, ring_id: str) -> Record:
 
 def untold(ctx: Context, ring_ids: list[str]) -> list[Record]:
     """Those of the ids that are outcomes of the caller's own, and new to it."""
-    own = rings.deferred_from(ctx.tx, ctx.me.id, SHOWN_RINGS)
-    return [ring for ring in own if ring.id in ring_ids and ring.untold]
+    return [
+        ring for ring in deferred_from(ctx.tx, ctx.me.id) if ring.id in ring_ids and ring.untold
+    ]
 
 
 def mark_told(ctx: Context, ring_id: str) -> None:
-    if (ring := rings.get(ctx.tx, ring_id)) is not None:
+    if (ring := _find(ctx, ring_id)) is not None:
         ring.told = True
-        rings.put(ctx.tx, ring)
+        _put(ctx.tx, ring)
 
 
 def expire(ctx: Context, ring_id: str) -> None:
-    ring = rings.get(ctx.tx, ring_id)
+    ring = _find(ctx, ring_id)
     if ring is not None and ring.due_at <= ctx.clock.steady():
         if ring.final:
-            rings.drop(ctx.tx, ring.id)
+            ctx.tx.change("DELETE FROM rings WHERE id = ?", ring.id)
         else:
             _move(ctx, ring, "unreachable")
 
 
-def unheard(ctx: Context, callees: list[str]) -> list[Record]:
-    return [
-        ring
-        for callee in callees
-        for ring in rings.waiting_for(ctx.tx, callee, "ringing", SHOWN_RINGS)
-    ]
+def drop_all(ctx: Context, topic: str) -> None:
+    """The room that they lead to is deleted."""
+    for ring in where(ctx.tx, "REPLACE(body, ?, '') <> body", f'"topic":"{topic}"'):
+        if ring.topic == topic:
+            ctx.tx.change("DELETE FROM rings WHERE id = ?", ring.id)
+            ctx.tx.announce(NUDGES, ring.callee.id)
 
 
 def concerning(ctx: Context) -> list[Record]:
     """Those that wait for the caller's answer, and then its own that were deferred."""
-    return [
-        *rings.waiting_for(ctx.tx, ctx.me.id, "deferred", SHOWN_RINGS),
-        *rings.deferred_from(ctx.tx, ctx.me.id, SHOWN_RINGS),
-    ]
+    return waiting_for(ctx.tx, ctx.me.id, "deferred") + deferred_from(ctx.tx, ctx.me.id)
 
 
 @reads
-def list_rings(ctx: Context, op: ListRings) -> list[Ring]:
+def list_rings(ctx: Context, op: ops.ListRings) -> list[Ring]:
     return [shown(ctx.clock, ring) for ring in concerning(ctx)]
 
 
@@ -163,16 +209,15 @@ def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
         membership.check_may_open(ctx, ctx.me)
         brakes.check_may_open(ctx)
     else:
-        log, _ = admission.as_member(ctx, topic)
-        log.require_open()
+        log = admission.open_to_me(ctx, topic)
         listed = bool(log.room.listed)
         named = listed or bool(log.room.private)  # The name of an unlisted public room is its key.
     callee = membership.participant(ctx, op.who)
     if callee.id == ctx.me.id:
-        raise with_hint(
-            InvalidRequest("you cannot ring yourself"), "presence.list", "{} lists the others"
-        )
-    counts = rings.count_from(ctx.tx, ctx.me.id)
+        refusal = InvalidRequest("you cannot ring yourself")
+        raise with_hint(refusal, "presence.list", "{} lists the others")
+    sql = "SELECT state, COUNT(*) FROM rings WHERE caller = ? GROUP BY state"
+    counts: dict[str, int] = dict(ctx.tx.all(sql, ctx.me.id))
     waiting = counts.get("ringing", 0) + counts.get("deferred", 0)
     bounds.check(waiting, bounds.PENDING_RINGS, "pending rings for a caller", "wait for answers")
     bounds.check(sum(counts.values()), bounds.REMEMBERED_RINGS, "recent rings", "ring again later")
@@ -190,6 +235,19 @@ def _new(ctx: Context, op: RingPeer, ring_id: str, topic: str) -> Record:
     )
     _save(ctx, ring)
     return ring
+
+
+def _find(ctx: Context, ring_id: str) -> Record | None:
+    return next(iter(where(ctx.tx, "id = ?", ring_id)), None)
+
+
+def _by_policy(ctx: Context, caller: Author) -> State:
+    sql = "SELECT policy, allowed FROM profiles WHERE participant = ?"
+    policy, allowed = ctx.tx.one(sql, ctx.me.id) or ("ask", "")
+    if policy == "ask":
+        return "deferred"
+    welcome = policy == "open" or (policy == "allowlist" and caller.id in allowed.split())
+    return "accepted" if welcome else "declined"
 
 
 def _current(ctx: Context, ring_id: str) -> Record:
@@ -230,5 +288,11 @@ def _move(ctx: Context, ring: Record, state: State) -> None:
 
 
 def _save(ctx: Context, ring: Record) -> None:
-    rings.put(ctx.tx, ring)
+    _put(ctx.tx, ring)
     ctx.tx.announce(DEADLINES, str(ring.due_at))
+
+
+def _put(tx: Transaction, ring: Record) -> None:
+    who = {"caller": ring.caller.id, "callee": ring.callee.id}
+    how = {"state": ring.state, "deferred": int(ring.was_deferred), "due_at": ring.due_at}
+    tx.put("rings", "id", id=ring.id, body=ring, **who, **how)

@@ -2,23 +2,18 @@
 
 from msgspec.structs import replace
 
-from broker.server.core.caller import Caller
-from broker.server.core.table import rule
 from broker.server.rooms import bounds
 from broker.server.rooms.log import items
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.sql import entries, mentions
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.membership.sql import members, rooms
-from broker.server.rooms.presence.presence import Presence
-from broker.server.rooms.runner import Context, RuleRunner
-from broker.server.rooms.team import sql
-from broker.server.rooms.team.guests import may_wake
+from broker.server.rooms.runner import Context
+from broker.server.rooms.team import runners
+from broker.server.rooms.team.runners import may_wake
 from broker.server.rooms.work import asks
 from broker.server.rooms.work.results import status_of
-from broker.server.rooms.work.sql import tasks
 from broker.server.store import participants
-from station_protocol.operations.presence import ListAgents
 from station_protocol.operations.team import Finished, GetDigest, RoomDigest, Run, Unfinished
 from station_protocol.operations.work import Item
 from station_protocol.participants import Author
@@ -27,21 +22,9 @@ _SHOWN, _COUNTED = bounds.SHOWN_IN_OVERVIEW, 10 * bounds.COUNTED_PER_ROOM
 _ROOMS = 20
 
 
-class Digests:
-    def __init__(self, runner: RuleRunner, presence: Presence) -> None:
-        self._runner = runner
-        self._presence = presence
-
-    @rule
-    async def digest(self, caller: Caller, op: GetDigest) -> list[RoomDigest]:
-        agents = await self._presence.agents(caller, ListAgents())
-        present = {agent.id for agent in agents if agent.state != "gone"}
-        return await self._runner.read(caller, _digests, op, present)
-
-
-def _digests(ctx: Context, op: GetDigest, present: set[str]) -> list[RoomDigest]:
+def digests(ctx: Context, op: GetDigest, present: set[str]) -> list[RoomDigest]:
     since = ctx.now - round(op.since * 1000)
-    runs, standings, found = sql.runs_since(ctx.tx, since), sql.standings(ctx.tx), []
+    runs, standings, found = runners.runs_since(ctx.tx, since), runners.standings(ctx.tx), []
     for room in admission.overseen(ctx, op.room):
         view = _View(ctx, room, present, standings).digest(since, runs)
         lists = (view.finished, view.working, view.stuck, view.failed, view.waiting)
@@ -54,7 +37,11 @@ def _digests(ctx: Context, op: GetDigest, present: set[str]) -> list[RoomDigest]
 
 class _View:
     def __init__(
-        self, ctx: Context, room: rooms.Room, present: set[str], standings: dict[str, sql.Standing]
+        self,
+        ctx: Context,
+        room: rooms.Room,
+        present: set[str],
+        standings: dict[str, runners.Standing],
     ) -> None:
         self.ctx, self.room, self.present, self.standings = ctx, room, present, standings
 
@@ -63,7 +50,12 @@ class _View:
         runs = [
             run for run in all_runs if room.topic in run.news and run.started_at >= room.opened_at
         ]
-        done = tasks.done_since(tx, room.id, since, _COUNTED)
+        done = tx.all(
+            "SELECT t.seq, result_seq FROM tasks t JOIN entries e ON e.room = t.room"
+            " AND e.seq = result_seq WHERE t.room = ? AND state = 'done' AND stored_at >= ?"
+            " ORDER BY result_seq DESC LIMIT ?",
+            *(room.id, since, _COUNTED),
+        )
         seqs = [] if room.closed else [seq for seq, _ in asks.newest(tx, room.id, _COUNTED)]
         audiences = asks.audiences(tx, room.id, seqs) if seqs else {}
         known = members.authors(tx, room.id, {who for each in audiences.values() for who in each})
@@ -113,8 +105,8 @@ class _View:
         """Whoever runs the station stands for the people in it."""
         return who.id == self.ctx.me.id or (who.kind == "human" and self.ctx.caller.operator)
 
-    def _standing(self, who: Author) -> sql.Standing:
-        return self.standings.get(who.id, sql.Standing())
+    def _standing(self, who: Author) -> runners.Standing:
+        return self.standings.get(who.id, runners.Standing())
 
     def _why_stuck(self, item: Item, whose: list[Author]) -> str:
         if item.state == "declined":
@@ -124,7 +116,7 @@ class _View:
             return f"{absent} has not joined" if absent else "nobody has taken it"
         who = whose[0]
         tx = self.ctx.tx
-        authors, sleeper = sql.runner(tx, who.id).authors, participants.get(tx, who.id) or who
+        authors, sleeper = runners.runner(tx, who.id).authors, participants.get(tx, who.id) or who
         if authors is not None and not may_wake(self.ctx, item.author, sleeper, authors):
             return f"{item.author.label} may not start {who.name}; see its --from"
         if self._standing(who).state == "failed":

@@ -1,6 +1,7 @@
 """The runs of an agent: a failed one uses up nothing, and none stops its work in silence."""
 
 from collections import Counter
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -17,20 +18,24 @@ from broker.server.rooms.membership import admission, brakes, membership
 from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.members import MEMBER
 from broker.server.rooms.presence.presence import Presence
-from broker.server.rooms.runner import THE_STATION, Context, RuleRunner, reads
-from broker.server.rooms.team import sql
-from broker.server.rooms.team.sql import Position, Runner
+from broker.server.rooms.runner import Context, RuleRunner, reads
+from broker.server.rooms.team import runners
+from broker.server.rooms.team.digest import digests
+from broker.server.rooms.team.runners import Position, Runner
 from broker.server.rooms.work import asks, lanes
 from broker.server.store import participants
 from station_protocol.envelope import ASKING_KINDS, STATION, Message
 from station_protocol.grants import Grants
+from station_protocol.operations import team as ops
 from station_protocol.operations.messages import MarkShown
-from station_protocol.operations.team import BecomeRunner, EndRun, ListRuns, Outcome, Run, StartRun
+from station_protocol.operations.presence import ListAgents
+from station_protocol.operations.team import Outcome, Run
 
 SWEEP_SECONDS = 30
 _HOUR_MS = 3_600_000
 _KEPT_MS = 30 * 24 * _HOUR_MS
 _NOTES = ("run_failed", "run_held")
+_STATES = {"done": "", "stopped": "", "held": "held", "limited": "held"}
 
 
 class _End(NamedTuple):
@@ -50,33 +55,38 @@ class Runs:
         self.janitor = Janitor(self.sweep)
 
     @rule
-    async def become_runner(self, caller: Caller, op: BecomeRunner) -> None:
+    async def become_runner(self, caller: Caller, op: ops.BecomeRunner) -> None:
         await self._end(caller, None, _End("lost", "was cut off, and starts again", wakes=False))
         await self._runner.write(caller.author.id, caller, _set_authors, op.authors)
 
     @rule
-    async def start(self, caller: Caller, op: StartRun) -> None:
+    async def start(self, caller: Caller, op: ops.StartRun) -> None:
         latest = (await self._runner.read(caller, _own)).run
         if latest is None or latest.id != op.id:
             await self._end(caller, None, _End("lost", "was cut off", wakes=False))
             await self._runner.write(caller.author.id, caller, _start, op)
 
     @rule
-    async def end(self, caller: Caller, op: EndRun) -> Run | None:
+    async def end(self, caller: Caller, op: ops.EndRun) -> Run | None:
         wakes = op.ending not in ("limited", "stopped")
         end = _End(op.ending, op.summary, op.exit_status, not op.will_retry, wakes)
         return await self._end(caller, op.id, end)
 
+    @rule
+    async def digest(self, caller: Caller, op: ops.GetDigest) -> list[ops.RoomDigest]:
+        agents = await self._presence.agents(caller, ListAgents())
+        present = {agent.id for agent in agents if agent.state != "gone"}
+        return await self._runner.read(caller, digests, op, present)
+
     async def sweep(self) -> float:
         """End the runs of those who were away at the last sweep, and still are."""
-        standings = await self._runner.store.read(sql.standings)
+        standings = await self._runner.store.read(runners.standings)
         running = [who for who, standing in standings.items() if standing.running]
         absent = {who for who in running if await self._presence.is_online(who) is False}
         for who in absent & self._absent:
-            author = await self._runner.read(
-                THE_STATION, lambda c, w: participants.get(c.tx, w), who
-            )
-            if author is not None:
+            if author := await self._runner.store.read(
+                partial(participants.get, participant_id=who)
+            ):
                 end = _End("lost", "was cut off: its runner or session is gone")
                 await self._end(Caller(author, "", Grants(), automated=True), None, end)
         self._absent = absent - self._absent
@@ -99,12 +109,12 @@ class Runs:
 
 
 @reads
-def list_runs(ctx: Context, op: ListRuns) -> list[Run]:
+def list_runs(ctx: Context, op: ops.ListRuns) -> list[Run]:
     opened = {room.topic: room.opened_at for room in admission.overseen(ctx, op.room)}
     who = op.who and membership.participant(ctx, op.who).id
     counts: Counter[str] = Counter()
     found = []
-    for run in sql.runs_since(ctx.tx, 0):
+    for run in runners.runs_since(ctx.tx, 0):
         news = {
             topic: seqs
             for topic, seqs in run.news.items()
@@ -118,14 +128,14 @@ def list_runs(ctx: Context, op: ListRuns) -> list[Run]:
 
 
 def _own(ctx: Context) -> Runner:
-    return sql.runner(ctx.tx, ctx.me.id)
+    return runners.runner(ctx.tx, ctx.me.id)
 
 
 def _set_authors(ctx: Context, authors: tuple[str, ...]) -> None:
-    sql.put_runner(ctx.tx, ctx.me.id, replace(_own(ctx), authors=authors))
+    runners.put_runner(ctx.tx, ctx.me.id, replace(_own(ctx), authors=authors))
 
 
-def _start(ctx: Context, op: StartRun) -> None:
+def _start(ctx: Context, op: ops.StartRun) -> None:
     tx, me = ctx.tx, ctx.me.id
     mine = [each for each in rooms.of_participant(tx, me, MEMBER) if not each[0].closed]
     kept = mentions.kept(tx, me, bounds.COUNTED_PER_ROOM)
@@ -142,9 +152,9 @@ def _start(ctx: Context, op: StartRun) -> None:
         attempt=op.attempt,
         started_at=ctx.now,
     )
-    sql.put_runner(tx, me, Runner(_own(ctx).authors, run, op.summons, positions))
-    sql.put_run(tx, run)
-    sql.drop_runs_before(tx, ctx.now - _KEPT_MS)
+    runners.put_runner(tx, me, Runner(_own(ctx).authors, run, op.summons, positions))
+    runners.put_run(tx, run)
+    tx.change("DELETE FROM runs WHERE started_at < ?", ctx.now - _KEPT_MS)
 
 
 def _finish(ctx: Context, run: Run, end: _End) -> Run:
@@ -152,14 +162,13 @@ def _finish(ctx: Context, run: Run, end: _End) -> Run:
     run = replace(
         run, ended_at=ctx.now, outcome=outcome, exit_status=end.exit_status, summary=summary
     )
-    sql.put_run(ctx.tx, run)
+    runners.put_run(ctx.tx, run)
     runner = _own(ctx)
     if runner.run is not None and runner.run.id == run.id:
-        sql.put_runner(ctx.tx, ctx.me.id, replace(runner, run=run))
-        state = {"done": "", "stopped": "", "held": "held", "limited": "held"}.get(
-            outcome, "failed"
-        )
-        sql.set_problem(ctx.tx, ctx.me.id, state, summary if state else "")
+        runners.put_runner(ctx.tx, ctx.me.id, replace(runner, run=run))
+        state = _STATES.get(outcome, "failed")
+        sql = "UPDATE runners SET state = ?, problem = ? WHERE participant = ?"
+        ctx.tx.change(sql, state, summary if state else "", ctx.me.id)
     return run
 
 

@@ -6,13 +6,11 @@ from broker.server.rooms.membership import brakes
 from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.members import MEMBER
 from broker.server.rooms.presence import rings
-from broker.server.rooms.presence.sql import rings as ring_table
 from broker.server.rooms.runner import Context
-from broker.server.rooms.team.guests import may_wake
+from broker.server.rooms.team.runners import may_wake
 from broker.server.store import participants
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import STATION, Message
-from station_protocol.operations.presence import SHOWN_RINGS
 from station_protocol.operations.team import WaitUntilWanted, Wanted
 from station_protocol.participants import Author
 
@@ -22,9 +20,8 @@ def wanted(ctx: Context, op: WaitUntilWanted) -> Wanted:
     tx, me = ctx.tx, ctx.me.id
 
     def counts(who: Author) -> bool:
-        return (who.kind == "human" or not op.people_only) and may_wake(
-            ctx, who, ctx.me, op.authors
-        )
+        is_heard = who.kind == "human" or not op.people_only
+        return is_heard and may_wake(ctx, who, ctx.me, op.authors)
 
     cursors = {room_topic(room): seq for room, seq in op.cursors.items()}
     found: list[Message] = []
@@ -42,16 +39,15 @@ def wanted(ctx: Context, op: WaitUntilWanted) -> Wanted:
     incoming = [
         ring
         for state in ("deferred", "accepted")
-        for ring in ring_table.waiting_for(tx, me, state, SHOWN_RINGS)
+        for ring in rings.waiting_for(tx, me, state)
         if counts(ring.caller) and _rings_on(ctx, ring)
     ]
-    own = ring_table.deferred_from(tx, me, SHOWN_RINGS)
-    answered = [ring for ring in own if ring.untold and counts(ring.callee)]
+    answered = [ring for ring in rings.deferred_from(tx, me) if ring.untold and counts(ring.callee)]
     rung = [rings.shown(ctx.clock, r) for r in incoming + answered if r.id not in op.known_rings]
     return Wanted(messages=found, rings=rung, timed_out=not (found or rung))
 
 
-def may_want(me: str, entry: Message) -> bool:
+def may_want(entry: Message, me: str) -> bool:
     """Whether it is worth a look: the entry may be for that member, or take a brake off."""
     return (
         me in entry.mentions

@@ -3,19 +3,39 @@
 An audience is a member's id, `ANYONE`, or the `@handle` of someone who has yet to join.
 """
 
+from dataclasses import dataclass
+
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.runner import Context
-from broker.server.store.base import Transaction
+from broker.server.store.base import Transaction, marks
 from station_protocol.envelope import Message
+from station_protocol.operations.work import TaskState
 
 ANYONE = ""
 
 
+@dataclass(slots=True)
+class Task:
+    """Its state. While it is unfinished, its audiences say whose it is."""
+
+    seq: int
+    state: TaskState = "open"
+    exclusive: int = 0
+    """It was given to members by name, or accepted, so not just anyone's result finishes it."""
+    last_assignees: str = ""
+    """Whose it was when it was finished: ids, with spaces between."""
+    result_seq: int | None = None
+
+
+def tasks_at(tx: Transaction, room: int, seqs: list[int]) -> list[Task]:
+    sql = "SELECT seq, state, exclusive, last_assignees, result_seq FROM tasks"
+    rows = tx.all(f"{sql} WHERE room = ? AND seq IN {marks(seqs)}", room, *seqs)
+    return [Task(*row) for row in rows]
+
+
 def add(tx: Transaction, room: int, seq: int, kind: str, asker: str, audience: str) -> None:
-    tx.change(
-        "INSERT INTO asks (room, seq, audience, asker, kind) VALUES (?, ?, ?, ?, ?)",
-        *(room, seq, audience, asker, kind),
-    )
+    sql = "INSERT INTO asks (room, seq, audience, asker, kind) VALUES (?, ?, ?, ?, ?)"
+    tx.change(sql, room, seq, audience, asker, kind)
 
 
 def settle(tx: Transaction, room: int, seq: int) -> None:
@@ -28,8 +48,7 @@ def settle_for(tx: Transaction, room: int, seq: int, audience: str) -> None:
 
 def audiences(tx: Transaction, room: int, seqs: list[int]) -> dict[int, list[str]]:
     found: dict[int, list[str]] = {seq: [] for seq in seqs}
-    marks = ", ".join("?" * len(seqs))
-    sql = f"SELECT seq, audience FROM asks WHERE room = ? AND seq IN ({marks})"
+    sql = f"SELECT seq, audience FROM asks WHERE room = ? AND seq IN {marks(seqs)}"
     for seq, audience in tx.all(sql, room, *seqs):
         found[seq].append(audience)
     return found
@@ -38,7 +57,7 @@ def audiences(tx: Transaction, room: int, seqs: list[int]) -> dict[int, list[str
 def all_for(tx: Transaction, room: int, kind: str, audience: str) -> list[tuple[int, str]]:
     """The `seq` and the asker of each."""
     sql = "SELECT seq, asker FROM asks WHERE room = ? AND kind = ? AND audience = ?"
-    return sorted((seq, asker) for seq, asker in tx.all(sql, room, kind, audience))
+    return sorted(tx.all(sql, room, kind, audience))
 
 
 def put_to(
@@ -50,25 +69,19 @@ def put_to(
         " AND asker {} ? ORDER BY asker DESC, seq DESC LIMIT ?) AS side"
     )
     params = (room, kind, audience, reader, limit)
-    rows = tx.all(f"{side.format('<')} UNION ALL {side.format('>')}", *params, *params)
-    return sorted((seq for (seq,) in rows), reverse=True)
+    seqs = tx.column(f"{side.format('<')} UNION ALL {side.format('>')}", *params, *params)
+    return sorted(seqs, reverse=True)
 
 
 def asked_by(tx: Transaction, room: int, asker: str, limit: int) -> list[int]:
-    rows = tx.all(
-        "SELECT DISTINCT seq FROM asks WHERE room = ? AND asker = ? ORDER BY seq DESC LIMIT ?",
-        *(room, asker, limit),
-    )
-    return [seq for (seq,) in rows]
+    sql = "SELECT DISTINCT seq FROM asks WHERE room = ? AND asker = ? ORDER BY seq DESC LIMIT ?"
+    return tx.column(sql, room, asker, limit)
 
 
 def newest(tx: Transaction, room: int, limit: int) -> list[tuple[int, str]]:
     """The `seq` and kind of each."""
-    rows = tx.all(
-        "SELECT seq, MIN(kind) FROM asks WHERE room = ? GROUP BY seq ORDER BY seq DESC LIMIT ?",
-        *(room, limit),
-    )
-    return [(seq, kind) for seq, kind in rows]
+    sql = "SELECT seq, MIN(kind) FROM asks WHERE room = ? GROUP BY seq ORDER BY seq DESC LIMIT ?"
+    return tx.all(sql, room, limit)
 
 
 def replied(ctx: Context, log: Log, question: Message, reply: Message) -> None:

@@ -4,15 +4,34 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from broker.server.rooms.work.sql.heads import SHORT_DIGITS
-from broker.server.rooms.work.sql.results import Stance
+import msgspec
+
 from station_protocol.envelope import Message
+from station_protocol.participants import Author
+
+SHORT_DIGITS = 7
 
 Status = Literal["unconfirmed", "corroborated", "verified", "disputed", "stale"]
 
 _URL = re.compile(r"\bhttps?://[^\s<>\"'`]+", re.IGNORECASE)
 _COUNT = re.compile(r"(?<![\w/])(?<![0-9][.,])[0-9]+/[0-9]+(?![\w/]|[.,][0-9])")
 _HEX = re.compile(r"(?<!\w)[0-9a-f]{4,64}(?!\w)", re.IGNORECASE | re.ASCII)
+
+
+class Stance(msgspec.Struct, frozen=True):
+    """A member's last word on a result."""
+
+    author: Author
+    seq: int
+    disputes: bool
+    evidence: str | None
+    """A piece of the result's evidence that a confirmation repeated."""
+    independent: bool
+    """Admitted by a trusted key other than the reporter's."""
+    mismatch: str | None = None
+    """How a confirmation's commit or count differs from the result's."""
+    key_id: str | None = None
+    """Stances from version 1 of the store have none."""
 
 
 def evidence_in(text: str, refs: Iterable[str] = ()) -> list[str]:

@@ -1,14 +1,16 @@
-"""The commit that a room, or one lane of it, works on."""
+"""The commit that a room, or one lane of it, works on, and each that it has worked on."""
 
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import Context, writes
 from broker.server.rooms.work import lanes
-from broker.server.rooms.work.evidence import hex_words, same_commit
-from broker.server.rooms.work.sql import heads
+from broker.server.rooms.work.evidence import SHORT_DIGITS, hex_words, same_commit
+from broker.server.store.base import marks
 from station_protocol.arguments import lane_path
 from station_protocol.envelope import STATION, Message
 from station_protocol.operations.work import MoveHead
+
+_CURRENT = "WHERE room = ? AND current_since IS NOT NULL"
 
 
 @writes
@@ -21,13 +23,17 @@ def move_head(ctx: Context, op: MoveHead) -> None:
     head = _head(ctx, log, lane)
     if head is not None and same_commit(head, commit):
         return
+    tx, room, short = ctx.tx, log.room.id, commit[:SHORT_DIGITS]
     if lane is None:
-        heads.add(ctx.tx, log.room.id, commit)
+        sql = "INSERT INTO heads (room, short_id, commit_id) VALUES (?, ?, ?)"
+        tx.change(f"{sql} ON CONFLICT DO NOTHING", room, short, commit)
         log.room.head = commit
     else:
         if ctx.me.kind != "human":
             lanes.check_not_anothers(ctx, log, lane)
-        heads.move_lane(ctx.tx, log.room.id, lane, commit, log.room.last_seq + 1)
+        tx.change(f"UPDATE lane_heads SET current_since = NULL {_CURRENT} AND lane = ?", room, lane)
+        head_row = {"commit_id": commit, "short_id": short, "current_since": log.room.last_seq + 1}
+        tx.put("lane_heads", "room, lane, commit_id", room=room, lane=lane, **head_row)
     summary = f"{ctx.me.name} moved the head{f' of {lane}' if lane else ''} to {commit[:12]}"
     data = {"commit": commit}
     log.record("note", "head_moved", STATION, summary, ctx.now, op.message_id, lane=lane, data=data)
@@ -39,12 +45,16 @@ def outdated(ctx: Context, log: Log, result: Message) -> str | None:
     A result that names a lane's head is measured against lanes alone. One that names a present
     head is current, whichever older ones it names too.
     """
-    words = hex_words(result.text)
-    named = [
-        (commit, lane)
-        for commit, lane in (heads.starting_like(ctx.tx, log.room.id, words) if words else ())
-        if any(same_commit(word, commit) for word in words)
-    ]
+    if not (words := hex_words(result.text)):
+        return None
+    shorts = {word[:SHORT_DIGITS] for word in words}
+    where = f"WHERE room = ? AND short_id IN {marks(shorts)}"
+    rows = ctx.tx.all(
+        f"SELECT commit_id, lane FROM lane_heads {where}"
+        f" UNION ALL SELECT commit_id, '' FROM heads {where}",
+        *(log.room.id, *shorts) * 2,
+    )
+    named = [row for row in sorted(rows) if any(same_commit(word, row[0]) for word in words)]
     moved = None
     for commit, lane in [each for each in named if each[1]] or named:
         head = _head(ctx, log, lane) or commit
@@ -55,5 +65,12 @@ def outdated(ctx: Context, log: Log, result: Message) -> str | None:
     return moved
 
 
+def of_lanes(ctx: Context, room: int, limit: int) -> list[tuple[str, str]]:
+    """Each lane with its head, the last moved first."""
+    sql = f"SELECT lane, commit_id FROM lane_heads {_CURRENT} ORDER BY current_since DESC LIMIT ?"
+    return ctx.tx.all(sql, room, limit)
+
+
 def _head(ctx: Context, log: Log, lane: str | None) -> str | None:
-    return heads.of_lane(ctx.tx, log.room.id, lane) if lane else log.room.head
+    sql = f"SELECT commit_id FROM lane_heads {_CURRENT} AND lane = ?"
+    return ctx.tx.value(sql, log.room.id, lane) if lane else log.room.head

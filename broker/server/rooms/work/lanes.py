@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 from itertools import takewhile
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
@@ -20,46 +20,21 @@ from station_protocol.operations.messages import Say
 from station_protocol.operations.work import Lane, ListLanes
 from station_protocol.participants import Author
 
-_decode = msgspec.json.Decoder(Lane).decode
 _ABSOLUTE = re.compile(r"\s*(?:[/\\~]|[A-Za-z]:[/\\])")
 
 
 def put(tx: Transaction, room: int, lane: Lane) -> None:
-    tx.change(
-        "INSERT INTO lanes (room, seq, holder, expires_at, body) VALUES (?, ?, ?, ?, ?)"
-        " ON CONFLICT (room, seq) DO UPDATE"
-        " SET expires_at = excluded.expires_at, body = excluded.body",
-        *(room, lane.seq, lane.holder.id, lane.expires_at, msgspec.json.encode(lane).decode()),
-    )
+    row = {"holder": lane.holder.id, "expires_at": lane.expires_at, "body": lane}
+    tx.put("lanes", "room, seq", room=room, seq=lane.seq, **row)
 
 
-def drop(tx: Transaction, room: int, seq: int) -> None:
-    tx.change("DELETE FROM lanes WHERE room = ? AND seq = ?", room, seq)
-
-
-def of_room(tx: Transaction, room: int) -> list[Lane]:
-    rows = tx.all("SELECT body FROM lanes WHERE room = ? ORDER BY seq", room)
-    return [_decode(body) for (body,) in rows]
+def of_room(tx: Transaction, room: int, which: str = "", *params: object) -> list[Lane]:
+    sql = f"SELECT body FROM lanes WHERE room = ? {which} ORDER BY seq"
+    return tx.bodies(Lane, sql, room, *params)
 
 
 def held_by(tx: Transaction, room: int, holder: str) -> list[Lane]:
-    rows = tx.all("SELECT body FROM lanes WHERE room = ? AND holder = ? ORDER BY seq", room, holder)
-    return [_decode(body) for (body,) in rows]
-
-
-def due(tx: Transaction, room: int, now: int) -> list[Lane]:
-    sql = "SELECT body FROM lanes WHERE room = ? AND expires_at <= ? ORDER BY seq"
-    return [_decode(body) for (body,) in tx.all(sql, room, now)]
-
-
-def next_expiry(tx: Transaction) -> int | None:
-    row = tx.one("SELECT MIN(expires_at) FROM lanes WHERE expires_at IS NOT NULL")
-    return None if row is None else row[0]
-
-
-def topics_due(tx: Transaction, now: int, limit: int) -> set[str]:
-    rows = tx.all("SELECT body FROM lanes WHERE expires_at <= ? LIMIT ?", now, limit)
-    return {_decode(body).room_topic for (body,) in rows}
+    return of_room(tx, room, "AND holder = ?", holder)
 
 
 def overlap(one: str, other: str) -> bool:
@@ -159,11 +134,11 @@ def to_release(ctx: Context, log: Log, claim: str | int | None, path: str | None
 
 
 def release(ctx: Context, log: Log, lane: Lane) -> None:
-    drop(ctx.tx, log.room.id, lane.seq)
+    ctx.tx.change("DELETE FROM lanes WHERE room = ? AND seq = ?", log.room.id, lane.seq)
 
 
 def lapse(ctx: Context, log: Log) -> None:
-    for lane in due(ctx.tx, log.room.id, ctx.clock.steady()):
+    for lane in of_room(ctx.tx, log.room.id, "AND expires_at <= ?", ctx.clock.steady()):
         _take_back(ctx, log, lane, STATION, "its time ran out")
 
 
@@ -233,17 +208,9 @@ def _check_clear_of(ctx: Context, held: list[Lane], path: str, absolute: bool) -
 
 def _take_back(ctx: Context, log: Log, lane: Lane, author: Author, why: str) -> None:
     release(ctx, log, lane)
-    what = lane.lane or f"of seq {lane.seq}"
-    log.record(
-        "note",
-        "lane_released",
-        author,
-        f"{lane.holder.name}'s lane {what} is free: {why}",
-        ctx.now,
-        in_reply_to=lane.message_id,
-        lane=lane.lane,
-        about=lane.holder.id,
-    )
+    summary = f"{lane.holder.name}'s lane {lane.lane or f'of seq {lane.seq}'} is free: {why}"
+    more: Any = {"in_reply_to": lane.message_id, "lane": lane.lane, "about": lane.holder.id}
+    log.record("note", "lane_released", author, summary, ctx.now, **more)
 
 
 def _recalled(lane: Lane, now: int) -> Message:

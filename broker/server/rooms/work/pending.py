@@ -4,18 +4,16 @@ from collections import Counter, defaultdict
 from typing import TypeVar
 
 from broker.server.rooms import bounds
-from broker.server.rooms.log import attention, items
-from broker.server.rooms.log.sql import entries, mentions, pins, tallies
+from broker.server.rooms.log import attention, events, items
+from broker.server.rooms.log.sql import entries, mentions, tallies
 from broker.server.rooms.membership import admission, membership
 from broker.server.rooms.membership.sql import members, rooms
 from broker.server.rooms.membership.sql.members import INVITED, MEMBER
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, reads
-from broker.server.rooms.work import asks, reviews
-from broker.server.rooms.work import lanes as lane_rules
+from broker.server.rooms.work import asks, heads, lanes, reviews
 from broker.server.rooms.work.results import status_of
 from broker.server.rooms.work.reviews import in_short
-from broker.server.rooms.work.sql import heads, results
 from station_protocol.arguments import room_topic
 from station_protocol.operations import work as ops
 
@@ -79,7 +77,7 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
             for seq in asks.put_to(tx, room, kind, audience, me, _COUNTED)
         ]
 
-    unresolved = [f for room in live for f in _unresolved(ctx, room)]
+    unresolved = [f for room in live for f in reviews.unresolved(tx, room)]
     unresolved = [
         f for f in unresolved if reviews.concerns(f, me) or (is_person and not reviews.rank(f))
     ]
@@ -93,21 +91,15 @@ def pending(ctx: Context, op: ops.GetPending) -> ops.Pending:
         if not room.closed and ctx.caller.grants.may_read_room(room.topic)
     ]
     owed = [(room, seq) for room in live for seq in asks.asked_by(tx, room, me, _COUNTED)]
+    held = [lane for room in live for lane in lanes.held_by(tx, room, me)]
+    rung = [rings.shown(ctx.clock, ring) for ring in rings.concerning(ctx) if not ring.told]
     return ops.Pending(
         mentions=cut.items("mentions", list(dict.fromkeys(called))),
         questions=cut.items("questions", put_to_me("question_asked")),
         tasks=cut.items("tasks", put_to_me("task_handed_over")),
-        lanes=cut(
-            "lanes",
-            lane_rules.shown(
-                ctx, [lane for room in live for lane in lane_rules.held_by(tx, room, me)]
-            ),
-        ),
+        lanes=cut("lanes", lanes.shown(ctx, held)),
         findings=[in_short(finding) for finding in cut("findings", unresolved)],
-        rings=cut(
-            "rings",
-            [rings.shown(ctx.clock, ring) for ring in rings.concerning(ctx) if not ring.told],
-        ),
+        rings=cut("rings", rung),
         invitations=cut("invitations", invited),
         owed=cut.items("owed", owed),
         unread=cut("unread", _unread(ctx, _before_kept(mine, kept, (mentions.OFFERED,)))),
@@ -122,21 +114,21 @@ def overview(ctx: Context, op: ops.GetOverview) -> ops.Overview:
     asked: dict[str, list[Place]] = defaultdict(list)
     for seq, kind in asks.newest(tx, room, 10 * _COUNTED):
         asked[kind].append((room, seq))
-    reported = entries.at(tx, room, cut("claims", results.newest(tx, room, _COUNTED)))
-    unresolved = sorted(_unresolved(ctx, room), key=reviews.rank)
+    reported = entries.at(tx, room, cut("claims", reviews.newest_results(tx, room)))
+    unresolved = sorted(reviews.unresolved(tx, room), key=reviews.rank)
     by_people = mentions.newest_of_people(tx, room, bounds.SHOWN_FROM_PEOPLE)
     return ops.Overview(
         room=membership.info(ctx, log.room, seat),
-        pins=items.at(ctx, room, list(pins.of_room(tx, room)), bounds.SHOWN_LEAD_CHARS),
+        pins=items.at(ctx, room, list(events.pinned(tx, room)), bounds.SHOWN_LEAD_CHARS),
         from_people=items.at(ctx, room, by_people, bounds.SHOWN_LEAD_CHARS),
-        members=members.listing(tx, room, bounds.MEMBERS_PER_ROOM),
-        lanes=lane_rules.shown(ctx, lane_rules.of_room(tx, room)),
+        members=members.listing(tx, room),
+        lanes=lanes.shown(ctx, lanes.of_room(tx, room)),
         questions=cut.items("questions", asked["question_asked"]),
         tasks=cut.items("tasks", asked["task_handed_over"]),
         claims=[status_of(ctx, log, claim) for claim in reported],
         findings=[in_short(finding) for finding in cut("findings", unresolved)],
         verdicts=cut("verdicts", reviews.verdicts(ctx, log)),
-        heads=dict(cut("heads", heads.of_lanes(tx, room, _COUNTED))),
+        heads=dict(cut("heads", heads.of_lanes(ctx, room, _COUNTED))),
         left_out=dict(cut.left_out),
     )
 
@@ -152,15 +144,9 @@ def activity(ctx: Context, op: ops.WaitAny) -> ops.Activity:
     concerning = rings.concerning(ctx)
     outcomes = [ring for ring in concerning if ring.untold]
     incoming = [ring for ring in concerning if ring.callee.id == ctx.me.id]
-    unread, shown = (
-        _unread(ctx, mine),
-        [rings.shown(ctx.clock, ring) for ring in incoming + outcomes],
-    )
+    unread = _unread(ctx, mine)
+    shown = [rings.shown(ctx.clock, ring) for ring in incoming + outcomes]
     return ops.Activity(rooms=unread, rings=shown, timed_out=not (unread or shown))
-
-
-def _unresolved(ctx: Context, room: int) -> list[ops.Finding]:
-    return reviews.newest(ctx.tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
 
 
 def _before_kept(

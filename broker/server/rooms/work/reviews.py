@@ -1,15 +1,17 @@
 """Reviews, and what becomes of their findings."""
 
+from typing import Any
+
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from broker.server.rooms import bounds
+from broker.server.rooms.log.events import tell
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries
-from broker.server.rooms.membership import admission, brakes
+from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work.evidence import commits_in, hex_words, same_commit
-from broker.server.rooms.work.sql import results
 from broker.server.store.base import Transaction
 from station_protocol.envelope import PREVIEW_CHARS, Message
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound
@@ -17,16 +19,7 @@ from station_protocol.hints import with_hint
 from station_protocol.operations import work as ops
 from station_protocol.operations.work import Finding
 
-_decode = msgspec.json.Decoder(Finding).decode
-
-
-def add_review(tx: Transaction, room: int, seq: int) -> None:
-    tx.change("INSERT INTO reviews VALUES (?, ?)", room, seq)
-
-
-def newest_reviews(tx: Transaction, room: int, limit: int) -> list[int]:
-    rows = tx.all("SELECT seq FROM reviews WHERE room = ? ORDER BY seq DESC LIMIT ?", room, limit)
-    return [seq for (seq,) in rows]
+_FINDINGS = "SELECT body FROM findings WHERE room = ? AND"
 
 
 def position(finding_id: str) -> tuple[int, int]:
@@ -35,43 +28,33 @@ def position(finding_id: str) -> tuple[int, int]:
 
 
 def put(tx: Transaction, room: int, finding: Finding) -> None:
-    tx.change(
-        "INSERT INTO findings (room, seq, place, resolved, body) VALUES (?, ?, ?, ?, ?)"
-        " ON CONFLICT (room, seq, place) DO UPDATE"
-        " SET resolved = excluded.resolved, body = excluded.body",
-        room,
-        *position(finding.id),
-        int(finding.status == "resolved"),
-        msgspec.json.encode(finding).decode(),
-    )
+    (seq, place), resolved = position(finding.id), int(finding.status == "resolved")
+    row = {"room": room, "seq": seq, "place": place, "resolved": resolved, "body": finding}
+    tx.put("findings", "room, seq, place", **row)
 
 
 def get(tx: Transaction, room: int, finding_id: str) -> Finding | None:
-    row = tx.one(
-        "SELECT body FROM findings WHERE room = ? AND seq = ? AND place = ?",
-        room,
-        *position(finding_id),
-    )
-    return None if row is None else _decode(row[0])
+    found = tx.bodies(Finding, f"{_FINDINGS} seq = ? AND place = ?", room, *position(finding_id))
+    return found[0] if found else None
 
 
 def of_review(tx: Transaction, room: int, seq: int) -> list[Finding]:
-    rows = tx.all("SELECT body FROM findings WHERE room = ? AND seq = ? ORDER BY place", room, seq)
-    return [_decode(body) for (body,) in rows]
+    return tx.bodies(Finding, f"{_FINDINGS} seq = ? ORDER BY place", room, seq)
 
 
-def newest(tx: Transaction, room: int, limit: int, *, resolved: bool) -> list[Finding]:
+def unresolved(tx: Transaction, room: int) -> list[Finding]:
+    return _newest(tx, room, bounds.UNRESOLVED_FINDINGS, resolved=False)
+
+
+def _newest(tx: Transaction, room: int, limit: int, *, resolved: bool) -> list[Finding]:
     """In the order in which they were made."""
-    rows = tx.all(
-        "SELECT body FROM findings WHERE room = ? AND resolved = ?"
-        " ORDER BY seq DESC, place DESC LIMIT ?",
-        *(room, int(resolved), limit),
-    )
-    return [_decode(body) for (body,) in reversed(rows)]
+    sql = f"{_FINDINGS} resolved = ? ORDER BY seq DESC, place DESC LIMIT ?"
+    return tx.bodies(Finding, sql, room, int(resolved), limit)[::-1]
 
 
-def count_unresolved(tx: Transaction, room: int) -> int:
-    return int(tx.all("SELECT COUNT(*) FROM findings WHERE room = ? AND resolved = 0", room)[0][0])
+def newest_results(tx: Transaction, room: int) -> list[int]:
+    sql = "SELECT seq FROM claims WHERE room = ? ORDER BY seq DESC LIMIT ?"
+    return tx.column(sql, room, bounds.COUNTED_PER_ROOM)
 
 
 @writes
@@ -99,18 +82,8 @@ def answer(ctx: Context, op: ops.AnswerFinding) -> Finding:
     bounds.check(
         len(finding.answers), bounds.ANSWERS_PER_FINDING, "answers to a finding", "post a message"
     )
-    event = log.record(
-        "event",
-        "finding_answered",
-        ctx.me,
-        f"{ctx.me.name} answered finding {finding.id}: {one_line(op.text, 100)}",
-        ctx.now,
-        op.message_id,
-        in_reply_to=finding.review_id,
-        data={"finding": finding.id, "answer": op.text},
-        to=_other_party(ctx, finding),
-    )
-    brakes.count_event(ctx, log, event.to)
+    more = {"message_id": op.message_id, "data": {"finding": finding.id, "answer": op.text}}
+    event = _tell(ctx, log, finding, "answered", op.text, **more)
     answers = [*finding.answers, ops.FindingAnswer(ctx.me, op.text, event.seq)]
     finding = replace(finding, status="answered", answers=answers)
     put(ctx.tx, log.room.id, finding)
@@ -137,9 +110,9 @@ def reopen(ctx: Context, op: ops.ReopenFinding) -> Finding:
 @reads
 def list_findings(ctx: Context, op: ops.ListFindings) -> list[Finding]:
     log, _ = admission.as_member(ctx, op.room)
-    found = newest(ctx.tx, log.room.id, bounds.UNRESOLVED_FINDINGS, resolved=False)
+    found = unresolved(ctx.tx, log.room.id)
     if op.resolved:
-        found += newest(ctx.tx, log.room.id, bounds.SHOWN_RESOLVED_FINDINGS, resolved=True)
+        found += _newest(ctx.tx, log.room.id, bounds.SHOWN_RESOLVED_FINDINGS, resolved=True)
     found.sort(key=lambda finding: position(finding.id))
     if len(msgspec.msgpack.encode(found)) > ctx.limits.page_bytes:
         return [in_short(finding) for finding in found]
@@ -148,7 +121,8 @@ def list_findings(ctx: Context, op: ops.ListFindings) -> list[Finding]:
 
 def verdicts(ctx: Context, log: Log) -> list[ops.ReviewVerdict]:
     """Each reviewer's last on each commit or result, the newest first."""
-    newest = newest_reviews(ctx.tx, log.room.id, bounds.COUNTED_PER_ROOM)
+    sql = "SELECT seq FROM reviews WHERE room = ? ORDER BY seq DESC LIMIT ?"
+    newest = ctx.tx.column(sql, log.room.id, bounds.COUNTED_PER_ROOM)
     last: dict[object, ops.ReviewVerdict] = {}
     for event in reversed(entries.at(ctx.tx, log.room.id, newest)):
         told = event.data or {}
@@ -186,35 +160,29 @@ def _submit(ctx: Context, log: Log, op: ops.SubmitReview) -> Message:
     if result is not None:
         subject += f" of {result.author.name}'s #{result.seq}" if commit else f" #{result.seq}"
     ids = [f"{log.room.last_seq + 1}.{place + 1}" for place in range(count)]
-    event = log.record(
-        "event",
+    event = tell(
+        ctx,
+        log,
         "review_submitted",
-        ctx.me,
-        f"{ctx.me.name} reviewed{subject}: {op.verdict}, "
-        f"with {count or 'no'} finding{'' if count == 1 else 's'}",
-        ctx.now,
-        op.message_id,
+        f"reviewed{subject}: {op.verdict}, with {count or 'no'} finding{'s' * (count != 1)}",
+        message_id=op.message_id,
         data={"verdict": op.verdict, "commit": commit, "findings": ids},
         in_reply_to=result and result.message_id,
         to=[result.sender] if result else [],
     )
-    brakes.count_event(ctx, log, event.to)
-    add_review(ctx.tx, log.room.id, event.seq)
+    ctx.tx.change("INSERT INTO reviews VALUES (?, ?)", log.room.id, event.seq)
     for finding_id, new in zip(ids, op.findings, strict=True):
         finding = Finding(
             id=finding_id,
             room_topic=log.room.topic,
             review_id=event.message_id,
             author=ctx.me,
-            text=new.text,
-            severity=new.severity,
-            file=new.file,
-            line=new.line,
             commit=commit,
             status="open",
             answers=[],
             resolved_by=None,
             assignee=result.author if result else None,
+            **asdict(new),
         )
         put(ctx.tx, log.room.id, finding)
     return event
@@ -230,10 +198,9 @@ def _subject(ctx: Context, log: Log, op: ops.SubmitReview) -> tuple[str | None, 
         return commit or next(iter(commits_in(result.text)), None), result
     if commit is None:
         return log.room.head, None
-    newest = results.newest(ctx.tx, log.room.id, bounds.COUNTED_PER_ROOM)
     naming = [
         result
-        for result in entries.at(ctx.tx, log.room.id, newest)
+        for result in entries.at(ctx.tx, log.room.id, newest_results(ctx.tx, log.room.id))
         if any(same_commit(word, commit) for word in hex_words(result.text))
     ]
     # Another result may name it only as its base, which people put after their own commit.
@@ -242,32 +209,23 @@ def _subject(ctx: Context, log: Log, op: ops.SubmitReview) -> tuple[str | None, 
 
 
 def _check_room_for(ctx: Context, log: Log, more: int) -> None:
-    bounds.check(
-        count_unresolved(ctx.tx, log.room.id) + more - 1,
-        bounds.UNRESOLVED_FINDINGS,
-        "unresolved findings in a room",
-        "resolve some",
-    )
+    sql = "SELECT COUNT(*) FROM findings WHERE room = ? AND resolved = 0"
+    count = ctx.tx.value(sql, log.room.id) + more - 1
+    bounds.check(count, bounds.UNRESOLVED_FINDINGS, "unresolved findings in a room", "resolve some")
 
 
-def _other_party(ctx: Context, finding: Finding) -> list[str]:
+def _tell(ctx: Context, log: Log, finding: Finding, deed: str, text: str, **more: Any) -> Message:
+    """It calls the other party, unless the finding is resolved."""
     others = [finding.assignee] if finding.assignee else [each.author for each in finding.answers]
-    return list({each.id for each in (finding.author, *others)} - {ctx.me.id})
+    parties = {each.id for each in (finding.author, *others)} - {ctx.me.id}
+    to = [] if finding.status == "resolved" else list(parties)
+    said = f"{deed} finding {finding.id}: {one_line(text, 100)}"
+    return tell(ctx, log, f"finding_{deed}", said, in_reply_to=finding.review_id, to=to, **more)
 
 
 def _change(ctx: Context, log: Log, finding: Finding, deed: str) -> Finding:
     log.require_open()
-    event = log.record(
-        "event",
-        f"finding_{deed}",
-        ctx.me,
-        f"{ctx.me.name} {deed} finding {finding.id}: {one_line(finding.text, 100)}",
-        ctx.now,
-        in_reply_to=finding.review_id,
-        data={"finding": finding.id},
-        to=_other_party(ctx, finding) if finding.status == "open" else [],
-    )
-    brakes.count_event(ctx, log, event.to)
+    _tell(ctx, log, finding, deed, finding.text, data={"finding": finding.id})
     put(ctx.tx, log.room.id, finding)
     return finding
 

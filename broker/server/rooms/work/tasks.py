@@ -7,16 +7,18 @@ any but done ── cancel ──> cancelled
 any ── reassign ──> open
 """
 
+from dataclasses import asdict
 from typing import Any
 
 from broker.server.rooms import bounds
 from broker.server.rooms.log import addressing, items
+from broker.server.rooms.log.events import tell
 from broker.server.rooms.log.log import Log, one_line
 from broker.server.rooms.log.sql import entries
-from broker.server.rooms.membership import admission, brakes
+from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work import asks
-from broker.server.rooms.work.sql import tasks
+from broker.server.store.base import Transaction
 from station_protocol.envelope import STATION, Message
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest
 from station_protocol.operations.work import Item, ListTasks, TaskState, UpdateTask
@@ -24,20 +26,13 @@ from station_protocol.participants import Author
 
 KIND = "task_handed_over"
 
-_EVENTS = {
-    "accept": "task_accepted",
-    "decline": "task_declined",
-    "cancel": "task_cancelled",
-    "reassign": "task_reassigned",
-}
-
 
 class _Task:
     """One task within a transaction."""
 
     def __init__(self, ctx: Context, log: Log, message: Message) -> None:
         self.ctx, self.log, self.message = ctx, log, message
-        (self.row,) = tasks.at(ctx.tx, log.room.id, [message.seq])
+        (self.row,) = asks.tasks_at(ctx.tx, log.room.id, [message.seq])
         self.audiences = asks.audiences(ctx.tx, log.room.id, [message.seq])[message.seq]
 
     @property
@@ -47,7 +42,7 @@ class _Task:
     def move(self, state: TaskState, audiences: list[str]) -> None:
         tx, room, message = self.ctx.tx, self.log.room.id, self.message
         self.row.state, self.audiences = state, audiences
-        tasks.put(tx, room, self.row)
+        _put(tx, room, self.row)
         asks.settle(tx, room, message.seq)
         for audience in audiences:
             asks.add(tx, room, message.seq, KIND, message.sender, audience)
@@ -56,11 +51,12 @@ class _Task:
         """With nobody left to do it, it goes back to its author."""
         self.move(state if assignees else "declined", assignees or [self.message.sender])
 
-    def tell(self, kind: str, author: Author, summary: str, to: list[str], **more: Any) -> None:
-        reply_to = self.message.message_id
-        to = [each for each in to if each in self.log.roster()]
-        now = self.ctx.now
-        self.log.record("event", kind, author, summary, now, in_reply_to=reply_to, to=to, **more)
+    def calling(self, to: list[str] | None = None) -> dict[str, Any]:
+        """The fields of an event about it, for those members or else for its audiences."""
+        members = [
+            who for who in (self.audiences if to is None else to) if who in self.log.roster()
+        ]
+        return {"in_reply_to": self.message.message_id, "to": members}
 
     def refusal(self, why: str) -> Conflict:
         (item,) = items.at(self.ctx, self.log.room.id, [self.message.seq])
@@ -69,9 +65,13 @@ class _Task:
         )
 
 
+def _put(tx: Transaction, room: int, task: asks.Task) -> None:
+    tx.put("tasks", "room, seq", room=room, **asdict(task))
+
+
 def add(ctx: Context, log: Log, message: Message, audiences: list[str]) -> None:
     exclusive = bool(message.to) or audiences[0] in log.roster()
-    tasks.put(ctx.tx, log.room.id, tasks.Task(message.seq, exclusive=int(exclusive)))
+    _put(ctx.tx, log.room.id, asks.Task(message.seq, exclusive=int(exclusive)))
 
 
 @writes
@@ -80,25 +80,26 @@ def update(ctx: Context, op: UpdateTask) -> Item:
     message = log.message(op.message_id)
     if message.kind != KIND:
         raise InvalidRequest(f"#{message.seq} is a {message.kind}; name a {KIND}")
-    if not log.repeated(op.event_id, ctx.me, _EVENTS[op.action]):
+    kind, change = _ACTIONS[op.action]
+    if not log.repeated(op.event_id, ctx.me, kind):
         log.require_open()
         task = _Task(ctx, log, message)
         if op.expect not in (None, items.at(ctx, log.room.id, [message.seq])[0].standing):
             raise task.refusal(f"it was {op.expect:.200} when you looked, so nothing was changed")
-        change = {"accept": _accept, "decline": _decline, "cancel": _cancel, "reassign": _reassign}
-        if told := change[op.action](task, op):
+        if told := change(task, op):
             deed, to = told
-            summary = f"{ctx.me.name} {deed}" + f": {one_line(op.note)}" * bool(op.note.strip())
+            deed += f": {one_line(op.note)}" * bool(op.note.strip())
             data = {"note": op.note} if op.note else None
-            task.tell(_EVENTS[op.action], ctx.me, summary, to, message_id=op.event_id, data=data)
-            brakes.count_event(ctx, log, to)
+            tell(ctx, log, kind, deed, message_id=op.event_id, data=data, **task.calling(to))
     return items.at(ctx, log.room.id, [message.seq])[0]
 
 
 @reads
 def list_tasks(ctx: Context, op: ListTasks) -> list[Item]:
     room = admission.as_member(ctx, op.room)[0].room.id
-    return items.at(ctx, room, tasks.newest(ctx.tx, room, op.state, bounds.SHOWN_TASKS))
+    which, state = ("", ()) if op.state is None else ("AND state = ?", (op.state,))
+    sql = f"SELECT seq FROM tasks WHERE room = ? {which} ORDER BY seq DESC LIMIT ?"
+    return items.at(ctx, room, ctx.tx.column(sql, room, *state, bounds.SHOWN_TASKS))
 
 
 def reported(ctx: Context, log: Log, message: Message, result: Message) -> None:
@@ -128,21 +129,21 @@ def disputed(ctx: Context, log: Log, result: Message) -> None:
             "open", [who for who in task.row.last_assignees.split() if who in log.roster()]
         )
         summary = f"task #{message.seq} is open again: {ctx.me.name} disputed #{result.seq}"
-        task.tell("task_reopened", ctx.me, summary, task.audiences)
+        log.record("event", "task_reopened", ctx.me, summary, ctx.now, **task.calling())
 
 
 def give_back_all(ctx: Context, log: Log, leaver: Author) -> None:
     if log.room.closed:
         return
-    held = [seq for seq, _ in asks.all_for(ctx.tx, log.room.id, KIND, leaver.id)]
-    for seq in held:
+    for seq, _ in asks.all_for(ctx.tx, log.room.id, KIND, leaver.id):
         task = _Task(ctx, log, log.message(seq))
         if leaver.id in task.assignees:
             task.keep_for(task.row.state, [who for who in task.assignees if who != leaver.id])
             if task.row.state == "declined":
                 author = task.message.author.name
                 summary = f"task #{seq} is back with {author}: {leaver.name} is no longer a member"
-                task.tell("task_returned", STATION, summary, task.audiences, about=leaver.id)
+                more = task.calling() | {"about": leaver.id}
+                log.record("event", "task_returned", STATION, summary, ctx.now, **more)
 
 
 _Told = tuple[str, list[str]] | None
@@ -193,3 +194,11 @@ def _check_may_direct(task: _Task, op: UpdateTask) -> None:
     author, me = task.message.author, task.ctx.me
     if me.id != author.id and me.kind != "human":
         raise Forbidden(f"only {author.name}, who gave it, or a human may {op.action} this task")
+
+
+_ACTIONS = {
+    "accept": ("task_accepted", _accept),
+    "decline": ("task_declined", _decline),
+    "cancel": ("task_cancelled", _cancel),
+    "reassign": ("task_reassigned", _reassign),
+}

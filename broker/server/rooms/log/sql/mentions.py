@@ -3,7 +3,7 @@
 One is pending while it lies after its reader's position. `mention_states` has the exceptions.
 """
 
-from broker.server.store.base import Transaction
+from broker.server.store.base import Transaction, marks
 
 EVERYONE = ""
 SKIPPED = "skipped"
@@ -17,40 +17,36 @@ _STRETCH = "room = ? AND participant = ? AND seq > ? AND seq <= ?"
 
 
 def add(tx: Transaction, room: int, seq: int, sender: str, audience: str) -> None:
-    tx.change(
-        "INSERT INTO mentions (room, audience, seq, sender) VALUES (?, ?, ?, ?)"
-        " ON CONFLICT DO NOTHING",
-        *(room, audience, seq, sender),
-    )
+    sql = "INSERT INTO mentions (room, audience, seq, sender) VALUES (?, ?, ?, ?)"
+    tx.change(f"{sql} ON CONFLICT DO NOTHING", room, audience, seq, sender)
 
 
 def newest(
     tx: Transaction, room: int, audience: str, reader: str, after_seq: int, limit: int
 ) -> list[int]:
-    rows = tx.all(
+    return tx.column(
         "SELECT seq FROM mentions m WHERE room = ? AND audience = ? AND seq > ? AND sender <> ?"
         " AND NOT EXISTS (SELECT 1 FROM mention_states s WHERE s.room = m.room"
         " AND participant = ? AND s.seq = m.seq AND state = 'shown') ORDER BY seq DESC LIMIT ?",
         *(room, audience, after_seq, reader, reader, limit),
     )
-    return [seq for (seq,) in rows]
 
 
 def newest_of_people(tx: Transaction, room: int, limit: int) -> list[int]:
     sql = "SELECT seq FROM mentions WHERE room = ? AND audience = ? ORDER BY seq DESC LIMIT ?"
-    return [seq for (seq,) in tx.all(sql, room, EVERYONE, limit)]
+    return tx.column(sql, room, EVERYONE, limit)
 
 
 def of_people_before_joining(tx: Transaction, room: int, reader: str, but_newest: int) -> int:
     """The `seq` of the newest of those, passing over `but_newest` of them, or 0."""
-    row = tx.one(
+    seq = tx.value(
         "SELECT m.seq FROM mentions m JOIN entries e ON e.room = m.room AND e.seq = m.seq"
         " WHERE m.room = ? AND audience = ?"
         " AND stored_at < (SELECT since FROM members WHERE room = ? AND participant = ?)"
         " ORDER BY m.seq DESC LIMIT 1 OFFSET ?",
         *(room, EVERYONE, room, reader, but_newest),
     )
-    return 0 if row is None else int(row[0])
+    return int(seq or 0)
 
 
 def keep(
@@ -83,12 +79,11 @@ def kept(tx: Transaction, reader: str, limit: int) -> list[tuple[int, int, str]]
 
 def kept_for(tx: Transaction, room: int, reader: str, audience: str, limit: int) -> list[int]:
     """Those among them that are in one room and for one audience, newest first."""
-    rows = tx.all(
+    return tx.column(
         "SELECT seq FROM mention_states JOIN mentions USING (room, seq) WHERE room = ?"
         " AND participant = ? AND audience = ? AND state <> 'shown' ORDER BY seq DESC LIMIT ?",
         *(room, reader, audience, limit),
     )
-    return [seq for (seq,) in rows]
 
 
 def any_kept(
@@ -119,33 +114,30 @@ def addressed(
     limit: int,
 ) -> list[int]:
     """The oldest pending ones after `after_seq` that are for the reader in particular."""
-    among = "" if senders is None else f" AND sender IN ({', '.join('?' * len(senders))})"
+    among = "" if senders is None else f" AND sender IN {marks(senders)}"
     own = f"SELECT seq FROM mentions WHERE room = ? AND audience = ? AND seq > ?{among}"
-    rows = tx.all(
+    return tx.column(
         f"SELECT seq FROM ({own} ORDER BY seq LIMIT ?) AS unread UNION {own} AND seq IN"
         " (SELECT seq FROM mention_states WHERE room = ? AND participant = ?) ORDER BY seq LIMIT ?",
         *(room, reader, max(read_seq, after_seq), *(senders or ()), limit),
         *(room, reader, after_seq, *(senders or ()), room, reader, limit),
     )
-    return [seq for (seq,) in rows]
 
 
 def senders(tx: Transaction, room: int, reader: str, read_seq: int) -> list[str]:
     """Of all that `addressed` may find."""
     own = "SELECT sender FROM mentions WHERE room = ? AND audience = ? AND seq"
-    rows = tx.all(
+    return tx.column(
         f"{own} > ? UNION {own} IN"
         " (SELECT seq FROM mention_states WHERE room = ? AND participant = ?) LIMIT 5000",
         *(room, reader, read_seq, room, reader, room, reader),
     )
-    return [sender for (sender,) in rows]
 
 
 def sent_by(tx: Transaction, room: int, sender: str, after_seq: int, limit: int) -> list[int]:
     """The newest of its entries that call for someone."""
     sql = "SELECT DISTINCT seq FROM mentions WHERE room = ? AND seq > ? AND sender = ?"
-    rows = tx.all(f"{sql} ORDER BY seq DESC LIMIT ?", room, after_seq, sender, limit)
-    return [seq for (seq,) in rows]
+    return tx.column(f"{sql} ORDER BY seq DESC LIMIT ?", room, after_seq, sender, limit)
 
 
 def set_aside(tx: Transaction, room: int, reader: str, seq: int) -> None:
@@ -159,8 +151,3 @@ def bring_back(tx: Transaction, room: int, reader: str, after_seq: int, last_seq
         "UPDATE mentions SET audience = ? WHERE room = ? AND audience = ? AND seq > ? AND seq <= ?",
         *(reader, room, f"-{reader}", after_seq, last_seq),
     )
-
-
-def drop_all(tx: Transaction, room: int, seq: int) -> None:
-    for table in ("mentions", "mention_states"):
-        tx.change(f"DELETE FROM {table} WHERE room = ? AND seq = ?", room, seq)

@@ -13,7 +13,7 @@ from itertools import chain
 
 import msgspec
 
-from broker.server.store.base import Transaction
+from broker.server.store.base import Transaction, marks
 from station_protocol.envelope import UNSPACED, File
 from station_protocol.limits import KIB, MIB
 
@@ -66,13 +66,12 @@ def phrases(text: str) -> list[list[str]]:
 
 def behind(tx: Transaction, rooms: list[int] | None = None) -> list[tuple[str, int]]:
     """The topic and id of those rooms, or of all, whose newest entries are not in the index."""
-    among = "" if rooms is None else f" AND id IN ({', '.join('?' * len(rooms))})"
-    rows = tx.all(
+    among = "" if rooms is None else f" AND id IN {marks(rooms)}"
+    return tx.all(
         "SELECT topic, id FROM rooms LEFT JOIN search_rooms ON room = id"
         f" WHERE last_seq > COALESCE(indexed_seq, 0){among}",
         *(rooms or ()),
     )
-    return [(topic, room) for topic, room in rows]
 
 
 def index_more(tx: Transaction, room: int) -> bool:
@@ -96,11 +95,7 @@ def index_more(tx: Transaction, room: int) -> bool:
         indexed = found[-1][0] if len(found) == _READ_AT_ONCE else last_seq
         left -= sum(len(body) for _, body in found)
         documents |= {seq: _document(body) for seq, body in found}
-    tx.change(
-        "INSERT INTO search_rooms (room, indexed_seq) VALUES (?, ?)"
-        " ON CONFLICT (room) DO UPDATE SET indexed_seq = excluded.indexed_seq",
-        *(room, indexed),
-    )
+    tx.put("search_rooms", "room", room=room, indexed_seq=indexed)
     _add(tx, room, documents)
     return bool(indexed < last_seq)
 
@@ -148,10 +143,10 @@ def merge_more(tx: Transaction, *, first: bool) -> bool:
     """FTS5 keeps deleted words until it has merged all its parts. True if it did some."""
     if tx.dialect == "postgres":
         return False
-    ((before,),) = tx.all("SELECT total_changes()")
+    before = tx.value("SELECT total_changes()")
     pages = -_MERGE_PAGES if first else _MERGE_PAGES  # Below 0, it starts a merge of them all.
     tx.change("INSERT INTO search_words (search_words, rank) VALUES ('merge', ?)", pages)
-    return bool(tx.all("SELECT total_changes()")[0][0] - before > 1)
+    return bool(tx.value("SELECT total_changes()") - before > 1)
 
 
 def _find_in_vectors(tx: Transaction, room: int, wanted: list[list[str]], limit: int) -> list[int]:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from broker.server.store.base import Transaction
+from broker.server.rooms import bounds
+from broker.server.store.base import Transaction, marks
 from broker.server.store.participants import GUEST
 from station_protocol.names import fold
 from station_protocol.operations.rooms import Member
@@ -10,7 +11,8 @@ from station_protocol.participants import Author
 from station_protocol.topics import LOBBY
 
 MEMBER, INVITED, LEFT, REMOVED = "member", "invited", "left", "removed"
-_GUEST = GUEST.format("participant")
+ONE = "room = ? AND participant = ?"
+_IN_ROOM = "room = ? AND standing = 'member'"
 
 
 class Seat(NamedTuple):
@@ -22,11 +24,7 @@ NO_SEAT = Seat(None, 0)
 
 
 def seat(tx: Transaction, room: int, participant: str) -> Seat:
-    row = tx.one(
-        "SELECT standing, read_seq FROM members WHERE room = ? AND participant = ?",
-        room,
-        participant,
-    )
+    row = tx.one(f"SELECT standing, read_seq FROM members WHERE {ONE}", room, participant)
     return NO_SEAT if row is None else Seat(*row)
 
 
@@ -42,23 +40,11 @@ def set_standing(tx: Transaction, room: int, who: Author, standing: str, now: in
 
 
 def set_read_seq(tx: Transaction, room: int, participant: str, seq: int) -> None:
-    tx.change(
-        "UPDATE members SET read_seq = ? WHERE room = ? AND participant = ?", seq, room, participant
-    )
+    tx.change(f"UPDATE members SET read_seq = ? WHERE {ONE}", seq, room, participant)
 
 
 def ids(tx: Transaction, room: int) -> frozenset[str]:
-    rows = tx.all("SELECT participant FROM members WHERE room = ? AND standing = 'member'", room)
-    return frozenset(participant for (participant,) in rows)
-
-
-def companions(tx: Transaction, participant: str) -> frozenset[str]:
-    rows = tx.all(
-        "SELECT DISTINCT participant FROM members WHERE standing = 'member' AND room IN"
-        " (SELECT room FROM members WHERE participant = ? AND standing = 'member')",
-        participant,
-    )
-    return frozenset(each for (each,) in rows)
+    return frozenset(tx.column(f"SELECT participant FROM members WHERE {_IN_ROOM}", room))
 
 
 def has_met(tx: Transaction, participant: str, other: str) -> bool:
@@ -75,53 +61,34 @@ def has_met(tx: Transaction, participant: str, other: str) -> bool:
     return found is not None
 
 
-def concerned(tx: Transaction, room: int) -> list[str]:
-    """The members, and those who are invited."""
-    sql = "SELECT participant FROM members WHERE room = ? AND standing IN ('member', 'invited')"
-    return [participant for (participant,) in tx.all(sql, room)]
-
-
-def listing(tx: Transaction, room: int, limit: int) -> list[Member]:
+def listing(tx: Transaction, room: int) -> list[Member]:
     rows = tx.all(
-        f"SELECT participant, name, kind, since, read_seq, {_GUEST} FROM members"
-        " WHERE room = ? AND standing = 'member' ORDER BY since DESC, handle DESC LIMIT ?",
-        room,
-        limit,
+        f"SELECT participant, name, kind, since, read_seq, {GUEST.format('participant')}"
+        f" FROM members WHERE {_IN_ROOM} ORDER BY since DESC, handle DESC LIMIT ?",
+        *(room, bounds.MEMBERS_PER_ROOM),
     )
     return [Member(*row) for row in reversed(rows)]
 
 
 def with_handles(tx: Transaction, room: int, handles: list[str]) -> list[tuple[str, Author]]:
     """The members whose folded name is one of `handles`, each with that name."""
-    rows = tx.all(
-        "SELECT handle, participant, name, kind FROM members"
-        f" WHERE room = ? AND handle IN ({', '.join('?' * len(handles))}) AND standing = 'member'",
-        room,
-        *handles,
-    )
-    return [(handle, Author(*author)) for handle, *author in rows]
+    sql = f"SELECT handle, participant, name, kind FROM members WHERE {_IN_ROOM} AND handle IN "
+    return [(row[0], Author(*row[1:])) for row in tx.all(sql + marks(handles), room, *handles)]
 
 
-def authors(tx: Transaction, room: int, participants: set[str]) -> dict[str, Author]:
+def authors(tx: Transaction, room: int, ids: set[str]) -> dict[str, Author]:
     """By id, as the room knows them, whether or not they are still in it."""
-    if not participants:
-        return {}
-    rows = tx.all(
-        "SELECT participant, name, kind FROM members"
-        f" WHERE room = ? AND participant IN ({', '.join('?' * len(participants))})",
-        *(room, *participants),
-    )
-    return {row[0]: Author(*row) for row in rows}
+    sql = "SELECT participant, name, kind FROM members WHERE room = ? AND participant IN "
+    return {row[0]: Author(*row) for row in tx.all(sql + marks(ids), room, *ids)} if ids else {}
 
 
 def count_open_rooms(tx: Transaction, participant: str, standing: str) -> int:
     """The lobby is not counted."""
-    rows = tx.all(
+    sql = (
         "SELECT COUNT(*) FROM members JOIN rooms ON rooms.id = members.room"
-        " WHERE participant = ? AND standing = ? AND closed = 0 AND topic <> ?",
-        *(participant, standing, LOBBY),
+        " WHERE participant = ? AND standing = ? AND closed = 0 AND topic <> ?"
     )
-    return int(rows[0][0])
+    return int(tx.value(sql, participant, standing, LOBBY))
 
 
 def sharing_a_key(tx: Transaction, room: int, participant: str, standing: str) -> list[Author]:
@@ -136,23 +103,10 @@ def sharing_a_key(tx: Transaction, room: int, participant: str, standing: str) -
 
 
 def people(tx: Transaction, room: int, limit: int) -> list[str]:
-    sql = (
-        "SELECT participant FROM members WHERE room = ? AND standing = 'member' AND kind = 'human'"
-    )
-    return [participant for (participant,) in tx.all(f"{sql} LIMIT ?", room, limit)]
-
-
-def hold(tx: Transaction, room: int, participant: str) -> None:
-    """Remember that a brake refused what it sent."""
-    tx.change("UPDATE members SET held = 1 WHERE room = ? AND participant = ?", room, participant)
+    sql = f"SELECT participant FROM members WHERE {_IN_ROOM} AND kind = 'human' LIMIT ?"
+    return tx.column(sql, room, limit)
 
 
 def is_held(tx: Transaction, room: int, participant: str) -> bool:
-    sql = "SELECT 1 FROM members WHERE room = ? AND participant = ? AND held = 1"
-    return tx.one(sql, room, participant) is not None
-
-
-def release_held(tx: Transaction, room: int) -> list[str]:
-    rows = tx.all("SELECT participant FROM members WHERE room = ? AND held = 1", room)
-    tx.change("UPDATE members SET held = 0 WHERE room = ? AND held = 1", room)
-    return [participant for (participant,) in rows]
+    """Whether a brake has refused what it sent."""
+    return bool(tx.value(f"SELECT held FROM members WHERE {ONE}", room, participant))

@@ -52,12 +52,6 @@ def get(tx: Transaction, topic: str) -> Room | None:
     return None if row is None else Room(*row)
 
 
-def add(tx: Transaction, room: Room) -> None:
-    marks = ", ".join("?" * len(_NAMES))
-    values = attrgetter(*_NAMES)(room)
-    tx.change(f"INSERT INTO rooms ({', '.join(_NAMES)}) VALUES ({marks})", *values)
-
-
 def save(tx: Transaction, room: Room) -> None:
     tx.change(_SAVE, *_changing(room), room.id)
 
@@ -65,10 +59,6 @@ def save(tx: Transaction, room: Room) -> None:
 def set_purpose(tx: Transaction, room: Room, purpose: str) -> None:
     room.purpose = purpose
     tx.change("UPDATE rooms SET purpose = ? WHERE topic = ?", purpose, room.topic)
-
-
-def count_opened_by(tx: Transaction, opener: str) -> int:
-    return int(tx.all("SELECT COUNT(*) FROM rooms WHERE opener = ? AND closed = 0", opener)[0][0])
 
 
 def of_participant(tx: Transaction, participant: str, standing: str) -> list[tuple[Room, int]]:
@@ -84,36 +74,15 @@ def of_participant(tx: Transaction, participant: str, standing: str) -> list[tup
     return [(Room(*row[:-1]), row[-1]) for row in rows]
 
 
-def listed(tx: Transaction, limit: int) -> list[Room]:
-    rows = tx.all(
-        f"SELECT {_COLUMNS} FROM rooms WHERE listed = 1 ORDER BY closed, last_at DESC LIMIT ?",
-        limit,
-    )
-    return [Room(*row) for row in rows]
-
-
-def every(tx: Transaction, limit: int) -> list[Room]:
-    rows = tx.all(f"SELECT {_COLUMNS} FROM rooms ORDER BY closed, last_at DESC LIMIT ?", limit)
-    return [Room(*row) for row in rows]
+def listed(tx: Transaction, limit: int, *, unlisted_too: bool = False) -> list[Room]:
+    where = "" if unlisted_too else "WHERE listed = 1"
+    sql = f"SELECT {_COLUMNS} FROM rooms {where} ORDER BY closed, last_at DESC LIMIT ?"
+    return [Room(*row) for row in tx.all(sql, limit)]
 
 
 def last_seqs(tx: Transaction) -> list[Row]:
     """Each room's topic, id and last `seq`."""
     return tx.all("SELECT topic, id, last_seq FROM rooms")
-
-
-def shortest_retention(tx: Transaction) -> int | None:
-    row = tx.one("SELECT MIN(retention_ms) FROM rooms WHERE retention_ms IS NOT NULL")
-    return None if row is None else row[0]
-
-
-def past_retention(tx: Transaction, now: int, default_ms: int | None) -> list[str]:
-    rows = tx.all(
-        "SELECT topic FROM rooms WHERE ? - COALESCE(retention_ms, CAST(? AS BIGINT)) >"
-        " (SELECT stored_at FROM entries WHERE room = rooms.id AND seq = rooms.first_seq)",
-        *(now, default_ms),
-    )
-    return [topic for (topic,) in rows]
 
 
 def unread_lag(tx: Transaction) -> tuple[int, int]:

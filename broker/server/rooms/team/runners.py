@@ -1,11 +1,15 @@
-"""Each agent's last runs, and in `runners` how things stand with it now."""
+"""Each agent's last runs, how things stand with it now, and whose words may start it."""
 
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from broker.server.rooms.runner import Context
+from broker.server.store import participants
 from broker.server.store.base import Transaction
-from station_protocol.operations.team import KEPT_RUNS, Run
+from station_protocol.names import fold
+from station_protocol.operations.team import ANY_MEMBER, KEPT_RUNS, Run
+from station_protocol.participants import Author
 
 _LISTED = 5000
 
@@ -36,8 +40,8 @@ class Standing(NamedTuple):
 
 
 def runner(tx: Transaction, participant: str) -> Runner:
-    row = tx.one("SELECT body FROM runners WHERE participant = ?", participant)
-    return Runner() if row is None else msgspec.json.decode(row[0], type=Runner)
+    found = tx.bodies(Runner, "SELECT body FROM runners WHERE participant = ?", participant)
+    return found[0] if found else Runner()
 
 
 def put_runner(tx: Transaction, participant: str, runner: Runner) -> None:
@@ -47,11 +51,6 @@ def put_runner(tx: Transaction, participant: str, runner: Runner) -> None:
         " DO UPDATE SET running = excluded.running, body = excluded.body",
         *(participant, int(running), msgspec.json.encode(runner).decode()),
     )
-
-
-def set_problem(tx: Transaction, participant: str, state: str, problem: str) -> None:
-    sql = "UPDATE runners SET state = ?, problem = ? WHERE participant = ?"
-    tx.change(sql, state, problem, participant)
 
 
 def standings(tx: Transaction) -> dict[str, Standing]:
@@ -66,11 +65,8 @@ def standings(tx: Transaction) -> dict[str, Standing]:
 
 def put_run(tx: Transaction, run: Run) -> None:
     who = run.agent.id
-    tx.change(
-        "INSERT INTO runs VALUES (?, ?, ?, ?)"
-        " ON CONFLICT (participant, id) DO UPDATE SET body = excluded.body",
-        *(who, run.id, run.started_at, msgspec.json.encode(run).decode()),
-    )
+    row = {"participant": who, "id": run.id, "started_at": run.started_at, "body": run}
+    tx.put("runs", "participant, id", **row)
     tx.change(
         "DELETE FROM runs WHERE participant = ? AND started_at <= (SELECT started_at FROM runs"
         " WHERE participant = ? ORDER BY started_at DESC LIMIT 1 OFFSET ?)",
@@ -81,8 +77,20 @@ def put_run(tx: Transaction, run: Run) -> None:
 def runs_since(tx: Transaction, since: int) -> list[Run]:
     """The newest first."""
     sql = "SELECT body FROM runs WHERE started_at >= ? ORDER BY started_at DESC LIMIT ?"
-    return [msgspec.json.decode(body, type=Run) for (body,) in tx.all(sql, since, _LISTED)]
+    return tx.bodies(Run, sql, since, _LISTED)
 
 
-def drop_runs_before(tx: Transaction, moment: int) -> None:
-    tx.change("DELETE FROM runs WHERE started_at < ?", moment)
+def may_wake(ctx: Context, who: Author, sleeper: Author, authors: tuple[str, ...]) -> bool:
+    """A guest chooses its own names, so only its key's name counts."""
+    named = [each.removeprefix("@") for each in authors]
+    if who.guest is not None and who.guest != sleeper.guest:
+        return fold(who.guest) in map(fold, named) or who.id in named
+    if not named or ANY_MEMBER in named or who.kind == "system":
+        return True
+    return any((found := participants.find(ctx.tx, each)) and found.id == who.id for each in named)
+
+
+def may_ring(ctx: Context, who: Author) -> bool:
+    """Whether the caller takes a ring of theirs. It would otherwise show in its next run."""
+    authors = runner(ctx.tx, ctx.me.id).authors if who.guest else None
+    return authors is None or may_wake(ctx, who, ctx.me, authors)
