@@ -95,7 +95,9 @@ export class Shell {
   /** @type {typeof api} */
   change = async (method, path, values) => {
     const answer = await api(method, path, values);
-    await this.refresh();
+    const drawn = this.refresh();
+    // A dialog closes first, or it would keep the focus from a page that shows the change already.
+    if (!document.querySelector("dialog[open]")) await drawn;
     return answer;
   };
 
