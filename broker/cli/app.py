@@ -1,6 +1,6 @@
 """The table of commands. A command's module is imported only to run it, or to list it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from typing import Annotated, Any
@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from broker.cli import plain, terminal
+from broker.cli import jsonlines, plain, terminal
 from broker.cli.client import Client
-from broker.cli.command import Group, as_command, run_async
+from broker.cli.command import COMMANDS, for_typer, run_async
+from station_protocol.operations.work import GetPending
 
-# Heading of --help -> module -> commands. A command is the function of that name, or `NAME_` where
-# Python has a use for the name, or a `Group`. `plain` adds those that are only declared.
-_COMMANDS = {
+# Heading of --help -> module -> first words. `plain` adds the commands that are only declared.
+_MODULES = {
     "Start here": {
         "demo": "demo",
         "admin.serve": "serve",
@@ -24,6 +24,7 @@ _COMMANDS = {
     "Topics": {"topics.events": "pub sub request reply presence"},
     "Streams and queues": {
         "streams.log": "streams",
+        "streams.jobs": "streams",
         "streams.queues": "queues",
         "streams.work": "work",
     },
@@ -32,7 +33,7 @@ _COMMANDS = {
         "rooms.messages": "say ask read wait mark-read message tail react redact search pin pins",
     },
     "Working together": {
-        "rooms.pending": "pending wait-any",
+        "rooms.pending": "pending wait-any room",
         "rooms.presence": "agents status ring rings",
         "agents.team": "team",
         "agents.digest": "digest runs",
@@ -44,29 +45,48 @@ _COMMANDS = {
         "rooms.artifacts": "put get artifacts",
     },
     "Running a station": {
-        "admin.keys": "url keys names",
-        "admin.audit": "audit",
+        "admin.keys": "url keys names audit",
         "admin.certs": "certs",
-        "admin.uplinks": "uplinks",
         "admin.stats": "stats history trouble mesh",
-        "admin.console": "topics connections",
+        "admin.console": "uplinks topics connections",
         "admin.storage": "backup verify migrate",
         "admin.bench": "bench",
     },
+}
+_GROUPS = {
+    "streams": "Durable topics, and consumer groups.",
+    "queues": "Background jobs, with results and schedules.",
+    "room": "A room's members, state and transcript; steering, closing and deleting it.",
+    "rings": "List and answer rings; set your contact policy.",
+    "team": "Start, watch and stop the agents of a team.toml.",
+    "task": "Accept, decline, cancel and reassign tasks.",
+    "lane": "Claim and release lanes.",
+    "finding": "Answer, resolve and reopen findings.",
+    "artifacts": "List and remove artifacts.",
+    "keys": "Create, list, rotate, bound and revoke access keys.",
+    "names": "List and release names, and show the identity of one.",
+    "certs": "Show, replace and rotate the certificate.",
+    "topics": "See what flows on topics.",
+    "connections": "See who is connected, and end a connection.",
 }
 _HELP = ("--help", "-h")
 _SHARED = ("--url", "--name", "--json", "--data")
 
 
-class _Command(TyperCommand):
+class _PlainFlags:
     def get_params(self, ctx: Any) -> Any:
-        return _without_flag_types(super().get_params(ctx))
+        """Help would show `<bool>` beside a flag, as if it took a value."""
+        for parameter in (parameters := super().get_params(ctx)):  # type: ignore[misc]
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
 
 
-class _Commands(TyperGroup):
-    def get_params(self, ctx: Any) -> Any:
-        return _without_flag_types(super().get_params(ctx))
+class _Command(_PlainFlags, TyperCommand):
+    pass
 
+
+class _Commands(_PlainFlags, TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         """In the table's order. Typer would put the groups last."""
         if ctx.parent is not None:
@@ -74,22 +94,18 @@ class _Commands(TyperGroup):
         return [name for name in _listed() if name in self.commands]
 
 
-def _without_flag_types(parameters: list[Any]) -> list[Any]:
-    """Help would show `<bool>` beside a flag, as if it took a value."""
-    for parameter in parameters:
-        if getattr(parameter, "is_flag", False):
-            parameter.metavar = ""
-    return parameters
-
-
 def run(arguments: list[str]) -> None:
     arguments = _command_first(arguments)
     if (client := _of_a_hook(arguments)) is not None:
-        from broker.cli.rooms.pending import pending
-
-        run_async(pending(client))
-    else:
-        _parse_and_run(arguments)
+        run_async(_print_pending(client))
+        return
+    wanted = [name for name in arguments[:1] if name in _listed()]
+    if wanted:
+        arguments = [*wanted, *_with_default(wanted[0], arguments[1:])]
+    command = build([] if arguments == ["--version"] else wanted or _listed())
+    # Not `command.main`, which has its own ideas of how to report failures and closed pipes.
+    with command.make_context("station", arguments) as context:
+        command.invoke(context)
 
 
 def _command_first(arguments: list[str]) -> list[str]:
@@ -117,73 +133,55 @@ def _of_a_hook(arguments: list[str]) -> Client | None:
     return Client(given.get("--url"), given.get("--name"), json=True)
 
 
-def _parse_and_run(arguments: list[str]) -> None:
-    wanted = [name for name in arguments[:1] if name in _listed()]
-    if wanted and isinstance(found := _find(wanted[0]), Group):
-        arguments = [*wanted, *_with_default(found, arguments[1:])]
-    command = build([] if arguments == ["--version"] else wanted or _listed())
-    # Not `command.main`, which has its own ideas of how to report failures and closed pipes.
-    with command.make_context("station", arguments) as context:
-        command.invoke(context)
+async def _print_pending(client: Client) -> None:
+    jsonlines.emit(await client.call(GetPending()))
 
 
 def build(names: Iterable[str]) -> Any:
-    """The `station` command, with only these of its commands."""
+    """The `station` command, with only those that start with these words."""
     app = _typer("A pub/sub broker on QUIC, with durable rooms for agents and people.")
     app.callback(invoke_without_command=True)(_root)
     for name in names:
-        _add(app, name, _find(name), _listed()[name][0])
+        heading, members = _listed()[name][0], _members(name)
+        if not members:
+            app.command(name, cls=_Command, rich_help_panel=heading)(for_typer(name))
+            continue
+        group = _typer(_GROUPS.get(name) or ", ".join(members).capitalize() + ".")
+        group.callback(invoke_without_command=True)(_help_if_bare)
+        for member in members:
+            group.command(member, cls=_Command)(for_typer(f"{name} {member}"))
+        app.add_typer(group, name=name, rich_help_panel=heading)
     return typer.main.get_command(app)
 
 
 @cache
-def _listed() -> dict[str, tuple[str, str | None]]:
-    """The heading and the module of each command."""
-    listed: dict[str, tuple[str, str | None]] = {
-        name: (heading, module)
-        for heading, modules in _COMMANDS.items()
-        for module, names in modules.items()
-        for name in names.split()
-    }
+def _listed() -> dict[str, tuple[str, list[str]]]:
+    """By first word: its heading, and its modules."""
+    listed: dict[str, tuple[str, list[str]]] = {}
+    for heading, modules in _MODULES.items():
+        for module, names in modules.items():
+            for name in names.split():
+                listed.setdefault(name, (heading, []))[1].append(module)
     for words in plain.declared():
-        listed.setdefault(words.split()[0], ("More", None))
+        listed.setdefault(words.split()[0], ("More", []))
     return listed
 
 
-def _find(name: str) -> Group | Callable[..., object]:
-    """What is written for a command, or else made from the declarations that name it."""
-    module, attribute, declared = _listed()[name][1], name.replace("-", "_"), plain.declared()
-    members = vars(import_module(f"{__package__}.{module}")) if module else {}
-    found: Group | Callable[..., object] | None
-    found = members.get(f"{attribute}_") or members.get(attribute)
-    if not isinstance(found, Group) and (found or name in declared):
-        return found or plain.command(declared[name])
-    commands = dict(found.commands) if found else {}
-    for words, kind in declared.items():
-        group, _, member = words.partition(" ")
-        if group == name and member not in commands:
-            commands[member] = plain.command(kind)
-    return Group(found.summary if found else ", ".join(commands).capitalize() + ".", commands)
+def _members(name: str) -> list[str]:
+    """Enter the commands with this first word, and return their second words."""
+    for module in _listed()[name][1]:
+        import_module(f"{__package__}.{module}")
+    for words, kind in plain.declared().items():
+        if words.split()[0] == name and words not in COMMANDS:
+            plain.derive(kind)
+    return [words.split()[1] for words in COMMANDS if words.startswith(f"{name} ")]
 
 
-def _with_default(group: Group, arguments: list[str]) -> list[str]:
+def _with_default(name: str, arguments: list[str]) -> list[str]:
     """`station keys --json` is `station keys list --json`."""
-    default = [name for name in ("list", "show") if name in group.commands]
+    default = [member for member in _members(name) if member in ("list", "show")]
     named = arguments and (arguments[0] in _HELP or not arguments[0].startswith("-"))
     return arguments if named else [*default, *arguments]
-
-
-def _add(
-    app: typer.Typer, name: str, command: Group | Callable[..., object], heading: str | None = None
-) -> None:
-    if not isinstance(command, Group):
-        app.command(name, cls=_Command, rich_help_panel=heading)(as_command(command))
-        return
-    group = _typer(command.summary)
-    group.callback(invoke_without_command=True)(_help_if_bare)
-    for member in command.commands.items():
-        _add(group, *member)
-    app.add_typer(group, name=name, rich_help_panel=heading)
 
 
 def _typer(summary: str) -> typer.Typer:

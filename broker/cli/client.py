@@ -54,6 +54,7 @@ class Client:
 
     async def call(self, op: Operation[R]) -> R:
         async with self.connect() as node:
+            op.check(node.limits)
             return await node.call(op)
 
 

@@ -12,6 +12,7 @@ from time import perf_counter
 from broker.cli import pipes, terminal
 from broker.cli.agents.run import Runner
 from broker.cli.client import Client, CliNode
+from broker.cli.command import command
 from broker.cli.quantities import counted
 from broker.cli.terminal import clean, paint
 from broker.client.topics.subscription import Subscription
@@ -37,6 +38,7 @@ _NEXT = {
 }
 
 
+@command("demo")
 async def demo() -> None:
     """Watch messages cross a station of its own, in a few seconds."""
     from broker.server.station import Station
@@ -60,8 +62,8 @@ async def demo() -> None:
             await _correcting(ada, bob)
             await _waking(ada, cy, station.url)
     await _scene("Your turn")
-    for command, why in _NEXT.items():
-        terminal.out(f"  {paint(command.ljust(max(map(len, _NEXT))), 'cyan')}  {paint(why, 'dim')}")
+    for step, why in _NEXT.items():
+        terminal.out(f"  {paint(step.ljust(max(map(len, _NEXT))), 'cyan')}  {paint(why, 'dim')}")
 
 
 async def _crossing(ada: CliNode, bob: CliNode) -> None:

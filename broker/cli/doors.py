@@ -3,32 +3,23 @@
 import getpass
 from typing import Annotated, Literal
 
-import typer
-
 from broker.cli import jsonlines, options, terminal
 from broker.cli.admin.owner import Owner
 from broker.cli.client import connect_soon
+from broker.cli.command import command
 from station_protocol.errors import InvalidRequest, NotFound
 from station_protocol.operations.admin import CreateSignIn
 from station_protocol.operations.stats import DescribeStation
 
+Results = Literal["full", "brief"]
 
+
+@command("mcp")
 async def mcp(
-    name: Annotated[
-        str | None,
-        typer.Option(
-            "--name", metavar="NAME", help="The agent's name. If it is held, the next is NAME-2."
-        ),
-    ] = None,
+    name: Annotated[str | None, "The agent's name. If it is held, the next is NAME-2."] = None,
     url: options.Url = None,
-    print_config: Annotated[
-        str | None,
-        typer.Option(metavar="HOST", help="Print the set-up for claude-code, codex or cursor."),
-    ] = None,
-    results: Annotated[
-        Literal["full", "brief"],
-        typer.Option(help="Short text for a model, or JSON for a program."),
-    ] = "brief",
+    print_config: Annotated[str | None, "HOST  Set-up for claude-code, codex or cursor."] = None,
+    results: Annotated[Results, "brief|full  Text for a model, or JSON for a program."] = "brief",
 ) -> None:
     """Serve MCP on stdio, for an agent's host."""
     if print_config is not None:
@@ -46,12 +37,9 @@ async def mcp(
         await stdio.serve(url, name, results)
 
 
+@command("ui")
 async def ui(
-    owner: Owner,
-    name: Annotated[
-        str | None,
-        typer.Option("--name", metavar="NAME", help="Who signs in. Default: this account's name."),
-    ] = None,
+    owner: Owner, name: Annotated[str | None, "Who signs in. Default: this account's name."] = None
 ) -> None:
     """Print a link that signs one browser in to the page."""
     name = _account() if name is None else name
@@ -60,10 +48,8 @@ async def ui(
         if page is None:
             raise NotFound("this station serves no HTTP; start it without --no-http")
         link = f"{page}/#sign-in={await connection.call(CreateSignIn(name))}"
-    if owner.json:
-        jsonlines.emit({"name": name, "url": link})
-    else:
-        terminal.out(terminal.clean(link))
+    jsonlines.result(owner.json, {"name": name, "url": link}, link)
+    if not owner.json:
         terminal.note(f"Open it to sign in as {name}, with the owner's rights. It works once.")
 
 

@@ -25,6 +25,14 @@ def emit_each(values: Iterable[object]) -> None:
     terminal.write(b"".join(map(encode, values)))
 
 
+def result(json: bool, value: object, line: object) -> None:
+    """Print a result as JSON, or else as `line`."""
+    if json:
+        emit(value)
+    else:
+        terminal.out(terminal.clean(line))
+
+
 def done(json: bool, words: str, /, **fields: object) -> None:
     """Confirm an action that has no result: in words, or with `--json` as `fields`."""
     if json:

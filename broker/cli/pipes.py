@@ -6,7 +6,7 @@ import select
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -22,12 +22,12 @@ _LOOK_SECONDS = 0.25
 _LAST_WORD_MS = 2000
 
 
-async def until_first(*work: Coroutine[Any, Any, None]) -> None:
-    """Run all until one of them ends or fails. Cancelling cancels them all."""
+async def until_first(*work: Coroutine[Any, Any, Any]) -> Any:
+    """Run all until one of them returns or fails. Cancelling cancels them all."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        min(done, key=tasks.index).result()
+        return min(done, key=tasks.index).result()
     finally:
         for task in tasks:
             task.cancel()
@@ -119,6 +119,33 @@ class Printer:
         self.printed += len(batch)
         self._bytes -= size
         self._taken.set()
+
+
+async def follow(
+    items: AsyncIterable[T],
+    line: Callable[[T], bytes | Awaitable[bytes]],
+    count: int | None = None,
+    timeout: float | None = None,
+) -> int | None:
+    """Print items as they come, up to `count`. If `timeout` ends it, this is how many came."""
+    printer, shown = Printer(), 0
+
+    async def take() -> None:
+        nonlocal shown
+        async with asyncio.timeout(timeout):
+            async for item in items:
+                printed = line(item)
+                printed = printed if isinstance(printed, bytes) else await printed
+                shown += 1
+                await printer.print(printed)
+                if shown == count:
+                    break
+
+    try:
+        await printer.run(take())
+    except TimeoutError:
+        return shown
+    return None
 
 
 def _poll(descriptor: int, patience_ms: int = 0) -> int:

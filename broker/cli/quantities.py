@@ -5,6 +5,8 @@ import time
 
 import typer
 
+from station_protocol.errors import InvalidRequest
+
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _BYTES = {"": 1, "b": 1} | {
     unit: base**power
@@ -32,6 +34,13 @@ def size(text: str | int) -> int:
     if found is None or found[2] not in _BYTES or float(found[1]) * _BYTES[found[2]] >= 2**63:
         raise typer.BadParameter(f"{text!r} is not a size; write it like 128, 16KiB or 10GiB")
     return round(float(found[1]) * _BYTES[found[2]])
+
+
+def rate(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InvalidRequest(f"--rate takes a number of jobs a second, not {text!r}") from None
 
 
 def show_size(count: float) -> str:

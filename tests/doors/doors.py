@@ -164,39 +164,23 @@ class Cli(Door):
     """A target is the words of a command: the declared one, unless this table says more."""
 
     table = {op: kind.command for op, kind in all_operations().items() if kind.command} | {
-        "room.open": way("open", name="room"),
         "room.say": [
-            way("say", in_reply_to="reply_to", wait_reply_seconds="wait"),
+            "say",
             way("ask", {"kind": "question_asked"}, wait_reply_seconds="timeout"),
             way("lane claim", {"kind": "lane_claimed"}),
         ],
-        "room.read": way("read", mark="peek"),
-        "room.wait": way("wait", mark="peek", timeout_seconds="timeout"),
-        "room.message": way("message", message_id="message"),
         "room.set_retention": way("room retention", seconds="age"),
         "artifact.label": way("put", id="file", name="file_name"),
-        "room.react": way("react", message_id="message"),
         "work.update_task": [
-            way(f"task {action}", {"action": action}, message_id="task")
+            way(f"task {action}", {"action": action})
             for action in ("accept", "decline", "cancel", "reassign")
         ],
-        "work.claim_status": way("claim-status", message_id="message"),
         "work.submit_review": way("review", findings="short"),
-        "work.findings": way("findings", resolved="unresolved"),
-        "work.wait_any": way("wait-any", timeout_seconds="timeout", cursors="after"),
-        "ring.start": way("ring", timeout_seconds="timeout"),
+        "work.wait_any": way("wait-any", cursors="after"),
         "audit.prune": way("audit", age="prune"),
-        "keys.create": way(
-            "keys create",
-            bounds="max_events",
-            expires_in="expires",
-            write_rooms="room",
-            read_rooms="read_room",
-        ),
-        "keys.rotate": way("keys rotate", expires_in="expires"),
+        "keys.create": way("keys create", bounds="max_events"),
         "keys.set_bounds": way("keys set-bounds", bounds="max_events"),
         "station.backup": way("backup", path="to"),
-        "stream.purge": way("streams purge", before_seq="before"),
         "stream.read": way("streams tail", after_seq="after"),
         "ring.answer": [
             way("rings accept", {"accept": True}),
@@ -212,7 +196,9 @@ class Cli(Door):
         command = app.build(target.split()[:1])
         for word in target.split():
             command = command.commands[word]
-        return {each.name.removesuffix("_"): each for each in command.params}
+        # An operation's field ends in _, and hides a shared option of the same name.
+        named = {each.name: each for each in command.params}
+        return {name.removesuffix("_"): named[name] for name in named if f"{name}_" not in named}
 
     async def call(self, target, arguments):
         words = target.split()

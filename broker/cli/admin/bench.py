@@ -13,10 +13,10 @@ from time import perf_counter
 from typing import Annotated
 
 import msgspec
-import typer
 
-from broker.cli import jsonlines, options, pipes, quantities, tables, terminal
+from broker.cli import jsonlines, pipes, tables, terminal
 from broker.cli.client import Client, CliNode
+from broker.cli.command import command
 from broker.cli.quantities import counted, show_size
 from broker.cli.tables import Styled
 from broker.client import home
@@ -48,22 +48,15 @@ class Result(msgspec.Struct):
     latency_p99_us: float
 
 
+@command("bench")
 async def bench(
     client: Client,
-    size: Annotated[
-        int, typer.Option("--size", parser=quantities.size, metavar="SIZE", help="Of a payload.")
-    ] = 128,
-    readers: Annotated[
-        int, typer.Option(min=1, max=1000, metavar="N", help="Each has its own connection.")
-    ] = 1,
-    duration: Annotated[float, options.seconds("--duration", "How long to publish.")] = 3,
-    count: Annotated[int | None, options.count("Publish this many events instead.")] = None,
-    topic: Annotated[
-        str | None, typer.Option("--topic", metavar="TOPIC", help="Default: a new one under bench.")
-    ] = None,
-    private: Annotated[
-        bool, typer.Option("--private", help="Start a station just for this, in its own process.")
-    ] = False,
+    size: Annotated[int, "SIZE  Of a payload."] = 128,
+    readers: Annotated[int, "N  Each has its own connection.", {"max": 1000}] = 1,
+    duration: Annotated[float, "How long to publish."] = 3,
+    count: Annotated[int | None, "-c N  Publish this many events instead."] = None,
+    topic: Annotated[str | None, "Default: a new one under bench."] = None,
+    private: Annotated[bool, "Start a station just for this, in its own process."] = False,
 ) -> None:
     """Measure throughput and latency through a station."""
     if private and client.url is not None:
@@ -79,11 +72,9 @@ async def bench(
         for _ in range(readers):
             await loop.add_reader(await stack.enter_async_context(client.connect()))
         with tables.progress("throughput") as update:
-            result = await loop.measure(count, duration, update)
-    if client.json:
-        jsonlines.emit(result)
-    else:
-        _show(result)
+            measuring = loop.measure(count, duration, update)
+            result = await pipes.until_first(measuring, *map(loop.read, range(readers)))
+    (jsonlines.emit if client.json else _show)(result)
 
 
 class _Loop:
@@ -102,24 +93,17 @@ class _Loop:
     async def measure(
         self, count: int | None, duration: float, update: Callable[..., None]
     ) -> Result:
-        results: list[Result] = []
+        engine = (await self._publisher.call(DescribeStation())).engine
+        seconds = await self._throughput(count, duration, update)
+        published, received = self._published, sum(self._received)
+        dropped = sum(each.dropped for each in self._subscriptions)
+        times = sorted(await self._latencies(min(count or _ROUND_TRIPS, _ROUND_TRIPS), update))
+        size, rate = len(self._payload), received / seconds
+        setting = (engine, choose_engine().NAME, size, len(self._received))
+        p50, p99 = (times[int(len(times) * share)] * 1e6 for share in (0.5, 0.99))
+        return Result(*setting, published, received, dropped, seconds, rate, rate * size, p50, p99)
 
-        async def run() -> None:
-            engine = (await self._publisher.call(DescribeStation())).engine
-            seconds = await self._throughput(count, duration, update)
-            published, received = self._published, sum(self._received)
-            dropped = sum(each.dropped for each in self._subscriptions)
-            times = sorted(await self._latencies(min(count or _ROUND_TRIPS, _ROUND_TRIPS), update))
-            size, rate = len(self._payload), received / seconds
-            setting = (engine, choose_engine().NAME, size, len(self._received))
-            counts = (published, received, dropped)
-            p50, p99 = (times[int(len(times) * share)] * 1e6 for share in (0.5, 0.99))
-            results.append(Result(*setting, *counts, seconds, rate, rate * size, p50, p99))
-
-        await pipes.until_first(run(), *map(self._read, range(len(self._received))))
-        return results[0]
-
-    async def _read(self, reader: int) -> None:
+    async def read(self, reader: int) -> None:
         subscription, received = self._subscriptions[reader], self._received
         async for _ in subscription:
             received[reader] += 1

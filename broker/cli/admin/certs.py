@@ -4,23 +4,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated
 
-import typer
-
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.admin.owner import data_dir, with_pin
-from broker.cli.command import Group
+from broker.cli.command import command
 from broker.client import home
 from broker.server.datadir import DataDir
 from broker.transport.certificates import make_certificate
 from station_protocol.errors import Conflict, NotFound, Unreachable
 from station_protocol.urls import Url
 
-Hosts = Annotated[
-    list[str] | None,
-    typer.Option("--host", metavar="HOST", help="Another name that it covers. Repeatable."),
-]
+Hosts = Annotated[tuple[str, ...], "--host HOST  Another name that it covers. Repeatable."]
 
 
+@command("certs show")
 def show(data: options.Data = None, json: options.Json = False) -> None:
     """Show the certificate's pin, hosts and end date."""
     datadir = _with_certificate(data_dir(data))
@@ -30,10 +26,11 @@ def show(data: options.Data = None, json: options.Json = False) -> None:
         terminal.warn(f"the station last served another, from --cert: pin {announced.pins[0]}")
 
 
-def new(data: options.Data = None, hosts: Hosts = None, json: options.Json = False) -> None:
+@command("certs new")
+def new(data: options.Data = None, hosts: Hosts = (), json: options.Json = False) -> None:
     """Replace the certificate and its key, which shuts out each client with the old pin."""
     datadir = data_dir(data)
-    made = make_certificate(hosts or ())
+    made = make_certificate(hosts)
     if datadir.next_pin() is not None:
         # A staged key lay beside the old one, so it is no safer.
         datadir.promote_certificate()
@@ -45,14 +42,16 @@ def new(data: options.Data = None, hosts: Hosts = None, json: options.Json = Fal
     )
 
 
-def rotate(data: options.Data = None, hosts: Hosts = None, json: options.Json = False) -> None:
+@command("certs rotate")
+def rotate(data: options.Data = None, hosts: Hosts = (), json: options.Json = False) -> None:
     """Stage the next certificate, so that clients can learn its pin beforehand."""
     datadir = _with_certificate(data_dir(data))
-    _announce(datadir, datadir.stage_certificate(hosts or ()).pin)
+    _announce(datadir, datadir.stage_certificate(hosts).pin)
     _show(datadir, json)
     terminal.note("Add the next pin to each client's URL, and then run `station certs promote`.")
 
 
+@command("certs promote")
 def promote(data: options.Data = None, json: options.Json = False) -> None:
     """Serve the staged certificate from the next SIGHUP or start."""
     datadir = data_dir(data)
@@ -103,9 +102,3 @@ def _show(datadir: DataDir, json: bool) -> None:
         jsonlines.emit({"pin": pin, "next_pin": staged, "hosts": hosts, "expires_at": expires_at})
     else:
         tables.facts(pin=pin, next_pin=staged, hosts=", ".join(hosts), expires=expires.date())
-
-
-certs = Group(
-    "Show, replace and rotate the certificate.",
-    {"show": show, "new": new, "rotate": rotate, "promote": promote},
-)

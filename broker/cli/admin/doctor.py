@@ -12,8 +12,9 @@ from typing import Annotated, Literal
 import msgspec
 from cryptography.x509 import load_der_x509_certificate
 
-from broker.cli import jsonlines, options, tables, terminal
+from broker.cli import jsonlines, tables, terminal
 from broker.cli.client import Client
+from broker.cli.command import command
 from broker.cli.failures import redact
 from broker.cli.quantities import counted, show_size
 from broker.client import home
@@ -66,10 +67,8 @@ class _Report:
             self.add(Check(name, "fail", redact(error.message)))
 
 
-async def doctor(
-    client: Client,
-    timeout: Annotated[float, options.seconds("--timeout", "For each step.")] = 5,
-) -> None:
+@command("doctor")
+async def doctor(client: Client, timeout: Annotated[float, "For each step."] = 5) -> None:
     """Find out why a client cannot connect, or is slow."""
     report = _Report(client.json)
     with report.checking("engine"):

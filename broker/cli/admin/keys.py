@@ -1,16 +1,17 @@
-"""URLs, access keys and names."""
+"""URLs, access keys, names, and the audit log."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
+from msgspec import structs
 
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.admin.owner import Keeper, Owner, data_dir, with_pin
-from broker.cli.command import Group
-from broker.cli.quantities import ago, ahead, counted, show_duration, show_size, size
+from broker.cli.command import command
+from broker.cli.plain import confirms, lists
+from broker.cli.quantities import ago, ahead, clock, counted, show_duration, show_size
 from broker.cli.tables import Styled
 from broker.client import home
 from broker.transport.certificates import load_chain
@@ -19,21 +20,17 @@ from station_protocol.operations import admin
 from station_protocol.operations.stats import DescribeStation
 from station_protocol.urls import Url, parse_url
 
-KeyName = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
-Expires = Annotated[float | None, options.seconds("--expires", "It stops working after this long.")]
+_KEY = "NAME  The key's name."
+_EXPIRES = "--expires TIME  It stops working after this long."
+_BOUND = options.panel("Bounds") | {"min": 0}
 
 
 @dataclass(frozen=True)
 class Trust:
     """How the printed URL tells clients to check the station."""
 
-    ca: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Name this authority in the URL, instead of a pin."),
-    ] = None
-    no_pin: Annotated[
-        bool, typer.Option("--no-pin", help="No pin: the certificate has a public authority.")
-    ] = False
+    ca: Annotated[Path | None, "FILE  Name this authority in the URL, instead of a pin."] = None
+    no_pin: Annotated[bool, "No pin: the certificate has a public authority."] = False
 
     def apply(self, url: Url, directory: Path | None) -> Url:
         if self.ca is not None:
@@ -50,10 +47,9 @@ class Trust:
         return url
 
 
+@command("url")
 def url(
-    trust: Trust,
-    data: options.Data = None,
-    owner: Annotated[bool, typer.Option("--owner", help="With the owner's key.")] = False,
+    trust: Trust, data: options.Data = None, owner: Annotated[bool, "With the owner's key."] = False
 ) -> None:
     """Print the URL that clients connect with. It holds a key."""
     datadir = data_dir(data)
@@ -61,105 +57,57 @@ def url(
     terminal.out(trust.apply(with_pin(found, datadir.next_pin()), datadir.path).reveal())
 
 
-def _patterns(flag: str, may: str) -> Any:
-    return typer.Option(flag, metavar="PATTERN", help=f"May {may}. Repeatable.")
+@dataclass(frozen=True)
+class _Bounds:
+    max_connections: Annotated[int | None, "N  Connections at once.", _BOUND] = None
+    max_events: Annotated[int | None, "N  Events, requests and records a second.", _BOUND] = None
+    max_sends: Annotated[int | None, "N  Messages to rooms a second.", _BOUND] = None
+    max_stored: Annotated[int | None, "SIZE  Its artifacts, messages and records.", _BOUND] = None
 
 
-def _bound(flag: str, help: str, metavar: str = "N", **more: Any) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Bounds", **more)
-
-
-MaxConnections = Annotated[int | None, _bound("--max-connections", "Connections at once.")]
-MaxEvents = Annotated[int | None, _bound("--max-events", "Events, requests and records a second.")]
-MaxSends = Annotated[int | None, _bound("--max-sends", "Messages to rooms a second.")]
-MaxStored = Annotated[
-    int | None,
-    _bound("--max-stored", "Its artifacts, messages and records together.", "SIZE", parser=size),
-]
-
-
-async def create(
-    keeper: Keeper,
-    trust: Trust,
-    name: KeyName,
-    human: Annotated[bool, typer.Option("--human", help="A user key: a person speaks.")] = False,
-    trusted: Annotated[
-        bool, typer.Option("--trusted", help="Its confirmations make others' claims verified.")
-    ] = False,
-    leaf: Annotated[
-        bool, typer.Option("--leaf", help="For another station's --uplink; it bounds what crosses.")
-    ] = False,
-    publish: Annotated[
-        list[str] | None, _patterns("--publish", "publish and request there")
-    ] = None,
-    subscribe: Annotated[list[str] | None, _patterns("--subscribe", "subscribe there")] = None,
-    serve: Annotated[list[str] | None, _patterns("--serve", "reply and join groups there")] = None,
-    rooms: Annotated[
-        bool, typer.Option("--rooms", help="May use all rooms, rings, presence and artifacts.")
-    ] = False,
-    room: Annotated[list[str] | None, _patterns("--room", "use those rooms")] = None,
-    read_room: Annotated[
-        list[str] | None, _patterns("--read-room", "only read those rooms")
-    ] = None,
-    max_connections: MaxConnections = None,
-    max_events: MaxEvents = None,
-    max_sends: MaxSends = None,
-    max_stored: MaxStored = None,
-    expires: Expires = None,
-) -> None:
+@command(
+    "keys create",
+    name=_KEY,
+    human="A user key: a person speaks.",
+    trusted="Its confirmations make others' claims verified.",
+    leaf="For another station's --uplink; it bounds what crosses.",
+    publish="PATTERN  May publish and request there. Repeatable.",
+    subscribe="PATTERN  May subscribe there. Repeatable.",
+    serve="PATTERN  May reply and join groups there. Repeatable.",
+    rooms="May use all rooms, rings, presence and artifacts.",
+    write_rooms="--room PATTERN  May use those rooms. Repeatable.",
+    read_rooms="--read-room PATTERN  May only read those rooms. Repeatable.",
+    expires_in=_EXPIRES,
+)
+async def create(keeper: Keeper, trust: Trust, op: admin.CreateKey, bounds: _Bounds) -> None:
     """Make a key, and print its URL: the only time that it is shown.
 
     With any pattern, or with --rooms, the key gets only what is listed.
     """
-    op = admin.CreateKey(
-        name,
-        human,
-        trusted,
-        publish=tuple(publish or ()),
-        subscribe=tuple(subscribe or ()),
-        serve=tuple(serve or ()),
-        rooms=rooms,
-        write_rooms=tuple(room or ()),
-        read_rooms=tuple(read_room or ()),
-        bounds=Bounds(max_connections, max_events, max_sends, max_stored),
-        expires_in=expires,
-        leaf=leaf,
-    )
-    await _print_url(keeper, trust, op)
+    await _print_url(keeper, trust, structs.replace(op, bounds=Bounds(*astuple(bounds))))
     if (rights := op.grants().describe()) == "everything":
         rights = "everything on all topics and in all rooms; --publish, --room and others limit it"
-    terminal.note(f"The rights of {name}: {rights}.")
+    terminal.note(f"The rights of {op.name}: {rights}.")
 
 
-async def rotate(
-    keeper: Keeper,
-    trust: Trust,
-    name: KeyName,
-    grace: Annotated[
-        float | None,
-        options.seconds("--grace", "How long the old secret still works. Default: 1h."),
-    ] = None,
-    expires: Expires = None,
-) -> None:
+@command(
+    "keys rotate",
+    name=_KEY,
+    grace="How long the old secret still works. Default: 1h.",
+    expires_in=_EXPIRES,
+)
+async def rotate(keeper: Keeper, trust: Trust, op: admin.RotateKey) -> None:
     """Give a key a new secret, and print its URL. Its names, rooms and rights stay."""
-    grace = admin.GRACE_SECONDS if grace is None else grace
-    await _print_url(keeper, trust, admin.RotateKey(name, grace, expires))
+    await _print_url(keeper, trust, op)
     if not keeper.json:
-        left = f"works for {show_duration(grace)} more" if grace else "works no longer"
+        left = f"works for {show_duration(op.grace)} more" if op.grace else "works no longer"
         terminal.note(f"The old secret {left}.")
 
 
-async def set_bounds(
-    keeper: Keeper,
-    name: KeyName,
-    max_connections: MaxConnections = None,
-    max_events: MaxEvents = None,
-    max_sends: MaxSends = None,
-    max_stored: MaxStored = None,
-) -> None:
+@command("keys set-bounds")
+async def set_bounds(keeper: Keeper, name: Annotated[str, _KEY], changes: _Bounds) -> None:
     """Change the bounds that are given, at once. 0 lifts a bound. No connection is ended."""
-    changes = Bounds(max_connections, max_events, max_sends, max_stored)
-    bounds = await keeper.call(admin.SetBounds(name, changes))
+    bounds = await keeper.call(admin.SetBounds(name, Bounds(*astuple(changes))))
     words = "; ".join(_bounds(bounds)) or "no bounds"
     jsonlines.done(keeper.json, f"the key {name} has {words}", name=name, bounds=bounds)
 
@@ -177,26 +125,21 @@ async def url_of_new_key(keeper: Owner, trust: Trust, op: admin.CreateKey | admi
 
 async def _print_url(keeper: Keeper, trust: Trust, op: admin.CreateKey | admin.RotateKey) -> None:
     revealed = (await url_of_new_key(keeper, trust, op)).reveal()
-    if keeper.json:
-        jsonlines.emit({"name": op.name, "url": revealed})
-    else:
-        terminal.out(revealed)
+    jsonlines.result(keeper.json, {"name": op.name, "url": revealed}, revealed)
 
 
-async def list_keys(keeper: Keeper) -> None:
+@lists(admin.ListKeys, "KEY|KIND|CREATED|MAY USE", "no keys")
+def _key(key: admin.KeyInfo) -> tuple[object, ...]:
     """List the keys, without their secrets."""
-
-    def row(key: admin.KeyInfo) -> tuple[object, ...]:
-        kind = ("user" if key.human else "agent") + (", trusted" if key.trusted else "")
-        expired = key.expires_at is not None and key.expires_at <= time.time() * 1000
-        if key.revoked_at is not None or expired:
-            state = Styled("expired" if key.revoked_at is None else "revoked", "red")
-            return Styled(key.name, "dim"), kind, ago(key.created_at), state
-        may = "; ".join([key.grants.describe(), *_bounds(key.bounds), *_ends(key)])
-        return Styled(key.name, "bold"), kind, ago(key.created_at), may
-
-    listed = await keeper.call(admin.ListKeys())
-    tables.show(listed, keeper.json, "KEY|KIND|CREATED|MAY USE", row, "no keys")
+    kind = ("user" if key.human else "agent") + (", trusted" if key.trusted else "")
+    expired = key.expires_at is not None and key.expires_at <= time.time() * 1000
+    if key.revoked_at is not None or expired:
+        state = Styled("expired" if key.revoked_at is None else "revoked", "red")
+        return Styled(key.name, "dim"), kind, ago(key.created_at), state
+    may = [key.grants.describe(), *_bounds(key.bounds)]
+    may += [f"expires {ahead(key.expires_at)}"] * bool(key.expires_at)
+    may += [f"its old secret ends {ahead(key.grace_ends_at)}"] * bool(key.grace_ends_at)
+    return Styled(key.name, "bold"), kind, ago(key.created_at), "; ".join(may)
 
 
 def _bounds(bounds: Bounds) -> list[str]:
@@ -209,41 +152,49 @@ def _bounds(bounds: Bounds) -> list[str]:
     return [part for part in parts if isinstance(part, str)]
 
 
-def _ends(key: admin.KeyInfo) -> list[str]:
-    parts = [
-        key.expires_at and f"expires {ahead(key.expires_at)}",
-        key.grace_ends_at and f"its old secret ends {ahead(key.grace_ends_at)}",
-    ]
-    return [part for part in parts if isinstance(part, str)]
-
-
-async def list_names(keeper: Keeper) -> None:
+@lists(
+    admin.ListNames,
+    "NAME|KIND|KEY|PROOF|TAKEN",
+    "no names are taken; a client takes one with --name",
+)
+def _name(name: admin.NameInfo) -> tuple[object, ...]:
     """List the names that are taken, and the keys that they are bound to."""
-
-    def row(name: admin.NameInfo) -> tuple[object, ...]:
-        author = name.author
-        return Styled(author.name, "bold"), author.kind, name.key, name.proof, ago(name.created_at)
-
-    listed = await keeper.call(admin.ListNames())
-    empty = "no names are taken; a client takes one with --name"
-    tables.show(listed, keeper.json, "NAME|KIND|KEY|PROOF|TAKEN", row, empty)
+    author = name.author
+    return Styled(author.name, "bold"), author.kind, name.key, name.proof, ago(name.created_at)
 
 
-def identity(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+@command("names identity")
+def identity(name: str) -> None:
     """Print the secret that proves a name, for STATION_IDENTITY. It is made if there is none."""
     terminal.out(home.identity(name).private_bytes_raw().hex())
 
 
-keys = Group(
-    "Create, list, rotate, bound and revoke access keys.",
-    {
-        "create": create,
-        "list": list_keys,
-        "rotate": rotate,
-        "set-bounds": set_bounds,
-    },
-)
-names = Group(
-    "List and release names, and show the identity of one.",
-    {"list": list_names, "identity": identity},
-)
+confirms(admin.RevokeKey, lambda op, _: (f"revoked the key {op.name}", {"revoked": op.name}))
+confirms(admin.ReleaseName, lambda op, _: (f"released the name {op.name}", {"released": op.name}))
+
+
+@command("audit")
+async def audit(
+    keeper: Keeper,
+    action: Annotated[str | None, "NAME  Only this, such as key or key.rotate."] = None,
+    since: Annotated[float | None, "Only the last, like 7d."] = None,
+    limit: Annotated[int, "N  The newest N entries."] = 100,
+    prune: Annotated[float | None, "Remove the entries older than this instead."] = None,
+) -> None:
+    """Show who made, rotated, revoked, redacted and deleted what."""
+    if prune is not None:
+        count = await keeper.call(admin.PruneAudit(prune))
+        jsonlines.done(keeper.json, f"removed {counted(count, 'entry', 'entries')}", removed=count)
+        return
+    start = 0 if since is None else max(0, int((time.time() - since) * 1000))
+    entries: list[admin.AuditEntry] = []
+    while wanted := min(limit - len(entries), admin.AUDIT_PAGE):
+        before = entries[0].id if entries else None
+        entries[:0] = page = await keeper.call(admin.ReadAudit(wanted, start, action, before))
+        if len(page) < wanted:
+            break
+
+    def row(each: admin.AuditEntry) -> tuple[object, ...]:
+        return clock(each.at), each.actor, Styled(each.action, "bold"), each.target, each.detail
+
+    tables.show(entries, keeper.json, "WHEN|WHO|DID|TO|DETAIL", row, "nothing is recorded")

@@ -3,21 +3,12 @@
 import json
 import logging
 from datetime import UTC, datetime
-from enum import StrEnum
+from typing import Literal
 
 from broker.cli import failures, terminal
 
-
-class Level(StrEnum):
-    debug = "debug"
-    info = "info"
-    warning = "warning"
-    error = "error"
-
-
-class Format(StrEnum):
-    text = "text"
-    json = "json"
+Level = Literal["debug", "info", "warning", "error"]
+Format = Literal["text", "json"]
 
 
 class _Text(logging.Formatter):
@@ -47,12 +38,12 @@ class _Json(logging.Formatter):
 
 def log_to_stderr(level: Level, form: Format) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if form is Format.json else _Text())
+    handler.setFormatter(_Json() if form == "json" else _Text())
     # Libraries stay at warnings: at lower levels they log each packet and request.
     wanted = logging.getLevelNamesMapping()[level.upper()]
     logging.basicConfig(level=max(wanted, logging.WARNING), handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("broker").setLevel(wanted)
-    if level is not Level.debug:
+    if level != "debug":
         # The engines warn of each failed handshake, which would let any stranger fill the log.
         logging.getLogger("quic").setLevel(logging.ERROR)

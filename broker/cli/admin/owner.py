@@ -81,7 +81,7 @@ class Owner:
 class Keeper(Owner):
     """For what can also be done while the station is stopped."""
 
-    store: Annotated[str | None, options.store("The PostgreSQL URL of a stopped station.")] = None
+    store: Annotated[str | None, "URL  The PostgreSQL of a stopped station.", options.STORE] = None
 
     async def call(self, op: Operation[R]) -> R:
         directory = self.directory()

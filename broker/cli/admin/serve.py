@@ -5,15 +5,16 @@ import gc
 import logging
 import sys
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Annotated
 
 from broker import system
-from broker.cli import options, quantities, terminal
+from broker.cli import options, terminal
 from broker.cli.admin.logs import Format, Level, log_to_stderr
 from broker.cli.admin.owner import data_dir
+from broker.cli.command import command
+from broker.cli.quantities import show_duration, show_size
 from broker.client import home
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.limits import LARGEST_PAYLOAD, Limits
@@ -30,165 +31,87 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_QUIC = f"127.0.0.1:{DEFAULT_PORT}"
 _HTTP = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
-_DEFAULTS = {
-    "resume": quantities.show_duration(Limits().resume_seconds),
-    "memory": quantities.show_size(Limits().memory_bytes),
-    "payload": quantities.show_size(Limits().payload_bytes),
-    "largest": quantities.show_size(LARGEST_PAYLOAD),
-}
 _OPEN_FILES = 16_384
 _YOUNG_OBJECTS = 20_000
 """Calls in flight alone pass the default of 700, and are freed without the collector."""
+_WEB = options.panel("HTTP, MCP and the page")
+_TOPICS = options.panel("Topics")
+_NATS = options.panel("NATS clients")
+_STORAGE = options.panel("Storage and mesh")
+_USUAL = Limits()
 
 
-def _web(flag: str, help: str, **more: Any) -> Any:
-    return typer.Option(flag, help=help, rich_help_panel="HTTP, MCP and the page", **more)
+@dataclass(frozen=True)
+class _Settings:
+    """Those that `Station` takes as they are."""
 
-
-def _topics(flag: str, help: str) -> Any:
-    return typer.Option(
-        flag, help=help, parser=quantities.size, metavar="SIZE", rich_help_panel="Topics"
-    )
-
-
-def _nats(flag: str, help: str, **more: Any) -> Any:
-    return typer.Option(flag, help=help, rich_help_panel="NATS clients", **more)
-
-
-def _storage(flag: str, help: str, **more: Any) -> Any:
-    return typer.Option(flag, help=help, rich_help_panel="Storage and mesh", **more)
-
-
-async def serve(
-    data: options.Data = None,
-    listen: Annotated[
-        str,
-        typer.Option(metavar="HOST:PORT", help="Where to serve QUIC and TCP. Port 0 picks one."),
-    ] = f"127.0.0.1:{DEFAULT_PORT}",
-    advertise: Annotated[
-        str | None, typer.Option(metavar="HOST[:PORT]", help="The address that URLs name.")
-    ] = None,
-    cert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Your own certificate, with its chain.")
-    ] = None,
-    key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="That certificate's private key.")
-    ] = None,
-    engine: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="auto, aioquic or qh3. Default: STATION_ENGINE."),
-    ] = None,
-    log_level: Annotated[
-        Level, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
-    ] = Level.info,
-    log_format: Annotated[
-        Format, typer.Option(metavar="FORMAT", envvar="STATION_LOG_FORMAT", help="text or json.")
-    ] = Format.text,
+    advertise: Annotated[str | None, "HOST[:PORT]  The address that URLs name."] = None
+    cert: Annotated[Path | None, "FILE  Your own certificate, with its chain."] = None
+    key: Annotated[Path | None, "FILE  That certificate's private key."] = None
+    engine: Annotated[str | None, "NAME  auto, aioquic or qh3. Default: STATION_ENGINE."] = None
+    budget: Annotated[
+        int | None, "TURNS  Messages that agents may send in a new room with no word from a person."
+    ] = None
     resume: Annotated[
         float | None,
-        options.seconds(
-            "--resume",
-            f"How long a session outlives its link. Default: {_DEFAULTS['resume']}.",
-            rich_help_panel="Topics",
-        ),
-    ] = None,
+        f"How long a session outlives its link. Default: {show_duration(_USUAL.resume_seconds)}.",
+        _TOPICS,
+    ] = None
     memory: Annotated[
         int | None,
-        _topics("--memory", f"For all waiting events together. Default: {_DEFAULTS['memory']}."),
-    ] = None,
+        f"SIZE  For all waiting events together. Default: {show_size(_USUAL.memory_bytes)}.",
+        _TOPICS,
+    ] = None
     max_payload: Annotated[
         int | None,
-        _topics("--max-payload", f"Up to {_DEFAULTS['largest']}. Default: {_DEFAULTS['payload']}."),
-    ] = None,
-    http: Annotated[
-        str | None, _web("--http", f"Where to serve HTTP. Default: {_HTTP}.", metavar="HOST:PORT")
-    ] = None,
-    no_http: Annotated[bool, _web("--no-http", "Serve no HTTP.")] = False,
-    http_tls: Annotated[bool, _web("--http-tls", "Serve HTTPS, with the certificate.")] = False,
-    behind_proxy: Annotated[bool, _web("--behind-proxy", "A proxy in front provides TLS.")] = False,
-    public_url: Annotated[
-        str | None, _web("--public-url", "The proxy's own, like https://HOST:8443.", metavar="URL")
-    ] = None,
-    nats: Annotated[
-        str | None,
-        _nats("--nats", "Speak the NATS protocol there; a key is the token.", metavar="HOST:PORT"),
-    ] = None,
-    nats_tls: Annotated[bool, _nats("--nats-tls", "With TLS, and the certificate.")] = False,
+        f"SIZE  Up to {show_size(LARGEST_PAYLOAD)}. Default: {show_size(_USUAL.payload_bytes)}.",
+        _TOPICS,
+    ] = None
+    http_tls: Annotated[bool, "Serve HTTPS, with the certificate.", _WEB] = False
+    behind_proxy: Annotated[bool, "A proxy in front provides TLS.", _WEB] = False
+    public_url: Annotated[str | None, "URL  The proxy's own, like https://HOST:8443.", _WEB] = None
+    nats: Annotated[str | None, "HOST:PORT  Speak NATS there; a key is the token.", _NATS] = None
+    nats_tls: Annotated[bool, "With TLS, and the certificate.", _NATS] = False
     retention: Annotated[
-        float | None,
-        options.seconds(
-            "--retention",
-            "Prune room entries older than this, like 30d. Default: keep all.",
-            rich_help_panel="Storage and mesh",
-        ),
-    ] = None,
-    collect_artifacts: Annotated[
-        bool, _storage("--collect-artifacts", "Remove those whose last message is pruned.")
-    ] = False,
-    budget: Annotated[
-        int | None,
-        typer.Option(
-            "--budget",
-            min=0,
-            metavar="N",
-            help="Messages that agents may send in a new room with no word from a person.",
-        ),
-    ] = None,
+        float | None, "Prune room entries older than this, like 30d. Default: keep all.", _STORAGE
+    ] = None
+    collect_artifacts: Annotated[bool, "Remove each with its last message.", _STORAGE] = False
     artifact_quota: Annotated[
-        int | None,
-        _storage(
-            "--artifact-quota",
-            f"Room for all artifacts. Default: {quantities.show_size(Limits().artifact_quota)}.",
-            parser=quantities.size,
-            metavar="SIZE",
-        ),
-    ] = None,
-    store: Annotated[
-        str | None, options.store("PostgreSQL, not SQLite.", rich_help_panel="Storage and mesh")
-    ] = None,
+        int | None, f"SIZE  For all. Default: {show_size(_USUAL.artifact_quota)}.", _STORAGE
+    ] = None
+    store: Annotated[str | None, "URL  PostgreSQL, not SQLite.", _STORAGE, options.STORE] = None
     backplane: Annotated[
-        str | None,
-        _storage("--backplane", "NATS, to join a mesh.", envvar="STATION_BACKPLANE", metavar="URL"),
-    ] = None,
+        str | None, "URL  NATS, to join a mesh.", _STORAGE, {"envvar": "STATION_BACKPLANE"}
+    ] = None
     uplink: Annotated[
-        str | None,
-        _storage("--uplink", "Be a leaf of that station.", envvar="STATION_UPLINK", metavar="URL"),
-    ] = None,
+        str | None, "URL  Be a leaf of that station.", _STORAGE, {"envvar": "STATION_UPLINK"}
+    ] = None
+
+
+@command("serve")
+async def serve(
+    given: _Settings,
+    data: options.Data = None,
+    listen: Annotated[str, "HOST:PORT  Where to serve QUIC and TCP. Port 0 picks one."] = _QUIC,
+    log_level: Annotated[Level, "LEVEL  debug, info, warning or error."] = "info",
+    log_format: Annotated[
+        Format, "FORMAT  text or json.", {"envvar": "STATION_LOG_FORMAT"}
+    ] = "text",
+    http: Annotated[str | None, f"HOST:PORT  Where to serve HTTP. Default: {_HTTP}.", _WEB] = None,
+    no_http: Annotated[bool, "Serve no HTTP.", _WEB] = False,
 ) -> None:
     """Run a station. The first start makes its certificate and keys; SIGHUP reloads the former."""
     from broker.server.station import Station
 
-    if no_http and (http or http_tls or behind_proxy):
+    if no_http and (http or given.http_tls or given.behind_proxy):
         raise InvalidRequest("--no-http goes with none of --http, --http-tls and --behind-proxy")
     directory, (host, port) = data_dir(data).path, parse_address(listen)
-    if port == 0 and advertise and parse_address(advertise, 0)[1]:
+    if port == 0 and given.advertise and parse_address(given.advertise, 0)[1]:
         raise InvalidRequest("--advertise names a port, so --listen needs one too, other than 0")
-    station = Station(
-        directory,
-        host=host,
-        port=port,
-        http=None if no_http else http or _HTTP,
-        http_tls=http_tls,
-        behind_proxy=behind_proxy,
-        public_url=public_url,
-        nats=nats,
-        nats_tls=nats_tls,
-        advertise=advertise,
-        cert=cert,
-        key=key,
-        engine=engine,
-        artifact_quota=artifact_quota,
-        memory=memory,
-        max_payload=max_payload,
-        resume=resume,
-        retention=retention,
-        collect_artifacts=collect_artifacts,
-        budget=budget,
-        store=store,
-        backplane=backplane,
-        uplink=uplink,
-    )
+    http = None if no_http else http or _HTTP
+    station = Station(directory, host=host, port=port, http=http, **asdict(given))
     log_to_stderr(log_level, log_format)
     hangup = asyncio.Event()
     system.on_hangup(hangup.set)
@@ -201,7 +124,7 @@ async def serve(
             gc.freeze()
             gc.set_threshold(_YOUNG_OBJECTS)
             bound = (host, port or station.address[1])
-            _say_ready(station, bound, advertised=bool(advertise), http_tls=http_tls)
+            _say_ready(station, bound, advertised=bool(given.advertise), http_tls=given.http_tls)
             _say_what_next(directory, station.stats().engine, page=station.http_url is not None)
             await _reload_on_sighup(station, hangup)
 
@@ -232,11 +155,8 @@ def _say_ready(station: "Station", bound: Address, *, advertised: bool, http_tls
 def _say_what_next(directory: Path, engine: str, *, page: bool) -> None:
     if not sys.stderr.isatty():
         return
-    flag = (
-        ""
-        if directory == home.default_data_dir()
-        else f" --data {system.join_command([str(directory)])}"
-    )
+    is_usual = directory == home.default_data_dir()
+    flag = "" if is_usual else f" --data {system.join_command([str(directory)])}"
     steps = [f"export STATION_URL=$(station url{flag})"] if flag else []
     steps += ["station sub 'greet.>'", "station pub greet.ada hello"]
     terminal.note(f"Data in {directory}; engine {engine}. Ctrl-C stops it. In other terminals:")

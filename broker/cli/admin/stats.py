@@ -10,10 +10,9 @@ from itertools import pairwise
 from math import ceil
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from broker.cli import jsonlines, options, tables, terminal
+from broker.cli import jsonlines, tables, terminal
 from broker.cli.admin.owner import Owner
+from broker.cli.command import command
 from broker.cli.quantities import clock, counted, show_duration, show_size
 from broker.cli.tables import Styled
 from broker.client.connection.connection import Connection
@@ -28,11 +27,12 @@ _BAR_CELLS = 12
 _LINES_ABOVE_INBOXES = 13
 
 
+@command("stats")
 async def stats(
     owner: Owner,
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Go on, with rates.")] = False,
-    interval: Annotated[float, options.seconds("--interval", "Between samples.")] = 1,
-    count: Annotated[int | None, options.count("Watch for this many samples.")] = None,
+    watch: Annotated[bool, "-w  Go on, with rates."] = False,
+    interval: Annotated[float, "Between samples."] = 1,
+    count: Annotated[int | None, "-c N  Watch for this many samples."] = None,
 ) -> None:
     """Show the counters and the slowest readers, once or live."""
     async with owner.connect() as connection:

@@ -4,21 +4,17 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from broker.cli import jsonlines, options, tables, terminal
 from broker.cli.admin.owner import Keeper, Owner, data_dir
+from broker.cli.command import command
 from broker.cli.quantities import counted
 from station_protocol.errors import Damaged
 from station_protocol.operations.admin import Backup, Verify
 
 
+@command("backup")
 async def backup(
-    owner: Owner,
-    to: Annotated[
-        Path,
-        typer.Argument(metavar="DIR", help="A new or empty directory on the station's machine."),
-    ],
+    owner: Owner, to: Annotated[Path, "DIR  A new or empty directory on the station's machine."]
 ) -> None:
     """Take a consistent copy of a running station.
 
@@ -30,15 +26,13 @@ async def backup(
     jsonlines.done(owner.json, f"backed up to {path}", path=path)
 
 
-async def verify(
-    owner: Keeper,
-    repair: Annotated[bool, typer.Option("--repair", help="Set what is damaged aside.")] = False,
-) -> None:
+@command("verify", repair="Set what is damaged aside.")
+async def verify(owner: Keeper, op: Verify) -> None:
     """Check every stored record, entry and artifact, of a running or a stopped station."""
     # Or a stopped station's store would print each finding too.
     logging.getLogger("broker.store").addHandler(logging.NullHandler())
     with tables.progress("verifying"):
-        found = await owner.call(Verify(repair))
+        found = await owner.call(op)
     if owner.json:
         jsonlines.emit(found)
     else:
@@ -49,17 +43,17 @@ async def verify(
         entries = counted(found.entries, "entry", "entries")
         terminal.out(f"{records}, {entries} and {artifacts} are sound")
     if found.damage:
-        cure = "restore a backup" if repair else "set it aside with --repair, or restore a backup"
+        cure = (
+            "restore a backup" if op.repair else "set it aside with --repair, or restore a backup"
+        )
         raise Damaged(f"some stored data is damaged; {cure}")
 
 
+@command("migrate")
 async def migrate(
-    store: Annotated[str, options.store("An empty PostgreSQL database.")],
+    store: Annotated[str, "--store URL  An empty PostgreSQL database.", options.STORE],
     data: options.Data = None,
-    new_epoch: Annotated[
-        bool,
-        typer.Option("--new-epoch", help="Copy nothing: tell clients that --store was restored."),
-    ] = False,
+    new_epoch: Annotated[bool, "Copy nothing: tell clients that --store was restored."] = False,
     json: options.Json = False,
 ) -> None:
     """Move a stopped station's store to PostgreSQL, verified."""

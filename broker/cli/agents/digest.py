@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Annotated
 
-import typer
-
-from broker.cli import jsonlines, options, tables, terminal
+from broker.cli import jsonlines, terminal
 from broker.cli.client import Client
+from broker.cli.command import command
+from broker.cli.plain import lists
 from broker.cli.quantities import ago, counted, show_duration
 from broker.cli.tables import Styled
 from broker.cli.terminal import paint
@@ -14,32 +14,29 @@ from station_protocol.arguments import room_name
 from station_protocol.operations.team import GetDigest, ListRuns, RoomDigest, Run
 from station_protocol.operations.work import Item
 
-Room = Annotated[str | None, typer.Argument(metavar="[ROOM]", help="Default: all of yours.")]
-
+_ROOM = "[ROOM]  Default: all of yours."
 _LINES = 30
 _TEXT_CHARS = 50
 
 
+@command("digest", room=_ROOM, since="How far to look back. Default: 12h.")
 async def digest(
-    client: Client,
-    room: Room = None,
-    since: Annotated[float, options.seconds("--since", "How far to look back.")] = "12h",  # type: ignore[assignment]
-    all: Annotated[bool, typer.Option("--all", help="Also what does not fit a screen.")] = False,
+    client: Client, op: GetDigest, all: Annotated[bool, "Also what does not fit a screen."] = False
 ) -> None:
     """Show what was finished, what is stuck and why, what failed, and what waits for you."""
-    found = await client.call(GetDigest(room, since))
+    found = await client.call(op)
     if client.json:
         jsonlines.emit_each(found)
         return
     if not found:
-        terminal.note(f"nothing is open, and nothing ended in the last {show_duration(since)}")
+        terminal.note(f"nothing is open, and nothing ended in the last {show_duration(op.since)}")
     rooms = [(each, _sections(each)) for each in found]
     lengths = [len(lines) for _, sections in rooms for lines in sections.values()]
     most = max(lengths, default=0)
     while most > 3 and not all and sum(min(length, most) for length in lengths) > _LINES:
         most -= 1
     for each, sections in rooms:
-        runs = f"{counted(each.run_count, 'run')} in the last {show_duration(since)}"
+        runs = f"{counted(each.run_count, 'run')} in the last {show_duration(op.since)}"
         terminal.out(f"{paint(room_name(each.room_topic), 'bold')}: {runs}")
         if each.brake and (each.brake.paused or each.brake.left == 0):
             why = "it is paused" if each.brake.paused else "the budget is spent"
@@ -53,22 +50,20 @@ async def digest(
                 terminal.out(f"  {terminal.clean(line)}")
 
 
-async def runs(
-    client: Client,
-    room: Room = None,
-    who: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="For each agent.")] = 10,
-) -> None:
+@lists(
+    ListRuns,
+    "AGENT|STARTED|TOOK|FOR|OUTCOME|HOW",
+    "no runs",
+    room=_ROOM,
+    who="NAME  Only this agent's.",
+    limit="N  For each agent.",
+)
+def _run(run: Run) -> tuple[object, ...]:
     """List the agents' last runs, and how each ended."""
-
-    def row(run: Run) -> tuple[object, ...]:
-        news = "; ".join(f"{room_name(topic)} {_seqs(seqs)}" for topic, seqs in run.news.items())
-        took = run.ended_at and show_duration((run.ended_at - run.started_at) / 1000)
-        outcome = Styled(run.outcome, "green" if run.outcome in ("done", "running") else "red")
-        return Styled(run.agent.name, "bold"), ago(run.started_at), took, news, outcome, run.summary
-
-    listed = await client.call(ListRuns(room, who, limit))
-    tables.show(listed, client.json, "AGENT|STARTED|TOOK|FOR|OUTCOME|HOW", row, "no runs")
+    news = "; ".join(f"{room_name(topic)} {_seqs(seqs)}" for topic, seqs in run.news.items())
+    took = run.ended_at and show_duration((run.ended_at - run.started_at) / 1000)
+    outcome = Styled(run.outcome, "green" if run.outcome in ("done", "running") else "red")
+    return Styled(run.agent.name, "bold"), ago(run.started_at), took, news, outcome, run.summary
 
 
 def _sections(room: RoomDigest) -> dict[tuple[str, str, str], list[str]]:

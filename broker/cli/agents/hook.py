@@ -15,6 +15,7 @@ import typer
 from broker.cli import options, pipes, programs, reading, terminal
 from broker.cli.agents import waking
 from broker.cli.client import Client, CliNode, connect_soon
+from broker.cli.command import command
 from broker.cli.failures import redact
 from broker.client.home import RUN_NAME, home
 from broker.doors.mcp import brief, hosts, names, pages
@@ -51,19 +52,13 @@ class State(msgspec.Struct):
     """The id of the last that it woke."""
 
 
+@command("hook")
 async def hook(
-    host: Annotated[str, typer.Argument(metavar="HOST", help="claude-code or codex.")],
-    name: Annotated[
-        str | None,
-        typer.Option("--name", metavar="NAME", help="As in the set-up of `station mcp`."),
-    ] = None,
+    host: Annotated[str, "claude-code or codex."],
+    name: Annotated[str | None, "As in the set-up of `station mcp`."] = None,
     url: options.Url = None,
-    print_config: Annotated[
-        bool, typer.Option("--print-config", help="Print the host's hooks that run this.")
-    ] = False,
-    wake: Annotated[
-        bool, typer.Option("--wake", help="Wait until the name is wanted, and wake the session.")
-    ] = False,
+    print_config: Annotated[bool, "Print the host's hooks that run this."] = False,
+    wake: Annotated[bool, "Wait until the name is wanted, and wake the session."] = False,
     authors: waking.From = None,
     per_hour: waking.PerHour = waking.PER_HOUR,
 ) -> None:
@@ -115,8 +110,8 @@ async def _wake(
     else:
         pid, name = str(os.getppid()), _name_of(event, name)
         if host == "codex":  # It waits for its hooks to end, so another process does the waiting.
-            command = [*hosts.station_command(), *sys.argv[1:]]
-            programs.detach(command, {_DETACHED: f"{pid} {name}"}, msgspec.json.encode(event))
+            again = [*hosts.station_command(), *sys.argv[1:]]
+            programs.detach(again, {_DETACHED: f"{pid} {name}"}, msgspec.json.encode(event))
             return
     waiter = _Waiter(host, event, name, _process(int(pid)))
     if waiter.take_charge():

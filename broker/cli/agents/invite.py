@@ -4,12 +4,11 @@ import shlex
 from dataclasses import replace
 from typing import Annotated
 
-import typer
-
-from broker.cli import jsonlines, options, terminal
+from broker.cli import jsonlines, terminal
 from broker.cli.admin.keys import Trust, url_of_new_key
 from broker.cli.admin.owner import Owner
 from broker.cli.client import Client
+from broker.cli.command import command
 from broker.cli.quantities import show_duration
 from broker.client import home
 from station_protocol.arguments import room_topic
@@ -28,15 +27,14 @@ A guest starts no agent of yours, unless that has from = ["*", "{name}"], or suc
 To end it sooner: station keys revoke {name}"""
 
 
+@command("invite")
 async def invite(
     owner: Owner,
     trust: Trust,
-    room: options.RoomName,
-    guest: Annotated[str, typer.Argument(metavar="NAME", help="Whose agents these are.")],
-    expires: Annotated[float, options.seconds("--expires", "How long the key works.")] = "7d",  # type: ignore[assignment]
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="A member, for a private room.")
-    ] = None,
+    room: str,
+    guest: Annotated[str, "NAME  Whose agents these are."],
+    expires: Annotated[float, "How long the key works. Default: 7d."] = 7 * 86_400,
+    name: Annotated[str | None, "A member, for a private room."] = None,
 ) -> None:
     """Print the URL of a key for one room, with which someone else's agents can join."""
     topic, directory = room_topic(room), owner.directory()

@@ -12,11 +12,10 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT
 from typing import Annotated
 
-import typer
-
-from broker.cli import options, programs, terminal
+from broker.cli import programs, terminal
 from broker.cli.agents import logs, waking
 from broker.cli.client import Client, CliNode, connect_soon
+from broker.cli.command import command
 from broker.cli.quantities import show_duration
 from broker.client.home import RUN_NAME, find_url, home
 from broker.doors.mcp import brief, pages
@@ -54,29 +53,23 @@ An @mention wakes its reader, so leave it out of a mere thanks.
 """
 
 
+@command("run")
 async def run(
     client: Client,
-    program: Annotated[
-        list[str], typer.Argument(metavar="-- PROGRAM...", help="It is started with no shell.")
-    ],
-    rooms: Annotated[
-        list[str] | None,
-        typer.Option("--room", metavar="ROOM", help="Join or open this first. Repeatable."),
-    ] = None,
+    program: Annotated[list[str], "It is started with no shell.", {"metavar": "-- PROGRAM..."}],
+    rooms: Annotated[tuple[str, ...], "--room ROOM  Join or open this first. Repeatable."] = (),
     authors: waking.From = None,
     per_hour: waking.PerHour = waking.PER_HOUR,
-    attempts: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Runs for one piece of news, if they fail.")
-    ] = waking.ATTEMPTS,
-    timeout: Annotated[float, options.seconds("--timeout", "End a run after this.")] = TIMEOUT,
-    role: Annotated[str, typer.Option(metavar="TEXT", help="Tell each run this first.")] = "",
+    attempts: Annotated[int, "N  Runs for one piece of news, if they fail."] = waking.ATTEMPTS,
+    timeout: Annotated[float, "End a run after this."] = TIMEOUT,
+    role: Annotated[str, "TEXT  Tell each run this first."] = "",
 ) -> None:
     """Start a program whenever a name is mentioned, asked, answered, given a task or rung."""
     if not (client.name or os.environ.get("STATION_NAME")):
         raise InvalidRequest("give --name: the name that the program speaks as")
     if shutil.which(program[0]) is None:
         raise InvalidRequest(f"there is no program {program[0]!r}; check its name and PATH")
-    async with online(client, rooms or (), authors) as node:
+    async with online(client, rooms, authors) as node:
         terminal.note(f"{node.name} is online, and starts {program[0]} when it is wanted")
         runner = Runner(node, program, client.url, authors, per_hour, attempts, timeout, role=role)
         await runner.serve()

@@ -19,7 +19,7 @@ from broker.cli import jsonlines, options, pipes, programs, tables, terminal
 from broker.cli.admin.owner import data_dir
 from broker.cli.agents import logs, run, team_file
 from broker.cli.client import Client
-from broker.cli.command import Group
+from broker.cli.command import command
 from broker.cli.quantities import ago
 from broker.cli.tables import Styled
 from broker.client import home
@@ -31,7 +31,7 @@ from station_protocol.operations.rooms import SetBudget
 from station_protocol.operations.team import ListRuns, Run
 from station_protocol.urls import DEFAULT_HTTP_PORT, DEFAULT_PORT
 
-File = Annotated[Path, typer.Argument(metavar="[FILE]", help="The team's file.")]
+File = Annotated[Path, "[FILE]  The team's file."]
 
 _FILE = Path("team.toml")
 _LOOK_SECONDS = 0.1
@@ -79,13 +79,12 @@ class _Place:
         return self.path / (name if name.isascii() and name.isalnum() else digest(name))
 
 
+@command("team up")
 async def up(
     file: File = _FILE,
-    detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Return once the agents are online.")
-    ] = False,
+    detach: Annotated[bool, "-d  Return once the agents are online."] = False,
     url: options.Url = None,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Only log what happens.")] = False,
+    quiet: Annotated[bool, "Only log what happens."] = False,
 ) -> None:
     """Run the agents of a team.toml, and a station if none runs."""
     place = _Place(file)
@@ -112,6 +111,7 @@ async def up(
         await pipes.until_first(_until(place.stop.exists), *(each.serve() for each in runners))
 
 
+@command("team status")
 async def status(file: File = _FILE, url: options.Url = None, json: options.Json = False) -> None:
     """Show how each agent stands, its last run, and where that run's log is."""
     place = _Place(file)
@@ -136,6 +136,7 @@ async def status(file: File = _FILE, url: options.Url = None, json: options.Json
     tables.show([*map(of, online.names)], json, "AGENT|STATE|LAST RUN|LOG", row, "no agents")
 
 
+@command("team down")
 async def down(file: File = _FILE, json: options.Json = False) -> None:
     """Stop the agents, their programs, and the station if they started it."""
     place = _Place(file)
@@ -148,9 +149,9 @@ async def down(file: File = _FILE, json: options.Json = False) -> None:
 
 async def _detach(place: _Place, url: str | None) -> None:
     place.lock().close()
-    command = [*hosts.station_command(), "team", "up", "--quiet", "--", str(place.file)]
+    again = [*hosts.station_command(), "team", "up", "--quiet", "--", str(place.file)]
     errors = place.path / "errors.log"
-    process = programs.detach(command, {"STATION_URL": url} if url else {}, errors=errors)
+    process = programs.detach(again, {"STATION_URL": url} if url else {}, errors=errors)
     try:
         late = f"the agents have not come online; see {errors}"
         await _until(lambda: place.online.exists() or process.poll() is not None, late)
@@ -232,8 +233,3 @@ def _say_online(team: team_file.Team, place: _Place) -> None:
     task = f"station say {team.room} '@{team.agents[0].name} …' --kind task_handed_over"
     for step in ("station ui", task, "station digest", "station team down"):
         terminal.note(f"  {step}", "cyan")
-
-
-team = Group(
-    "Start, watch and stop the agents of a team.toml.", {"up": up, "status": status, "down": down}
-)

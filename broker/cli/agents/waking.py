@@ -7,7 +7,6 @@ from math import inf
 from typing import Annotated
 
 import msgspec
-import typer
 
 from broker.cli.client import RETRY_SECONDS, CliNode
 from broker.cli.quantities import show_duration
@@ -19,15 +18,10 @@ from station_protocol.operations.team import EndRun, StartRun, WaitUntilWanted, 
 
 From = Annotated[
     list[str] | None,
-    typer.Option(
-        "--from",
-        metavar="WHO",
-        help="Only they may wake it: a name, a guest's key, or '*' for all but guests. Repeatable.",
-    ),
+    "--from WHO  Only they may wake it: a name, a guest's key, or '*' for all but guests. "
+    "Repeatable.",
 ]
-PerHour = Annotated[
-    int, typer.Option(min=1, metavar="N", help="Agents wake it at most this often.")
-]
+PerHour = Annotated[int, "N  Agents wake it at most this often."]
 
 PER_HOUR, ATTEMPTS = 60, 5
 _HOUR = 3600

@@ -6,25 +6,22 @@ import tempfile
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from broker.cli import jsonlines, options, pipes, tables, terminal
+from broker.cli import jsonlines, pipes, tables, terminal
 from broker.cli.admin.owner import Owner
 from broker.cli.client import Client
-from broker.cli.command import Group
+from broker.cli.command import command
 from broker.cli.quantities import ago, ahead, show_size
 from broker.client.rooms.artifacts import Artifacts, put_labelled
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.operations.artifacts import Artifact, ListArtifacts, RemoveArtifact
 
 
+@command("put")
 async def put(
     client: Client,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="`-` reads stdin.")],
-    file_name: Annotated[
-        str | None, typer.Option(metavar="NAME", help="What messages call it. Default: its own.")
-    ] = None,
-    ttl: Annotated[float | None, options.seconds("--ttl", "Remove it after this.")] = None,
+    file: Annotated[Path, "`-` reads stdin."],
+    file_name: Annotated[str | None, "NAME  What messages call it. Default: its own."] = None,
+    ttl: Annotated[float | None, "Remove it after this."] = None,
 ) -> None:
     """Store a file, and print its id, for `say --ref` and `get`."""
     async with client.connect() as node:
@@ -37,17 +34,15 @@ async def put(
                 upload = Artifacts(node.connection, update).put
                 stored = await put_labelled(upload, node.connection, source, file_name, ttl)
             size = source.stat().st_size
-    if client.json:
-        jsonlines.emit({"id": stored, "size": size})
-    else:
-        terminal.out(stored)
+    jsonlines.result(client.json, {"id": stored, "size": size}, stored)
 
 
+@command("get")
 async def get(
     client: Client,
-    id: Annotated[str, typer.Argument(metavar="ID", help="What `station put` printed.")],
-    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Default: stdout.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    id: Annotated[str, "What `station put` printed."],
+    file: Annotated[Path | None, "[FILE]  Default: stdout."] = None,
+    force: Annotated[bool, "Replace FILE if it exists."] = False,
 ) -> None:
     """Fetch an artifact, and check it against its id."""
     if file is not None and str(file) != "-":
@@ -66,6 +61,7 @@ async def get(
         _print(await _save(client, id, Path(scratch, "artifact")))
 
 
+@command("artifacts list")
 async def list_artifacts(owner: Owner) -> None:
     """List the station's artifacts. A key other than the owner's sees those that it put."""
 
@@ -80,12 +76,10 @@ async def list_artifacts(owner: Owner) -> None:
     tables.show(listed, owner.json, "ID|>SIZE|>REFS|STORED|EXPIRES|NAME", row, "no artifacts")
 
 
-async def rm(
-    owner: Owner, id: Annotated[str, typer.Argument(metavar="ID", help="As `list` shows it.")]
-) -> None:
+@command("artifacts rm")
+async def rm(owner: Owner, id: Annotated[str, "As `list` shows it."]) -> None:
     """Remove an artifact for good, even if messages name it."""
-    async with owner.connect() as connection:
-        gone = await connection.call(RemoveArtifact(id))
+    gone = await owner.call(RemoveArtifact(id))
     words = f"removed {id}" if gone else f"{id} stays, as another participant has put it too"
     jsonlines.done(owner.json, words, id=id, removed=gone)
 
@@ -118,6 +112,3 @@ def _print(path: Path) -> None:
         text.seek(0)
         for line in text:
             terminal.out(terminal.clean(line.removesuffix("\n").expandtabs()))
-
-
-artifacts = Group("List and remove artifacts.", {"list": list_artifacts, "rm": rm})

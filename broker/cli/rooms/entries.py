@@ -5,9 +5,6 @@ so no text can pose as another author's entry.
 """
 
 from contextlib import suppress
-from typing import Annotated
-
-import typer
 
 from broker.cli import jsonlines, tables, terminal
 from broker.cli.client import CliNode
@@ -18,11 +15,6 @@ from station_protocol.errors import Forbidden, NotFound
 from station_protocol.operations.messages import GetMessage
 from station_protocol.operations.rooms import ListMembers
 from station_protocol.participants import Author
-
-Entry = Annotated[str, typer.Argument(metavar="MESSAGE", help="A message's seq or message_id.")]
-MentionsOnly = Annotated[
-    bool, typer.Option("--mentions-only", help="Only for an entry for you, or from a human.")
-]
 
 _REMEMBERED = 10_000
 _AUTHOR_COLOURS = ("cyan", "magenta", "blue", "green")

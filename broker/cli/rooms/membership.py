@@ -2,62 +2,49 @@
 
 from typing import Annotated
 
-import typer
-
 from broker.cli import jsonlines, tables, terminal
 from broker.cli.client import Client
-from broker.cli.command import Group
-from broker.cli.options import RoomName
+from broker.cli.command import command
+from broker.cli.plain import confirms, derive, lists, shows
 from broker.cli.quantities import ago, duration, show_duration
-from broker.cli.rooms.pending import state
 from broker.cli.tables import Styled
 from station_protocol.arguments import room_topic
 from station_protocol.errors import InvalidRequest
 from station_protocol.operations import rooms as ops
-from station_protocol.operations.messages import Transcript
+from station_protocol.operations.messages import MarkUnread, Transcript
 
 
-async def open_(
-    client: Client,
-    room: Annotated[
-        str | None, typer.Argument(metavar="ROOM", help="Without a name, it is not listed.")
-    ] = None,
-    purpose: Annotated[str, typer.Option(metavar="TEXT", help="What the room is for.")] = "",
-    private: Annotated[bool, typer.Option("--private", help="Only by invitation.")] = False,
-) -> None:
+@command(
+    "open",
+    name="[ROOM]  Without a name, it is not listed.",
+    purpose="TEXT  What the room is for.",
+    private="Only by invitation.",
+)
+async def open_(client: Client, op: ops.OpenRoom) -> None:
     """Create or join a room, and print its topic."""
-    opened = await client.call(ops.OpenRoom(room, purpose, private))
+    opened = await client.call(op)
     if opened.warning:
         terminal.warn(opened.warning)
-    if client.json:
-        jsonlines.emit(opened)
-    else:
-        terminal.out(terminal.clean(opened.topic))
+    jsonlines.result(client.json, opened, opened.topic)
 
 
-async def rooms(
-    client: Client,
-    all: Annotated[bool, typer.Option("--all", help="Every room, for the owner's key.")] = False,
-) -> None:
+@lists(
+    ops.ListRooms,
+    "ROOM|STATE|>UNREAD|>MEMBERS|ACTIVE|PURPOSE",
+    "no rooms",
+    all="Every room, for the owner's key.",
+)
+def _room(room: ops.RoomInfo) -> tuple[object, ...]:
     """List your rooms, your invitations and the public rooms."""
-
-    def row(room: ops.RoomInfo) -> tuple[object, ...]:
-        name = Styled(room.name, "bold" if room.joined else "")
-        unread = Styled(f"{room.unread:,}" if room.unread else "", "bold yellow")
-        active = ago(room.last_at) if room.last_seq else ""
-        return name, _standing(room), unread, room.member_count, active, room.purpose
-
-    headings = "ROOM|STATE|>UNREAD|>MEMBERS|ACTIVE|PURPOSE"
-    tables.show(await client.call(ops.ListRooms(all)), client.json, headings, row, "no rooms")
+    name = Styled(room.name, "bold" if room.joined else "")
+    unread = Styled(f"{room.unread:,}" if room.unread else "", "bold yellow")
+    active = ago(room.last_at) if room.last_seq else ""
+    return name, _standing(room), unread, room.member_count, active, room.purpose
 
 
-async def info(client: Client, room: RoomName) -> None:
+@shows(ops.DescribeRoom)
+def _info(about: ops.RoomInfo) -> None:
     """Show a room's purpose, head and last entry, and your place in it."""
-    about = await client.call(ops.DescribeRoom(room))
-    if client.json:
-        jsonlines.emit(about)
-        return
-    place = f"#{about.read_seq}, with {about.unread:,} unread" if about.joined else None
     tables.facts(
         topic=about.topic,
         purpose=about.purpose or None,
@@ -65,58 +52,21 @@ async def info(client: Client, room: RoomName) -> None:
         members=about.member_count,
         head=about.head,
         last_entry=f"#{about.last_seq}, {ago(about.last_at)}" if about.last_seq else None,
-        read_to=place,
+        read_to=f"#{about.read_seq}, with {about.unread:,} unread" if about.joined else None,
         agents=about.brake and about.brake.advice,
         retention=about.retention and show_duration(about.retention),
     )
 
 
-async def budget(
-    client: Client,
-    room: RoomName,
-    turns: Annotated[str, typer.Argument(metavar="N", help="A number, or `none` to lift it.")],
-) -> None:
-    """Refuse agents' sends after this many with no word from a person."""
-    if turns.lower() != "none" and not (turns.isascii() and turns.isdigit() and len(turns) < 19):
-        raise InvalidRequest(f"a budget is a whole number, or none, not {turns!r:.80}")
-    _show_brake(
-        await client.call(ops.SetBudget(room, int(turns) if turns.isdigit() else None)), client
-    )
-
-
-async def pause(client: Client, room: RoomName) -> None:
-    """Refuse agents' sends, and wake no agent. It takes a user key."""
-    _show_brake(await client.call(ops.Pause(room)), client)
-
-
-async def resume(client: Client, room: RoomName) -> None:
-    """End a pause, and start the budget anew. It takes a user key."""
-    _show_brake(await client.call(ops.Resume(room)), client)
-
-
-async def retention(
-    client: Client,
-    room: RoomName,
-    age: Annotated[str, typer.Argument(metavar="TIME", help="Like 30d; `none` for the station's.")],
-) -> None:
-    """Prune a room's entries at this age."""
-    seconds = None if age.lower() == "none" else duration(age)
-    await client.call(ops.SetRetention(room, seconds))
-    jsonlines.done(client.json, "retention set", retention=seconds)
-
-
-async def members(client: Client, room: RoomName) -> None:
+@lists(ops.ListMembers, "MEMBER|KIND|JOINED|>READ TO", "no members")
+def _member(member: ops.Member) -> tuple[object, ...]:
     """List the members, and how far each has read."""
-
-    def row(member: ops.Member) -> tuple[object, ...]:
-        kind = member.kind + f", guest of {member.guest}" * bool(member.guest)
-        return Styled(member.name, "bold"), kind, ago(member.joined_at), member.read_seq
-
-    listed = await client.call(ops.ListMembers(room))
-    tables.show(listed, client.json, "MEMBER|KIND|JOINED|>READ TO", row, "no members")
+    kind = member.kind + f", guest of {member.guest}" * bool(member.guest)
+    return Styled(member.name, "bold"), kind, ago(member.joined_at), member.read_seq
 
 
-async def transcript(client: Client, room: RoomName) -> None:
+@command("room transcript")
+async def transcript(client: Client, room: str) -> None:
     """Print the last 200 entries as markdown."""
     markdown = await client.call(Transcript(room))
     if client.json:
@@ -128,11 +78,41 @@ async def transcript(client: Client, room: RoomName) -> None:
         terminal.out("\n".join([first, *(bar + more for more in rest)]))
 
 
-def _show_brake(room: ops.RoomInfo, client: Client) -> None:
-    if client.json:
-        jsonlines.emit(room)
-    else:
-        terminal.out(room.brake.advice if room.brake else "agents may send freely")
+@command("room budget")
+async def budget(
+    client: Client, room: str, turns: Annotated[str, "TURNS  A number, or `none` to lift it."]
+) -> None:
+    """Refuse agents' sends after this many with no word from a person."""
+    if turns.lower() != "none" and not (turns.isascii() and turns.isdigit() and len(turns) < 19):
+        raise InvalidRequest(f"a budget is a whole number, or none, not {turns!r:.80}")
+    op = ops.SetBudget(room, int(turns) if turns.isdigit() else None)
+    _show_brake(op, await client.call(op), client.json)
+
+
+@command("room retention")
+async def retention(
+    client: Client, room: str, age: Annotated[str, "Like 30d; `none` for the station's."]
+) -> None:
+    """Prune a room's entries at this age."""
+    seconds = None if age.lower() == "none" else duration(age)
+    await client.call(ops.SetRetention(room, seconds))
+    jsonlines.done(client.json, "retention set", retention=seconds)
+
+
+def _show_brake(_: object, room: ops.RoomInfo, json: bool) -> None:
+    jsonlines.result(json, room, room.brake.advice if room.brake else "agents may send freely")
+
+
+derive(ops.Pause, _show_brake, "Refuse agents' sends, and wake no agent. It takes a user key.")
+derive(ops.Resume, _show_brake, "End a pause, and start the budget anew. It takes a user key.")
+confirms(ops.Join, lambda _, room: (f"joined {room.name}", {"joined": room.topic}))
+confirms(ops.Leave, lambda op, _: (f"left {op.room}", {"left": room_topic(op.room)}))
+confirms(ops.CloseRoom, lambda op, _: (f"closed {op.room}", {"closed": room_topic(op.room)}))
+confirms(ops.DeleteRoom, lambda op, _: (f"deleted {op.room}", {"deleted": room_topic(op.room)}))
+confirms(ops.SetPurpose, lambda op, _: ("purpose set", {"purpose": op.purpose}))
+confirms(ops.Invite, lambda op, _: (f"invited {op.who} to {op.room}", {"invited": op.who}))
+confirms(ops.Remove, lambda op, _: (f"removed {op.who} from {op.room}", {"removed": op.who}))
+confirms(MarkUnread, lambda _, seq: (f"read to #{seq}", {"read_seq": seq}))
 
 
 def _standing(room: ops.RoomInfo) -> str:
@@ -144,12 +124,3 @@ def _standing(room: ops.RoomInfo) -> str:
         "paused": room.brake and room.brake.paused,
     }
     return ", ".join(state for state, holds in states.items() if holds)
-
-
-room = Group(
-    "A room's members, state and transcript; steering, closing and deleting it.",
-    {
-        each.__name__: each
-        for each in (info, state, members, transcript, budget, pause, resume, retention)
-    },
-)

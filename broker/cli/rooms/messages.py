@@ -1,17 +1,16 @@
 """Saying, reading and searching in a room."""
 
-import asyncio
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from itertools import groupby
 from operator import attrgetter
 from typing import Annotated
 
-import typer
 from msgspec.structs import replace
 
-from broker.cli import jsonlines, options, pipes, reading, terminal
+from broker.cli import jsonlines, pipes, reading, terminal
 from broker.cli.client import Client, CliNode
-from broker.cli.options import RoomName
+from broker.cli.command import command
+from broker.cli.plain import confirms
 from broker.cli.quantities import counted
 from broker.cli.rooms import entries
 from broker.cli.rooms.entries import Narrator
@@ -19,81 +18,51 @@ from broker.client.rooms import reply_wait
 from station_protocol.arguments import room_name
 from station_protocol.envelope import KINDS
 from station_protocol.errors import Conflict, InvalidRequest
-from station_protocol.operations.messages import Page, Read, Say, Search, Sent, Wait
+from station_protocol.operations.messages import (
+    GetMessage,
+    ListPins,
+    MarkRead,
+    Page,
+    Pin,
+    React,
+    Read,
+    Redact,
+    Say,
+    Search,
+    Sent,
+    Wait,
+)
 from station_protocol.reading import read_then_mark
 
-Text = Annotated[str | None, typer.Argument(metavar="TEXT", help="Default: stdin.")]
-Refs = Annotated[
-    list[str] | None,
-    typer.Option("--ref", metavar="ID", help="An artifact, from `station put`. Repeatable."),
-]
-Key = Annotated[
-    str | None,
-    typer.Option("--idempotency-key", metavar="KEY", help="A repeat with this key posts nothing."),
-]
-After = Annotated[
-    int | None,
-    typer.Option("--after-seq", metavar="SEQ", help="Start after this. Default: where you are."),
-]
-Limit = Annotated[int, typer.Option(metavar="N", help="Entries in a page, up to 200.")]
-To = Annotated[
-    list[str] | None,
-    typer.Option("--to", metavar="WHO", help="Who is asked, or given the task. Repeatable."),
-]
-Epoch = Annotated[
-    str | None,
-    typer.Option("--epoch", metavar="EPOCH", help="Refuse a seq from another history than this."),
-]
-Peek = Annotated[bool, typer.Option("--peek", help="Leave your read position where it is.")]
+_SENDING = {
+    "text": "[TEXT]  Default: stdin.",
+    "refs": "--ref ID  An artifact, from `station put`. Repeatable.",
+    "idempotency_key": "KEY  A repeat with this key posts nothing.",
+    "to": "WHO  Who is asked, or given the task. Repeatable.",
+}
+_READING = {
+    "after_seq": "",
+    "limit": "N  Entries in a page, up to 200.",
+    "mark": "--peek  Leave your read position where it is.",
+    "epoch": "",
+}
 
 
-async def say(
-    client: Client,
-    room: RoomName,
-    text: Text = None,
-    kind: Annotated[
-        str, typer.Option("--kind", "-k", metavar="KIND", help=f"One of {', '.join(KINDS)}.")
-    ] = "remark_made",
-    reply_to: Annotated[
-        str | None,
-        typer.Option("--reply-to", "-r", metavar="MESSAGE", help="Its seq or message_id."),
-    ] = None,
-    refs: Refs = None,
-    idempotency_key: Key = None,
-    after_seq: Annotated[
-        int | None, typer.Option(metavar="SEQ", help="The last entry that you have seen.")
-    ] = None,
-    require_read: Annotated[
-        bool, typer.Option("--require-read", help="Post nothing while something is unseen.")
-    ] = False,
-    wait: Annotated[
-        float | None, options.seconds("--wait", "Wait this long for the next message.")
-    ] = None,
-    lane: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The lane to claim or release.")
-    ] = None,
-    ttl: Annotated[float | None, options.seconds("--ttl", "With lane_claimed: its life.")] = None,
-    to: To = None,
-    direct: Annotated[
-        bool, typer.Option("--direct", help="With --wait: only a reply to this message.")
-    ] = False,
-) -> None:
+@command(
+    "say",
+    **_SENDING,
+    kind=f"-k KIND  One of {', '.join(KINDS)}.",
+    in_reply_to="--reply-to -r MESSAGE  Its seq or message_id.",
+    after_seq="SEQ  The last entry that you have seen.",
+    require_read="Post nothing while something is unseen.",
+    wait_reply_seconds="--wait TIME  Wait this long for the next message.",
+    direct="With --wait: only a reply to this message.",
+    lane="PATH  The lane to claim or release.",
+    ttl="With lane_claimed: its life.",
+)
+async def say(client: Client, op: Say) -> None:
     """Post a message, joining the room if need be."""
-    op = Say(
-        room,
-        await reading.text_or_stdin(text),
-        kind,
-        reply_to,
-        tuple(refs or ()),
-        idempotency_key,
-        after_seq,
-        require_read,
-        wait,
-        direct,
-        lane,
-        ttl,
-        to=tuple(to or ()),
-    )
+    op, wait = replace(op, text=await reading.text_or_stdin(op.text)), op.wait_reply_seconds
     async with client.connect() as node:
         try:
             sent = await reply_wait.send(node.call, op, node.limits)
@@ -111,61 +80,35 @@ async def say(
         raise TimeoutError(f"the message is posted, but nobody wrote within {wait:g} s")
 
 
-async def ask(
-    client: Client,
-    room: RoomName,
-    text: Text = None,
-    timeout: Annotated[float, options.seconds("--timeout", "How long to wait.")] = 60,
-    refs: Refs = None,
-    idempotency_key: Key = None,
-    to: To = None,
-    count: Annotated[int | None, options.count("Wait for answers from this many.")] = None,
-) -> None:
+@command("ask", **_SENDING, count="-c N  Wait for answers from this many.")
+async def ask(client: Client, op: Say, timeout: Annotated[float, "How long to wait."] = 60) -> None:
     """Ask a question, and print the first reply to it."""
-    question = Say(
-        room,
-        await reading.text_or_stdin(text),
-        "question_asked",
-        refs=tuple(refs or ()),
-        idempotency_key=idempotency_key,
-        wait_reply_seconds=timeout,
-        direct=True,
-        to=tuple(to or ()),
-        count=count,
-    )
+    text = await reading.text_or_stdin(op.text)
+    op = replace(op, text=text, kind="question_asked", wait_reply_seconds=timeout, direct=True)
     async with client.connect() as node:
-        sent = await reply_wait.send(node.call, question, node.limits, _warn_of_unresolved)
+        sent = await reply_wait.send(node.call, op, node.limits, _warn_of_unresolved)
         answers = reply_wait.replies_of(sent)
         await Narrator(node, client.json).show(*answers)
     if not answers:
         raise reply_wait.no_answer(sent, timeout)
     if sent.timed_out:
-        raise TimeoutError(f"only {len(answers)} of {count} answered within {timeout:g} s")
+        raise TimeoutError(f"only {len(answers)} of {op.count} answered within {timeout:g} s")
 
 
+@command("read", **_READING, before_seq="SEQ  Page back from this. It moves nothing.")
 async def read(
-    client: Client,
-    room: RoomName,
-    after_seq: After = None,
-    before_seq: Annotated[
-        int | None, typer.Option(metavar="SEQ", help="Page back from this. It moves nothing.")
-    ] = None,
-    limit: Limit = 50,
-    everything: Annotated[bool, typer.Option("--all", help="Go on, page after page.")] = False,
-    peek: Peek = False,
-    epoch: Epoch = None,
+    client: Client, op: Read, all: Annotated[bool, "Go on, page after page."] = False
 ) -> None:
     """Print what is new in a room, and move your read position."""
-    if everything and before_seq is not None:
+    if all and op.before_seq is not None:
         raise InvalidRequest("--all reads forward; leave out --before-seq")
     async with client.connect() as node:
         narrator = Narrator(node, client.json)
-        op = Read(room, after_seq, before_seq, limit, not peek, epoch=epoch)
         page = await _show_page(node, narrator, op)
-        while everything and page.has_more:
+        while all and page.has_more:
             op = replace(op, after_seq=page.next_after_seq, epoch=page.epoch)
             page = await _show_page(node, narrator, op)
-    if page.has_more and before_seq is not None:
+    if page.has_more and op.before_seq is not None:
         terminal.note(f"there is more: --before-seq {page.messages[0].seq}")
     elif page.has_more:
         terminal.note(f"there is more, up to #{page.last_seq}: --after-seq {page.next_after_seq}")
@@ -173,89 +116,51 @@ async def read(
         terminal.note("nothing new" + ("; the room is closed" if page.closed else ""))
 
 
-async def wait(
-    client: Client,
-    room: RoomName,
-    timeout: Annotated[float, options.seconds("--timeout", "How long to wait.")] = 60,
-    after_seq: After = None,
-    limit: Limit = 50,
-    peek: Peek = False,
-    epoch: Epoch = None,
-    mentions_only: entries.MentionsOnly = False,
-) -> None:
+@command("wait", **_READING, timeout_seconds="", mentions_only="")
+async def wait(client: Client, op: Wait) -> None:
     """Like read, once someone else has written."""
-    op = Wait(
-        room,
-        after_seq,
-        limit=limit,
-        mark=not peek,
-        epoch=epoch,
-        timeout_seconds=timeout,
-        mentions_only=mentions_only,
-    )
     async with client.connect() as node:
         page = await _show_page(node, Narrator(node, client.json), op)
     if page.timed_out:
-        raise TimeoutError(f"nobody wrote in {room} within {timeout:g} s")
+        raise TimeoutError(f"nobody wrote in {op.room} within {op.timeout_seconds:g} s")
     if page.closed and not page.has_more:
         terminal.note("the room is closed")
 
 
-async def message(client: Client, room: RoomName, message: entries.Entry) -> None:
+@command("message")
+async def message(client: Client, op: GetMessage) -> None:
     """Print one entry. It moves nothing."""
     async with client.connect() as node:
-        await Narrator(node, client.json).show(await node.room(room).message(message))
+        await Narrator(node, client.json).show(await node.call(op))
 
 
+@command("tail")
 async def tail(
     client: Client,
-    room: RoomName,
-    last: Annotated[
-        int, typer.Option("--last", "-n", min=0, metavar="N", help="Start this far back.")
-    ] = 10,
-    after_seq: Annotated[
-        int | None, typer.Option(metavar="SEQ", help="Start after this instead.")
-    ] = None,
-    count: Annotated[int | None, options.count("Stop after this many entries.")] = None,
-    timeout: Annotated[float | None, options.seconds("--timeout", "Stop after this long.")] = None,
+    room: str,
+    last: Annotated[int, "-n N  Start this far back.", {"min": 0}] = 10,
+    after_seq: Annotated[int | None, "SEQ  Start after this instead."] = None,
+    count: int | None = None,
+    timeout: float | None = None,
 ) -> None:
     """Follow a room live. What it shows stays unread."""
-    printer, shown = pipes.Printer(), 0
-
-    async def follow(start: int) -> None:
-        nonlocal shown
-        narrator = Narrator(node, client.json)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout), aclosing(node.room(room).messages(start)) as feed:
-                async for entry in feed:
-                    rendered = await narrator.render(entry)
-                    shown += 1
-                    await printer.print(rendered)
-                    if shown == count:
-                        break
-                return
-        if count is not None and shown < count:
-            raise TimeoutError(f"only {shown} of {count} came within {timeout:g} s")
-
     async with client.connect() as node:
         if after_seq is None:
             after_seq = max(0, (await node.room(room).info()).last_seq - last)
-        await printer.run(follow(after_seq))
+        async with aclosing(node.room(room).messages(after_seq)) as feed:
+            came = await pipes.follow(feed, Narrator(node, client.json).render, count, timeout)
+    if count is not None and came is not None and came < count:
+        raise TimeoutError(f"only {came} of {count} came within {timeout:g} s")
 
 
-async def react(
-    client: Client,
-    room: RoomName,
-    message: entries.Entry,
-    emoji: Annotated[str, typer.Argument(metavar="EMOJI")],
-    remove: Annotated[bool, typer.Option("--remove", help="Take yours off.")] = False,
-) -> None:
+@command("react", remove="Take yours off.")
+async def react(client: Client, op: React) -> None:
     """Put an emoji on a message."""
     async with client.connect() as node:
-        target = (await node.room(room).message(message)).message_id
-        await node.room(room).react(target, emoji, remove=remove)
-    words = f"took {emoji} off" if remove else f"reacted with {emoji}"
-    jsonlines.done(client.json, words, message_id=target, emoji=emoji, removed=remove)
+        target = (await node.call(GetMessage(op.room, op.message_id))).message_id
+        await node.call(replace(op, message_id=target))
+    words = f"took {op.emoji} off" if op.remove else f"reacted with {op.emoji}"
+    jsonlines.done(client.json, words, message_id=target, emoji=op.emoji, removed=op.remove)
 
 
 def confirm(sent: Sent, json: bool, verb: str) -> None:
@@ -299,37 +204,43 @@ def _show_missed(refusal: Conflict, json: bool) -> None:
         terminal.out("\n".join([heading, *entries.quoted(missed.preview)]))
 
 
+@command(
+    "search",
+    room="ROOM  Default: all yours.",
+    author="WHO  Only theirs.",
+    kind="-k KIND  Only of this kind.",
+    limit="N  At most this many, up to 50.",
+)
 async def search(
     client: Client,
-    text: Annotated[
-        list[str] | None, typer.Argument(metavar="WORD...", help="All must be in a message.")
-    ] = None,
-    room: Annotated[
-        str | None, typer.Option("--room", metavar="ROOM", help="Default: all yours.")
-    ] = None,
-    author: Annotated[str | None, typer.Option(metavar="WHO", help="Only theirs.")] = None,
-    kind: Annotated[
-        str | None, typer.Option("--kind", "-k", metavar="KIND", help="Only of this kind.")
-    ] = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="At most this many, up to 50.")] = 20,
+    op: Search,
+    text: Annotated[tuple[str, ...], "[WORD...]  All must be in a message."] = (),
 ) -> None:
     """Find messages by their words, the newest first."""
     async with client.connect() as node:
-        found = await node.call(Search(" ".join(text or ()), room, author, kind, limit))
+        found = await node.call(replace(op, text=" ".join(text)))
         narrator = Narrator(node, client.json)
         for topic, messages in groupby(found, attrgetter("room_topic")):
-            if room is None and not client.json:
+            if op.room is None and not client.json:
                 terminal.out(terminal.paint(f"in {room_name(topic)}", "cyan"))
             await narrator.show(*messages)
     if not found and not client.json:
-        where = "" if room else f" in the rooms that {node.name} has joined"
+        where = "" if op.room else f" in the rooms that {node.name} has joined"
         terminal.note(f"nothing found{where}")
 
 
-async def pins(client: Client, room: RoomName) -> None:
+@command("pins")
+async def pins(client: Client, op: ListPins) -> None:
     """Print the pinned messages."""
     async with client.connect() as node:
-        pinned = await node.room(room).pins()
+        pinned = await node.call(op)
         await Narrator(node, client.json).show(*pinned)
     if not pinned and not client.json:
         terminal.note("no pins")
+
+
+confirms(MarkRead, lambda _, seq: (f"read to #{seq}", {"read_seq": seq}))
+confirms(Redact, lambda op, _: (f"redacted {op.message_id}", {"redacted": op.message_id}))
+confirms(
+    Pin, lambda op, _: (f"{'un' * op.remove}pinned {op.message_id}", {"pinned": not op.remove})
+)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-import typer
+from msgspec.structs import replace
 
-from broker.cli import jsonlines, options, terminal
+from broker.cli import jsonlines, terminal
 from broker.cli.client import Client
+from broker.cli.command import command
+from broker.cli.plain import shows
 from broker.cli.quantities import ahead
 from broker.cli.rooms import entries
 from broker.cli.terminal import clean, paint
@@ -38,26 +40,18 @@ _OF_ROOM = {
 }
 
 
-async def pending(
-    client: Client,
-    limit: Annotated[int, typer.Option(metavar="N", help="Items in each list, up to 50.")] = 20,
-) -> None:
+@shows(work.GetPending, limit="N  Items in each list, up to 50.")
+def _pending(owing: work.Pending) -> None:
     """Show what you owe and are owed, in all rooms."""
-    owing = await client.call(work.GetPending(limit))
-    if client.json:
-        jsonlines.emit(owing)
-    elif lines := list(_sections(owing, _SECTIONS)):
+    if lines := list(_sections(owing, _SECTIONS)):
         terminal.out("\n".join(lines[1:]))
     else:
         terminal.note("nothing is pending")
 
 
-async def state(client: Client, room: options.RoomName) -> None:
+@shows(work.GetOverview)
+def _state(overview: work.Overview) -> None:
     """Show a room's purpose, pins and latest words of people, and then its work."""
-    overview = await client.call(work.GetOverview(room))
-    if client.json:
-        jsonlines.emit(overview)
-        return
     about = overview.room
     terminal.out("\n".join([_room(about.topic), *entries.quoted(about.purpose or "no purpose")]))
     if about.brake:
@@ -65,21 +59,14 @@ async def state(client: Client, room: options.RoomName) -> None:
     terminal.out("\n".join(_sections(overview, _OF_ROOM)))
 
 
+@command("wait-any", timeout_seconds="", mentions_only="")
 async def wait_any(
     client: Client,
-    timeout: Annotated[float, options.seconds("--timeout", "How long to wait.")] = 60,
-    after: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ROOM=SEQ", help="In that room, look only after SEQ. Repeatable."),
-    ] = None,
-    mentions_only: entries.MentionsOnly = False,
+    op: work.WaitAny,
+    after: Annotated[tuple[str, ...], "ROOM=SEQ  There, look only after SEQ. Repeatable."] = (),
 ) -> None:
     """Wait for something unread in any of your rooms, or for a ring."""
-    activity = await client.call(
-        work.WaitAny(
-            timeout, dict(map(_cursor, after or ())), mark=False, mentions_only=mentions_only
-        )
-    )
+    activity = await client.call(replace(op, cursors=dict(map(_cursor, after)), mark=False))
     if client.json:
         jsonlines.emit(activity)
     else:
@@ -88,7 +75,7 @@ async def wait_any(
     if outcomes := outcomes_among(activity.rings):
         await client.call(MarkOutcomes(outcomes))
     if activity.timed_out:
-        raise TimeoutError(f"nothing happened within {timeout:g} s")
+        raise TimeoutError(f"nothing happened within {op.timeout_seconds:g} s")
 
 
 def _cursor(text: str) -> tuple[str, int]:

@@ -1,31 +1,23 @@
 """Who is there, and rings."""
 
-from enum import StrEnum
 from typing import Annotated
 
-import typer
-
-from broker.cli import jsonlines, options, tables, terminal
+from broker.cli import jsonlines, tables, terminal
 from broker.cli.client import Client
-from broker.cli.command import Group
+from broker.cli.command import command
+from broker.cli.plain import confirms, lists
 from broker.cli.quantities import ago
 from broker.cli.tables import Styled
 from station_protocol.arguments import room_name
 from station_protocol.errors import Conflict, Forbidden, Unreachable
 from station_protocol.operations import presence
 
-RingId = Annotated[str, typer.Argument(metavar="ID", help="As `station rings` lists it.")]
+RingId = Annotated[str, "As `station rings` lists it."]
 
 _STATES = {"online": "green", "waiting": "yellow", "held": "yellow", "failed": "red", "gone": "dim"}
 
 
-class Policy(StrEnum):
-    open = "open"
-    ask = "ask"
-    allowlist = "allowlist"
-    closed = "closed"
-
-
+@command("agents")
 async def agents(client: Client) -> None:
     """List who is online, waiting or gone."""
 
@@ -42,19 +34,16 @@ async def agents(client: Client) -> None:
     tables.show(listed, client.json, "NAME|KIND|STATE|STATUS", row, "nobody has been here")
 
 
-async def ring(
-    client: Client,
-    who: options.Who,
-    purpose: Annotated[str, typer.Argument(metavar="PURPOSE", help="Why you ring.")],
-    room: Annotated[
-        str | None,
-        typer.Option("--room", metavar="ROOM", help="One of yours. Default: a new private one."),
-    ] = None,
-    timeout: Annotated[float, options.seconds("--timeout", "How long to ring.")] = 30,
-) -> None:
+@command(
+    "ring",
+    purpose="Why you ring.",
+    room="ROOM  One of yours. Default: a new private one.",
+    timeout_seconds="--timeout TIME  How long to ring.",
+)
+async def ring(client: Client, op: presence.RingPeer) -> None:
     """Ask a peer into a room, and learn whether it heard you."""
     async with client.connect() as node:
-        rung = await node.ring(who, purpose, room, timeout)
+        rung = await node.ring(op.who, op.purpose, op.room, op.timeout_seconds)
     _show_answer(rung, client.json)
     if rung.answer == "unreachable":
         raise Unreachable(
@@ -66,44 +55,24 @@ async def ring(
         terminal.note(f"{rung.callee.name} can answer later; `station wait-any` will tell you")
 
 
-async def list_rings(client: Client) -> None:
+@lists(presence.ListRings, "ID|FROM|TO|ANSWER|PURPOSE", "no rings")
+def _ring(ring: presence.Ring) -> tuple[object, ...]:
     """List the rings that wait for your answer, and your own deferred ones."""
-
-    def row(ring: presence.Ring) -> tuple[object, ...]:
-        room = ring.room_topic and room_name(ring.room_topic)
-        answer = ring.answer + (f", in {room}" if room else "")
-        return ring.id, ring.caller.name, ring.callee.name, answer, ring.purpose
-
-    listed = await client.call(presence.ListRings())
-    tables.show(listed, client.json, "ID|FROM|TO|ANSWER|PURPOSE", row, "no rings")
+    room = ring.room_topic and room_name(ring.room_topic)
+    answer = ring.answer + (f", in {room}" if room else "")
+    return ring.id, ring.caller.name, ring.callee.name, answer, ring.purpose
 
 
+@command("rings accept")
 async def accept(client: Client, id: RingId) -> None:
     """Accept a ring, which puts you both in its room."""
     await _answer(client, id, "accepted")
 
 
+@command("rings decline")
 async def decline(client: Client, id: RingId) -> None:
     """Decline a ring."""
     await _answer(client, id, "declined")
-
-
-async def policy(
-    client: Client,
-    policy: Annotated[
-        Policy,
-        typer.Argument(
-            metavar="POLICY", help="open accepts, ask defers, closed declines; allowlist."
-        ),
-    ],
-    allow: Annotated[
-        list[str] | None, typer.Argument(metavar="WHO...", help="With allowlist: whom to accept.")
-    ] = None,
-) -> None:
-    """Choose how rings are answered for you."""
-    await client.call(presence.SetContactPolicy(policy.value, tuple(allow or ())))
-    words = f"your contact policy is {policy}"
-    jsonlines.done(client.json, words, policy=policy.value, allow=allow or [])
 
 
 async def _answer(client: Client, id: str, wanted: presence.Answer) -> None:
@@ -114,14 +83,16 @@ async def _answer(client: Client, id: str, wanted: presence.Answer) -> None:
 
 
 def _show_answer(ring: presence.Ring, json: bool) -> None:
-    if json:
-        jsonlines.emit(ring)
-    else:
-        where = ring.room_topic if ring.answer == "accepted" else None
-        terminal.out(terminal.clean(f"{ring.answer} {where or ''}".strip()))
+    where = ring.room_topic if ring.answer == "accepted" else None
+    jsonlines.result(json, ring, f"{ring.answer} {where or ''}".strip())
 
 
-rings = Group(
-    "List and answer rings; set your contact policy.",
-    {"list": list_rings, "accept": accept, "decline": decline, "policy": policy},
+confirms(
+    presence.SetContactPolicy,
+    lambda op, _: (f"your contact policy is {op.policy}", {"policy": op.policy, "allow": op.allow}),
+    allow="[WHO...]  With allowlist: whom to accept.",
+)
+confirms(
+    presence.SetStatus,
+    lambda op, _: ("status set" if op.text.strip() else "status cleared", {"status": op.text}),
 )

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import typer
+from msgspec.structs import replace
 
 from broker.cli import jsonlines, reading, terminal
 from broker.cli.client import Client
-from broker.cli.command import Group
-from broker.cli.options import RoomName
+from broker.cli.command import command
+from broker.cli.plain import shows
 from broker.cli.rooms import entries
 from broker.cli.terminal import paint
 from station_protocol.arguments import lane_path
@@ -19,7 +19,7 @@ from station_protocol.errors import InvalidRequest, NotFound
 from station_protocol.operations import work
 from station_protocol.operations.rooms import DescribeRoom
 
-FindingId = Annotated[str, typer.Argument(metavar="FINDING", help="Its id, such as 12.1.")]
+_FINDING = "FINDING  Its id, such as 12.1."
 
 _SHORT = re.compile(
     r"(?:(?P<file>(?:[A-Za-z]:)?[^\s:]*[^\s:0-9][^\s:]*):(?P<line>[0-9]{1,9})(?::[0-9]+)?: +)?"
@@ -29,13 +29,12 @@ _SHORT = re.compile(
 _STATUSES = {"open": "yellow", "answered": "cyan", "resolved": "green"}
 
 
+@command("head")
 async def head(
     client: Client,
-    room: RoomName,
-    commit: Annotated[
-        str | None, typer.Argument(metavar="COMMIT", help="Move the head there.")
-    ] = None,
-    lane: Annotated[str | None, typer.Option(metavar="PATH", help="That lane's head.")] = None,
+    room: str,
+    commit: Annotated[str | None, "[COMMIT]  Move the head there."] = None,
+    lane: Annotated[str | None, "PATH  That lane's head."] = None,
 ) -> None:
     """Print or move the commit that a room, or one lane of it, works on."""
     whose = room if lane is None else lane_path(lane)
@@ -47,89 +46,68 @@ async def head(
         current = (await client.call(DescribeRoom(room))).head
     else:
         current = (await client.call(work.GetOverview(room))).heads.get(whose)
-    if client.json:
-        jsonlines.emit({"head": current})
-    elif current is None:
+    if current is None and not client.json:
         raise NotFound(f"{whose} has no head; set one with `station head ROOM COMMIT`")
-    else:
-        terminal.out(terminal.clean(current))
+    jsonlines.result(client.json, {"head": current}, current)
 
 
+@command(
+    "review",
+    verdict="Such as approve or request_changes.",
+    commit="The commit that is judged.",
+    result="MESSAGE  The result that is judged.",
+)
 async def review(
     client: Client,
-    room: RoomName,
-    verdict: Annotated[
-        str, typer.Argument(metavar="VERDICT", help="Such as approve or request_changes.")
-    ],
+    op: work.SubmitReview,
     short: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--finding",
-            "-f",
-            metavar="TEXT",
-            help="Like 'api.py:12: major: leaks', or just the text. Repeatable.",
-        ),
-    ] = None,
+        tuple[str, ...],
+        "--finding -f TEXT  Like 'api.py:12: major: leaks', or just the text. Repeatable.",
+    ] = (),
     file: Annotated[
-        Path | None,
-        typer.Option(
-            "--findings",
-            metavar="FILE",
-            help="JSON objects with text, severity, file and line. `-` reads stdin.",
-        ),
-    ] = None,
-    commit: Annotated[
-        str | None, typer.Option("--commit", metavar="COMMIT", help="The commit that is judged.")
-    ] = None,
-    result: Annotated[
-        str | None, typer.Option(metavar="MESSAGE", help="The result that is judged.")
+        Path | None, "--findings FILE  JSON objects with text, severity, file and line; `-`: stdin."
     ] = None,
 ) -> None:
     """Give a verdict, with findings, on a commit, a result or else the room's head."""
-    found = [_from_short(each) for each in short or ()]
+    found = [_from_short(each) for each in short]
     if file is not None:
         found += _from_json(await reading.file_text(file), "stdin" if file.name == "-" else file)
-    given = await client.call(
-        work.SubmitReview(room, verdict, tuple(found), commit=commit, result=result)
-    )
+    given = await client.call(replace(op, findings=tuple(found)))
     if client.json:
         jsonlines.emit(given)
         return
     terminal.out(f"reviewed as {paint(f'#{given.message.seq}', 'bold')}")
-    _show(given.findings, json=False)
+    for each in given.findings:
+        _finding(each)
 
 
-async def findings(
-    client: Client,
-    room: RoomName,
-    unresolved: Annotated[bool, typer.Option("--unresolved", help="Only those.")] = False,
-) -> None:
+@shows(work.ListFindings, resolved="--unresolved  Only those.")
+def _findings(listed: list[work.Finding]) -> None:
     """List the findings of a room's reviews, with their answers."""
-    listed = await client.call(work.ListFindings(room, resolved=not unresolved))
-    _show(listed, client.json)
-    if not listed and not client.json:
+    for each in listed:
+        _finding(each)
+    if not listed:
         terminal.note("no findings")
 
 
-async def answer(
-    client: Client,
-    room: RoomName,
-    id: FindingId,
-    text: Annotated[str | None, typer.Argument(metavar="TEXT", help="Default: stdin.")] = None,
-) -> None:
+@command("finding answer", id=_FINDING, text="[TEXT]  Default: stdin.")
+async def answer(client: Client, op: work.AnswerFinding) -> None:
     """Reply to a finding."""
-    op = work.AnswerFinding(room, id, await reading.text_or_stdin(text))
-    _show([await client.call(op)], client.json)
+    answered = await client.call(replace(op, text=await reading.text_or_stdin(op.text)))
+    (jsonlines.emit if client.json else _finding)(answered)
 
 
-async def resolve(client: Client, room: RoomName, id: FindingId) -> None:
-    """Mark a finding as dealt with. For its author, or a human."""
-    _show([await client.call(work.ResolveFinding(room, id))], client.json)
-
-
-async def reopen(client: Client, room: RoomName, id: FindingId) -> None:
-    """Make a resolved finding open again. For its author, or a human."""
-    _show([await client.call(work.ReopenFinding(room, id))], client.json)
+@shows(work.ReopenFinding, id=_FINDING)
+@shows(work.ResolveFinding, id=_FINDING)
+def _finding(finding: work.Finding) -> None:
+    state = paint(finding.status, _STATUSES[finding.status])
+    lines = [f"{paint(finding.id, 'bold')} {entries.author(finding.author)} {state}"]
+    place = ":".join(str(part) for part in (finding.file, finding.line) if part)
+    lines += entries.quoted(f"{finding.severity} {place}".strip(), "dim", bar="+")
+    lines += entries.quoted(finding.text)
+    for reply in finding.answers:
+        lines += [f"  {entries.author(reply.author)}", *entries.quoted(reply.text, "", "    ")]
+    terminal.out("\n".join(lines))
 
 
 def _from_short(text: str) -> work.NewFinding:
@@ -173,23 +151,3 @@ def _from_value(value: object, source: str) -> work.NewFinding:
         raise InvalidRequest(
             f"{source}: {error}; a finding has text, and may have severity, file and line"
         ) from None
-
-
-def _show(findings: list[work.Finding], json: bool) -> None:
-    if json:
-        jsonlines.emit_each(findings)
-        return
-    for each in findings:
-        state = paint(each.status, _STATUSES[each.status])
-        lines = [f"{paint(each.id, 'bold')} {entries.author(each.author)} {state}"]
-        place = ":".join(str(part) for part in (each.file, each.line) if part)
-        lines += entries.quoted(f"{each.severity} {place}".strip(), "dim", bar="+")
-        lines += entries.quoted(each.text)
-        for reply in each.answers:
-            lines += [f"  {entries.author(reply.author)}", *entries.quoted(reply.text, "", "    ")]
-        terminal.out("\n".join(lines))
-
-
-finding = Group(
-    "Answer, resolve and reopen findings.", {"answer": answer, "resolve": resolve, "reopen": reopen}
-)

@@ -6,54 +6,42 @@ from contextlib import suppress
 from time import monotonic
 from typing import Annotated
 
-import typer
-
-from broker.cli import jsonlines, options, pipes, terminal
+from broker.cli import pipes, terminal
 from broker.cli.client import Client
+from broker.cli.command import command
+from broker.cli.plain import confirms
 from broker.cli.programs import failure_of, program_of, running
 from broker.cli.quantities import counted
-from broker.cli.streams.records import Count, Only, StreamName, Timeout, record_line
 from broker.cli.topics import payloads
+from broker.cli.topics.payloads import record_line
 from broker.client.streams.consumer import Consumer, Job
 from station_protocol.errors import Conflict, Unavailable, Unreachable
-from station_protocol.operations.groups import too_late
+from station_protocol.operations.groups import DiscardDeadLetters, Redrive, too_late
 
 REJECT_STATUS = 65
 """EX_DATAERR: the input was wrong, so trying again is no use."""
 _PREFETCH = 256
 _LOOK_SECONDS = 0.2
-
-GroupName = Annotated[str, typer.Argument(metavar="GROUP", help="A consumer group's name.")]
-Seqs = Annotated[list[int] | None, typer.Argument(metavar="SEQ…", help="Default: all.")]
+_SEQS = "[SEQ…]  Default: all."
 
 
+@command("streams consume")
 async def consume(
     client: Client,
-    stream: StreamName,
-    group: GroupName,
+    stream: str,
+    group: str,
     command: Annotated[
         str | None,
-        typer.Option(
-            metavar="PROGRAM",
-            help="Run it for each job, with the payload on stdin, and STATION_TOPIC, STATION_SEQ "
-            f"and STATION_DELIVERIES. Status 0 acks, {REJECT_STATUS} rejects, and others retry.",
-        ),
+        "PROGRAM  Run it for each job, with the payload on stdin, and STATION_TOPIC, STATION_SEQ "
+        f"and STATION_DELIVERIES. Status 0 acks, {REJECT_STATUS} rejects, and others retry.",
     ] = None,
-    pattern: Only = None,
-    ack_wait: Annotated[
-        float | None,
-        options.seconds("--ack-wait", "How soon a silent worker's job goes to another."),
-    ] = None,
-    max_deliveries: Annotated[
-        int | None, typer.Option(metavar="N", help="Set the group's: then a job is a dead letter.")
-    ] = None,
-    retry_delay: Annotated[
-        float | None,
-        options.seconds("--retry-delay", "After a failure. Default: 1s, and doubling."),
-    ] = None,
-    count: Count = None,
-    timeout: Timeout = None,
-    raw: payloads.Raw = False,
+    pattern: str | None = None,
+    ack_wait: Annotated[float | None, "How soon a silent worker's job goes to another."] = None,
+    max_deliveries: Annotated[int | None, "N  Set the group's: then it is a dead letter."] = None,
+    retry_delay: Annotated[float | None, "After a failure. Default: 1s, and doubling."] = None,
+    count: int | None = None,
+    timeout: float | None = None,
+    raw: bool = False,
 ) -> None:
     """Work through a group's jobs: print and acknowledge each, or run a program for it."""
     payloads.check_one_format(client.json, raw)
@@ -82,9 +70,8 @@ async def consume(
                     await job.retry(0, error.message)
 
 
-async def dead_letters(
-    client: Client, stream: StreamName, group: GroupName, count: Count = None
-) -> None:
+@command("streams dead-letters")
+async def dead_letters(client: Client, stream: str, group: str, count: int | None = None) -> None:
     """Print the jobs that a group gave up on, and why."""
     async with client.connect() as node:
         letters = await node.stream(stream).dead_letters(group, limit=count)
@@ -96,18 +83,16 @@ async def dead_letters(
         terminal.note("no dead letters")
 
 
-async def redrive(client: Client, stream: StreamName, group: GroupName, seqs: Seqs = None) -> None:
-    """Give a group its dead letters again, as new jobs."""
-    async with client.connect() as node:
-        done = await node.stream(stream).redrive(group, seqs or None)
-    jsonlines.done(client.json, f"redrove {counted(done, 'dead letter')}", redriven=done)
+def redriven(_: object, count: int) -> tuple[str, dict[str, object]]:
+    return f"redrove {counted(count, 'dead letter')}", {"redriven": count}
 
 
-async def discard(client: Client, stream: StreamName, group: GroupName, seqs: Seqs = None) -> None:
-    """Take dead letters off a group's list."""
-    async with client.connect() as node:
-        done = await node.stream(stream).discard_dead_letters(group, seqs or None)
-    jsonlines.done(client.json, f"discarded {counted(done, 'dead letter')}", discarded=done)
+def discarded(_: object, count: int) -> tuple[str, dict[str, object]]:
+    return f"discarded {counted(count, 'dead letter')}", {"discarded": count}
+
+
+confirms(Redrive, redriven, "Give a group its dead letters again, as new jobs.", seqs=_SEQS)
+confirms(DiscardDeadLetters, discarded, "Take dead letters off a group's list.", seqs=_SEQS)
 
 
 async def _next(consumer: Consumer, limit: int, deadline: float | None) -> list[Job]:
@@ -134,17 +119,13 @@ async def _work(program: list[str], job: Job, ack_wait: float | None, delay: flo
         "STATION_DELIVERIES": str(job.deliveries),
     }
     async with running(program, payloads.exact(job.payload), env) as process:
-        await pipes.until_first(_ended(process), _hold(job, ack_wait))
+        await pipes.until_first(process.wait(), _hold(job, ack_wait))
     if (status := process.returncode or 0) == 0:
         await job.ack()
         return
     reason = failure_of(status)
     await (job.reject(reason) if status == REJECT_STATUS else job.retry(delay, reason))
     await pipes.warn(f"job {job.seq}, delivery {job.deliveries}: {reason}")
-
-
-async def _ended(process: asyncio.subprocess.Process) -> None:
-    await process.wait()
 
 
 async def _hold(job: Job, ack_wait: float | None) -> None:

@@ -1,132 +1,94 @@
 """`station streams`: making, filling, reading and removing streams."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
-from msgspec import UNSET
-
-from broker.cli import jsonlines, options, pipes, quantities, tables, terminal
+from broker.cli import jsonlines, pipes, tables, terminal
 from broker.cli.client import Client
-from broker.cli.command import Group
+from broker.cli.command import command
+from broker.cli.plain import lists, shows
 from broker.cli.quantities import counted, show_duration, show_size
-from broker.cli.streams import jobs
-from broker.cli.streams.records import Count, Only, StreamName, Timeout, record_line
 from broker.cli.topics import payloads
-from broker.cli.topics.payloads import Form
-from broker.client.streams.records import Reader
+from broker.cli.topics.payloads import Form, record_line
 from broker.client.streams.stream import Stream
 from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.operations import streams as ops
+from station_protocol.operations.groups import DeleteGroup
 from station_protocol.operations.streams import GroupInfo, StreamInfo
 from station_protocol.uplinks import StreamUplink
 
 _LINES_AT_ONCE = 512
 
 
-async def list_(client: Client) -> None:
+@lists(
+    ops.ListStreams,
+    "NAME|TOPICS|>RECORDS|>SIZE|>LAST SEQ|LAG",
+    "no streams; `station streams open` makes one",
+)
+def _row(info: StreamInfo) -> list[object]:
     """List the streams on whose topics your key has a right."""
-
-    def row(info: StreamInfo) -> list[object]:
-        lag = ", ".join(f"{group.name} {group.lag:,}" for group in info.groups)
-        counts = ("-", "-") if info.partial else (info.records, show_size(info.bytes))
-        return [info.name, " ".join(info.patterns), *counts, info.last_seq, lag]
-
-    async with client.connect() as node:
-        found = await node.streams()
-    headings = "NAME|TOPICS|>RECORDS|>SIZE|>LAST SEQ|LAG"
-    tables.show(found, client.json, headings, row, "no streams; `station streams open` makes one")
+    lag = ", ".join(f"{group.name} {group.lag:,}" for group in info.groups)
+    counts = ("-", "-") if info.partial else (info.records, show_size(info.bytes))
+    return [info.name, " ".join(info.patterns), *counts, info.last_seq, lag]
 
 
-async def open_(
-    client: Client,
-    stream: StreamName,
-    patterns: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="PATTERN…", help="Its topics. Quote them. Default: `STREAM.>`."),
-    ] = None,
-    max_age: Annotated[float | None, options.seconds("--max-age", "Remove older records.")] = None,
-    max_bytes: Annotated[
-        int | None,
-        typer.Option(parser=quantities.size, metavar="SIZE", help="Past it, remove the oldest."),
-    ] = None,
-    keep_last: Annotated[
-        bool, typer.Option("--keep-last", help="Keep only the newest record of each topic.")
-    ] = False,
-    forward: Annotated[
-        bool, typer.Option("--forward", help="Also store it over the uplink.")
-    ] = False,
-    mirror: Annotated[
-        bool, typer.Option("--mirror", help="Copy the stream of that name above.")
-    ] = False,
-) -> None:
-    """Make a stream, unless it exists with these settings."""
-    async with client.connect() as node:
-        opened = await node.open_stream(
-            stream,
-            patterns,
-            max_age=max_age,
-            max_bytes=max_bytes,
-            keep_last=keep_last or None,
-            forward=forward,
-            mirror=mirror,
-        )
-        _show(await opened.info(), client.json)
+@shows(ops.DescribeStream)
+@shows(
+    ops.UpdateStream,
+    patterns="[PATTERN…]  All its topics from now on.",
+    max_age="Or `none`.",
+    max_bytes="SIZE  Or `none`.",
+    forward="--forward/--no-forward  Also store it over the uplink.",
+)
+@shows(
+    ops.OpenStream,
+    patterns="[PATTERN…]  Its topics. Quote them. Default: `STREAM.>`.",
+    max_age="Remove older records.",
+    max_bytes="SIZE  Past it, remove the oldest.",
+    keep_last="Keep only the newest record of each topic.",
+    forward="Also store it over the uplink.",
+    mirror="Copy the stream of that name above.",
+)
+def _info(info: StreamInfo) -> None:
+    def row(group: GroupInfo) -> list[object]:
+        oldest = show_duration(round(group.oldest_held, 1)) if group.held else None
+        counts = (group.lag, group.held, oldest, group.dead_letters, group.missed)
+        return [group.name, group.pattern, len(group.workers), *counts]
+
+    tables.facts(
+        stream=info.name,
+        topics=" ".join(info.patterns),
+        keeps="the newest record of each topic" if info.keep_last else None,
+        max_age=info.max_age and show_duration(info.max_age),
+        max_bytes=info.max_bytes and show_size(info.max_bytes),
+        records=None if info.partial else f"{info.records:,} ({show_size(info.bytes)})",
+        uplink=info.uplink and _crossing(info.uplink),
+        seq=f"{info.first_seq:,} to {info.last_seq:,}" if info.records else None,
+    )
+    if info.groups:
+        terminal.out()
+        headings = "GROUP|TOPICS|>WORKERS|>LAG|>HELD|>OLDEST|>DEAD|>MISSED"
+        tables.draw(tables.table(headings, map(row, info.groups)))
 
 
-async def update(
-    client: Client,
-    stream: StreamName,
-    patterns: Annotated[
-        list[str] | None, typer.Argument(metavar="PATTERN…", help="All its topics from now on.")
-    ] = None,
-    max_age: Annotated[str | None, typer.Option(metavar="TIME", help="Or `none`.")] = None,
-    max_bytes: Annotated[str | None, typer.Option(metavar="SIZE", help="Or `none`.")] = None,
-    forward: Annotated[
-        bool | None, typer.Option("--forward/--no-forward", help="Also store it over the uplink.")
-    ] = None,
-) -> None:
-    """Change the settings that are named. A lower limit removes records."""
-    async with client.connect() as node:
-        changed = await node.stream(stream).update(
-            patterns=patterns,
-            max_age=limit(max_age, quantities.duration),
-            max_bytes=limit(max_bytes, quantities.size),
-            forward=forward,
-        )
-    _show(changed, client.json)
+def _crossing(uplink: StreamUplink) -> str:
+    counts = f"{uplink.mode}, lag {uplink.lag:,}, missed {uplink.missed:,}"
+    return f"{counts}; {uplink.error}" if uplink.error else counts
 
 
-def limit(given: str | None, parse: Callable[[str], Any]) -> Any:
-    return UNSET if given is None else None if given.lower() == "none" else parse(given)
-
-
-async def info(client: Client, stream: StreamName) -> None:
-    """Show a stream's settings and size, and how far each group has come."""
-    async with client.connect() as node:
-        _show(await node.stream(stream).info(), client.json)
-
-
+@command("streams append")
 async def append(
     client: Client,
-    stream: StreamName,
-    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="Such as jobs.resize.")],
-    payload: Annotated[
-        str | None, typer.Argument(metavar="PAYLOAD", help="Default: stdin.")
-    ] = None,
-    lines: Annotated[
-        bool, typer.Option("--lines", "-l", help="Each line of stdin is a record, as it comes.")
-    ] = False,
-    form: payloads.As = Form.auto,
-    key: Annotated[
-        str | None, typer.Option(metavar="KEY", help="A repeat with this key stores nothing.")
-    ] = None,
-    delay: Annotated[float | None, options.seconds("--delay", "Groups get it this late.")] = None,
-    expect_seq: Annotated[
-        int | None, typer.Option(metavar="SEQ", help="Only if this is the topic's last; 0: none.")
-    ] = None,
+    stream: str,
+    topic: str,
+    payload: str | None = None,
+    lines: Annotated[bool, "-l  Each line of stdin is a record, as it comes."] = False,
+    form: Form = "auto",
+    key: Annotated[str | None, "A repeat with this key stores nothing."] = None,
+    delay: Annotated[float | None, "Groups get it this late."] = None,
+    expect_seq: Annotated[int | None, "SEQ  Only if this is the topic's last; 0: none."] = None,
 ) -> None:
     """Store a record, and print its seq once it is on disk."""
     if lines and (payload not in (None, "-") or key is not None or expect_seq is not None):
@@ -140,45 +102,34 @@ async def append(
         seq = await handle.append(
             topic, value, idempotency_key=key, delay=delay, expect_seq=expect_seq
         )
-    if client.json:
-        jsonlines.emit({"stream": stream, "topic": topic, "seq": seq})
-    else:
-        terminal.out(str(seq))
+    jsonlines.result(client.json, {"stream": stream, "topic": topic, "seq": seq}, seq)
 
 
+@command("streams tail")
 async def tail(
     client: Client,
-    stream: StreamName,
-    pattern: Only = None,
-    after: Annotated[int, typer.Option(metavar="SEQ", help="Start after this seq.")] = 0,
-    since: Annotated[float | None, options.seconds("--since", "Start this long ago.")] = None,
-    follow: Annotated[bool, typer.Option(help="Go on with live records.")] = True,
-    count: Count = None,
-    timeout: Timeout = None,
-    raw: payloads.Raw = False,
+    stream: str,
+    pattern: str | None = None,
+    after: Annotated[int, "SEQ  Start after this seq."] = 0,
+    since: Annotated[float | None, "Start this long ago."] = None,
+    follow: Annotated[bool, "Go on with live records."] = True,
+    count: int | None = None,
+    timeout: float | None = None,
+    raw: bool = False,
 ) -> None:
     """Print a stream's records, one a line: its history, then live."""
     payloads.check_one_format(client.json, raw)
-    printer = pipes.Printer()
-
-    async def read(reader: Reader) -> None:
-        printed = 0
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                async for record in reader:
-                    await printer.print(record_line(record, client.json, raw))
-                    if (printed := printed + 1) == count:
-                        return
-
+    ago = None if since is None else timedelta(seconds=min(since, 1e10))
     async with client.connect() as node:
-        ago = None if since is None else timedelta(seconds=min(since, 1e10))
-        await printer.run(
-            read(node.stream(stream).records(after, pattern, since=ago, follow=follow))
+        records = node.stream(stream).records(after, pattern, since=ago, follow=follow)
+        await pipes.follow(
+            records, lambda each: record_line(each, client.json, raw), count, timeout
         )
 
 
+@command("streams latest")
 async def latest(
-    client: Client, stream: StreamName, pattern: Only = None, raw: payloads.Raw = False
+    client: Client, stream: str, pattern: str | None = None, raw: bool = False
 ) -> None:
     """Print the newest record of each topic."""
     payloads.check_one_format(client.json, raw)
@@ -187,53 +138,22 @@ async def latest(
     terminal.write(b"".join(record_line(record, client.json, raw) for record in found))
 
 
-async def purge(
-    client: Client,
-    stream: StreamName,
-    before: Annotated[
-        int | None, typer.Option(metavar="SEQ", help="Keep from this seq on.")
-    ] = None,
-) -> None:
+@command("streams purge", before_seq="--before SEQ  Keep from this seq on.")
+async def purge(client: Client, op: ops.Purge) -> None:
     """Remove a stream's records, and free their space."""
-    async with client.connect() as node:
-        removed = await node.stream(stream).purge(before)
-    words = f"removed {counted(removed, 'record')} from {stream}"
-    jsonlines.done(client.json, words, stream=stream, removed=removed)
+    removed = await client.call(op)
+    words = f"removed {counted(removed, 'record')} from {op.stream}"
+    jsonlines.done(client.json, words, stream=op.stream, removed=removed)
 
 
+@command("streams delete")
 async def delete(
-    client: Client,
-    stream: StreamName,
-    group: Annotated[
-        str | None, typer.Option("--group", "-g", metavar="NAME", help="Only this group.")
-    ] = None,
+    client: Client, stream: str, group: Annotated[str | None, "-g NAME  Only this group."] = None
 ) -> None:
     """Remove a stream with its records and groups, or one group."""
-    async with client.connect() as node:
-        handle = node.stream(stream)
-        await (handle.delete() if group is None else handle.delete_group(group))
+    await client.call(ops.DeleteStream(stream) if group is None else DeleteGroup(stream, group))
     what = stream if group is None else f"the group {group} of {stream}"
     jsonlines.done(client.json, f"deleted {what}", stream=stream, group=group)
-
-
-streams = Group(
-    "Durable topics, and consumer groups.",
-    {
-        "list": list_,
-        "open": open_,
-        "update": update,
-        "info": info,
-        "append": append,
-        "tail": tail,
-        "latest": latest,
-        "consume": jobs.consume,
-        "dead-letters": jobs.dead_letters,
-        "redrive": jobs.redrive,
-        "discard": jobs.discard,
-        "purge": purge,
-        "delete": delete,
-    },
-)
 
 
 async def _append_lines(
@@ -269,36 +189,3 @@ async def _append_lines(
         raise type(error)(error.message + before) from None
     words = f"appended {counted(stored, 'record')} to {stream.name}"
     jsonlines.done(json, words, stream=stream.name, topic=topic, appended=stored, last_seq=last_seq)
-
-
-def _crossing(uplink: StreamUplink) -> str:
-    counts = f"{uplink.mode}, lag {uplink.lag:,}, missed {uplink.missed:,}"
-    return f"{counts}; {uplink.error}" if uplink.error else counts
-
-
-def _show(info: StreamInfo, json: bool) -> None:
-    def row(group: GroupInfo) -> list[object]:
-        oldest = show_duration(round(group.oldest_held, 1)) if group.held else None
-        counts = (group.lag, group.held, oldest, group.dead_letters, group.missed)
-        return [group.name, group.pattern, len(group.workers), *counts]
-
-    if json:
-        jsonlines.emit(info)
-        return
-    tables.facts(
-        stream=info.name,
-        topics=" ".join(info.patterns),
-        keeps="the newest record of each topic" if info.keep_last else None,
-        max_age=info.max_age and show_duration(info.max_age),
-        max_bytes=info.max_bytes and show_size(info.max_bytes),
-        records=None if info.partial else f"{info.records:,} ({show_size(info.bytes)})",
-        uplink=info.uplink and _crossing(info.uplink),
-        seq=f"{info.first_seq:,} to {info.last_seq:,}" if info.records else None,
-    )
-    if info.groups:
-        terminal.out()
-        tables.draw(
-            tables.table(
-                "GROUP|TOPICS|>WORKERS|>LAG|>HELD|>OLDEST|>DEAD|>MISSED", map(row, info.groups)
-            )
-        )

@@ -16,13 +16,11 @@ from typing import Annotated, Any
 
 import typer
 
-from broker.cli import options, pipes, terminal
-from broker.cli.admin.logs import Format, Level, log_to_stderr
+from broker.cli import pipes, terminal
+from broker.cli.admin.logs import log_to_stderr
 from broker.cli.client import Client, connect_soon
-from broker.cli.command import run_async
+from broker.cli.command import command, run_async
 from broker.cli.quantities import counted
-from broker.cli.streams.queues import QueueName
-from broker.cli.streams.records import Only
 from station_protocol.errors import InvalidRequest, NotFound, StationError, Unreachable, from_wire
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
@@ -30,31 +28,28 @@ _OPENING_SECONDS = 10
 """How long it waits for a queue that an app, starting beside it, is about to open."""
 
 
-async def work(
-    client: Client,
-    queue: QueueName,
-    function: Annotated[
-        str,
-        typer.Argument(metavar="MODULE:FUNCTION", help="Looked for here, and then as Python does."),
-    ],
-    processes: Annotated[int, typer.Option(min=1, max=1024, metavar="N")] = 1,
-    concurrency: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Jobs at a time, in each.")
-    ] = 16,
-    pattern: Only = None,
-    timeout: Annotated[float | None, options.seconds("--timeout", "End a job after this.")] = None,
-    type_: Annotated[
-        str | None, typer.Option("--type", metavar="MODULE:CLASS", help="That of the payloads.")
-    ] = None,
-) -> None:
+@dataclass(frozen=True)
+class _Plan:
+    queue: str
+    function: Annotated[str, "MODULE:FUNCTION  Looked for here, and then as Python does."]
+    processes: Annotated[int, "N  Worker processes.", {"max": 1024}] = 1
+    concurrency: Annotated[int, "N  Jobs at a time, in each."] = 16
+    pattern: str | None = None
+    timeout: Annotated[float | None, "End a job after this."] = None
+    kind: Annotated[str | None, "--type MODULE:CLASS  That of the payloads."] = None
+
+
+@command("work")
+async def work(plan: _Plan, client: Client) -> None:
     """Call a function for each job of a queue. SIGTERM or Ctrl-C finishes the jobs under way."""
-    plan = _Plan(client, queue, function, concurrency, pattern, timeout, type_)
-    children = [_Child(plan) for _ in range(processes)]
+    children = [_Child(client, plan) for _ in range(plan.processes)]
 
     async def announce() -> None:
         for child in children:
             await child.ready.wait()
-        terminal.note(f"working on {queue}, in {counted(processes, 'process', 'processes')}")
+        terminal.note(
+            f"working on {plan.queue}, in {counted(plan.processes, 'process', 'processes')}"
+        )
         await asyncio.Future()
 
     try:
@@ -67,33 +62,20 @@ async def work(
                 await asyncio.gather(*(child.stop() for child in children))
 
 
-@dataclass(frozen=True)
-class _Plan:
-    client: Client
-    queue: str
-    function: str
-    concurrency: int
-    pattern: str | None
-    timeout: float | None
-    kind: str | None
-
-
 class _Child:
     """A worker process. It says None once it works, or the error that ends it."""
 
-    def __init__(self, plan: _Plan) -> None:
+    def __init__(self, client: Client, plan: _Plan) -> None:
         self.ready = asyncio.Event()
-        self._plan = plan
+        self._client, self._plan = client, plan
         self._process: Any = None
 
     async def keep_alive(self) -> None:
         pause, spawning = _FIRST_PAUSE, multiprocessing.get_context("spawn")
         while True:
             self._pipe, theirs = spawning.Pipe()
-            self._process, began = (
-                spawning.Process(target=_main, args=(self._plan, theirs)),
-                monotonic(),
-            )
+            self._process = spawning.Process(target=_main, args=(self._client, self._plan, theirs))
+            began = monotonic()
             with theirs:
                 self._process.start()
             with suppress(EOFError, OSError):
@@ -102,11 +84,8 @@ class _Child:
                 if not (said[0] == Unreachable.code and self.ready.is_set()):
                     raise from_wire(said[0], said[1], {})
             await self.stop()
-            pause = (
-                _FIRST_PAUSE
-                if monotonic() - began > _LONGEST_PAUSE
-                else min(2 * pause, _LONGEST_PAUSE)
-            )
+            was_steady = monotonic() - began > _LONGEST_PAUSE
+            pause = _FIRST_PAUSE if was_steady else min(2 * pause, _LONGEST_PAUSE)
             await pipes.warn(f"a worker ended with {self._process.exitcode}; starting another")
             await asyncio.sleep(pause)
 
@@ -117,12 +96,12 @@ class _Child:
             await pipes.aside(self._process.join)
 
 
-def _main(plan: _Plan, parent: Connection) -> None:
+def _main(client: Client, plan: _Plan, parent: Connection) -> None:
     try:
         sys.path.insert(0, os.getcwd())  # noqa: PTH109
         handler, kind = _load(plan.function), plan.kind and _load(plan.kind)
-        log_to_stderr(Level.warning, Format.text)  # Unless the module has set up its own.
-        run_async(_work(plan, parent, handler, kind))
+        log_to_stderr("warning", "text")  # Unless the module has set up its own.
+        run_async(_work(client, plan, parent, handler, kind))
     except StationError as error:
         parent.send((error.code, error.message))
     except (typer.Exit, asyncio.CancelledError, KeyboardInterrupt):  # Stopped as it started.
@@ -140,7 +119,7 @@ def _load(name: str) -> Any:
         ) from None
 
 
-async def _work(plan: _Plan, parent: Connection, handler: Any, kind: Any) -> None:
+async def _work(client: Client, plan: _Plan, parent: Connection, handler: Any, kind: Any) -> None:
     """Each word from the parent cancels it: the first to finish, and the second to hand back."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     signal.signal(signal.SIGINT, lambda *_: None)  # The parent gets Ctrl-C too, and decides.
@@ -162,17 +141,12 @@ async def _work(plan: _Plan, parent: Connection, handler: Any, kind: Any) -> Non
 
     signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stop, 1))
     threading.Thread(target=listen, daemon=True).start()
-    async with connect_soon(plan.client.connect) as node:
+    async with connect_soon(client.connect) as node:
         queue, deadline = node.queue(plan.queue), monotonic() + _OPENING_SECONDS
+        terms: dict[str, Any] = {"concurrency": plan.concurrency, "timeout": plan.timeout}
         while True:
             try:
-                worker = await queue.work(
-                    handler,
-                    plan.pattern,
-                    concurrency=plan.concurrency,
-                    timeout=plan.timeout,
-                    type=kind,
-                )
+                worker = await queue.work(handler, plan.pattern, type=kind, **terms)
                 break
             except NotFound:
                 if monotonic() > deadline:

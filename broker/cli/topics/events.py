@@ -4,13 +4,11 @@ import asyncio
 import re
 from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
 from typing import Annotated
 
-import typer
-
-from broker.cli import jsonlines, options, pipes, terminal
+from broker.cli import jsonlines, pipes, terminal
 from broker.cli.client import Client
+from broker.cli.command import command
 from broker.cli.programs import failure_of, program_of, running
 from broker.cli.quantities import counted
 from broker.cli.topics import payloads
@@ -19,28 +17,17 @@ from broker.cli.topics.payloads import Form
 from broker.client.connection.connection import Overflow
 from broker.client.topics import requests
 from broker.client.topics.event import Event
-from broker.client.topics.presence import PresenceWatch
 from station_protocol.errors import InvalidRequest, RemoteError, StationError, TooLarge
 from station_protocol.frames import Discard
 from station_protocol.headers import check_headers
+from station_protocol.operations.presence import PresenceChange
 
 _COMMAND_SECONDS = 60
 _PARTING_SECONDS = 2
 
-Topic = Annotated[str, typer.Argument(metavar="TOPIC", help="Such as sensors.a.temp.")]
-Pattern = Annotated[
-    str,
-    typer.Argument(metavar="PATTERN", help="`*` is one token, a final `>` the rest. Quote it."),
-]
-Payload = Annotated[str | None, typer.Argument(metavar="PAYLOAD", help="Default: stdin.")]
-QueueGroup = Annotated[
-    str | None, typer.Option("--group", "-g", metavar="NAME", help="Share events with this group.")
-]
-Timeout = Annotated[float | None, options.seconds("--timeout", "Stop after this long.")]
-Header = Annotated[
-    list[str] | None,
-    typer.Option("--header", "-H", metavar="NAME:VALUE", help="Send a header. Repeat it for more."),
-]
+Pattern = Annotated[str, "`*` is one token, a final `>` the rest. Quote it."]
+QueueGroup = Annotated[str | None, "-g NAME  Share events with this group."]
+Header = Annotated[tuple[str, ...], "-H NAME:VALUE  Send a header. Repeat it for more."]
 _COLOURS = {"online": "green", "offline": "dim"}
 
 
@@ -48,20 +35,17 @@ class CommandFailed(Exception):
     """Its name is what the asker sees as the type of the error."""
 
 
+@command("pub")
 async def pub(
     client: Client,
-    topic: Topic,
-    payload: Payload = None,
-    lines: Annotated[
-        bool, typer.Option("--lines", "-l", help="Each line of stdin is an event, as it comes.")
-    ] = False,
-    form: payloads.As = Form.auto,
-    count: Annotated[int, options.count("Publish it this many times.")] = 1,
-    interval: Annotated[float, options.seconds("--interval", "Pause between events.")] = 0,
-    overflow: Annotated[
-        Overflow, typer.Option(help="What a full inbox does: drop the event, or make us wait.")
-    ] = "drop",
-    header: Header = None,
+    topic: str,
+    payload: str | None = None,
+    lines: Annotated[bool, "-l  Each line of stdin is an event, as it comes."] = False,
+    form: Form = "auto",
+    count: Annotated[int, "-c N  Publish it this many times."] = 1,
+    interval: Annotated[float, "Pause between events."] = 0,
+    overflow: Annotated[Overflow, "drop|wait  At a full inbox: drop the event, or wait."] = "drop",
+    header: Header = (),
 ) -> None:
     """Publish an event, and wait until the station has routed it."""
     if lines and payload not in (None, "-"):
@@ -91,17 +75,16 @@ async def pub(
     jsonlines.done(client.json, words, topic=topic, published=published)
 
 
+@command("sub")
 async def sub(
     client: Client,
     pattern: Pattern,
-    count: Annotated[int | None, options.count("Stop after this many events.")] = None,
-    timeout: Timeout = None,
+    count: int | None = None,
+    timeout: float | None = None,
     group: QueueGroup = None,
-    capacity: Annotated[
-        int | None, typer.Option(metavar="N", help="The inbox's size in events. Default: 256.")
-    ] = None,
-    discard: Annotated[Discard, typer.Option(help="Which event a full inbox gives up.")] = "newest",
-    raw: payloads.Raw = False,
+    capacity: Annotated[int | None, "N  The inbox's size in events. Default: 256."] = None,
+    discard: Annotated[Discard, "newest|oldest  Which event a full inbox gives up."] = "newest",
+    raw: bool = False,
 ) -> None:
     """Print events, one a line, and report any loss on stderr."""
     payloads.check_one_format(client.json, raw)
@@ -116,18 +99,17 @@ async def sub(
         await Listening(node, subscription, line).run(count, timeout, "subscribed to")
 
 
+@command("request")
 async def request(
     client: Client,
-    topic: Topic,
-    payload: Annotated[str, typer.Argument(metavar="PAYLOAD", help="`-` reads stdin.")] = "",
-    timeout: Annotated[float, options.seconds("--timeout", "How long to wait.")] = 5,
-    form: payloads.As = Form.auto,
-    raw: payloads.Raw = False,
-    header: Header = None,
-    many: Annotated[
-        bool, typer.Option("--many", help="Ask all responders, and print each reply.")
-    ] = False,
-    count: Annotated[int | None, options.count("Like --many, but stop after this many.")] = None,
+    topic: str,
+    payload: Annotated[str, "[PAYLOAD]  `-` reads stdin."] = "",
+    timeout: Annotated[float, "How long to wait."] = 5,
+    form: Form = "auto",
+    raw: bool = False,
+    header: Header = (),
+    many: Annotated[bool, "Ask all responders, and print each reply."] = False,
+    count: Annotated[int | None, "-c N  Like --many, but stop after this many."] = None,
 ) -> None:
     """Send a request, and print the first reply."""
     payloads.check_one_format(client.json, raw)
@@ -154,27 +136,22 @@ async def request(
         raise TimeoutError(f"only {len(replies)} of {count or 'them'} replied within {timeout:g} s")
 
 
+@command("reply")
 async def reply(
     client: Client,
     pattern: Pattern,
-    payload: Annotated[
-        str | None, typer.Argument(metavar="PAYLOAD", help="The answer. `-` reads stdin.")
-    ] = None,
-    echo: Annotated[bool, typer.Option("--echo", help="Answer with the request itself.")] = False,
+    payload: Annotated[str | None, "[PAYLOAD]  The answer. `-` reads stdin."] = None,
+    echo: Annotated[bool, "Answer with the request itself."] = False,
     command: Annotated[
         str | None,
-        typer.Option(
-            "--command",
-            metavar="PROGRAM",
-            help="Answer with its output. It gets the request on stdin, with STATION_TOPIC and "
-            "STATION_HEADERS (JSON).",
-        ),
+        "PROGRAM  Answer with its output. It gets the request on stdin, with STATION_TOPIC and "
+        "STATION_HEADERS (JSON).",
     ] = None,
-    count: Annotated[int | None, options.count("Stop after this many requests.")] = None,
-    timeout: Timeout = None,
+    count: int | None = None,
+    timeout: float | None = None,
     group: QueueGroup = None,
-    form: payloads.As = Form.auto,
-    header: Header = None,
+    form: Form = "auto",
+    header: Header = (),
 ) -> None:
     """Answer requests, and print each one."""
     if (payload is not None) + echo + (command is not None) != 1:
@@ -209,9 +186,9 @@ async def _once(payload: str | None, form: Form) -> AsyncIterator[object]:
     yield await payloads.given(payload, form)
 
 
-def _headers(given: list[str] | None) -> dict[str, str] | None:
+def _headers(given: tuple[str, ...]) -> dict[str, str] | None:
     headers: dict[str, str] = {}
-    for each in given or ():
+    for each in given:
         name, *value = re.split("[:=]", each, maxsplit=1)
         if not value or name in headers:
             raise InvalidRequest(f"give each --header once, as NAME:VALUE, not {each!r:.80}")
@@ -252,17 +229,13 @@ async def _output(program: list[str], event: Event, most_bytes: int) -> bytes:
         raise CommandFailed(f"the command ran for more than {_COMMAND_SECONDS} s") from None
 
 
-async def presence(client: Client, timeout: Timeout = None) -> None:
+@command("presence")
+async def presence(client: Client, timeout: float | None = None) -> None:
     """Print who is online, and then each who comes or goes."""
-    printer = pipes.Printer()
 
-    async def follow(watch: PresenceWatch) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                async for change in watch:
-                    state = terminal.paint(change.state, _COLOURS[change.state])
-                    line = terminal.encode(f"{terminal.clean(change.name)} {state}")
-                    await printer.print(jsonlines.encode(change) if client.json else line)
+    def line(change: PresenceChange) -> bytes:
+        state = terminal.paint(change.state, _COLOURS[change.state])
+        return terminal.encode(f"{terminal.clean(change.name)} {state}")
 
     async with client.connect() as node, node.watch_presence() as watch:
-        await printer.run(follow(watch))
+        await pipes.follow(watch, jsonlines.encode if client.json else line, timeout=timeout)

@@ -3,33 +3,17 @@
 import os
 import sys
 from collections.abc import AsyncIterator
-from enum import StrEnum
-from typing import Annotated
+from typing import Literal
 
 import msgspec
-import typer
 
 from broker.cli import jsonlines, reading, terminal
+from broker.cli.quantities import clock
+from broker.client.streams.records import Record
 from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import fits_json, to_json
 
-
-class Form(StrEnum):
-    auto = "auto"
-    text = "text"
-    bytes = "bytes"
-    json = "json"
-
-
-As = Annotated[
-    Form,
-    typer.Option(
-        "--as",
-        metavar="FORM",
-        help="Send it as text, bytes (exactly) or json (the value). auto is text if it can be.",
-    ),
-]
-Raw = Annotated[bool, typer.Option("--raw", help="Print only payloads; into a pipe, unescaped.")]
+Form = Literal["auto", "text", "bytes", "json"]
 
 
 async def given(argument: str | None, form: Form) -> object:
@@ -42,31 +26,31 @@ async def given(argument: str | None, form: Form) -> object:
 async def lines(form: Form) -> AsyncIterator[object]:
     """A payload for each line of stdin, as it comes."""
     number = 0
-    async for line in reading.stdin_lines(binary=form is Form.bytes):
+    async for line in reading.stdin_lines(binary=form == "bytes"):
         number += 1
-        if form is not Form.json or line.strip():
+        if form != "json" or line.strip():
             yield parse(line, form, f"line {number}")
 
 
 def parse_output(data: bytes, form: Form, source: str) -> object:
     """Like `parse`, for what a program printed: the last newline is no part of a text."""
     value = parse(data, form, source)
-    if isinstance(value, str) and form is not Form.json and value.endswith("\n"):
+    if isinstance(value, str) and form != "json" and value.endswith("\n"):
         return value[:-1].removesuffix("\r")
     return value
 
 
 def parse(data: bytes, form: Form, source: str) -> object:
-    if form is Form.bytes:
+    if form == "bytes":
         return data
     try:
         text = reading.decode(data, source)
     except InvalidRequest:
-        if form is Form.auto:
+        if form == "auto":
             return data
         raise
     try:
-        return msgspec.json.decode(text) if form is Form.json else text
+        return msgspec.json.decode(text) if form == "json" else text
     except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidRequest(f"{source} is not JSON ({error}); mend it, or drop --as") from None
 
@@ -98,3 +82,18 @@ def exact(payload: object) -> bytes:
 
 def raw_line(payload: object) -> bytes:
     return terminal.encode(words(payload)) if sys.stdout.isatty() else exact(payload) + b"\n"
+
+
+def record_line(record: Record, json: bool, raw: bool = False, **more: object) -> bytes:
+    if raw:
+        return raw_line(record.payload)
+    if json:
+        held = {name: getattr(record, name) for name in Record.__struct_fields__}
+        return jsonlines.encode(held | fields(record.payload) | more)
+    parts = [
+        terminal.paint(f"{record.seq} {clock(record.stored_at)}", "dim"),
+        terminal.paint(record.topic, "cyan"),
+        "(removed)" if record.removed else words(record.payload),
+        *(terminal.paint(f"{name}: {value}", "yellow") for name, value in more.items()),
+    ]
+    return terminal.encode(" ".join(parts))
