@@ -11,7 +11,7 @@ from broker.doors.http.routes.api import ROUTES
 
 ANSWERS = [
     *(conversation.Stretch, conversation.Thread, page.Session),
-    *(route.result for route in ROUTES if route.result),
+    *(route.result for route in ROUTES if route.name and route.result),
 ]
 SCALARS = {"integer": "number", "number": "number", "string": "string", "boolean": "boolean"}
 

@@ -287,7 +287,7 @@ class Mcp(Door):
         self.agent = agent
 
     def parameters(self, target):
-        return TOOLS[target if isinstance(target, str) else target[0]].schema()["properties"]
+        return TOOLS[target if isinstance(target, str) else target[0]].schema["properties"]
 
     async def call(self, target, arguments):
         tool, more = (target, {}) if isinstance(target, str) else target

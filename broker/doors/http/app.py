@@ -1,7 +1,6 @@
 """The ASGI application: what every request passes through on the way to its route."""
 
 from email.utils import formatdate
-from functools import cached_property
 from urllib.parse import unquote
 
 from starlette import routing
@@ -12,15 +11,14 @@ from starlette.types import Message, Receive, Scope, Send
 from broker.doors.http import openapi
 from broker.doors.http import site as callers
 from broker.doors.http.connection import Connection
-from broker.doors.http.context import KeepAlives, RequestContext, as_station_error, refusal
-from broker.doors.http.route import API, Route, plain
-from broker.doors.http.routes import api, page
+from broker.doors.http.context import Door, RequestContext, as_station_error, refusal
+from broker.doors.http.route import API, Route
+from broker.doors.http.routes import api
 from broker.doors.http.routes.mcp import Mcp
-from broker.doors.http.routes.monitoring import Monitoring
+from broker.doors.http.routes.monitoring import Metrics
 from broker.doors.http.site import Site
 from broker.server.backend import Backend
-from station_protocol.errors import InvalidRequest, NotFound, TooMany, Unauthorized, Unavailable
-from station_protocol.limits import KIB, MIB
+from station_protocol.errors import InvalidRequest, NotFound, TooMany, Unavailable
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -35,27 +33,27 @@ _ON_EVERY_ANSWER = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
-_JSON_BYTES = MIB
-_BYTES_WITHOUT_KEY = 4 * KIB
+_MCP = ("POST", "GET", "DELETE")
 _STOPPING = "the station is stopping; try again when it is back"
 
 
-class App:
+class App(Door):
     def __init__(self, backend: Backend, site: Site) -> None:
-        self._backend = backend
-        self._site = site
-        self._requests: set[RequestContext] = set()
+        super().__init__(backend, site)
         self._dismissed = False
-        self._keep_alives = KeepAlives(backend.limits.silence_seconds)
         self._mcp = Mcp(backend)
+        self._document: openapi.Schema | None = None
         self.routes = [
             *api.ROUTES,
-            *Monitoring(backend, self._requests.__len__).routes(),
-            plain("GET", API + "/openapi.json", self._describe, admits="anyone"),
-            plain("GET", "/openapi.json", self._describe, admits="anyone"),
-            *self._mcp.routes(),
-            *page.ROUTES,
-            *page.routes(self._end_session),
+            Route(
+                "GET /metrics",
+                Metrics(backend).expose,
+                "metrics",
+                media_type="text/plain",
+                result=str,
+            ),
+            *(Route(f"GET {at}/openapi.json", self._describe, admits="anyone") for at in (API, "")),
+            *(Route(f"{verb} /mcp", self._mcp.hand_over, admits="key", raw=True) for verb in _MCP),
         ]
         by_path: dict[str, dict[str, Route]] = {}
         for route in self.routes:
@@ -80,7 +78,7 @@ class App:
         try:
             if connection.surplus:
                 raise TooMany(f"the limit is {connection.most} HTTP connections; close some")
-            self._site.check(Headers(scope=scope))
+            self.site.check(Headers(scope=scope))
             # Still encoded, so that a slash within a topic or a name does not end it.
             encoded = {**scope, "path": scope["raw_path"].decode("latin-1")}
             await self._router(encoded, receive, send_guarded)
@@ -89,53 +87,45 @@ class App:
 
     async def serve(self, route: Route, request: Request, send: Send) -> None:
         """Cancelling frees whatever the request waits for."""
-        ctx = RequestContext(request, send, self._backend, self._site, self._keep_alives)
-        self._requests.add(ctx)
+        ctx = RequestContext(request, send, self)
+        self.requests.add(ctx)
         try:
             if self._dismissed:
                 raise Unavailable(_STOPPING)
             async with ctx.interruptible():
                 if route.admits == "anyone":
-                    await _handle(route, ctx)
+                    await route.answer(ctx)
                 else:
                     await self._admit(route, ctx)
-                    with self._backend.registry.admitted(ctx.caller, ctx.end):
-                        await _handle(route, ctx)
+                    with self.backend.registry.admitted(ctx.caller, ctx.end):
+                        await route.answer(ctx)
         except Exception as error:
             await ctx.refuse(as_station_error(error))
         finally:
-            self._requests.discard(ctx)
+            self.requests.discard(ctx)
 
     def dismiss(self) -> None:
         """End every request, and refuse any that follow."""
         self._dismissed = True
-        for ctx in self._requests:
+        for ctx in self.requests:
             ctx.end(Unavailable(_STOPPING))
 
     async def close(self) -> None:
         """Safe to cancel."""
-        self._backend.store.on_commit = None
+        self.backend.store.on_commit = None
         await self._mcp.close()
 
     async def _admit(self, route: Route, ctx: RequestContext) -> None:
         if route.admits == "key or session":
-            ctx.session = callers.session_of(ctx.request, self._site)
+            ctx.session = callers.session_of(ctx.request, self.site)
         if ctx.session is None:
-            ctx.caller = await callers.by_key(ctx.request, self._backend.access)
+            ctx.caller = await callers.by_key(ctx.request, self.backend.access)
         else:
-            ctx.caller = await self._backend.access.admit_session(ctx.session)
+            ctx.caller = await self.backend.access.admit_session(ctx.session)
 
-    def _end_session(self, secret: str) -> None:
-        for ctx in self._requests:
-            if ctx.session == secret:
-                ctx.end(Unauthorized("this session has ended; sign in again"))
-
-    async def _describe(self, ctx: RequestContext, _: object) -> None:
-        await ctx.reply(self._document)
-
-    @cached_property
-    def _document(self) -> openapi.Schema:
-        return openapi.document(self.routes)
+    async def _describe(self, ctx: RequestContext) -> openapi.Schema:
+        self._document = self._document or openapi.document(self.routes)
+        return self._document
 
 
 class _Resource:
@@ -157,11 +147,6 @@ class _Resource:
         response = refusal(InvalidRequest(f"this path does not take {method:.20}; use {allowed}"))
         response.status_code, response.headers["allow"] = 405, allowed
         await response(scope, receive, send)
-
-
-async def _handle(route: Route, ctx: RequestContext) -> None:
-    most_bytes = _BYTES_WITHOUT_KEY if route.admits == "anyone" else _JSON_BYTES
-    await route.handle(ctx, route.form and await route.form.read(ctx, most_bytes))
 
 
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:

@@ -2,8 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import (
+    AbstractContextManager,
+    aclosing,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+)
 from typing import TypeVar
 
 import msgspec
@@ -80,21 +86,29 @@ class KeepAlives:
             send()
 
 
+class Door:
+    """What the requests to one listener share."""
+
+    def __init__(self, backend: Backend, site: Site) -> None:
+        self.backend, self.site = backend, site
+        self.requests: set[RequestContext] = set()
+        self.keep_alives = KeepAlives(backend.limits.silence_seconds)
+
+
 class RequestContext:
     """Cancelling any call here leaves the answer unfinished; `refuse` then cuts it off."""
 
     caller: Caller
     """Set for all but the open routes."""
 
-    def __init__(
-        self, request: Request, send: Send, backend: Backend, site: Site, keep_alives: KeepAlives
-    ) -> None:
+    def __init__(self, request: Request, send: Send, door: Door) -> None:
         self.request = request
-        self.backend = backend
-        self.site = site
+        self.backend, self.site, self.all_open = door.backend, door.site, door.requests
         self.session: str | None = None
+        self.watched = False
+        """Whether those who watch presence see its caller."""
         self._send = send
-        self._keep_alives = keep_alives
+        self._keep_alives = door.keep_alives
         self._connection = Connection.of(request.scope)
         self._media_type: str | None = None
         self._begun = self._finished = False
@@ -129,15 +143,15 @@ class RequestContext:
             raise self._cut_short
         return await self.backend.call(self.caller, op)
 
-    def present(self, *, watched: bool = False) -> AbstractContextManager[object]:
+    def present(self) -> AbstractContextManager[object]:
         """Within this, the caller is online."""
-        return closing(self.backend.dispatcher.online.enter(self.caller, watched=watched))
+        return closing(self.backend.dispatcher.online.enter(self.caller, watched=self.watched))
 
-    async def kept_alive(self, work: Awaitable[T], *, watched: bool = False) -> T:
+    async def kept_alive(self, work: Awaitable[T]) -> T:
         """Await it, and meanwhile send the blanks that keep clients and proxies from giving up."""
         task = asyncio.ensure_future(work)
         try:
-            with self.present(watched=watched):
+            with self.present():
                 # Until the first blank is due, a refusal can still have its own status.
                 if not self._begun:
                     if (await asyncio.wait([task], timeout=self._keep_alives.seconds))[0]:
@@ -153,13 +167,31 @@ class RequestContext:
             if not task.cancelled():
                 task.exception()  # It may have failed in the very turn in which we were cancelled.
 
+    async def stream(self, events: AsyncGenerator[bytes, None]) -> None:
+        """Until the first of the events, a refusal can still have its own status."""
+
+        async def relay() -> None:
+            async for each in events:
+                await self.write(each)
+
+        async with aclosing(events):
+            if (first := await anext(events, None)) is None:
+                await self.reply(None)  # A 204 is what stops an EventSource from coming back.
+                return
+            await self.begin(EVENT_STREAM)
+            await self.write(first)
+            await self.kept_alive(relay())
+        await self.write(b"", last=True)
+
     async def reply(self, value: object, status: int = 200) -> None:
-        if value is None and not self._begun:
-            await self.respond(Response(status_code=204))
+        """Unless it has been answered already."""
+        if self._finished:
             return
         body = msgspec.json.encode(value) + b"\n"
         if self._begun:
             await self.write(body, last=True)
+        elif value is None:
+            await self.respond(Response(status_code=204))
         else:
             await self.respond(Response(body, status, media_type=JSON))
 

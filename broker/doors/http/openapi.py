@@ -80,12 +80,13 @@ def document(routes: list[Route]) -> Schema:
     }
 
 
-def _operation(route: Route, form: Form[Any], schemas: _Schemas) -> Schema:
+def _operation(route: Route, form: Form, schemas: _Schemas) -> Schema:
     text = {"type": "string"}
     parameters: list[Schema] = [
-        *({"name": name, "in": "path", "required": True, "schema": text} for name in form.in_path),
-        *({"name": name, "in": "header", "schema": text} for name in route.headers),
+        {"name": name, "in": "path", "required": True, "schema": text} for name in form.in_path
     ]
+    if route.media_type == EVENT_STREAM and route.name != "presence.watch":
+        parameters.append({"name": "Last-Event-ID", "in": "header", "schema": text})
     summary, _, rest = route.description.partition("\n\n")
     described = {
         "operationId": route.name,
@@ -114,11 +115,11 @@ def _operation(route: Route, form: Form[Any], schemas: _Schemas) -> Schema:
     return described
 
 
-def _fields(form: Form[Any], schemas: _Schemas) -> dict[str, Schema]:
+def _fields(form: Form, schemas: _Schemas) -> dict[str, Schema]:
     fields = {}
     for name, field in form.fields.items():
         fields[name] = schemas.of(field.type)
-        if field.default not in (None, msgspec.NODEFAULT, msgspec.UNSET):
+        if not field.required and field.default not in (None, msgspec.NODEFAULT, msgspec.UNSET):
             fields[name]["default"] = field.default
     return fields
 

@@ -1,28 +1,28 @@
-"""What a route is, how its arguments are read, and how one is made from a declared operation."""
+"""What a route is, and how it follows from a function or from a declared operation."""
 
 import difflib
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from inspect import cleandoc
-from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_args
+from inspect import Parameter, cleandoc, isasyncgenfunction, signature
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 from starlette.responses import Response
 
 from broker.doors.http import bodies
-from broker.doors.http.context import JSON, ROUTE_OF, RequestContext
+from broker.doors.http.context import EVENT_STREAM, JSON, ROUTE_OF, RequestContext
 from station_protocol.errors import InvalidRequest, StationError, TooLarge
 from station_protocol.hints import reworded
+from station_protocol.limits import KIB, MIB
 from station_protocol.operations.base import Operation, all_operations
 
-S = TypeVar("S", bound=msgspec.Struct)
+H = TypeVar("H", bound=Callable[..., object])
 API = "/api/v1"
 OCTETS = "application/octet-stream"
 
 _WITH_BODY = ("POST", "PUT", "PATCH")
+_JSON_BYTES, _BYTES_WITHOUT_KEY = MIB, 4 * KIB
 
-Handle = Callable[[RequestContext, Any], Awaitable[None]]
 Admits = Literal["anyone", "key", "key or session"]
 
 
@@ -33,31 +33,38 @@ class Field(NamedTuple):
     default: Any
 
 
-class Form(Generic[S]):
-    """`names` maps the struct's attributes to what HTTP calls them, where that differs."""
+class Form:
+    """The arguments of a handler. One called `op` stands for the fields of that operation.
+
+    `names` maps attributes to what HTTP calls them, where that differs.
+    """
 
     def __init__(
         self,
-        struct: type[S],
-        path: str = "",
-        *,
-        in_body: bool = False,
-        names: Mapping[str, str] | None = None,
-        defaults: Mapping[str, Any] | None = None,
+        parameters: Mapping[str, Parameter],
+        path: str,
+        in_body: bool,
+        names: Mapping[str, str],
+        defaults: Mapping[str, Any],
     ) -> None:
-        self.struct = struct
         self.in_body = in_body
         self.in_path: list[str] = re.findall(r"{(\w+)}", path)
-        self._names, self._defaults = names or {}, defaults or {}
+        self._names, self._defaults = names, defaults
+        self._operation = parameters["op"].annotation if "op" in parameters else None
+        if self._operation is None:
+            own = [
+                (p.name, p.annotation, p.default is p.empty, p.default) for p in parameters.values()
+            ]
+        else:
+            declared = msgspec.structs.fields(self._operation)
+            own = [(each.name, each.type, each.required, each.default) for each in declared]
         self.fields = {
-            self._names.get(each.name, each.name): Field(
-                each.name, each.type, each.required, self._defaults.get(each.name, each.default)
-            )
-            for each in msgspec.structs.fields(struct)
-            if each.name not in self.in_path
+            names.get(name, name): Field(name, kind, required, defaults.get(name, default))
+            for name, kind, required, default in own
+            if name not in self.in_path
         }
 
-    async def read(self, ctx: RequestContext, most_bytes: int) -> S:
+    async def read(self, ctx: RequestContext, most_bytes: int) -> dict[str, Any]:
         """Cancelling loses the body."""
         given: dict[str, Any] = {}
         for name, value in ctx.request.query_params.multi_items():
@@ -70,7 +77,8 @@ class Form(Generic[S]):
             given[name] = value
         if self.in_body:
             given = bodies.json_object(await bodies.whole(ctx, most_bytes))
-        return self.struct(**ctx.request.path_params, **self._values(given))
+        values = ctx.request.path_params | self._values(given)
+        return {"op": self._operation(**values)} if self._operation else values
 
     def reword(self, error: StationError) -> StationError:
         """The same refusal, in the names that the caller used."""
@@ -116,97 +124,91 @@ class Form(Generic[S]):
         return "field" if self.in_body else "query parameter"
 
 
-class NoArguments(msgspec.Struct):
-    pass
-
-
-@dataclass(frozen=True)
 class Route:
-    """`handle(ctx, arguments)` answers it. The OpenAPI document lists those with a `name`."""
+    """`handle(ctx, …)` answers it, and gives it its arguments, its result and its description.
 
-    method: str
-    path: str
-    form: Form[Any] | None
-    handle: Handle
-    admits: Admits = "key or session"
-    name: str | None = None
-    description: str = ""
-    result: Any = None
-    media_type: str = JSON
-    takes_octets: bool = False
-    headers: tuple[str, ...] = ()
+    What that returns is the answer, and what it yields is a stream of Server-Sent Events. A `raw`
+    one gets no arguments, and writes its own answer. OpenAPI lists the routes that have a `name`.
+    """
 
-    def __post_init__(self) -> None:
-        if self.name is not None:
-            ROUTE_OF[self.name] = f"{self.method} {self.path}"
+    def __init__(
+        self,
+        where: str | type[Operation[Any]],
+        handle: Callable[..., Any],
+        name: str | None = None,
+        *,
+        admits: Admits = "key or session",
+        names: Mapping[str, str] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        result: Any = None,
+        media_type: str = JSON,
+        takes_octets: bool = False,
+        raw: bool = False,
+    ) -> None:
+        """`where` is like `GET /healthz`, or else the operation that declares it."""
+        own, doc = signature(handle), handle.__doc__
+        if not isinstance(where, str):
+            name, doc = where.op, doc or where.__doc__
+            where = (where.route or "").replace(" ", f" {API}")
+        self.method, self.path = where.split()
+        self.name, self.description = name, cleandoc(doc or "")
+        self.admits, self.takes_octets = admits, takes_octets
+        self.result, self.media_type = result or own.return_annotation, media_type
+        if isasyncgenfunction(handle):
+            self.result, self.media_type = str, EVENT_STREAM
+        parameters = dict([*own.parameters.items()][1:])
+        in_body = self.method in _WITH_BODY and not takes_octets
+        form = Form(parameters, self.path, in_body, names or {}, defaults or {})
+        self._handle, self.form = handle, None if raw else form
+        if name is not None:
+            ROUTE_OF[name] = where
 
-
-def plain(
-    method: str,
-    path: str,
-    handle: Handle,
-    arguments: type[msgspec.Struct] = NoArguments,
-    **options: Any,
-) -> Route:
-    """A route with a handler of its own, whose docstring describes it."""
-    in_body = method in _WITH_BODY and not options.get("takes_octets")
-    form = Form(arguments, path, in_body=in_body)
-    return Route(method, path, form, handle, description=cleandoc(handle.__doc__ or ""), **options)
-
-
-def translated(
-    declared: type[Operation[Any]],
-    handle: Handle,
-    arguments: type[msgspec.Struct] = NoArguments,
-    **options: Any,
-) -> Route:
-    """The declared route of an operation whose fields do not suit JSON."""
-    return plain(*_declared(declared), handle, arguments, name=declared.op, **options)
-
-
-def operation(
-    declared: type[Operation[Any]],
-    *,
-    names: Mapping[str, str] | None = None,
-    defaults: Mapping[str, Any] | None = None,
-    perform: Callable[[RequestContext, Any], Awaitable[Any]] = RequestContext.call,
-    described_by: object = None,
-    media_type: str = JSON,
-) -> Route:
-    """The declared route, which takes the operation's fields and answers with its result."""
-    method, path = _declared(declared)
-    form = Form(declared, path, in_body=method in _WITH_BODY, names=names, defaults=defaults)
-
-    async def handle(ctx: RequestContext, op: Operation[Any]) -> None:
-        waits = op.wait_field is not None and getattr(op, op.wait_field)
+    async def answer(self, ctx: RequestContext) -> None:
+        if self.form is None:
+            await self._handle(ctx)
+            return
+        most_bytes = _BYTES_WITHOUT_KEY if self.admits == "anyone" else _JSON_BYTES
+        given = await self.form.read(ctx, most_bytes)
+        work = self._handle(ctx, **given)
+        if self.media_type == EVENT_STREAM:
+            await ctx.stream(work)
+            return
+        waits = (op := given.get("op")) and op.wait_field and getattr(op, op.wait_field)
         try:
-            result = await (ctx.kept_alive(perform(ctx, op)) if waits else perform(ctx, op))
+            result = await (ctx.kept_alive(work) if waits else work)
         except (InvalidRequest, TooLarge) as error:
-            raise form.reword(error) from None
-        if media_type == JSON:
-            await ctx.reply(result)
-        else:
-            await ctx.respond(Response(result, media_type=media_type))
-
-    return Route(
-        method,
-        path,
-        form,
-        handle,
-        name=declared.op,
-        description=cleandoc((described_by or declared).__doc__ or ""),
-        result=declared.result_type,
-        media_type=media_type,
-    )
+            raise self.form.reword(error) from None
+        if self.media_type != JSON and isinstance(result, str):
+            result = Response(result, media_type=self.media_type)
+        await (ctx.respond(result) if isinstance(result, Response) else ctx.reply(result))
 
 
-def with_declared(written: list[Route]) -> list[Route]:
-    """These, and each other route that an operation declares."""
-    taken = {(route.method, route.path) for route in written}
-    declared = [kind for kind in all_operations().values() if kind.route]
-    return written + [operation(kind) for kind in declared if _declared(kind) not in taken]
+ROUTES: list[Route] = []
+"""Those of the modules that have been imported."""
 
 
-def _declared(kind: type[Operation[Any]]) -> tuple[str, str]:
-    method, path = (kind.route or "").split()
-    return method, API + path
+def route(
+    where: str | type[Operation[Any]], name: str | None = None, **options: Any
+) -> Callable[[H], H]:
+    def enter(handle: H) -> H:
+        ROUTES.append(Route(where, handle, name, **options))
+        return handle
+
+    return enter
+
+
+def derive(kind: type[Operation[Any]], **options: Any) -> None:
+    """Enter the declared route, which takes the operation's fields and answers with its result."""
+
+    def call(ctx: RequestContext, op: Operation[Any]) -> Awaitable[object]:
+        return ctx.call(op)
+
+    call.__annotations__ |= {"op": kind, "return": kind.result_type}
+    route(kind, **options)(call)
+
+
+def derive_the_rest() -> None:
+    taken = {f"{each.method} {each.path.removeprefix(API)}" for each in ROUTES}
+    for kind in all_operations().values():
+        if kind.route and kind.route not in taken:
+            derive(kind)

@@ -10,6 +10,7 @@ from station_protocol.operations.base import Operation, R
 
 INLINE_BYTES = MIB
 """The largest artifact that travels in a tool's arguments or results."""
+BODY_BYTES = 4 * INLINE_BYTES
 
 
 class Gateway(Protocol):

@@ -12,14 +12,13 @@ from typing import cast, get_args
 
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.server.transport_security import RequestBodyLimitMiddleware
 from starlette.datastructures import MutableHeaders, QueryParams
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Message, Scope, Send
 
 from broker.doors.mcp.backend_gateway import BackendGateway, Cancellations
-from broker.doors.mcp.gateway import INLINE_BYTES, Gateway, user_key_refusal
+from broker.doors.mcp.gateway import BODY_BYTES, Gateway, user_key_refusal
 from broker.doors.mcp.requests import peek, surrogate_refusal
 from broker.doors.mcp.results import Results, failure
 from broker.doors.mcp.server import Context, build
@@ -27,7 +26,6 @@ from broker.server.backend import Backend
 from broker.server.core.caller import Caller
 from station_protocol.errors import InvalidRequest, StationError, TooMany, Unavailable
 
-_BODY_BYTES = 4 * INLINE_BYTES
 _GATEWAY = "station.gateway"
 _GOODBYE_SECONDS = 1.0
 _SSE = "sse_starlette"
@@ -42,7 +40,7 @@ class McpDoor:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._sdk = StreamableHTTPSessionManager(
-            build(_gateway_of, _results_of), stateless=True, max_request_body_size=_BODY_BYTES
+            build(_gateway_of, _results_of), stateless=True, max_request_body_size=BODY_BYTES
         )
         self._cancellations = Cancellations(backend.store)
         self._open: _Requests = {}
@@ -51,15 +49,15 @@ class McpDoor:
         # The SDK's task group must outlive the request that happened to come first.
         self._runner = asyncio.create_task(self._run(), context=contextvars.Context())
 
-    async def handle(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+    async def handle(self, caller: Caller, request: Request, body: bytes, send: Send) -> None:
         """Answer one request. Cancelling frees its wait, and tells a client that still listens."""
+        scope, receive = request.scope, request.receive
         if refusal := self._refusal(caller, scope):
             await JSONResponse(failure(refusal), refusal.http_status)(scope, receive, send)
             return
         gateway = BackendGateway(self._backend, caller)
-        serve = RequestBodyLimitMiddleware(partial(self._serve, caller, gateway), _BODY_BYTES)
         with self._backend.registry.admitted(caller, gateway.end):
-            answering = asyncio.create_task(serve({**scope, _GATEWAY: gateway}, receive, send))
+            answering = asyncio.create_task(self._serve(caller, gateway, request, body, send))
             self._open[gateway] = answering
             try:
                 await asyncio.wait([answering])
@@ -100,11 +98,10 @@ class McpDoor:
             await asyncio.Future()
 
     async def _serve(
-        self, caller: Caller, gateway: BackendGateway, scope: Scope, receive: Receive, send: Send
+        self, caller: Caller, gateway: BackendGateway, request: Request, body: bytes, send: Send
     ) -> None:
         await self._ready.wait()
-        request = Request(scope, receive)
-        body = await request.body()
+        scope, receive = {**request.scope, _GATEWAY: gateway}, request.receive
         message, session = peek(body), request.headers.get(MCP_SESSION_ID_HEADER, "")
         if refusal := surrogate_refusal(message):
             await JSONResponse(refusal.model_dump(exclude_none=True))(scope, receive, send)

@@ -8,8 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import Form, Result, fields
+from broker.doors.mcp.results import Call, Result, fields
 from station_protocol.arguments import room_name, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import Forbidden, NotFound, StationError
@@ -25,18 +24,18 @@ _NAMED = 3
 
 
 async def read(
-    gateway: Gateway, form: Form, op: Read, offset: int = 0, *, unconfirmed: bool = False
+    call: Call, op: Read, offset: int = 0, *, unconfirmed: bool = False
 ) -> tuple[Page, Result]:
     """`offset` skips that many characters of the first entry's text."""
     blocks: list[str] = []
 
     async def fetch(unmarked: Read) -> Page:
-        if not form.is_brief:
-            return await gateway.call(replace(unmarked, max_bytes=form.page_bytes))
-        page = await gateway.call(unmarked)
+        if not call.is_brief:
+            return await call.perform(replace(unmarked, max_bytes=call.page_bytes))
+        page = await call.perform(unmarked)
         backward = op.after_seq is None and op.before_seq is not None
         order = -1 if backward else 1
-        blocks[:] = (await fitting(gateway, page.messages[::order], form, offset))[::order]
+        blocks[:] = (await fitting(call, page.messages[::order], offset))[::order]
         if len(blocks) == len(page.messages):
             return page
         kept = page.messages[::order][: len(blocks)][::order]
@@ -44,36 +43,34 @@ async def read(
         return replace(page, messages=kept, next_after_seq=cursor, has_more=True)
 
     async def mark_page(position: MarkRead) -> None:
-        await mark(gateway, replace(position, unconfirmed=unconfirmed))
+        await mark(call, replace(position, unconfirmed=unconfirmed))
 
     page = await read_then_mark(op, fetch, mark_page)
-    form.shown.update((each.room_topic, each.seq) for each in page.messages)
+    call.shown.update((each.room_topic, each.seq) for each in page.messages)
     advice = None
     from_start = not (op.after_seq or op.before_seq) and page.messages[:1] and page.has_more
     if from_start and page.messages[0].seq == page.first_seq and page.last_seq > brief.LONG_ROOM:
         name = room_name(room_topic(op.room))
         advice = brief.newcomers_advice(name, page.last_seq - page.first_seq + 1, page.last_seq)
-    if not form.is_brief:
+    if not call.is_brief:
         return page, fields(page) | ({"advice": advice} if advice else {})
     return page, "\n".join([*[f"! {advice}"] * bool(advice), *blocks, _footer(op, page)])
 
 
-async def mark(gateway: Gateway, op: Operation[R]) -> R:
+async def mark(call: Call, op: Operation[R]) -> R:
     async with asyncio.timeout(_MARK_SECONDS):
-        return await gateway.call(op)
+        return await call.perform(op)
 
 
-async def fitting(
-    gateway: Gateway, entries: list[Message], form: Form, offset: int = 0
-) -> list[str]:
+async def fitting(call: Call, entries: list[Message], offset: int = 0) -> list[str]:
     """As many of one room's entries as fit, in brief. The first always does, cut if need be."""
-    space, count = form.page_bytes, 0
+    space, count = call.page_bytes, 0
     for each in entries:  # So that nothing is looked up for those that cannot fit.
         space, count = space - brief.size(each.text), count + 1
         if space < 0:
             break
-    seqs, names = await references(gateway.call, entries[:count])
-    space = form.page_bytes
+    seqs, names = await references(call.perform, entries[:count])
+    space = call.page_bytes
     blocks: list[str] = []
     for each in entries[:count]:
         if not blocks:
@@ -132,12 +129,12 @@ def _footer(op: Read, page: Page) -> str:
     return "; ".join([*facts, *([page.brake.advice] if page.brake else [])])
 
 
-async def unread(gateway: Gateway, shown: set[tuple[str, int]]) -> str | None:
+async def unread(call: Call) -> str | None:
     """The call has been made, so a failure here must not fail it. Safe to cancel."""
     with suppress(StationError, TimeoutError):
         async with asyncio.timeout(_NOTICE_SECONDS):
-            pending = await gateway.call(GetPending(PENDING_ITEMS, mentions_only=True))
-        if items := [each for each in pending.mentions if (each.room_topic, each.seq) not in shown]:
+            pending = await call.perform(GetPending(PENDING_ITEMS, mentions_only=True))
+        if items := [e for e in pending.mentions if (e.room_topic, e.seq) not in call.shown]:
             return f"unread: {pointers(items)}"
     return None
 

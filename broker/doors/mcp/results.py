@@ -1,4 +1,4 @@
-"""Results and errors, in the form and size that an agent gets: full JSON, or brief text."""
+"""A call of a tool, and its result in the form and size that an agent gets: JSON, or brief text."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -6,8 +6,10 @@ from typing import Any, Literal
 import msgspec
 
 from broker.doors.mcp import brief
+from broker.doors.mcp.gateway import Gateway
 from station_protocol.errors import StationError
 from station_protocol.hints import reworded
+from station_protocol.operations.base import Operation, R
 
 Fields = dict[str, Any]
 
@@ -66,7 +68,8 @@ def as_fields(error: StationError) -> Fields:
 
 
 @dataclass
-class Form:
+class Call:
+    gateway: Gateway
     is_brief: bool
     cut_early: bool = False
     """The host cuts results at 10,000 bytes, even full ones."""
@@ -78,7 +81,10 @@ class Form:
         small = self.is_brief or self.cut_early
         return brief.RESULT_BYTES - 500 if small else PAGE_BYTES
 
-    def of(self, value: object, key: str | None = None) -> Result:
+    async def perform(self, op: Operation[R]) -> R:
+        return await self.gateway.call(op)
+
+    def result(self, value: object, key: str | None = None) -> Result:
         """In full, a list stands under `key`."""
         if self.is_brief:
             return brief.render(value)

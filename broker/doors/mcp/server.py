@@ -25,7 +25,7 @@ from broker.doors.mcp.gateway import Gateway
 from broker.doors.mcp.results import (
     RESULT_BYTES,
     TOOL_OF,
-    Form,
+    Call,
     Result,
     Results,
     as_fields,
@@ -84,18 +84,17 @@ def instructions(name: str, results: Results) -> str:
 
 
 def build(
-    gateway_of: Callable[[Context], Gateway],
-    results_of: Callable[[Context], Results],
+    gateway_of: Callable[[Context], Gateway], results_of: Callable[[Context], Results]
 ) -> Server[Any]:
     server: Server[Any] = Server(
         "quic-station",
         version=version("quic-station"),
-        get_tool_input_schema=lambda name: TOOLS[name].schema() if name in TOOLS else None,
+        get_tool_input_schema=lambda name: TOOLS[name].schema if name in TOOLS else None,
         on_list_tools=_list_tools,
-        on_call_tool=partial(_call_tool, gateway_of, results_of),
-        on_list_resources=partial(_list_resources, gateway_of),
+        on_call_tool=lambda ctx, params: _call_tool(ctx, gateway_of(ctx), results_of(ctx), params),
+        on_list_resources=lambda ctx, _: _list_resources(ctx, gateway_of(ctx)),
         on_list_resource_templates=_list_templates,
-        on_read_resource=partial(_read_resource, gateway_of),
+        on_read_resource=lambda ctx, params: _read_resource(ctx, gateway_of(ctx), params.uri),
     )
 
     async def introduce(ctx: Context, call_next: CallNext) -> HandlerResult:
@@ -109,52 +108,40 @@ def build(
 
 
 async def _list_tools(_ctx: Context, _params: object) -> types.ListToolsResult:
-    return types.ListToolsResult(
-        tools=[
-            types.Tool(
-                name=name,
-                description=tool.description(),
-                input_schema=tool.schema(),
-                annotations=_annotations(tool),
-            )
-            for name, tool in TOOLS.items()
-        ]
-    )
+    return types.ListToolsResult(tools=[*map(_described, TOOLS.values())])
 
 
-def _annotations(tool: type[Tool]) -> types.ToolAnnotations:
+def _described(tool: Tool) -> types.Tool:
     """A hint that has MCP's default is left out. Codex asks before any tool of an open world."""
-    return types.ToolAnnotations(
+    hints = types.ToolAnnotations(
         read_only_hint=tool.read_only or None,
         destructive_hint=None if tool.read_only else tool.destructive,
         open_world_hint=None if tool.touches_files else False,
     )
+    return types.Tool(
+        name=tool.name, description=tool.description, input_schema=tool.schema, annotations=hints
+    )
 
 
 async def _call_tool(
-    gateway_of: Callable[[Context], Gateway],
-    results_of: Callable[[Context], Results],
-    ctx: Context,
-    params: types.CallToolRequestParams,
+    ctx: Context, gateway: Gateway, results: Results, params: types.CallToolRequestParams
 ) -> types.CallToolResult:
-    gateway, tool = gateway_of(ctx), TOOLS.get(params.name)
-    if tool is None:
+    if (tool := TOOLS.get(params.name)) is None:
         raise MCPError(
             types.INVALID_PARAMS, f"there is no tool {params.name!r:.80}; use {', '.join(TOOLS)}"
         )
-    form, notice = Form(results_of(ctx) == "brief", _is_codex(ctx)), None
+    call, notice = Call(gateway, results == "brief", _is_codex(ctx)), None
 
-    async def run(gateway: Gateway) -> Result | StationError:
+    async def run() -> Result | StationError:
         nonlocal notice
+        outcome: Result | StationError
         try:
-            outcome: Result | StationError = await tool.parse(params.arguments or {}).run(
-                gateway, form
-            )
+            outcome = await tool.run(call, **tool.parse(params.arguments or {}))
         except (Unreachable, Unavailable):
             raise
         except StationError as refusal:
             outcome = refusal
-        notice = await pages.unread(gateway, form.shown)
+        notice = await pages.unread(call)
         return outcome
 
     try:
@@ -164,7 +151,7 @@ async def _call_tool(
     failed = isinstance(outcome, StationError)
     if isinstance(outcome, StationError):
         worded = reworded(outcome, TOOL_OF, tool.renamed)
-        outcome = brief.failure(worded) if form.is_brief else as_fields(worded)
+        outcome = brief.failure(worded) if call.is_brief else as_fields(worded)
     if isinstance(outcome, str):
         text = f"{outcome}\n! {notice}" if notice else outcome
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
@@ -179,23 +166,15 @@ def _is_codex(ctx: Context) -> bool:
     return "codex" in f"{agent} {client.client_info.name if client else ''}".lower()
 
 
-async def _list_resources(
-    gateway_of: Callable[[Context], Gateway], ctx: Context, _params: object
-) -> types.ListResourcesResult:
+async def _list_resources(ctx: Context, gateway: Gateway) -> types.ListResourcesResult:
     try:
-        rooms = await _attended(ctx, gateway_of(ctx), lambda gateway: gateway.call(ListRooms()))
+        rooms = await _attended(ctx, gateway, partial(gateway.call, ListRooms()))
     except StationError:
         # Hosts list resources as they start, and may drop a server that fails. The tools say why.
         rooms = []
-    return types.ListResourcesResult(
-        resources=[
-            types.Resource(
-                uri=_TRANSCRIPT.format(room=quote(room.name)), name=room.name, mime_type=_MARKDOWN
-            )
-            for room in rooms
-            if room.joined
-        ]
-    )
+    uris = {room.name: _TRANSCRIPT.format(room=quote(room.name)) for room in rooms if room.joined}
+    resources = [types.Resource(uri=uris[name], name=name, mime_type=_MARKDOWN) for name in uris]
+    return types.ListResourcesResult(resources=resources)
 
 
 async def _list_templates(_ctx: Context, _params: object) -> types.ListResourceTemplatesResult:
@@ -208,30 +187,28 @@ async def _list_templates(_ctx: Context, _params: object) -> types.ListResourceT
     return types.ListResourceTemplatesResult(resource_templates=[transcript])
 
 
-async def _read_resource(
-    gateway_of: Callable[[Context], Gateway], ctx: Context, params: types.ReadResourceRequestParams
-) -> types.ReadResourceResult:
-    found = _TRANSCRIPT_URI.fullmatch(params.uri)
+async def _read_resource(ctx: Context, gateway: Gateway, uri: str) -> types.ReadResourceResult:
+    found = _TRANSCRIPT_URI.fullmatch(uri)
     if found is None:
         raise MCPError(types.INVALID_PARAMS, f"the only resource is {_TRANSCRIPT}")
     op = Transcript(unquote(found[1]), _TRANSCRIPT_BYTES)
     try:
-        text = await _attended(ctx, gateway_of(ctx), lambda gateway: gateway.call(op))
+        text = await _attended(ctx, gateway, partial(gateway.call, op))
     except StationError as error:
         code = types.INVALID_PARAMS if error.http_status < 500 else types.INTERNAL_ERROR
         data = failure(error)["error"]
         raise MCPError(code, data["message"], data) from None
-    contents = types.TextResourceContents(uri=params.uri, text=text, mime_type=_MARKDOWN)
+    contents = types.TextResourceContents(uri=uri, text=text, mime_type=_MARKDOWN)
     return types.ReadResourceResult(contents=[contents])
 
 
-async def _attended(ctx: Context, gateway: Gateway, work: Callable[[Gateway], Awaitable[T]]) -> T:
+async def _attended(ctx: Context, gateway: Gateway, work: Callable[[], Awaitable[T]]) -> T:
     """Do the work, and report progress while it lasts. Cancelling cancels it."""
 
     async def attend() -> T:
         try:
             async with gateway.attend():
-                return await work(gateway)
+                return await work()
         except StationError:
             raise
         except Exception:

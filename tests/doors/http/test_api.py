@@ -144,7 +144,7 @@ async def test_wrong_paths_and_methods_get_the_same_kind_of_error(ada):
     assert refusal(await ada.get("/room"))[:2] == (404, "not_found")
     assert refusal(await ada.get("/rooms/typo/messages"))[:2] == (404, "not_found")
     wrong = await ada.put(MESSAGES)
-    assert (refusal(wrong)[0], wrong.headers["allow"]) == (405, "POST, GET")
+    assert (refusal(wrong)[0], wrong.headers["allow"]) == (405, "GET, POST")
     assert (await ada.head(MESSAGES)).status_code == 405
     assert (await ada("GET", ROOM))["read_seq"] == 0
 

@@ -28,10 +28,8 @@ async def test_the_document_follows_the_table(stranger):
     document = await stranger("GET", "/openapi.json")
     schemathesis.openapi.from_dict(document).validate()
     listed = {(verb.upper(), path) for path, verbs in document["paths"].items() for verb in verbs}
-    assert listed == {(route.method, route.path) for route in api.ROUTES} | {
-        ("GET", "/healthz"),
-        ("GET", "/metrics"),
-    }
+    named = {(route.method, route.path) for route in api.ROUTES if route.name}
+    assert listed == named | {("GET", "/healthz"), ("GET", "/metrics")}
     messages = document["paths"][API + "/rooms/{room}/messages"]
     body = messages["post"]["requestBody"]["content"]["application/json"]["schema"]
     assert (body["required"], body["additionalProperties"]) == (["body"], False)

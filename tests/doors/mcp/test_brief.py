@@ -69,7 +69,7 @@ async def test_every_tool_has_a_brief_result_over_http_too(station, exits, room)
     for tool in sorted(TOOLS, key=lambda tool: tool == "mesh_leave_room"):
         given = arguments("demo", result.message_id)[tool]
         brief = {"wait_reply_seconds": 0.01, "timeout_seconds": 0}
-        given |= {name: brief[name] for name in brief if name in TOOLS[tool].__struct_fields__}
+        given |= {name: brief[name] for name in brief if name in TOOLS[tool].schema["properties"]}
         text = await eve.text(tool, **given)
         assert 0 < len(text) < 500, tool
         assert not text.startswith(("internal", "{")), tool

@@ -121,8 +121,10 @@ async def test_bad_arguments_are_refused_by_name_and_use_nothing_up(agent):
 def test_what_hosts_do_to_arguments_is_undone():
     given = {"room_topic": "a", "text": "7", "after_seq": "7", "require_read": None}
     say = TOOLS["mesh_say"].parse(given | {"refs": '["b"]'})
-    assert (say.text, say.after_seq, say.require_read, say.refs) == ("7", 7, False, ("b",))
-    assert TOOLS["mesh_say"].parse(given | {"refs": "12"}).refs == ("12",)
+    assert (
+        say.items() >= {"text": "7", "after_seq": 7, "require_read": False, "refs": ("b",)}.items()
+    )
+    assert TOOLS["mesh_say"].parse(given | {"refs": "12"})["refs"] == ("12",)
 
 
 async def test_pages_fit_a_host_and_skip_nothing(agent, station, join):

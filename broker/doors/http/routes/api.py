@@ -1,13 +1,24 @@
-"""The routes of the API. Only those that do more than call an operation are written out."""
+"""All the routes. Only those that do more than call an operation are written out."""
 
 from broker.doors.http.context import RequestContext
-from broker.doors.http.route import API, operation, plain, with_declared
-from broker.doors.http.routes import artifacts, events, queues, streams, topics
+from broker.doors.http.route import API, ROUTES, derive, derive_the_rest, route
+from broker.doors.http.routes import (  # noqa: F401
+    artifacts,
+    conversation,
+    events,
+    monitoring,
+    page,
+    streams,
+    topics,
+)
 from station_protocol.operations import messages
 from station_protocol.participants import Author
 from station_protocol.reading import read_then_mark
 
+__all__ = ["ROUTES"]
 
+
+@route(messages.Wait, names={"timeout_seconds": "wait"}, defaults={"timeout_seconds": 0})
 async def read_or_wait(ctx: RequestContext, op: messages.Wait) -> messages.Page:
     """Entries after `after_seq` or your read position, or the last ones before `before_seq`.
 
@@ -21,27 +32,12 @@ async def read_or_wait(ctx: RequestContext, op: messages.Wait) -> messages.Page:
     )
 
 
-async def who_am_i(ctx: RequestContext, _: object) -> None:
+@route(f"GET {API}/me", "me")
+async def who_am_i(ctx: RequestContext) -> Author:
     """The participant that you speak as."""
-    await ctx.reply(ctx.caller.author)
+    return ctx.caller.author
 
 
-ROUTES = with_declared(
-    [
-        operation(messages.Say, names={"text": "body", "in_reply_to": "reply_to"}),
-        operation(
-            messages.Wait,
-            names={"timeout_seconds": "wait"},
-            defaults={"timeout_seconds": 0},
-            perform=read_or_wait,
-            described_by=read_or_wait,
-        ),
-        operation(messages.Transcript, media_type="text/markdown"),
-        plain("GET", API + "/me", who_am_i, name="me", result=Author),
-        *artifacts.ROUTES,
-        *streams.ROUTES,
-        *queues.ROUTES,
-        *topics.ROUTES,
-        *events.ROUTES,
-    ]
-)
+derive(messages.Say, names={"text": "body", "in_reply_to": "reply_to"})
+derive(messages.Transcript, media_type="text/markdown")
+derive_the_rest()

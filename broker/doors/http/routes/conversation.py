@@ -9,7 +9,7 @@ import msgspec
 
 from broker.doors.http import prose
 from broker.doors.http.context import RequestContext
-from broker.doors.http.route import plain
+from broker.doors.http.route import route
 from broker.server.rooms.log import transcript
 from station_protocol.envelope import REACTION_KINDS, Message
 from station_protocol.errors import NotFound
@@ -22,22 +22,6 @@ _PAGE_BYTES = 256 * KIB
 _THREAD_ROWS = 100
 _THREAD_REACH = 10_000
 """How many entries after a thread's start are searched for its replies, which have no index."""
-
-
-class Span(msgspec.Struct):
-    room: str
-    after_seq: int | None = None
-    before_seq: int | None = None
-    limit: int = 50
-    epoch: str | None = None
-
-
-class InRoom(msgspec.Struct):
-    room: str
-
-
-class AtEntry(InRoom):
-    seq: int
 
 
 class Quote(msgspec.Struct):
@@ -67,41 +51,51 @@ class Thread(msgspec.Struct):
     whole: bool
 
 
-async def _stretch(ctx: RequestContext, span: Span) -> None:
-    page = await ctx.call(Read(**msgspec.structs.asdict(span), mark=False, max_bytes=_PAGE_BYTES))
-    await ctx.reply(Stretch(await _rows(ctx, span.room, page.messages), page.first_seq))
+@route("GET /ui/rooms/{room}/entries")
+async def _stretch(
+    ctx: RequestContext,
+    room: str,
+    after_seq: int | None = None,
+    before_seq: int | None = None,
+    limit: int = 50,
+    epoch: str | None = None,
+) -> Stretch:
+    page = await ctx.call(Read(room, after_seq, before_seq, limit, False, _PAGE_BYTES, epoch))
+    return Stretch(await _rows(ctx, room, page.messages), page.first_seq)
 
 
-async def _thread(ctx: RequestContext, at: AtEntry) -> None:
+@route("GET /ui/rooms/{room}/thread")
+async def _thread(ctx: RequestContext, room: str, seq: int) -> Thread:
     """The messages that the entry replies to, and all the replies to those."""
-    root = await ctx.call(GetMessage(at.room, at.seq))
+    root = await ctx.call(GetMessage(room, seq))
     found = {root.message_id: root}
-    while len(found) < _THREAD_ROWS and (parent := await _parent(ctx, at.room, root, {})):
+    while len(found) < _THREAD_ROWS and (parent := await _parent(ctx, root)):
         found[parent.message_id] = root = parent
-    last_seq = (await ctx.call(DescribeRoom(at.room))).last_seq
+    last_seq = (await ctx.call(DescribeRoom(room))).last_seq
     reach = min(last_seq, root.seq + _THREAD_REACH)
-    async for entries in _pages(ctx, at.room, root.seq, reach):
+    async for entries in _pages(ctx, room, root.seq, reach):
         for entry in entries:
             if entry.type == "message" and entry.in_reply_to in found:
                 found[entry.message_id] = entry
         if len(found) > _THREAD_ROWS:
             break
     ordered = sorted(found.values(), key=lambda entry: entry.seq)
-    shown = [each for n, each in enumerate(ordered) if n < _THREAD_ROWS or each.seq == at.seq]
+    shown = [each for n, each in enumerate(ordered) if n < _THREAD_ROWS or each.seq == seq]
     whole = reach == last_seq and len(found) <= _THREAD_ROWS
-    await ctx.reply(Thread(await _rows(ctx, at.room, shown), whole))
+    return Thread(await _rows(ctx, room, shown), whole)
 
 
-async def _transcript(ctx: RequestContext, wanted: InRoom) -> None:
-    room = await ctx.call(DescribeRoom(wanted.room))
-    first = await ctx.call(Read(room.topic, 0, limit=1, mark=False))
-    top = [transcript.heading(room.topic, room.purpose)]
+@route("GET /ui/rooms/{room}/transcript")
+async def _transcript(ctx: RequestContext, room: str) -> None:
+    about = await ctx.call(DescribeRoom(room))
+    first = await ctx.call(Read(about.topic, 0, limit=1, mark=False))
+    top = [transcript.heading(about.topic, about.purpose)]
     if first.pruned:
         top.append(transcript.left_out(first.first_seq))
     await ctx.begin("text/markdown; charset=utf-8", {"content-disposition": "attachment"})
     await ctx.write("\n\n".join(top).encode())
-    async for entries in _pages(ctx, room.topic, 0, room.last_seq):
-        parents = await _parents(ctx, room.topic, entries)
+    async for entries in _pages(ctx, about.topic, 0, about.last_seq):
+        parents = await _parents(ctx, entries)
         await ctx.write(await asyncio.to_thread(_blocks, entries, parents))
     await ctx.write(b"\n", last=True)
 
@@ -130,7 +124,7 @@ async def _rows(ctx: RequestContext, room: str, entries: list[Message]) -> list[
     reactions = defaultdict(list)
     for reaction in await ctx.call(ListReactions(room, entries[0].seq - 1, entries[-1].seq + 1)):
         reactions[reaction.seq].append(reaction)
-    parents = await _parents(ctx, room, entries)
+    parents = await _parents(ctx, entries)
     # Intricate markdown takes a tenth of a second, which the station's loop cannot spare.
     trees = await asyncio.to_thread(
         lambda: [prose.parse(each.text) if each.type == "message" else [] for each in entries]
@@ -146,28 +140,18 @@ async def _rows(ctx: RequestContext, room: str, entries: list[Message]) -> list[
     return rows
 
 
-async def _parents(ctx: RequestContext, room: str, entries: list[Message]) -> dict[str, Message]:
+async def _parents(ctx: RequestContext, entries: list[Message]) -> dict[str, Message]:
     """The entries, and those that they reply to, by `message_id`."""
     known = {entry.message_id: entry for entry in entries}
     for entry in entries:
-        if entry.kind not in REACTION_KINDS and (parent := await _parent(ctx, room, entry, known)):
+        is_lacking = entry.kind not in REACTION_KINDS and entry.in_reply_to not in known
+        if is_lacking and (parent := await _parent(ctx, entry)):
             known[parent.message_id] = parent
     return known
 
 
-async def _parent(
-    ctx: RequestContext, room: str, entry: Message, known: dict[str, Message]
-) -> Message | None:
+async def _parent(ctx: RequestContext, entry: Message) -> Message | None:
     if entry.in_reply_to is not None:
         with suppress(NotFound):  # Retention has removed it.
-            return known.get(entry.in_reply_to) or await ctx.call(
-                GetMessage(room, entry.in_reply_to)
-            )
+            return await ctx.call(GetMessage(entry.room_topic, entry.in_reply_to))
     return None
-
-
-ROUTES = [
-    plain("GET", "/ui/rooms/{room}/entries", _stretch, Span),
-    plain("GET", "/ui/rooms/{room}/thread", _thread, AtEntry),
-    plain("GET", "/ui/rooms/{room}/transcript", _transcript, InRoom),
-]

@@ -3,15 +3,15 @@
 import asyncio
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from itertools import repeat
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
-from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import API, Handle, Route, plain, translated
+from broker.doors.http.context import RequestContext
+from broker.doors.http.route import API, route
 from broker.server.routing.memory import Budget
 from broker.server.routing.outlet import Outlet
 from broker.server.sessions.subscribing import Subscribing
@@ -29,43 +29,42 @@ _EVENT_ID = re.compile(r"([0-9]{1,19})(?::(\S+))?")
 _NARROW_BYTES = 64 * KIB
 _POLL_SECONDS = 60
 
-
-class Follow(msgspec.Struct):
-    room: str
-    after_seq: int | None = None
-    epoch: str | None = None
+Events = AsyncIterator[bytes]
 
 
-async def follow(ctx: RequestContext, start: Follow) -> None:
+def event(data: object, id: str | None = None, name: str | None = None) -> bytes:
+    head = f"event: {name}\n" if name else f"id: {id}\n" if id else ""
+    return b"%bdata: %b\n\n" % (head.encode(), msgspec.json.encode(data))
+
+
+def greeting(id: str | None = None) -> bytes:
+    """An EventSource that has been away sends the last id back."""
+    return b"retry: 1000\n" + (f"id: {id}\n\n" if id else "\n").encode()
+
+
+def poll_seconds(ctx: RequestContext) -> float:
+    return min(_POLL_SECONDS, ctx.backend.limits.wait_seconds)
+
+
+@route(f"GET {API}/rooms/{{room}}/events", "room.events")
+async def follow(
+    ctx: RequestContext, room: str, after_seq: int | None = None, epoch: str | None = None
+) -> Events:
     """History and then live entries, as Server-Sent Events. It moves no read position.
 
     It starts after `Last-Event-ID`, else `after_seq`, else your read position. The event `end`
     says that the room closed or you left it, and `error` that the stream was refused.
     """
-    after_seq, epoch = resume_point(ctx, start.after_seq, start.epoch)
-    # Reading first lets a refusal have its own status.
-    first = await ctx.call(Read(start.room, after_seq, limit=1, mark=False, epoch=epoch))
+    after_seq, epoch = resume_point(ctx, after_seq, epoch)
+    first = await ctx.call(Read(room, after_seq, limit=1, mark=False, epoch=epoch))
     if first.closed and not first.messages:
-        await ctx.reply(None)  # A 204 is what stops an EventSource from coming back.
         return
     after_seq = first.read_seq if after_seq is None else after_seq
-    stamp = first.epoch.encode()
-
-    async def relay() -> None:
-        async with aclosing(ctx.backend.rooms.follow(ctx.caller, start.room, after_seq)) as entries:
-            async for entry in entries:
-                data = msgspec.json.encode(entry)
-                await ctx.write(b"id: %d:%b\ndata: %b\n\n" % (entry.seq, stamp, data))
-
-    await ctx.begin(EVENT_STREAM)
-    await ctx.write(b"retry: 1000\nid: %d:%b\n\n" % (after_seq, stamp))
-    await ctx.kept_alive(relay())
-    await ctx.write(b"event: end\ndata: {}\n\n", last=True)
-
-
-def event_stream(path: str, handle: Handle, arguments: type[msgspec.Struct], name: str) -> Route:
-    options = {"result": str, "media_type": EVENT_STREAM, "headers": ("Last-Event-ID",)}
-    return plain("GET", API + path, handle, arguments, name=name, **options)
+    yield greeting(f"{after_seq}:{first.epoch}")
+    async with aclosing(ctx.backend.rooms.follow(ctx.caller, room, after_seq)) as entries:
+        async for entry in entries:
+            yield event(entry, f"{entry.seq}:{first.epoch}")
+    yield event({}, name="end")
 
 
 def resume_point(
@@ -78,13 +77,6 @@ def resume_point(
     if found is None:
         raise InvalidRequest(f"Last-Event-ID must be an event's id or a seq, not {last!r:.80}")
     return int(found[1]), found[2] or epoch
-
-
-class Listen(msgspec.Struct):
-    pattern: str
-    group: str | None = None
-    capacity: int | None = None
-    discard: frames.Discard = "newest"
 
 
 class _Event(msgspec.Struct, omit_defaults=True):
@@ -136,7 +128,14 @@ class _Unwritten:
         self.congested = self._bytes >= (_NARROW_BYTES if is_short else self._window)
 
 
-async def listen(ctx: RequestContext, start: Listen) -> None:
+@route(f"GET {API}/topics/{{pattern}}/events", "topic.events")
+async def listen(
+    ctx: RequestContext,
+    pattern: str,
+    group: str | None = None,
+    capacity: int | None = None,
+    discard: frames.Discard = "newest",
+) -> Events:
     """Live events, as Server-Sent Events. The subscription holds once the answer has begun.
 
     The event `dropped` gives the total that found no room. `interrupted` says that some may have
@@ -146,14 +145,7 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
     stream = _Unwritten(backend.limits.event_window, backend.dispatcher.budget)
     outlet = Outlet(stream, backend.dispatcher, reports=False)
     subscribing = Subscribing(backend.dispatcher, ctx.caller, outlet, lambda _: held.set())
-
-    async def relay() -> NoReturn:
-        while True:
-            await ctx.write(_encode(await stream.take()))
-
-    subscribing.subscribe(
-        frames.Subscribe(0, 0, start.pattern, start.group, start.capacity, False, start.discard)
-    )
+    subscribing.subscribe(frames.Subscribe(0, 0, pattern, group, capacity, False, discard))
     backend.readers.add(outlet, ctx.caller)
     client = ctx.request.client
     backend.readers.locate(outlet, "http", format_address(client) if client else "", ctx.end)
@@ -161,10 +153,10 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
         await held.wait()
         if "last-event-id" in ctx.request.headers:
             outlet.interrupt(0)
-        await ctx.begin(EVENT_STREAM)
-        # An EventSource sends the id back, which is how we know that it has been away.
-        await ctx.write(b"retry: 1000\nid: live\n\n")
-        await ctx.kept_alive(relay(), watched=True)
+        ctx.watched = True
+        yield greeting("live")
+        while True:
+            yield _encode(await stream.take())
     finally:
         subscribing.close()
         backend.readers.remove(outlet, cut_off=True)
@@ -173,37 +165,21 @@ async def listen(ctx: RequestContext, start: Listen) -> None:
 
 def _encode(frame: frames.Frame) -> bytes:
     if isinstance(frame, frames.Dropped):
-        return b'event: dropped\ndata: {"dropped":%d}\n\n' % frame.total
+        return event({"dropped": frame.total}, name="dropped")
     if not isinstance(frame, frames.Events):
-        return b"event: interrupted\ndata: {}\n\n"
+        return event({}, name="interrupted")
     topics = repeat(frame.topics) if isinstance(frame.topics, str) else frame.topics
     return b"".join(
-        _data(_Event(topic, *to_json(payload), frame.sender, frame.headers or {}, frame.source))
+        event(_Event(topic, *to_json(payload), frame.sender, frame.headers or {}, frame.source))
         for topic, payload in zip(topics, unpack_payloads(frame.payloads), strict=False)
     )
 
 
-async def watch(ctx: RequestContext, _: object) -> None:
+@route(WatchSessions)
+async def watch(ctx: RequestContext) -> Events:
     """Who is online, and then each who comes or goes, as Server-Sent Events."""
-    roll, wait = Roll(), min(_POLL_SECONDS, ctx.backend.limits.wait_seconds)
-    page = await ctx.call(WatchSessions())  # Reading first lets a refusal have its own status.
-
-    async def relay() -> NoReturn:
-        while True:
-            changes = roll.take(await ctx.call(WatchSessions(roll.cursor, wait)))
-            await ctx.write(b"".join(map(_data, changes)))
-
-    await ctx.begin(EVENT_STREAM)
-    await ctx.write(b"retry: 1000\n\n" + b"".join(map(_data, roll.take(page))))
-    await ctx.kept_alive(relay())
-
-
-def _data(value: object) -> bytes:
-    return b"data: %b\n\n" % msgspec.json.encode(value)
-
-
-ROUTES = [
-    event_stream("/rooms/{room}/events", follow, Follow, "room.events"),
-    event_stream("/topics/{pattern}/events", listen, Listen, "topic.events"),
-    translated(WatchSessions, watch, result=str, media_type=EVENT_STREAM),
-]
+    roll = Roll()
+    yield greeting() + b"".join(map(event, roll.take(await ctx.call(WatchSessions()))))
+    while True:
+        page = await ctx.call(WatchSessions(roll.cursor, poll_seconds(ctx)))
+        yield b"".join(map(event, roll.take(page)))

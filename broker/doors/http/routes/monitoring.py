@@ -1,18 +1,19 @@
 """`/healthz` and `/metrics`."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import msgspec
-from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from prometheus_client import Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from broker.doors.http.context import RequestContext
-from broker.doors.http.route import Route, plain
+from broker.doors.http.route import route
 from broker.server.backend import Backend
 from broker.transport.certificates import WARNING_DAYS, expiry_warning
 from station_protocol.errors import Damaged, Unavailable
@@ -80,143 +81,117 @@ class Health(msgspec.Struct, omit_defaults=True):
     problems: list[str] = []
 
 
-class Monitoring(Collector):
-    """Any key may read the metrics of what it could list. Totals need the right to all."""
+@route("GET /healthz", "health", admits="anyone", result=Health)
+async def health(ctx: RequestContext) -> None:
+    """Whether each part is up. It needs no key, and the status is 503 if one is down."""
+    up = await ctx.backend.health()
+    well = all(up.values())
+    health = Health("ok" if well else "down", {p: "ok" if up[p] else "down" for p in up})
+    health.problems = ctx.backend.store.problems
+    await ctx.reply(health, 200 if well else 503)
 
-    def __init__(self, backend: Backend, requests_open: Callable[[], int]) -> None:
-        self._backend = backend
-        self._requests_open = requests_open
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        backend.store.on_commit = Histogram(
-            "station_commit_seconds",
-            "Time that each commit took",
-            buckets=_COMMIT_BUCKETS,
-            registry=self._registry,
-        ).observe
 
-    def routes(self) -> list[Route]:
-        return [
-            plain("GET", "/healthz", self._health, admits="anyone", name="health", result=Health),
-            plain(
-                "GET", "/metrics", self._expose, name="metrics", result=str, media_type="text/plain"
-            ),
-        ]
+@dataclass
+class _Collected(Collector):
+    metrics: list[Metric]
 
-    def collect(self) -> Iterator[Metric]:
-        stats = self._backend.stats()
-        for name, meaning in _COUNTERS.items():
-            yield CounterMetricFamily(f"station_{name}", meaning, getattr(stats, name))
-        for name, meaning in _GAUGES.items():
-            yield GaugeMetricFamily(f"station_{name}", meaning, getattr(stats, name))
-        if served := self._backend.datadir.served():
-            expires = served.not_valid_after_utc
-            yield GaugeMetricFamily(
-                "station_certificate_expiry_timestamp_seconds",
-                "When the certificate expires",
-                expires.timestamp(),
-            )
-            yield GaugeMetricFamily(
-                "station_certificate_expires_soon",
-                f"1 from {WARNING_DAYS} days before that",
-                expiry_warning(expires) is not None,
-            )
-        store = self._backend.store
-        yield GaugeMetricFamily("station_store_damage", "Damaged places found", len(store.damage))
-        yield GaugeMetricFamily(
-            "station_store_losses", "Files that lacked commits at the start", len(store.losses)
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+class Metrics:
+    """Any key may read those of what it could list. Totals need the right to all."""
+
+    def __init__(self, backend: Backend) -> None:
+        meaning = "Time that each commit took"
+        self._commits = Histogram(
+            "station_commit_seconds", meaning, buckets=_COMMIT_BUCKETS, registry=None
         )
-        deepest = max((inbox.depth for inbox in stats.inboxes), default=0)
-        yield GaugeMetricFamily("station_inbox_depth_max", "Events in the fullest inbox", deepest)
-        yield GaugeMetricFamily("station_waits", "Waits on rooms", self._backend.rooms.waiting)
-        yield GaugeMetricFamily(
-            "station_http_requests_open", "HTTP requests under way", self._requests_open()
-        )
+        backend.store.on_commit = self._commits.observe
 
-    async def _health(self, ctx: RequestContext, _: object) -> None:
-        """Whether each part is up. It needs no key, and the status is 503 if one is down."""
-        up = await self._backend.health()
-        well = all(up.values())
-        health = Health("ok" if well else "down", {p: "ok" if up[p] else "down" for p in up})
-        health.problems = self._backend.store.problems
-        await ctx.reply(health, 200 if well else 503)
-
-    async def _expose(self, ctx: RequestContext, _: object) -> None:
+    async def expose(self, ctx: RequestContext) -> Response:
         """Counters and gauges for Prometheus. A limited key gets only those of what it may use."""
         grants = ctx.caller.grants
         sees_all = grants.may_read(">") and grants.rooms and not grants.some_rooms
-        text = generate_latest(self._registry) if sees_all else _NO_TOTALS
+        metrics = [*_of_station(ctx), *self._commits.collect()] if sees_all else []
         # With the store down, the other metrics are needed most.
         with suppress(Unavailable, Damaged, TimeoutError):
             async with asyncio.timeout(_STORE_SECONDS):
-                text += generate_latest(_UplinkMetrics(await ctx.call(ListUplinks())))
-                text += generate_latest(_StreamMetrics(await ctx.call(ListStreams())))
-                text += generate_latest(_QueueMetrics(await ctx.call(ListQueues())))
-                if sees_all:
-                    text += generate_latest(_RoomMetrics(*await self._backend.rooms.unread_lag()))
-        await ctx.respond(Response(text, media_type=_EXPOSITION))
+                metrics += _of_uplinks(await ctx.call(ListUplinks()))
+                metrics += _of_streams(await ctx.call(ListStreams()))
+                metrics += _of_queues(await ctx.call(ListQueues()))
+                metrics += _of_rooms(*await ctx.backend.rooms.unread_lag()) if sees_all else ()
+        text = (b"" if sees_all else _NO_TOTALS) + generate_latest(_Collected(metrics))
+        return Response(text, media_type=_EXPOSITION)
 
 
-class _RoomMetrics(Collector):
-    def __init__(self, total: int, most: int) -> None:
-        self._total, self._most = total, most
-
-    def collect(self) -> Iterator[Metric]:
-        meaning = "Entries of open rooms after their members' read positions"
-        yield GaugeMetricFamily("station_room_unread", meaning, self._total)
-        yield GaugeMetricFamily("station_room_unread_max", "The most for one member", self._most)
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"station_{name}", meaning, value)
 
 
-class _UplinkMetrics(Collector):
-    def __init__(self, uplinks: list[UplinkInfo]) -> None:
-        self._uplinks = uplinks
-
-    def collect(self) -> Iterator[Metric]:
-        for name, (meaning, read) in _UPLINK_GAUGES.items() if self._uplinks else ():
-            family = GaugeMetricFamily(f"station_uplink_{name}", meaning, labels=["name", "side"])
-            worst: dict[tuple[str, str], float] = {}  # Leaves that share a key share their labels.
-            for each in self._uplinks:
-                if (value := read(each)) is not None:
-                    worst[each.name, each.side] = max(value, worst.get((each.name, each.side), 0))
-            for labels, value in worst.items():
-                family.add_metric(labels, value)
-            yield family
+def _labelled(
+    name: str,
+    meaning: str,
+    labels: str,
+    values: Mapping[Any, float],
+    kind: type[GaugeMetricFamily | CounterMetricFamily] = GaugeMetricFamily,
+) -> Metric:
+    family = kind(f"station_{name}", meaning, labels=labels.split())
+    for named, value in values.items():
+        family.add_metric(named, value)
+    return family
 
 
-class _QueueMetrics(Collector):
-    def __init__(self, queues: list[QueueInfo]) -> None:
-        self._queues = [queue for queue in queues if not queue.partial]
+def _of_station(ctx: RequestContext) -> Iterator[Metric]:
+    backend, stats, store = ctx.backend, ctx.backend.stats(), ctx.backend.store
+    for name, meaning in _COUNTERS.items():
+        yield CounterMetricFamily(f"station_{name}", meaning, getattr(stats, name))
+    for name, meaning in _GAUGES.items():
+        yield _gauge(name, meaning, getattr(stats, name))
+    if served := backend.datadir.served():
+        expires, meaning = served.not_valid_after_utc, "When the certificate expires"
+        yield _gauge("certificate_expiry_timestamp_seconds", meaning, expires.timestamp())
+        is_soon = expiry_warning(expires) is not None
+        yield _gauge("certificate_expires_soon", f"1 from {WARNING_DAYS} days before that", is_soon)
+    yield _gauge("store_damage", "Damaged places found", len(store.damage))
+    yield _gauge("store_losses", "Files that lacked commits at the start", len(store.losses))
+    deepest = max((inbox.depth for inbox in stats.inboxes), default=0)
+    yield _gauge("inbox_depth_max", "Events in the fullest inbox", deepest)
+    yield _gauge("waits", "Waits on rooms", backend.rooms.waiting)
+    yield _gauge("http_requests_open", "HTTP requests under way", len(ctx.all_open))
 
-    def collect(self) -> Iterator[Metric]:
-        for name, meaning in (_QUEUE_GAUGES | {"workers": "Workers that are alive"}).items():
-            family = GaugeMetricFamily(f"station_queue_{name}", meaning, labels=["queue"])
-            for queue in self._queues:
-                value = len(queue.workers) if name == "workers" else getattr(queue, name)
-                family.add_metric([queue.name], value)
-            yield family
-        finished = CounterMetricFamily(
-            "station_queue_finished", "Jobs finished", labels=["queue", "state"]
-        )
-        for queue in self._queues:
-            for state in FINISHED:
-                finished.add_metric([queue.name, state], getattr(queue, state))
-        yield finished
+
+def _of_rooms(total: int, most: int) -> Iterator[Metric]:
+    yield _gauge("room_unread", "Entries of open rooms after their members' read positions", total)
+    yield _gauge("room_unread_max", "The most for one member", most)
 
 
-class _StreamMetrics(Collector):
-    def __init__(self, streams: list[StreamInfo]) -> None:
-        self._streams = streams
+def _of_uplinks(uplinks: list[UplinkInfo]) -> Iterator[Metric]:
+    for name, (meaning, read) in _UPLINK_GAUGES.items() if uplinks else ():
+        worst: dict[tuple[str, str], float] = {}  # Leaves that share a key share their labels.
+        for each in uplinks:
+            if (value := read(each)) is not None:
+                worst[each.name, each.side] = max(value, worst.get((each.name, each.side), 0))
+        yield _labelled(f"uplink_{name}", meaning, "name side", worst)
 
-    def collect(self) -> Iterator[Metric]:
-        for name, meaning in _STREAM_GAUGES.items():
-            family = GaugeMetricFamily(f"station_stream_{name}", meaning, labels=["stream"])
-            for stream in self._streams:
-                if not stream.partial:
-                    family.add_metric([stream.name], getattr(stream, name))
-            yield family
-        for name, meaning in _GROUP_GAUGES.items():
-            family = GaugeMetricFamily(f"station_group_{name}", meaning, labels=["stream", "group"])
-            for stream in self._streams:
-                for group in stream.groups:
-                    family.add_metric([stream.name, group.name], getattr(group, name))
-            yield family
+
+def _of_queues(queues: list[QueueInfo]) -> Iterator[Metric]:
+    queues = [each for each in queues if not each.partial]
+    for name, meaning in _QUEUE_GAUGES.items():
+        values = {(each.name,): getattr(each, name) for each in queues}
+        yield _labelled(f"queue_{name}", meaning, "queue", values)
+    workers = {(each.name,): len(each.workers) for each in queues}
+    yield _labelled("queue_workers", "Workers that are alive", "queue", workers)
+    finished = {(each.name, state): getattr(each, state) for each in queues for state in FINISHED}
+    yield _labelled("queue_finished", "Jobs finished", "queue state", finished, CounterMetricFamily)
+
+
+def _of_streams(streams: list[StreamInfo]) -> Iterator[Metric]:
+    for name, meaning in _STREAM_GAUGES.items():
+        values = {(each.name,): getattr(each, name) for each in streams if not each.partial}
+        yield _labelled(f"stream_{name}", meaning, "stream", values)
+    for name, meaning in _GROUP_GAUGES.items():
+        counts = {
+            (each.name, its.name): getattr(its, name) for each in streams for its in each.groups
+        }
+        yield _labelled(f"group_{name}", meaning, "stream group", counts)

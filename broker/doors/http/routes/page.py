@@ -1,7 +1,7 @@
 """The page's files, signing a browser in and out, and the routes that it needs beyond the API."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from functools import cache
 from pathlib import Path
@@ -9,11 +9,10 @@ from pathlib import Path
 import msgspec
 from starlette.responses import Response
 
-from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import Route, plain
-from broker.doors.http.routes import conversation
+from broker.doors.http.context import RequestContext
+from broker.doors.http.route import route
 from broker.server.access.sign_ins import LIFE_SECONDS
-from station_protocol.errors import InvalidRequest, NotFound
+from station_protocol.errors import InvalidRequest, NotFound, Unauthorized
 from station_protocol.participants import Author
 from station_protocol.topics import LOBBY
 from station_protocol.urls import parse_url
@@ -26,7 +25,6 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
 }
 _HINT_SECONDS = 0.1
-_PATH = "/ui/session"
 
 
 @cache
@@ -39,36 +37,21 @@ def _files() -> dict[str, tuple[bytes, str]]:
     }
 
 
-async def _file(ctx: RequestContext, _: None) -> None:
+@route("GET /", admits="anyone", raw=True)
+@route("GET /static/{file:path}", admits="anyone", raw=True)
+async def _file(ctx: RequestContext) -> None:
     found = _files().get(ctx.request.path_params.get("file", "index.html"))
     if found is None:
         raise NotFound("the page has no such file; reload it")
     await ctx.respond(Response(found[0], media_type=found[1]))
 
 
-async def _changes(ctx: RequestContext, _: object) -> None:
-    changes = ctx.backend.rooms.changes(ctx.caller)
-
-    async def relay() -> None:
-        async with aclosing(changes):
-            async for _ in changes:
-                await ctx.write(b"data: look\n\n")
-                await asyncio.sleep(_HINT_SECONDS)
-
-    await ctx.begin(EVENT_STREAM)
-    await ctx.kept_alive(relay())
-
-
-ROUTES = [
-    Route("GET", "/", None, _file, admits="anyone"),
-    Route("GET", "/static/{file:path}", None, _file, admits="anyone"),
-    *conversation.ROUTES,
-    plain("GET", "/ui/changes", _changes),
-]
-
-
-class SignIn(msgspec.Struct):
-    token: str
+@route("GET /ui/changes")
+async def _changes(ctx: RequestContext) -> AsyncIterator[bytes]:
+    async with aclosing(ctx.backend.rooms.changes(ctx.caller)) as changes:
+        async for _ in changes:
+            yield b"data: look\n\n"
+            await asyncio.sleep(_HINT_SECONDS)
 
 
 class Session(msgspec.Struct):
@@ -83,35 +66,19 @@ class Session(msgspec.Struct):
     """Its rights go by rooms' names, which rules out a room that the station names."""
 
 
-def routes(end_requests: Callable[[str], None]) -> list[Route]:
-    """`end_requests(secret)` ends what a session holds open."""
-
-    async def sign_out(ctx: RequestContext, _: object) -> None:
-        secret, ctx.session = ctx.session, None
-        if secret is None:
-            raise InvalidRequest("a key has no session to end; revoke the key instead")
-        await ctx.backend.access.sign_out(secret)
-        end_requests(secret)
-        await _set_cookie(ctx, "", 0)
-
-    return [
-        plain("POST", _PATH, _sign_in, SignIn, admits="anyone"),
-        plain("GET", _PATH, _describe),
-        plain("DELETE", _PATH, sign_out),
-    ]
-
-
-async def _sign_in(ctx: RequestContext, given: SignIn) -> None:
+@route("POST /ui/session", admits="anyone")
+async def _sign_in(ctx: RequestContext, token: str) -> Response:
     # People paste what they were given: a link, a key's URL, or the bare secret.
-    token = given.token.strip().rpartition("#sign-in=")[2]
+    token = token.strip().rpartition("#sign-in=")[2]
     if token.lower().startswith("quic://"):
         token = parse_url(token).key
-    await _set_cookie(ctx, await ctx.backend.access.sign_in(token), LIFE_SECONDS["session"])
+    return _cookie(ctx, await ctx.backend.access.sign_in(token), LIFE_SECONDS["session"])
 
 
-async def _describe(ctx: RequestContext, _: object) -> None:
+@route("GET /ui/session")
+async def _describe(ctx: RequestContext) -> Session:
     caller, grants, limits = ctx.caller, ctx.caller.grants, ctx.backend.limits
-    session = Session(
+    return Session(
         caller.author,
         caller.owner,
         limits.text_bytes,
@@ -120,17 +87,23 @@ async def _describe(ctx: RequestContext, _: object) -> None:
         may_write=bool(grants.write_rooms) if grants.some_rooms else grants.rooms,
         some_rooms=grants.some_rooms,
     )
-    await ctx.reply(session)
 
 
-async def _set_cookie(ctx: RequestContext, secret: str, seconds: int) -> None:
-    response = Response(status_code=204)
+@route("DELETE /ui/session")
+async def _sign_out(ctx: RequestContext) -> Response:
+    secret, ctx.session = ctx.session, None
+    if secret is None:
+        raise InvalidRequest("a key has no session to end; revoke the key instead")
+    await ctx.backend.access.sign_out(secret)
+    for other in ctx.all_open:
+        if other.session == secret:
+            other.end(Unauthorized("this session has ended; sign in again"))
+    return _cookie(ctx, "", 0)
+
+
+def _cookie(ctx: RequestContext, secret: str, seconds: int) -> Response:
+    response, name = Response(status_code=204), ctx.site.cookie_name(ctx.request.headers)
     response.set_cookie(
-        ctx.site.cookie_name(ctx.request.headers),
-        secret,
-        max_age=seconds,
-        secure=ctx.site.secure,
-        httponly=True,
-        samesite="strict",
+        name, secret, seconds, secure=ctx.site.secure, httponly=True, samesite="strict"
     )
-    await ctx.respond(response)
+    return response

@@ -1,24 +1,20 @@
-"""Streams over HTTP, where a record's payload is JSON."""
+"""Streams and queues over HTTP, where payloads, progress and results are JSON."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace as replace_route
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from broker.doors.http.context import EVENT_STREAM, RequestContext
-from broker.doors.http.route import Route, operation, translated
-from broker.doors.http.routes.events import event_stream, resume_point
+from broker.doors.http.context import RequestContext
+from broker.doors.http.route import API, route
+from broker.doors.http.routes.events import Events, event, greeting, poll_seconds, resume_point
 from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import Encoding, from_json, to_json
-from station_protocol.operations import groups
+from station_protocol.operations import groups, queues
 from station_protocol.operations import streams as ops
-from station_protocol.operations.queues import pack_value
 from station_protocol.participants import Origin
 from station_protocol.runs import join_payloads, unpack_payloads
-
-POLL_SECONDS = 60
 
 
 class StreamRecord(msgspec.Struct, omit_defaults=True):
@@ -57,104 +53,212 @@ class TakenJobs(msgspec.Struct):
     missed: int
 
 
-class NewRecords(msgspec.Struct):
-    stream: str
-    topic: str
-    payload: Any = None
-    payloads: list[Any] | None = None
-    encoding: Encoding = "json"
-    headers: dict[str, str] | None = None
-    idempotency_key: str | None = None
-    delay: float | None = None
-    expect_seq: int | None = None
-
-
 class StoredRecords(msgspec.Struct):
     seq: int
     count: int
     duplicate: bool
 
 
-class JobVerdict(msgspec.Struct):
-    stream: str
-    group: str
-    lease: str
-    action: groups.Action
-    seqs: list[int]
-    seconds: float | None = None
-    reason: str = ""
-    values: list[Any] | None = None
+class Submitted(msgspec.Struct):
+    id: str
+    ids: list[str]
+    duplicate: bool
 
 
-class FollowStream(msgspec.Struct):
-    stream: str
-    after_seq: int = 0
-    since: int | None = None
-    pattern: str | None = None
-    epoch: str | None = None
+class JobList(msgspec.Struct):
+    jobs: list[queues.JobJson]
+    next_after: str | None
 
 
-def packed(
-    ctx: RequestContext, values: list[Any], encoding: Encoding = "json"
-) -> list[msgspec.Raw]:
-    most = ctx.backend.limits.payload_bytes
-    return [msgspec.Raw(pack_value(from_json(each, encoding), most)) for each in values]
-
-
-async def append(ctx: RequestContext, new: NewRecords) -> None:
+@route(ops.Append)
+async def append(
+    ctx: RequestContext,
+    stream: str,
+    topic: str,
+    payload: Any = None,
+    payloads: list[Any] | None = None,
+    encoding: Encoding = "json",
+    headers: dict[str, str] | None = None,
+    idempotency_key: str | None = None,
+    delay: float | None = None,
+    expect_seq: int | None = None,
+) -> StoredRecords:
     """Store `payload`, or all of `payloads`, and answer once that is on disk.
 
     `seq` is that of the first. For bytes, give `encoding` as `utf-8` or `base64`.
     """
-    if new.payloads is not None and new.payload is not None:
-        raise InvalidRequest("give payload or payloads, not both")
-    values = [new.payload] if new.payloads is None else new.payloads
-    payloads = join_payloads(packed(ctx, values, new.encoding))
-    options = (new.headers, new.idempotency_key, new.delay, new.expect_seq)
-    (answer,) = await ctx.call(ops.Append(new.stream, [ops.Batch(new.topic, payloads, *options)]))
-    if answer.refusal is not None:
-        raise answer.refusal.error()
-    await ctx.reply(StoredRecords(answer.seq, answer.count, answer.duplicate))
+    run = _run_of(ctx, payload, payloads, encoding)
+    batch = ops.Batch(topic, run, headers, idempotency_key, delay, expect_seq)
+    answer = await _stored(ctx, ops.Append(stream, [batch]))
+    return StoredRecords(answer.seq, answer.count, answer.duplicate)
 
 
-async def settle(ctx: RequestContext, given: JobVerdict) -> None:
+@route(ops.ReadRecords, defaults={"limit": 1000})
+async def read(ctx: RequestContext, op: ops.ReadRecords) -> StreamPage:
+    page = await ctx.call(op)
+    records = _records(page.runs)
+    return StreamPage(records, page.next_after_seq, page.last_seq, page.missed, page.epoch)
+
+
+@route(ops.ReadLatest)
+async def latest(ctx: RequestContext, op: ops.ReadLatest) -> LatestRecords:
+    page = await ctx.call(op)
+    return LatestRecords(_records(page.runs), page.next_after_topic)
+
+
+@route(f"GET {API}/streams/{{stream}}/events", "stream.events")
+async def follow(
+    ctx: RequestContext,
+    stream: str,
+    after_seq: int = 0,
+    since: int | None = None,
+    pattern: str | None = None,
+    epoch: str | None = None,
+) -> Events:
+    """History and then live records, as Server-Sent Events.
+
+    It starts after `Last-Event-ID`, else `after_seq`. The event `missed` says how many records
+    were removed before it came to them, and `error` that the stream was refused.
+    """
+    start, epoch = resume_point(ctx, after_seq, epoch)
+    op = ops.ReadRecords(stream, start or 0, since, pattern, epoch=epoch)
+    page = await ctx.call(op)
+    stamp, wait = page.epoch, poll_seconds(ctx)
+    yield greeting(f"{op.after_seq}:{stamp}")
+    while True:
+        if page.missed:
+            yield event({"missed": page.missed}, name="missed")
+        for record in _records(page.runs):
+            yield event(record, f"{record.seq}:{stamp}")
+        page = await ctx.call(
+            replace(op, after_seq=page.next_after_seq, epoch=page.epoch, wait=wait)
+        )
+
+
+@route(groups.Take)
+async def take(ctx: RequestContext, op: groups.Take) -> TakenJobs:
+    taken = await ctx.call(op)
+    return TakenJobs(_records(taken.runs), taken.lease, taken.group_id, taken.missed)
+
+
+@route(groups.Settle)
+async def settle(
+    ctx: RequestContext,
+    stream: str,
+    group: str,
+    lease: str,
+    action: groups.Action,
+    seqs: list[int],
+    seconds: float | None = None,
+    reason: str = "",
+    values: list[Any] | None = None,
+) -> None:
     """Say what became of jobs that you took: `ack`, `retry`, `reject`, `extend` or `release`.
 
     `seconds` is the delay of a `retry`, or how long an `extend` holds them. It is a 409 if the
     lease had lost some of them, which `seqs` then lists; for the others it counts. In a queue,
     `values` are the results of an `ack`, or the progress of a `report`.
     """
-    verdict = groups.Verdict(given.lease, given.action, given.seqs, given.seconds, given.reason)
-    verdict.values = [bytes(each) for each in packed(ctx, given.values or [])]
-    if late := await ctx.call(groups.Settle(given.stream, given.group, [verdict])):
+    packed = [_packed(ctx, each) for each in values or ()]
+    verdict = groups.Verdict(lease, action, seqs, seconds, reason, packed)
+    if late := await ctx.call(groups.Settle(stream, group, [verdict])):
         raise groups.too_late(late, len(late))
-    await ctx.reply(None)
 
 
-async def follow(ctx: RequestContext, start: FollowStream) -> None:
-    """History and then live records, as Server-Sent Events.
+@route(groups.ListDeadLetters)
+async def dead_letters(ctx: RequestContext, op: groups.ListDeadLetters) -> list[StreamRecord]:
+    return _records(await ctx.call(op))
 
-    It starts after `Last-Event-ID`, else `after_seq`. The event `missed` says how many records
-    were removed before it came to them, and `error` that the stream was refused.
+
+@route(queues.Submit)
+async def submit(
+    ctx: RequestContext,
+    queue: str,
+    topic: str,
+    payload: Any = None,
+    payloads: list[Any] | None = None,
+    encoding: Encoding = "json",
+    key: str | None = None,
+    delay: float | None = None,
+    idempotency_key: str | None = None,
+    headers: dict[str, str] | None = None,
+) -> Submitted:
+    """Add a job for `payload`, or for each of `payloads`, and answer once that is on disk.
+
+    `id` is that of the first. Jobs with one `key` run one at a time, in order.
     """
-    after_seq, epoch = resume_point(ctx, start.after_seq, start.epoch)
-    op = ops.ReadRecords(start.stream, after_seq or 0, start.since, start.pattern, epoch=epoch)
-    page = await ctx.call(op)  # Reading first lets a refusal have its own status.
-    stamp, wait = page.epoch.encode(), min(POLL_SECONDS, ctx.backend.limits.wait_seconds)
+    run = _run_of(ctx, payload, payloads, encoding)
+    batch = ops.Batch(topic, run, queues.with_key(headers, key), idempotency_key, delay)
+    answer = await _stored(ctx, queues.Submit(queue, [batch]))
+    ids = [queues.ticket_id(answer.seq + at, answer.stored_at) for at in range(answer.count)]
+    return Submitted(ids[0], ids, answer.duplicate)
 
-    async def relay(page: ops.RecordPage) -> NoReturn:
-        while True:
-            if page.missed:
-                await ctx.write(b'event: missed\ndata: {"missed":%d}\n\n' % page.missed)
-            for record in _records(page.runs):
-                data = msgspec.json.encode(record)
-                await ctx.write(b"id: %d:%b\ndata: %b\n\n" % (record.seq, stamp, data))
-            after = page.next_after_seq
-            page = await ctx.call(replace(op, after_seq=after, epoch=page.epoch, wait=wait))
 
-    await ctx.begin(EVENT_STREAM)
-    await ctx.write(b"retry: 1000\nid: %d:%b\n\n" % (op.after_seq, stamp))
-    await ctx.kept_alive(relay(page))
+@route(queues.Schedule)
+async def schedule(
+    ctx: RequestContext,
+    queue: str,
+    name: str,
+    topic: str,
+    payload: Any = None,
+    encoding: Encoding = "json",
+    cron: str | None = None,
+    timezone: str | None = None,
+    every: float | None = None,
+    key: str | None = None,
+    headers: dict[str, str] | None = None,
+) -> queues.ScheduleInfo:
+    """Submit a job at each tick of `cron`, in UTC or `timezone`, or `every` so many seconds."""
+    value, headers = _packed(ctx, payload, encoding), queues.with_key(headers, key)
+    op = queues.Schedule(queue, name, topic, value, cron, timezone, every, headers)
+    return await ctx.call(op)
+
+
+@route(queues.DescribeJob)
+async def job(ctx: RequestContext, op: queues.DescribeJob) -> queues.JobJson:
+    return (await ctx.call(op)).as_json()
+
+
+@route(queues.ListJobs)
+async def jobs(ctx: RequestContext, op: queues.ListJobs) -> JobList:
+    page = await ctx.call(op)
+    return JobList([each.as_json() for each in page.jobs], page.next_after)
+
+
+@route(f"GET {API}/queues/{{queue}}/jobs/{{id}}/events", "queue.job_events")
+async def follow_job(ctx: RequestContext, queue: str, id: str) -> Events:
+    """A job's status, and again at each change, as Server-Sent Events. It ends as the job does.
+
+    A browser that then connects again gets a 204, which tells it to stop.
+    """
+    status, version = await ctx.call(queues.DescribeJob(queue, id)), -1
+    is_known = ctx.request.headers.get("last-event-id") == str(status.version)
+    if is_known and status.state in queues.FINISHED:
+        return
+    while True:
+        if status.version != version:
+            yield event(status.as_json(), str(version := status.version))
+        if status.state in queues.FINISHED:
+            return
+        status = await ctx.call(queues.DescribeJob(queue, id, version, poll_seconds(ctx)))
+
+
+def _packed(ctx: RequestContext, value: Any, encoding: Encoding = "json") -> bytes:
+    return queues.pack_value(from_json(value, encoding), ctx.backend.limits.payload_bytes)
+
+
+def _run_of(ctx: RequestContext, one: Any, many: list[Any] | None, encoding: Encoding) -> bytes:
+    if many is not None and one is not None:
+        raise InvalidRequest("give payload or payloads, not both")
+    values = [one] if many is None else many
+    return join_payloads([msgspec.Raw(_packed(ctx, each, encoding)) for each in values])
+
+
+async def _stored(ctx: RequestContext, op: ops.Append) -> ops.Appended:
+    (answer,) = await ctx.call(op)
+    if answer.refusal is not None:
+        raise answer.refusal.error()
+    return answer
 
 
 def _records(runs: Iterable[ops.StoredRun]) -> list[StreamRecord]:
@@ -171,37 +275,3 @@ def _records(runs: Iterable[ops.StoredRun]) -> list[StreamRecord]:
             run.numbers(), run.each_topic(), unpack_payloads(run.payloads), strict=True
         )
     ]
-
-
-def _page(page: ops.RecordPage) -> StreamPage:
-    records = _records(page.runs)
-    return StreamPage(records, page.next_after_seq, page.last_seq, page.missed, page.epoch)
-
-
-def _latest(page: ops.LatestPage) -> LatestRecords:
-    return LatestRecords(_records(page.runs), page.next_after_topic)
-
-
-def _taken(taken: groups.Taken) -> TakenJobs:
-    return TakenJobs(_records(taken.runs), taken.lease, taken.group_id, taken.missed)
-
-
-def with_json(declared: Any, as_json: Callable[[Any], object], **options: Any) -> Route:
-    """The route of an operation whose result holds msgpack, which `as_json` opens."""
-
-    async def perform(ctx: RequestContext, op: Any) -> object:
-        return as_json(await ctx.call(op))
-
-    route = operation(declared, perform=perform, **options)
-    return replace_route(route, result=as_json.__annotations__["return"])
-
-
-ROUTES = [
-    translated(ops.Append, append, NewRecords, result=StoredRecords),
-    translated(groups.Settle, settle, JobVerdict),
-    with_json(ops.ReadRecords, _page, defaults={"limit": 1000}),
-    with_json(ops.ReadLatest, _latest),
-    with_json(groups.Take, _taken),
-    with_json(groups.ListDeadLetters, _records),
-    event_stream("/streams/{stream}/events", follow, FollowStream, "stream.events"),
-]

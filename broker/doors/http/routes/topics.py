@@ -9,7 +9,7 @@ import msgspec
 
 from broker.doors.http import bodies
 from broker.doors.http.context import RequestContext
-from broker.doors.http.route import API, plain
+from broker.doors.http.route import API, route
 from station_protocol import frames
 from station_protocol.arguments import check_seconds, check_whole
 from station_protocol.errors import InvalidRequest, RemoteError, StationError, TooLarge
@@ -19,6 +19,7 @@ from station_protocol.limits import MIB
 from station_protocol.participants import Origin
 from station_protocol.runs import Run, join_payloads, pack_payload, unpack_payloads
 
+_POST = f"POST {API}/topics/{{topic}}"
 _HEADER_PREFIX = "station-header-"
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
 _REPLY_BYTES = 24 * MIB
@@ -26,21 +27,6 @@ _REPLY_BYTES = 24 * MIB
 
 class NoReply(StationError):
     code, http_status = "timeout", 504
-
-
-class PublishTo(msgspec.Struct):
-    topic: str
-
-
-class AskOne(msgspec.Struct):
-    topic: str
-    timeout: float = 5
-
-
-class AskMany(msgspec.Struct):
-    topic: str
-    timeout: float = 1
-    count: int | None = None
 
 
 class Raised(msgspec.Struct):
@@ -59,42 +45,46 @@ class TopicReply(msgspec.Struct, omit_defaults=True):
     origin: Origin | None = None
 
 
-async def publish(ctx: RequestContext, to: PublishTo) -> None:
+@route(_POST, "topic.publish", takes_octets=True)
+async def publish(ctx: RequestContext, topic: str) -> None:
     """Publish the body, and answer once it has been routed, and stored if a stream keeps it.
 
     As `application/json` it is a value, as `application/octet-stream` bytes, and otherwise text if
     it is UTF-8. `Station-Header-NAME` gives it a header; W3C trace headers pass as they are.
     """
-    dispatcher, run = ctx.backend.dispatcher, await _run_of(ctx, to.topic)
+    dispatcher, run = ctx.backend.dispatcher, await _run_of(ctx, topic)
     if storing := dispatcher.publish(run):
         await asyncio.shield(storing)
     settled = asyncio.Event()
     dispatcher.settle(run.sender, settled.set)
     await settled.wait()
-    await ctx.reply(None)
 
 
-async def request(ctx: RequestContext, ask: AskOne) -> None:
+@route(f"{_POST}/request", "topic.request", takes_octets=True)
+async def request(ctx: RequestContext, topic: str, timeout: float = 5) -> TopicReply:
     """Send the body as a request, and answer with the first reply.
 
     The body and its headers are read as for a publish. It is a 404 if nobody will answer, a 502 if
     the responder raised, and a 504 after `timeout` seconds.
     """
-    replies = await _ask(ctx, ask.topic, ask.timeout, _Asker(1), many=False)
+    replies = await _ask(ctx, topic, timeout, _Asker(1), many=False)
     if not replies:
-        raise NoReply(f"no reply on {ask.topic!r} within {ask.timeout:g} s")
+        raise NoReply(f"no reply on {topic!r} within {timeout:g} s")
     if error := replies[0].error:
         raise RemoteError.of(error.type, error.message)
-    await ctx.reply(replies[0])
+    return replies[0]
 
 
-async def request_many(ctx: RequestContext, ask: AskMany) -> None:
+@route(f"{_POST}/request-many", "topic.request_many", takes_octets=True)
+async def request_many(
+    ctx: RequestContext, topic: str, timeout: float = 1, count: int | None = None
+) -> list[TopicReply]:
     """Send the body to all responders, and answer with their replies.
 
     It ends when each has answered, when `count` have without an error, or after `timeout` seconds.
     """
-    check_whole(ask.count, "count", 1)
-    await ctx.reply(await _ask(ctx, ask.topic, ask.timeout, _Asker(ask.count), many=True))
+    check_whole(count, "count", 1)
+    return await _ask(ctx, topic, timeout, _Asker(count), many=True)
 
 
 class _Asker:
@@ -182,15 +172,3 @@ def _headers_of(ctx: RequestContext) -> frames.Headers | None:
                 raise InvalidRequest(f"the header {name!r:.80} must be UTF-8") from None
             headers[name.removeprefix(_HEADER_PREFIX)] = value
     return check_headers(headers)
-
-
-TOPIC = API + "/topics/{topic}"
-
-ROUTES = [
-    plain("POST", TOPIC + path, handle, arguments, name=name, result=result, takes_octets=True)
-    for path, handle, arguments, name, result in (
-        ("", publish, PublishTo, "topic.publish", None),
-        ("/request", request, AskOne, "topic.request", TopicReply),
-        ("/request-many", request_many, AskMany, "topic.request_many", list[TopicReply]),
-    )
-]

@@ -7,8 +7,8 @@ from typing import Literal
 
 from broker.doors.mcp import brief
 from broker.doors.mcp.gateway import Files, Gateway, check_inline
-from broker.doors.mcp.results import Form, Result, size
-from broker.doors.mcp.tools.base import Tool
+from broker.doors.mcp.results import Call, Result, size
+from broker.doors.mcp.tools.base import tool
 from station_protocol.arguments import check_whole
 from station_protocol.errors import InvalidRequest
 from station_protocol.operations.artifacts import LabelArtifact, check_label
@@ -16,60 +16,50 @@ from station_protocol.operations.artifacts import LabelArtifact, check_label
 _PIECE_CHARS = 24_000
 
 
-class Put(Tool, frozen=True):
+@tool("mesh_put", touches_files=True, meant=("content",))
+async def put(
+    call: Call,
+    content: str | None = None,
+    encoding: Literal["text", "base64"] = "text",
+    path: str | None = None,
+    name: str | None = None,
+) -> Result:
     """Store a log, diff or file (content or path), and get an id for refs."""
-
-    tool = "mesh_put"
-    touches_files = True
-    meant = ("content",)
-    content: str | None = None
-    encoding: Literal["text", "base64"] = "text"
-    path: str | None = None
-    name: str | None = None
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        if self.path is not None and not self.content:
-            stored = await _files(gateway, "path").put_file(_path(self.path), self.name)
-            return form.receipt(stored, id=stored)
-        if self.content is None or self.path is not None:
-            raise InvalidRequest("give either content or path")
-        content = self.content.encode() if self.encoding == "text" else _decoded(self.content)
-        check_inline(len(content))
-        check_label(self.name, None)
-        stored = await gateway.put(content)
-        if self.name is not None:
-            await gateway.call(LabelArtifact(stored, self.name))
-        return form.receipt(stored, id=stored, size=len(content))
+    if path is not None and not content:
+        stored = await _files(call.gateway, "path").put_file(_path(path), name)
+        return call.receipt(stored, id=stored)
+    if content is None or path is not None:
+        raise InvalidRequest("give either content or path")
+    data = content.encode() if encoding == "text" else _decoded(content)
+    check_inline(len(data))
+    check_label(name, None)
+    stored = await call.gateway.put(data)
+    if name is not None:
+        await call.perform(LabelArtifact(stored, name))
+    return call.receipt(stored, id=stored, size=len(data))
 
 
-class Get(Tool, frozen=True):
+@tool("mesh_get", destructive=True, touches_files=True)
+async def get(call: Call, id: str, to: str | None = None, offset: int = 0) -> Result:
     """Fetch a ref in pieces, or write it to the file `to`."""
-
-    tool = "mesh_get"
-    destructive = touches_files = True
-    id: str
-    to: str | None = None
-    offset: int = 0
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        if self.to is not None:
-            if self.offset:
-                raise InvalidRequest("a file is written whole; leave out offset")
-            path = await _files(gateway, "to").get_file(self.id, _path(self.to))
-            written = path.stat().st_size
-            return form.receipt(f"wrote {written} bytes", id=self.id, path=str(path), size=written)
-        content = await gateway.get(self.id)
-        encoding, whole = _encoded(content)
-        check_whole(self.offset, "offset", 0, len(whole))
-        piece = whole[self.offset : self.offset + _PIECE_CHARS]
-        while size(piece) + 2 * form.is_brief * len(piece.splitlines()) > form.page_bytes:
-            piece = piece[: len(piece) * 3 // 4]
-        result = {"id": self.id, "size": len(content), "encoding": encoding, "content": piece}
-        end = self.offset + len(piece)
-        if form.is_brief:
-            rest = f"\n! cut: offset={end} goes on" if end < len(whole) else ""
-            return f"{len(content)} bytes, as {encoding}:\n| {brief.quoted(piece)}{rest}"
-        return result | ({"next_offset": end} if end < len(whole) else {})
+    if to is not None:
+        if offset:
+            raise InvalidRequest("a file is written whole; leave out offset")
+        path = await _files(call.gateway, "to").get_file(id, _path(to))
+        written = path.stat().st_size
+        return call.receipt(f"wrote {written} bytes", id=id, path=str(path), size=written)
+    content = await call.gateway.get(id)
+    encoding, whole = _encoded(content)
+    check_whole(offset, "offset", 0, len(whole))
+    piece = whole[offset : offset + _PIECE_CHARS]
+    while size(piece) + 2 * call.is_brief * len(piece.splitlines()) > call.page_bytes:
+        piece = piece[: len(piece) * 3 // 4]
+    result = {"id": id, "size": len(content), "encoding": encoding, "content": piece}
+    end = offset + len(piece)
+    if call.is_brief:
+        rest = f"\n! cut: offset={end} goes on" if end < len(whole) else ""
+        return f"{len(content)} bytes, as {encoding}:\n| {brief.quoted(piece)}{rest}"
+    return result | ({"next_offset": end} if end < len(whole) else {})
 
 
 def _files(gateway: Gateway, argument: str) -> Files:

@@ -1,15 +1,15 @@
-"""A tool is a struct: its fields are the arguments, and its docstring is what the agent reads."""
+"""A tool is a function: its parameters are the arguments, and an agent reads its docstring."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cache
-from typing import Any, ClassVar, Self
+from inspect import signature
+from typing import Any
 
 import msgspec
 
-from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import Fields, Form, Result
+from broker.doors.mcp.results import Fields, Result
 from station_protocol.errors import InvalidRequest
 
 
@@ -20,46 +20,46 @@ def note(description: str) -> msgspec.Meta:
 Entry = str | int
 """A `seq` or a `message_id`."""
 
-TOOLS: dict[str, type["Tool"]] = {}
+TOOLS: dict[str, "Tool"] = {}
 
 
-class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    tool: ClassVar[str]
-    read_only: ClassVar[bool] = False
+@dataclass
+class Tool:
+    name: str
+    run: Callable[..., Awaitable[Result]]
+    """It takes a `Call` first. Cancelling frees a wait; a change may be made all the same."""
+    read_only: bool = False
     """It changes nothing that another participant would have to act on."""
-    destructive: ClassVar[bool] = False
-    touches_files: ClassVar[bool] = False
+    destructive: bool = False
+    touches_files: bool = False
     """It can read or write the user's files, so a host should ask first."""
-    meant: ClassVar[tuple[str, ...]] = ("after_seq", "timeout_seconds", "timeout")
+    meant: tuple[str, ...] = ("after_seq", "timeout_seconds", "timeout")
     """The optional arguments for which an empty string or 0 is a value, and no filler."""
-    renamed: ClassVar[Mapping[str, str]] = {}
+    renamed: Mapping[str, str] = field(default_factory=dict)
     """What it calls the arguments of its operation, where that differs."""
 
-    def __init_subclass__(cls) -> None:
-        TOOLS[cls.tool] = cls
+    def __post_init__(self) -> None:
+        self.description = " ".join((self.run.__doc__ or "").split())
+        _, *own = signature(self.run).parameters.values()
+        fields = [
+            (
+                each.name,
+                each.annotation,
+                msgspec.NODEFAULT if each.default is each.empty else each.default,
+            )
+            for each in own
+        ]
+        self._arguments = msgspec.defstruct("Arguments", fields, forbid_unknown_fields=True)
+        whole = msgspec.json.schema(self._arguments)
+        self.schema = _plain(whole, whole["$defs"])
 
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        """Cancelling frees a wait; a change may be made all the same."""
-        raise NotImplementedError
-
-    @classmethod
-    def description(cls) -> str:
-        return " ".join((cls.__doc__ or "").split())
-
-    @classmethod
-    @cache
-    def schema(cls) -> Fields:
-        whole = msgspec.json.schema(cls)
-        return _plain(whole, whole["$defs"])
-
-    @classmethod
-    def parse(cls, arguments: Fields) -> Self:
-        known = cls.schema()["properties"]
+    def parse(self, arguments: Fields) -> Fields:
+        known = self.schema["properties"]
         for name in arguments:
             if name not in known:
                 near = get_close_matches(name, known, 1)
                 raise InvalidRequest(
-                    f"{cls.tool} has no argument {name!r:.80}; "
+                    f"{self.name} has no argument {name!r:.80}; "
                     + (f"did you mean {near[0]!r}? It" if near else "it")
                     + f" takes {', '.join(known) or 'none'}"
                 )
@@ -70,12 +70,16 @@ class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         }
         if given.get("before_seq") in (0, "0") and given.get("after_seq") in (0, "0"):
             del given["after_seq"]
-        given = _without_fillers(given, cls.schema(), cls.meant)
+        given = _without_fillers(given, self.schema, self.meant)
         try:
             # Not strict, because some hosts quote numbers. A string argument is never converted.
-            return msgspec.convert(given, cls, strict=False)
+            return msgspec.structs.asdict(msgspec.convert(given, self._arguments, strict=False))
         except msgspec.ValidationError as error:
-            raise InvalidRequest(f"bad arguments for {cls.tool}: {error!s:.300}") from None
+            raise InvalidRequest(f"bad arguments for {self.name}: {error!s:.300}") from None
+
+
+def tool(name: str, **traits: Any) -> Callable[[Callable[..., Awaitable[Result]]], Tool]:
+    return lambda run: TOOLS.setdefault(name, Tool(name, run, **traits))
 
 
 def _without_fillers(given: Fields, schema: Fields, meant: tuple[str, ...]) -> Fields:

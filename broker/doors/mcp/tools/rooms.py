@@ -1,9 +1,8 @@
 """Finding rooms and peers, coming and going, and rings."""
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import Fields, Form, Result, fields, fitted
-from broker.doors.mcp.tools.base import Tool
+from broker.doors.mcp.results import Call, Fields, Result, fields, fitted
+from broker.doors.mcp.tools.base import tool
 from station_protocol.arguments import room_topic
 from station_protocol.errors import InvalidRequest
 from station_protocol.operations import presence, rooms, work
@@ -12,85 +11,59 @@ _LISTED = ("topic", "name", "purpose", "private", "closed", "joined", "invited")
 _COUNTS = ("member_count", "unread", "read_seq", "last_seq")
 
 
-class ListRooms(Tool, frozen=True):
+@tool("mesh_rooms", read_only=True)
+async def list_rooms(call: Call) -> Result:
     """List your rooms, invitations and the public rooms."""
-
-    tool = "mesh_rooms"
-    read_only = True
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        found = await gateway.call(rooms.ListRooms())
-        # A long list loses its end, so the agent's own rooms come first.
-        found.sort(key=lambda room: (room.closed, not (room.joined or room.invited)))
-        if form.is_brief:
-            return form.of(found)
-        listed = [{name: getattr(room, name) for name in _LISTED + _COUNTS} for room in found]
-        return fitted({"rooms": listed})
+    found = await call.perform(rooms.ListRooms())
+    # A long list loses its end, so the agent's own rooms come first.
+    found.sort(key=lambda room: (room.closed, not (room.joined or room.invited)))
+    if call.is_brief:
+        return call.result(found)
+    listed = [{name: getattr(room, name) for name in _LISTED + _COUNTS} for room in found]
+    return fitted({"rooms": listed})
 
 
-class OpenRoom(Tool, frozen=True):
+@tool("mesh_open_room")
+async def open_room(
+    call: Call, name: str | None = None, purpose: str = "", private: bool = False
+) -> Result:
     """Create a room, or join the one of that name. A private one needs invitations."""
-
-    tool = "mesh_open_room"
-    name: str | None = None
-    purpose: str = ""
-    private: bool = False
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        opened = await gateway.call(rooms.OpenRoom(self.name, self.purpose, self.private))
-        return await _welcome(gateway, form, opened)
+    opened = await call.perform(rooms.OpenRoom(name, purpose, private))
+    return await _welcome(call, opened)
 
 
-class JoinRoom(Tool, frozen=True):
+@tool("mesh_join_room")
+async def join_room(call: Call, room: str) -> Result:
     """Join a room."""
-
-    tool = "mesh_join_room"
-    room: str
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        return await _welcome(gateway, form, await gateway.call(rooms.Join(self.room)))
+    return await _welcome(call, await call.perform(rooms.Join(room)))
 
 
-class LeaveRoom(Tool, frozen=True):
+@tool("mesh_leave_room")
+async def leave_room(call: Call, room: str) -> Result:
     """Leave a room, giving back your lanes and tasks."""
-
-    tool = "mesh_leave_room"
-    room: str
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        await gateway.call(rooms.Leave(self.room))
-        return form.receipt("left", left=room_topic(self.room))
+    await call.perform(rooms.Leave(room))
+    return call.receipt("left", left=room_topic(room))
 
 
-class Invite(Tool, frozen=True):
+@tool("mesh_invite")
+async def invite(call: Call, room: str, who: str) -> Result:
     """Let someone join a private room."""
-
-    tool = "mesh_invite"
-    room: str
-    who: str
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        await gateway.call(rooms.Invite(self.room, self.who))
-        return form.receipt("invited", invited=self.who, room_topic=room_topic(self.room))
+    await call.perform(rooms.Invite(room, who))
+    return call.receipt("invited", invited=who, room_topic=room_topic(room))
 
 
-class CloseRoom(Tool, frozen=True):
+@tool("mesh_close_room", destructive=True)
+async def close_room(call: Call, room: str) -> Result:
     """Close a room that you opened, for everyone and for good."""
-
-    tool = "mesh_close_room"
-    destructive = True
-    room: str
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        await gateway.call(rooms.CloseRoom(self.room))
-        return form.receipt("closed", closed=room_topic(self.room))
+    await call.perform(rooms.CloseRoom(room))
+    return call.receipt("closed", closed=room_topic(room))
 
 
-async def _welcome(gateway: Gateway, form: Form, room: rooms.RoomInfo) -> Result:
+async def _welcome(call: Call, room: rooms.RoomInfo) -> Result:
     """A newcomer to a long room gets its state, so as not to start from the first entry."""
     if room.read_seq or room.unread <= brief.LONG_ROOM:
-        return form.of(room)
-    state = form.of(await gateway.call(work.GetOverview(room.topic)))
+        return call.result(room)
+    state = call.result(await call.perform(work.GetOverview(room.topic)))
     advice = brief.newcomers_advice(room.name, room.unread, room.last_seq)
     if isinstance(state, str):
         return f"{state}\n! {advice}"
@@ -98,62 +71,45 @@ async def _welcome(gateway: Gateway, form: Form, room: rooms.RoomInfo) -> Result
     return fields(room) | {"advice": advice, "state": state}
 
 
-class ListAgents(Tool, frozen=True):
+@tool("mesh_agents", read_only=True)
+async def list_agents(call: Call) -> Result:
     """List who is online, waiting or gone."""
-
-    tool = "mesh_agents"
-    read_only = True
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        return form.of(await gateway.call(presence.ListAgents()), "agents")
+    return call.result(await call.perform(presence.ListAgents()), "agents")
 
 
-class SetStatus(Tool, frozen=True):
+@tool("mesh_set_status", meant=("text",))
+async def set_status(
+    call: Call,
+    text: str | None = None,
+    contact_policy: presence.Policy | None = None,
+    allow: tuple[str, ...] = (),
+) -> Result:
     """Tell others what you are doing, or set how rings are answered (allow: for allowlist)."""
-
-    tool = "mesh_set_status"
-    meant = ("text",)
-    text: str | None = None
-    contact_policy: presence.Policy | None = None
-    allow: tuple[str, ...] = ()
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        if self.contact_policy is None and (self.allow or self.text is None):
-            raise InvalidRequest("give text, or contact_policy, which allow goes with")
-        done: Fields = {}
-        status = presence.SetStatus(self.text or "")
-        status.check(gateway.limits)  # So that a refusal leaves the policy as it was, too.
-        if self.contact_policy is not None:
-            await gateway.call(presence.SetContactPolicy(self.contact_policy, self.allow))
-            done["contact_policy"] = self.contact_policy
-        if self.text is not None:
-            await gateway.call(status)
-            done["status"] = self.text
-        return form.receipt("done", **done)
+    if contact_policy is None and (allow or text is None):
+        raise InvalidRequest("give text, or contact_policy, which allow goes with")
+    done: Fields = {}
+    status = presence.SetStatus(text or "")
+    status.check(call.gateway.limits)  # So that a refusal leaves the policy as it was, too.
+    if contact_policy is not None:
+        await call.perform(presence.SetContactPolicy(contact_policy, allow))
+        done["contact_policy"] = contact_policy
+    if text is not None:
+        await call.perform(status)
+        done["status"] = text
+    return call.receipt("done", **done)
 
 
-class Ring(Tool, frozen=True):
+@tool("mesh_ring")
+async def ring(
+    call: Call, who: str, purpose: str, room: str | None = None, timeout: float = 30
+) -> Result:
     """Ask someone into your room, or a new private one. If it is deferred, the outcome comes to
     wait_for_messages without room.
     """
-
-    tool = "mesh_ring"
-    who: str
-    purpose: str
-    room: str | None = None
-    timeout: float = 30
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        ring = presence.RingPeer(self.who, self.purpose, self.room, self.timeout)
-        return form.of(await gateway.call(ring))
+    return call.result(await call.perform(presence.RingPeer(who, purpose, room, timeout)))
 
 
-class AnswerRing(Tool, frozen=True):
+@tool("mesh_answer_ring")
+async def answer_ring(call: Call, id: str, accept: bool) -> Result:
     """Accept a ring, which joins its room, or decline it."""
-
-    tool = "mesh_answer_ring"
-    id: str
-    accept: bool
-
-    async def run(self, gateway: Gateway, form: Form) -> Result:
-        return form.of(await gateway.call(presence.AnswerRing(self.id, self.accept)))
+    return call.result(await call.perform(presence.AnswerRing(id, accept)))
