@@ -52,7 +52,7 @@ class Backend:
     def __post_init__(self) -> None:
         self.table = Table(self.limits)
         self.verifier = Verifier(self.store, self.datadir.path)
-        self.table.add(self, self.verifier, self.access, self.dispatcher.online)
+        self.table.add(self, self.verifier, self.access.managing, self.dispatcher.online)
         self.console = Console(self.dispatcher, self.readers, self.store, self.table.call)
         self.table.add(self.console, self.console.topics)
         self.rooms.enter(self.table)

@@ -17,7 +17,7 @@ from broker.cli.agents import run, waking
 from station_protocol.arguments import room_topic
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.names import check_name, fold
-from station_protocol.operations.rooms import check_addressees
+from station_protocol.operations.rooms import check_names
 
 S = TypeVar("S", bound=msgspec.Struct)
 Positive = Annotated[int, msgspec.Meta(ge=1)]
@@ -135,7 +135,7 @@ class _Reader:
         with self._at("agents", name, "from"):
             authors = table.authors
             authors = authors.replace(",", " ").split() if isinstance(authors, str) else authors
-            check_addressees(tuple(authors))
+            check_names(tuple(authors), "from")
         role, limits = table.role.strip(), (table.per_hour, table.attempts)
         return Agent(name, [program, *words[1:]], role, cwd, env, timeout, authors, *limits)
 

@@ -20,10 +20,8 @@ def record(
     # The id keeps the order within one millisecond, and two stations apart.
     entry_id = f"{time.time_ns():016x}{secrets.token_hex(4)}"
     who = (None, SYSTEM_NAME) if actor is None else (actor.id, actor.name)
-    tx.change(
-        "INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?)",
-        *(now, entry_id, *who, action, target, detail),
-    )
+    row = (now, entry_id, *who, action, target, detail)
+    tx.change("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
 
 
 async def read(store: Store, op: ReadAudit) -> list[AuditEntry]:
@@ -50,12 +48,8 @@ def prune(tx: Transaction, before: int) -> int:
     return tx.change("DELETE FROM audit WHERE at < ?", before)
 
 
-def is_overfull(tx: Transaction) -> bool:
-    return bool(_overfull(tx))
-
-
 def trim(tx: Transaction) -> None:
-    for (action,) in _overfull(tx):
+    for action in overfull(tx):
         tx.change(
             """DELETE FROM audit WHERE action = ? AND (at, id) < (SELECT at, id FROM audit
             WHERE action = ? ORDER BY at DESC, id DESC LIMIT 1 OFFSET ?)""",
@@ -63,7 +57,6 @@ def trim(tx: Transaction) -> None:
         )
 
 
-def _overfull(tx: Transaction) -> list[Row]:
-    return tx.all(
-        "SELECT action FROM audit GROUP BY action HAVING COUNT(*) > ?", ENTRIES_PER_ACTION
-    )
+def overfull(tx: Transaction) -> list[str]:
+    sql = "SELECT action FROM audit GROUP BY action HAVING COUNT(*) > ?"
+    return tx.column(sql, ENTRIES_PER_ACTION)

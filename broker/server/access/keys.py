@@ -1,6 +1,5 @@
 """Access keys. Only the digests of their secrets are stored."""
 
-import secrets
 from dataclasses import replace
 
 import msgspec
@@ -8,10 +7,10 @@ import msgspec
 from broker.server.access import names
 from broker.server.core.caller import Caller
 from broker.server.store.base import Transaction
-from station_protocol.errors import Forbidden, NotFound, Unauthorized
+from station_protocol.errors import Forbidden, Unauthorized
 from station_protocol.grants import Bounds, Grants
 from station_protocol.names import check_name, fold
-from station_protocol.operations.admin import CreateKey, KeyInfo
+from station_protocol.operations.admin import CreateKey
 from station_protocol.participants import Author
 
 LOCAL = "local"
@@ -64,16 +63,9 @@ def caller_by_id(tx: Transaction, key_id: str, now: int) -> Caller:
 
 
 def speaker(
-    tx: Transaction,
-    secret_digest: str,
-    name: str | None,
-    identity: bytes | None,
-    now: int,
-    *,
-    bind: bool,
+    tx: Transaction, caller: Caller, name: str | None, identity: bytes | None, now: int, bind: bool
 ) -> Caller | None:
     """Who a key and a name stand for. A new name gives None, unless it may `bind`."""
-    caller = caller_of(tx, secret_digest, now)
     guest = caller.author.guest
     if name is None or (guest and caller.author.kind == "agent" and fold(name) == fold(guest)):
         return caller
@@ -90,34 +82,22 @@ def speaker(
     return replace(caller, author=msgspec.structs.replace(author, guest=guest))
 
 
-def create(tx: Transaction, op: CreateKey, secret_digest: str, now: int) -> None:
-    key_id = secrets.token_hex(16)
-    _insert(tx, key_id, op, now)
-    add_secret(tx, secret_digest, key_id, None)
-
-
-def add_secret(tx: Transaction, secret_digest: str, key_id: str, home: str | None) -> None:
-    tx.change(
-        "INSERT INTO key_secrets VALUES (?, ?, ?, NULL) "
-        "ON CONFLICT (digest) DO UPDATE SET ends_at = NULL",
-        *(secret_digest, key_id, home),
-    )
-
-
-def _is_installed(tx: Transaction, key_id: str, secret_digest: str, *, alone: bool) -> bool:
-    """Whether it is the secret in use: if `alone`, the only one."""
-    rows = tx.all("SELECT digest FROM key_secrets WHERE key_id = ? AND ends_at IS NULL", key_id)
-    return (secret_digest,) in rows and not (alone and len(rows) > 1)
+def add_secret(tx: Transaction, digest: str, key_id: str, home: str | None) -> None:
+    sql = "INSERT INTO key_secrets VALUES (?, ?, ?, NULL)"
+    tx.change(f"{sql} ON CONFLICT (digest) DO UPDATE SET ends_at = NULL", digest, key_id, home)
 
 
 def install(
     tx: Transaction, key_id: str, secret_digest: str, home: str, now: int, *, alone: bool
 ) -> None:
     """Make one of the first two keys, and replace the secret of `home`: if `alone`, every one."""
-    if _is_installed(tx, key_id, secret_digest, alone=alone):
+    in_use = tx.column(
+        "SELECT digest FROM key_secrets WHERE key_id = ? AND ends_at IS NULL", key_id
+    )
+    if secret_digest in in_use and not (alone and len(in_use) > 1):
         return  # Which also leaves the older secrets their grace.
     if tx.one("SELECT 1 FROM access_keys WHERE id = ?", key_id) is None:
-        _insert(tx, key_id, CreateKey(key_id), now)
+        add(tx, key_id, CreateKey(key_id), now)
     for old, its_home in tx.all("SELECT digest, home FROM key_secrets WHERE key_id = ?", key_id):
         if old != secret_digest and (alone or its_home == home):
             tx.change("DELETE FROM key_secrets WHERE digest = ?", old)
@@ -126,97 +106,19 @@ def install(
     add_secret(tx, secret_digest, key_id, home)
 
 
-def named(tx: Transaction, name: str) -> tuple[str, Author]:
-    """The id of a key that is not revoked, and its own participant."""
-    held = names.holder(tx, name)
-    if held is None or held.proof != "key":
-        raise NotFound(f"there is no key named {name!r}, or it is revoked; see `station keys list`")
-    return held.key_id, held.author
-
-
 def after(now: int, seconds: float) -> int:
     return now + round(seconds * 1000)
-
-
-def revoke(tx: Transaction, name: str, now: int) -> tuple[str, ...]:
-    """The ids of the key and of its own participant; none if it was revoked before."""
-    try:
-        key_id, author = named(tx, name)
-    except NotFound:
-        if any(fold(key.name) == fold(name) for key in listing(tx, now)):
-            return ()
-        raise
-    if key_id in FIRST:
-        raise Forbidden(
-            f"the {key_id} key cannot be revoked; to replace its secret, "
-            f"run `station keys rotate {key_id}`"
-        )
-    tx.change("UPDATE access_keys SET revoked_at = ? WHERE id = ?", now, key_id)
-    names.unbind(tx, author.id)
-    return key_id, author.id
-
-
-def set_bounds(tx: Transaction, name: str, changes: Bounds) -> Bounds:
-    key_id, _ = named(tx, name)
-    if key_id in FIRST:
-        raise Forbidden(f"the {key_id} key cannot have bounds; make another key that has them")
-    ((stored,),) = tx.all("SELECT bounds FROM access_keys WHERE id = ?", key_id)
-    given = {field: most or None for field, most in msgspec.to_builtins(changes).items()}
-    bounds = msgspec.structs.replace(decode_bounds(stored), **given)
-    stored = _encode_bounds(bounds)
-    tx.change("UPDATE access_keys SET bounds = ? WHERE id = ?", stored, key_id)
-    tx.announce(BOUNDS, f"{key_id} {stored or ''}")
-    return bounds
-
-
-def all_bounds(tx: Transaction) -> dict[str, Bounds]:
-    rows = tx.all("SELECT id, bounds FROM access_keys WHERE revoked_at IS NULL")
-    return {key_id: decode_bounds(stored) for key_id, stored in rows}
 
 
 def decode_bounds(stored: str | None) -> Bounds:
     return msgspec.json.decode(stored or "{}", type=Bounds)
 
 
-def _encode_bounds(bounds: Bounds) -> str | None:
+def encode_bounds(bounds: Bounds) -> str | None:
     return None if bounds == Bounds() else msgspec.json.encode(bounds).decode()
 
 
-def listing(tx: Transaction, now: int) -> list[KeyInfo]:
-    graces = dict[str, int](
-        tx.all(
-            "SELECT key_id, MAX(ends_at) FROM key_secrets WHERE ends_at > ? GROUP BY key_id", now
-        )
-    )
-    rows = tx.all(
-        "SELECT id, name, human, trusted, grants, bounds, created_at, revoked_at, expires_at "
-        "FROM access_keys ORDER BY created_at, name"
-    )
-    return [
-        KeyInfo(
-            name,
-            bool(human),
-            bool(trusted),
-            _grants.decode(grants),
-            made,
-            revoked,
-            expires,
-            decode_bounds(bounds),
-            graces.get(key_id),
-        )
-        for key_id, name, human, trusted, grants, bounds, made, revoked, expires in rows
-    ]
-
-
-def names_by_id(tx: Transaction) -> dict[str, str]:
-    return {row[0]: row[1] for row in tx.all("SELECT id, name FROM access_keys")}
-
-
-def revoked_ids(tx: Transaction) -> set[str]:
-    return {row[0] for row in tx.all("SELECT id FROM access_keys WHERE revoked_at IS NOT NULL")}
-
-
-def _insert(tx: Transaction, key_id: str, op: CreateKey, now: int) -> None:
+def add(tx: Transaction, key_id: str, op: CreateKey, now: int) -> None:
     check_name(op.name)
     grants = msgspec.json.encode(op.grants()).decode()
     held = names.holder(tx, op.name)
@@ -227,7 +129,7 @@ def _insert(tx: Transaction, key_id: str, op: CreateKey, now: int) -> None:
     author = Author(participant_id, op.name, "human" if op.human else "agent")
     names.bind(tx, author, key_id, "key", now)
     expires_at = None if op.expires_in is None else after(now, op.expires_in)
-    bounds = _encode_bounds(op.bounds)
+    bounds = encode_bounds(op.bounds)
     tx.change(
         "INSERT INTO access_keys VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)",
         *(key_id, op.name, author.id, op.human, op.trusted, grants, now, expires_at, bounds),

@@ -12,7 +12,7 @@ from broker.server.access import keys
 from broker.server.core.caller import Caller
 from broker.server.rooms.artifacts.artifacts import Artifacts
 from broker.server.rooms.log.sql.tallies import sender_key
-from broker.server.store.base import Store, Transaction
+from broker.server.store.base import Row, Store, Transaction, marks
 from station_protocol.errors import StationError, TooLarge, TooMany
 from station_protocol.frames import Topics
 from station_protocol.grants import Bounds
@@ -21,7 +21,7 @@ from station_protocol.operations.base import Operation, R
 from station_protocol.operations.groups import Settle
 from station_protocol.runs import Run
 
-_OF_KEY = "IN (SELECT id FROM participants WHERE key_id = ?)"
+_OF_KEY = "SELECT id FROM participants WHERE key_id = ?"
 _IN_STREAMS = """SELECT sender, SUM(size) FROM stream_runs GROUP BY sender
     UNION ALL SELECT sender, SUM(size) FROM stream_copies GROUP BY sender
     UNION ALL SELECT worker, SUM(COALESCE(LENGTH(result), 0) + COALESCE(LENGTH(progress), 0))
@@ -38,31 +38,24 @@ _REPEATS = 4096
 
 async def stored_bytes(store: Store, key_id: str) -> int:
     """It scans, because an index or a running total would cost the keys that have no bound."""
-    own = await store.read(
-        lambda tx: tx.all("SELECT id FROM participants WHERE key_id = ?", key_id)
-    )
-    rows = await store.streams.read(lambda tx: tx.all(_IN_STREAMS))
-    ids = {each for (each,) in own}
-    in_streams = sum(int(size) for sender, size in rows if sender in ids)
-    return in_streams + await store.read(lambda tx: _in_rooms(tx, key_id))
+    own, in_rooms = await store.read(lambda tx: _in_rooms(tx, key_id))
+    by_sender = await store.streams.read(lambda tx: tx.all(_IN_STREAMS))
+    return in_rooms + sum(int(size) for sender, size in by_sender if sender in own)
 
 
-def _in_rooms(tx: Transaction, key_id: str) -> int:
-    total = _sum(tx, f"SELECT SUM(size) FROM artifacts WHERE author_id {_OF_KEY}", key_id)
+def _in_rooms(tx: Transaction, key_id: str) -> tuple[set[str], int]:
+    """The key's participants, and the size of their artifacts and entries."""
+    sizes = tx.column(f"SELECT SUM(size) FROM artifacts WHERE author_id IN ({_OF_KEY})", key_id)
     senders: dict[int, list[int]] = defaultdict(list)
-    seats = tx.all(f"SELECT room, participant FROM members WHERE participant {_OF_KEY}", key_id)
-    for room, participant in seats:
+    sql = f"SELECT room, participant FROM members WHERE participant IN ({_OF_KEY})"
+    for room, participant in tx.all(sql, key_id):
         senders[room].append(sender_key(room, participant))
+    sql = "SELECT SUM(LENGTH(body)) FROM entries WHERE room = ? AND sender_key IN "
     for room, in_room in senders.items():
         left = iter(in_room)
         while some := list(islice(left, _SENDERS_AT_ONCE)):
-            where = f"room = ? AND sender_key IN ({', '.join('?' * len(some))})"
-            total += _sum(tx, f"SELECT SUM(LENGTH(body)) FROM entries WHERE {where}", room, *some)
-    return total
-
-
-def _sum(tx: Transaction, sql: str, *params: object) -> int:
-    return int(tx.all(sql, *params)[0][0] or 0)
+            sizes += tx.column(sql + marks(some), room, *some)
+    return set(tx.column(_OF_KEY, key_id)), sum(int(size or 0) for size in sizes)
 
 
 class Rate:
@@ -254,12 +247,13 @@ class Meters:
             self._set_bounds(key_id, keys.decode_bounds(stored))
 
     def _reload(self) -> None:
-        def loaded(reading: asyncio.Future[dict[str, Bounds]]) -> None:
+        def loaded(reading: asyncio.Future[list[Row]]) -> None:
             if not (reading.cancelled() or reading.exception()):
-                for key_id, bounds in reading.result().items():
-                    self._set_bounds(key_id, bounds)
+                for key_id, stored in reading.result():
+                    self._set_bounds(key_id, keys.decode_bounds(stored))
 
-        asyncio.ensure_future(self.store.read(keys.all_bounds)).add_done_callback(loaded)
+        sql = "SELECT id, bounds FROM access_keys WHERE revoked_at IS NULL"
+        asyncio.ensure_future(self.store.read(lambda tx: tx.all(sql))).add_done_callback(loaded)
 
     def _set_bounds(self, key_id: str, bounds: Bounds) -> None:
         if key_id not in self._meters:

@@ -6,20 +6,16 @@ import unicodedata
 from dataclasses import dataclass
 
 from broker.server.core.caller import Caller
-from broker.server.store.base import Row, Transaction
-from station_protocol.errors import Conflict, InvalidRequest, NotFound, TooMany, Unauthorized
+from broker.server.store.base import Transaction
+from station_protocol.errors import Conflict, TooMany, Unauthorized
 from station_protocol.grants import Grants
 from station_protocol.names import SYSTEM_NAME, fold
-from station_protocol.operations.admin import NameInfo, Proof
+from station_protocol.operations.admin import Proof
 from station_protocol.participants import Author
 
 # What the full table says of ASCII, so that most stations never load it.
 _ASCII = str.maketrans({"0": "O", "1": "l", "I": "l", "m": "rn"})
 NAMES_PER_KEY = 250_000
-
-_SELECT = """
-    SELECT p.id, p.name, p.kind, p.key_id, p.proof, k.revoked_at
-    FROM participants p JOIN access_keys k ON k.id = p.key_id"""
 
 
 def shapes(name: str) -> tuple[str, str]:
@@ -67,7 +63,12 @@ class Binding:
 
 
 def holder(tx: Transaction, name: str) -> Binding | None:
-    return _binding(tx.one(f"{_SELECT} WHERE p.folded = ?", fold(name)))
+    row = tx.one(
+        """SELECT p.id, p.name, p.kind, p.key_id, p.proof, k.revoked_at
+        FROM participants p JOIN access_keys k ON k.id = p.key_id WHERE p.folded = ?""",
+        fold(name),
+    )
+    return None if row is None else Binding(Author(*row[:3]), row[3], row[4], row[5] is not None)
 
 
 def recognise(tx: Transaction, name: str, key: Caller, identity: bytes | None) -> Author | None:
@@ -89,11 +90,8 @@ def claim(tx: Transaction, name: str, key: Caller, identity: bytes | None, now: 
     key_id = key.key_id
     if known := recognise(tx, name, key, identity):
         return known
-    if tx.all(
-        "SELECT 1 FROM participants WHERE key_id = ? AND folded IS NOT NULL LIMIT 1 OFFSET ?",
-        key_id,
-        NAMES_PER_KEY,
-    ):
+    sql = "SELECT 1 FROM participants WHERE key_id = ? AND folded IS NOT NULL LIMIT 1 OFFSET ?"
+    if tx.one(sql, key_id, NAMES_PER_KEY):
         raise TooMany(f"this key has its limit of {NAMES_PER_KEY} names; release some")
     if not _sees_all(key) and _look_alike(tx, name, identity.hex() if identity else ""):
         raise _unavailable(name)
@@ -143,43 +141,8 @@ def _look_alike(tx: Transaction, name: str, but_for: str) -> str | None:
     looks = shapes(name)
     if set(looks) & set(shapes(SYSTEM_NAME)):
         return SYSTEM_NAME
-    row = tx.one(
-        "SELECT name FROM participants WHERE (shape IN (?, ?) OR folded_shape IN (?, ?)) "
-        "AND id <> ?",
-        *(*looks, *looks, but_for),
-    )
-    return None if row is None else str(row[0])
-
-
-def release(tx: Transaction, name: str) -> Author:
-    held = holder(tx, name)
-    if held is None:
-        raise NotFound(f"nobody holds the name {name!r}; see `station names list`")
-    if held.proof == "key":
-        raise InvalidRequest(f"{name!r} is the name of a key; use `station keys revoke` instead")
-    unbind(tx, held.author.id)
-    return held.author
-
-
-def unbind(tx: Transaction, participant_id: str) -> None:
-    tx.change(
-        "UPDATE participants SET folded = NULL, shape = NULL, folded_shape = NULL WHERE id = ?",
-        participant_id,
-    )
-    tx.change("DELETE FROM sign_ins WHERE participant_id = ?", participant_id)
-
-
-def listing(tx: Transaction) -> list[NameInfo]:
-    rows = tx.all(
-        """SELECT p.id, p.name, p.kind, k.name, p.proof, p.created_at
-        FROM participants p JOIN access_keys k ON k.id = p.key_id
-        WHERE p.folded IS NOT NULL AND p.proof <> 'key' ORDER BY p.folded"""
-    )
-    return [NameInfo(Author(*row[:3]), *row[3:]) for row in rows]
-
-
-def released_ids(tx: Transaction) -> set[str]:
-    return {row[0] for row in tx.all("SELECT id FROM participants WHERE folded IS NULL")}
+    sql = "SELECT name FROM participants WHERE (shape IN (?, ?) OR folded_shape IN (?, ?))"
+    return next(iter(tx.column(f"{sql} AND id <> ?", *looks, *looks, but_for)), None)
 
 
 def new_id() -> str:
@@ -210,10 +173,6 @@ def _sees_all(key: Caller) -> bool:
 def _unavailable(name: str) -> Conflict:
     """All that a limited key is told, whoever has the name or one that looks like it."""
     return Conflict(f"the name {name!r} is not available; choose another, or ask the owner")
-
-
-def _binding(row: Row | None) -> Binding | None:
-    return None if row is None else Binding(Author(*row[:3]), row[3], row[4], row[5] is not None)
 
 
 def _is_sound(identity: bytes) -> bool:

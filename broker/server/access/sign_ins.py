@@ -36,7 +36,7 @@ def create_link(tx: Transaction, name: str, link_digest: str, now: int) -> None:
 
 def redeem_link(tx: Transaction, link_digest: str, session_digest: str, now: int) -> None:
     caller = caller_of(tx, "link", link_digest, now)
-    ((secret,),) = tx.all("SELECT secret FROM sign_ins WHERE digest = ?", link_digest)
+    secret = tx.value("SELECT secret FROM sign_ins WHERE digest = ?", link_digest)
     remove(tx, link_digest)
     _add(tx, "session", session_digest, caller.author, secret, owner=caller.owner, now=now)
 
@@ -73,16 +73,6 @@ def end_with(tx: Transaction, secret_digest: str, participant_id: str, *, owner:
     )
 
 
-def ended(tx: Transaction, now: int) -> set[str]:
-    """The digests of the sessions that have ended with a secret."""
-    rows = tx.all(
-        "SELECT s.digest FROM sign_ins s JOIN key_secrets k ON k.digest = s.secret "
-        "WHERE k.ends_at <= ?",
-        now,
-    )
-    return {row[0] for row in rows}
-
-
 def remove(tx: Transaction, digest: str) -> None:
     tx.change("DELETE FROM sign_ins WHERE digest = ?", digest)
 
@@ -98,14 +88,8 @@ def _add(
     now: int,
 ) -> None:
     tx.change("DELETE FROM sign_ins WHERE expires_at <= ?", now)
-    newest_first = tx.all(
-        "SELECT digest FROM sign_ins WHERE participant_id = ? AND purpose = ? "
-        "ORDER BY expires_at DESC",
-        *(author.id, purpose),
-    )
-    for (old,) in newest_first[PER_PERSON - 1 :]:
+    sql = "SELECT digest FROM sign_ins WHERE participant_id = ? AND purpose = ?"
+    for old in tx.column(f"{sql} ORDER BY expires_at DESC", author.id, purpose)[PER_PERSON - 1 :]:
         remove(tx, old)
-    tx.change(
-        "INSERT INTO sign_ins VALUES (?, ?, ?, ?, ?, ?)",
-        *(digest, purpose, author.id, owner, now + LIFE_SECONDS[purpose] * 1000, secret),
-    )
+    row = (digest, purpose, author.id, owner, now + LIFE_SECONDS[purpose] * 1000, secret)
+    tx.change("INSERT INTO sign_ins VALUES (?, ?, ?, ?, ?, ?)", *row)

@@ -1,11 +1,11 @@
 """Who is connected, and ending what a caller holds open once it loses its access."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 
-from broker.server.access import audit, keys, names, rotation
+from broker.server.access import audit
 from broker.server.core.caller import Caller
 from broker.server.core.janitor import Janitor
 from broker.server.store.base import Store, Transaction
@@ -23,6 +23,17 @@ _LONGEST_SLEEP = 600
 """The wall clock may be set meanwhile."""
 End = Callable[[StationError], None]
 
+_REVOKED = "this key was revoked, or this name released; ask the owner"
+_ENDED = {
+    "this key was rotated, and the grace of this secret is over; use the new URL": """
+        SELECT digest, ends_at FROM key_secrets UNION ALL
+        SELECT s.digest, k.ends_at FROM sign_ins s JOIN key_secrets k ON k.digest = s.secret""",
+    "this key has expired; ask the owner to renew it": "SELECT id, expires_at FROM access_keys",
+    _REVOKED: """SELECT id, 0 FROM access_keys WHERE revoked_at IS NOT NULL
+        UNION ALL SELECT id, 0 FROM participants WHERE folded IS NULL""",
+}
+"""For each reason, the keys, participants or secrets that it may end, and when. The last wins."""
+
 
 class Withdrawals:
     def __init__(self, store: Store, evict: Evict, now: Callable[[], int]) -> None:
@@ -34,53 +45,39 @@ class Withdrawals:
         store.listen(ACCESS, self._heard)
 
     async def start(self) -> None:
-        now = self._now()
-        due = await self._store.read(lambda tx: rotation.next_end(tx, now))
-        self._janitor.start(_seconds_until(due, now))
+        self._janitor.start(self._until_next(await self._store.read(_ends), self._now()))
 
     async def close(self) -> None:
         await self._janitor.close()
 
     async def sweep(self) -> float:
         """End now all that the store says is out. Returns in how many seconds to look again."""
-        now = self._now()
-
-        def look(tx: Transaction) -> tuple[set[str], tuple[set[str], set[str]], int | None]:
-            revoked = keys.revoked_ids(tx) | names.released_ids(tx)
-            return revoked, rotation.ended(tx, now), rotation.next_end(tx, now)
-
-        revoked, ended, due = await self._store.read(look)
-        self._end(revoked, *ended)
+        now, ends = self._now(), await self._store.read(_ends)
+        self._end({each: why for each, at, why in ends if at <= now})
         with suppress(StationError):
             for file in self._store.files:
-                if await file.read(audit.is_overfull):
+                if await file.read(audit.overfull):
                     await file.write(ACCESS, audit.trim)
-        return _seconds_until(due, self._now())
+        return self._until_next(ends, now)
 
     def _heard(self, subject: str | None, local: object) -> None:
         if subject is None or subject == RESCHEDULE:
             self._janitor.expect()
         else:
-            self._end(subject.split())
+            self._end(dict.fromkeys(subject.split(), _REVOKED))
 
-    def _end(
-        self, revoked: Collection[str], expired: Collection[str] = (), rotated: Collection[str] = ()
-    ) -> None:
-        def why(caller: Caller) -> str | None:
-            if caller.key_id in revoked or caller.author.id in revoked:
-                return "this key was revoked, or this name released; ask the owner"
-            if caller.key_id in expired:
-                return "this key has expired; ask the owner to renew it"
-            if caller.secret_id in rotated:
-                return "this key was rotated, and the grace of this secret is over; use the new URL"
-            return None
-
+    def _end(self, out: dict[str | None, str]) -> None:
         self.count += 1
-        self._evict(why)
+        self._evict(lambda c: out.get(c.author.id) or out.get(c.key_id) or out.get(c.secret_id))
+
+    def _until_next(self, ends: list[tuple[str, int, str]], after: int) -> float:
+        now = self._now()
+        return min([_LONGEST_SLEEP, *((at - now) / 1000 for _, at, _ in ends if at > after)])
 
 
-def _seconds_until(due: int | None, now: int) -> float:
-    return _LONGEST_SLEEP if due is None else min((due - now) / 1000, _LONGEST_SLEEP)
+def _ends(tx: Transaction) -> list[tuple[str, int, str]]:
+    rows = ((each, at, why) for why, sql in _ENDED.items() for each, at in tx.all(sql))
+    return [row for row in rows if row[1] is not None]
 
 
 class CallerRegistry:

@@ -6,7 +6,7 @@ from functools import partial
 from time import time
 from typing import Any
 
-from broker.server.access import audit, keys
+from broker.server.access import audit
 from broker.server.console import trouble
 from broker.server.console.topics import Topics
 from broker.server.core.caller import Caller
@@ -58,7 +58,8 @@ class Console:
     @rule
     async def _list(self, caller: Caller, op: ops.ListConnections) -> list[ops.ConnectionInfo]:
         if self._readers.key_ids() - self._key_names.keys():
-            self._key_names = await self._store.read(keys.names_by_id)
+            rows = await self._store.read(lambda tx: tx.all("SELECT id, name FROM access_keys"))
+            self._key_names = dict(rows)
         return self._readers.connections(self._key_names, op.match, op.limit)
 
     @rule

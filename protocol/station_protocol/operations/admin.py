@@ -101,13 +101,12 @@ class CreateKey(AccessOperation[NewKey], frozen=True):
     rooms: bool = False
     write_rooms: tuple[str, ...] = ()
     read_rooms: tuple[str, ...] = ()
-    bounds: Bounds = Bounds()
-    expires_in: float | None = None
+    bounds: Annotated[Bounds, by(Bounds.check)] = Bounds()
+    expires_in: Expiry | None = None
     leaf: bool = False
 
     def check(self, limits: Limits) -> None:
-        self.bounds.check()
-        _check_expiry(self.expires_in)
+        super().check(limits)
         if self.rooms and (self.write_rooms or self.read_rooms):
             raise InvalidRequest(
                 "--rooms allows every room; leave it out to allow only those of "
@@ -153,10 +152,7 @@ class SetBounds(AccessOperation[Bounds], frozen=True):
     op = "keys.set_bounds"
     command = "keys set-bounds"
     name: str
-    bounds: Bounds = Bounds()
-
-    def check(self, limits: Limits) -> None:
-        self.bounds.check(least=0)
+    bounds: Annotated[Bounds, by(lambda bounds: bounds.check(least=0))] = Bounds()
 
 
 class ListKeys(AccessOperation[list[KeyInfo]], frozen=True):

@@ -1,12 +1,12 @@
 """What the owner can see and do at the station that answers. Times are unix milliseconds."""
 
-from typing import Literal
+from functools import partial
+from typing import Annotated, Literal
 
 import msgspec
 
-from station_protocol.arguments import check_chars, check_whole
-from station_protocol.limits import Limits
-from station_protocol.operations.base import Operation
+from station_protocol.arguments import check_chars
+from station_protocol.operations.base import Operation, by, whole
 from station_protocol.operations.stats import SubscriptionStats
 from station_protocol.topics import check_pattern
 
@@ -40,13 +40,8 @@ class ListTopics(Operation[list[Branch]], frozen=True):
     load = "none"
     route = "GET /topics"
     command = "topics list"
-    under: str = ""
-    limit: int = 100
-
-    def check(self, limits: Limits) -> None:
-        if self.under:
-            check_pattern(self.under)
-        check_whole(self.limit, "limit", 1, LISTED)
+    under: Annotated[str, by(lambda under: under and check_pattern(under))] = ""
+    limit: Annotated[int, whole(1, LISTED)] = 100
 
 
 class Sighting(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,12 +77,8 @@ class WatchTopics(Operation[Sample], frozen=True):
     load = "none"
     route = "GET /topics/{pattern}/sample"
     command = "topics watch"
-    pattern: str
+    pattern: Annotated[str, by(check_pattern)]
     after: int = 0
-
-    def check(self, limits: Limits) -> None:
-        check_pattern(self.pattern)
-        check_whole(self.after, "after")
 
 
 class ConnectionInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -116,12 +107,8 @@ class ListConnections(Operation[list[ConnectionInfo]], frozen=True):
     load = "none"
     route = "GET /connections"
     command = "connections list"
-    match: str = ""
-    limit: int = 200
-
-    def check(self, limits: Limits) -> None:
-        check_chars(self.match, "match", 200, blank=True)
-        check_whole(self.limit, "limit", 1, LISTED)
+    match: Annotated[str, partial(check_chars, max_chars=200, blank=True)] = ""
+    limit: Annotated[int, whole(1, LISTED)] = 200
 
 
 class EndConnection(Operation[None], frozen=True):

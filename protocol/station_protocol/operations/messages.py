@@ -30,7 +30,8 @@ from station_protocol.operations.rooms import (
     RoomName,
     RoomsOperation,
     Who,
-    check_addressees,
+    check_names,
+    check_seqs,
 )
 from station_protocol.participants import Author
 
@@ -167,7 +168,7 @@ class Say(InRoom[Sent], frozen=True):
         if self.refs or self.file_names:
             self._check_refs(limits)
         if self.to or self.count is not None:
-            check_addressees(self.to)
+            check_names(self.to, "to")
             check_whole(self.count, "count", 1, len(self.to) or ADDRESSEES)
         if self.lane is not None or self.ttl is not None or not self.renew:
             self._check_lane()
@@ -299,9 +300,7 @@ class MarkShown(InRoom[None], frozen=True):
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        check_whole(len(self.seqs), "the number of seqs", 0, limits.page_messages)
-        for seq in self.seqs:
-            check_whole(seq, "a seq", 1)
+        check_seqs(self.seqs, limits.page_messages)
 
 
 class Search(RoomsOperation[list[Message]], frozen=True):

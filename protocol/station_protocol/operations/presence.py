@@ -9,15 +9,15 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from station_protocol.arguments import check_id, check_line, check_whole
-from station_protocol.errors import InvalidRequest, TooLarge
+from station_protocol.arguments import check_id, check_whole
+from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, by, line, whole
 from station_protocol.operations.rooms import (
-    WHO_CHARS,
     RoomName,
     RoomsOperation,
     Who,
+    check_names,
     check_purpose,
 )
 from station_protocol.participants import Author
@@ -100,16 +100,12 @@ class SetContactPolicy(RoomsOperation[None], frozen=True):
     route = "PUT /me/contact-policy"
     command = "rings policy"
     policy: Policy
-    allow: tuple[str, ...] = ()
+    allow: Annotated[tuple[str, ...], partial(check_names, most=ALLOWLIST)] = ()
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
         if self.allow and self.policy != "allowlist":
             raise InvalidRequest(f"allow goes with the policy allowlist, not with {self.policy}")
-        if len(self.allow) > ALLOWLIST:
-            raise TooLarge(f"allow has {len(self.allow)} names; the limit is {ALLOWLIST} names")
-        for who in self.allow:
-            check_line(who, "a name in allow", WHO_CHARS)
 
 
 class RingPeer(RoomsOperation[Ring], frozen=True):

@@ -1,15 +1,11 @@
 """Rooms and their members. Times are unix milliseconds, and `room` is a name or a topic."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-from station_protocol.arguments import (
-    check_chars,
-    check_line,
-    entry_ref,
-    room_topic,
-)
+from station_protocol.arguments import check_chars, check_line, check_whole, entry_ref, room_topic
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.framing import pack
 from station_protocol.limits import Limits
@@ -22,11 +18,17 @@ LONGEST_SECONDS = 100 * 366 * 86_400
 _ENVELOPE_BYTES = 400
 
 
-def check_addressees(to: tuple[str, ...]) -> None:
-    if len(to) > ADDRESSEES:
-        raise TooLarge(f"to has {len(to)} names; the limit is {ADDRESSEES} names")
-    for who in to:
-        check_line(who, "a name in to", WHO_CHARS)
+def check_names(names: tuple[str, ...], what: str, most: int = ADDRESSEES) -> None:
+    if len(names) > most:
+        raise TooLarge(f"{what} has {len(names)} names; the limit is {most} names")
+    for who in names:
+        check_line(who, f"a name in {what}", WHO_CHARS)
+
+
+def check_seqs(seqs: Sequence[int], most: int) -> None:
+    check_whole(len(seqs), "the number of seqs", 0, most)
+    for seq in seqs:
+        check_whole(seq, "a seq", 1)
 
 
 def check_purpose(purpose: str, *, blank: bool = True) -> None:
@@ -40,7 +42,7 @@ Who = Annotated[str, line(WHO_CHARS)]
 Entry = Annotated[str | int, entry_ref]
 Duration = Annotated[float, seconds(LONGEST_SECONDS)]
 Purpose = Annotated[str, by(check_purpose)]
-Addressees = Annotated[tuple[str, ...], by(check_addressees)]
+Addressees = Annotated[tuple[str, ...], check_names]
 
 
 class RoomsOperation(Operation[R], frozen=True):

@@ -18,6 +18,7 @@ from station_protocol.operations.rooms import (
     RoomName,
     RoomsOperation,
     Who,
+    check_seqs,
 )
 from station_protocol.operations.work import ClaimStatus, Cursors, Item
 from station_protocol.participants import Author
@@ -139,10 +140,8 @@ class StartRun(RoomsOperation[None], frozen=True):
 
     def check(self, limits: Limits) -> None:
         super().check(limits)
-        seqs = [seq for each in self.news.values() for seq in each]
-        check_whole(max(len(seqs), len(self.news)), "the number of seqs", 0, limits.page_messages)
-        for seq in seqs:
-            check_whole(seq, "a seq", 1)
+        check_whole(len(self.news), "the number of rooms", 0, limits.page_messages)
+        check_seqs([seq for each in self.news.values() for seq in each], limits.page_messages)
         if any(room != room_topic(room) for room in self.news):
             raise InvalidRequest("news goes by the topics of rooms, not by their names")
 

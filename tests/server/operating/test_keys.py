@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.server.access import audit, rotation
+from broker.server.access import audit, managing
 from station_protocol.errors import Forbidden, InvalidRequest, NotFound, TooMany, Unauthorized
 from station_protocol.operations.admin import (
     CreateKey,
@@ -52,7 +52,7 @@ async def test_a_second_rotation_never_lengthens_a_grace_and_one_of_zero_ends_al
     door.later += 11
     await refused(Unauthorized, "rotated", door.admit(first))
     await door.admit(second)
-    for _ in range(rotation.SECRETS_IN_GRACE - 1):
+    for _ in range(managing.SECRETS_IN_GRACE - 1):
         await rotate(door, "fleet")
     await refused(TooMany, "grace of 0", rotate(door, "fleet"))
     last = await rotate(door, "fleet", grace=0)

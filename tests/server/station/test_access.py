@@ -45,7 +45,7 @@ class Door(Access):
 
     def call(self, caller, op):
         table = Table(Limits())
-        table.add(self)
+        table.add(self.managing)
         return table.call(caller, op)
 
     async def key(self, name, **options):
