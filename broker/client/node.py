@@ -272,7 +272,7 @@ class Node(Topics):
         return await self._call(ListArtifacts(after))
 
     async def remove_artifact(self, id: str) -> bool:
-        """Remove one that you put or, as the owner, any. False if another has put it too."""
+        """Remove one that you put or, as the owner, any. False if you can still fetch it."""
         return await self._call(RemoveArtifact(id))
 
     @overload

@@ -23,7 +23,7 @@ from broker.server.store.open import open_store
 from broker.server.store.sqlite.salvage import flaw, salvage
 from broker.server.streams import pruning, reading
 from broker.server.streams.context import scope_of
-from broker.server.streams.groups.sql import OUTCOME
+from broker.server.streams.groups.sql import COPY, OUTCOME
 from broker.server.streams.log import Log
 from broker.server.streams.sql import catalog, runs
 from station_protocol.errors import Conflict, Damaged
@@ -57,7 +57,7 @@ class _Table(NamedTuple):
 
 
 _RUNS = _Table("stream_runs", "stream, last_seq", runs.COLUMNS, "streams")
-_COPIES = _Table("stream_copies", "group_id, seq", "*", "stream_groups")
+_COPIES = _Table("stream_copies", "group_id, seq", COPY, "stream_groups")
 _TICKETS = _Table(
     "queue_tickets",
     "group_id, seq",

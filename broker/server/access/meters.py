@@ -45,7 +45,8 @@ async def stored_bytes(store: Store, key_id: str) -> int:
 
 def _in_rooms(tx: Transaction, key_id: str) -> tuple[set[str], int]:
     """The key's participants, and the size of their artifacts and entries."""
-    sizes = tx.column(f"SELECT SUM(size) FROM artifacts WHERE author_id IN ({_OF_KEY})", key_id)
+    puts = f"SELECT artifact FROM artifact_puts WHERE participant IN ({_OF_KEY})"
+    sizes = tx.column(f"SELECT SUM(size) FROM artifacts WHERE id IN ({puts})", key_id)
     senders: dict[int, list[int]] = defaultdict(list)
     sql = f"SELECT room, participant FROM members WHERE participant IN ({_OF_KEY})"
     for room, participant in tx.all(sql, key_id):

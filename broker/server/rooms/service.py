@@ -3,11 +3,13 @@
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pkgutil import walk_packages
 from typing import Any
+
+from msgspec.structs import replace
 
 from broker.server import rooms
 from broker.server.core.caller import Caller
@@ -32,7 +34,7 @@ from broker.server.rooms.waits import Waits
 from broker.server.store.base import Store
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import Message, fresh_id
-from station_protocol.errors import Conflict, Unavailable
+from station_protocol.errors import Conflict, Forbidden, NotFound, Unavailable
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.messages import Page, Read, Say, Sent, Wait
@@ -138,17 +140,31 @@ class Rooms:
         self._table.check(caller, op)
         if room_topic(room) == LOBBY:
             await self._join_lobby(caller)
-        async with aclosing(self._waits.follow(caller, op)) as entries:
-            async for entry in entries:
-                yield entry
+        with self._watches.watch(caller.author.id, room_topic(room), lambda _: True) as watch:
+            page = await self._runner.read(caller, reading.read, op)
+            while True:
+                for entry in page.messages:
+                    yield entry
+                if not page.has_more:
+                    if page.closed:
+                        return
+                    await watch.sleep(None)
+                try:
+                    op = replace(op, after_seq=page.next_after_seq)
+                    page = await self._runner.read(caller, reading.read, op)
+                except (Forbidden, NotFound):
+                    return
 
-    def changes(self, caller: Caller) -> AsyncGenerator[None, None]:
+    async def changes(self, caller: Caller) -> AsyncGenerator[None, None]:
         """Yields at once, and then after any change in the caller's rooms, seats or rings.
 
         It is a hint to look again, and several changes may give one. Close it to free it.
         """
         caller.grants.check_rooms()
-        return self._waits.changes(caller)
+        with self._watches.watch(caller.author.id, None, lambda _: True) as watch:
+            while True:
+                yield
+                await watch.sleep(None)
 
     @rule
     async def _open(self, caller: Caller, op: OpenRoom) -> RoomInfo:

@@ -5,7 +5,7 @@ frees it, and moves nothing.
 """
 
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -28,7 +28,7 @@ from broker.server.rooms.work import pending
 from station_protocol.arguments import room_topic
 from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
 from station_protocol.errors import Closed, Forbidden, NotFound, StationError
-from station_protocol.operations.messages import Page, Read, Say, Sent, Wait, left_before_a_reply
+from station_protocol.operations.messages import Page, Say, Sent, Wait, left_before_a_reply
 from station_protocol.operations.presence import MarkOutcomes, outcomes_among
 from station_protocol.operations.team import WaitUntilWanted, Wanted
 from station_protocol.operations.work import Activity, WaitAny
@@ -140,28 +140,6 @@ class Waits:
     async def mark_outcomes(self, caller: Caller, op: MarkOutcomes) -> None:
         for ring in await self._runner.read(caller, rings.untold, op.ids):
             await self._runner.write(ring.topic, caller, rings.mark_told, ring.id)
-
-    async def follow(self, caller: Caller, op: Read) -> AsyncGenerator[Message, None]:
-        with self._watches.watch(caller.author.id, room_topic(op.room), lambda _: True) as watch:
-            page = await self._runner.read(caller, reading.read, op)
-            while True:
-                for entry in page.messages:
-                    yield entry
-                if not page.has_more:
-                    if page.closed:
-                        return
-                    await watch.sleep(None)
-                try:
-                    op = replace(op, after_seq=page.next_after_seq)
-                    page = await self._runner.read(caller, reading.read, op)
-                except (Forbidden, NotFound):
-                    return
-
-    async def changes(self, caller: Caller) -> AsyncGenerator[None, None]:
-        with self._watches.watch(caller.author.id, None, lambda _: True) as watch:
-            while True:
-                yield
-                await watch.sleep(None)
 
     async def _until_found(
         self,

@@ -13,7 +13,7 @@ from broker.server.store.migrations import v3_work as version3
 from broker.server.store.migrations import v4_access as access_step
 from broker.server.store.migrations import v5_search as search_step
 from broker.server.store.migrations import v6_deletion as deletion_step
-from broker.server.store.migrations import v7_checksums, v8_runs, v9_workers
+from broker.server.store.migrations import v7_checksums, v8_runs, v9_workers, v10_shares
 from broker.server.store.migrations.v1_rooms import TABLES as ROOM_TABLES
 from broker.server.store.migrations.v2_streams import TABLES as STREAM_TABLES
 from station_protocol.errors import Conflict
@@ -88,12 +88,14 @@ MIGRATIONS: tuple[Step, ...] = (
     deletion_step.STEP,
     v7_checksums.STEP,
     v8_runs.STEP,
+    v10_shares.STEP,
 )
 
 STREAM_MIGRATIONS: tuple[Step, ...] = (
     (),  # The tables as `LAST_WITH_STREAMS` left them.
     v7_checksums.STREAMS_STEP,
     v9_workers.STREAMS_STEP,
+    v10_shares.STREAMS_STEP,
 )
 
 VERSION, STREAMS_VERSION = "version", "streams_version"

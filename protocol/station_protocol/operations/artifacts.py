@@ -63,7 +63,7 @@ class ListArtifacts(RoomsOperation[list[Artifact]], frozen=True):
 
 
 class RemoveArtifact(RoomsOperation[bool], frozen=True):
-    """Remove an artifact that you put or, as the owner, any. False if another has put it too."""
+    """Remove an artifact that you put or, as the owner, any. False if you can still fetch it."""
 
     op = "artifact.remove"
     route = "DELETE /artifacts/{id}"

@@ -3,11 +3,13 @@
 import asyncio
 import hashlib
 import re
+import time
 from functools import partial
 
 import pytest
 
 from broker import Conflict, Forbidden, NotFound, StationError
+from tests.processes import until
 from tests.server.operating.rights import SAMPLES
 from tests.server.operating.test_rights import DOORS, station  # noqa: F401
 
@@ -205,3 +207,14 @@ async def test_a_name_that_is_taken_is_only_not_available(station, join):
         told = await asyncio.gather(attempt(name), attempt("free"), return_exceptions=True)
         assert {type(each) for each in told} == {Forbidden}
         assert told[0].message.replace(name, "free") == told[1].message
+
+
+async def test_a_guest_cannot_tell_whether_another_has_put_the_same_file(station, join):
+    ada = await join(station, "ada")
+    secret, (first,) = await ada.put(b"guessable"), await ada.artifacts()
+    guest = await join(await station.create_key("guest", write_rooms=["shared"]))
+    await until(lambda: time.time() * 1000 > first.created_at + 1)
+    assert await guest.put(b"guessable") == secret
+    assert (await guest.artifacts())[0].created_at > first.created_at
+    assert await guest.remove_artifact(secret) is True
+    assert await ada.get(secret) == b"guessable"

@@ -145,10 +145,8 @@ class Artifacts:
                         await self._reserve(upload, spool.size + len(piece), _RESERVE_BYTES)
                     await spool.append(piece)
                 artifact_id = spool.verified(size, sha256)
-                if not known and not await self._exists(artifact_id):
-                    await self._keep_content(upload, spool, artifact_id, caller)
-                else:
-                    await self._store.write(SCOPE, lambda tx: _note_put(tx, artifact_id, caller))
+                is_new = not (known or await self._exists(artifact_id))
+                await self._keep(upload, spool if is_new else None, artifact_id, caller.author.id)
                 return artifact_id
         finally:
             await self._discard(upload)
@@ -201,28 +199,31 @@ class Artifacts:
 
         self._reserved[upload] = await self._store.write(SCOPE, reserve)
 
-    async def _keep_content(
-        self, upload: str, spool: Spool, artifact_id: str, caller: Caller
-    ) -> None:
-        charge = max(spool.size, LEAST_CHARGE)
+    async def _keep(self, upload: str, spool: Spool | None, artifact: str, author: str) -> None:
+        """With no `spool`, the content was found to be here already."""
+        size = spool.size if spool else 0
 
         def add(tx: Transaction, offset: int, content: bytes) -> None:
-            parts.renew(tx, upload, charge, self._lease())
+            parts.renew(tx, upload, max(size, LEAST_CHARGE), self._lease())
             for start in range(0, len(content), PART_BYTES):
                 row = (upload, (offset + start) // PART_BYTES, content[start : start + PART_BYTES])
                 tx.change("INSERT INTO artifact_parts VALUES (?, ?, ?, ?)", *row, checksum(row))
 
         def finish(tx: Transaction) -> bool:
-            files.note_put(tx, artifact_id, caller.author.id)
-            if parts.locate(tx, artifact_id):
-                return False
-            parts.renew(tx, upload, charge, self._lease())
-            parts.finish(tx, upload, artifact_id, spool.size, caller.author.id, self._now())
-            return True
+            if is_first := parts.locate(tx, artifact) is None:
+                if spool is None:
+                    raise Unavailable(
+                        "the stored copy was removed during the upload; send it again"
+                    )
+                parts.renew(tx, upload, max(size, LEAST_CHARGE), self._lease())
+                parts.finish(tx, upload, artifact, size, author, self._now())
+            files.note_put(tx, artifact, author, self._now())
+            return is_first
 
-        for offset in range(0, spool.size, _WRITE_BYTES):
-            content = await spool.read(offset, _WRITE_BYTES)
-            await self._store.write(SCOPE, partial(add, offset=offset, content=content))
+        if spool is not None:
+            for offset in range(0, size, _WRITE_BYTES):
+                content = await spool.read(offset, _WRITE_BYTES)
+                await self._store.write(SCOPE, partial(add, offset=offset, content=content))
         if await self._store.write(SCOPE, finish):
             del self._reserved[upload]
 
@@ -280,9 +281,3 @@ async def sweep(store: Store, now: int) -> None:
 async def _erase(store: Store, upload: str, now: int) -> None:
     while await store.write(SCOPE, lambda tx: parts.shrink(tx, upload, now, _SWEEP_PARTS)):
         pass
-
-
-def _note_put(tx: Transaction, artifact_id: str, caller: Caller) -> None:
-    if not parts.locate(tx, artifact_id):
-        raise Unavailable("the stored copy was removed during the upload; send it again")
-    files.note_put(tx, artifact_id, caller.author.id)

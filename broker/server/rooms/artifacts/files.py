@@ -20,9 +20,12 @@ _AT_ONCE = 200
 _OWN_PUT = "artifact = ? AND participant = ?"
 
 
-def note_put(tx: Transaction, artifact: str, participant: str) -> None:
-    row = {"artifact": artifact, "participant": participant, "expires_at": None, "due_at": None}
-    tx.put("artifact_puts", "artifact, participant", **row)
+def note_put(tx: Transaction, artifact: str, participant: str, now: int) -> None:
+    tx.change(
+        "INSERT INTO artifact_puts VALUES (?, ?, NULL, NULL, NULL, ?)"
+        " ON CONFLICT (artifact, participant) DO UPDATE SET expires_at = NULL, due_at = NULL",
+        *(artifact, participant, now),
+    )
 
 
 def may_fetch(tx: Transaction, caller: Caller, artifact: str) -> bool:
@@ -99,7 +102,7 @@ def list_artifacts(ctx: Context, op: ops.ListArtifacts) -> list[ops.Artifact]:
     own, me = ("", ()) if ctx.caller.owner else (" AND participant = ?", (ctx.me.id,))
     seen = own and f" AND room IN (SELECT room FROM members WHERE standing = 'member'{own})"
     rows = ctx.tx.all(
-        "SELECT id, MAX(name), size, created_at,"
+        "SELECT id, MAX(name), size, MIN(COALESCE(put_at, created_at)),"
         " CASE WHEN COUNT(due_at) = COUNT(*) THEN MAX(due_at) END,"
         f" (SELECT COUNT(*) FROM artifact_refs r WHERE r.artifact = id AND seq > 0{seen})"
         f" FROM artifacts JOIN artifact_puts ON artifact = id WHERE id > ?{own}"
@@ -119,10 +122,10 @@ def remove(ctx: Context, op: ops.RemoveArtifact) -> bool:
     putters = [who for who in _putters(ctx.tx, artifact) if ctx.caller.owner or who == ctx.me.id]
     if not putters:
         raise _not_yours(op.id)
-    gone = [_drop_put(ctx.tx, artifact, who) for who in putters][-1]
-    if gone:
-        audit.record(ctx.tx, ctx.me, "artifact.remove", artifact, ctx.now)
-    return gone
+    if not [_drop_put(ctx.tx, artifact, who) for who in putters][-1]:
+        return not may_fetch(ctx.tx, ctx.caller, artifact)  # Another's put may be a secret.
+    audit.record(ctx.tx, ctx.me, "artifact.remove", artifact, ctx.now)
+    return True
 
 
 def collect(ctx: Context) -> bool:

@@ -41,7 +41,6 @@ STREAMS_STEP = (
         topic TEXT NOT NULL,
         size BIGINT NOT NULL,
         record BLOB NOT NULL,
-        sender TEXT NOT NULL,
         checksum BIGINT NOT NULL,
         PRIMARY KEY (group_id, seq)
     )""",
@@ -58,7 +57,6 @@ STREAMS_STEP = (
         error TEXT NOT NULL,
         result BLOB,
         progress BLOB,
-        worker TEXT,
         checksum BIGINT NOT NULL,
         PRIMARY KEY (group_id, seq)
     ) WITHOUT ROWID""",

@@ -93,6 +93,7 @@ _ADD_JOBS = (
     f"INSERT INTO stream_jobs (group_id, {', '.join(Jobs._fields)})"
     f" VALUES (?{', ?' * len(Jobs._fields)})"
 )
+COPY = "group_id, seq, topic, size, record, checksum"
 _OWN_TABLES = "stream_jobs stream_dead_letters stream_copies queue_tickets queue_schedules"
 _decode_run = msgspec.msgpack.Decoder(StoredRun).decode
 
@@ -253,15 +254,16 @@ def add_copy(tx: Transaction, group: Group, record: StoredRun, size: int) -> Non
         record.each_topic()[0],
         size,
         msgspec.msgpack.encode(record),
-        record.sender,
     )
-    tx.insert("INSERT INTO stream_copies VALUES (?, ?, ?, ?, ?, ?, ?)", *row, checksum(row))
+    sql = "INSERT INTO stream_copies VALUES (?, ?, ?, ?, ?, ?, ?)"
+    tx.insert(sql, *row, checksum(row), record.sender)
     group.copied_bytes += size
 
 
 def copies(tx: Transaction, group: int, after_seq: int, last_seq: int) -> Iterator[StoredRun]:
-    sql = "SELECT * FROM stream_copies WHERE group_id = ? AND seq > ? AND seq <= ? ORDER BY seq"
-    while after_seq < last_seq and (rows := tx.all(f"{sql} LIMIT 16", group, after_seq, last_seq)):
+    sql = f"SELECT {COPY} FROM stream_copies WHERE group_id = ? AND seq > ? AND seq <= ?"
+    sql += " ORDER BY seq LIMIT 16"
+    while after_seq < last_seq and (rows := tx.all(sql, group, after_seq, last_seq)):
         for row in rows:
             if checksum(row[:-1]) != row[-1]:
                 raise Damaged(f"the copy of the record {row[1]} is damaged; discard or cancel it")
@@ -348,7 +350,8 @@ OUTCOME = ("state", "finished_at", "deliveries", "error", "result")
 _outcome = attrgetter("seq", *OUTCOME)
 _TICKETS = f"SELECT {', '.join(Ticket._fields)}, checksum FROM queue_tickets WHERE group_id = ?"
 _ADD_TICKET = (
-    f"INSERT INTO queue_tickets VALUES (?, ?{', ?' * len(Ticket._fields)})"
+    f"INSERT INTO queue_tickets (group_id, {', '.join(Ticket._fields)}, checksum)"
+    f" VALUES (?, ?{', ?' * len(Ticket._fields)})"
     " ON CONFLICT (group_id, seq) DO UPDATE SET "
 )
 _REPORT = _ADD_TICKET + "progress = excluded.progress, worker = excluded.worker"
