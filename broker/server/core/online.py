@@ -4,7 +4,7 @@ import os
 import secrets
 import struct
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
@@ -62,9 +62,9 @@ class Online:
         """The only participants that rooms show to a caller, or None for all."""
         self.listeners: list[Callable[[Stay, bool], None]] = []
         """Each is told of the stays at this station, as they begin (True) and end."""
-        self.in_rooms: dict[str, list[Stay]] = {}
-        """By participant."""
         self._present: dict[str, dict[int, Stay]] = {HERE: {}}
+        self._in_rooms: dict[tuple[str, str], set[Stay]] = {}
+        """Those among them, by station and participant."""
         self._log: dict[int, Stay] = {}
         self._head = self._forgotten = 0
         self._departed: deque[Stay] = deque()
@@ -87,13 +87,21 @@ class Online:
         self.come(HERE, stay)
         return stay
 
-    def here(self) -> Iterable[Stay]:
+    def here(self) -> Collection[Stay]:
         return self._present[HERE].values()
+
+    def stays_of(self, participant: str) -> Collection[Stay]:
+        """Those at this station that are in rooms."""
+        return self._in_rooms.get((HERE, participant), ())
+
+    def in_rooms(self) -> list[Author]:
+        """At any station."""
+        return [next(iter(stays)).author for stays in self._in_rooms.values()]
 
     def come(self, station: str, stay: Stay) -> None:
         if self._present.setdefault(station, {}).setdefault(stay.number, stay) is stay:
             if stay.in_rooms:
-                self.in_rooms.setdefault(stay.author.id, []).append(stay)
+                self._in_rooms.setdefault((station, stay.author.id), set()).add(stay)
             if stay.watched:
                 stay.came = self._append(stay)
             for listener in self.listeners if station == HERE else ():
@@ -103,9 +111,9 @@ class Online:
         if (stay := self._present.get(station, {}).pop(number, None)) is None:
             return
         if stay.in_rooms:
-            (own := self.in_rooms[stay.author.id]).remove(stay)
+            (own := self._in_rooms[station, stay.author.id]).remove(stay)
             if not own:
-                del self.in_rooms[stay.author.id]
+                del self._in_rooms[station, stay.author.id]
         if stay.watched:
             stay.left = self._append(stay)
             self._departed.append(stay)

@@ -101,3 +101,19 @@ async def test_a_watcher_of_any_pace_ends_up_with_the_truth(monkeypatch, seed):
         pass
     assert shown == set(present.values())
     assert len(log._log) <= len(present) + 8
+
+
+async def test_the_list_of_agents_and_the_watch_agree_across_stations(stations, join):
+    here, there = stations
+    watcher = await join(here, "watcher")
+
+    async def states():
+        return {agent.name: agent.state for agent in await watcher.agents()}
+
+    async with watcher.watch_presence() as watch:
+        far = await join(there, "far")
+        assert await changes(watch, 1) == [("far", "online")]
+        assert await states() == {"watcher": "online", "far": "online"}
+        await far.close()
+        assert await changes(watch, 1) == [("far", "offline")]
+        assert (await states()).get("far", "gone") == "gone"

@@ -68,16 +68,6 @@ class Presence:
         peers.answer(_EVERYONE, lambda _: msgspec.msgpack.encode(self._here()))
         peers.answer(_ONE, lambda who: b"yes" if self._is_here(who.decode()) else b"no")
 
-    def _stays(self, participant: str) -> list[Stay]:
-        """Its stays at this station."""
-        return [stay for stay in self._online.in_rooms.get(participant, ()) if stay.caller]
-
-    def _expected_back(self, participant: str) -> Caller | None:
-        visit = self._expected.get(participant)
-        return (
-            visit.caller if visit and visit.expected_until > self._runner.clock.steady() else None
-        )
-
     def stop(self) -> None:
         for stay in list(self._online.here()):
             stay.close()
@@ -96,13 +86,11 @@ class Presence:
         """Safe to cancel."""
         elsewhere = [_decode(answer) for answer in await self._peers.ask(_EVERYONE, b"")]
         await self._runner.settle()  # So that who has just gone is listed as gone.
-        online = [own[-1].author for own in self._online.in_rooms.values()]
-        return await self._runner.read(
-            caller, _agents, online, [self._here(), *elsewhere], op.limit
-        )
+        online, stations = self._online.in_rooms(), [self._here(), *elsewhere]
+        return await self._runner.read(caller, _agents, online, stations, op.limit)
 
     def _is_here(self, participant: str) -> bool:
-        return bool(self._stays(participant) or self._expected_back(participant))
+        return bool(self._online.stays_of(participant) or self._expected_back(participant))
 
     def _here(self) -> _Present:
         visitors = [(each.caller.author, each.seen_at) for each in self._expected.values()]
@@ -118,16 +106,20 @@ class Presence:
         if stay.caller.automated and stay.on_ring is None:  # Too many to store: a call of /mcp.
             if not came:
                 self._expect_back(stay.caller)
-        elif len(self._stays(stay.author.id)) == came:  # It is the first, or was the last.
+        elif (
+            len(self._online.stays_of(stay.author.id)) == came
+        ):  # It is the first, or was the last.
             self._note_seen(stay.caller)
+
+    def _expected_back(self, participant: str) -> Caller | None:
+        visit, now = self._expected.get(participant), self._runner.clock.steady()
+        return visit.caller if visit and visit.expected_until > now else None
 
     def _expect_back(self, caller: Caller) -> None:
         """For a while, a ring is answered as if it were here."""
-        clock = self._runner.clock
-        self._expected.pop(caller.author.id, None)
-        self._expected[caller.author.id] = _Visit(
-            caller, clock.now(), clock.steady() + _EXPECTED_MS
-        )
+        clock, who = self._runner.clock, caller.author.id
+        self._expected.pop(who, None)
+        self._expected[who] = _Visit(caller, clock.now(), clock.steady() + _EXPECTED_MS)
         self.janitor.expect(_EXPECTED_MS / 1000)
 
     async def _store_visits(self) -> float | None:
@@ -140,6 +132,8 @@ class Presence:
 
     def _note_seen(self, caller: Caller, at: int | None = None) -> None:
         self._runner.in_background(self._runner.write(caller.author.id, caller, rings.touch, at))
+
+    # Rings
 
     @rule
     async def ring(self, caller: Caller, op: ops.RingPeer) -> ops.Ring:
@@ -179,7 +173,7 @@ class Presence:
             self._sound(*subject.split())
 
     def _sound(self, callee: str, ring_id: str) -> None:
-        stays = self._stays(callee)
+        stays = list(self._online.stays_of(callee))
         for stay in stays:
             if stay.on_ring is not None:
                 stay.on_ring(ring_id)
@@ -188,7 +182,7 @@ class Presence:
             self._runner.in_background(self.hear(hearer, ops.HearRing(ring_id)))
 
     async def _sound_missed(self) -> None:
-        callees = list(self._online.in_rooms)
+        callees = {stay.author.id for stay in self._online.here()}
         unheard = await self._runner.store.read(
             lambda tx: [ring for who in callees for ring in rings.waiting_for(tx, who, "ringing")]
         )
@@ -232,8 +226,7 @@ def _agents(
         for revoked, *row in ctx.tx.all(_LAST_SEEN, AGENTS)
     ] + [agent(who, "gone", at) for who, at in visitors.values()]
     seen.sort(key=lambda each: each.last_seen)
-    gone = {each.id: each for each in seen if each.id not in present}
-    gone = {each: agent for each, agent in gone.items() if known is None or each in known}
+    gone = {a.id: a for a in seen if a.id not in present and (known is None or a.id in known)}
     agents += sorted(gone.values(), key=lambda each: -each.last_seen)
     standings = runners.standings(ctx.tx)
     return [_with_problem(each, standings.get(each.id)) for each in agents[:limit]]
