@@ -146,3 +146,12 @@ async def test_mcp_set_up(cli):
     outcome = await cli("mcp", "--print-config", "codex", "--name", "ada")
     assert '"mcp", "--name", "ada"]' in outcome.out
     assert "config.toml" in outcome.err
+
+
+async def test_a_key_for_part_of_a_queue_is_shown_no_false_zero(station, cli, join):
+    await (await (await join(station)).open_queue("work")).submit("work.secret", 1)
+    url = (await cli("keys", "create", "clerk", "--publish", "work.mine")).out.strip()
+    for listing in ("queues", "streams"):
+        assert " - " in (await cli(listing, "list", "--url", url)).out
+    assert "not shown" in (await cli("queues", "info", "work", "--url", url)).out
+    assert "records" not in (await cli("streams", "info", "work", "--url", url)).out

@@ -194,7 +194,8 @@ class Artifacts:
                     "ask its owner to raise it"
                 )
             amount = needed + ahead if free - needed > 64 * ahead else needed
-            (parts.renew if held else parts.begin)(tx, upload, amount, lease)
+            note = parts.renew if held else parts.begin
+            note(tx, upload, amount, lease)
             return amount
 
         self._reserved[upload] = await self._store.write(SCOPE, reserve)
@@ -210,11 +211,10 @@ class Artifacts:
                 tx.change("INSERT INTO artifact_parts VALUES (?, ?, ?, ?)", *row, checksum(row))
 
         def finish(tx: Transaction) -> bool:
-            if is_first := parts.locate(tx, artifact) is None:
-                if spool is None:
-                    raise Unavailable(
-                        "the stored copy was removed during the upload; send it again"
-                    )
+            is_first = parts.locate(tx, artifact) is None
+            if is_first and spool is None:
+                raise Unavailable("the stored copy was removed during the upload; send it again")
+            if is_first:
                 parts.renew(tx, upload, max(size, LEAST_CHARGE), self._lease())
                 parts.finish(tx, upload, artifact, size, author, self._now())
             files.note_put(tx, artifact, author, self._now())
@@ -237,11 +237,14 @@ class Artifacts:
         """Keep the leases of the uploads under way, and erase those that have run out."""
         uploads, lease = list(self._reserved), self._lease()
         sql = "UPDATE artifact_uploads SET expires_at = ? WHERE id = ? AND expires_at > 0"
+
+        def extend(tx: Transaction) -> None:
+            for upload in uploads:
+                tx.change(sql, lease, upload)
+
         with contextlib.suppress(StationError):
             if uploads:
-                await self._store.write(
-                    SCOPE, lambda tx: [tx.change(sql, lease, u) for u in uploads]
-                )
+                await self._store.write(SCOPE, extend)
             await sweep(self._store, self._now())
         return _SWEEP_SECONDS
 
