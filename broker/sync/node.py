@@ -3,55 +3,42 @@
 import atexit
 import sys
 import threading
-from collections.abc import AsyncIterator, Generator, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
 from contextlib import suppress
+from functools import wraps
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, overload
 
-from broker.client.connection.connection import Overflow
-from broker.client.connection.endpoints import Transport
 from broker.client.connection.outbox import EVENT_COST, EVENTS, RUN_BYTES, Form
 from broker.client.node import Node as AsyncNode
 from broker.client.node import connect as connect_async
 from broker.client.rooms.room import Room as AsyncRoom
 from broker.client.rooms.room import Who
 from broker.sync import twins
-from broker.sync.portal import Blocking, Portal, wrapping
+from broker.sync.portal import Blocking, P, Portal, wrapping
 from broker.sync.reading import PresenceWatch
 from broker.sync.service import Handler, Service, Threads, current_service
 from broker.sync.stream import Queue, Stream
-from broker.sync.subscription import Subscription, TypedSubscription
+from broker.sync.subscription import twin_of
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed, StationError
-from station_protocol.frames import Discard, Publish
+from station_protocol.frames import Publish
 from station_protocol.headers import check_headers
 from station_protocol.operations.presence import Ring
 from station_protocol.runs import Packed
 
 
 class Room(twins.Room, Blocking[AsyncRoom]):
-    def __init__(self, inner: AsyncRoom, portal: Portal) -> None:
-        super().__init__(inner, portal)
-        self.topic, self.name = inner.topic, inner.name
+    topic: str
+    name: str
 
     def messages(
         self, after_seq: int = 0, *, epoch: str | None = None
     ) -> Generator[Message, None, None]:
         """History, then live: each `seq` once, in order, until the room closes or you leave it."""
-        entries = self._inner.messages(after_seq, epoch=epoch)
-        try:
-            while (entry := self._run(_next(entries))) is not None:
-                yield entry
-        except Closed:
-            return
-        finally:
-            # Not waited for: the garbage collector may close a generator on the loop's own thread.
-            self._portal.start(entries.aclose)
-
-
-async def _next(entries: AsyncIterator[Message]) -> Message | None:
-    return await anext(entries, None)
+        with suppress(Closed):
+            yield from self._each(self._inner.messages(after_seq, epoch=epoch))
 
 
 class Node(twins.Node, Blocking[AsyncNode]):
@@ -75,6 +62,7 @@ class Node(twins.Node, Blocking[AsyncNode]):
 
             self._finalizer = Finalize(None, self.close, exitpriority=0)
 
+    subscribe = wrapping(AsyncNode.subscribe, twin_of)
     stream = wrapping(AsyncNode.stream, Stream)
     open_stream = wrapping(AsyncNode.open_stream, Stream)
     queue = wrapping(AsyncNode.queue, Queue)
@@ -112,23 +100,6 @@ class Node(twins.Node, Blocking[AsyncNode]):
         """Like a `publish` of each, in order. If one payload is refused, none is sent."""
         packed = self._connection.outbox.prepare_many(topic, payloads)  # A generator runs here.
         self._run(self._connection.outbox.publish_many(topic, packed, headers))
-
-    def subscribe(
-        self,
-        pattern: str,
-        *,
-        group: str | None = None,
-        capacity: int | None = None,
-        type: Any = None,
-        answers: bool = True,
-        discard: Discard = "newest",
-    ) -> Subscription:
-        inner = self._run(
-            self._inner.subscribe(
-                pattern, group=group, capacity=capacity, type=type, answers=answers, discard=discard
-            )
-        )
-        return (Subscription if type is None else TypedSubscription)(inner, self._portal)
 
     def serve(
         self,
@@ -211,31 +182,19 @@ class Node(twins.Node, Blocking[AsyncNode]):
         await self._connection.outbox.make_space()
 
 
-def connect(
-    url: str | None = None,
-    *,
-    name: str | None = None,
-    identity: str | bytes | None = None,
-    engine: str | None = None,
-    timeout: float = 10,
-    transport: Transport = "auto",
-    overflow: Overflow = "drop",
-) -> Node:
-    """Like `broker.connect`. Use the node in a `with`, or `close()` it."""
-    portal = Portal()
-    try:
-        inner = portal.run(
-            connect_async(
-                url,
-                name=name,
-                identity=identity,
-                engine=engine,
-                timeout=timeout,
-                transport=transport,
-                overflow=overflow,
-            )
-        )
-    except BaseException:
-        portal.close()
-        raise
-    return Node(inner, portal)
+def _connecting(dial: Callable[P, Coroutine[Any, Any, AsyncNode]]) -> Callable[P, Node]:
+    @wraps(dial, assigned=["__qualname__"])
+    def connect(*args: P.args, **kwargs: P.kwargs) -> Node:
+        """Like `broker.connect`. Use the node in a `with`, or `close()` it."""
+        portal = Portal()
+        try:
+            inner = portal.run(dial(*args, **kwargs))
+        except BaseException:
+            portal.close()
+            raise
+        return Node(inner, portal)
+
+    return connect
+
+
+connect = _connecting(connect_async)

@@ -6,10 +6,11 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Coroutine
-from inspect import getmembers, iscoroutinefunction
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator
+from contextlib import suppress
+from inspect import get_annotations, getmembers, iscoroutinefunction
 from operator import attrgetter
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, get_args
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, get_args
 from weakref import WeakSet
 
 from broker.transport.clock import new_loop
@@ -73,24 +74,28 @@ class Portal:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._stop.wait())
 
-
-def _disown() -> None:
-    """A forked child has no loop's thread: its calls would hang, and its events vanish."""
-    for portal in _portals:
-        portal._lock = threading.RLock()
-        portal.error = portal.error or InvalidRequest(
+    def disown(self) -> None:
+        """A forked child has no loop's thread: its calls would hang, and its events vanish."""
+        self._lock = threading.RLock()
+        self.error = self.error or InvalidRequest(
             "this node belongs to the parent process; connect after the fork"
         )
 
 
+def _disown_all() -> None:
+    for portal in _portals:
+        portal.disown()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+    os.register_at_fork(after_in_child=_disown_all)
 
 
 class Blocking(Generic[A]):
     """The blocking face of an object of the asynchronous client.
 
-    A subclass gets each public coroutine method and property of `A` that it does not have already.
+    A subclass gets each public coroutine method and property of `A` that it does not have already,
+    and each public attribute for which it gives only a type.
     """
 
     followed: ClassVar[dict[str, Any]]
@@ -109,6 +114,9 @@ class Blocking(Generic[A]):
         for name, member in cls.followed.items():
             read = property(attrgetter(f"_inner.{name}"), doc=member.__doc__)
             setattr(cls, name, read if isinstance(member, property) else blocking(member))
+        for name in get_annotations(cls):
+            if not name.startswith("_"):
+                setattr(cls, name, property(attrgetter(f"_inner.{name}")))
 
     def __init__(self, inner: A, portal: Portal) -> None:
         self._inner = inner
@@ -119,6 +127,28 @@ class Blocking(Generic[A]):
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return self._portal.run(work)
+
+    def _each(self, items: AsyncIterator[T]) -> Generator[T, None, None]:
+        async def following() -> T | None:
+            return await anext(items, None)
+
+        try:
+            while (item := self._run(following())) is not None:
+                yield item
+        finally:
+            # Not waited for: the garbage collector may close a generator on the loop's own thread.
+            self._portal.start(cast(AsyncGenerator[T, None], items).aclose)
+
+
+class Closing:
+    """For one that `with` closes."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(Closed):
+            self.close()  # type: ignore[attr-defined]
 
 
 def blocking(

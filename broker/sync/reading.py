@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from broker.client.streams import polling
 from broker.client.topics import presence
-from broker.sync.portal import Blocking
+from broker.sync.portal import Blocking, Closing
 from station_protocol.errors import Closed, StationError
 from station_protocol.operations.presence import PresenceChange
 
@@ -21,7 +21,7 @@ P = TypeVar("P", bound=polling.Poller[Any])
 X = TypeVar("X")
 
 
-class Reading(Blocking[C], ABC, Generic[C, X]):
+class Reading(Blocking[C], Closing, ABC, Generic[C, X]):
     @abstractmethod
     def get(self, timeout: float | None = None) -> X: ...
 
@@ -34,12 +34,6 @@ class Reading(Blocking[C], ABC, Generic[C, X]):
     def close(self) -> None:
         with suppress(StationError):
             self._run(self._inner.close())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class Poller(Reading[P, X]):

@@ -8,11 +8,11 @@ from contextlib import suppress
 from contextvars import Context
 from inspect import iscoroutinefunction
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Any
 
 from broker.client.topics import event, service
 from broker.sync import twins
-from broker.sync.portal import Blocking, Portal
+from broker.sync.portal import Blocking, Closing, Portal
 from broker.sync.subscription import Event
 from station_protocol.errors import Closed, InvalidRequest, TooMany
 
@@ -27,15 +27,17 @@ def current_service() -> service.Service | None:
     return getattr(_thread, "service", None)
 
 
+def check_plain(handler: object) -> None:
+    if iscoroutinefunction(handler):
+        raise InvalidRequest("a blocking node takes a plain function; for this, use broker.connect")
+
+
 class Threads:
     """`ThreadPoolExecutor` takes no work once the interpreter exits, which is when nodes drain."""
 
     def __init__(self, handler: Handler, portal: Portal) -> None:
         service.check_handler(handler)
-        if iscoroutinefunction(handler):
-            raise InvalidRequest(
-                "a blocking node takes a plain function; for this, use broker.connect"
-            )
+        check_plain(handler)
         self._handler, self._portal = handler, portal
         self._work: SimpleQueue[tuple[Event, Future[Any]] | None] = SimpleQueue()
 
@@ -80,22 +82,13 @@ def _raisable(error: BaseException) -> Exception:
     return wrapped
 
 
-class Service(twins.Service, Blocking[service.Service]):
-    def __init__(self, inner: service.Service, portal: Portal) -> None:
-        super().__init__(inner, portal)
-        self.pattern, self.group, self.concurrency = inner.pattern, inner.group, inner.concurrency
-
-    @property
-    def active(self) -> int:
-        return self._inner.active
-
-    @property
-    def handled(self) -> int:
-        return self._inner.handled
-
-    @property
-    def failed(self) -> int:
-        return self._inner.failed
+class Service(twins.Service, Blocking[service.Service], Closing):
+    pattern: str
+    group: str | None
+    concurrency: int
+    active: int
+    handled: int
+    failed: int
 
     def wait(self) -> None:
         """Until it is closed. Raises the error that ends its node."""
@@ -110,9 +103,3 @@ class Service(twins.Service, Blocking[service.Service]):
             self._run(
                 inner.subscription.close() if current_service() is inner else inner.close(timeout)
             )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

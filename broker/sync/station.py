@@ -9,12 +9,12 @@ from typing import Any, Self
 from broker.server import station as embedded
 from broker.server.options import File
 from broker.sync import twins
-from broker.sync.portal import Blocking, Portal, T
+from broker.sync.portal import Blocking, Closing, Portal, T
 from station_protocol.errors import Closed, Conflict
 from station_protocol.operations.stats import Stats
 
 
-class Station(twins.Station, Blocking[embedded.Station]):
+class Station(twins.Station, Blocking[embedded.Station], Closing):
     """Enter it with `with`. It takes the options of `broker.Station`, and serves either client.
 
     Without a `data_dir`, it takes a free port and a temporary directory, which closing removes.
@@ -51,9 +51,6 @@ class Station(twins.Station, Blocking[embedded.Station]):
     def __enter__(self) -> Self:
         self.start()
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Station {'stopped' if self._running is None else 'running'}>"

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import wraps
-from inspect import iscoroutinefunction
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import astuple
 
@@ -12,9 +11,10 @@ from broker.client.queues import queue, ticket, worker
 from broker.client.streams import consumer, records
 from broker.client.streams.stream import Stream as AsyncStream
 from broker.sync import twins
-from broker.sync.portal import Blocking, Portal, wrapping
+from broker.sync.portal import Blocking, Closing, Portal, wrapping
 from broker.sync.reading import Poller
-from station_protocol.errors import Closed, InvalidRequest
+from broker.sync.service import check_plain
+from station_protocol.errors import Closed
 
 X = TypeVar("X", bound=records.Record)
 
@@ -47,13 +47,8 @@ class Job(records.Record, frozen=True):
 
 
 class _Source(Poller[records.Source[Any], X]):
-    @property
-    def missed(self) -> int:
-        return self._inner.missed
-
-    @property
-    def invalid(self) -> int:
-        return self._inner.invalid
+    missed: int
+    invalid: int
 
 
 class Reader(_Source[records.Record]):
@@ -79,47 +74,29 @@ class Consumer(_Source[Job]):
 
 
 class Stream(twins.Stream, Blocking[AsyncStream]):
-    def __init__(self, inner: AsyncStream, portal: Portal) -> None:
-        super().__init__(inner, portal)
-        self.name = inner.name
+    name: str
 
     records = wrapping(AsyncStream.records, Reader)
     consume = wrapping(AsyncStream.consume, Consumer)
 
 
 class Ticket(twins.Ticket, Blocking[ticket.Ticket]):
-    def __init__(self, inner: ticket.Ticket, portal: Portal) -> None:
-        super().__init__(inner, portal)
-        self.id = inner.id
+    id: str
 
     def updates(self) -> Iterator[ticket.Status]:
         """Its status now, and then the latest whenever that has changed, until it is finished."""
-
-        async def following() -> ticket.Status | None:
-            return await anext(updates, None)
-
-        updates = self._inner.updates()
-        return iter(lambda: self._run(following()), None)
+        return self._each(self._inner.updates())
 
 
-class Worker(twins.Worker, Blocking[worker.Worker]):
+class Worker(twins.Worker, Blocking[worker.Worker], Closing):
     def wait(self) -> None:
         """Until it is closed. Raises the error that ends it, such as its queue being deleted."""
         with suppress(Closed):
             self._run(self._inner.wait())
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with suppress(Closed):
-            self._run(self._inner.close())
-
 
 class Queue(twins.Queue, Blocking[queue.Queue]):
-    def __init__(self, inner: queue.Queue, portal: Portal) -> None:
-        super().__init__(inner, portal)
-        self.name = inner.name
+    name: str
 
     submit = wrapping(queue.Queue.submit, Ticket)
     ticket = wrapping(queue.Queue.ticket, Ticket)
@@ -133,8 +110,5 @@ class Queue(twins.Queue, Blocking[queue.Queue]):
 
     @wraps(queue.Queue.work, assigned=["__doc__"])
     def work(self, handler: worker.Handler, pattern: str | None = None, **options: Any) -> Worker:
-        if iscoroutinefunction(handler):
-            raise InvalidRequest(
-                "a blocking node takes a plain function; for this, use broker.connect"
-            )
+        check_plain(handler)
         return Worker(self._run(self._inner.work(handler, pattern, **options)), self._portal)

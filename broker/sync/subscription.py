@@ -45,9 +45,11 @@ class Event(event.BaseEvent, frozen=True):
 class Subscription(twins.Subscription, Reading[subscription.Subscription, Event]):
     """Read it with `for` or `get`. Threads that share one each get some of its events."""
 
+    pattern: str
+    group: str | None
+
     def __init__(self, inner: subscription.Subscription, portal: Portal) -> None:
         super().__init__(inner, portal)
-        self.pattern, self.group = inner.pattern, inner.group
         # A thread may have to wait for the interpreter and for the system before it can run.
         inner.inbox.grace_ticks = 3 * GRACE_TICKS
 
@@ -107,3 +109,8 @@ class TypedSubscription(Subscription):
             return self.get_many(1)[0]
         except Closed:
             raise StopIteration from None
+
+
+def twin_of(inner: subscription.Subscription, portal: Portal) -> Subscription:
+    is_typed = isinstance(inner, subscription.TypedSubscription)
+    return (TypedSubscription if is_typed else Subscription)(inner, portal)
