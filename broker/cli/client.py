@@ -32,6 +32,12 @@ class CliNode(Node):
         """Cancelling frees a wait; any other operation may still take effect."""
         return await self._call(op)
 
+    async def abort(self, error: BaseException) -> None:
+        """After Ctrl-C or a failure, nobody wants to wait for a lost link to come back."""
+        self._unclosed.cancel()
+        await self._streams.abort(error)
+        await self._connection.close()
+
 
 @dataclass(frozen=True)
 class Client:
@@ -45,10 +51,7 @@ class Client:
         try:
             yield node
         except BaseException as error:
-            # After Ctrl-C or a failure, nobody wants to wait for a lost link to come back.
-            node._unclosed.cancel()
-            await node._streams.abort(error)
-            await node.connection.close()
+            await node.abort(error)
             raise
         await node.close()
 

@@ -1,7 +1,7 @@
 """Tables, wrapping and progress bars. Rich is slow to import, so that waits until it is needed."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -35,14 +35,9 @@ def show(
 
 
 def facts(**values: object) -> None:
-    draw(fact_table(values))
-
-
-def fact_table(values: Mapping[str, object]) -> "Table":
     """A label and a value on each line. Those that are None are left out."""
-    shown = {label: value for label, value in values.items() if value is not None}
-    rows = ((Styled(label.replace("_", " "), "dim"), value) for label, value in shown.items())
-    return table("|", rows)
+    shown = {label.replace("_", " "): value for label, value in values.items() if value is not None}
+    draw(table("|", ((Styled(label, "dim"), value) for label, value in shown.items())))
 
 
 def table(headings: str, rows: Iterable[Sequence[object]]) -> "Table":

@@ -11,16 +11,8 @@ from broker import system
 # Controls, line separators, what reorders a line, and the halves of a surrogate pair.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-_CODES = {
-    "bold": 1,
-    "dim": 2,
-    "red": 31,
-    "green": 32,
-    "yellow": 33,
-    "blue": 34,
-    "magenta": 35,
-    "cyan": 36,
-}
+_COLOURS = ("red", "green", "yellow", "blue", "magenta", "cyan")
+_CODES = {"bold": 1, "dim": 2} | {name: code for code, name in enumerate(_COLOURS, 31)}
 
 
 def prepare() -> None:

@@ -5,16 +5,17 @@ import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from secrets import token_hex
+from subprocess import PIPE, STDOUT
 from time import perf_counter
 from typing import Annotated
 
 import msgspec
 
-from broker.cli import jsonlines, pipes, tables, terminal
+from broker.cli import jsonlines, pipes, programs, tables, terminal
 from broker.cli.client import Client, CliNode
 from broker.cli.command import command
 from broker.cli.quantities import counted, show_size
@@ -166,27 +167,17 @@ async def _running_station(client: Client, stack: AsyncExitStack) -> CliNode | N
 
 @asynccontextmanager
 async def _private_station() -> AsyncIterator[str]:
-    # An operator's STATION_STORE must not draw a throwaway station into their database.
-    ours = ("STATION_STORE", "STATION_BACKPLANE")
+    # An operator's settings must not draw a throwaway station into their database or network.
+    alone = dict.fromkeys(("STATION_STORE", "STATION_BACKPLANE", "STATION_UPLINK"), "")
     with tempfile.TemporaryDirectory(prefix="station-bench-") as directory:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "broker", "serve", "--no-http"),
-            *("--data", directory, "--listen", "127.0.0.1:0"),
-            env={name: value for name, value in os.environ.items() if name not in ours},
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-        )
-        try:
+        serve = [sys.executable, "-P", "-m", "broker", "serve", "--no-http"]
+        serve += ["--data", directory, "--listen", "127.0.0.1:0"]
+        async with programs.running(serve, env=alone, stdout=PIPE, stderr=STDOUT) as process:
             assert process.stdout is not None
             line = await asyncio.wait_for(process.stdout.readline(), 2 * _STALL_SECONDS)
             if b"ready" not in line:
                 raise Unavailable(f"the private station failed: {line.decode(errors='replace')}")
             yield home.local_url(Path(directory)).reveal()
-        finally:
-            with suppress(ProcessLookupError):
-                process.terminate()
-            await process.communicate()
 
 
 def _show(result: Result) -> None:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Annotated
 
 from broker.cli import jsonlines, options, tables, terminal
-from broker.cli.admin.owner import data_dir, with_pin
+from broker.cli.admin.owner import data_dir, is_running, with_pin
 from broker.cli.command import command
 from broker.client import home
 from broker.server.datadir import DataDir
 from broker.transport.certificates import make_certificate
-from station_protocol.errors import Conflict, NotFound, Unreachable
+from station_protocol.errors import NotFound, Unreachable
 from station_protocol.urls import Url
 
 Hosts = Annotated[tuple[str, ...], "--host HOST  Another name that it covers. Repeatable."]
@@ -35,7 +35,7 @@ def new(data: options.Data = None, hosts: Hosts = (), json: options.Json = False
         # A staged key lay beside the old one, so it is no safer.
         datadir.promote_certificate()
     datadir.replace_certificate(made)
-    _announce(datadir, made.pin, alone=not _is_running(datadir))
+    _announce(datadir, made.pin, alone=not is_running(datadir))
     _show(datadir, json)
     terminal.note(
         "Send the station SIGHUP, and then give each client its URL with the new pin alone."
@@ -83,15 +83,6 @@ def _announce(datadir: DataDir, pin: str, *, alone: bool = False) -> None:
     """So that URLs made from now on work both before and after the reload."""
     if (url := _announced(datadir)) is not None:
         datadir.write_address(with_pin(replace(url, pins=()) if alone else url, pin).reveal())
-
-
-def _is_running(datadir: DataDir) -> bool:
-    try:
-        datadir.lock()
-    except Conflict:
-        return True
-    datadir.unlock()
-    return False
 
 
 def _show(datadir: DataDir, json: bool) -> None:

@@ -9,7 +9,6 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Annotated, Literal
 
-import msgspec
 from cryptography.x509 import load_der_x509_certificate
 
 from broker.cli import jsonlines, tables, terminal
@@ -36,11 +35,7 @@ from station_protocol.urls import Address, Url, format_address
 _ORDER = ("engine", "buffers", "url", "udp", "tcp", "local", "pin", "key", "health")
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": "dim"}
 
-
-class Check(msgspec.Struct, frozen=True):
-    check: str
-    status: Literal["ok", "warn", "fail", "skip"]
-    detail: str
+Status = Literal["ok", "warn", "fail", "skip"]
 
 
 class _Report:
@@ -49,14 +44,14 @@ class _Report:
         self.made: set[str] = set()
         self.failures: list[tuple[str, StationError]] = []
 
-    def add(self, check: Check) -> None:
-        self.made.add(check.check)
+    def add(self, check: str, status: Status, detail: str) -> None:
+        self.made.add(check)
         if self._json:
-            jsonlines.emit(check)
+            jsonlines.emit({"check": check, "status": status, "detail": detail})
             return
-        status = terminal.paint(check.status.ljust(4), _COLOURS[check.status])
-        first, *rest = tables.wrapped([terminal.clean(check.detail)], margin=15)
-        terminal.out(f"\n{' ' * 15}".join([f"{status}  {check.check:<7}  {first}", *rest]))
+        painted = terminal.paint(status.ljust(4), _COLOURS[status])
+        first, *rest = tables.wrapped([terminal.clean(detail)], margin=15)
+        terminal.out(f"\n{' ' * 15}".join([f"{painted}  {check:<7}  {first}", *rest]))
 
     @contextmanager
     def checking(self, name: str) -> Iterator[None]:
@@ -64,7 +59,7 @@ class _Report:
             yield
         except StationError as error:
             self.failures.append((name, error))
-            self.add(Check(name, "fail", redact(error.message)))
+            self.add(name, "fail", redact(error.message))
 
 
 @command("doctor")
@@ -72,12 +67,12 @@ async def doctor(client: Client, timeout: Annotated[float, "For each step."] = 5
     """Find out why a client cannot connect, or is slow."""
     report = _Report(client.json)
     with report.checking("engine"):
-        report.add(_engine())
-    report.add(_buffers())
+        report.add("engine", *_engine())
+    report.add("buffers", *_buffers())
     with report.checking("url"):
         url = home.find_url(client.url)
         given = "--url" if client.url else os.environ.get("STATION_URL") and "STATION_URL"
-        report.add(Check("url", "ok", f"{url.where}, from {given or home.default_data_dir()}"))
+        report.add("url", "ok", f"{url.where}, from {given or home.default_data_dir()}")
     if not report.failures:
         sound = [each for each in url.addresses if await _paths(report, url, each, timeout)]
         await _local(report, url, timeout)
@@ -85,21 +80,21 @@ async def doctor(client: Client, timeout: Annotated[float, "For each step."] = 5
             await _station(report, replace(url, addresses=tuple(sound)), client.name, timeout)
     for name in _ORDER:
         if name not in report.made:
-            report.add(Check(name, "skip", "mend the failure above first"))
+            report.add(name, "skip", "mend the failure above first")
     if report.failures:
         name, error = report.failures[0]
         raise type(error)(f"the {name} check failed")
 
 
-def _engine() -> Check:
+def _engine() -> tuple[Status, str]:
     engine, loop = choose_engine().NAME, "uvloop" if find_spec("uvloop") else "asyncio"
     if engine == "qh3":
-        return Check("engine", "ok", f"{engine} on {loop}")
+        return "ok", f"{engine} on {loop}"
     cure = "unset STATION_ENGINE" if has_qh3() else "pip install 'quic-station[fast]'"
-    return Check("engine", "warn", f"{engine} on {loop} works, but qh3 is faster; {cure}")
+    return "warn", f"{engine} on {loop} works, but qh3 is faster; {cure}"
 
 
-def _buffers() -> Check:
+def _buffers() -> tuple[Status, str]:
     sizes = []
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
@@ -109,25 +104,24 @@ def _buffers() -> Check:
             sizes.append(probe.getsockopt(socket.SOL_SOCKET, option) // (2 if LINUX else 1))
     found = f"{show_size(sizes[0])} to receive, {show_size(sizes[1])} to send"
     if min(sizes) >= BUFFER_BYTES:
-        return Check("buffers", "ok", found)
+        return "ok", found
     limits = f"net.core.rmem_max={BUFFER_BYTES} net.core.wmem_max={BUFFER_BYTES}"
     limits = limits if LINUX else f"kern.ipc.maxsockbuf={4 * BUFFER_BYTES}"
-    return Check("buffers", "warn", f"{found}, which slows bursts; run: sudo sysctl -w {limits}")
+    return "warn", f"{found}, which slows bursts; run: sudo sysctl -w {limits}"
 
 
 async def _paths(report: _Report, url: Url, address: Address, timeout: float) -> bool:
     """One path is enough, so the other's failure is only a warning."""
     where, alone = format_address(address), replace(url, addresses=(address,))
-    found = await asyncio.gather(_udp(address), _tcp(address, timeout), return_exceptions=True)
-    works = [
-        name for name, each in zip(("udp", "tcp"), found, strict=True) if isinstance(each, str)
-    ]
-    for name, each in zip(("udp", "tcp"), found, strict=True):
+    tried = await asyncio.gather(_udp(address), _tcp(address, timeout), return_exceptions=True)
+    found = dict(zip(("udp", "tcp"), tried, strict=True))
+    works = [name for name, each in found.items() if isinstance(each, str)]
+    for name, each in found.items():
         with report.checking(name):
             if isinstance(each, str):
-                report.add(Check(name, "ok", f"{where} answers, {each}"))
+                report.add(name, "ok", f"{where} answers, {each}")
             elif works and isinstance(each, StationError):
-                report.add(Check(name, "warn", f"{each.message}; clients use {works[0].upper()}"))
+                report.add(name, "warn", f"{each.message}; clients use {works[0].upper()}")
             else:
                 raise each
     if works:
@@ -137,7 +131,7 @@ async def _paths(report: _Report, url: Url, address: Address, timeout: float) ->
             how = "matches the URL's pin" if url.pins else "is trusted by its chain"
             detail, warning = f"the certificate ({pin[:16]}...) {how}", expiry_warning(expires)
             detail += f", but {warning}" if warning else f", and is valid until {expires.date()}"
-            report.add(Check("pin", "warn" if warning else "ok", detail))
+            report.add("pin", "warn" if warning else "ok", detail)
             return True
     return False
 
@@ -155,9 +149,9 @@ async def _local(report: _Report, url: Url, timeout: float) -> None:
     try:
         await _pin(url, "local", timeout)
     except StationError:
-        report.add(Check("local", "skip", "the station does not run here under this account"))
+        report.add("local", "skip", "the station does not run here under this account")
     else:
-        report.add(Check("local", "ok", f"its socket in {local.directory_of(url)} answers"))
+        report.add("local", "ok", f"its socket in {local.directory_of(url)} answers")
 
 
 async def _pin(url: Url, transport: str, timeout: float) -> tuple[str, list[bytes]]:
@@ -194,7 +188,7 @@ async def _station(report: _Report, url: Url, name: str | None, timeout: float) 
             connection = await Connection.open(url.reveal(), name=name, timeout=timeout)
             stack.push_async_callback(connection.close)
             me, may = connection.welcome.author, connection.welcome.grants.describe()
-            report.add(Check("key", "ok", f"speaks as {me.name} ({me.kind}); may use {may}"))
+            report.add("key", "ok", f"speaks as {me.name} ({me.kind}); may use {may}")
         if connection is not None:
             with report.checking("health"):
                 about = await connection.call(DescribeStation())
@@ -205,12 +199,11 @@ async def _station(report: _Report, url: Url, name: str | None, timeout: float) 
                 up = " and ".join(about.health)
                 detail = f"{up} up; version {about.version} on {about.engine}; {page}"
                 detail = "; ".join([detail, *about.problems])
-                report.add(Check("health", "warn" if about.problems else "ok", detail))
-                for check in _uplinks(await connection.call(ListUplinks())):
-                    report.add(check)
+                report.add("health", "warn" if about.problems else "ok", detail)
+                _uplinks(report, await connection.call(ListUplinks()))
 
 
-def _uplinks(uplinks: list[UplinkInfo]) -> Iterator[Check]:
+def _uplinks(report: _Report, uplinks: list[UplinkInfo]) -> None:
     """Only a warning, as a station serves its clients without them. Sound leaves share a line."""
     sound = 0
     for each in uplinks:
@@ -221,7 +214,7 @@ def _uplinks(uplinks: list[UplinkInfo]) -> Iterator[Check]:
         who = f"leaf {each.name}" if each.side == "below" else f"uplink to {each.name or 'above'}"
         counts = f"backlog {each.backlog:,}, missed {each.missed:,}, lost {each.lost:,}"
         facts = (f"the {who} is {each.state}", each.name and counts, each.error)
-        yield Check("uplink", "warn" if troubled else "ok", "; ".join(filter(None, facts)))
+        report.add("uplink", "warn" if troubled else "ok", "; ".join(filter(None, facts)))
     if sound:
         backlog = sum(each.backlog for each in uplinks if each.side == "below")
-        yield Check("uplink", "ok", f"{counted(sound, 'leaf', 'leaves')} up; backlog {backlog:,}")
+        report.add("uplink", "ok", f"{counted(sound, 'leaf', 'leaves')} up; backlog {backlog:,}")

@@ -25,6 +25,15 @@ def data_dir(given: Path | None) -> "DataDir":
     return DataDir(given or home.default_data_dir())
 
 
+def is_running(datadir: "DataDir") -> bool:
+    try:
+        datadir.lock()
+    except Conflict:
+        return True
+    datadir.unlock()
+    return False
+
+
 def with_pin(url: Url, pin: str | None) -> Url:
     return url if pin is None or pin in url.pins else replace(url, pins=(*url.pins, pin))
 

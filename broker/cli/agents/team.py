@@ -16,7 +16,7 @@ import typer
 
 from broker import system
 from broker.cli import jsonlines, options, pipes, programs, tables, terminal
-from broker.cli.admin.owner import data_dir
+from broker.cli.admin.owner import data_dir, is_running
 from broker.cli.agents import logs, run, team_file
 from broker.cli.client import Client
 from broker.cli.command import command
@@ -193,11 +193,8 @@ async def _ensure_station(stack: AsyncExitStack, tell: Callable[[str], None]) ->
 
     directory = data_dir(None)
     for port, http_port in ((DEFAULT_PORT, DEFAULT_HTTP_PORT), (0, 0)):
-        try:
-            directory.lock()
-        except Conflict:
+        if is_running(directory):
             return
-        directory.unlock()
         with suppress(*[Conflict] * bool(port)):
             station = Station(directory.path, port=port, http=f"127.0.0.1:{http_port}")
             await stack.enter_async_context(station)

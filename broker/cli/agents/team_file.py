@@ -118,11 +118,8 @@ class _Reader:
             if not cwd.is_dir():
                 raise ValueError(f"there is no directory {cwd}")
         with self._at("agents", name, "command"):
-            words = (
-                system.split_command(table.command)
-                if isinstance(table.command, str)
-                else table.command
-            )
+            given = table.command
+            words = system.split_command(given) if isinstance(given, str) else given
             if not words or "\0" in "".join(words):
                 raise ValueError('name a program, like ["claude", "-p"]')
             program = str(cwd / Path(words[0]).expanduser()) if "/" in words[0] else words[0]

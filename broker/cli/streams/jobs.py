@@ -76,9 +76,8 @@ async def dead_letters(client: Client, stream: str, group: str, count: int | Non
     async with client.connect() as node:
         letters = await node.stream(stream).dead_letters(group, limit=count)
     for each in letters:
-        terminal.write(
-            record_line(each, client.json, deliveries=each.deliveries, reason=each.reason)
-        )
+        line = record_line(each, client.json, deliveries=each.deliveries, reason=each.reason)
+        terminal.write(line)
     if not (letters or client.json):
         terminal.note("no dead letters")
 
