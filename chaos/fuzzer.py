@@ -20,8 +20,8 @@ if __name__ == "__main__":
         import atheris
 
         with atheris.instrument_imports(include=["station_protocol", "broker"]):
-            import broker.doors.nats.messages
             import broker.doors.nats.parser
+            import broker.doors.nats.wire
             import broker.server.rooms.log.addressing
             import broker.server.routing.router  # noqa: F401
         from chaos.invariants import INVARIANTS

@@ -1,9 +1,14 @@
 """What must hold for the NATS port's parser, whatever it is given."""
 
-from broker.doors.nats.errors import Fatal, last_line, refused_publish
-from broker.doors.nats.headers import header_block, parse_headers
-from broker.doors.nats.messages import template
 from broker.doors.nats.parser import Parser, Publishes
+from broker.doors.nats.wire import (
+    Fatal,
+    header_block,
+    last_line,
+    parse_headers,
+    refused_publish,
+    template,
+)
 from station_protocol.errors import StationError
 
 _LARGEST = 200

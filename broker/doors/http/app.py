@@ -1,6 +1,10 @@
 """The ASGI application: what every request passes through on the way to its route."""
 
+import asyncio
+from contextlib import AsyncExitStack
 from email.utils import formatdate
+from importlib import import_module
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from starlette import routing
@@ -8,17 +12,20 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from broker.doors.http import openapi
+from broker.doors.http import bodies, openapi
 from broker.doors.http import site as callers
 from broker.doors.http.connection import Connection
 from broker.doors.http.context import Door, RequestContext, as_station_error, refusal
 from broker.doors.http.route import API, Route
 from broker.doors.http.routes import api
-from broker.doors.http.routes.mcp import Mcp
 from broker.doors.http.routes.monitoring import Metrics
 from broker.doors.http.site import Site
+from broker.doors.mcp.gateway import BODY_BYTES
 from broker.server.backend import Backend
 from station_protocol.errors import InvalidRequest, NotFound, TooMany, Unavailable
+
+if TYPE_CHECKING:
+    from broker.doors.mcp.http import McpDoor
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -41,19 +48,14 @@ class App(Door):
     def __init__(self, backend: Backend, site: Site) -> None:
         super().__init__(backend, site)
         self._dismissed = False
-        self._mcp = Mcp(backend)
+        self._mcp: McpDoor | None = None
         self._document: openapi.Schema | None = None
+        expose = Metrics(backend).expose
         self.routes = [
             *api.ROUTES,
-            Route(
-                "GET /metrics",
-                Metrics(backend).expose,
-                "metrics",
-                media_type="text/plain",
-                result=str,
-            ),
+            Route("GET /metrics", expose, "metrics", media_type="text/plain", result=str),
             *(Route(f"GET {at}/openapi.json", self._describe, admits="anyone") for at in (API, "")),
-            *(Route(f"{verb} /mcp", self._mcp.hand_over, admits="key", raw=True) for verb in _MCP),
+            *(Route(f"{verb} /mcp", self._to_mcp, admits="key", raw=True) for verb in _MCP),
         ]
         by_path: dict[str, dict[str, Route]] = {}
         for route in self.routes:
@@ -88,21 +90,17 @@ class App(Door):
     async def serve(self, route: Route, request: Request, send: Send) -> None:
         """Cancelling frees whatever the request waits for."""
         ctx = RequestContext(request, send, self)
-        self.requests.add(ctx)
         try:
             if self._dismissed:
                 raise Unavailable(_STOPPING)
-            async with ctx.interruptible():
-                if route.admits == "anyone":
-                    await route.answer(ctx)
-                else:
+            async with ctx.interruptible(), AsyncExitStack() as stack:
+                stack.enter_context(ctx.under_way())
+                if route.admits != "anyone":
                     await self._admit(route, ctx)
-                    with self.backend.registry.admitted(ctx.caller, ctx.end):
-                        await route.answer(ctx)
+                    stack.enter_context(self.backend.registry.admitted(ctx.caller, ctx.end))
+                await route.answer(ctx)
         except Exception as error:
             await ctx.refuse(as_station_error(error))
-        finally:
-            self.requests.discard(ctx)
 
     def dismiss(self) -> None:
         """End every request, and refuse any that follow."""
@@ -111,9 +109,10 @@ class App(Door):
             ctx.end(Unavailable(_STOPPING))
 
     async def close(self) -> None:
-        """Safe to cancel."""
+        """Cancelling may leave MCP's calls to unwind by themselves."""
         self.backend.store.on_commit = None
-        await self._mcp.close()
+        if self._mcp is not None:
+            await self._mcp.close()
 
     async def _admit(self, route: Route, ctx: RequestContext) -> None:
         if route.admits == "key or session":
@@ -122,6 +121,14 @@ class App(Door):
             ctx.caller = await callers.by_key(ctx.request, self.backend.access)
         else:
             ctx.caller = await self.backend.access.admit_session(ctx.session)
+
+    async def _to_mcp(self, ctx: RequestContext) -> None:
+        body = await bodies.whole(ctx, BODY_BYTES)
+        if self._mcp is None:
+            # Importing the SDK takes longer than either the start or the loop can spare.
+            module = await asyncio.to_thread(import_module, "broker.doors.mcp.http")
+            self._mcp = self._mcp or module.McpDoor(self.backend)
+        await self._mcp.handle(ctx.caller, ctx.request, body, ctx.send)
 
     async def _describe(self, ctx: RequestContext) -> openapi.Schema:
         self._document = self._document or openapi.document(self.routes)

@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from contextlib import (
     AbstractContextManager,
     aclosing,
-    asynccontextmanager,
     closing,
     contextmanager,
 )
@@ -19,6 +18,7 @@ from starlette.types import Message, Send
 
 from broker.doors.http.connection import Connection
 from broker.doors.http.site import Site
+from broker.doors.serving import Interruptible
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
 from station_protocol.errors import StationError, Unreachable
@@ -95,7 +95,7 @@ class Door:
         self.keep_alives = KeepAlives(backend.limits.silence_seconds)
 
 
-class RequestContext:
+class RequestContext(Interruptible):
     """Cancelling any call here leaves the answer unfinished; `refuse` then cuts it off."""
 
     caller: Caller
@@ -112,35 +112,28 @@ class RequestContext:
         self._connection = Connection.of(request.scope)
         self._media_type: str | None = None
         self._begun = self._finished = False
-        self._cut_short: StationError | None = None
-        self._scope: asyncio.Timeout | None = None
 
-    @asynccontextmanager
-    async def interruptible(self) -> AsyncIterator[None]:
-        """Within this, `end` or the client's leaving cancels the work and raises the reason."""
+    @contextmanager
+    def under_way(self) -> Iterator[None]:
+        """Within this it counts as open, and the client's leaving ends it."""
         if self._connection.lost:
             raise _gone()
         self._connection.on_lost = on_lost = lambda: self.end(_gone())
+        self.all_open.add(self)
         try:
-            async with asyncio.timeout(None) as self._scope:
-                yield
-        except TimeoutError:
-            if self._cut_short is None:
-                raise
-            raise self._cut_short from None
+            yield
         finally:
-            self._scope = None
+            self.all_open.remove(self)
             if self._connection.on_lost is on_lost:
                 self._connection.on_lost = None
 
     def end(self, reason: StationError) -> None:
-        if self._scope is not None and self._cut_short is None and not self._finished:
-            self._cut_short = reason
-            self._scope.reschedule(0)
+        if not self._finished:
+            super().end(reason)
 
     async def call(self, op: Operation[R]) -> R:
-        if self._cut_short is not None:  # The cancellation itself lands a turn later.
-            raise self._cut_short
+        if self.ended is not None:  # The cancellation itself lands a turn later.
+            raise self.ended
         return await self.backend.call(self.caller, op)
 
     def present(self) -> AbstractContextManager[object]:

@@ -99,7 +99,10 @@ def _operation(route: Route, form: Form, schemas: _Schemas) -> Schema:
         described["security"] = []
     else:
         parameters.append(_NAME)
-    fields = _fields(form, schemas)
+    fields = {name: schemas.of(field.type) for name, field in form.fields.items()}
+    for name, field in form.fields.items():
+        if not field.required and field.default not in (None, msgspec.NODEFAULT, msgspec.UNSET):
+            fields[name]["default"] = field.default
     required = [name for name, field in form.fields.items() if field.required]
     if not form.in_body:
         parameters += (
@@ -113,15 +116,6 @@ def _operation(route: Route, form: Form, schemas: _Schemas) -> Schema:
     if route.takes_octets:
         described["requestBody"] = {"content": {OCTETS: {"schema": {**text, "format": "binary"}}}}
     return described
-
-
-def _fields(form: Form, schemas: _Schemas) -> dict[str, Schema]:
-    fields = {}
-    for name, field in form.fields.items():
-        fields[name] = schemas.of(field.type)
-        if not field.required and field.default not in (None, msgspec.NODEFAULT, msgspec.UNSET):
-            fields[name]["default"] = field.default
-    return fields
 
 
 def _set(schema: Schema) -> Schema:

@@ -1,15 +1,14 @@
 """The listening socket."""
 
 import asyncio
-import errno
 
 from broker.doors.http.app import App
 from broker.doors.http.connection import Connections
 from broker.doors.http.site import Site
+from broker.doors.serving import cannot_listen
 from broker.server.backend import Backend
 from broker.transport.certificates import Certificate, server_context
-from station_protocol.errors import Conflict, InvalidRequest
-from station_protocol.urls import Address, format_address
+from station_protocol.urls import Address
 
 _BACKLOG = 2048
 
@@ -52,7 +51,7 @@ class WebServer:
                 ssl_handshake_timeout=limits.auth_seconds if tls else None,
             )
         except OSError as error:
-            raise _cannot_listen(self.address, error) from None
+            raise cannot_listen("HTTP", self.address, error) from None
         self.address = (self.address[0], self._listener.sockets[0].getsockname()[1])
         return self._site.url(self.address[1])
 
@@ -73,15 +72,3 @@ class WebServer:
             await self._connections.close()
         finally:
             await app.close()
-
-
-def _cannot_listen(address: Address, error: OSError) -> Conflict | InvalidRequest:
-    where = format_address(address)
-    if error.errno == errno.EADDRINUSE:
-        return Conflict(
-            f"the HTTP address {where} is in use; stop what listens there, "
-            "or choose another with --http"
-        )
-    return InvalidRequest(
-        f"cannot serve HTTP on {where} ({error.strerror or error}); choose another with --http"
-    )

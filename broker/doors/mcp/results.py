@@ -1,5 +1,6 @@
 """A call of a tool, and its result in the form and size that an agent gets: JSON, or brief text."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -59,11 +60,8 @@ def fitted(value: object) -> Fields:
     return result | ({"left_out": left_out} if left_out else {})
 
 
-def failure(error: StationError) -> Fields:
-    return as_fields(reworded(error, TOOL_OF, {}))
-
-
-def as_fields(error: StationError) -> Fields:
+def failure(error: StationError, renamed: Mapping[str, str] | None = None) -> Fields:
+    error = reworded(error, TOOL_OF, renamed or {})
     return {"error": {"code": error.code, "message": error.message, **error.details}}
 
 

@@ -5,6 +5,7 @@ over misspelt arguments.
 """
 
 import asyncio
+import json
 import logging
 import re
 from collections.abc import Awaitable, Callable
@@ -22,15 +23,7 @@ from mcp.server.context import CallNext, HandlerResult
 
 from broker.doors.mcp import brief, pages
 from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import (
-    RESULT_BYTES,
-    TOOL_OF,
-    Call,
-    Result,
-    Results,
-    as_fields,
-    failure,
-)
+from broker.doors.mcp.results import RESULT_BYTES, TOOL_OF, Call, Result, Results, failure
 from broker.doors.mcp.tools import TOOLS
 from broker.doors.mcp.tools.base import Tool
 from station_protocol.errors import StationError, Unavailable, Unreachable
@@ -151,7 +144,7 @@ async def _call_tool(
     failed = isinstance(outcome, StationError)
     if isinstance(outcome, StationError):
         worded = reworded(outcome, TOOL_OF, tool.renamed)
-        outcome = brief.failure(worded) if call.is_brief else as_fields(worded)
+        outcome = brief.failure(worded) if call.is_brief else failure(outcome, tool.renamed)
     if isinstance(outcome, str):
         text = f"{outcome}\n! {notice}" if notice else outcome
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
@@ -227,3 +220,39 @@ async def _attended(ctx: Context, gateway: Gateway, work: Callable[[], Awaitable
         task.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.gather(task, return_exceptions=True)
+
+
+def peek(raw: str | bytes) -> dict[str, Any]:
+    """The message, or nothing if it is not a JSON object."""
+    try:
+        message = json.loads(raw)
+    except (ValueError, RecursionError):
+        return {}
+    return message if isinstance(message, dict) else {}
+
+
+def surrogate_refusal(message: dict[str, Any]) -> types.JSONRPCError | None:
+    """For a tool call whose arguments are not Unicode, the SDK would only say `Parse error`."""
+    match message:
+        case {"id": int() | str() as request, "params": {"arguments": dict(arguments)}} if (
+            not isinstance(request, bool)
+        ):
+            for name, value in arguments.items():
+                if _has_surrogate([name, value]) and not _has_surrogate(request):
+                    why = (
+                        f"{name!a:.80} holds a lone surrogate, which is half of a character; "
+                        "nothing was done, so send it again as valid Unicode"
+                    )
+                    error = types.ErrorData(code=types.INVALID_PARAMS, message=why)
+                    return types.JSONRPCError(jsonrpc="2.0", id=request, error=error)
+    return None
+
+
+def _has_surrogate(value: object) -> bool:
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return True
+    except RecursionError:
+        pass  # The SDK refuses it for its depth.
+    return False

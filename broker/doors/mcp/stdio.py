@@ -13,9 +13,8 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from broker.doors.mcp.quic_gateway import QuicGateway
-from broker.doors.mcp.requests import peek, surrogate_refusal
 from broker.doors.mcp.results import Results
-from broker.doors.mcp.server import build
+from broker.doors.mcp.server import build, peek, surrogate_refusal
 from station_protocol.errors import StationError
 
 _FIRST_DIAL_SECONDS = 3.0

@@ -5,8 +5,15 @@ from typing import Literal
 
 import msgspec
 
-from broker.doors.nats.errors import AUTHORIZATION, CONTROL_LINE, PARSER, PAYLOAD, UNKNOWN, Fatal
-from broker.doors.nats.subjects import to_topic
+from broker.doors.nats.wire import (
+    AUTHORIZATION,
+    CONTROL_LINE,
+    PARSER,
+    PAYLOAD,
+    UNKNOWN,
+    Fatal,
+    to_topic,
+)
 from station_protocol.errors import Unauthorized
 from station_protocol.limits import KIB, RUN_EVENTS
 from station_protocol.urls import parse_url

@@ -3,12 +3,20 @@
 from collections.abc import Callable
 from itertools import groupby
 
-from broker.doors.nats.errors import refused_publish
-from broker.doors.nats.headers import REPLY_TO, error_in, parse_headers
 from broker.doors.nats.parser import Publishes
 from broker.doors.nats.requests import Requests, Ticket
 from broker.doors.nats.stream import MessageStream
-from broker.doors.nats.subjects import INBOX_PREFIX, OF_NATS, REPLY_PREFIX, address_in, stand_in
+from broker.doors.nats.wire import (
+    INBOX_PREFIX,
+    OF_NATS,
+    REPLY_PREFIX,
+    REPLY_TO,
+    address_in,
+    error_in,
+    parse_headers,
+    refused_publish,
+    stand_in,
+)
 from broker.server.core.caller import Caller
 from broker.server.sessions.asking import Asking
 from broker.server.sessions.intake import Steps

@@ -14,9 +14,8 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from broker.doors.nats.headers import REPLY_TO, error_headers, error_in
-from broker.doors.nats.subjects import OF_NATS, address_in
 from broker.doors.nats.subscriptions import CountingOutlet
+from broker.doors.nats.wire import OF_NATS, REPLY_TO, address_in, error_headers, error_in
 from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.groups import Group
 from broker.server.routing.requests import unanswered

@@ -1,7 +1,6 @@
 """The NATS port: it greets each connection, and keeps the sessions."""
 
 import asyncio
-import errno
 import secrets
 import socket
 import ssl
@@ -11,12 +10,13 @@ from itertools import count
 
 import msgspec
 
-from broker.doors.nats import errors
+from broker.doors.nats import wire
 from broker.doors.nats.link import STREAM, NatsLink
-from broker.doors.nats.messages import Templates
 from broker.doors.nats.parser import Connect, Operation, Parser
 from broker.doors.nats.requests import Requests
 from broker.doors.nats.session import NatsSession
+from broker.doors.nats.wire import Templates
+from broker.doors.serving import cannot_listen
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
 from broker.server.sessions.calls import failure_of
@@ -26,9 +26,9 @@ from broker.transport.certificates import Certificate
 from broker.transport.clock import Alarm
 from broker.transport.link import Link
 from broker.transport.tcp import TcpListener
-from station_protocol.errors import Conflict, InvalidRequest, Unavailable
+from station_protocol.errors import InvalidRequest, Unavailable
 from station_protocol.frames import Buffer
-from station_protocol.urls import Address, format_address, is_loopback
+from station_protocol.urls import Address, is_loopback
 
 _VERSION = "2.2.0"
 """Clients choose features by it. This is the first with headers and the no-responders status."""
@@ -51,7 +51,7 @@ class NatsLogin:
         self._early: list[tuple[Buffer, bool]] = []
         """What the socket still gave after it was paused."""
         self._deadline = Alarm(link.clock)
-        late = errors.Fatal(errors.AUTHORIZATION_TIMEOUT)
+        late = wire.Fatal(wire.AUTHORIZATION_TIMEOUT)
         self._deadline.set(backend.limits.auth_seconds, lambda: self._refuse(late))
 
     def on_data(self, stream: int, data: Buffer, end: bool) -> None:
@@ -61,7 +61,7 @@ class NatsLogin:
         operations = self._parser.feed(bytes(data))
         try:
             options = next(operations, None)
-        except errors.Fatal as error:
+        except wire.Fatal as error:
             self._refuse(error)
             return
         if isinstance(options, Connect):
@@ -91,7 +91,7 @@ class NatsLogin:
 
     def _refuse(self, error: Exception) -> None:
         self.on_lost("refused")
-        self._link.leave(errors.last_line(failure_of(0, error).error()))
+        self._link.leave(wire.last_line(failure_of(0, error).error()))
 
 
 class NatsServer(TcpListener):
@@ -115,7 +115,6 @@ class NatsServer(TcpListener):
 
     async def listen(self, address: Address) -> Address:
         """Returns the address that was bound."""
-        where = format_address(address)
         if not (self._tls or is_loopback(address[0])):
             raise InvalidRequest(
                 f"NATS on {address[0]} would send keys over the network in the clear; "
@@ -124,14 +123,7 @@ class NatsServer(TcpListener):
         try:
             await self.bind(address)
         except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                raise Conflict(
-                    f"the NATS address {where} is in use; stop what listens there, "
-                    "or choose another with --nats"
-                ) from None
-            raise InvalidRequest(
-                f"cannot serve NATS on {where} ({error.strerror}); choose another with --nats"
-            ) from None
+            raise cannot_listen("NATS", address, error) from None
         self.start()
         assert self._port is not None
         self._address = address[0], self._port.getsockname()[1]

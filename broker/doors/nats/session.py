@@ -7,14 +7,13 @@ from functools import partial
 
 from msgspec import structs
 
-from broker.doors.nats import errors, parser
-from broker.doors.nats.headers import no_responders
+from broker.doors.nats import parser, wire
 from broker.doors.nats.link import NatsLink
-from broker.doors.nats.messages import Templates, template
 from broker.doors.nats.publishes import Publisher
 from broker.doors.nats.requests import Requests
 from broker.doors.nats.stream import MessageStream
 from broker.doors.nats.subscriptions import CountingOutlet, Subscriptions
+from broker.doors.nats.wire import Templates, no_responders, template
 from broker.server.backend import Backend
 from broker.server.core.caller import Caller
 from broker.server.routing.inbox import Answer
@@ -100,7 +99,7 @@ class NatsSession:
         self._tell(info * self._options.protocol + b"PING\r\n")
 
     def refuse(self, error: StationError) -> None:
-        self.end(errors.last_line(error))
+        self.end(wire.last_line(error))
 
     def end(self, last: bytes = b"", *, cut_off: bool = True) -> None:
         if self._ended:
@@ -197,7 +196,7 @@ class NatsSession:
     def _on_published(self, frame: frames.Frame) -> None:
         """The end of a flush, or events that a bound or a stream refused."""
         if isinstance(frame, frames.Failure):
-            self._tell(errors.refused_events(frame.details.get("count", 1), frame.message))
+            self._tell(wire.refused_events(frame.details.get("count", 1), frame.message))
         else:
             self._answer(frames.Ping())
 
@@ -261,7 +260,7 @@ class NatsSession:
 
     def _ping(self) -> None:
         if self._unanswered_pings >= _PINGS_OF_SILENCE:
-            self.end(errors.error_line(errors.STALE))
+            self.end(wire.error_line(wire.STALE))
             return
         self._unanswered_pings += not self._held_back
         self._tell(b"PING\r\n")

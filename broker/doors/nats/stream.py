@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 from broker.doors.nats.link import NatsLink
-from broker.doors.nats.messages import Templates, events_template
-from broker.doors.nats.subjects import reply_subject
+from broker.doors.nats.wire import Templates, events_template, reply_subject
 from broker.server.routing.memory import Budget
 from station_protocol import frames
 from station_protocol.errors import TooLarge

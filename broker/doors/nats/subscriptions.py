@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
-from broker.doors.nats import errors
+from broker.doors.nats import wire
 from broker.doors.nats.parser import Sub, Unsub
 from broker.doors.nats.stream import MessageStream
-from broker.doors.nats.subjects import INBOX_PREFIX, is_malformed, to_group, to_pattern
+from broker.doors.nats.wire import INBOX_PREFIX, is_malformed, to_group, to_pattern
 from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.inbox import Answer
@@ -104,11 +104,11 @@ class Subscriptions:
                 return None
             self._end(entry.for_replies.id)
         if is_malformed(op.subject):
-            return errors.error_line(errors.INVALID_SUBJECT)
+            return wire.error_line(wire.INVALID_SUBJECT)
         try:
             self._open[op.sid] = self._opened(op)
         except StationError as error:
-            return errors.refused_subscription(op.subject, op.group, error.message)
+            return wire.refused_subscription(op.subject, op.group, error.message)
         return None
 
     def unsubscribe(self, op: Unsub) -> None:

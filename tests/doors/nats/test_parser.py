@@ -1,8 +1,7 @@
 import pytest
 
-from broker.doors.nats.errors import Fatal
-from broker.doors.nats.headers import header_block, parse_headers
 from broker.doors.nats.parser import Connect, Parser, Ping, Pong, Publishes, Sub, Unsub
+from broker.doors.nats.wire import Fatal, header_block, parse_headers
 from station_protocol.errors import StationError
 from station_protocol.limits import RUN_EVENTS
 
