@@ -9,7 +9,7 @@ from broker.server.sessions.sessions import Sessions
 from broker.transport.clock import Clock
 from broker.transport.dialer import Endpoint, Target
 from broker.transport.link import Link
-from broker.transport.memory import MemoryLink, pair
+from chaos.simulation.links import MemoryLink, pair
 from station_protocol.errors import Unreachable
 from station_protocol.frames import NO_PIN, Buffer
 from station_protocol.urls import Url

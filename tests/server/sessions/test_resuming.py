@@ -150,7 +150,7 @@ async def test_a_login_that_is_lost_does_not_make_the_next_ones_stale(world, mon
         await log_in(login, *arguments)
 
     monkeypatch.setattr(Login, "log_in", lose_the_first)
-    monkeypatch.setattr("broker.transport.memory.MemoryLink._shut", lambda _: None)
+    monkeypatch.setattr("chaos.simulation.links.MemoryLink._shut", lambda _: None)
     monkeypatch.setattr("chaos.simulation.network.Route.open", never_answering(Route.open))
     world.cut(node)
     await node.flush(19)
