@@ -40,5 +40,9 @@ class ManualClock:
         return timer
 
 
+def new_dispatcher():
+    return Dispatcher(Limits(), ManualClock().clock)
+
+
 def new_router():
-    return Dispatcher(Limits(), ManualClock().clock).router
+    return new_dispatcher().router

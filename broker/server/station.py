@@ -2,45 +2,25 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from broker.doors.nats.server import NatsServer
 from broker.server.access.keeper import KeyKeeper
-from broker.server.access.keys import caller_by_id
-from broker.server.access.meters import MeteredArtifacts, Meters
 from broker.server.access.service import Access
-from broker.server.access.withdrawals import CallerRegistry
 from broker.server.backend import Backend
 from broker.server.certificate import ServedCertificate
 from broker.server.core.caller import KEEPER
-from broker.server.core.peers import Alone
 from broker.server.options import File, Options
 from broker.server.ports import Server
-from broker.server.queues.service import Queues
-from broker.server.rooms.service import Rooms
-from broker.server.routing.dispatcher import Dispatcher
-from broker.server.routing.readers import Readers
 from broker.server.store.base import NEW_EPOCH
 from broker.server.store.open import open_store
-from broker.server.streams.service import Streams
-from broker.server.uplink.service import Uplinks
-from broker.transport.clock import Clock
 from station_protocol.errors import Closed, Conflict, StationError
 from station_protocol.operations.stats import Stats
 from station_protocol.operations.uplinks import ListUplinks, UplinkInfo
-from station_protocol.urls import (
-    Address,
-    format_address,
-    is_wildcard,
-    parse_url,
-)
-
-if TYPE_CHECKING:
-    from broker.server.mesh import Backplane
+from station_protocol.urls import Address, format_address, is_wildcard, parse_url
 
 log = logging.getLogger(__name__)
 
@@ -136,19 +116,24 @@ class Station(Options, KeyKeeper):
         """Opening `again` takes the same ports."""
         async with AsyncExitStack() as parts:
             outdated = asyncio.Event()
-            backend, backplane = await self._open_services(parts, outdated.set)
-            served = ServedCertificate(self._datadir, self._public[0], self._cert, self._key)
+            datadir, mesh = self._datadir, self._backplane_url is not None
+            store = await open_store(datadir.path, self._store_url, mesh=mesh)
+            parts.push_async_callback(store.close)
+            store.listen(NEW_EPOCH, lambda epoch, _: outdated.set() if epoch else None)
+            backend = Backend(datadir, store, self._limits, self._engine.NAME)
+            await backend.open(parts, self._backplane_url, self._room_settings)
+            served = ServedCertificate(datadir, self._public[0], self._cert, self._key)
             parts.callback(served.close)
             server = Server(backend, self._engine, served)
             await server.bind(self._state().server.bound if again else self._listen, self._public)
             parts.push_async_callback(server.close)
             server.announce(server.url)
-            self._datadir.note_served(served.current)
-            self._datadir.note_store(on_postgresql=self._store_url is not None)
-            if backplane is not None:
+            datadir.note_served(served.current)
+            datadir.note_store(on_postgresql=self._store_url is not None)
+            if backplane := backend.backplane:
                 server.on_new_url = backplane.move_to
                 await backplane.start(server.url, server.announce)
-            await backend.uplinks.start()
+            await backend.uplinks.start(self._uplink, backend.engine)
             if http := self._http_address if again else self._http:
                 await self._open_http(backend, http, served, parts)
             if nats := self._nats_address if again else self._nats:
@@ -184,85 +169,6 @@ class Station(Options, KeyKeeper):
 
     def stats(self) -> Stats:
         return self._backend.stats()
-
-    async def _open_services(
-        self, parts: AsyncExitStack, on_new_epoch: Callable[[], None]
-    ) -> tuple[Backend, "Backplane | None"]:
-        datadir, limits = self._datadir, self._limits
-        store = await open_store(
-            datadir.path, self._store_url, mesh=self._backplane_url is not None
-        )
-        parts.push_async_callback(store.close)
-        store.listen(NEW_EPOCH, lambda epoch, _: on_new_epoch() if epoch else None)
-        registry, dispatcher = CallerRegistry(), Dispatcher(limits, Clock.real())
-        access = Access(store, registry.evict)
-        parts.push_async_callback(access.close)
-        await access.start(datadir)
-        checks: dict[str, Callable[[], Awaitable[bool]]] = {"store": store.healthy}
-        backplane = None
-        if self._backplane_url is not None:
-            from broker.server.mesh import Backplane
-
-            backplane = Backplane(self._backplane_url, store, dispatcher, limits)
-            parts.push_async_callback(backplane.close)
-            checks["backplane"] = backplane.healthy
-        rooms = Rooms(
-            store,
-            limits,
-            deliver=dispatcher.show,
-            online=dispatcher.online,
-            peers=backplane,
-            subscribed=lambda topic: any(each.member for each in dispatcher.router.matches(topic)),
-            settings=self._room_settings,
-        )
-        parts.push_async_callback(rooms.close)
-        await rooms.start()
-        streams = Streams(store.streams, limits, deliver=dispatcher.forward, peers=backplane)
-        parts.push_async_callback(streams.close)
-        await streams.start()
-        queues = Queues(
-            store.streams,
-            streams,
-            lambda key_id: store.read(lambda tx: caller_by_id(tx, key_id, streams.runner.now())),
-        )
-        parts.push_async_callback(queues.close)
-        queues.start()
-        dispatcher.record = streams.record
-        meters = Meters(store, streams.holds)
-        artifacts = MeteredArtifacts(meters, limits, datadir.path)
-        parts.push_async_callback(artifacts.close)
-        await artifacts.start()
-        uplinks = Uplinks(
-            dispatcher,
-            store.streams,
-            streams,
-            meters,
-            backplane or Alone(),
-            self._uplink,
-            self._engine.NAME,
-        )
-        parts.push_async_callback(uplinks.close)
-        backend = Backend(
-            engine=self._engine.NAME,
-            limits=limits,
-            datadir=datadir,
-            store=store,
-            access=access,
-            registry=registry,
-            meters=meters,
-            rooms=rooms,
-            streams=streams,
-            queues=queues,
-            artifacts=artifacts,
-            dispatcher=dispatcher,
-            readers=Readers(dispatcher),
-            uplinks=uplinks,
-            checks=checks,
-        )
-        parts.callback(backend.console.close)
-        backend.verifier.janitor.start()
-        parts.push_async_callback(backend.verifier.janitor.close)
-        return backend, backplane
 
     async def _open_http(
         self, backend: Backend, address: Address, served: ServedCertificate, parts: AsyncExitStack

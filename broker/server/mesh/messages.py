@@ -3,14 +3,16 @@
 Releases that share a version of the store meet in a rolling upgrade, so those only add fields.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import or_
 from struct import Struct
 from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from broker.server.routing.subscription import Sink, Subscription
-from station_protocol.frames import Buffer, Headers, Reason, Topics
+from broker.server.routing.subscription import Subscription
+from station_protocol.frames import Buffer, Headers, Reason, Reply, Topics
 from station_protocol.grants import Grants
 from station_protocol.participants import Author, Origin
 
@@ -18,55 +20,33 @@ _ALL = (">",)
 _HEADER = Struct(">QQ?")
 
 
-class _Message(msgspec.Struct, array_like=True, gc=False):
+class Message(msgspec.Struct, array_like=True, gc=False):
     pass
 
 
-class Subscribed(_Message, tag=1):
+class Subscribed(Message, tag=1):
     number: int
     pattern: str
     group: str | None
     read: tuple[str, ...]
     serve: tuple[str, ...]
-    owner: Any = 0
-    watches: bool = False
-    far: bool = False
+    owner: Any
+    watches: bool
+    far: bool
 
     @classmethod
-    def of(cls, number: int, subscription: Subscription) -> Self:
-        pattern, grants = subscription.pattern, subscription.grants
+    def of(cls, number: int, local: Subscription) -> Self:
+        pattern, grants = local.pattern, local.grants
         read = _ALL if grants.may_read(pattern) else grants.subscribe
         serve = _ALL if grants.may_serve(pattern) else grants.serve
-        return cls(
-            number,
-            pattern,
-            subscription.group,
-            read,
-            serve,
-            subscription.owner,
-            subscription.watches,
-            subscription.far,
-        )
-
-    def at(self, sink: Sink, station: str) -> Subscription:
-        grants = Grants(subscribe=self.read, serve=self.serve)
-        return Subscription(
-            self.number,
-            sink,
-            self.pattern,
-            self.group,
-            grants,
-            (station, self.owner),
-            watches=self.watches,
-            far=self.far,
-        )
+        return cls(number, pattern, local.group, read, serve, local.owner, local.watches, local.far)
 
 
-class Unsubscribed(_Message, tag=2):
+class Unsubscribed(Message, tag=2):
     number: int
 
 
-class Opening(_Message, tag=3):
+class Opening(Message, tag=3):
     """The first message of every link, in each direction."""
 
     url: str
@@ -76,7 +56,7 @@ class Opening(_Message, tag=3):
     subscriptions: list[Subscribed]
 
 
-class Events(_Message, tag=4):
+class Events(Message, tag=4):
     subscriptions: list[int]
     sender: str
     topics: Topics
@@ -85,56 +65,51 @@ class Events(_Message, tag=4):
     reply_to: bytes | None
     origin: int
     headers: Headers | None = None
-    wait: bool = False
     hold: int = 0
-    """If not 0, the sender wants `Released` with this number."""
+    """If not 0, its publisher waits for room, and wants `Released` with this number."""
     source: Origin | None = None
     everyone: bool = False
 
 
-class Reply(_Message, tag=5):
-    reply_to: bytes
-    payloads: Buffer
+class Replied(Message, tag=5):
+    reply: Reply
+    sender: str
+    owner: Any
     serve: tuple[str, ...]
     """Only the asker's station knows the topic, so it is the one to check these grants."""
-    sender: str = ""
-    owner: Any = 0
-    headers: Headers | None = None
-    error: tuple[str, str] | None = None
-    source: Origin | None = None
 
 
-class Losses(_Message, tag=6):
+class Losses(Message, tag=6):
     dropped: dict[int, int]
     interrupted: list[int]
 
 
-class Question(_Message, tag=7):
+class Question(Message, tag=7):
     number: int
     name: str
     body: bytes
 
 
-class Answer(_Message, tag=8):
+class Answer(Message, tag=8):
     number: int
     body: bytes
 
 
-class Mark(_Message, tag=9):
+class Mark(Message, tag=9):
     """Asks for `Reached`, once all that came before it has been acted on."""
 
     position: int
 
 
-class Reached(_Message, tag=10):
+class Reached(Message, tag=10):
     position: int
 
 
-class Farewell(_Message, tag=11):
+class Farewell(Message, tag=11):
     """The last message of a station that stops: nothing of its was lost."""
 
 
-class Vacant(_Message, tag=13):
+class Vacant(Message, tag=13):
     """The room that a member of a queue group had, after `received` events from this station."""
 
     number: int
@@ -144,25 +119,25 @@ class Vacant(_Message, tag=13):
     spare: int
 
 
-class Released(_Message, tag=14):
+class Released(Message, tag=14):
     """These events have found room in each inbox."""
 
     hold: int
 
 
-class Declined(_Message, tag=15):
+class Declined(Message, tag=15):
     reply_to: bytes
     owner: Any
     reason: Reason
 
 
-class Gone(_Message, tag=16):
+class Gone(Message, tag=16):
     """A session will answer none of the requests that it was given."""
 
     owner: Any
 
 
-class Came(_Message, tag=17):
+class Came(Message, tag=17):
     """A `Stay` has begun."""
 
     author: Author
@@ -172,32 +147,13 @@ class Came(_Message, tag=17):
     number: int
 
 
-class Left(_Message, tag=18):
+class Left(Message, tag=18):
     number: int
 
 
-Message = (
-    Subscribed
-    | Unsubscribed
-    | Opening
-    | Events
-    | Reply
-    | Losses
-    | Question
-    | Answer
-    | Mark
-    | Reached
-    | Farewell
-    | Vacant
-    | Released
-    | Declined
-    | Gone
-    | Came
-    | Left
-)
-
 encode = msgspec.msgpack.Encoder().encode
-decode = msgspec.msgpack.Decoder(list[Message]).decode
+_ANY: Any = reduce(or_, Message.__subclasses__())
+decode: Callable[[Buffer], list[Message]] = msgspec.msgpack.Decoder(list[_ANY]).decode
 
 
 class Packet(NamedTuple):

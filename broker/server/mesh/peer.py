@@ -1,15 +1,14 @@
 """Another station, as a sink in this station's router. There is no I/O here."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 from broker.server.mesh import messages
 from broker.server.mesh.messages import Packets
-from broker.server.routing.router import Router
+from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.subscription import UNTOLD, Subscription, Vacancy
-from station_protocol.frames import Reason
-from station_protocol.limits import Limits
+from station_protocol.grants import Grants
 from station_protocol.operations.console import MeshStation
 from station_protocol.runs import Hold, Run
 from station_protocol.urls import Url
@@ -22,12 +21,7 @@ class Peer:
     """It lasts until the link to that station is lost. A position counts the bytes sent to it."""
 
     def __init__(
-        self,
-        station: str,
-        generation: int,
-        router: Router,
-        limits: Limits,
-        wake: Callable[["Peer"], None],
+        self, station: str, generation: int, dispatcher: Dispatcher, wake: Callable[["Peer"], None]
     ) -> None:
         self.station = station
         self.packets = Packets(generation)
@@ -36,8 +30,7 @@ class Peer:
         self.silent_beats = 0
         self.received: Counter[int] = Counter()
         """How many events it has sent to each of this station's members of queue groups."""
-        self.on_declined: Callable[[bytes, Hashable, Reason], None] = lambda *_: None
-        self._router = router
+        self._dispatcher, self._router, limits = dispatcher, dispatcher.router, dispatcher.limits
         self._window = limits.event_window
         self._most = limits.inbox_bytes // 2  # NATS hangs up on a reader that is 64 MiB behind.
         self._wake = wake
@@ -73,14 +66,13 @@ class Peer:
                 self.lose(number, run.count)
             if run.reply_to is not None:
                 for subscription in subscriptions:
-                    self.on_declined(run.reply_to, subscription.owner, "full")
+                    self._dispatcher.decline(run.reply_to, subscription.owner, "full")
             self._written += 1  # So that the publisher's flush waits for the count.
         else:
             events = messages.Events(
                 numbers, run.sender, topics, run.count, run.payloads, run.reply_to, run.origin
             )
-            events.headers, events.wait = run.headers, run.wait
-            events.source, events.everyone = run.source, run.everyone
+            events.headers, events.source, events.everyone = run.headers, run.source, run.everyone
             if run.wait:
                 events.hold = next(self._hold_numbers)
                 self._holds[events.hold] = run.hold
@@ -110,8 +102,11 @@ class Peer:
         self._interrupted.append(subscription)
         self._wake(self)
 
-    def add(self, subscribed: messages.Subscribed) -> None:
-        subscription = self._subscriptions[subscribed.number] = subscribed.at(self, self.station)
+    def add(self, far: messages.Subscribed) -> None:
+        grants, owner = Grants(subscribe=far.read, serve=far.serve), (self.station, far.owner)
+        subscription = Subscription(far.number, self, far.pattern, far.group, grants, owner)
+        subscription.watches, subscription.far = far.watches, far.far
+        self._subscriptions[far.number] = subscription
         self._router.add(subscription)
 
     def remove(self, number: int) -> None:

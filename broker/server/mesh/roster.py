@@ -6,15 +6,13 @@ and open a new one with all their subscriptions in its first message.
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
 
 from broker.server.mesh import messages
-from broker.server.mesh.local_subscriptions import LocalSubscriptions
 from broker.server.mesh.messages import Packet
 from broker.server.mesh.peer import Peer
-from broker.server.routing.router import Router
+from broker.server.mesh.traffic import Traffic
+from broker.server.routing.dispatcher import Dispatcher, Then
 from station_protocol.framing import MALFORMED
-from station_protocol.limits import Limits
 from station_protocol.urls import Url, parse_url
 
 log = logging.getLogger("broker.cluster")
@@ -24,29 +22,16 @@ _REMEMBERED_STATIONS = 256
 
 class Roster:
     def __init__(
-        self,
-        station: str,
-        router: Router,
-        limits: Limits,
-        *,
-        on_output: Callable[[], None],
-        on_change: Callable[[], None],
+        self, tag: bytes, dispatcher: Dispatcher, on_output: Then, on_change: Then
     ) -> None:
-        self.peers: dict[str, Peer] = {}
-        self.local = LocalSubscriptions(self.peers.values())
-        self.on_met: Callable[[Peer], None] = lambda _: None
-        self.on_gone: Callable[[str], None] = lambda _: None
+        self.station, self.traffic = tag.hex(), Traffic(tag, dispatcher)
+        self.peers = self.traffic.peers
         self.own_url = Url(())
-        self.lost: deque[str] = deque(maxlen=16)
-        """The addresses of the last stations that went without a farewell, and are not back."""
         self.serving = False
         """Whether this station has clients, whose events a station that it meets has missed."""
-        self.joining = True
         self.knows_all = False
         """While joining: whether each station of the mesh is among the peers."""
-        self._station = station
-        self._router = router
-        self._limits = limits
+        self._dispatcher = dispatcher
         self._on_output, self._on_change = on_output, on_change
         self._generation = 0
         self._awake: dict[Peer, None] = {}
@@ -62,11 +47,10 @@ class Roster:
         return Url(tuple(addresses), pins=tuple(pins))
 
     def meet(self, station: str) -> None:
-        if station not in self.peers and station != self._station and station not in self._left:
+        if station not in self.peers and station != self.station and station not in self._left:
             self._open(station, self._generation)
 
-    def receive(self, station: str, packet: Packet) -> Iterator[tuple[Peer, messages.Message]]:
-        """Act on what concerns the link and the subscriptions, and yield the rest in its order."""
+    def receive(self, station: str, packet: Packet) -> None:
         peer = self._peer_for(station, packet)
         if peer is None:
             return
@@ -77,26 +61,10 @@ class Roster:
             decoded = messages.decode(batch)
         except MALFORMED:
             log.error("cannot read a message from %s; run one release everywhere", _name(peer))
-            self.local.interrupt()
+            self.traffic.interrupt()
             return
         for message in decoded:
             match message:
-                case messages.Events():
-                    self.local.deliver(peer, message)
-                case messages.Mark(position):
-                    peer.send(messages.Reached(position))
-                case messages.Reached(position):
-                    peer.reached(position)
-                case messages.Subscribed():
-                    peer.add(message)
-                case messages.Unsubscribed(number):
-                    peer.remove(number)
-                case messages.Vacant():
-                    peer.note(message)
-                case messages.Released(hold):
-                    peer.release(hold)
-                case messages.Losses():
-                    self.local.count(message)
                 case messages.Opening():
                     self._welcome(peer, message)
                 case messages.Farewell():
@@ -104,7 +72,7 @@ class Roster:
                     self._left.append(station)
                     self._forget(peer)
                 case _:
-                    yield peer, message
+                    self.traffic.handle(peer, message)
 
     def beat(self, most_silent: int) -> None:
         """Beats are counted, not seconds, so a pause of this process is not held against others."""
@@ -118,27 +86,31 @@ class Roster:
     def lose(self, station: str, why: str) -> None:
         if peer := self.peers.get(station):
             log.warning("lost the link to %s: %s", _name(peer), why)
-            if peer.url and peer.url.where not in self.lost:
-                self.lost.append(peer.url.where)
-            self.local.interrupt()
+            if peer.url and peer.url.where not in self.traffic.lost:
+                self.traffic.lost.append(peer.url.where)
+            self.traffic.interrupt()
             self._forget(peer)
 
     def miss(self, station: str) -> None:
         """A station has routed events. Unless there is a link to it, none of them came here."""
         untold = self._missed.pop(station, None)
-        if station == self._station or station in self.peers or station in self._left:
+        if station == self.station or station in self.peers or station in self._left:
             return
         if untold is None:
             log.warning(
                 "a station on this store cannot be reached through NATS, so its events are missed; "
                 "check that all stations use the same NATS servers"
             )
-        self.local.interrupt(since=untold or 0)
-        self._missed[station] = self.local.next_number
+        self.traffic.interrupt(since=untold or 0)
+        self._missed[station] = self.traffic.next_number
         if len(self._missed) > _REMEMBERED_STATIONS:
             del self._missed[next(iter(self._missed))]
 
     def forget_all(self) -> None:
+        """As NATS is out of reach."""
+        if self.traffic.joined or self.peers:
+            self.traffic.interrupt()
+        self.traffic.joined = False
         for peer in list(self.peers.values()):
             self._forget(peer)
 
@@ -164,36 +136,32 @@ class Roster:
         return None
 
     def _open(self, station: str, generation: int) -> Peer:
-        peer = Peer(station, generation, self._router, self._limits, self._wake)
-        others, subscriptions = list(self.peers), self.local.snapshot()
-        url = self.own_url.reveal()
-        peer.tell(messages.Opening(url, others, self.joining, subscriptions))
+        peer = Peer(station, generation, self._dispatcher, self._wake)
+        url, joining = self.own_url.reveal(), not self.traffic.joined
+        peer.tell(messages.Opening(url, list(self.peers), joining, self.traffic.snapshot()))
         self.peers[station] = peer
         return peer
 
     def _welcome(self, peer: Peer, opening: messages.Opening) -> None:
         peer.url = parse_url(opening.url)
-        if peer.url.where in self.lost:
-            self.lost.remove(peer.url.where)
-        self.local.tell_vacancies(peer)
-        self.on_met(peer)
+        if peer.url.where in self.traffic.lost:
+            self.traffic.lost.remove(peer.url.where)
+        self.traffic.welcome(peer)
         log.info("%s is in the mesh", _name(peer))
         for subscribed in opening.subscriptions:
             peer.add(subscribed)
             if self.serving:
                 peer.interrupt(subscribed.number)
-        if self.joining:
+        if not self.traffic.joined:
             self.knows_all |= not opening.joining
             for station in opening.stations:
                 self.meet(station)
         self._on_change()
 
     def _forget(self, peer: Peer) -> None:
-        del self.peers[peer.station]
         self._awake.pop(peer, None)
         self._generation = max(self._generation, peer.packets.generation + 1)
-        peer.give_up()
-        self.on_gone(peer.station)
+        self.traffic.part(peer)
         self._on_change()
 
     def _wake(self, peer: Peer) -> None:

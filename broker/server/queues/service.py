@@ -31,23 +31,19 @@ class _JobsWatch(Watch):
 
 
 class Queues:
-    """`key(id)` says what an access key may do now, or raises `Unauthorized`."""
+    """It runs until it is closed. `key(id)` says what a key may do, or raises `Unauthorized`."""
 
     def __init__(
-        self, store: Store, streams: Streams, key: Callable[[str], Awaitable[Caller]]
+        self, table: Table, store: Store, streams: Streams, key: Callable[[str], Awaitable[Caller]]
     ) -> None:
         self._store, self._streams, self._runner, self._key = store, streams, streams.runner, key
         self._waits = Waits[_JobsWatch]()
         self._taken: dict[str, tuple[int, int]] = {}
         """How far each queue was taken at the last two sweeps. Most jobs are done by the next."""
         self._tidying, self._ticking = Janitor(self.tidy), Janitor(self.tick)
-
-    def enter(self, table: Table) -> None:
         self._table = table
         table.add(self)
-
-    def start(self) -> None:
-        self._store.listen(TICKETS, self._changed)
+        store.listen(TICKETS, self._changed)
         self._tidying.start(SWEEP_SECONDS)
         self._ticking.start()
 
@@ -107,12 +103,9 @@ class Queues:
 
     @rule
     async def _open(self, caller: Caller, op: ops.OpenQueue) -> ops.QueueInfo:
-        info = await self._store.write(
-            ALL_STREAMS, self._runner.job(caller, tickets.open_queue, op)
-        )
-        await self._table.call(
-            caller, OpenStream(op.queue)
-        )  # Until every station stores its topics.
+        opening = self._runner.job(caller, tickets.open_queue, op)
+        info = await self._store.write(ALL_STREAMS, opening)
+        await self._table.call(caller, OpenStream(op.queue))  # Until all stations store its topics.
         return info
 
     @rule

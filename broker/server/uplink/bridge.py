@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import msgspec
 
-from broker.server.access.meters import Meter
+from broker.server.access.meters import Meters
 from broker.server.core.caller import Caller
 from broker.server.routing.dispatcher import Dispatcher, End, Then
 from broker.server.routing.subscription import ANYONE, UNTOLD, Subscription, Vacancy
@@ -24,7 +24,7 @@ from broker.server.uplink.relays import Asked, Relays
 from broker.server.uplink.standing import Standing
 from broker.transport.clock import Alarm
 from station_protocol import uplinks
-from station_protocol.errors import Forbidden, ProtocolError, StationError, TooMany
+from station_protocol.errors import Conflict, Forbidden, ProtocolError, StationError, TooMany
 from station_protocol.frames import Buffer, Reason, Reply, Topics
 from station_protocol.framing import MALFORMED
 from station_protocol.grants import Grants
@@ -37,42 +37,73 @@ from station_protocol.uplinks import STORED, Interest
 
 GRACE_SECONDS = 1.0
 """A link that was closed, and did not just go silent, is back by then or is down."""
+SETTLE_SECONDS = 0.5
+"""The longest that a new subscription waits to be known across the uplinks."""
+_TAKEN_OVER = "a station with the same key and the same data took over its uplink"
 _PREFIX_BYTES = 6
 """What msgpack puts before the one payload of a run."""
 _decode = msgspec.msgpack.Decoder(list[uplinks.Message]).decode
 _owners = count(1)
 
 
-class Home(Protocol):
-    """The station at this end."""
+class Bridges:
+    """All those of one station. `holds` says whether a stream here stores any of some topics."""
 
-    dispatcher: Dispatcher
-    interests: Interests
+    def __init__(
+        self, dispatcher: Dispatcher, meters: Meters, holds: Callable[[Topics], bool]
+    ) -> None:
+        self.dispatcher, self.meters, self.holds = dispatcher, meters, holds
+        self.interests = Interests()
+        self.open: dict[Standing, Bridge] = {}
+        self.leaves: dict[str, dict[str, Standing]] = {}
+        """By key, and then by station, as many may share a key."""
 
-    def holds(self, topics: Topics) -> bool:
-        """Whether a stream here stores any of them."""
+    def accept(self, caller: Caller, send: Callable[[bytes], None], refuse: End) -> "Bridge":
+        caller.grants.check_leaf()
+        return Bridge(self, caller.grants, send, refuse, caller)
 
-    def settle(self, then: Then, but: "Bridge | None" = None) -> None: ...
+    def settle(self, then: Then, but: "Bridge | None" = None) -> None:
+        """Call `then` once the other stations know all interest. A late one is not waited for."""
+        waiting = {each for each in self.open.values() if each.lacks_interest and each is not but}
+        if not waiting:
+            then()
+            return
 
-    def greeted(self, bridge: "Bridge", leaf: Caller, station: str) -> Standing: ...
+        def heard(*settled: Bridge) -> None:
+            if waiting:
+                waiting.difference_update(settled)
+                if not waiting:
+                    timer.cancel()
+                    then()
 
-    def parted(self, bridge: "Bridge") -> None: ...
+        timer = self.dispatcher.clock.call_later(SETTLE_SECONDS, lambda: heard(*waiting))
+        for bridge in waiting:
+            bridge.lane.mark(partial(heard, bridge))
 
-
-class Terms(NamedTuple):
-    """What the leaf's key allows, and how the other end is known here."""
-
-    key: Grants
-    leaf: Caller | None = None
-    """If the other end is the leaf. It is the sender of all that comes from there."""
-    meter: Meter | None = None
+    def greeted(self, leaf: Caller, station: str) -> Standing:
+        known = self.leaves.get(leaf.key_id, {})
+        standing = known.get(station) or Standing(leaf.author.name, "below")
+        if older := self.open.get(standing):
+            older.end(Conflict(_TAKEN_OVER))
+        linked = {name: each for name, each in known.items() if each in self.open}
+        self.leaves[leaf.key_id] = linked | {station: standing}
+        return standing
 
 
 class Bridge:
     standing: Standing
 
-    def __init__(self, home: Home, terms: Terms, write: Callable[[bytes], None], end: End) -> None:
-        self.terms, self.end = terms, end
+    def __init__(
+        self,
+        home: Bridges,
+        key: Grants,
+        write: Callable[[bytes], None],
+        end: End,
+        leaf: Caller | None = None,
+    ) -> None:
+        """`key` is the leaf's. If that is the other end, `leaf` is the sender of all from there."""
+        self.end, self._key, self._leaf = end, key, leaf
+        self._meter = leaf and home.meters.of(leaf)
         self.state = State.NEW
         self.on_up: Then = lambda: None
         self.on_streams: Then = lambda: None
@@ -82,8 +113,7 @@ class Bridge:
         behind = TooMany("the other end of the uplink takes nothing")
         self.lane = Lane(home.dispatcher, write, partial(end, behind))
         self._owner = f"uplink {next(_owners)}"
-        self._below = terms.leaf is not None
-        key = terms.key
+        self._below = leaf is not None
         self._sends = key.publish if self._below else key.subscribe + key.serve
         self._numbers = count(1)
         self._wanted: dict[Interest, list[Subscription]] = {}
@@ -102,7 +132,8 @@ class Bridge:
         """`payload_bytes` is the other station's limit."""
         self.standing, self.state = standing, State.LINKED
         self._payload_bytes = min(payload_bytes, self._limits.payload_bytes)
-        self._home.interests.meet(self)
+        self._home.open[standing] = self
+        self._home.interests.meet(self, self._tell)
         self.lane.mark(self._confirmed_up)
         self._tick()
 
@@ -121,18 +152,19 @@ class Bridge:
         else:
             self._close()
 
-    def tell(self, interest: Interest, wanted: bool) -> None:
-        if self.reaches(interest.pattern) and (self._below or interest.group != STORED):
+    def _tell(self, interest: Interest, wanted: bool) -> None:
+        if self._reaches(interest.pattern) and (self._below or interest.group != STORED):
             self.lane.send(uplinks.Want(interest, wanted))
             self._told_at = self.lane.queued
 
-    def reaches(self, pattern: str) -> bool:
+    def _reaches(self, pattern: str) -> bool:
         """Whether the other end may send anything that matches."""
         return bool(common((pattern,), self._sends))
 
     @property
     def lacks_interest(self) -> bool:
-        return self.state is State.LINKED and self._told_at > self.lane.reached
+        behind = self.state is State.LINKED and self._told_at > self.lane.reached
+        return behind and not self.lane.is_late(SETTLE_SECONDS)
 
     def report(self) -> None:
         """Send what this end has to show, if that has changed."""
@@ -218,11 +250,10 @@ class Bridge:
     def _tell_losses(self) -> None:
         """While the lane is full they add up, and they leave before any event that follows them."""
         if not self.lane.full:
-            for interest, lost in [
-                *self._losses.items(),
-                *dict.fromkeys(self._interrupted).items(),
-            ]:
+            for interest, lost in self._losses.items():
                 self.lane.send(uplinks.Lost(interest, lost))
+            for interest in self._interrupted:
+                self.lane.send(uplinks.Lost(interest, None))
             self._losses.clear()
             self._interrupted.clear()
 
@@ -269,7 +300,7 @@ class Bridge:
                 run = self._run_of("", message)
                 reply = Reply(asked.reply_to, run.payloads, run.headers, message.error, run.source)
                 with suppress(Forbidden):
-                    rights = self.terms.key if self._below else ANYONE
+                    rights = self._key if self._below else ANYONE
                     self._dispatcher.reply(reply, run.sender, None, rights)
             case uplinks.Done(number, reason) if asked := self._relays.asked.pop(number, None):
                 self._relays.decline(asked, reason)
@@ -291,17 +322,17 @@ class Bridge:
                 self._want(interest) if wanted else self._unwant(interest)
                 if interest.group == STORED:
                     self.on_streams()
-            case uplinks.Lost(interest, lost) if self.reaches(interest.pattern):
+            case uplinks.Lost(interest, lost) if self._reaches(interest.pattern):
                 self._pass_on_loss(interest, lost)
             case uplinks.Report():
                 self.standing.heard = message
                 if self._below:
                     self.standing.note_streams(message.streams)
-            case uplinks.Greeting(station, payload_bytes) if leaf := self.terms.leaf:
-                self.open(self._home.greeted(self, leaf, station), payload_bytes)
+            case uplinks.Greeting(station, payload_bytes) if self._leaf:
+                self.open(self._home.greeted(self._leaf, station), payload_bytes)
 
     def _run_of(self, topics: Topics, message: uplinks.Events | uplinks.Answer) -> Run:
-        sender = self.terms.leaf.author.id if self.terms.leaf else message.sender
+        sender = self._leaf.author.id if self._leaf else message.sender
         run = Run.checked(sender, topics, message.payloads, self._limits.payload_bytes)
         if run.count > 1 and (isinstance(message, uplinks.Answer) or message.request):
             raise ProtocolError("a request, like an answer, holds one payload")
@@ -318,9 +349,9 @@ class Bridge:
         try:
             if self._below:
                 for topic in [run.topics] if isinstance(run.topics, str) else set(run.topics):
-                    self.terms.key.check_publish(topic)
-            if self.terms.meter:
-                passed, refusal = self.terms.meter.cut(run)
+                    self._key.check_publish(topic)
+            if self._meter:
+                passed, refusal = self._meter.cut(run)
                 if refusal is not None and passed is None:
                     raise refusal
                 if refusal is not None:
@@ -387,7 +418,7 @@ class Bridge:
 
     def _want(self, interest: Interest) -> None:
         """The key narrows it, so that nothing else can be routed to a leaf."""
-        key, group, read, serve = self.terms.key, interest.group, interest.read, interest.serve
+        key, group, read, serve = self._key, interest.group, interest.read, interest.serve
         if interest in self._wanted or (self._below and group == STORED):
             return
         allowed = key.publish
@@ -450,7 +481,7 @@ class Bridge:
             self.standing.become("down")
             self._relays.give_up(self._relays.asked)
             for interest in list(self._home.interests):
-                if self.reaches(interest.pattern):
+                if self._reaches(interest.pattern):
                     self._pass_on_loss(interest, None)
         self._mind_holds()
 
@@ -465,7 +496,7 @@ class Bridge:
         unsent, unconfirmed = self.lane.close()
         self.standing.lost += unsent
         self.standing.unconfirmed += unconfirmed
-        self._home.parted(self)
+        self._home.open.pop(self.standing, None)
 
 
 def _responders(subscriptions: Sequence[Subscription], request: Run) -> int:

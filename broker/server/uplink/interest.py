@@ -1,44 +1,40 @@
 """Who wants which topics, and on which side of this station. There is no I/O here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Protocol
 
 from broker.server.routing.subscription import Subscription
-from station_protocol.grants import Grants
 from station_protocol.topics import covers, is_room, overlap
 from station_protocol.uplinks import STORED, Interest
 
 _COMPARED = 32
 
 
-class Neighbour(Protocol):
-    def tell(self, interest: Interest, wanted: bool) -> None: ...
-
-
 class Interests:
     """A neighbour is told of an interest for as long as any side other than its own has it."""
 
     def __init__(self) -> None:
-        self._neighbours: dict[object, Neighbour] = {}
+        self._neighbours: dict[object, Callable[[Interest, bool], None]] = {}
         self._sides: dict[Interest, dict[object, set[Subscription]]] = {}
         """The side of this station's own clients, and of its mesh, is None."""
         self._stored: set[Interest] = set()
 
-    def meet(self, neighbour: Neighbour) -> None:
-        self._neighbours[neighbour] = neighbour
+    def meet(self, neighbour: object, tell: Callable[[Interest, bool], None]) -> None:
+        self._neighbours[neighbour] = tell
         for interest in self._sides:
-            neighbour.tell(interest, True)
+            tell(interest, True)
 
-    def part(self, neighbour: Neighbour) -> None:
+    def part(self, neighbour: object) -> None:
         del self._neighbours[neighbour]
 
     def note(self, subscription: Subscription, added: bool) -> None:
         """Follow a change in the router."""
         if is_room(subscription.pattern):
             return
-        each, side = subscription, self._neighbours.get(subscription.sink)
-        interest = _interest(each.pattern, each.group, each.grants, each.watches)
+        pattern, grants, sink = subscription.pattern, subscription.grants, subscription.sink
+        read, serve = common((pattern,), grants.subscribe), common((pattern,), grants.serve)
+        interest = Interest(pattern, subscription.group, read, serve, subscription.watches)
+        side = sink if sink in self._neighbours else None
         if side not in self._sides.get(interest, ()):
             self._change(interest, side, True)
         theirs = self._sides[interest][side]
@@ -67,7 +63,7 @@ class Interests:
         if len(sides) < 2:  # With two more sides, each neighbour has heard of it from another.
             for other in sides or self._neighbours:
                 if other is not side and other in self._neighbours:
-                    self._neighbours[other].tell(interest, wanted)
+                    self._neighbours[other](interest, wanted)
         if wanted:
             sides[side] = set()
         elif not sides:
@@ -80,8 +76,3 @@ def common(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...]:
     found = dict.fromkeys(filter(None, (overlap(one, other) for one in ours for other in theirs)))
     wide = [each for each in found if "*" in each or ">" in each][:_COMPARED]
     return tuple(one for one in found if not any(o != one and covers(o, one) for o in wide))
-
-
-def _interest(pattern: str, group: str | None, grants: Grants, watches: bool) -> Interest:
-    read, serve = common((pattern,), grants.subscribe), common((pattern,), grants.serve)
-    return Interest(pattern, group, read, serve, watches)

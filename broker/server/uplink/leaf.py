@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 
 from broker.client.connection.connection import Connection
@@ -12,26 +13,111 @@ from broker.client.connection.login import Dialler
 from broker.client.connection.session import Session
 from broker.server.core.waits import Watch, deadline_in
 from broker.server.routing.dispatcher import Then
-from broker.server.uplink.above import Above
-from broker.server.uplink.bridge import Bridge, Home, Terms
+from broker.server.uplink.bridge import Bridge, Bridges
 from broker.server.uplink.interest import common
 from broker.server.uplink.standing import Standing
+from broker.transport.transfer import deflate
 from station_protocol import frames, uplinks
-from station_protocol.errors import Conflict, StationError, Unavailable, Unreachable
+from station_protocol.errors import Conflict, ProtocolError, StationError, Unavailable, Unreachable
+from station_protocol.framing import pack, unpack
+from station_protocol.operations.base import Operation, R
 from station_protocol.operations.uplinks import LEVELS, TraceUplinks
 from station_protocol.session import State
 from station_protocol.urls import Url, format_address
 
 log = logging.getLogger("broker.uplink")
 
-_DIAL_SECONDS = 20
+SLOW_SECONDS = 0.5
+_DIAL_SECONDS, _SECOND_DIAL_SECONDS, _IDLE_SECONDS = 20, 3, 30
+_IN_BULK = 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _PATIENCE_SECONDS = 1.0
 """How long a station's start and its stop wait for the one above."""
 
 
+class Above:
+    """The calls that a leaf makes to the station above, for as long as one link lasts.
+
+    A call in bulk is deflated and has a stream of its own, so that live traffic passes it.
+
+    Both QUIC engines take any lost packet for congestion, and the kernel's TCP may know better: at
+    2% loss BBR carries ten times as much. So once such a call is slow, the next ones go on a
+    second link by TCP, if that can be had.
+    """
+
+    def __init__(
+        self, name: str, main: Connection, session: Session, by_tcp: Callable[[], Connection] | None
+    ) -> None:
+        self.name, self.welcome = name, session.welcome
+        self._main, self._session = main, session
+        self._by_tcp = by_tcp if session.link.transport == "quic" else None
+        self._second: Connection | None = None
+        self._used = self._calling = 0
+        self._dialled = asyncio.Event()
+        self._dialled.set()
+        self._places = asyncio.Semaphore(min(_IN_BULK, session.welcome.limits.transfers))
+        self._keeping: asyncio.Task[None] | None = None
+
+    async def close(self) -> None:
+        self._by_tcp = None
+        if self._keeping is not None:
+            self._keeping.cancel()
+            await asyncio.wait([self._keeping])
+
+    async def call(self, op: Operation[R], *, bulk: bool = False) -> R:
+        if bulk:
+            async with self._places:
+                self._used = self._calling = self._calling + 1
+                try:
+                    return await self._call_in_bulk(op)
+                finally:
+                    self._calling -= 1
+        try:
+            return await self._main.call(op)
+        except TimeoutError:
+            raise Unreachable("the station above did not answer in time") from None
+
+    async def _call_in_bulk(self, op: Operation[R]) -> R:
+        data = await deflate(pack(op))
+        await self._dialled.wait()
+        transfer = ((self._second and self._second.session) or self._session).open_transfer()
+        slow = self._main.clock.call_later(SLOW_SECONDS, self._dial_second)
+        try:
+            transfer.send(frames.Bulk(op.op, len(data)))
+            await transfer.send_bytes(data)
+            if not isinstance(head := await transfer.receive(), frames.Result):
+                raise ProtocolError("the station above did not answer a call in bulk")
+            value = await transfer.receive_deflated(unpack(head.value, int))
+        finally:
+            slow.cancel()
+            transfer.finish()
+        result: R = unpack(value, op.result_type)
+        return result
+
+    def _dial_second(self) -> None:
+        if self._by_tcp is not None and (self._keeping is None or self._keeping.done()):
+            self._keeping = asyncio.create_task(self._keep(self._by_tcp()))
+
+    async def _keep(self, second: Connection) -> None:
+        """While a backlog drains. One that cannot be dialled is not tried again meanwhile."""
+        self._dialled.clear()
+        try:
+            with suppress(StationError, TimeoutError):
+                async with asyncio.timeout(_SECOND_DIAL_SECONDS):
+                    await second.start()
+                self._second = second
+            self._dialled.set()
+            while self._used:
+                self._used = self._calling
+                await asyncio.sleep(_IDLE_SECONDS)
+        finally:
+            self._second = None
+            self._dialled.set()
+            await second.abort()
+
+
 class Leaf:
-    def __init__(self, home: Home, url: Url, engine: str, station: str) -> None:
+    def __init__(self, home: Bridges, url: Url, engine: str, station: str) -> None:
         """`station` outlasts a restart."""
         self.standing = Standing(format_address(url.addresses[0]), "above")
         self.bridge: Bridge | None = None
@@ -49,13 +135,13 @@ class Leaf:
         self._connection: Connection | None = None
         self._session: Session | None = None
         self._changed, self._tried = Watch(), asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._dialling: asyncio.Task[None] | None = None
         self._tracing: set[asyncio.Task[None]] = set()
         """They end with the present link."""
 
     async def start(self) -> None:
         """It waits a moment, so that a station which can be linked is, before its clients come."""
-        self._tasks = [asyncio.create_task(self._keep_dialling())]
+        self._dialling = asyncio.create_task(self._keep_dialling())
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self._tried.wait()
@@ -68,9 +154,9 @@ class Leaf:
                 self.bridge.lane.mark(taken.wake)
                 await taken.sleep(deadline_in(_PATIENCE_SECONDS))
         finally:
-            for task in self._tasks:
-                task.cancel()
-                await asyncio.wait([task])
+            if self._dialling is not None:
+                self._dialling.cancel()
+                await asyncio.wait([self._dialling])
 
     def show(self, streams: dict[str, uplinks.StreamUplink]) -> None:
         """Say how far the streams have come, at both ends."""
@@ -163,7 +249,7 @@ class Leaf:
         def write(messages: bytes) -> None:
             session.write(frames.Crossing(messages))
 
-        bridge = Bridge(self._home, Terms(session.welcome.grants), write, session.end)
+        bridge = Bridge(self._home, session.welcome.grants, write, session.end)
         self.bridge, self._session, session.on_crossing = bridge, session, bridge.receive
         bridge.on_up, bridge.on_streams = self.on_link, self.on_streams
         limit = self._home.dispatcher.limits.payload_bytes
@@ -192,6 +278,5 @@ class Leaf:
         self.on_link()
         for task in self._tracing:
             task.cancel()
-        await asyncio.gather(
-            *self._tracing, *[above.close()] if above else [], return_exceptions=True
-        )
+        closing = [above.close()] if above else []
+        await asyncio.gather(*self._tracing, *closing, return_exceptions=True)

@@ -5,9 +5,12 @@ moment. The next one asks where to go on.
 """
 
 import asyncio
+import logging
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,9 +22,9 @@ from broker.server.streams.log import matches
 from broker.server.streams.service import Streams
 from broker.server.streams.sql.catalog import Stream
 from broker.server.uplink import copying
-from broker.server.uplink.above import Above
 from broker.server.uplink.copying import Position
 from broker.server.uplink.interest import common
+from broker.server.uplink.leaf import Above
 from station_protocol.errors import Conflict, StationError, TooLarge, TooMany
 from station_protocol.limits import MIB, Limits
 from station_protocol.operations.base import Operation
@@ -33,6 +36,8 @@ from station_protocol.operations.streams import (
     StoredRun,
 )
 from station_protocol.operations.uplinks import Cursor, FindHolders, Forward, Holder
+
+log = logging.getLogger("broker.uplink")
 
 RETRY_SECONDS = 2.0
 _POLL_SECONDS = 20.0
@@ -58,7 +63,7 @@ class Backlog:
 
 
 @dataclass
-class Pump:
+class Pump(ABC):
     backlog: Backlog
     above: Above
     store: Store
@@ -69,8 +74,10 @@ class Pump:
     moved: Callable[[], None]
 
     async def run(self) -> None:
-        mirror = self.backlog.stream.uplink == "mirror"
-        await self.retrying("", _Mirror(self).follow if mirror else _Forwarder(self).forward)
+        await self.retrying("", self.move)
+
+    @abstractmethod
+    async def move(self) -> None: ...
 
     async def write(self, size: int, rule: Any, *args: Any) -> Any:
         stream = self.backlog.stream
@@ -102,38 +109,35 @@ class Pump:
                 self.backlog.errors[holder] = error.message
                 self.backlog.met.set()
                 self.moved()
+            except Exception:
+                log.exception("a stream's pump failed, and starts again")
             await asyncio.sleep(RETRY_SECONDS)
 
 
-class _Forwarder:
+class Forwarder(Pump):
     """Each stream above has a cursor and a task of its own, so that none holds up another."""
 
-    def __init__(self, pump: Pump) -> None:
-        self._pump, self._backlog, self._stream = pump, pump.backlog, pump.backlog.stream
+    async def move(self) -> None:
+        self._stream = self.backlog.stream
         self._source = f"{self._stream.id:x}"
         self._patterns = (*self._stream.patterns, *self._stream.former_patterns)
-        self._cursors: dict[str, tuple[int, int]] = {}
-        """For each holder: the seq through which it has all, and how many it has missed."""
-
-    async def forward(self) -> None:
         holders = await self._find()
         self._held = tuple(pattern for holder in holders for pattern in holder.patterns)
-        self._terms = await self._pump.store.read(
-            partial(copying.recent_terms, stream=self._stream)
-        )
-        self._backlog.errors.clear()
+        self._terms = await self.store.read(partial(copying.recent_terms, stream=self._stream))
+        self.backlog.errors.clear()
         if not holders:
-            self._backlog.errors[""] = f"{self._why_unheld(self._patterns[0])}; its records wait"
-            self._pump.moved()
-        position = self._backlog.position
+            self.backlog.errors[""] = f"{self._why_unheld(self._patterns[0])}; its records wait"
+            self.moved()
+        position = self.backlog.position
         self._cursors = {holder.stream: (position.seq, position.missed) for holder in holders}
+        """For each holder: the seq through which it has all, and how many it has missed."""
         async with asyncio.TaskGroup() as tasks:
             for holder in holders:
                 attempt = partial(self._send_all, holder.stream, [holder])
-                tasks.create_task(self._pump.retrying(holder.stream, attempt))
+                tasks.create_task(self.retrying(holder.stream, attempt))
 
     async def _find(self) -> list[Holder]:
-        return await self._pump.above.call(FindHolders(self._source, self._patterns))
+        return await self.above.call(FindHolders(self._source, self._patterns))
 
     async def _send_all(self, name: str, known: list[Holder]) -> None:
         found = [known.pop()] if known else await self._find()
@@ -147,8 +151,8 @@ class _Forwarder:
                 after = min(cursor.seqs[pattern] for pattern in holder.patterns)
                 self._cursors[name] = (after, cursor.missed + cursor.unheld)
                 seqs, missed = zip(*self._cursors.values(), strict=True)
-                sound = not terms or after >= self._backlog.stream.last_seq
-                self._pump.reach(Position(min(seqs), max(missed)), name if sound else None)
+                sound = not terms or after >= self.backlog.stream.last_seq
+                self.reach(Position(min(seqs), max(missed)), name if sound else None)
                 pages, ahead = await (ahead or self._read(after, limit)), None
                 if pages[-1].next_after_seq == after:
                     continue
@@ -156,20 +160,20 @@ class _Forwarder:
                     ahead = asyncio.create_task(self._read(pages[-1].next_after_seq, limit))
                 runs, moved = self._choose(holder, cursor, pages)
                 op = Forward(name, self._source, replace(moved, terms=terms), runs)
-                began, count = clock(), sum(run.count for run in runs)
+                began, sent = clock(), sum(run.count for run in runs)
                 try:
-                    await self._pump.above.call(op, bulk=count > 1 or op.cost().stored_bytes > 1000)
+                    await self.above.call(op, bulk=sent > 1 or op.cost().stored_bytes > 1000)
                 except (TooMany, TooLarge):
-                    if count <= 1:
+                    if sent <= 1:
                         raise
                     _drop(ahead)
-                    limit, ahead = count // 2, None  # The key has a bound on its rate.
+                    limit, ahead = sent // 2, None  # The key has a bound on its rate.
                     continue
                 cursor, terms = moved, []
                 if (took := clock() - began) > 2 * _STEP_SECONDS:
-                    limit = max(1, count // 2)
+                    limit = max(1, sent // 2)
                 elif took < _STEP_SECONDS / 2:
-                    limit = min(max(limit, 8 * count), CALL_RECORDS)
+                    limit = min(max(limit, 8 * sent), CALL_RECORDS)
         finally:
             _drop(ahead)
 
@@ -180,7 +184,7 @@ class _Forwarder:
             furthest = max(cursor.seqs.values(), default=0)
             shared = await self._shared_through(cursor)
             if shared < furthest and cursor is holder.cursor:
-                self._backlog.note = (
+                self.backlog.note = (
                     f"this station went back in time, to seq {shared}; the {furthest - shared} "
                     f"records that followed are only in the stream {holder.stream!r} above"
                 )
@@ -199,7 +203,7 @@ class _Forwarder:
                 return min(end, ends[term])
         # A store that lost commits has forgotten its terms. What it lost was its newest.
         later = ReadRecords(self._stream.name, since=cursor.stored_at + 1, limit=1)
-        page: RecordPage = await self._pump.call(later)
+        page: RecordPage = await self.call(later)
         return page.runs[0].numbers()[0] - 1 if page.runs else page.next_after_seq
 
     async def _read(self, after: int, limit: int) -> list[RecordPage]:
@@ -207,7 +211,7 @@ class _Forwarder:
         size, wait = 0, _POLL_SECONDS
         while limit and size < _STEP_BYTES:
             op = ReadRecords(self._stream.name, after, limit=limit, wait=wait)
-            page: RecordPage = await self._pump.call(op)
+            page: RecordPage = await self.call(op)
             if not page.epoch.endswith(f"-{self._source}"):
                 raise Conflict(f"the stream {self._stream.name!r} was made anew")
             pages.append(page)
@@ -232,13 +236,11 @@ class _Forwarder:
                 return None
             return max(seq for each, seq in cursor.seqs.items() if matches((each,), topic))
 
-        after, furthest = (
-            min(map(cursor.seqs.__getitem__, holder.patterns)),
-            max(cursor.seqs.values()),
-        )
+        after = min(cursor.seqs[pattern] for pattern in holder.patterns)
+        furthest = max(cursor.seqs.values())
         chosen: list[StoredRun] = []
         missed, unheld, stored_at = cursor.missed, cursor.unheld, cursor.stored_at
-        limit = self._pump.above.welcome.limits.payload_bytes
+        limit = self.above.welcome.limits.payload_bytes
         for page in pages:
             missed += max(0, min(page.missed, after + page.missed - furthest))
             after = page.next_after_seq
@@ -247,36 +249,30 @@ class _Forwarder:
                 wanted, first, stored_at = [run], run.numbers()[0], max(stored_at, run.stored_at)
                 if not all((seq := sent_through(t)) is not None and seq < first for t in topics):
                     places = []
-                    for at, (number, topic) in enumerate(
-                        zip(run.numbers(), run.each_topic(), strict=True)
-                    ):
+                    for at, number, topic in zip(count(), run.numbers(), run.each_topic()):
                         if (seq := sent_through(topic)) is not None:
                             places += [at] * (number > seq)
                         elif number > furthest and not matches(self._held, topic):
                             unheld += 1
-                            self._backlog.note = f"{self._why_unheld(topic)}, so it was left out"
+                            self.backlog.note = f"{self._why_unheld(topic)}, so it was left out"
                     wanted = list(slices.parts(run, [places]))
-                fitting = [p for each in wanted for p in self._pump.leave_out_large(each, limit)]
+                fitting = [p for each in wanted for p in self.leave_out_large(each, limit)]
                 missed += sum(each.count for each in wanted) - sum(each.count for each in fitting)
                 chosen += fitting
         seqs = cursor.seqs | {each: max(after, cursor.seqs[each]) for each in holder.patterns}
         return chosen, Cursor(seqs, missed, unheld, stored_at, [], cursor.number + 1)
 
     def _why_unheld(self, topic: str) -> str:
-        if common((topic,), self._pump.above.welcome.grants.publish):
+        if common((topic,), self.above.welcome.grants.publish):
             return f"no stream above holds {topic!r}"
         return f"the uplink's key may not publish to {topic!r}"
 
 
-class _Mirror:
-    def __init__(self, pump: Pump) -> None:
-        self._pump, self._backlog, self._above = pump, pump.backlog, pump.above
-        self._name = pump.backlog.stream.name
-
-    async def follow(self) -> None:
-        pump, clock = self._pump, asyncio.get_running_loop().time
+class Mirror(Pump):
+    async def move(self) -> None:
+        clock = asyncio.get_running_loop().time
         # A write of the last pump may still be on its way, so this waits in the same line.
-        after, position = await pump.write(0, copying.mirrored)
+        after, position = await self.write(0, copying.mirrored)
         due, ahead, patterns = 0.0, None, tuple[str, ...]()
         try:
             while True:
@@ -284,11 +280,11 @@ class _Mirror:
                 try:
                     page, ahead = await (ahead or self._read(after, position.epoch, behind)), None
                 except Conflict:
-                    self._backlog.note = (
+                    self.backlog.note = (
                         "the stream above was made anew, or restored from a copy, so this mirror "
                         f"of it began again; it had reached seq {after}"
                     )
-                    await pump.write(0, copying.start_over)
+                    await self.write(0, copying.start_over)
                     return
                 through = page.next_after_seq
                 if through < page.last_seq:
@@ -302,34 +298,30 @@ class _Mirror:
                 reached = Position(page.last_seq, missed, page.epoch)
                 if through > after or reached != position:
                     size = sum(len(run.payloads) for run in runs)
-                    await pump.write(size, copying.copy, runs, through, reached)
+                    await self.write(size, copying.copy, runs, through, reached)
                 after, position = through, reached
-                pump.reach(position)
-                self._backlog.met.set()
+                self.reach(position)
+                self.backlog.met.set()
         finally:
             _drop(ahead)
 
     async def _read(self, after: int, epoch: str | None, behind: bool) -> RecordPage:
         """Only a lone record comes with the calls and their answers; a backlog comes in bulk."""
-        op = ReadRecords(self._name, after, epoch=epoch, exact=True)
-        op = op if behind else replace(op, limit=1, wait=self._wait)
-        return await self._above.call(op, bulk=behind)
-
-    @property
-    def _wait(self) -> float:
-        return min(_POLL_SECONDS, self._above.welcome.limits.wait_seconds)
+        op = ReadRecords(self.backlog.stream.name, after, epoch=epoch, exact=True)
+        wait = min(_POLL_SECONDS, self.above.welcome.limits.wait_seconds)
+        return await self.above.call(op if behind else replace(op, limit=1, wait=wait), bulk=behind)
 
     async def _resemble(self) -> tuple[str, ...]:
-        above = await self._above.call(DescribeStream(self._name))
-        while await self._pump.write(0, copying.resemble, above):
+        above = await self.above.call(DescribeStream(self.backlog.stream.name))
+        while await self.write(0, copying.resemble, above):
             pass
         return tuple(above.patterns)
 
     def _fitting(self, page: RecordPage) -> tuple[list[StoredRun], int]:
-        limit = self._pump.limits.payload_bytes
-        runs = [part for run in page.runs for part in self._pump.leave_out_large(run, limit)]
+        limit = self.limits.payload_bytes
+        runs = [part for run in page.runs for part in self.leave_out_large(run, limit)]
         for run in runs:
-            run.origin = copying.origin_of(run, self._above.name)
+            run.origin = copying.origin_of(run, self.above.name)
         return runs, sum(run.count for run in page.runs) - sum(run.count for run in runs)
 
 

@@ -11,21 +11,23 @@ from broker.server.mesh.messages import Packet, Packets
 from broker.server.mesh.peer import Peer
 from broker.server.mesh.roster import Roster
 from broker.server.routing.subscription import Subscription
-from station_protocol.limits import Limits
 from station_protocol.runs import Run, join_payloads, unpack_payloads
 from station_protocol.urls import Url
-from tests.clocks import new_router
+from tests.clocks import new_dispatcher
+
+NAMES = ("aa", "bb", "cc")
 
 
 class Site:
     """A station with one subscription to everything, which is also that subscription's sink."""
 
     def __init__(self, name):
-        self.name, self.router = name, new_router()
-        self.roster = Roster(name, self.router, Limits(), on_output=list, on_change=list)
+        dispatcher = new_dispatcher()
+        self.name, self.router = name, dispatcher.router
+        self.roster = Roster(bytes.fromhex(name), dispatcher, list, list)
         self.roster.own_url, self.roster.serving = Url(((name, 1),)), True
-        self.roster.local.add(Subscription(1, self, ">"))
         self.received, self.interruptions = [], 0
+        self.roster.traffic.subscribe(Subscription(1, self, ">"))
 
     def deliver(self, subscriptions, run):
         self.received += [(run.sender, number) for number in unpack_payloads(run.payloads)]
@@ -37,7 +39,7 @@ class Site:
 class Network:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.sites = {name: Site(name) for name in "abc"}
+        self.sites = {name: Site(name) for name in NAMES}
         self.paths = {pair: deque() for pair in permutations(self.sites, 2)}
         self.published = []
 
@@ -60,7 +62,7 @@ class Network:
             sender, to = self.random.choice(busy)
             packet = Packet.parse(self.paths[sender, to].popleft())
             if self.random.random() >= loss:
-                assert not list(self.sites[to].roster.receive(sender, packet))
+                self.sites[to].roster.receive(sender, packet)
         return bool(busy)
 
     def settle(self):
@@ -108,7 +110,7 @@ def test_no_loss_is_silent_and_every_link_heals(loss):
 
 
 def test_word_of_a_gap_travels_ahead_of_the_events_that_follow_it():
-    peer = Peer("far", 0, new_router(), Limits(), lambda _: None)
+    peer = Peer("far", 0, new_dispatcher(), lambda _: None)
     peer.interrupt(1)
     peer.deliver([Subscription(1, peer, "news")], Run("ada", "news", 1, join_payloads([0])))
     (packet,) = peer.take_packets(1 << 20)
@@ -120,8 +122,8 @@ def test_word_from_the_store_interrupts_once_and_only_without_a_link():
     network = Network(0)
     network.settle()
     network.restart_count()
-    site = network.sites["a"]
-    for station in "abc":
+    site = network.sites["aa"]
+    for station in NAMES:
         site.roster.miss(station)
     assert site.interruptions == 0
     for _ in range(2):

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from broker import Limits, Station
-from broker.server.uplink import service
+from broker.server.uplink import bridge
 from chaos.relay import Relay
 from tests.server.mesh.conftest import mesh, mesh_database, nats  # noqa: F401
 
@@ -61,7 +61,7 @@ class Tree:
 @pytest.fixture
 def tree(tmp_path, exits, monkeypatch):
     # On a loaded machine, a subscription may take longer to spread than a station would wait.
-    monkeypatch.setattr(service, "_SETTLE_SECONDS", 20)
+    monkeypatch.setattr(bridge, "SETTLE_SECONDS", 20)
     return Tree(tmp_path, exits)
 
 

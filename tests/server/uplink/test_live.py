@@ -6,7 +6,7 @@ import nats as nats_py
 import pytest
 
 from broker import InvalidRequest, Limits, NoResponders, RemoteError, Station
-from broker.server.uplink import bridge, service
+from broker.server.uplink import bridge
 from chaos.relay import Weather
 from tests.processes import until
 
@@ -117,7 +117,7 @@ async def test_the_key_bounds_what_crosses_each_way(tree, centre, join):
 async def test_a_leaf_that_ignores_its_key_is_stopped_above(tree, centre, join):
     plant = await tree.leaf(centre, "p", publish=["p.>"])
     lying = plant._backend.uplinks.leaf.bridge
-    lying.terms, lying._sends = bridge.Terms(bridge.ANYONE), (">",)
+    lying._key, lying._sends = bridge.ANYONE, (">",)
     below, above = await join(plant), await join(centre)
     up, down = await above.subscribe(">"), await below.subscribe("secret")
     await above.publish("secret", "secret")
@@ -183,7 +183,7 @@ async def test_a_silent_centre_holds_up_no_client_and_each_loss_is_counted(tree,
     limits = Limits(inbox_bytes=2**18, stall_seconds=0.05)
     plant, relay = await tree.relayed(centre, "plant", limits=limits)
     below, reader = await join(plant), await (await join(centre)).subscribe("t", capacity=1000)
-    monkeypatch.setattr(service, "_SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr(bridge, "SETTLE_SECONDS", 0.05)
     monkeypatch.setattr(bridge, "GRACE_SECONDS", 0.05)
     relay.weather = Weather(loss=1)
     await below.subscribe("anything")

@@ -283,7 +283,7 @@ async def test_records_go_to_a_mesh_whichever_of_its_stations_is_there(tree, mes
     await (await join(one)).open_stream("p")
     await own.append_many("p.a", range(50))
     await until(own, lag=0)
-    used, spare = (one, other) if one._backend.uplinks._bridges else (other, one)
+    used, spare = (one, other) if one._backend.uplinks.bridges.open else (other, one)
     await used.close()
     await own.append_many("p.a", range(50, 100))
     assert await payloads((await join(spare)).stream("p"), 100) == list(range(100))
@@ -292,7 +292,7 @@ async def test_records_go_to_a_mesh_whichever_of_its_stations_is_there(tree, mes
 async def test_a_slow_backlog_moves_to_tcp_and_stays_on_quic_without_it(
     tree, centre, join, monkeypatch
 ):
-    monkeypatch.setattr("broker.server.uplink.above.SLOW_SECONDS", 0)
+    monkeypatch.setattr("broker.server.uplink.leaf.SLOW_SECONDS", 0)
     top = await (await join(centre)).open_stream("all", ["*.a"])
     for number, (name, bound) in enumerate({"free": None, "bound": 1}.items(), 1):
         plant = await tree.leaf(centre, name, max_connections=bound)
