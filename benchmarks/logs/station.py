@@ -28,9 +28,9 @@ class StationLog:
         return await repeat_until([append] * in_flight, until)
 
     async def fill(self, payload: bytes, count: int) -> None:
-        if self._job.work.batch == 1:  # A key gives each a row of its own, as if it came alone.
+        if self._job.work.batch == 1:  # A header gives each a row of its own, as if it came alone.
             append = partial(self._stream.append, self._topic, payload)
-            await asyncio.gather(*(append(idempotency_key=str(key)) for key in range(count)))
+            await asyncio.gather(*(append(headers={"n": str(n)}) for n in range(count)))
         else:
             await self.append_many([payload] * count)
 

@@ -87,7 +87,7 @@ class Backend:
 
     def call(self, caller: Caller, op: Operation[R]) -> Awaitable[R]:
         """Carry out any declared operation, within the bounds of the caller's key."""
-        if meter := self.meters.of(caller):
+        if (meter := self.meters.of(caller)).is_bounded:
             return meter.call(op, partial(self.table.call, caller))
         return self.table.call(caller, op)
 

@@ -19,6 +19,7 @@ _decode = msgspec.msgpack.Decoder(Frame).decode
 
 MALFORMED = (msgspec.DecodeError, RecursionError, ValueError, TypeError, OverflowError)
 """All that decoding hostile msgpack can raise."""
+_UNENCODABLE = (UnicodeEncodeError, TypeError, OverflowError, RecursionError)
 
 
 def _plain(value: object) -> str | float:
@@ -34,7 +35,11 @@ to_body = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 def encode(frame: Frame, limit: int = FRAME_BYTES) -> bytes:
-    body = to_body(frame)
+    """A call's arguments and its result need not be packed first."""
+    try:
+        body = to_body(frame)
+    except _UNENCODABLE as error:
+        raise _unencodable(error) from None
     if len(body) > limit:
         raise frame_too_large(len(body), limit)
     return LENGTH.pack(len(body)) + body
@@ -64,10 +69,14 @@ def pack(value: object) -> msgspec.Raw:
     """A call's arguments or its result, ready to stand in a frame."""
     try:
         return msgspec.Raw(to_body(value))
-    except UnicodeEncodeError:
-        raise InvalidRequest("text holds a lone surrogate, which is not valid Unicode") from None
-    except (TypeError, OverflowError, RecursionError) as error:
-        raise InvalidRequest(f"an argument cannot be sent: {error}") from None
+    except _UNENCODABLE as error:
+        raise _unencodable(error) from None
+
+
+def _unencodable(error: Exception) -> InvalidRequest:
+    if isinstance(error, UnicodeEncodeError):
+        return InvalidRequest("text holds a lone surrogate, which is not valid Unicode")
+    return InvalidRequest(f"an argument cannot be sent: {error}")
 
 
 def unpack(value: msgspec.Raw, kind: Any) -> Any:

@@ -29,7 +29,7 @@ OVERHEAD_BYTES = 320
 
 _LONGEST_HEADER, _ARRAY_OF_ONE = 5, 0x91
 join_payloads: Callable[[Sequence[object]], bytes] = msgspec.msgpack.Encoder().encode
-_array_head = cache(msgpack.Packer().pack_array_header)
+array_head: Callable[[int], bytes] = cache(msgpack.Packer().pack_array_header)
 _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _idle_packers: list[Any] = []
@@ -126,7 +126,7 @@ class Run(msgspec.Struct, gc=False):
             if not isinstance(topics, str):
                 topics = shortest([topics[position] for position in positions])
             # Not msgspec's encoder, whose result keeps up to half as much again, unaccounted.
-            payloads = b"".join([_array_head(len(positions)), *[items[at] for at in positions]])
+            payloads = b"".join([array_head(len(positions)), *[items[at] for at in positions]])
             parts.append(replace(self, topics=topics, count=len(positions), payloads=payloads))
         return parts
 
@@ -211,7 +211,7 @@ def unpack_payloads(payloads: Buffer) -> list[Any]:
         reader = msgpack.Unpacker(max_buffer_size=len(payloads))
         reader.feed(payloads)
         values = []
-        for _ in range(reader.read_array_header()):
+        for _ in range(reader.readarray_header()):
             start = reader.tell()
             reader.skip()
             values.append(_unpack_odd(bytes(payloads[start : reader.tell()])))

@@ -52,12 +52,12 @@ async def test_the_link_is_paused_only_while_too_much_waits(clock):
 class Store:
     def __init__(self):
         self.jobs, self.answers = [], []
-        self.calls = Calls(self.answers.append)
+        self.calls = Calls(self._begin, self.answers.append, 10_000)
 
     def call(self, number, load):
-        self.calls.start(number, 10_000, self._begin, load)
+        self.calls.start(number, None, load)
 
-    def _begin(self):
+    def _begin(self, _op):
         self.jobs.append(asyncio.get_running_loop().create_future())
         return self.jobs[-1]
 

@@ -28,7 +28,7 @@ from station_protocol.errors import (
     Unauthorized,
     Unreachable,
 )
-from station_protocol.framing import encode, pack, unpack
+from station_protocol.framing import encode, unpack
 from station_protocol.operations.base import Operation, R
 from station_protocol.operations.rooms import RoomsOperation
 from station_protocol.session import State
@@ -252,7 +252,7 @@ class Connection:
 
     async def _call_once(self, op: Operation[R], session: Session) -> R:
         try:
-            call, answer = session.call(op.op, pack(op))
+            call, answer = session.call(op.op, op)
             value = await answer
         except asyncio.CancelledError:
             session.cancel(call)

@@ -154,7 +154,7 @@ class Session:
         self.replay.credit(offset)
         self.on_credit()
 
-    def call(self, op: str, arguments: msgspec.Raw) -> tuple[int, asyncio.Future[Any]]:
+    def call(self, op: str, arguments: Any) -> tuple[int, asyncio.Future[Any]]:
         """The call's id, and the future of its result or of `LinkLost`."""
         if self.error is not None:
             raise LinkLost(self.error.message)
@@ -262,6 +262,9 @@ class Session:
 
     def _handle(self, frame: Frame, unpack: Unpack = unpack_payloads, size: int = 0) -> None:
         match frame:
+            case frames.Result():
+                if answer := self._awaited(frame.id):
+                    answer.set_result(frame.value)
             case frames.Answer():
                 (payload,) = unpack(frame.payloads)
                 reply = Answer(payload, frame.sender, frame.headers, frame.error, frame.source)
@@ -269,9 +272,6 @@ class Session:
                     self.gathering[frame.id](reply)
                 elif answer := self._awaited(frame.id):
                     answer.set_result(reply)
-            case frames.Result():
-                if answer := self._awaited(frame.id):
-                    answer.set_result(frame.value)
             case frames.Answers(calls, sender, payloads):
                 for call, payload in zip(calls, unpack(payloads), strict=True):
                     if answer := self._awaited(call):

@@ -72,7 +72,7 @@ class Queue:
         """
         headers = _headers(headers, key, traced=True)
         stored = await self._stream._append(topic, payload, headers, idempotency_key, delay)
-        return Ticket(self._results, ops.ticket_id(*stored))
+        return Ticket(self._results, ops.ticket_id(stored.seq, stored.stored_at))
 
     async def submit_many(
         self,

@@ -7,7 +7,7 @@ link, and the station need remember only one answer to tell a repeat.
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable
 from dataclasses import dataclass
 from itertools import count
 from secrets import token_hex
@@ -80,7 +80,7 @@ class _Queued:
     answer: asyncio.Future[Appended] | None
     topics: list[str]
     payloads: list[Packed]
-    seqs: list[asyncio.Future[tuple[int, int]]]
+    seqs: list[asyncio.Future[Appended]]
 
 
 class Appender(Batcher):
@@ -94,11 +94,9 @@ class Appender(Batcher):
         self._accepted: set[str] = set()
         """A batch is refused whole, so only topics that the stream is known to take share one."""
 
-    async def append_one(self, topic: str, payload: Packed) -> tuple[int, int]:
-        """Its seq, and in a queue its `stored_at`."""
+    def append_one(self, topic: str, payload: Packed) -> Awaitable[Appended]:
         if not self.busy:
-            appended = await self.append(Batch(topic, join_payloads([payload])))
-            return appended.seq, appended.stored_at
+            return self.append(Batch(topic, join_payloads([payload])))
         size, run = len(payload) + len(topic) + RECORD_COST, self._open
         if (
             run is None
@@ -108,12 +106,12 @@ class Appender(Batcher):
         ):
             run = self._open = _Queued(_BATCH_COST, None, None, [], [], [])
             self._queued.append(run)
-        seq: asyncio.Future[tuple[int, int]] = asyncio.Future()
+        seq: asyncio.Future[Appended] = asyncio.Future()
         run.size += size
         run.topics.append(topic)
         run.payloads.append(payload)
         run.seqs.append(seq)
-        return await seq
+        return seq
 
     async def append(self, batch: Batch, records: int = 1) -> Appended:
         if self.busy:
@@ -128,6 +126,7 @@ class Appender(Batcher):
             self.busy = True
             try:
                 (appended,) = await self._call([batch])
+                self._learn(batch, appended)
             finally:
                 self.busy = False
                 if self._queued:
@@ -136,17 +135,16 @@ class Appender(Batcher):
             raise appended.refusal.error()
         return appended
 
-    async def _call(self, batches: list[Batch]) -> list[Appended]:
+    def _call(self, batches: list[Batch]) -> Awaitable[list[Appended]]:
         writer = self._writer
-        answers = await writer.call(
-            self._op(self._stream, batches, writer.id, next(writer.numbers))
-        )
-        for batch, answer in zip(batches, answers, strict=True):
-            if answer.refusal is not None or len(self._accepted) >= _KNOWN_TOPICS:
-                self._accepted.clear()
-            elif isinstance(batch.topics, str):
-                self._accepted.add(batch.topics)
-        return answers
+        op = self._op(self._stream, batches, writer.id, next(writer.numbers))
+        return call_with_retries(writer.connection, op, writer.connection.timeout)
+
+    def _learn(self, batch: Batch, answer: Appended) -> None:
+        if answer.refusal is not None or len(self._accepted) >= _KNOWN_TOPICS:
+            self._accepted.clear()
+        elif isinstance(batch.topics, str):
+            self._accepted.add(batch.topics)
 
     async def _send_next(self) -> bool:
         self._sending = sending = self._next_call(self._answered)
@@ -160,6 +158,8 @@ class Appender(Batcher):
         except StationError as error:
             _fail(sending, error)
         else:
+            for batch, answer in zip(batches, answers, strict=True):
+                self._learn(batch, answer)
             # On the next turn, so that the next call leaves before these callers run.
             loop.call_soon(_answer, sending, answers)
         self._answered, self._sending = _callers(sending), []
@@ -201,7 +201,7 @@ def _answer(sent: list[_Queued], answers: list[Appended]) -> None:
         else:
             for number, seq in enumerate(queued.seqs, appended.seq):
                 if not seq.done():
-                    seq.set_result((number, appended.stored_at))
+                    seq.set_result(Appended(number, 1, False, None, appended.stored_at))
 
 
 def _fail(queued: list[_Queued], error: StationError) -> None:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from broker.client.connection.connection import Connection
 from broker.client.streams import loop_exit
 from broker.client.streams.keeper import Lease, Member
-from broker.client.streams.polling import spawn, start
+from broker.client.streams.polling import spawn
 from broker.client.streams.records import Record, Source, unpack_run
 from station_protocol.arguments import require_str
 from station_protocol.errors import Closed, InvalidPayload, StationError
@@ -36,7 +36,7 @@ STALE_SECONDS = 1.0
 """A job that has waited this long for its turn, or a quarter of `ack_wait`, is handed back."""
 _GROWTH = 8
 _AHEAD_FROM = 512
-"""A worker that can use twice so many asks for the next batch while it works on this one."""
+"""A worker that can use twice so many takes them in halves, with the next half always asked for."""
 _SMALL_BATCH = 8
 """Of a larger one, the station hears what has begun only after `_BEGUN_SECONDS`, or with an ack."""
 _BEGUN_SECONDS = 0.01
@@ -139,6 +139,7 @@ class Consumer(Source[Job]):
         self._stale_seconds = min(STALE_SECONDS, (take.ack_wait or inf) / 4)
         self._timers: list[asyncio.TimerHandle] = []
         self._last_count, self._last_at = 0, 0.0
+        self._flowing = False
         self._ahead: asyncio.Task[tuple[Lease, Taken]] | None = None
 
     def __aiter__(self) -> AsyncIterator[Job]:
@@ -190,13 +191,17 @@ class Consumer(Source[Job]):
     # On the keeper's loop
 
     async def _take_more(self, wait: float) -> None:
-        member, connection = self._member, self._keeper.connection
+        member = self._member
         if self._ready:
             return
         take, ahead, self._ahead = self._next_take(), self._ahead, None
-        member.send()
+        member.send()  # The acks leave first, so that the take can share their commit.
+        if take.limit >= 2 * _AHEAD_FROM:
+            take = replace(take, limit=take.limit // 2)
+            if ahead and self._flowing:
+                self._take_ahead(take)
         if ahead is None:
-            await asyncio.sleep(0)  # The acks leave first, so that the take can share their commit.
+            await asyncio.sleep(0)
             if not self._last_count:
                 with suppress(StationError):
                     await member.settled()  # What was handed back comes first.
@@ -207,10 +212,10 @@ class Consumer(Source[Job]):
         lease, taken = await (ahead or asking)
         self._take = replace(self._take, group_id=taken.group_id, max_deliveries=None)
         count = len(lease.open)
+        self._flowing = _AHEAD_FROM <= count <= self._take.limit // 2
         try:
-            if self._waiting and _AHEAD_FROM <= count <= take.limit // 2:
-                more = replace(self._take, limit=take.limit - count, ahead=True)
-                self._ahead = await start(connection, member.take(more))
+            if self._waiting and self._flowing and not self._ahead:
+                self._take_ahead(replace(self._take, limit=count))
             elif self._waiting and 0 < count <= _SMALL_BATCH:
                 await member.say_begun(lease, min(lease.open))
             self._receive(lease, taken)
@@ -221,6 +226,9 @@ class Consumer(Source[Job]):
             self._last_count, self._last_at = count, monotonic()
         if self._closed or not self._waiting:
             self._hand_back()
+
+    def _take_ahead(self, take: Take) -> None:
+        self._ahead = spawn(self._keeper.connection, self._member.take(replace(take, ahead=True)))
 
     def _receive(self, lease: Lease, taken: Taken) -> None:
         if taken.missed:

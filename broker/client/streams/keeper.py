@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-GATHER_SECONDS = 0.002
+GATHER_SECONDS = 0.004
 """How long an ack waits for those of the jobs that are next."""
 _CALL_JOBS = 16_384
 _LISTED_LATE = 20
@@ -208,7 +208,7 @@ class Lease:
 
     def begin(self, seq: int, *, confirm: bool = False) -> groups.Begin | None:
         """The call that says that the jobs up to `seq` have begun, unless that is no news."""
-        if seq <= self._begun or not any(each <= seq for each in list(self.open)):
+        if seq <= self._begun or min(list(self.open), default=inf) > seq:
             return None
         self._begun = seq
         return groups.Begin(self.member.stream, self.member.group, self.id, seq, confirm)
@@ -296,10 +296,10 @@ class Member(Batcher):
 
     def send_by(self, due: float) -> None:
         """A program that computes has made this thread wait for the GIL, so it may be due now."""
-        if monotonic() >= due:
+        if (left := due - monotonic()) <= 0:
             self.send()
         elif self._timer is None:
-            self._timer = self.keeper.loop.call_later(GATHER_SECONDS, self.send)
+            self._timer = self.keeper.loop.call_later(left, self.send)
 
     def send(self) -> None:
         if self._timer is not None:

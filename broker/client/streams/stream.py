@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import MAXYEAR, datetime, timedelta
 from hashlib import sha256
@@ -139,14 +139,13 @@ class Stream:
         `seq`. Groups get the record after `delay` seconds. With `expect_seq` it raises `Conflict`,
         unless that is the topic's last `seq`, or 0 and the topic has no record.
         """
-        return (await self._append(topic, payload, headers, idempotency_key, delay, expect_seq))[0]
+        return (await self._append(topic, payload, headers, idempotency_key, delay, expect_seq)).seq
 
-    async def _append(self, topic: str, payload: object, *options: Any) -> tuple[int, int]:
+    def _append(self, topic: str, payload: object, *options: Any) -> Awaitable[ops.Appended]:
         packed = self._prepare(topic, payload)
         if options.count(None) == len(options):
-            return await self._appender.append_one(topic, packed)
-        appended = await self._appender.append(self._batch(topic, [packed], *options))
-        return appended.seq, appended.stored_at
+            return self._appender.append_one(topic, packed)
+        return self._appender.append(self._batch(topic, [packed], *options))
 
     async def append_many(
         self,

@@ -128,7 +128,7 @@ class Queues:
     @rule
     async def _schedule(self, caller: Caller, op: ops.Schedule) -> ops.ScheduleInfo:
         batch = Batch(op.topic, ops.as_run(op.payload), op.headers)
-        (checked,) = appending.check(caller, Append(op.queue, [batch]), self._table.limits, 0, 0)
+        (checked,) = appending.check(caller, Append(op.queue, [batch]), self._table.limits)
         if isinstance(checked, Appended) and checked.refusal:
             raise checked.refusal.error()
         info = await self._runner.write(caller, schedules.schedule, op)

@@ -38,7 +38,8 @@ class Attachment:
         """`lifetime` is the session's, for calls that leave something behind."""
         self.link = link
         self.control, self.publishes = control, publishes
-        self.calls = Calls(self.send)
+        call = partial(backend.call, replace(caller, session=lifetime))
+        self.calls = Calls(call, self.send, backend.limits.calls)
         self.transfers = Transfers(
             link,
             backend.artifacts,
@@ -49,7 +50,6 @@ class Attachment:
         self.heartbeat = Heartbeat(link, backend.limits, self._beat)
         self.closed = False
         self._backend, self._lifetime = backend, lifetime
-        self._caller = replace(caller, session=lifetime)
         self._cleanup = ExitStack()
         # At the end of a rotation's grace only the link goes: the new secret resumes the session.
         self._cleanup.enter_context(
@@ -70,21 +70,21 @@ class Attachment:
         return set(self.calls.running) | self.transfers.running
 
     def call(self, frame: frames.Call) -> None:
-        op, limits, load = _operation(frame.op, frame.arguments), self._backend.limits, None
+        op, load = _operation(frame.op, frame.arguments), None
         if op.load != "none":
             waits = op.wait_field and getattr(op, op.wait_field)
             load = WAIT if waits else SEND if op.load == "send" else QUERY
             if self.calls.must_queue(load):
-                op.check(limits)  # So that nothing oversized is kept meanwhile.
-        begin = partial(self._backend.call, self._caller, op)
-        self.calls.start(frame.id, limits.calls, begin, load)
+                op.check(self._backend.limits)  # So that nothing oversized is kept meanwhile.
+        self.calls.start(frame.id, op, load)
 
     def send(self, frame: Frame) -> None:
         """On the control stream."""
         if self.closed:
             return
         data = encode(frame, self.control.limit)
-        if self.mind_backlog() > _BUSY_BACKLOG and isinstance(frame, frames.Result):
+        backlog = self.link.backlog() and self.mind_backlog()
+        if backlog > _BUSY_BACKLOG and isinstance(frame, frames.Result):
             error = TooMany(f"{_BUSY_BACKLOG // MIB} MiB of answers are unread; read them first")
             data = min(data, encode(frames.Failure.of(frame.id, error)), key=len)
         self.link.send_frame(CONTROL_STREAM, (data,))

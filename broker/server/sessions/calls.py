@@ -9,11 +9,8 @@ from typing import Any, NamedTuple
 
 from station_protocol.errors import ProtocolError, StationError, TooMany
 from station_protocol.frames import Failure, Frame, Result
-from station_protocol.framing import pack
 
 log = logging.getLogger(__name__)
-
-Begin = Callable[[], Awaitable[Any]]
 
 
 class Load(NamedTuple):
@@ -31,10 +28,12 @@ _WAIT_BEGINS_SECONDS = 0.02
 
 
 class Calls:
-    def __init__(self, send: Callable[[Frame], None]) -> None:
-        self._send = send
+    def __init__(
+        self, begin: Callable[[Any], Awaitable[Any]], send: Callable[[Frame], None], limit: int
+    ) -> None:
+        self._begin_work, self._send, self._limit = begin, send, limit
         self._open: dict[int, asyncio.Future[Any]] = {}
-        self._queued: OrderedDict[int, tuple[Begin, Load]] = OrderedDict()
+        self._queued: OrderedDict[int, tuple[object, Load]] = OrderedDict()
         self._share = SHARE
         self.running: dict[asyncio.Future[Any], Load | None] = {}
         """Each with what it takes of the share. Cancelled calls stay until they have unwound."""
@@ -42,19 +41,19 @@ class Calls:
     def must_queue(self, load: Load) -> bool:
         return bool(self._queued) or load.parts > self._share
 
-    def start(self, call: int, limit: int, begin: Begin, load: Load | None = None) -> None:
-        """Answer `call` with the outcome of `begin()`.
+    def start(self, call: int, op: object, load: Load | None = None) -> None:
+        """Answer `call` with the outcome of `begin(op)`.
 
         Calls with a `load` begin in order, each once the connection's share has room for it.
         """
         if call in self._open or call in self._queued:
             raise ProtocolError(f"call {call} is already in flight")
-        if len(self._open) + len(self._queued) >= limit:
-            raise TooMany(f"the limit is {limit} calls in flight on one connection")
+        if len(self._open) + len(self._queued) >= self._limit:
+            raise TooMany(f"the limit is {self._limit} calls in flight on one connection")
         if load is not None and self.must_queue(load):
-            self._queued[call] = (begin, load)
+            self._queued[call] = (op, load)
         else:
-            self._begin(call, begin, load)
+            self._begin(call, op, load)
 
     def cancel(self, call: int) -> None:
         if self._queued.pop(call, None):
@@ -71,8 +70,8 @@ class Calls:
         for future in self.running:
             future.cancel()
 
-    def _begin(self, call: int, begin: Begin, load: Load | None) -> None:
-        work = begin()
+    def _begin(self, call: int, op: object, load: Load | None) -> None:
+        work = self._begin_work(op)
         future = work if type(work) is asyncio.Future else asyncio.ensure_future(work)
         self._open[call] = future
         self.running[future] = load
@@ -90,12 +89,12 @@ class Calls:
 
     def _begin_queued(self) -> None:
         while self._queued:
-            call, (begin, load) = next(iter(self._queued.items()))
+            call, (op, load) = next(iter(self._queued.items()))
             if load.parts > self._share:
                 return
             del self._queued[call]
             try:
-                self._begin(call, begin, load)
+                self._begin(call, op, load)
             except Exception as error:
                 self._send(failure_of(call, error))
 
@@ -108,7 +107,7 @@ class Calls:
         try:
             value = future.result()
             if wanted:
-                self._send(Result(call, pack(value)))
+                self._send(Result(call, value))
         except asyncio.CancelledError:
             pass
         except Exception as error:

@@ -147,6 +147,9 @@ class Store(Protocol):
     async def shrink(self, spare_bytes: int = 0) -> None:
         """Give the disk back what deletions freed, but for `spare_bytes`. Safe to cancel."""
 
+    def checkpoint(self) -> None:
+        """Use a pause after a large write for the work that a later commit would have to do."""
+
     async def empty_log(self, patience: float) -> bool:
         """Leave no old copy of a row in the write-ahead log. Writes wait meanwhile.
 

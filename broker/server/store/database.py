@@ -50,6 +50,9 @@ class Connection(Protocol):
     def shrink(self, spare_bytes: int) -> bool:
         """Outside a transaction: give some free space back, and say whether there is more."""
 
+    def checkpoint(self) -> None:
+        """Outside a transaction: copy what the write-ahead log holds into the database."""
+
     def empty_log(self, patience: float) -> bool:
         """Outside a transaction. False if readers still needed it after that many seconds."""
 

@@ -151,6 +151,10 @@ class ThreadedStore:
         while await self._tidy(lambda connection: connection.shrink(spare_bytes)):
             pass
 
+    def checkpoint(self) -> None:
+        if self._closing is None and not self._writes:
+            self._write_work.put(_checkpoint)
+
     async def empty_log(self, patience: float) -> bool:
         return await self._tidy(lambda connection: connection.empty_log(patience))
 
@@ -309,6 +313,11 @@ def _serve(connection: Connection, work: _Work) -> None:
         while (task := work.get()) is not None:
             task(connection)
             del task  # Or an idle thread would keep the last job's data alive.
+
+
+def _checkpoint(connection: Connection) -> None:
+    with contextlib.suppress(DatabaseFailed, Damaged):  # The next write will tell of that.
+        connection.checkpoint()
 
 
 def _probe(tx: Transaction) -> None:

@@ -45,16 +45,15 @@ class Checked(msgspec.Struct, gc=False):
     """A key counts within its topic, so that none can suppress an append to another's topic."""
 
 
-def check(
-    caller: Caller, op: Append, limits: Limits, now: int, steady: int
-) -> list[Checked | Appended]:
+def check(caller: Caller, op: Append, limits: Limits) -> list[Checked | Appended]:
     """Each batch, or its refusal, as far as that needs no look at the store."""
-    if sum([declared_count(batch.payloads) for batch in op.batches]) > CALL_RECORDS:
-        raise TooMany(f"the limit is {CALL_RECORDS} records in one call")
     checked: list[Checked | Appended] = []
+    records = 0
     for batch in op.batches:
+        if (records := records + declared_count(batch.payloads)) > CALL_RECORDS:
+            raise TooMany(f"the limit is {CALL_RECORDS} records in one call")
         try:
-            checked.append(_check(caller, batch, limits, now, steady))
+            checked.append(_check(caller, batch, limits))
         except StationError as error:
             checked.append(_refused(error))
     return checked
@@ -62,7 +61,8 @@ def check(
 
 def append(context: Context, op: Append, checked: list[Checked | Appended]) -> list[Appended]:
     tx, log = context.tx, Log.existing(context.tx, op.stream)
-    rights.check_writable(log.stream)
+    if log.stream.uplink:
+        rights.check_writable(log.stream)
     if tx.free_bytes <= 0:
         if op.writer and (before := repeats.receipt(tx, op.writer, log.stream.id, op.number)):
             return _decode(before)
@@ -75,7 +75,11 @@ def append(context: Context, op: Append, checked: list[Checked | Appended]) -> l
         if not repeats.save_receipt(tx, *call, context.now, _encode(answers)):
             return _decode(repeats.receipt(tx, *call) or b"")
     for each, answer in zip(checked, answers, strict=True):
-        if isinstance(each, Checked) and not (answer.refusal or answer.duplicate):
+        if type(each) is Checked and not (answer.refusal or answer.duplicate):
+            for run in each.rows:
+                run.stored_at = context.now
+                if each.batch.delay:
+                    run.due_at = context.steady + round(each.batch.delay * 1000)
             log.add(each.rows, each.key)
     return answers
 
@@ -90,7 +94,7 @@ def record(tx: Transaction, name: str, run: StoredRun) -> None:
             log.add(slices.rows(replace(part)), live=False)
 
 
-def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) -> Checked:
+def _check(caller: Caller, batch: Batch, limits: Limits) -> Checked:
     batch.check(limits)
     topics = {batch.topics} if isinstance(batch.topics, str) else set(batch.topics)
     for topic in topics:
@@ -105,11 +109,9 @@ def _check(caller: Caller, batch: Batch, limits: Limits, now: int, steady: int) 
     if len(batch.payloads) > limit and max(map(len, payloads)) > limit:
         raise TooLarge(f"a payload is past the limit of {limits.payload_bytes} bytes")
     key = batch.idempotency_key and f"{batch.topics} {batch.idempotency_key}"
-    run = StoredRun(0, len(payloads), batch.topics, batch.payloads, caller.author.id, now)
+    run = StoredRun(0, len(payloads), batch.topics, batch.payloads, caller.author.id, 0)
     if batch.headers is not None:
         run.headers = check_headers(batch.headers)
-    if batch.delay:
-        run.due_at = steady + round(batch.delay * 1000)
     return Checked(batch, slices.rows(run, payloads), run.count, topics, key)
 
 
@@ -120,7 +122,7 @@ def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> li
     watched: set[str] = set()
     rows: list[StoredRun] = []
     for each in checked:
-        if isinstance(each, Checked):
+        if type(each) is Checked:
             rows += each.rows
             if each.key:
                 wanted.add(each.key)
@@ -128,7 +130,7 @@ def _decide(context: Context, log: Log, checked: list[Checked | Appended]) -> li
                 watched |= each.topics
     keys = log.known_keys(wanted) if wanted else {}
     newest = log.newest_seqs(watched) if watched else {}
-    room = log.room_for(rows) if stream.queue else PLENTY
+    room = log.room_for(rows) if stream.queue_bytes else PLENTY
     answers = []
     for each in checked:
         if isinstance(each, Appended):

@@ -3,8 +3,10 @@
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import msgspec
 
 from broker.server.core.caller import Caller
 from broker.server.core.table import rules_run_by
@@ -28,8 +30,7 @@ Progress = Callable[[Transaction, Stream], StreamUplink | None]
 """Says how far a stream has crossed the uplink."""
 
 
-@dataclass(slots=True)
-class Moment:
+class Moment(msgspec.Struct):
     """A transaction, and its time in unix milliseconds.
 
     `steady` is the same until somebody sets the machine's clock, and then goes on as it went.
@@ -41,13 +42,12 @@ class Moment:
     steady: int
 
 
-@dataclass(slots=True)
 class Context(Moment):
     """Who acts, and in which history of the store."""
 
-    caller: Caller
     epoch: str
     progress: Progress
+    caller: Caller
 
 
 class RuleRunner:
@@ -66,18 +66,16 @@ class RuleRunner:
         )
 
     def job(self, caller: Caller, rule: Callable[..., T], *args: Any) -> Callable[[Transaction], T]:
-        def job(tx: Transaction) -> T:
-            try:
-                return rule(
-                    Context(
-                        tx, self.now(), self.steady(), caller, self._store.epoch, self.progress
-                    ),
-                    *args,
-                )
-            except NotFound as error:
-                raise rights.as_told(caller, error) from None
+        return partial(self._apply, caller, rule, args)
 
-        return job
+    def _apply(self, caller: Caller, rule: Callable[..., T], args: Any, tx: Transaction) -> T:
+        """The jobs of one transaction share its time."""
+        if (shared := tx.memo.get(self)) is None:
+            shared = tx.memo[self] = (self.now(), self.steady(), self._store.epoch, self.progress)
+        try:
+            return rule(Context(tx, *shared, caller), *args)
+        except NotFound as error:
+            raise rights.as_told(caller, error) from None
 
     def read(self, caller: Caller, rule: Callable[..., T], op: object) -> Awaitable[T]:
         return self._store.read(self.job(caller, rule, op))

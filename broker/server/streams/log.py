@@ -34,6 +34,7 @@ class Log:
         self._tx = tx
         self._appended: list[StoredRun] | None = None
         self._unwritten: list[StoredRun] = []
+        self._live = True
         self._newest: dict[str, int] = {}
         self._removed: set[str] = set()
         self._keys: dict[str, range] = {}
@@ -47,7 +48,7 @@ class Log:
 
     @classmethod
     def existing(cls, tx: Transaction, name: str) -> Self:
-        if log := cls.find(tx, name):
+        if log := tx.memo.get((cls, name)) or cls.find(tx, name):
             return log
         raise rights.no_stream(name)
 
@@ -92,6 +93,9 @@ class Log:
         stream, first = self.stream, self.stream.last_seq + 1
         if self._tx.free_bytes <= 0 and not rows[0].removed:
             self.check_space()
+        if live != self._live:
+            self.write()
+            self._live = live
         if self._appended is None:
             self._appended = []
             self._tx.before_commit(self.write)
@@ -112,8 +116,6 @@ class Log:
         if key is not None:
             self._keys[key] = range(first, stream.last_seq + 1)
         self._unwritten += rows
-        if live:
-            self._appended += rows
 
     def copy(self, run: StoredRun) -> None:
         """Add a run with the numbers that it has, which are past the end. Nobody gets it live."""
@@ -127,6 +129,9 @@ class Log:
         tx, stream = self._tx, self.stream
         if not stream.records:
             stream.first_at = self._unwritten[0].stored_at
+        self._unwritten = slices.joined(self._unwritten)
+        if self._live and self._appended is not None:
+            self._appended += self._unwritten
         for run in self._supersede() if stream.keep_last else self._unwritten:
             stream.bytes += runs.add(tx, stream.id, run)
             stream.records += run.count

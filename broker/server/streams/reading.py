@@ -34,10 +34,12 @@ class Budget:
 
     def __init__(self) -> None:
         self._left = PAGE_BYTES
+        self.is_spent = False
 
     def spend(self, size: int) -> bool:
         size += _RUN_COST
         if size > self._left and self._left != PAGE_BYTES:
+            self.is_spent = True
             return False
         self._left -= size
         return True

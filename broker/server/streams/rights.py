@@ -1,16 +1,23 @@
 """Who may do what with a stream. It all follows from the topic patterns of the caller's key."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import lru_cache
 
 from broker.server.core.caller import Caller
 from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound, StationError
+from station_protocol.grants import Grants
 from station_protocol.topics import overlap
 
 
 def usable(caller: Caller, patterns: Iterable[str]) -> list[str]:
     """The parts of those patterns that the key has some right to. It is told of no other."""
-    granted = sorted({*caller.grants.publish, *caller.grants.subscribe, *caller.grants.serve})
+    return list(_usable(caller.grants, tuple(patterns)))
+
+
+@lru_cache(maxsize=1024)
+def _usable(grants: Grants, patterns: tuple[str, ...]) -> list[str]:
+    granted = sorted({*grants.publish, *grants.subscribe, *grants.serve})
     parts: dict[str | None, None] = {}
     for pattern in patterns:
         shared = [overlap(pattern, each) for each in granted]
@@ -103,7 +110,10 @@ def check_no_queue(stream: Stream, doing: str) -> None:
         raise Conflict(f"the stream {stream.name!r} is a queue, which cannot {doing}")
 
 
-def _within(stream: Stream, pattern: str) -> Iterator[str]:
-    for held in (*stream.patterns, *stream.former_patterns):
-        if shared := overlap(held, pattern):
-            yield shared
+def _within(stream: Stream, pattern: str) -> tuple[str, ...]:
+    return _overlaps(stream.patterns + stream.former_patterns, pattern)
+
+
+@lru_cache(maxsize=1024)
+def _overlaps(held: tuple[str, ...], pattern: str) -> tuple[str, ...]:
+    return tuple(filter(None, (overlap(each, pattern) for each in held)))

@@ -141,13 +141,13 @@ class Streams:
             self._deliver(Run(run.sender, run.topics, run.count, run.payloads, headers=run.headers))
 
     @rule
-    def _append(self, caller: Caller, op: ops.Append) -> Awaitable[Any]:
-        return self.append(caller, op, appending.append)
-
-    def append(self, caller: Caller, op: ops.Append, rule: Callable[..., Any]) -> Awaitable[Any]:
-        checked = appending.check(caller, op, self._limits, self._now(), self.runner.steady())
-        job = self.runner.job(caller, rule, op, checked)
-        size = sum([len(batch.payloads) + _ROW_COST for batch in op.batches], _CALL_COST)
+    def append(
+        self, caller: Caller, op: ops.Append, rule: Any = appending.append
+    ) -> Awaitable[Any]:
+        job = self.runner.job(caller, rule, op, appending.check(caller, op, self._limits))
+        size = _CALL_COST
+        for batch in op.batches:
+            size += len(batch.payloads) + _ROW_COST
         return self._throttle.write(scope_of(op.stream), job, size, caller.session)
 
     @rule

@@ -1,8 +1,9 @@
-"""Cuts runs into smaller ones. It reads a run's framing, and never decodes a payload."""
+"""Cuts runs, and joins them. It reads a run's framing, and never decodes a payload."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
+from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
@@ -10,13 +11,15 @@ from msgspec.structs import replace
 
 from station_protocol.limits import KIB, RUN_EVENTS
 from station_protocol.operations.streams import StoredRun
-from station_protocol.runs import join_payloads, shortest
+from station_protocol.runs import array_head, join_payloads, shortest
 
 T = TypeVar("T")
 
 ROW_BYTES = 64 * KIB
 """A row is read whole to get one record from it, so a longer run is stored as several."""
+_RECORD_BYTES = ROW_BYTES // RUN_EVENTS
 
+_shared = attrgetter("sender", "stored_at", "headers", "due_at", "origin", "removed")
 split_payloads = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
@@ -66,11 +69,44 @@ def rows(run: StoredRun, payloads: list[msgspec.Raw] | None = None) -> list[Stor
         return [run]
     payloads = payloads or split_payloads(run.payloads)
     ends = [0, *accumulate(map(len, payloads))]
-    cuts = [0]
-    while (start := cuts[-1]) < run.count:
+    content, found, start = memoryview(run.payloads)[-ends[-1] :], [], 0
+    while start < run.count:
         fitting = bisect_right(ends, ends[start] + ROW_BYTES) - 1
-        cuts.append(min(max(fitting, start + 1), start + RUN_EVENTS))
-    return list(parts(run, map(range, cuts, cuts[1:]), payloads))
+        stop = min(max(fitting, start + 1), start + RUN_EVENTS)
+        topics = run.topics if isinstance(run.topics, str) else shortest(run.topics[start:stop])
+        part = array_head(stop - start) + content[ends[start] : ends[stop]]
+        seq = run.numbers()[start]
+        found.append(replace(run, seqs=seq, count=stop - start, topics=topics, payloads=part))
+        start = stop
+    return found
+
+
+def joined(runs: list[StoredRun]) -> list[StoredRun]:
+    """Neighbours that differ only in their records share a row, as far as they fit."""
+    if len(runs) == 1:
+        return runs
+    shares: list[list[StoredRun]] = []
+    like, size = None, 0
+    for run in runs:
+        size += len(run.payloads) + _RECORD_BYTES * run.count
+        assert isinstance(run.seqs, int)
+        if size > ROW_BYTES or like != (run.seqs, _shared(run)):
+            shares.append([])
+            size = len(run.payloads) + _RECORD_BYTES * run.count
+        shares[-1].append(run)
+        like = (run.seqs + run.count, _shared(run))
+    return [share[0] if len(share) == 1 else _join(share) for share in shares]
+
+
+def _join(runs: list[StoredRun]) -> StoredRun:
+    topics: list[str] = []
+    payloads: list[msgspec.Raw] = []
+    for run in runs:
+        topics += [run.topics] * run.count if isinstance(run.topics, str) else run.topics
+        payloads += split_payloads(run.payloads)
+    return replace(
+        runs[0], count=len(topics), topics=shortest(topics), payloads=join_payloads(payloads)
+    )
 
 
 def _at(items: list[T], positions: Sequence[int]) -> list[T]:

@@ -20,6 +20,7 @@ _COMPANY_SECONDS = 0.25
 _BYTES_PER_SECOND = 128 * MIB
 """About what a commit stores, beyond its fixed cost."""
 _LONGEST_REST = 0.05
+_CHECKPOINT_BYTES = 128 * KIB
 
 _Write = tuple[str, Callable[[Transaction], Any], int, asyncio.Future[Any]]
 
@@ -107,6 +108,8 @@ class Throttle:
             seconds = company * (monotonic() - began - self._store.shortest_commit)
             self._rest = self._loop.call_later(min(seconds, _LONGEST_REST), self._rested)
         self._admit_some()
+        if size > _CHECKPOINT_BYTES and not self._admitted:
+            self._store.checkpoint()
 
     def _rested(self) -> None:
         self._rest = None

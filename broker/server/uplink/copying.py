@@ -85,9 +85,7 @@ def forward(context: Context, op: Forward, limits: Limits) -> None:
         raise Conflict(f"the cursor in the stream {stream.name!r} is not the one that was expected")
     batches = [Batch(run.topics, run.payloads, run.headers) for run in op.runs]
     rows: list[StoredRun] = []
-    checked = appending.check(
-        caller, Append(op.stream, batches), limits, context.now, context.steady
-    )
+    checked = appending.check(caller, Append(op.stream, batches), limits)
     for run, each in zip(op.runs, checked, strict=True):
         if not isinstance(each, appending.Checked):
             assert each.refusal is not None
@@ -95,7 +93,7 @@ def forward(context: Context, op: Forward, limits: Limits) -> None:
         if not all(matches(stream.claimed, topic) for topic in each.topics):
             raise Conflict(f"the stream {stream.name!r} holds other topics now")
         for row in each.rows if stream.keep_last or not run.removed else ():
-            row.due_at, row.removed = run.due_at, run.removed
+            row.stored_at, row.due_at, row.removed = context.now, run.due_at, run.removed
             row.origin = origin_of(run, caller.author.name)
             rows.append(row)
     if log.room_for(rows) < sum(map(size_of, rows)):

@@ -35,8 +35,8 @@ _NAME = re.compile(r"[\w-][\w.-]{0,63}", re.ASCII)
 
 
 def check_name(name: str, what: str) -> None:
-    require_str(name, f"a {what}'s name")
-    if not _NAME.fullmatch(name):
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        require_str(name, f"a {what}'s name")
         raise InvalidRequest(
             f"{name!r:.80} cannot name a {what}; use up to 64 ASCII letters, digits, -, _ and dots"
         )
@@ -271,8 +271,9 @@ class Batch(msgspec.Struct, omit_defaults=True, gc=False):
             raise InvalidRequest("a batch with idempotency_key or expect_seq has one topic")
         if self.idempotency_key is not None:
             check_chars(self.idempotency_key, "idempotency_key", limits.idempotency_key_chars)
-        check_seconds(self.delay, "delay", LONGEST_SECONDS)
-        check_whole(self.expect_seq, "expect_seq")
+        if self.delay is not None or conditional:
+            check_seconds(self.delay, "delay", LONGEST_SECONDS)
+            check_whole(self.expect_seq, "expect_seq")
 
 
 class Refusal(msgspec.Struct, frozen=True):

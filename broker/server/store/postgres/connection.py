@@ -112,6 +112,9 @@ class PostgresConnection:
         """The server's autovacuum sees to that."""
         return False
 
+    def checkpoint(self) -> None:
+        """The server makes its own."""
+
     def empty_log(self, patience: float) -> bool:
         """The server's WAL is not ours to empty."""
         return True

@@ -117,6 +117,9 @@ class SqliteConnection:
         self.empty_log(0.02)  # A backup may read it for minutes, and writes must not wait for that.
         return False
 
+    def checkpoint(self) -> None:
+        self.run_script("PRAGMA wal_checkpoint(PASSIVE)")
+
     def empty_log(self, patience: float) -> bool:
         self.run_script(f"PRAGMA busy_timeout = {round(patience * 1000)}")
         try:
@@ -273,7 +276,7 @@ class Writer(SqliteConnection):
     def _checkpoint(self) -> None:
         while True:
             try:
-                return self.run_script("PRAGMA wal_checkpoint(PASSIVE)")
+                return self.checkpoint()
             except DiskFull:
                 if not self._reserve.release():
                     return None

@@ -65,8 +65,14 @@ class GroupJobs:
 
     def take_out(self, row: Jobs, seq: int) -> None:
         self.remove(row)
-        self.put(range(row.first_seq, seq), row)
-        self.put(range(seq + 1, row.last_seq + 1), row)
+        self.put_all_but([seq], row)
+
+    def put_all_but(self, seqs: Sequence[int], row: Jobs) -> None:
+        start = row.first_seq
+        for first, last in ranges(seqs):
+            self.put(range(start, first), row)
+            start = last + 1
+        self.put(range(start, row.last_seq + 1), row)
 
     def note_change(self, seqs: Sequence[int]) -> None:
         if seqs and self.stream.queue:

@@ -203,7 +203,7 @@ class _Lease:
         group.taken_seq = max(group.taken_seq, stream.first_seq - 1)
         busy: set[str] = set()
         for limit in (self._wanted, _RECORDS_AT_ONCE):
-            if self._wanted <= 0 or group.taken_seq == stream.last_seq:
+            if self._wanted <= 0 or group.taken_seq == stream.last_seq or self._budget.is_spent:
                 return
             found, through = jobs.records(group.taken_seq, stream.last_seq, limit, self._budget)
             if stream.queue:

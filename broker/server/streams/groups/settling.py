@@ -1,6 +1,7 @@
 """What becomes of jobs: workers' verdicts, the loss of a worker, and dead letters."""
 
 import random
+from bisect import bisect_left, bisect_right
 
 import msgspec
 
@@ -44,15 +45,20 @@ def settle(context: Context, op: ops.Settle) -> list[int]:
 
 def _apply(jobs: GroupJobs, verdict: ops.Verdict) -> list[int]:
     """Returns the jobs that the lease holds no longer."""
-    tx, action, named = jobs.tx, verdict.action, set(verdict.seqs)
+    tx, action, named = jobs.tx, verdict.action, sorted(dict.fromkeys(verdict.seqs))
     if verdict.begun:
         sql.begin(tx, jobs.group.id, verdict.lease, verdict.begun, jobs.steady)
     rows = sql.of_lease(tx, jobs.group.id, verdict.lease)
     if action == "release" and not named:
-        named = {seq for row in rows for seq in row.seqs}
+        named = [seq for row in rows for seq in row.seqs]
     elif action == "extend":
         rows = [row for row in rows if row.reason != WORKER_LOST]
-    found = [(row, seqs) for row in rows if (seqs := sorted(named.intersection(row.seqs)))]
+    found = []
+    for row in rows:
+        its = slice(bisect_left(named, row.first_seq), bisect_right(named, row.last_seq))
+        if seqs := named[its]:
+            found.append((row, seqs))
+            del named[its]
     values = dict(zip(verdict.seqs, verdict.values or (), strict=False))
     if action != "report":
         jobs.remove(*[row for row, _ in found])
@@ -60,11 +66,9 @@ def _apply(jobs: GroupJobs, verdict: ops.Verdict) -> list[int]:
         if action == "report":
             _report(jobs, row, seqs, values)
         else:
-            if len(seqs) < len(row.seqs):
-                jobs.put([seq for seq in row.seqs if seq not in named], row)
+            jobs.put_all_but(seqs, row)
             _decide(jobs, row, seqs, verdict, values)
-        named.difference_update(seqs)
-    return sorted(named)
+    return named
 
 
 def _decide(
