@@ -16,6 +16,15 @@ ANSWERS = [
 SCALARS = {"integer": "number", "number": "number", "string": "string", "boolean": "boolean"}
 
 
+def sparse(kind: type[msgspec.Struct]) -> set[str]:
+    """The names of the structs that leave out a field which has its default."""
+    own = {kind.__name__} if kind.__struct_config__.omit_defaults else set()
+    return own.union(*map(sparse, kind.__subclasses__()))
+
+
+SPARSE = set().union(*map(sparse, msgspec.Struct.__subclasses__()))
+
+
 def written(schema: dict[str, Any]) -> str:
     match schema:
         case {"$ref": name}:
@@ -27,8 +36,9 @@ def written(schema: dict[str, Any]) -> str:
         case {"type": "array"}:
             return f"Array<{written(schema.get('items') or {})}>"
         case {"properties": fields, "required": required}:
+            given = required if schema["title"] in SPARSE else fields
             lines = (
-                f"  {name}{'' if name in required else '?'}: {written(field)};\n"
+                f"  {name}{'' if name in given else '?'}: {written(field)};\n"
                 for name, field in fields.items()
             )
             return "{\n" + "".join(lines) + "}"
