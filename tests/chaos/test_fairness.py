@@ -71,8 +71,8 @@ async def test_calls_past_a_share_of_the_store_begin_in_order():
         await until(lambda: len(store.jobs) > number)  # noqa: B023
         store.jobs[number].set_result(number)
     await until(lambda: len(store.answers) == 100)
-    assert [(each.id, bytes(each.value)) for each in store.answers] == [
-        (number, bytes([number])) for number in range(100)
+    assert [(each.id, each.value) for each in store.answers] == [
+        (number, number) for number in range(100)
     ]
 
 

@@ -87,7 +87,7 @@ class Connection:
         self.outbox = Outbox(clock, wait=overflow == "wait")
         self.turn = self.outbox.turn
         self.subscriptions: Subscriber | None = None
-        self._dialler = dialler
+        self.dialler = dialler
         self._restored = self._redialling = False
         self._changed = asyncio.Event()
         self.why_down = ""
@@ -115,13 +115,13 @@ class Connection:
 
     async def sibling(self) -> Self:
         """Another connection like this one, on the loop that calls it."""
-        other = type(self)(self._dialler.another(), self.timeout, "drop", Clock.real())
+        other = type(self)(self.dialler.another(), self.timeout, "drop", Clock.real())
         await other.start()
         return other
 
     async def start(self) -> None:
         try:
-            self._adopt(await self._dialler.log_in(None, self.timeout))
+            self._adopt(await self.dialler.log_in(None, self.timeout))
             if self.error is not None:
                 raise self.error
         except BaseException:
@@ -319,7 +319,7 @@ class Connection:
             pause = min(2 * pause, _LONGEST_PAUSE)
             token = self.latest.welcome.session if self.latest else None
             try:
-                self._adopt(await self._dialler.log_in(token, max(self.timeout, _REDIAL_SECONDS)))
+                self._adopt(await self.dialler.log_in(token, max(self.timeout, _REDIAL_SECONDS)))
             except _FINAL as error:
                 self._refused(error)
             except StationError as error:

@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -40,28 +41,27 @@ def locator(
     given = given if given is not None else os.environ.get("STATION_URL") or None
     if given is None:
         data_dir = home.default_data_dir()
-    transport, engine = choose_transport(transport), choose_engine(engine_name)
+    choose_engine(engine_name)
+    return partial(_locate, given, choose_transport(transport), engine_name, data_dir)
 
-    async def locate() -> tuple[Url, list[Endpoint]]:
-        # Looked up each time, because a local station may come back on another port.
-        url = home.find_url(given)
-        endpoints: list[Endpoint] = []
-        if transport == "local" or (
-            transport == "auto" and data_dir is not None and local.AVAILABLE
-        ):
-            directory = data_dir or local.directory_of(url)
-            target = Target("localhost", socket.AF_UNIX, url.addresses[0])
-            endpoints.append(local.LocalEndpoint(directory, target))
-        try:
-            targets = [] if transport == "local" else await resolve(url.addresses)
-        except Unreachable:
-            if not endpoints:
-                raise
-            targets = []
-        if transport != "tcp":
-            endpoints += [QuicEndpoint(target, engine) for target in targets]
-        if transport != "quic":
-            endpoints += map(TcpEndpoint, targets)
-        return url, endpoints
 
-    return locate
+async def _locate(
+    given: str | None, transport: str, engine_name: str | None, data_dir: Path | None
+) -> tuple[Url, list[Endpoint]]:
+    # Looked up each time, because a local station may come back on another port.
+    url = home.find_url(given)
+    endpoints: list[Endpoint] = []
+    if transport == "local" or (transport == "auto" and data_dir is not None and local.AVAILABLE):
+        target = Target("localhost", socket.AF_UNIX, url.addresses[0])
+        endpoints.append(local.LocalEndpoint(data_dir or local.directory_of(url), target))
+    try:
+        targets = [] if transport == "local" else await resolve(url.addresses)
+    except Unreachable:
+        if not endpoints:
+            raise
+        targets = []
+    if transport != "tcp":
+        endpoints += [QuicEndpoint(target, choose_engine(engine_name)) for target in targets]
+    if transport != "quic":
+        endpoints += map(TcpEndpoint, targets)
+    return url, endpoints

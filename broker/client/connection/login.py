@@ -141,10 +141,13 @@ class Dialler:
         self._station: object = None
         """The address of the station that it last logged in to."""
 
-    def another(self) -> Self:
-        """For a second connection of the same participant."""
+    def another(self, *, named: bool = True) -> Self:
+        """For a further link of the same node, which publishes nothing.
+
+        Unless it is `named`, it speaks as the key, and can be pickled for another process.
+        """
         other = copy(self)
-        other._origin, other._station = randbits(39) * SESSIONS_PER_ORIGIN, None
+        other._identity, other._station = self._identity if named else None, None
         return other
 
     async def log_in(self, session: bytes | None, timeout: float) -> Login:

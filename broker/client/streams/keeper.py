@@ -24,8 +24,9 @@ from msgspec.structs import replace
 from broker.client.connection.connection import Connection
 from broker.client.streams.batching import Batcher, Writer
 from broker.client.streams.polling import call_until_answered, start
+from broker.client.streams.standby import Standby
 from broker.transport.clock import new_loop
-from station_protocol.errors import Closed, StationError, TooMany, Unavailable, Unreachable
+from station_protocol.errors import Closed, StationError, Unavailable, Unreachable
 from station_protocol.operations import groups
 from station_protocol.operations.groups import Action, Taken, Verdict
 from station_protocol.operations.streams import CALL_BYTES
@@ -49,6 +50,7 @@ class Keeper:
         """The loop of a blocking node never runs the program's code, so that one will do."""
         self.loop, self.connection = asyncio.get_running_loop(), connection
         self.writer = Writer(connection)
+        self.standby = Standby()
         self.failure: StationError | None = None
         self.late: list[int] = []
         self.late_count = 0
@@ -92,8 +94,11 @@ class Keeper:
     async def close(self) -> None:
         if not self._stop.done():
             self._stop.set_result(None)
-        if self._stopped is not None:
-            await asyncio.wrap_future(self._stopped)
+        try:
+            if self._stopped is not None:
+                await asyncio.wrap_future(self._stopped)
+        finally:
+            self.standby.close()
 
     async def _start(self) -> None:
         async with self._starting:
@@ -109,9 +114,6 @@ class Keeper:
                     await asyncio.wrap_future(started)
                 except (Unreachable, Unavailable):
                     await asyncio.sleep(_PAUSE_SECONDS)
-                except TooMany as error:
-                    log.warning("a handler that blocks the loop may lose its job: %s", error)
-                    self.needs_thread = False
 
     def _serve(self, started: Future[None], stopped: Future[None]) -> None:
         async def serve() -> None:
@@ -254,6 +256,7 @@ class Member(Batcher):
         self.touched: deque[Lease] = deque()
         self._id, self._numbers = token_hex(8), count(1)
         self._last_lease, self._label = "", f"{socket.gethostname():.64}:{os.getpid()}"
+        self._stand_in = groups.KeepAlive(stream, group, self._id, self._label, standby=True)
         self._timer: asyncio.TimerHandle | None = None
         self._flushes: list[tuple[int, asyncio.Future[None]]] = []
         """Each with the number of gathered leases at which it is done."""
@@ -267,6 +270,7 @@ class Member(Batcher):
         lease = self.leases[self._last_lease] = Lease(self, self._last_lease, op.ack_wait)
         op = replace(op, lease=lease.id, worker=self._id, label=self._label)
         try:
+            self.keeper.standby.cover(connection, self._stand_in)
             if op.group_id is not None:
                 self._keep_alive()
             taken = await call_until_answered(connection, op)

@@ -21,6 +21,8 @@ Evict = Callable[[Callable[[Caller], str | None]], None]
 
 _LONGEST_SLEEP = 600
 """The wall clock may be set meanwhile."""
+_LINKS_PER_NODE = 3
+"""Its own, the one on which it holds jobs, and that of its standby."""
 End = Callable[[StationError], None]
 
 _REVOKED = "this key was revoked, or this name released; ask the owner"
@@ -83,8 +85,8 @@ def _ends(tx: Transaction) -> list[tuple[str, int, str]]:
 class CallerRegistry:
     def __init__(self) -> None:
         self._callers: dict[object, tuple[Caller, End]] = {}
-        self._connections: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        """For each key, its callers by identity: one login is one connection."""
+        self._connections: defaultdict[str, Counter[object]] = defaultdict(Counter)
+        """For each key, how many links or requests each of its connections has."""
 
     @contextmanager
     def admitted(self, caller: Caller, end: End) -> Iterator[None]:
@@ -92,17 +94,16 @@ class CallerRegistry:
 
         It refuses one that would take the key past its bound on connections.
         """
-        own = self._connections[caller.key_id]
-        if id(caller) not in own:
-            self.check_connections(caller)
-        own[id(caller)] += 1
+        self.check_connections(caller)
+        own, connection = self._connections[caller.key_id], self._connection_of(caller)
+        own[connection] += 1
         try:
             with self._watched(caller, end):
                 yield
         finally:
-            own[id(caller)] -= 1
-            if not own[id(caller)]:
-                del own[id(caller)]
+            own[connection] -= 1
+            if not own[connection]:
+                del own[connection]
 
     def outlasting(self, caller: Caller, end: End) -> AbstractContextManager[None]:
         """For a session, which is no connection itself, and outlasts a rotation of its key."""
@@ -110,7 +111,8 @@ class CallerRegistry:
 
     def check_connections(self, caller: Caller, *, replacing: bool = False) -> None:
         most = caller.bounds and caller.bounds.connections
-        if most and len(self._connections[caller.key_id]) - replacing >= most:
+        own = self._connections[caller.key_id]
+        if most and len(own) - replacing >= most and self._connection_of(caller) not in own:
             raise TooMany(
                 f"this key is bound to {most} connections (--max-connections); close one",
                 bound="connections",
@@ -121,6 +123,12 @@ class CallerRegistry:
         for ticket, (caller, end) in list(self._callers.items()):
             if ticket in self._callers and (reason := why(caller)):
                 end(Unauthorized(reason))
+
+    def _connection_of(self, caller: Caller) -> object:
+        """The first few links of a node are one connection. Otherwise each login is one."""
+        node = ("node", caller.node)
+        has_room = caller.node and self._connections[caller.key_id][node] < _LINKS_PER_NODE
+        return node if has_room else id(caller)
 
     @contextmanager
     def _watched(self, caller: Caller, end: End) -> Iterator[None]:

@@ -22,6 +22,8 @@ class Caller:
     """It came by MCP, or from under `station run`."""
     secret_id: str | None = field(default=None, compare=False)
     """The digest of the secret that it showed. With another of that key, it is the same caller."""
+    node: int = field(default=0, compare=False)
+    """The number that the links of one node have in common, if it gave one."""
     session: ExitStack | None = field(default=None, compare=False)
     """At a door that has sessions: it is closed when the caller's ends."""
 

@@ -84,7 +84,8 @@ class Login:
     async def _check_key(self, login: frames.Login) -> None:
         try:
             caller = await self._access.admit(login.key, login.name, login.identity)
-            caller = replace(caller, automated=login.automated)
+            node = login.origin // frames.SESSIONS_PER_ORIGIN
+            caller = replace(caller, automated=login.automated, node=node)
             self._admit(self._link, caller, login, self._reader)
         except Exception as error:
             self._check = None

@@ -72,8 +72,9 @@ class RuleRunner:
         """The jobs of one transaction share its time."""
         if (shared := tx.memo.get(self)) is None:
             shared = tx.memo[self] = (self.now(), self.steady(), self._store.epoch, self.progress)
+        now, steady, epoch, progress = shared
         try:
-            return rule(Context(tx, *shared, caller), *args)
+            return rule(Context(tx, now, steady, epoch, progress, caller), *args)
         except NotFound as error:
             raise rights.as_told(caller, error) from None
 

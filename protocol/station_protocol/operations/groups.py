@@ -120,6 +120,7 @@ class KeepAlive(OnGroup[WorkerNews], frozen=True):
 
     It waits for up to `wait` seconds for a cancelled job that is not among `stopping`. Any lease up
     to `last_lease` that is not among `leases` never reached the worker, and its jobs go back.
+    With `standby`, another process speaks for the worker, and the end of a session ends no lease.
     """
 
     op = "stream.keep_alive"
@@ -130,6 +131,7 @@ class KeepAlive(OnGroup[WorkerNews], frozen=True):
     last_lease: str = ""
     stopping: tuple[int, ...] = ()
     wait: float = 0
+    standby: bool = False
 
     def check(self, limits: Limits) -> None:
         super().check(limits)

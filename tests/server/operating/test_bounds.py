@@ -116,6 +116,22 @@ async def test_connections_past_the_bound_are_refused_until_one_closes(station, 
     await join(url)
 
 
+async def test_a_worker_is_one_connection_and_no_node_has_many_links(station, join):
+    url = await station.create_key("worker", max_connections=1)
+    node = await join(url)
+    jobs = await node.open_stream("jobs")
+    await jobs.append("jobs.a", 1)
+    assert (await jobs.consume("workers").get(30)).payload == 1
+    with pytest.raises(TooMany, match="--max-connections"):
+        await join(url)
+    third = await node._connection.sibling()
+    try:
+        with pytest.raises(TooMany, match="--max-connections"):
+            await node._connection.sibling()
+    finally:
+        await third.close()
+
+
 async def test_bounds_change_under_open_connections(station, join, clock):
     url = await station.create_key("sensor")
     node = await join(url)

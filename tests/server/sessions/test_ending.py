@@ -70,7 +70,7 @@ async def test_a_token_is_useless_with_another_key_or_identity(world, other):
     stranger = await world.join("bob" if other == "identity" else None, url)
     await owner.publish("t", "the owner's")
     await owner.flush()
-    dialler, token = stranger._connection._dialler, owner._connection.welcome.session
+    dialler, token = stranger._connection.dialler, owner._connection.welcome.session
     login = await dialler.log_in(token, 10)
     login.link.close()
     assert (login.welcome.offset, login.early) == (None, [])

@@ -73,6 +73,46 @@ async def test_a_worker_that_blocks_keeps_its_job_on_each_transport(brief, join,
     await reaches(jobs)
 
 
+HOLDS_THE_GIL = ASYNC.replace("input()", "__import__('ctypes').PyDLL(None).getchar()")
+
+
+@pytest.mark.long
+async def test_a_call_that_holds_the_gil_keeps_its_job_until_it_is_suspended(
+    tmp_path, exits, join, child
+):
+    limits = Limits(heartbeat_seconds=1, silence_seconds=3, resume_seconds=1)
+    station = await exits.enter_async_context(Station(tmp_path, port=0, limits=limits))
+    jobs = await (await join(station)).open_stream("jobs")
+    url = await station.create_key("workers", max_connections=2)
+    steady, suspended = [await child(HOLDS_THE_GIL, url, each) for each in ("quic", "tcp")]
+    await jobs.append_many("jobs.a", ["long"] * 2)
+    first, second = await steady.line(), await suspended.line()
+    await outlasts_leases(jobs, 10)
+    suspended.freeze()
+    job = await jobs.consume("workers").get(30)
+    assert (str(job.seq), job.deliveries) == (second, 2)
+    await job.ack()
+    steady.tell()
+    assert await steady.line() == f"acked {first} 1"
+    await reaches(jobs)
+
+
+async def test_the_helper_process_ends_with_its_worker(lone, join, child):
+    jobs = await (await join(lone)).open_stream("jobs")
+    await jobs.append_many("jobs.a", ["long"] * 2)
+    worker = await child(ASYNC, lone.url, "tcp")
+    await worker.line()
+    (of_killed,) = psutil.Process(worker.process.pid).children()
+    others = set(psutil.Process().children())
+    node = await join(lone)
+    await node.stream("jobs").consume("workers").get(30)
+    (of_closed,) = set(psutil.Process().children()) - others
+    await node.close()
+    assert not of_closed.is_running()
+    await worker.kill()
+    await until(lambda: not of_killed.is_running() or of_killed.status() == psutil.STATUS_ZOMBIE)
+
+
 async def test_blocking_holds_back_no_ack_and_no_job_that_was_fetched(lone, join, child):
     jobs = await (await join(lone)).open_stream("jobs")
     await jobs.append_many("jobs.a", [None] * 99 + ["long"] + [None] * 100)
@@ -240,6 +280,7 @@ async def test_retention_spares_dead_letters_and_tells_a_waiting_worker(node, cl
     for job in await take(consumer, 7):
         await (job.reject("why") if job.seq < 3 else job.retry(600))
     await assert_idle(consumer)
+    waiting = asyncio.create_task(consumer.get(60))
     await clock.advance(21)
     await until(lambda: consumer.missed == 5)
     assert ((await jobs.info()).records, await progress(jobs)) == (
@@ -247,7 +288,7 @@ async def test_retention_spares_dead_letters_and_tells_a_waiting_worker(node, cl
         {"dead_letters": 2, "missed": 5},
     )
     assert await jobs.redrive("workers", 1) == 1
-    job = await consumer.get(30)
+    job = await waiting
     assert (job.payload, job.headers, job.missed) == ("dead", {"a": "b"}, 5)
     await job.reject()
     assert seqs(await jobs.dead_letters("workers")) == [1, 2]

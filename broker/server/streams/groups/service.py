@@ -5,6 +5,7 @@ only the time in which it could see them. So no clock, restart or outage makes a
 """
 
 import asyncio
+import dataclasses
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
@@ -103,7 +104,8 @@ class Groups:
 
     @rule
     async def _keep_alive(self, caller: Caller, op: ops.KeepAlive) -> ops.WorkerNews:
-        worker, deadline = self._worker(caller, op), deadline_in(op.wait)
+        speaker = dataclasses.replace(caller, session=None) if op.standby else caller
+        worker, deadline = self._worker(speaker, op), deadline_in(op.wait)
         with self._waits.watching(Watch(), f"{op.stream} {op.group} {op.worker}") as watch:
             while True:
                 news = await self._runner.write(caller, settling.keep_alive, op, worker)
