@@ -25,18 +25,17 @@ class Rule(NamedTuple):
     needs_reply_to: bool = False
     names: str | None = None
     """The only kind that `in_reply_to` may name."""
-    answered_by: str | None = None
 
 
 KINDS: dict[str, Rule] = {
     "remark_made": Rule(),
     "help_requested": Rule(),
     "help_offered": Rule(),
-    "question_asked": Rule(answered_by="answer_given"),
+    "question_asked": Rule(),
     "answer_given": Rule(needs_reply_to=True),
-    "task_handed_over": Rule(answered_by="result_reported"),
+    "task_handed_over": Rule(),
     "result_reported": Rule(needs_reply_to=True),
-    "lane_claimed": Rule(answered_by="lane_released"),
+    "lane_claimed": Rule(),
     "lane_released": Rule(needs_reply_to=True, names="lane_claimed"),
     "claim_confirmed": Rule(needs_reply_to=True, names="result_reported"),
     "claim_disputed": Rule(needs_reply_to=True, names="result_reported"),

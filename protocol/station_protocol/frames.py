@@ -4,6 +4,8 @@ A frame is a msgpack array: its tag, then its fields in order. New fields go at 
 default, because a reader ignores what follows the fields that it knows.
 """
 
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import msgspec
@@ -314,39 +316,7 @@ class Bulk(_Frame, tag=34):
     size: Count
 
 
-Frame = (
-    Hello
-    | Challenge
-    | Login
-    | Welcome
-    | Goodbye
-    | Ping
-    | Credit
-    | Inboxes
-    | Call
-    | Result
-    | Failure
-    | Cancel
-    | Ringing
-    | Subscribe
-    | Unsubscribe
-    | Publish
-    | Events
-    | Dropped
-    | Interrupted
-    | Stalled
-    | Flush
-    | Request
-    | Reply
-    | Answer
-    | Requests
-    | Replies
-    | Answers
-    | Decline
-    | Shared
-    | Upload
-    | Download
-    | Chunk
-    | Crossing
-    | Bulk
-)
+if TYPE_CHECKING:
+    Frame = _Frame
+else:
+    Frame = reduce(or_, _Frame.__subclasses__())  # msgspec tells a union's members by their tags.

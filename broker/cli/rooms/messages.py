@@ -18,21 +18,7 @@ from broker.client.rooms import reply_wait
 from station_protocol.arguments import room_name
 from station_protocol.envelope import KINDS
 from station_protocol.errors import Conflict, InvalidRequest
-from station_protocol.operations.messages import (
-    GetMessage,
-    ListPins,
-    MarkRead,
-    Page,
-    Pin,
-    React,
-    Read,
-    Redact,
-    Say,
-    Search,
-    Sent,
-    Wait,
-)
-from station_protocol.reading import read_then_mark
+from station_protocol.operations import messages as ops
 
 _SENDING = {
     "text": "[TEXT]  Default: stdin.",
@@ -60,7 +46,7 @@ _READING = {
     lane="PATH  The lane to claim or release.",
     ttl="With lane_claimed: its life.",
 )
-async def say(client: Client, op: Say) -> None:
+async def say(client: Client, op: ops.Say) -> None:
     """Post a message, joining the room if need be."""
     op, wait = replace(op, text=await reading.text_or_stdin(op.text)), op.wait_reply_seconds
     async with client.connect() as node:
@@ -81,7 +67,9 @@ async def say(client: Client, op: Say) -> None:
 
 
 @command("ask", **_SENDING, count="-c N  Wait for answers from this many.")
-async def ask(client: Client, op: Say, timeout: Annotated[float, "How long to wait."] = 60) -> None:
+async def ask(
+    client: Client, op: ops.Say, timeout: Annotated[float, "How long to wait."] = 60
+) -> None:
     """Ask a question, and print the first reply to it."""
     text = await reading.text_or_stdin(op.text)
     op = replace(op, text=text, kind="question_asked", wait_reply_seconds=timeout, direct=True)
@@ -97,7 +85,7 @@ async def ask(client: Client, op: Say, timeout: Annotated[float, "How long to wa
 
 @command("read", **_READING, before_seq="SEQ  Page back from this. It moves nothing.")
 async def read(
-    client: Client, op: Read, all: Annotated[bool, "Go on, page after page."] = False
+    client: Client, op: ops.Read, all: Annotated[bool, "Go on, page after page."] = False
 ) -> None:
     """Print what is new in a room, and move your read position."""
     if all and op.before_seq is not None:
@@ -117,7 +105,7 @@ async def read(
 
 
 @command("wait", **_READING, timeout_seconds="", mentions_only="")
-async def wait(client: Client, op: Wait) -> None:
+async def wait(client: Client, op: ops.Wait) -> None:
     """Like read, once someone else has written."""
     async with client.connect() as node:
         page = await _show_page(node, Narrator(node, client.json), op)
@@ -128,7 +116,7 @@ async def wait(client: Client, op: Wait) -> None:
 
 
 @command("message")
-async def message(client: Client, op: GetMessage) -> None:
+async def message(client: Client, op: ops.GetMessage) -> None:
     """Print one entry. It moves nothing."""
     async with client.connect() as node:
         await Narrator(node, client.json).show(await node.call(op))
@@ -154,16 +142,16 @@ async def tail(
 
 
 @command("react", remove="Take yours off.")
-async def react(client: Client, op: React) -> None:
+async def react(client: Client, op: ops.React) -> None:
     """Put an emoji on a message."""
     async with client.connect() as node:
-        target = (await node.call(GetMessage(op.room, op.message_id))).message_id
+        target = (await node.call(ops.GetMessage(op.room, op.message_id))).message_id
         await node.call(replace(op, message_id=target))
     words = f"took {op.emoji} off" if op.remove else f"reacted with {op.emoji}"
     jsonlines.done(client.json, words, message_id=target, emoji=op.emoji, removed=op.remove)
 
 
-def confirm(sent: Sent, json: bool, verb: str) -> None:
+def confirm(sent: ops.Sent, json: bool, verb: str) -> None:
     if json:
         jsonlines.emit(sent)
         return
@@ -177,13 +165,13 @@ def confirm(sent: Sent, json: bool, verb: str) -> None:
         terminal.warn(f"you had not seen {unseen} before it; see `station read`")
 
 
-def _warn_of_unresolved(sent: Sent) -> None:
+def _warn_of_unresolved(sent: ops.Sent) -> None:
     if sent.unresolved_mentions:
         terminal.warn(reply_wait.unresolved(sent))
 
 
-async def _show_page(node: CliNode, narrator: Narrator, op: Read) -> Page:
-    async def fetch_and_print(read: Read) -> Page:
+async def _show_page(node: CliNode, narrator: Narrator, op: ops.Read) -> ops.Page:
+    async def fetch_and_print(read: ops.Read) -> ops.Page:
         """Output that goes nowhere fails here, and leaves the entries unread."""
         page = await node.call(read)
         if page.pruned:
@@ -191,7 +179,7 @@ async def _show_page(node: CliNode, narrator: Narrator, op: Read) -> Page:
         await narrator.show(*page.messages)
         return page
 
-    return await read_then_mark(op, fetch_and_print, node.call)
+    return await ops.read_then_mark(op, fetch_and_print, node.call)
 
 
 def _show_missed(refusal: Conflict, json: bool) -> None:
@@ -213,7 +201,7 @@ def _show_missed(refusal: Conflict, json: bool) -> None:
 )
 async def search(
     client: Client,
-    op: Search,
+    op: ops.Search,
     text: Annotated[tuple[str, ...], "[WORD...]  All must be in a message."] = (),
 ) -> None:
     """Find messages by their words, the newest first."""
@@ -230,7 +218,7 @@ async def search(
 
 
 @command("pins")
-async def pins(client: Client, op: ListPins) -> None:
+async def pins(client: Client, op: ops.ListPins) -> None:
     """Print the pinned messages."""
     async with client.connect() as node:
         pinned = await node.call(op)
@@ -239,8 +227,8 @@ async def pins(client: Client, op: ListPins) -> None:
         terminal.note("no pins")
 
 
-confirms(MarkRead, lambda _, seq: (f"read to #{seq}", {"read_seq": seq}))
-confirms(Redact, lambda op, _: (f"redacted {op.message_id}", {"redacted": op.message_id}))
+confirms(ops.MarkRead, lambda _, seq: (f"read to #{seq}", {"read_seq": seq}))
+confirms(ops.Redact, lambda op, _: (f"redacted {op.message_id}", {"redacted": op.message_id}))
 confirms(
-    Pin, lambda op, _: (f"{'un' * op.remove}pinned {op.message_id}", {"pinned": not op.remove})
+    ops.Pin, lambda op, _: (f"{'un' * op.remove}pinned {op.message_id}", {"pinned": not op.remove})
 )

@@ -21,21 +21,12 @@ _CALLS = 128
 _ERROR = re.compile(r"(?:([\w.]+): )?(.*)", re.DOTALL)
 
 
-class Status(msgspec.Struct, frozen=True):
+class Status(ops.JobFacts, frozen=True):
     """`error` and `traceback` are of its last failure. Times are unix milliseconds.
 
     It has its `payload` until it is done or cancelled, if your key may read that.
     """
 
-    id: str
-    state: ops.State
-    topic: str
-    key: str | None
-    deliveries: int
-    submitted_at: int
-    finished_at: int | None
-    error: str
-    traceback: str
     payload: Any
     progress: Any
     result: Any

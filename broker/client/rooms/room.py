@@ -19,9 +19,8 @@ from station_protocol.arguments import as_tuple, check_whole, room_name, room_to
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed, InvalidRequest
 from station_protocol.operations import messages, rooms, team, work
-from station_protocol.operations.messages import Page, Reaction, Read, Say, Sent
+from station_protocol.operations.messages import Page, Reaction, Read, Say, Sent, read_then_mark
 from station_protocol.participants import Author
-from station_protocol.reading import read_then_mark
 
 log = logging.getLogger(__name__)
 

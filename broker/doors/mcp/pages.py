@@ -13,10 +13,9 @@ from station_protocol.arguments import room_name, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import Forbidden, NotFound, StationError
 from station_protocol.operations.base import Operation, R
-from station_protocol.operations.messages import GetMessage, MarkRead, Page, Read
+from station_protocol.operations.messages import GetMessage, MarkRead, Page, Read, read_then_mark
 from station_protocol.operations.rooms import ListMembers
 from station_protocol.operations.work import PENDING_ITEMS, GetPending, Item
-from station_protocol.reading import read_then_mark
 
 _MARK_SECONDS = 3
 _NOTICE_SECONDS = 2

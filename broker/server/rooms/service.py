@@ -37,9 +37,8 @@ from station_protocol.envelope import Message, fresh_id
 from station_protocol.errors import Conflict, Forbidden, NotFound, Unavailable
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
-from station_protocol.operations.messages import Page, Read, Say, Sent, Wait
+from station_protocol.operations.messages import Page, Read, Say, Sent, Wait, read_then_mark
 from station_protocol.operations.rooms import Join, OpenRoom, RoomInfo, RoomsOperation, topic_of
-from station_protocol.reading import read_then_mark
 from station_protocol.topics import LOBBY
 
 # Importing a module enters its rules in the table.

@@ -65,18 +65,26 @@ def line(most_chars: int, *, blank: bool = False) -> Check:
     return lambda value, name: check_line(value, name, most_chars, blank=blank)
 
 
+def at_most(count: int) -> Check:
+    return lambda items, name: check_whole(len(items), f"the number of {name}", 0, count)
+
+
+def every(check: Check, what: str) -> Check:
+    return lambda items, _: [check(item, what) for item in items]
+
+
 def by(check: Callable[[Any], object]) -> Check:
     """For a check that names the argument itself."""
     return lambda value, _: check(value)
 
 
-def _check_of(options: tuple[Any, ...]) -> Check | None:
+def _checks_of(options: tuple[Any, ...]) -> list[Check]:
     kind = options[0]
     if get_origin(kind) is Annotated:
-        return next(filter(callable, kind.__metadata__), None)
+        return list(filter(callable, kind.__metadata__))
     if get_origin(kind) is Literal:
-        return partial(_check_choice, get_args(kind))
-    return check_whole if set(options) - {NoneType} == {int} else None
+        return [partial(_check_choice, get_args(kind))]
+    return [check_whole] if set(options) - {NoneType} == {int} else []
 
 
 def _check_choice(choices: tuple[str, ...], value: object, name: str) -> None:
@@ -94,7 +102,7 @@ class Operation(msgspec.Struct, Generic[R], frozen=True, omit_defaults=True):
             command = "room leave"
             room: str
 
-    A field may be `Annotated` with its check. Without one, an `int` must not be negative, a
+    A field may be `Annotated` with its checks. Without any, an `int` must not be negative, a
     `Literal` must be one of its values, and `id_field` and `wait_field` are checked as such.
 
     A client sends a call again after a lost link, unless `repeatable` is false. So an operation
@@ -124,7 +132,7 @@ class Operation(msgspec.Struct, Generic[R], frozen=True, omit_defaults=True):
         own = vars(cls)
         for name, kind in get_annotations(cls).items():
             options = get_args(kind) if get_origin(kind) in _UNIONS else (kind,)
-            if check := check_id if name == cls.id_field else _check_of(options):
+            for check in [check_id] if name == cls.id_field else _checks_of(options):
                 cls._checks += ((name, check, NoneType in options),)
         for base in own.get("__orig_bases__", ()):
             if get_origin(base) is not Generic:

@@ -1,9 +1,11 @@
 """Saying, reading and waiting."""
 
 import re
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from station_protocol.arguments import (
     check_chars,
@@ -17,7 +19,7 @@ from station_protocol.arguments import (
     room_topic,
 )
 from station_protocol.envelope import KINDS, NOTE_KINDS, Message, Rule
-from station_protocol.errors import Closed, InvalidRequest, TooLarge
+from station_protocol.errors import Closed, InvalidRequest, StationError, TooLarge
 from station_protocol.hints import with_hint
 from station_protocol.limits import Limits
 from station_protocol.operations.artifacts import check_label
@@ -73,7 +75,7 @@ class Sent(msgspec.Struct, frozen=True, gc=False):
 
     def with_reply(self, reply: Message | None) -> "Sent":
         answered = reply is not None and reply.in_reply_to == self.message.message_id
-        return msgspec.structs.replace(self, reply=reply, answered=answered)
+        return replace(self, reply=reply, answered=answered)
 
 
 def left_before_a_reply(sent: Message) -> Closed:
@@ -269,6 +271,29 @@ class MarkRead(InRoom[int], frozen=True):
     epoch: str | None = None
     after_seq: int | None = None
     unconfirmed: bool = False
+
+
+async def read_then_mark(
+    op: Read,
+    fetch: Callable[[Read], Awaitable[Page]],
+    mark: Callable[[MarkRead], Awaitable[object]],
+) -> Page:
+    """Every door reads by this rule. `fetch` gives the page as its reader gets it.
+
+    Only that much is marked, in a call of its own, which a read that is cancelled or fails never
+    reaches.
+    """
+    page = await fetch(replace(op, mark=False))
+    moves = bool(page.messages) and op.before_seq is None and page.next_after_seq > page.read_seq
+    if not (op.mark and (moves or page.skipped)):
+        return page
+    read_seq = page.next_after_seq if moves else page.read_seq
+    shown_after = page.messages[0].seq - 1 if page.messages else page.next_after_seq
+    try:
+        await mark(MarkRead(op.room, min(page.next_after_seq, read_seq), page.epoch, shown_after))
+    except (StationError, TimeoutError):
+        return page  # A position that could not be stored shows the same again, and loses nothing.
+    return replace(page, read_seq=read_seq)
 
 
 class MarkUnread(InRoom[int], frozen=True):

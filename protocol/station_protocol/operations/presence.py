@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from station_protocol.arguments import check_id, check_whole
+from station_protocol.arguments import check_id
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Operation, by, line, whole
+from station_protocol.operations.base import Operation, at_most, by, every, line, whole
 from station_protocol.operations.rooms import (
     RoomName,
     RoomsOperation,
@@ -146,12 +146,7 @@ class MarkOutcomes(RoomsOperation[None], frozen=True):
 
     op = "ring.mark_outcomes"
     route = "POST /rings/seen-outcomes"
-    ids: list[str]
-
-    def check(self, limits: Limits) -> None:
-        check_whole(len(self.ids), "the number of ids", 0, SHOWN_RINGS)
-        for each in self.ids:
-            check_id(each, "a ring's id")
+    ids: Annotated[list[str], at_most(SHOWN_RINGS), every(check_id, "a ring's id")]
 
 
 def outcomes_among(rings: list[Ring]) -> list[str]:

@@ -82,6 +82,7 @@ class QueueInfo(msgspec.Struct, frozen=True, kw_only=True):
 
 
 JobId = Annotated[str, by(seq_of)]
+_FEW = by(lambda ids: check_count(ids, TAKE_JOBS, "jobs"))
 
 
 class OnQueue(StreamsOperation[R], frozen=True):
@@ -157,8 +158,8 @@ class Submit(Append, frozen=True):
     command = "queues submit"
 
 
-class JobJson(msgspec.Struct):
-    """A job's status within JSON. Each `encoding` says how to get the very value back."""
+class JobFacts(msgspec.Struct, frozen=True):
+    """What each form of a job's status holds, before its values."""
 
     id: str
     state: State
@@ -169,6 +170,11 @@ class JobJson(msgspec.Struct):
     finished_at: int | None
     error: str
     traceback: str
+
+
+class JobJson(JobFacts, frozen=True):
+    """A job's status within JSON. Each `encoding` says how to get the very value back."""
+
     payload: Any
     encoding: Encoding
     progress: Any
@@ -178,21 +184,12 @@ class JobJson(msgspec.Struct):
     version: int
 
 
-class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
+class JobStatus(JobFacts, frozen=True):
     """`error` and `traceback` are of its last failure. `version` changes when the rest does.
 
     It has its `payload` while the queue does, for a key that may read it.
     """
 
-    id: str
-    state: State
-    topic: str
-    key: str | None
-    deliveries: int
-    submitted_at: int
-    finished_at: int | None
-    error: str
-    traceback: str
     payload: bytes | None
     progress: bytes | None
     result: bytes | None
@@ -246,12 +243,8 @@ class AwaitJobs(OnQueue[list[Outcome]], frozen=True):
     op = "queue.results"
     command = "queues result"
     wait_field = "wait"
-    ids: list[str]
+    ids: Annotated[list[str], _FEW]
     wait: float = 0
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_count(self.ids, TAKE_JOBS, "jobs")
 
 
 class JobPage(msgspec.Struct, frozen=True):
@@ -277,11 +270,7 @@ class ListJobs(OnQueue[JobPage], frozen=True):
 
 class _OnFailed(OnQueue[int], frozen=True):
     repeatable = False
-    ids: tuple[str, ...] | None = None
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_count(self.ids or (), TAKE_JOBS, "jobs")
+    ids: Annotated[tuple[str, ...], _FEW] | None = None
 
     @property
     def seqs(self) -> tuple[int, ...] | None:
@@ -320,11 +309,7 @@ class ScheduleInfo(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class OnSchedule(OnQueue[R], frozen=True):
-    name: str
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_name(self.name, "schedule")
+    name: Annotated[str, by(lambda name: check_name(name, "schedule"))]
 
 
 class Schedule(OnSchedule[ScheduleInfo], frozen=True):

@@ -8,7 +8,7 @@ from station_protocol.arguments import check_id, check_whole, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
-from station_protocol.operations.base import line, whole
+from station_protocol.operations.base import at_most, line, whole
 from station_protocol.operations.presence import SHOWN_RINGS, STATUS_CHARS, Ring
 from station_protocol.operations.rooms import (
     WHO_CHARS,
@@ -104,13 +104,9 @@ class WaitUntilWanted(RoomsOperation[Wanted], frozen=True):
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
     cursors: Cursors = msgspec.field(default_factory=dict)
-    known_rings: tuple[str, ...] = ()
+    known_rings: Annotated[tuple[str, ...], at_most(2 * SHOWN_RINGS)] = ()
     authors: Addressees = ()
     people_only: bool = False
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_whole(len(self.known_rings), "the number of known_rings", 0, 2 * SHOWN_RINGS)
 
 
 class BecomeRunner(RoomsOperation[None], frozen=True):

@@ -1,6 +1,7 @@
 """Lanes, claims, reviews, and what each participant owes. Times are unix milliseconds."""
 
 import re
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -352,12 +353,8 @@ class AnswerFinding(InRoom[Finding], frozen=True):
     command = "finding answer"
     id_field = "message_id"
     id: FindingId
-    text: str
+    text: Annotated[str, partial(check_text, max_bytes=FINDING_BYTES)]
     message_id: str | None = None
-
-    def check(self, limits: Limits) -> None:
-        super().check(limits)
-        check_text(self.text, "text", FINDING_BYTES)
 
 
 class ResolveFinding(InRoom[Finding], frozen=True):

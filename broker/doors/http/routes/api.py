@@ -12,8 +12,8 @@ from broker.doors.http.routes import (  # noqa: F401
     topics,
 )
 from station_protocol.operations import messages
+from station_protocol.operations.messages import read_then_mark
 from station_protocol.participants import Author
-from station_protocol.reading import read_then_mark
 
 __all__ = ["ROUTES"]
 
