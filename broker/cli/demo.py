@@ -9,12 +9,13 @@ from contextlib import AsyncExitStack, aclosing, contextmanager
 from pathlib import Path
 from time import perf_counter
 
-from broker.cli import pipes, terminal
+from broker.cli import terminal
 from broker.cli.agents.run import Runner
 from broker.cli.client import Client, CliNode
 from broker.cli.command import command
 from broker.cli.quantities import counted
 from broker.cli.terminal import clean, paint
+from broker.client.tasks import until_first
 from broker.client.topics.subscription import Subscription
 from station_protocol.envelope import Message
 from station_protocol.errors import Conflict, StationError
@@ -163,7 +164,7 @@ async def _waking(ada: CliNode, cy: CliNode, url: str) -> None:
         if sent.reply is not None:
             await _said(sent.reply, "is started, and answers", took)
 
-    await pipes.until_first(runner.serve(), ask())
+    await until_first(runner.serve(), ask())
 
 
 def _tally(verb: str, count: int, subscription: Subscription) -> str:

@@ -4,14 +4,13 @@ import asyncio
 import os
 import select
 import sys
-import threading
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from broker.cli import terminal
+from broker.client.tasks import aside, until_first
 
 T = TypeVar("T")
 
@@ -20,18 +19,6 @@ _READ_BYTES = 64 * 1024
 _ATOMIC_BYTES: int = getattr(select, "PIPE_BUF", 512)
 _LOOK_SECONDS = 0.25
 _LAST_WORD_MS = 2000
-
-
-async def until_first(*work: Coroutine[Any, Any, Any]) -> Any:
-    """Run all until one of them returns or fails. Cancelling cancels them all."""
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return min(done, key=tasks.index).result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def stdin_chunks() -> AsyncIterator[bytes]:
@@ -163,18 +150,3 @@ def _write_all(descriptor: int, data: bytes) -> None:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:  # Whoever shares the pipe has made it non-blocking.
             select.select([], [descriptor], [])
-
-
-async def aside(function: Callable[..., T], *arguments: object) -> T:
-    """Like `asyncio.to_thread`, but a call that never returns cannot keep the process alive."""
-    outcome: Future[T] = Future()
-
-    def call() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(function(*arguments))
-            except Exception as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return await asyncio.wrap_future(outcome)

@@ -11,7 +11,7 @@ from typing import Any, Self, overload
 from broker.client.connection.connection import Connection, Overflow
 from broker.client.connection.endpoints import Transport
 from broker.client.queues.queue import Queue, Queues
-from broker.client.rooms.artifacts import Artifacts, Content, put_labelled
+from broker.client.rooms.artifacts import Artifacts, Content
 from broker.client.rooms.positions import Positions
 from broker.client.rooms.room import Room, Who, id_or_name
 from broker.client.streams.stream import Stream, Streams
@@ -265,7 +265,7 @@ class Node(Topics):
 
         Messages show it under `name`, by default a file's own. After `ttl` seconds it is removed.
         """
-        return await put_labelled(self._artifacts.put, self._connection, content, name, ttl)
+        return await self._artifacts.put(content, name, ttl)
 
     async def artifacts(self, *, after: str | None = None) -> list[Artifact]:
         """Up to 1,000 of those that you put, or for the owner of all, in the order of their ids."""

@@ -10,6 +10,7 @@ from inspect import iscoroutinefunction
 from queue import SimpleQueue
 from typing import Any
 
+from broker.client.tasks import fulfil
 from broker.client.topics import event, service
 from broker.sync import twins
 from broker.sync.portal import Blocking, Closing, Portal
@@ -65,21 +66,8 @@ class Threads:
     def _serve(self, inner: service.Service) -> None:
         _thread.service = inner
         for request, outcome in iter(self._work.get, None):
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(Context().run(self._handler, request))
-                except BaseException as error:
-                    outcome.set_exception(_raisable(error))
+            fulfil(outcome, Context().run, self._handler, request)
         self._work.put(None)
-
-
-def _raisable(error: BaseException) -> Exception:
-    """A future refuses `StopIteration`, and `SystemExit` would stop the node's loop."""
-    if isinstance(error, Exception) and not isinstance(error, StopIteration):
-        return error
-    wrapped = RuntimeError(f"the handler raised {error!r}")
-    wrapped.__cause__ = error
-    return wrapped
 
 
 class Service(twins.Service, Blocking[service.Service], Closing):

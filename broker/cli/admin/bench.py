@@ -15,12 +15,13 @@ from typing import Annotated
 
 import msgspec
 
-from broker.cli import jsonlines, pipes, programs, tables, terminal
+from broker.cli import jsonlines, programs, tables, terminal
 from broker.cli.client import Client, CliNode
 from broker.cli.command import command
 from broker.cli.quantities import counted, show_size
 from broker.cli.tables import Styled
 from broker.client import home
+from broker.client.tasks import until_first
 from broker.client.topics.subscription import Subscription
 from broker.transport.quic.engine import choose_engine
 from station_protocol.errors import InvalidRequest, TooLarge, Unavailable, Unreachable
@@ -74,7 +75,7 @@ async def bench(
             await loop.add_reader(await stack.enter_async_context(client.connect()))
         with tables.progress("throughput") as update:
             measuring = loop.measure(count, duration, update)
-            result = await pipes.until_first(measuring, *map(loop.read, range(readers)))
+            result = await until_first(measuring, *map(loop.read, range(readers)))
     (jsonlines.emit if client.json else _show)(result)
 
 

@@ -12,12 +12,13 @@ import msgspec
 import psutil
 import typer
 
-from broker.cli import options, pipes, programs, reading, terminal
+from broker.cli import options, programs, reading, terminal
 from broker.cli.agents import waking
 from broker.cli.client import Client, CliNode, connect_soon
 from broker.cli.command import command
 from broker.cli.failures import redact
 from broker.client.home import RUN_NAME, home
+from broker.client.tasks import until_first
 from broker.doors.mcp import brief, hosts, names, pages
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.operations.team import EndRun, Wanted
@@ -115,7 +116,7 @@ async def _wake(
             return
     waiter = _Waiter(host, event, name, _process(int(pid)))
     if waiter.take_charge():
-        await pipes.until_first(waiter.wait(url, authors, per_hour), waiter.until_replaced())
+        await until_first(waiter.wait(url, authors, per_hour), waiter.until_replaced())
     if waiter.summons and host == "claude-code":
         terminal.note(waiter.summons)
         raise typer.Exit(_WAKE)

@@ -15,7 +15,7 @@ import msgspec
 import typer
 
 from broker import system
-from broker.cli import jsonlines, options, pipes, programs, tables, terminal
+from broker.cli import jsonlines, options, programs, tables, terminal
 from broker.cli.admin.owner import data_dir, is_running
 from broker.cli.agents import logs, run, team_file
 from broker.cli.client import Client
@@ -23,6 +23,7 @@ from broker.cli.command import command
 from broker.cli.quantities import ago
 from broker.cli.tables import Styled
 from broker.client import home
+from broker.client.tasks import until_first
 from broker.doors.mcp import hosts
 from broker.doors.mcp.names import digest, write_whole
 from broker.server.store.lock import DirectoryLock
@@ -108,7 +109,7 @@ async def up(
         write_whole(place.online, _Online(team.room, [each.node.name for each in runners]))
         if not quiet:
             _say_online(team, place)
-        await pipes.until_first(_until(place.stop.exists), *(each.serve() for each in runners))
+        await until_first(_until(place.stop.exists), *(each.serve() for each in runners))
 
 
 @command("team status")

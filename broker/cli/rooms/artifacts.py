@@ -11,7 +11,7 @@ from broker.cli.admin.owner import Owner
 from broker.cli.client import Client
 from broker.cli.command import command
 from broker.cli.quantities import ago, ahead, show_size
-from broker.client.rooms.artifacts import Artifacts, put_labelled
+from broker.client.rooms.artifacts import Artifacts
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.operations.artifacts import Artifact, ListArtifacts, RemoveArtifact
 
@@ -31,8 +31,7 @@ async def put(
                 # The id is the hash, which the station is told before the first byte.
                 await _spool(source := Path(scratch, "stdin"), node.limits.artifact_bytes)
             with tables.progress(source.name, of_bytes=True) as update:
-                upload = Artifacts(node.connection, update).put
-                stored = await put_labelled(upload, node.connection, source, file_name, ttl)
+                stored = await Artifacts(node.connection, update).put(source, file_name, ttl)
             size = source.stat().st_size
     jsonlines.result(client.json, {"id": stored, "size": size}, stored)
 

@@ -15,6 +15,7 @@ from broker.cli.quantities import counted
 from broker.cli.topics import payloads
 from broker.cli.topics.payloads import record_line
 from broker.client.streams.consumer import Consumer, Job
+from broker.client.tasks import until_first
 from station_protocol.errors import Conflict, Unavailable, Unreachable
 from station_protocol.operations.groups import DiscardDeadLetters, Redrive, too_late
 
@@ -118,7 +119,7 @@ async def _work(program: list[str], job: Job, ack_wait: float | None, delay: flo
         "STATION_DELIVERIES": str(job.deliveries),
     }
     async with running(program, payloads.exact(job.payload), env) as process:
-        await pipes.until_first(process.wait(), _hold(job, ack_wait))
+        await until_first(process.wait(), _hold(job, ack_wait))
     if (status := process.returncode or 0) == 0:
         await job.ack()
         return

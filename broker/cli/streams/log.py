@@ -13,6 +13,7 @@ from broker.cli.quantities import counted, show_duration, show_size
 from broker.cli.topics import payloads
 from broker.cli.topics.payloads import Form, record_line
 from broker.client.streams.stream import Stream
+from broker.client.tasks import until_first
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.operations import streams as ops
 from station_protocol.operations.groups import DeleteGroup
@@ -182,7 +183,7 @@ async def _append_lines(
                 waiting.task_done()
 
     try:
-        await pipes.until_first(store(), read())
+        await until_first(store(), read())
     except StationError as error:
         stored += error.details.get("stored", 0)
         before = f" (the first {counted(stored, 'record')} had been stored)" * bool(stored)

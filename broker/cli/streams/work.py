@@ -21,6 +21,7 @@ from broker.cli.admin.logs import log_to_stderr
 from broker.cli.client import Client, connect_soon
 from broker.cli.command import command, run_async
 from broker.cli.quantities import counted
+from broker.client.tasks import aside, until_first
 from station_protocol.errors import InvalidRequest, NotFound, StationError, Unreachable, from_wire
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
@@ -54,7 +55,7 @@ async def work(plan: _Plan, client: Client) -> None:
 
     try:
         with suppress(asyncio.CancelledError):
-            await pipes.until_first(*(child.keep_alive() for child in children), announce())
+            await until_first(*(child.keep_alive() for child in children), announce())
         terminal.note("finishing the jobs under way; signal again to hand them back")
     finally:
         for _ in range(2):
@@ -79,7 +80,7 @@ class _Child:
             with theirs:
                 self._process.start()
             with suppress(EOFError, OSError):
-                while (said := await pipes.aside(self._pipe.recv)) is None:
+                while (said := await aside(self._pipe.recv)) is None:
                     self.ready.set()
                 if not (said[0] == Unreachable.code and self.ready.is_set()):
                     raise from_wire(said[0], said[1], {})
@@ -93,7 +94,7 @@ class _Child:
         if self._process is not None:
             with suppress(OSError):
                 self._pipe.send(None)
-            await pipes.aside(self._process.join)
+            await aside(self._process.join)
 
 
 def _main(client: Client, plan: _Plan, parent: Connection) -> None:

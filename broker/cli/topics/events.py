@@ -16,6 +16,7 @@ from broker.cli.quantities import counted
 from broker.cli.topics import payloads
 from broker.cli.topics.payloads import Form
 from broker.client.connection.connection import Overflow
+from broker.client.tasks import until_first
 from broker.client.topics import requests
 from broker.client.topics.event import Event
 from broker.client.topics.subscription import Subscription
@@ -269,7 +270,7 @@ class Listening:
         group = self._subscription.group
         terminal.note(f"{doing} {self._subscription.pattern}" + f" in group {group}" * bool(group))
         printing = self._printer.run(self._take(count, timeout))
-        working = asyncio.create_task(pipes.until_first(printing, self._report()))
+        working = asyncio.create_task(until_first(printing, self._report()))
         try:
             await asyncio.shield(working)
         except asyncio.CancelledError:

@@ -18,6 +18,7 @@ from typing import Any, Self, cast
 
 from msgspec.structs import replace
 
+from broker.client import tasks
 from broker.client.connection.connection import Connection
 from broker.client.streams.consumer import Consumer, settle
 from broker.client.streams.keeper import Lease, Member
@@ -258,7 +259,8 @@ def _reason(error: BaseException) -> str:
     title = "Traceback (most recent call last):\n"
     head = f"{type(error).__name__}: {str(error)[:_MESSAGE_CHARS]}\n\n{title}"
     told = traceback.TracebackException.from_exception(error)
-    told.stack[:] = [frame for frame in told.stack if frame.filename != __file__] or told.stack
+    ours = (__file__, tasks.__file__)
+    told.stack[:] = [frame for frame in told.stack if frame.filename not in ours] or told.stack
     lines = "".join(told.format()).removeprefix(title)
     return head + lines[len(head) - REASON_CHARS :]
 
@@ -281,15 +283,7 @@ class _Threads:
 
         def call() -> None:
             threads.append(threading.get_ident())
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(context.run(handler, job))
-                except BaseException as error:
-                    # A future refuses `StopIteration`, and `SystemExit` would end the loop.
-                    fits = isinstance(error, Exception) and not isinstance(error, StopIteration)
-                    outcome.set_exception(
-                        error if fits else RuntimeError(f"the handler raised {error!r}")
-                    )
+            tasks.fulfil(outcome, context.run, handler, job)
 
         if not self._idle:
             self._idle.append(SimpleQueue())

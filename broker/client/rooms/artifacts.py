@@ -5,10 +5,9 @@ import hashlib
 import io
 import os
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
@@ -33,7 +32,11 @@ class Artifacts:
         # Half the limit, because the station sees a transfer's end a little after we do.
         self._places = asyncio.Semaphore(max(1, connection.welcome.limits.transfers // 2))
 
-    async def put(self, content: Content) -> str:
+    async def put(self, content: Content, name: str | None = None, ttl: float | None = None) -> str:
+        """A file goes under its own name, unless it is given another."""
+        check_label(name, ttl)
+        if name is None and isinstance(content, os.PathLike):
+            name = "".join(filter(str.isprintable, Path(content).name)).strip() or None
         self._connection.welcome.grants.check_rooms()
         if not isinstance(content, bytes | bytearray | memoryview | os.PathLike):
             raise InvalidRequest(
@@ -49,6 +52,8 @@ class Artifacts:
                     )
                 sha256 = await _digest(source)
                 await self._connection.persist(partial(self._upload, source, size, sha256))
+        if name is not None or ttl is not None:
+            await self._connection.call(LabelArtifact(sha256, name, ttl))
         return sha256
 
     async def get(self, artifact: str) -> bytes:
@@ -58,10 +63,10 @@ class Artifacts:
 
     async def save(self, artifact: str, to: Path) -> Path:
         """`to` is replaced only by content that is whole and checked."""
-        if to.is_dir():
-            raise InvalidRequest(f"{to} is a directory; name the file to write")
-        draft = to.with_name(f".{secrets.token_hex(8)}.part")
         try:
+            if to.is_dir():
+                raise InvalidRequest(f"{to} is a directory; name the file to write")
+            draft = to.with_name(f".{secrets.token_hex(8)}.part")
             with ExitStack() as cleanup:
                 file = cleanup.enter_context(draft.open("xb"))
                 cleanup.callback(draft.unlink, missing_ok=True)
@@ -138,20 +143,3 @@ async def _result(transfer: Transfer, kind: type[T]) -> T:
         raise ProtocolError("the station did not answer the transfer")
     value: T = unpack(frame.value, kind)
     return value
-
-
-async def put_labelled(
-    put: Callable[[Content], Awaitable[str]],
-    connection: Connection,
-    content: Content,
-    name: str | None,
-    ttl: float | None,
-) -> str:
-    """A file goes under its own name, unless it is given another."""
-    check_label(name, ttl)
-    if name is None and isinstance(content, PathLike):
-        name = "".join(filter(str.isprintable, Path(content).name)).strip() or None
-    stored = await put(content)
-    if name is not None or ttl is not None:
-        await connection.call(LabelArtifact(stored, name, ttl))
-    return stored

@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from broker import system
 from broker.client.connection.connection import Connection
 from broker.client.home import find_url, home
-from broker.client.rooms.artifacts import Artifacts, put_labelled
+from broker.client.rooms.artifacts import Artifacts
 from broker.client.rooms.positions import Positions
+from broker.client.tasks import until_first
 from broker.doors.mcp.gateway import check_inline, user_key_refusal
 from broker.doors.mcp.hosts import station_command
 from broker.doors.mcp.names import Name, wanted_name
@@ -40,19 +41,7 @@ _RETRY_SECONDS = 2.0
 _DEFAULT_STATION = "default"
 
 
-class _Client:
-    """A connection, with what belongs to it."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self.positions = Positions(connection)
-        self.files = Artifacts(connection)
-        self.inline = Artifacts(connection, lambda _done, size: check_inline(size))
-
-
 class QuicGateway:
-    _client: _Client
-
     def __init__(self, url: str | None, name: str | None) -> None:
         self._url = url if url is not None else os.environ.get("STATION_URL") or None
         self._name = Name(wanted_name(name))
@@ -66,7 +55,7 @@ class QuicGateway:
 
     @property
     def limits(self) -> Limits:
-        return self._client.connection.welcome.limits
+        return self._positions.connection.welcome.limits
 
     async def connect(self) -> None:
         """Return once there is a link. Cancelling leaves no socket or task behind."""
@@ -74,7 +63,7 @@ class QuicGateway:
             async with asyncio.timeout(_OPEN_SECONDS), self._opening:
                 if self._connection is None or self._connection.error is not None:
                     await self._open()
-            await self._client.connection.ready(_REDIAL_SECONDS)
+            await self._positions.connection.ready(_REDIAL_SECONDS)
         except TimeoutError:
             raise self._advised(f"no station answered in {_OPEN_SECONDS:g} s") from None
         except Unreachable as error:
@@ -105,44 +94,40 @@ class QuicGateway:
         yield
 
     async def call(self, op: Operation[R]) -> R:
-        client, topic = self._client, None
+        positions, topic = self._positions, None
         if isinstance(op, Read | Say):
             # So that a cursor from before a restored backup is refused, not read against it.
             cursor = op.after_seq or (op.before_seq if isinstance(op, Read) else None)
             topic = room_topic(op.room)
-            op = replace(cast(Operation[R], op), epoch=client.positions.epoch(topic, cursor))
+            op = replace(cast(Operation[R], op), epoch=positions.epoch(topic, cursor))
         waits = bool(op.wait_field and getattr(op, op.wait_field))
         try:
             if waits:
                 # A wait outlasts a restart of the station, up to its own deadline.
-                result = await client.positions.call(op)
+                result = await positions.call(op)
             else:
                 async with asyncio.timeout(_ANSWER_SECONDS):
-                    result = await self._while_linked(client.positions.call(op))
+                    result = await self._while_linked(positions.call(op))
         except TimeoutError:
             raise self._advised("the station has stopped answering", doubt=not waits) from None
         if topic is not None and isinstance(result, Page | Sent):
-            client.positions.learn(topic, result.epoch, afresh=isinstance(result, Page))
+            positions.learn(topic, result.epoch, afresh=isinstance(result, Page))
         return result
 
     async def put(self, content: bytes) -> str:
-        return await self._while_linked(self._client.files.put(content))
+        return await self._while_linked(self._files.put(content))
 
     async def get(self, artifact: str) -> bytes:
-        return await self._while_linked(self._client.inline.get(artifact))
+        return await self._while_linked(self._inline.get(artifact))
 
     async def put_file(self, path: Path, name: str | None) -> str:
-        files, connection = self._client.files, self._client.connection
         try:
-            return await self._while_linked(put_labelled(files.put, connection, path, name, None))
+            return await self._while_linked(self._files.put(path, name))
         except OSError as error:
             raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
 
     async def get_file(self, artifact: str, to: Path) -> Path:
-        try:
-            return await self._while_linked(self._client.files.save(artifact, to))
-        except OSError as error:
-            raise InvalidRequest(f"cannot write {to}: {error.strerror}") from None
+        return await self._while_linked(self._files.save(artifact, to))
 
     async def _open(self) -> None:
         if self._connection is not None:
@@ -159,7 +144,9 @@ class QuicGateway:
                 # The one key that may take no name.
                 raise user_key_refusal() from None
             else:
-                self._connection, self._client = connection, _Client(connection)
+                self._connection, self._positions = connection, Positions(connection)
+                self._files = Artifacts(connection)
+                self._inline = Artifacts(connection, lambda _done, size: check_inline(size))
                 return
 
     def _marks(self) -> list[str]:
@@ -173,17 +160,17 @@ class QuicGateway:
 
     async def _while_linked(self, work: Coroutine[Any, Any, T]) -> T:
         """Alone, a connection would wait a whole minute for its link to come back."""
-        connection, task = self._client.connection, asyncio.create_task(work)
-        try:
-            while not task.done():
+
+        async def until_lost() -> None:
+            while True:
                 await connection.ready(_REDIAL_SECONDS)
-                await asyncio.wait([task], timeout=_LOOK_SECONDS)
-            return task.result()
+                await asyncio.sleep(_LOOK_SECONDS)
+
+        connection = self._positions.connection
+        try:
+            return cast(T, await until_first(work, until_lost()))
         except Unreachable as error:
             raise self._advised(error.message, doubt=True) from None
-        finally:
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
 
     def _advised(self, why: str, *, doubt: bool = False) -> Unreachable:
         if self._url is not None:

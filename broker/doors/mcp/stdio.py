@@ -3,15 +3,14 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from contextlib import aclosing
-from threading import Thread
+from contextlib import aclosing, suppress
 from typing import TextIO
 
 import anyio
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
+from broker.client.tasks import aside
 from broker.doors.mcp.quic_gateway import QuicGateway
 from broker.doors.mcp.results import Results
 from broker.doors.mcp.server import build, peek, surrogate_refusal
@@ -27,26 +26,12 @@ class _Input(anyio.AsyncFile[str]):
     answer: Callable[[SessionMessage], Awaitable[None]]
 
     async def readline(self) -> str:
-        while True:
-            line = await self._next()
-            refusal = surrogate_refusal(peek(line))
-            if refusal is None:
-                return line
-            await self.answer(SessionMessage(refusal))
-
-    def _next(self) -> Awaitable[str]:
-        line: Future[str] = Future()
-        line.set_running_or_notify_cancel()
-
-        def read() -> None:
-            try:
-                line.set_result(self.wrapped.readline())
-            except OSError:
-                line.set_result("")
-
-        # A pool's thread would keep the process alive after a signal, until the host's next line.
-        Thread(target=read, daemon=True).start()
-        return asyncio.wrap_future(line)
+        with suppress(OSError):
+            # A pool's thread would keep the process alive after a signal, until the next line.
+            while refusal := surrogate_refusal(peek(line := await aside(self.wrapped.readline))):
+                await self.answer(SessionMessage(refusal))
+            return line
+        return ""
 
 
 async def serve(url: str | None, name: str | None, results: Results) -> None:
