@@ -3,10 +3,9 @@
 from typing import TYPE_CHECKING
 
 from broker.sync.node import Node, Room, connect
-from broker.sync.reading import PresenceWatch
+from broker.sync.reading import Event, PresenceWatch, Subscription
 from broker.sync.service import Service
 from broker.sync.stream import Consumer, Job, Queue, Reader, Stream, Ticket, Worker
-from broker.sync.subscription import Event, Subscription
 
 if TYPE_CHECKING:
     from broker.sync.station import Station

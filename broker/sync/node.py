@@ -17,10 +17,9 @@ from broker.client.rooms.room import Room as AsyncRoom
 from broker.client.rooms.room import Who
 from broker.sync import twins
 from broker.sync.portal import Blocking, P, Portal, wrapping
-from broker.sync.reading import PresenceWatch
+from broker.sync.reading import PresenceWatch, twin_of
 from broker.sync.service import Handler, Service, Threads, current_service
 from broker.sync.stream import Queue, Stream
-from broker.sync.subscription import twin_of
 from station_protocol.envelope import Message
 from station_protocol.errors import Closed, StationError
 from station_protocol.frames import Publish

@@ -14,7 +14,7 @@ from broker.client.tasks import fulfil
 from broker.client.topics import event, service
 from broker.sync import twins
 from broker.sync.portal import Blocking, Closing, Portal
-from broker.sync.subscription import Event
+from broker.sync.reading import Event
 from station_protocol.errors import Closed, InvalidRequest, TooMany
 
 Handler = Callable[[Event], Any]

@@ -137,6 +137,7 @@ class Stream:
 class Subscription:
     capacity: Final[int]
     dropped: Final[int]
+    interruptions: Final[int]
     invalid: Final[int]
     pending: Final[int]
 

@@ -11,7 +11,7 @@ import pytest
 import broker
 from broker import sync
 from broker.doors.http.context import ROUTE_OF
-from broker.doors.mcp.results import TOOL_OF
+from broker.doors.mcp.call import TOOL_OF
 from broker.doors.mcp.tools import TOOLS
 from station_protocol.hints import LIBRARY
 from station_protocol.operations.base import all_operations

@@ -3,12 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
-from contextlib import (
-    AbstractContextManager,
-    aclosing,
-    closing,
-    contextmanager,
-)
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from typing import TypeVar
 
 import msgspec

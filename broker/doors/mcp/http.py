@@ -21,8 +21,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Message, Scope, Send
 
-from broker.doors.mcp.gateway import BODY_BYTES, Gateway, check_inline, user_key_refusal
-from broker.doors.mcp.results import Results, failure
+from broker.doors.mcp.call import (
+    BODY_BYTES,
+    Gateway,
+    Results,
+    check_inline,
+    failure,
+    user_key_refusal,
+)
 from broker.doors.mcp.server import Context, build, peek, surrogate_refusal
 from broker.doors.serving import Interruptible
 from broker.server.backend import Backend

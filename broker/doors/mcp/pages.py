@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.results import Call, Result, fields
+from broker.doors.mcp.call import Call, Result, fields
 from station_protocol.arguments import room_name, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import Forbidden, NotFound, StationError

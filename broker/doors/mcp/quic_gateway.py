@@ -19,7 +19,7 @@ from broker.client.home import find_url, home
 from broker.client.rooms.artifacts import Artifacts
 from broker.client.rooms.positions import Positions
 from broker.client.tasks import until_first
-from broker.doors.mcp.gateway import check_inline, user_key_refusal
+from broker.doors.mcp.call import check_inline, user_key_refusal
 from broker.doors.mcp.hosts import station_command
 from broker.doors.mcp.names import Name, wanted_name
 from station_protocol.arguments import room_topic

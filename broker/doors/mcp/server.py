@@ -22,8 +22,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.context import CallNext, HandlerResult
 
 from broker.doors.mcp import brief, pages
-from broker.doors.mcp.gateway import Gateway
-from broker.doors.mcp.results import RESULT_BYTES, TOOL_OF, Call, Result, Results, failure
+from broker.doors.mcp.call import RESULT_BYTES, TOOL_OF, Call, Gateway, Result, Results, failure
 from broker.doors.mcp.tools import TOOLS
 from broker.doors.mcp.tools.base import Tool
 from station_protocol.errors import StationError, Unavailable, Unreachable

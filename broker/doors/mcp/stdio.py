@@ -11,8 +11,8 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from broker.client.tasks import aside
+from broker.doors.mcp.call import Results
 from broker.doors.mcp.quic_gateway import QuicGateway
-from broker.doors.mcp.results import Results
 from broker.doors.mcp.server import build, peek, surrogate_refusal
 from station_protocol.errors import StationError
 

@@ -5,15 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from broker.doors.nats.wire import (
-    AUTHORIZATION,
-    CONTROL_LINE,
-    PARSER,
-    PAYLOAD,
-    UNKNOWN,
-    Fatal,
-    to_topic,
-)
+from broker.doors.nats import wire
+from broker.doors.nats.wire import PARSER, Fatal, to_topic
 from station_protocol.errors import Unauthorized
 from station_protocol.limits import KIB, RUN_EVENTS
 from station_protocol.urls import parse_url
@@ -136,7 +129,7 @@ class Parser:
                 at = end + 2
             else:
                 if size - at >= LINE_BYTES:
-                    raise Fatal(CONTROL_LINE)
+                    raise Fatal(wire.CONTROL_LINE)
         except Fatal:
             if run is not None:
                 yield run
@@ -152,7 +145,7 @@ class Parser:
             self._connected = True
             return _options(line.lstrip()[len(verb) :])
         if not self._connected:
-            raise Fatal(AUTHORIZATION, "send CONNECT first, with an access key as auth_token")
+            raise Fatal(wire.AUTHORIZATION, "send CONNECT first, with an access key as auth_token")
         match verb, fields:
             case b"PUB", [subject, total]:
                 return _topic(subject), None, 0, self._size(total)
@@ -173,11 +166,11 @@ class Parser:
                 return Pong()
             case b"PUB" | b"HPUB" | b"SUB" | b"UNSUB", _:
                 raise Fatal(PARSER, f"{verb.decode()} has the wrong number of fields")
-        raise Fatal(UNKNOWN)
+        raise Fatal(wire.UNKNOWN)
 
     def _size(self, field: bytes) -> int:
         if (size := _number(field)) > self._max_payload:
-            raise Fatal(PAYLOAD)
+            raise Fatal(wire.PAYLOAD)
         return size
 
 

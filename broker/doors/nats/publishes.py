@@ -1,28 +1,19 @@
 """A NATS client's PUBs, sorted into events, requests and replies."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import groupby
 
+from broker.doors.nats import wire
 from broker.doors.nats.parser import Publishes
 from broker.doors.nats.requests import Requests, Ticket
 from broker.doors.nats.stream import MessageStream
-from broker.doors.nats.wire import (
-    INBOX_PREFIX,
-    OF_NATS,
-    REPLY_PREFIX,
-    REPLY_TO,
-    address_in,
-    error_in,
-    parse_headers,
-    refused_publish,
-    stand_in,
-)
-from broker.server.core.caller import Caller
 from broker.server.sessions.asking import Asking
 from broker.server.sessions.intake import Steps
 from broker.server.sessions.publishing import Publishing
 from station_protocol import frames
 from station_protocol.errors import StationError
+from station_protocol.grants import Grants
 from station_protocol.runs import Run, join_payloads, shortest
 from station_protocol.topics import check_topic
 
@@ -30,33 +21,25 @@ _REMEMBERED_TOPICS = 1024
 _JETSTREAM = "$JS."
 
 
+@dataclass(slots=True)
 class Publisher:
-    def __init__(
-        self,
-        caller: Caller,
-        connection: int,
-        stream: MessageStream,
-        publishing: Publishing,
-        asking: Asking,
-        requests: Requests,
-        tell: Callable[[bytes], None],
-    ) -> None:
-        self._participant, self._grants = caller.author.id, caller.grants
-        self._connection = connection
-        self._stream = stream
-        self._publishing = publishing
-        self._asking = asking
-        self._requests = requests
-        self._tell = tell
-        self._allowed: set[str] = set()
+    _participant: str
+    _grants: Grants
+    _connection: int
+    _stream: MessageStream
+    _publishing: Publishing
+    _asking: Asking
+    _requests: Requests
+    _tell: Callable[[bytes], None]
+    _allowed: set[str] = field(default_factory=set)
 
     def publish(self, op: Publishes) -> Steps:
         """A message that is refused gets its error line, and takes no other with it."""
         try:
-            headers = parse_headers(op.headers)
+            headers = wire.parse_headers(op.headers)
         except StationError as error:
             for subject in op.subjects:
-                self._tell(refused_publish(subject, error.message))
+                self._tell(wire.refused_publish(subject, error.message))
             return
         if op.reply is None and self._allowed.issuperset(op.subjects):
             yield from self._events(op.subjects, op.payloads, headers)
@@ -71,7 +54,7 @@ class Publisher:
                 try:
                     self._alone(subject, op.reply, join_payloads([payload]), headers)
                 except StationError as error:
-                    self._tell(refused_publish(subject, error.message))
+                    self._tell(wire.refused_publish(subject, error.message))
                 yield
 
     def _events(
@@ -83,8 +66,8 @@ class Publisher:
     def _alone(
         self, subject: str, reply: str | None, payloads: bytes, headers: frames.Headers | None
     ) -> None:
-        if subject.startswith(REPLY_PREFIX):
-            self._reply(address_in(subject), reply, payloads, headers)
+        if subject.startswith(wire.REPLY_PREFIX):
+            self._reply(wire.address_in(subject), reply, payloads, headers)
             return
         if reply is None or not self._allows(subject):
             self._grants.check_publish(subject)
@@ -104,23 +87,23 @@ class Publisher:
         if self._stream.asked:
             self._stream.asked -= 1
         elif meter := self._publishing.meter:  # Only one reply to each request is free.
-            meter.charge(Run(self._participant, REPLY_PREFIX, 1, payloads))
-        if reply is not None and address.endswith(OF_NATS):
+            meter.charge(Run(self._participant, wire.REPLY_PREFIX, 1, payloads))
+        if reply is not None and address.endswith(wire.OF_NATS):
             ours = self._handed_on(reply) or self._requests.address(self._ticket("", reply))
-            headers = (headers or {}) | {REPLY_TO: stand_in(ours)}
-        self._asking.reply(frames.Reply(address, payloads, headers, error_in(headers)))
+            headers = (headers or {}) | {wire.REPLY_TO: wire.stand_in(ours)}
+        self._asking.reply(frames.Reply(address, payloads, headers, wire.error_in(headers)))
 
     def _handed_on(self, reply: str) -> bytes | None:
         """The address of another's request, if the client leaves the answer to a third."""
-        if not reply.startswith(REPLY_PREFIX):
+        if not reply.startswith(wire.REPLY_PREFIX):
             return None
         self._grants.check_serve(">")
-        return address_in(reply)
+        return wire.address_in(reply)
 
     def _ticket(self, topic: str, reply: str) -> Ticket:
         """A reply subject is no way to publish where the key may not."""
-        public = not reply.startswith(INBOX_PREFIX) and self._allows(reply)
-        if not (public or reply.startswith(REPLY_PREFIX)):
+        public = not reply.startswith(wire.INBOX_PREFIX) and self._allows(reply)
+        if not (public or reply.startswith(wire.REPLY_PREFIX)):
             check_topic(reply)
         return Ticket(self._participant, self._connection, topic, reply, public)
 
@@ -128,7 +111,7 @@ class Publisher:
         """Whether it is a topic, and one that the key may publish to."""
         if subject in self._allowed:
             return True
-        if subject.startswith(REPLY_PREFIX):
+        if subject.startswith(wire.REPLY_PREFIX):
             return False
         try:
             self._grants.check_publish(subject)

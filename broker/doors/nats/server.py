@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import socket
 import ssl
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 
@@ -35,24 +35,15 @@ _VERSION = "2.2.0"
 
 
 class NatsLogin:
-    def __init__(
-        self,
-        link: NatsLink,
-        backend: Backend,
-        admit: Callable[[NatsLink, Caller, Connect], NatsSession],
-        own: Callable[[Iterable[asyncio.Task[None]]], None],
-    ) -> None:
-        self._link = link
-        self._access = backend.access
-        self._admit = admit
-        self._own = own
-        self._parser = Parser(backend.limits.payload_bytes)
+    def __init__(self, link: NatsLink, server: "NatsServer") -> None:
+        self._link, self._server, limits = link, server, server.backend.limits
+        self._parser = Parser(limits.payload_bytes)
         self._check: asyncio.Task[None] | None = None
         self._early: list[tuple[Buffer, bool]] = []
         """What the socket still gave after it was paused."""
         self._deadline = Alarm(link.clock)
         late = wire.Fatal(wire.AUTHORIZATION_TIMEOUT)
-        self._deadline.set(backend.limits.auth_seconds, lambda: self._refuse(late))
+        self._deadline.set(limits.auth_seconds, lambda: self._refuse(late))
 
     def on_data(self, stream: int, data: Buffer, end: bool) -> None:
         if self._check is not None:
@@ -67,7 +58,7 @@ class NatsLogin:
         if isinstance(options, Connect):
             self._link.pause(True)
             self._check = asyncio.create_task(self._check_key(options, operations))
-            self._own([self._check])
+            self._server.native.own([self._check])
         elif end:
             self._link.close()
 
@@ -78,8 +69,8 @@ class NatsLogin:
 
     async def _check_key(self, options: Connect, rest: Iterator[Operation]) -> None:
         try:
-            caller = await self._access.admit(*options.credentials())
-            session = self._admit(self._link, caller, options)
+            caller = await self._server.backend.access.admit(*options.credentials())
+            session = self._server.admit(self._link, caller, options)
         except Exception as error:
             self._check = None
             self._refuse(error)
@@ -100,8 +91,8 @@ class NatsServer(TcpListener):
     ) -> None:
         """PendingLogins and the limit of connections are shared with the native `sessions`."""
         super().__init__(certificate, backend.datadir.path, sessions.pending_logins, lambda _: None)
-        self._backend = backend
-        self._native = sessions
+        self.backend = backend
+        self.native = sessions
         self._tls = tls
         self._id = secrets.token_hex(16).upper()
         self._client_ids = count(1)
@@ -160,7 +151,7 @@ class NatsServer(TcpListener):
             "host": self._address[0],
             "port": self._address[1],
             "headers": True,
-            "max_payload": self._backend.limits.payload_bytes,
+            "max_payload": self.backend.limits.payload_bytes,
             "auth_required": True,
             "tls_required": self._tls,
         }
@@ -175,17 +166,15 @@ class NatsServer(TcpListener):
         return NatsLink(self._log_in), self.context if self._tls else None
 
     def _log_in(self, link: NatsLink) -> None:
-        self._pending_logins.allow(link, self._backend.limits.auth_seconds + LINGER_SECONDS)
-        link.receiver = NatsLogin(link, self._backend, self._admit, self._native.own)
+        self._pending_logins.allow(link, self.backend.limits.auth_seconds + LINGER_SECONDS)
+        link.receiver = NatsLogin(link, self)
 
-    def _admit(self, link: NatsLink, caller: Caller, options: Connect) -> NatsSession:
+    def admit(self, link: NatsLink, caller: Caller, options: Connect) -> NatsSession:
         if self._closing:
             raise Unavailable("the station is stopping")
-        self._native.check_room()
-        session = NatsSession(
-            *(self._backend, link, caller, options, self._templates, self._requests),
-            on_end=self._sessions.remove,
-        )
+        self.native.check_room()
+        shared = (self._templates, self._requests, self._sessions.remove)
+        session = NatsSession(self.backend, link, caller, options, *shared)
         self._sessions.add(session)
         self._pending_logins.admit(link)
         self._links.add(link)

@@ -72,9 +72,8 @@ class NatsSession:
         self._subscriptions = Subscriptions(
             dispatcher, caller, stream, outlet, requests.router_of(caller.author.id), self._answer
         )
-        self._publisher = Publisher(
-            caller, outlet.owner, stream, publishing, asking, requests, self._tell
-        )
+        who = (caller.author.id, caller.grants, outlet.owner)
+        self._publisher = Publisher(*who, stream, publishing, asking, requests, self._tell)
         requests.askers[outlet.owner] = self._tell_unanswered
         self._lifetime.callback(requests.askers.pop, outlet.owner)
         self._choose(options)

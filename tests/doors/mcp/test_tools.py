@@ -3,9 +3,7 @@ import hashlib
 
 import pytest
 
-from broker.doors.mcp import results
-from broker.doors.mcp.gateway import INLINE_BYTES
-from broker.doors.mcp.results import RESULT_BYTES, size
+from broker.doors.mcp.call import INLINE_BYTES, RESULT_BYTES, fields, fitted, size
 from broker.doors.mcp.server import instructions
 from broker.doors.mcp.tools import TOOLS
 
@@ -67,7 +65,7 @@ async def test_a_send_tells_what_was_missed(agent, station, join):
     )
     assert (sent["unseen_before_send"], sent["unresolved_mentions"]) == (1, ["@bbo"])
     assert (sent["message"]["mentions"], sent["you"]) == ([news.sender], "ada")
-    assert sent["message"] == results.fields((await room.read()).messages[-1])
+    assert sent["message"] == fields((await room.read()).messages[-1])
     assert sent["message"]["in_reply_to"] == news.message_id
     assert (await ada("send_message", room="demo", body="hi"))["unseen_before_send"] is None
 
@@ -145,7 +143,7 @@ async def test_pages_fit_a_host_and_skip_nothing(agent, station, join):
 
 def test_a_list_that_is_cut_says_by_how_much():
     whole = {"few": [1, 2], "many": ["x" * 100] * 1000, "left_out": {"many": 5}}
-    cut = results.fitted(whole)
+    cut = fitted(whole)
     assert RESULT_BYTES - 2000 < size(cut) <= RESULT_BYTES
     assert cut["few"] == [1, 2]
     assert len(cut["many"]) + cut["left_out"]["many"] == 1005

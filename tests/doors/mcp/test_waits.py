@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from broker.doors.mcp import server
-from broker.doors.mcp.results import RESULT_BYTES, size
+from broker.doors.mcp.call import RESULT_BYTES, size
 from tests.doors.mcp.agents import waits
 from tests.processes import until
 
@@ -71,7 +71,7 @@ async def test_an_outcome_that_did_not_fit_is_told_by_the_next_wait(
     rung = [(await ada("mesh_ring", who="bob", purpose="a word"))["id"] for _ in range(2)]
     for ring in rung:
         await bob.answer_ring(ring, False)
-    monkeypatch.setattr("broker.doors.mcp.results.PAGE_BYTES", 1)
+    monkeypatch.setattr("broker.doors.mcp.call.PAGE_BYTES", 1)
     told = [(await ada("wait_for_messages", timeout_seconds=1))["rings"] for _ in rung]
     assert sorted(ring["id"] for (ring,) in told) == sorted(rung)
     assert (await ada("wait_for_messages", timeout_seconds=0))["timed_out"]

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.gateway import Files, Gateway, check_inline
-from broker.doors.mcp.results import Call, Result, size
+from broker.doors.mcp.call import Call, Files, Gateway, Result, check_inline, size
 from broker.doors.mcp.tools.base import tool
 from station_protocol.arguments import check_whole
 from station_protocol.errors import InvalidRequest

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from broker.doors.mcp.results import Fields, Result
+from broker.doors.mcp.call import Fields, Result
 from station_protocol.errors import InvalidRequest
 
 

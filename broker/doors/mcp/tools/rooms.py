@@ -1,7 +1,7 @@
 """Finding rooms and peers, coming and going, and rings."""
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.results import Call, Fields, Result, fields, fitted
+from broker.doors.mcp.call import Call, Fields, Result, fields, fitted
 from broker.doors.mcp.tools.base import tool
 from station_protocol.arguments import room_topic
 from station_protocol.errors import InvalidRequest

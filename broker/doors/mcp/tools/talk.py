@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from broker.client.rooms import reply_wait
 from broker.doors.mcp import brief, pages
-from broker.doors.mcp.results import PAGE_BYTES, Call, Result, fields, fitted, size
+from broker.doors.mcp.call import PAGE_BYTES, Call, Result, fields, fitted, size
 from broker.doors.mcp.tools.base import Entry, note, tool
 from station_protocol.arguments import check_whole, room_name
 from station_protocol.envelope import Message

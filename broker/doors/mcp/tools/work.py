@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from broker.doors.mcp import brief
-from broker.doors.mcp.results import PAGE_BYTES, Call, Result, fields, fitted, size
+from broker.doors.mcp.call import PAGE_BYTES, Call, Result, fields, fitted, size
 from broker.doors.mcp.tools.base import Entry, tool
 from station_protocol.errors import NotFound, StationError
 from station_protocol.operations import work
