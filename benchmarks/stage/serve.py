@@ -28,5 +28,5 @@ if __name__ == "__main__":
         if system == "aioquic":
             hide_fast_extra()
         elif system == "unindexed":
-            patch("broker.server.rooms.log.sql.search.behind", return_value=[]).start()
+            patch("broker.server.rooms.log.search.behind", return_value=[]).start()
         runpy.run_module("broker", run_name="__main__")

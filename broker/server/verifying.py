@@ -16,7 +16,7 @@ from broker.server.core.janitor import Janitor
 from broker.server.core.table import rule
 from broker.server.rooms.artifacts import parts as artifacts
 from broker.server.rooms.artifacts.artifacts import SCOPE as ARTIFACTS
-from broker.server.rooms.log.sql import entries
+from broker.server.rooms.log import entries
 from broker.server.store.base import Row, Store, T, Transaction
 from broker.server.store.damage import aside, checksum
 from broker.server.store.open import open_store

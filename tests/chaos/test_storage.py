@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 import pytest
 
 from broker import Damaged, Unavailable
-from broker.server.rooms.log.sql import entries
+from broker.server.rooms.log import entries
 from broker.server.store.open import open_store
 from broker.server.store.schema import set_meta
 from broker.server.store.sqlite import connection

@@ -10,9 +10,10 @@ from typing import Any, cast
 
 from broker.server.access import keys
 from broker.server.core.caller import Caller
+from broker.server.core.janitor import Background
 from broker.server.rooms.artifacts.artifacts import Artifacts
-from broker.server.rooms.log.sql.tallies import sender_key
-from broker.server.store.base import Row, Store, Transaction, marks
+from broker.server.rooms.log.tallies import sender_key
+from broker.server.store.base import Store, Transaction, marks
 from station_protocol.errors import StationError, TooLarge, TooMany
 from station_protocol.frames import Topics
 from station_protocol.grants import Bounds
@@ -105,7 +106,7 @@ class Space:
         self._stored = self._reserved = 0
         self._measured_at = self._rested_at = -float("inf")
         self._turn = asyncio.Lock()
-        self._measuring: asyncio.Task[None] | None = None
+        self._measuring = Background()
 
     async def reserve(self, size: int) -> None:
         """Callers get through in the order in which they came. Follow it with `settle`."""
@@ -116,9 +117,8 @@ class Space:
 
     def reserve_now(self, size: int) -> None:
         """For a caller that cannot wait. It goes by the last measurement, and starts the next."""
-        if self._wants_measuring(size) and (self._measuring is None or self._measuring.done()):
-            self._measuring = asyncio.create_task(self.reserve(0))
-            self._measuring.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if self._wants_measuring(size) and not self._measuring:
+            self._measuring.start(self.reserve(0))
         self._take(size)
 
     def settle(self, size: int) -> None:
@@ -233,6 +233,7 @@ class Meters:
     ) -> None:
         self.store, self.is_stored, self.now = store, is_stored, now
         self._meters: dict[str, Meter] = {}
+        self._reloading = Background()
         store.listen(keys.BOUNDS, self._heard)
 
     def of(self, caller: Caller) -> Meter:
@@ -242,19 +243,15 @@ class Meters:
 
     def _heard(self, subject: str | None, _local: object) -> None:
         if subject is None:  # Announcements may have been missed.
-            self._reload()
+            self._reloading.start(self._reload())
         else:
             key_id, _, stored = subject.partition(" ")
             self._set_bounds(key_id, keys.decode_bounds(stored))
 
-    def _reload(self) -> None:
-        def loaded(reading: asyncio.Future[list[Row]]) -> None:
-            if not (reading.cancelled() or reading.exception()):
-                for key_id, stored in reading.result():
-                    self._set_bounds(key_id, keys.decode_bounds(stored))
-
+    async def _reload(self) -> None:
         sql = "SELECT id, bounds FROM access_keys WHERE revoked_at IS NULL"
-        asyncio.ensure_future(self.store.read(lambda tx: tx.all(sql))).add_done_callback(loaded)
+        for key_id, stored in await self.store.read(lambda tx: tx.all(sql)):
+            self._set_bounds(key_id, keys.decode_bounds(stored))
 
     def _set_bounds(self, key_id: str, bounds: Bounds) -> None:
         if key_id not in self._meters:

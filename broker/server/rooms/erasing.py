@@ -17,11 +17,10 @@ from broker.server.access import audit
 from broker.server.core.caller import Caller
 from broker.server.core.table import rule
 from broker.server.rooms.artifacts import artifacts, files
+from broker.server.rooms.log import entries, search
 from broker.server.rooms.log.events import tell
 from broker.server.rooms.log.log import Log, one_line
-from broker.server.rooms.log.sql import entries, search
-from broker.server.rooms.membership import admission, leaving, membership
-from broker.server.rooms.membership.sql import rooms
+from broker.server.rooms.membership import admission, leaving, membership, rooms
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import DEADLINES, NUDGES, THE_STATION, Context, RuleRunner
 from broker.server.rooms.work import asks, lanes, results, reviews
@@ -72,7 +71,7 @@ def _redact(ctx: Context, op: Redact) -> None:
 def _withdraw_announcement(ctx: Context, room: rooms.Room) -> None:
     """The lobby's note of a new room quotes its purpose."""
     lobby = admission.existing(ctx, LOBBY).room.id
-    if note := entries.by_id(ctx.tx, lobby, membership.announcement_id(room)):
+    if note := entries.find(ctx.tx, lobby, membership.announcement_id(room)):
         _blank(ctx, lobby, note)
 
 
@@ -99,7 +98,7 @@ def _of_lane(ctx: Context, log: Log, claim: Message) -> None:
 def _of_evidence(ctx: Context, log: Log, entry: Message) -> None:
     """A stance quotes from both the result and the reply to it."""
     is_result = entry.kind == "result_reported"
-    result = entry if is_result else entries.by_id(ctx.tx, log.room.id, entry.in_reply_to or "")
+    result = entry if is_result else entries.find(ctx.tx, log.room.id, entry.in_reply_to or "")
     if result is not None:
         for stance in results.stances(ctx.tx, log.room.id, result.seq):
             if is_result or stance.seq == entry.seq:

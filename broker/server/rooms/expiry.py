@@ -5,8 +5,8 @@ import asyncio
 from broker.server.core.janitor import Janitor
 from broker.server.rooms import erasing
 from broker.server.rooms.artifacts import files
+from broker.server.rooms.log import entries
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.log.sql import entries
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import THE_STATION, Context, RuleRunner
 from broker.server.rooms.work import lanes
@@ -50,7 +50,7 @@ class Expiry:
         runner, stepped = self._runner, self._runner.clock.stepped()
         if stepped != self._saved_steps and not runner.store.shared:
             self._saved_steps = stepped
-            runner.in_background(
+            runner.background.start(
                 runner.store.write(_STEPPED, lambda tx: schema.set_meta(tx, _STEPPED, str(stepped)))
             )
 
@@ -78,7 +78,7 @@ class Expiry:
         if collect_at is not None and collect_at <= runner.clock.steady():
             await self._erasing.collect_artifacts()
         if unerased:
-            runner.in_background(self._erasing.finish())  # Lanes still lapse on time meanwhile.
+            runner.background.start(self._erasing.finish())  # Lanes still lapse on time meanwhile.
         for deadline in await store.read(lambda tx: tx.column(_NEXT_DEADLINES)):
             if deadline is not None:
                 self.expect(deadline)

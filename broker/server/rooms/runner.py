@@ -1,7 +1,5 @@
 """Runs each rule of rooms inside a transaction, and gives it its `Context`."""
 
-import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,18 +9,17 @@ import msgspec
 
 from broker.server.core.caller import Caller
 from broker.server.core.clock import Clock
+from broker.server.core.janitor import Background
 from broker.server.core.table import rules_run_by
-from broker.server.rooms.membership.sql.rooms import Room
+from broker.server.rooms.membership.rooms import Room
 from broker.server.store import terms
 from broker.server.store.base import Store, Transaction
 from station_protocol.envelope import STATION
-from station_protocol.errors import Conflict, StationError
+from station_protocol.errors import Conflict
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
 from station_protocol.operations.rooms import topic_of
 from station_protocol.participants import Author
-
-log = logging.getLogger("broker.rooms")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,9 +56,9 @@ class Context(msgspec.Struct):
     caller: Caller
     me: Author
     now: int
+    epoch: str
     limits: Limits
     settings: Settings
-    epoch: str
     rosters: Rosters
     clock: Clock
     """For deadlines, which are stored as `clock.steady()` gives them."""
@@ -90,71 +87,29 @@ class Context(msgspec.Struct):
             )
 
 
+Rule = Callable[Concatenate[Context, P], T]
+
+
 class RuleRunner:
     def __init__(self, store: Store, limits: Limits, settings: Settings, clock: Clock) -> None:
-        self.store = store
-        self.limits = limits
-        self.settings = settings
-        self.clock = clock
+        self.store, self.limits, self.settings, self.clock = store, limits, settings, clock
         self._rosters: Rosters = {}
-        self._background: set[asyncio.Future[Any]] = set()
+        self.background = Background()
 
-    def read(
-        self,
-        caller: Caller,
-        rule: Callable[Concatenate[Context, P], T],
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> Awaitable[T]:
-        return self.store.read(partial(self._apply, caller, rule, args, kwargs))
+    def read(self, caller: Caller, rule: Rule[P, T], *args: P.args, **kw: P.kwargs) -> Awaitable[T]:
+        return self.store.read(partial(self._apply, caller, rule, args, kw))
 
     def write(
-        self,
-        scope: str,
-        caller: Caller,
-        rule: Callable[Concatenate[Context, P], T],
-        *args: P.args,
-        **kwargs: P.kwargs,
+        self, scope: str, caller: Caller, rule: Rule[P, T], *args: P.args, **kw: P.kwargs
     ) -> Awaitable[T]:
-        return self.store.write(scope, partial(self._apply, caller, rule, args, kwargs))
+        return self.store.write(scope, partial(self._apply, caller, rule, args, kw))
 
-    def in_background(self, work: Awaitable[object]) -> None:
-        """Own work that nobody waits for, and that may fail with the store without harm."""
-        future = asyncio.ensure_future(work)
-        self._background.add(future)
-        future.add_done_callback(self._finished)
-
-    async def settle(self) -> None:
-        """Wait for the work that is running now. Cancelling leaves it running."""
-        if self._background:
-            await asyncio.wait(self._background)
-
-    def _finished(self, work: asyncio.Future[Any]) -> None:
-        self._background.discard(work)
-        error = None if work.cancelled() else work.exception()
-        if error is not None and not isinstance(error, StationError):
-            log.error("background work on rooms failed", exc_info=error)
-
-    def _apply(
-        self,
-        caller: Caller,
-        rule: Callable[..., T],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        tx: Transaction,
-    ) -> T:
+    def _apply(self, caller: Caller, rule: Rule[..., T], args: Any, kw: Any, tx: Transaction) -> T:
+        me, now, epoch = caller.author, self.clock.now(), self.store.epoch
         ctx = Context(
-            tx,
-            caller,
-            caller.author,
-            self.clock.now(),
-            self.limits,
-            self.settings,
-            self.store.epoch,
-            self._rosters,
-            self.clock,
+            tx, caller, me, now, epoch, self.limits, self.settings, self._rosters, self.clock
         )
-        return rule(ctx, *args, **kwargs)
+        return rule(ctx, *args, **kw)
 
 
 def _write_in_scope(runner: RuleRunner, caller: Caller, rule: Any, op: Any) -> Awaitable[Any]:

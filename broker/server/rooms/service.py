@@ -20,12 +20,12 @@ from broker.server.core.table import Rule, Table, rule
 from broker.server.core.waits import deadline_in
 from broker.server.rooms.erasing import Erasing
 from broker.server.rooms.expiry import Expiry
-from broker.server.rooms.log import attention, posting, reading
+from broker.server.rooms.log import posting, reading
 from broker.server.rooms.log.delivery import Deliver, Delivery
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.searching import Searching
 from broker.server.rooms.membership import admission, brakes, membership
-from broker.server.rooms.membership.sql import rooms as room_table
+from broker.server.rooms.membership import rooms as room_table
 from broker.server.rooms.presence.presence import Presence
 from broker.server.rooms.runner import DEADLINES, NUDGES, THE_STATION, RuleRunner, Settings
 from broker.server.rooms.team.runs import SWEEP_SECONDS, Runs
@@ -76,7 +76,6 @@ class Rooms:
         self._waits = Waits(runner, watches, peers)
         self._searching = Searching(runner)
         self._runs = Runs(runner, self._presence)
-        self._tasks: list[asyncio.Task[None]] = []
 
     def enter(self, table: Table) -> None:
         self._table = table
@@ -105,19 +104,15 @@ class Rooms:
         runner.store.listen(NUDGES, self._watches.by_participant.wake)
         runner.store.listen(DEADLINES, self._expiry.expect)
         self._searching.janitor.start()
-        self._tasks = [asyncio.create_task(self._delivery.run())]
 
     async def close(self) -> None:
         """End every wait with `Unavailable`. Call it before closing the store; safe to cancel."""
         self._watches.by_participant.stop()
         self._presence.stop()
-        for task in self._tasks:
-            task.cancel()
-        parts = (self._expiry, self._runs, self._presence, self._searching)
-        janitors = (part.janitor.close() for part in parts)
-        await asyncio.gather(*janitors, *self._tasks, return_exceptions=True)
+        parts = (self._delivery, self._expiry, self._runs, self._presence, self._searching)
+        await asyncio.gather(*(part.janitor.close() for part in parts))
         self._expiry.save_steps()
-        await self._runner.settle()
+        await self._runner.background.settle()
 
     async def unread_lag(self) -> tuple[int, int]:
         """How many entries lie after the read positions in open rooms: in all, and at most."""
@@ -178,7 +173,7 @@ class Rooms:
     def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
         message_id = op.message_id or fresh_id(self._runner.clock.now())
         topic = room_topic(op.room)
-        sending = self._runner.write(topic, caller, posting.say, op, message_id)
+        sending = self._runner.write(topic, caller, posting.say, op, topic, message_id)
         if not (op.wait_reply_seconds or caller.automated):
             return sending
         return self._after_saying(caller, topic, op, sending)
@@ -208,7 +203,7 @@ class Rooms:
                 topic = room_topic(read.room)
                 with suppress(Unavailable):
                     await self._runner.write(
-                        topic, caller, attention.confirm_to, topic, page.read_seq
+                        topic, caller, reading.confirm_to, topic, page.read_seq
                     )
             return page
 

@@ -16,9 +16,8 @@ from broker.server.core.caller import Caller
 from broker.server.core.peers import Peers
 from broker.server.core.table import rule
 from broker.server.core.waits import deadline_in
-from broker.server.rooms.log import attention, reading
+from broker.server.rooms.log import entries, reading
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, RuleRunner
@@ -116,7 +115,7 @@ class Waits:
         if replies and caller.automated:  # Or they would wake it once more.
             topic = message.room_topic
             with suppress(StationError):
-                await self._runner.write(topic, caller, attention.replies_shown, topic, replies)
+                await self._runner.write(topic, caller, reading.replies_shown, topic, replies)
         return replace(
             sent.with_reply(next(iter(replies), None)),
             replies=replies if op.count else [],

@@ -11,6 +11,7 @@ from broker.client.connection.connection import Connection
 from broker.client.connection.endpoints import choose_transport, locator
 from broker.client.connection.login import Dialler
 from broker.client.connection.session import Session
+from broker.server.core.janitor import Background
 from broker.server.core.waits import Watch, deadline_in
 from broker.server.routing.dispatcher import Then
 from broker.server.uplink.bridge import Bridge, Bridges
@@ -56,13 +57,11 @@ class Above:
         self._dialled = asyncio.Event()
         self._dialled.set()
         self._places = asyncio.Semaphore(min(_IN_BULK, session.welcome.limits.transfers))
-        self._keeping: asyncio.Task[None] | None = None
+        self._keeping = Background()
 
     async def close(self) -> None:
         self._by_tcp = None
-        if self._keeping is not None:
-            self._keeping.cancel()
-            await asyncio.wait([self._keeping])
+        await self._keeping.close()
 
     async def call(self, op: Operation[R], *, bulk: bool = False) -> R:
         if bulk:
@@ -95,8 +94,8 @@ class Above:
         return result
 
     def _dial_second(self) -> None:
-        if self._by_tcp is not None and (self._keeping is None or self._keeping.done()):
-            self._keeping = asyncio.create_task(self._keep(self._by_tcp()))
+        if self._by_tcp is not None and not self._keeping:
+            self._keeping.start(self._keep(self._by_tcp()))
 
     async def _keep(self, second: Connection) -> None:
         """While a backlog drains. One that cannot be dialled is not tried again meanwhile."""
@@ -135,13 +134,13 @@ class Leaf:
         self._connection: Connection | None = None
         self._session: Session | None = None
         self._changed, self._tried = Watch(), asyncio.Event()
-        self._dialling: asyncio.Task[None] | None = None
+        self._dialling = Background()
         self._tracing: set[asyncio.Task[None]] = set()
         """They end with the present link."""
 
     async def start(self) -> None:
         """It waits a moment, so that a station which can be linked is, before its clients come."""
-        self._dialling = asyncio.create_task(self._keep_dialling())
+        self._dialling.start(self._keep_dialling())
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self._tried.wait()
@@ -154,9 +153,7 @@ class Leaf:
                 self.bridge.lane.mark(taken.wake)
                 await taken.sleep(deadline_in(_PATIENCE_SECONDS))
         finally:
-            if self._dialling is not None:
-                self._dialling.cancel()
-                await asyncio.wait([self._dialling])
+            await self._dialling.close()
 
     def show(self, streams: dict[str, uplinks.StreamUplink]) -> None:
         """Say how far the streams have come, at both ends."""

@@ -9,7 +9,7 @@ import msgspec
 
 from broker.server.access.meters import Meters
 from broker.server.core.caller import KEEPER, Caller
-from broker.server.core.janitor import Janitor
+from broker.server.core.janitor import Background, Janitor
 from broker.server.core.peers import Peers
 from broker.server.core.table import Table, rule
 from broker.server.routing.dispatcher import Dispatcher
@@ -56,9 +56,9 @@ class Uplinks:
         self._store, self._streams, self._peers = store, streams, peers
         self._limits, self._call = table.limits, partial(table.call, KEEPER)
         self._backlogs: dict[str, Backlog] = {}
-        self._pumps: dict[Backlog, tuple[object, asyncio.Task[None]]] = {}
+        self._pumps: dict[Backlog, tuple[object, asyncio.Future[None]]] = {}
         """Each with what it was started for."""
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background()
         self._changes_above = 0
         self._sweeping, self._janitor = asyncio.Lock(), Janitor(self._sweep)
         dispatcher.router.on_change, streams.on_mirror = self._routed, self._meet
@@ -78,9 +78,7 @@ class Uplinks:
 
     async def close(self) -> None:
         try:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(self._janitor.close(), *self._tasks, return_exceptions=True)
+            await asyncio.gather(self._janitor.close(), self._background.close())
             await self._save()
         finally:
             if self.leaf is not None:
@@ -164,10 +162,8 @@ class Uplinks:
             assert above is not None
             pump = Mirror if backlog.stream.uplink == "mirror" else Forwarder
             parts = (self._store, self._streams, self._limits, self._call, self._moved)
-            task = asyncio.create_task(pump(backlog, above, *parts).run())
+            task = self._background.start(pump(backlog, above, *parts).run())
             self._pumps[backlog] = (wanted[backlog], task)
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
 
     async def _save(self) -> None:
         """So that a forwarded stream knows its lag after a restart, before the link is up."""

@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 from broker.server.rooms import bounds
-from broker.server.rooms.log import searching
-from broker.server.rooms.log.sql import search
+from broker.server.rooms.log import search, searching
 from broker.server.rooms.runner import Settings
 from station_protocol.errors import Forbidden, NotFound, TooMany
 from station_protocol.operations.messages import ListPins, Pin, Search

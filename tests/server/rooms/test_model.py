@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from broker import Conflict, Forbidden, InvalidRequest, Station, connect
-from broker.server.rooms.log.sql import tallies
+from broker.server.rooms.log import tallies
 
 NAMES = ("ada", "bob", "cy")
 people = st.sampled_from(NAMES)

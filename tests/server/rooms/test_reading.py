@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from broker.server.rooms.log.sql import tallies
+from broker.server.rooms.log import tallies
 from broker.server.rooms.runner import Settings
 from broker.server.rooms.work import pending
 from station_protocol.errors import Closed, Conflict, InvalidRequest, Unavailable

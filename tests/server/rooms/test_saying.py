@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from broker.server.rooms.artifacts.artifacts import Artifacts
-from broker.server.rooms.log.sql import tallies
+from broker.server.rooms.log import tallies
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from station_protocol.limits import Limits
 from station_protocol.operations.messages import ListReactions, MarkRead, React, Read, Say, Wait

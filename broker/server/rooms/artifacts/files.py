@@ -9,7 +9,7 @@ from broker.server.access import audit
 from broker.server.core.caller import Caller
 from broker.server.rooms import bounds
 from broker.server.rooms.artifacts import parts
-from broker.server.rooms.membership.sql import members
+from broker.server.rooms.membership import members
 from broker.server.rooms.runner import DEADLINES, Context, reads, writes
 from broker.server.store.base import Transaction
 from station_protocol.envelope import File, Message

@@ -5,10 +5,9 @@ import unicodedata
 from collections.abc import Iterator
 
 from broker.server.rooms import bounds
-from broker.server.rooms.log import markdown
+from broker.server.rooms.log import markdown, mentions
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.log.sql import mentions
-from broker.server.rooms.membership.sql import members
+from broker.server.rooms.membership import members
 from broker.server.rooms.runner import Context
 from broker.server.rooms.work import asks
 from broker.server.store import participants
@@ -30,8 +29,6 @@ _LEADING = re.compile(rf"(?:[\s,&*]*+(?:(?:and|or)\s+)?{_HANDLE})+")
 
 def handles(text: str) -> list[str]:
     """Each distinct one as a reader sees it, with an `@`, outside code, addresses and links."""
-    if "@" not in text and "\uff20" not in text:
-        return []
     found: dict[str, None] = {}
     for piece in _prose(text):
         prose = _URL.sub(" ", piece)
@@ -89,7 +86,7 @@ def mentioned(
     ctx: Context, log: Log, text: str, among: list[str] | None = None
 ) -> tuple[list[str], list[str]]:
     """The ids of the members that a text mentions, and the handles that match nobody."""
-    if not (written := handles(text)):
+    if ("@" not in text and "\uff20" not in text) or not (written := handles(text)):
         return [], []
     typed = {handle: readings(handle) for handle in written}
     if len(typed) > bounds.HANDLES_PER_MESSAGE:

@@ -1,17 +1,16 @@
 """Hands each committed entry on once and in order, whichever station wrote it."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Container
 from typing import NamedTuple, cast
 
+from broker.server.core.janitor import Janitor
+from broker.server.rooms.log import entries
 from broker.server.rooms.log.log import Batch, Log
-from broker.server.rooms.log.sql import entries
-from broker.server.rooms.membership.sql import rooms
+from broker.server.rooms.membership import rooms
 from broker.server.rooms.runner import ENTRIES, THE_STATION, Context, RuleRunner
 from broker.server.rooms.waiting_list import Watches
 from station_protocol.envelope import Message
-from station_protocol.errors import StationError
 
 log = logging.getLogger("broker.rooms")
 
@@ -19,7 +18,6 @@ Deliver = Callable[[str, list[Message], Container[str]], None]
 
 _ROOMS_AT_ONCE = 16
 _ENTRIES_AT_ONCE = 200
-_RETRY_SECONDS = 0.5
 
 
 class _Cursor(NamedTuple):
@@ -46,7 +44,7 @@ class Delivery:
         self._delivered: dict[int, int] = {}
         self._behind: dict[int, str] = {}
         self._lost_track = False
-        self._work = asyncio.Event()
+        self.janitor = Janitor(self._fetch)
 
     async def start(self) -> None:
         store = self._runner.store
@@ -54,25 +52,13 @@ class Delivery:
             self._delivered = {room: seq for _, room, seq in await store.read(rooms.last_seqs)}
             self._heard(None, None)  # For what was written between that look and listening.
         store.listen(ENTRIES, self._heard)
-
-    async def run(self) -> None:
-        """Fetch what other stations wrote, until cancelled."""
-        while True:
-            await self._work.wait()
-            self._work.clear()
-            try:
-                await self._catch_up()
-            except Exception as error:
-                if not isinstance(error, StationError):
-                    log.exception("reading other stations' entries failed")
-                self._heard(None, None)
-                await asyncio.sleep(_RETRY_SECONDS)
+        self.janitor.start(None)
 
     def _heard(self, subject: str | None, local: object) -> None:
         batches, shared = cast("list[Batch] | None", local), self._runner.store.shared
         if subject is None:
             self._lost_track = shared
-            self._work.set()
+            self.janitor.expect()
             return
         topic, room, last_seq = subject.split()
         if batches and (
@@ -87,12 +73,20 @@ class Delivery:
             return
         if self._followed(topic) or self._watches.on_all_their_rooms():
             self._behind[room] = topic
-            self._work.set()
+            self.janitor.expect()
         else:
             self._delivered[room] = last_seq
 
     def _followed(self, topic: str) -> bool:
         return self._watches.on_room(topic) or self._subscribed(topic)
+
+    async def _fetch(self) -> None:
+        """What other stations wrote."""
+        try:
+            await self._catch_up()
+        except Exception:
+            self._lost_track = True
+            raise
 
     async def _catch_up(self) -> None:
         if self._lost_track:

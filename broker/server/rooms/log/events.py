@@ -3,8 +3,8 @@
 from typing import Any
 
 from broker.server.rooms import bounds
+from broker.server.rooms.log import entries
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.store.base import Transaction
@@ -17,7 +17,7 @@ from station_protocol.participants import Author
 
 def tell(ctx: Context, log: Log, kind: str, deed: str, **more: Any) -> Message:
     """Say that the caller has done this. A model's deed is a turn if it wakes someone."""
-    event = log.record("event", kind, ctx.me, f"{ctx.me.name} {deed}", ctx.now, **more)
+    event = log.record(kind, ctx.me, f"{ctx.me.name} {deed}", ctx.now, type="event", **more)
     if ctx.caller.automated and any(each != ctx.me.id for each in event.to):
         brakes.count_turn(ctx, log, automated=True)
     return event

@@ -1,13 +1,13 @@
 """A room's log within one transaction, shared by all the jobs of a group commit."""
 
 import secrets
-from typing import Any, Literal
+from typing import Any
 
-from broker.server.rooms.log.sql import entries, mentions, tallies
-from broker.server.rooms.membership.sql import members, rooms
+from broker.server.rooms.log import entries, mentions, tallies
+from broker.server.rooms.membership import members, rooms
 from broker.server.rooms.runner import ENTRIES, NUDGES, Context
 from station_protocol.arguments import entry_ref
-from station_protocol.envelope import REACTION_KINDS, Message, fresh_id
+from station_protocol.envelope import REACTION_KINDS, Message
 from station_protocol.errors import Closed, Conflict, InvalidRequest, NotFound
 from station_protocol.participants import Author
 
@@ -18,12 +18,13 @@ _CACHED_ROSTERS = 4096
 
 
 class Log:
-    __slots__ = ("_batches", "_changed", "_rosters", "_tx", "room")
+    __slots__ = ("_batches", "_changed", "_roster", "_rosters", "_tx", "room")
 
     def __init__(self, ctx: Context, room: rooms.Room) -> None:
         self.room = room
         self._tx = ctx.tx
         self._rosters = ctx.rosters
+        self._roster: frozenset[str] | None = None
         self._batches: list[Batch] = []
         self._changed = False
         ctx.tx.memo[Log, room.topic] = self
@@ -62,7 +63,7 @@ class Log:
 
     def repeated(self, message_id: str | None, sender: Author, kind: str) -> Message | None:
         """The entry that an earlier try of this call wrote."""
-        found = entries.by_id(self._tx, self.room.id, message_id) if message_id else None
+        found = entries.find(self._tx, self.room.id, message_id) if message_id else None
         if found is not None and (found.sender, found.kind) != (sender.id, kind):
             raise _id_taken(found)
         return found
@@ -71,11 +72,12 @@ class Log:
         return tallies.count_unseen(self._tx, self.room, participant, after_seq)
 
     def roster(self) -> frozenset[str]:
-        version, ids = self._rosters.get(self.room.id, (None, frozenset()))
-        if version != self.room.roster:
-            ids = members.ids(self._tx, self.room.id)
-            self._remember(ids)
-        return ids
+        """The ids of its members."""
+        if self._roster is None:
+            version, self._roster = self._rosters.get(self.room.id, (None, frozenset()))
+            if version != self.room.roster:
+                self._remember(members.ids(self._tx, self.room.id))
+        return self._roster
 
     def seat(self, who: Author, standing: str, now: int) -> None:
         """Give someone a standing, and with that a place among the receivers or none."""
@@ -90,16 +92,18 @@ class Log:
             self._tx.announce(NUDGES, who.id)
 
     def append(self, message: Message, now: int, retry_key: str | None = None) -> None:
-        room = self.room
-        counts = message.kind not in REACTION_KINDS
-        if not entries.add(self._tx, room, message, now, counts, retry_key):
+        room, counts = self.room, message.kind not in REACTION_KINDS
+        sender = tallies.sender_key(room.id, message.sender) if counts else None
+        if not entries.add(self._tx, room.id, message, now, sender, room.tally, retry_key):
             raise _id_taken(message)
+        if message.seq % tallies.BLOCK == 0:
+            tallies.close_block(self._tx, room.id, message.seq)
         room.last_seq = message.seq
         room.last_at = now
         room.tally += counts
         if message.mentions or message.to or message.author.kind == "human":
             self._call_attention(message)
-        receivers = self.roster()
+        receivers = self._roster or self.roster()
         if not self._batches:
             self.changed()
             self._tx.before_commit(self._announce)
@@ -108,32 +112,12 @@ class Log:
         else:
             self._batches.append(([message], receivers))
 
-    def record(
-        self,
-        type_: Literal["note", "event"],
-        kind: str,
-        author: Author,
-        summary: str,
-        now: int,
-        message_id: str | None = None,
-        **more: Any,
-    ) -> Message:
-        """Append an entry in the station's words."""
-        message = Message(
-            message_id=message_id or fresh_id(now),
-            room_topic=self.room.topic,
-            sent_at=now,
-            sender=author.id,
-            kind=kind,
-            text=summary,
-            seq=self.room.last_seq + 1,
-            author=author,
-            mentions=[],
-            type=type_,
-            **more,
-        )
-        self.append(message, now)
-        return message
+    def record(self, kind: str, author: Author, summary: str, now: int, **more: Any) -> Message:
+        """Append an entry in the station's words: a note, unless `more` has another `type`."""
+        room = self.room
+        entry = entries.compose(room.topic, room.last_seq + 1, kind, author, summary, now, **more)
+        self.append(entry, now)
+        return entry
 
     def changed(self) -> None:
         """Have the room's row saved, once for the whole group."""
@@ -162,6 +146,7 @@ class Log:
         if len(self._rosters) >= _CACHED_ROSTERS:
             self._rosters.clear()
         self._rosters[self.room.id] = (self.room.roster, ids)
+        self._roster = ids
 
 
 def _id_taken(holder: Message) -> Conflict:

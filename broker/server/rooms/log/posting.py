@@ -6,35 +6,32 @@ from msgspec.structs import replace
 
 from broker.server.rooms import bounds
 from broker.server.rooms.artifacts import files
-from broker.server.rooms.log import addressing, attention
+from broker.server.rooms.log import addressing, entries, reading
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.log.sql import entries
-from broker.server.rooms.membership import admission, brakes
-from broker.server.rooms.membership.sql import members
+from broker.server.rooms.membership import admission, brakes, members
 from broker.server.rooms.runner import Context
 from broker.server.rooms.work import asks, lanes, results, tasks
 from station_protocol.arguments import entry_ref, lane_path
 from station_protocol.envelope import ASKING_KINDS, KINDS, Message
-from station_protocol.errors import (
-    Conflict,
-    InvalidRequest,
-    Missed,
-    StationError,
-)
+from station_protocol.errors import Conflict, InvalidRequest, Missed, StationError
 from station_protocol.hints import with_hint
 from station_protocol.operations.artifacts import file_name
 from station_protocol.operations.messages import Say, Sent
 
 
-def say(ctx: Context, op: Say, message_id: str) -> Sent:
-    log = admission.existing(ctx, op.room)
+def say(ctx: Context, op: Say, topic: str, message_id: str) -> Sent:
+    if (log := Log.find(ctx, topic)) is None:
+        raise admission.no_such_room(topic)
     member = ctx.me.id in log.roster()
     standing = None if member else members.seat(ctx.tx, log.room.id, ctx.me.id).standing
     if not member and standing is None:
         admission.check_visible(log.room, None)
-    ctx.check_epoch(log.room, op.epoch, op.after_seq or 0)
-    key = None if op.idempotency_key is None else _retry_key(ctx.me.id, op.idempotency_key)
-    original = None if key is None else entries.by_retry_key(ctx.tx, log.room.id, key)
+    if op.epoch not in (epoch := ctx.epoch_of(log.room), None):
+        ctx.check_epoch(log.room, op.epoch, op.after_seq or 0)
+    key = original = None
+    if op.idempotency_key is not None:
+        key = hashlib.sha256(f"{ctx.me.id}{op.idempotency_key}".encode()).hexdigest()[:32]
+        original = next(iter(entries.where(ctx.tx, log.room.id, "retry_key = ?", key)), None)
     # Most sends change nothing before their entry, and so can leave it to that insert to notice a
     # repeated message_id. That makes them one statement.
     if original is None and (not member or op.kind == "lane_claimed" or op.wait_reply_seconds):
@@ -43,7 +40,7 @@ def say(ctx: Context, op: Say, message_id: str) -> Sent:
         if not member:
             admission.check_may_join(ctx, log, standing)
         try:
-            return _post(ctx, log, op, message_id, key, member)
+            return _post(ctx, log, op, message_id, key, epoch, member)
         except StationError:
             original = _own(ctx, log, message_id)
             if original is None:
@@ -53,7 +50,9 @@ def say(ctx: Context, op: Say, message_id: str) -> Sent:
     return _again(ctx, log, op, original, member=member)
 
 
-def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, member: bool) -> Sent:
+def _post(
+    ctx: Context, log: Log, op: Say, message_id: str, key: str | None, epoch: str, member: bool
+) -> Sent:
     me, room = ctx.me, log.room
     log.require_open()
     if op.after_seq is not None:
@@ -76,7 +75,7 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
     to = [each.id for each in addressing.named(ctx, log, op.to)] if op.to else []
     if op.kind == "question_asked" and me.id in to:
         raise InvalidRequest("you cannot ask yourself; leave your own name out of to")
-    unseen = _check_read(ctx, log, op)
+    unseen = _check_read(ctx, log, op) if op.require_read or op.after_seq is not None else None
     if op.kind == "lane_claimed":
         lanes.check_free(ctx, log, op, path)
         lanes.lapse(ctx, log)
@@ -104,9 +103,9 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
     if attached:
         files.attach(ctx, room.id, message)
     if op.after_seq:
-        attention.confirm_to(ctx, room.topic, op.after_seq)
+        reading.confirm_to(ctx, room.topic, op.after_seq)
     elif ctx.caller.automated:
-        attention.confirm_offered(ctx, room.id)
+        reading.confirm_offered(ctx, room.id)
     if me.kind != "human":
         brakes.count_turn(ctx, log, automated=ctx.caller.automated)
     elif op.kind not in ("lane_claimed", "lane_released"):  # Only a person's words renew it.
@@ -117,17 +116,11 @@ def _post(ctx: Context, log: Log, op: Say, message_id: str, key: str | None, mem
         lanes.claim(ctx, log, message, op)
     if parent is not None or op.kind in ASKING_KINDS:
         _track(ctx, log, message, parent, unresolved)
-    return Sent(
-        message, False, unseen, unresolved, ctx.epoch_of(log.room), brake=brakes.brake(ctx, room)
-    )
-
-
-def _retry_key(sender: str, key: str) -> str:
-    return hashlib.sha256(f"{sender}{key}".encode()).hexdigest()[:32]
+    return Sent(message, False, unseen, unresolved, epoch, brake=brakes.brake(ctx, room))
 
 
 def _own(ctx: Context, log: Log, message_id: str) -> Message | None:
-    found = entries.by_id(ctx.tx, log.room.id, message_id)
+    found = entries.find(ctx.tx, log.room.id, message_id)
     return found if found and (found.sender, found.type) == (ctx.me.id, "message") else None
 
 
@@ -145,7 +138,7 @@ def _again(ctx: Context, log: Log, op: Say, original: Message, *, member: bool) 
 
 
 def _parent(ctx: Context, log: Log, op: Say, ref: str | int) -> Message:
-    parent = log.message(ref) if isinstance(ref, int) else entries.by_id(ctx.tx, log.room.id, ref)
+    parent = log.message(ref) if isinstance(ref, int) else entries.find(ctx.tx, log.room.id, ref)
     if parent is None:
         raise InvalidRequest(
             f"in_reply_to {ref} names no message of {log.room.topic}; "
@@ -167,8 +160,6 @@ def _parent(ctx: Context, log: Log, op: Say, ref: str | int) -> Message:
 
 
 def _check_read(ctx: Context, log: Log, op: Say) -> int | None:
-    if op.after_seq is None and not op.require_read:
-        return None
     since = op.after_seq
     if since is None:
         since = members.seat(ctx.tx, log.room.id, ctx.me.id).read_seq
@@ -196,7 +187,7 @@ def _track(
             tasks.add(ctx, log, message, audiences)
     if parent is None:
         return
-    attention.replied(ctx, log.room.id, parent, message)
+    reading.replied(ctx, log.room.id, parent, message)
     results.track(ctx, log, message, parent)
     if parent.kind == "question_asked":
         asks.replied(ctx, log, parent, message)

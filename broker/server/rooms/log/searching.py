@@ -11,10 +11,9 @@ from functools import partial
 from broker.server.core.caller import Caller
 from broker.server.core.janitor import Janitor
 from broker.server.core.table import rule
-from broker.server.rooms.log.sql import entries, search
-from broker.server.rooms.membership import admission, membership
-from broker.server.rooms.membership.sql import rooms
-from broker.server.rooms.membership.sql.members import MEMBER
+from broker.server.rooms.log import entries, search
+from broker.server.rooms.membership import admission, membership, rooms
+from broker.server.rooms.membership.members import MEMBER
 from broker.server.rooms.runner import ENTRIES, Context, RuleRunner
 from station_protocol.envelope import Message
 from station_protocol.errors import StationError

@@ -3,8 +3,8 @@
 from broker.server.rooms import bounds
 from broker.server.rooms.log import addressing
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.membership.sql import members, rooms
-from broker.server.rooms.membership.sql.members import INVITED, MEMBER, REMOVED, Seat
+from broker.server.rooms.membership import members, rooms
+from broker.server.rooms.membership.members import INVITED, MEMBER, REMOVED, Seat
 from broker.server.rooms.runner import Context
 from station_protocol.arguments import room_topic
 from station_protocol.errors import Forbidden, NotFound
@@ -115,7 +115,7 @@ def let_in(ctx: Context, log: Log, who: Author) -> None:
     log.seat(who, MEMBER, ctx.now)
     addressing.hand_over_waiting(ctx, log, who)
     if keeps_notes(log):
-        log.record("note", "participant_joined", who, f"{who.name} joined", ctx.now, about=who.id)
+        log.record("participant_joined", who, f"{who.name} joined", ctx.now, about=who.id)
 
 
 def keeps_notes(log: Log) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.membership.sql import members, rooms
-from broker.server.rooms.membership.sql.rooms import Room
+from broker.server.rooms.membership import members, rooms
+from broker.server.rooms.membership.rooms import Room
 from broker.server.rooms.runner import Context
 from station_protocol.envelope import STATION
 from station_protocol.errors import Conflict
@@ -31,16 +31,18 @@ def left(room: Room, *, automated: bool) -> int | None:
 
 
 def is_on(room: Room, *, automated: bool) -> bool:
-    return bool(room.paused) or (
-        (rest := left(room, automated=automated)) is not None and rest <= 0
-    )
+    if room.budget is not None:
+        return bool(room.paused) or room.turns >= room.budget
+    return bool(room.paused) or (automated and room.automated_turns >= DEFAULT_BUDGET)
 
 
 def brake(ctx: Context, room: Room) -> Brake | None:
     if room.budget is None and not room.paused and room.turns < ADVISED_FROM:
         return None
-    concerned = ctx.caller.automated or ctx.caller.operator or ctx.me.kind == "human"
-    rest = left(room, automated=concerned and room.automated_turns >= ADVISED_FROM)
+    concerned = room.automated_turns >= ADVISED_FROM and (
+        ctx.caller.automated or ctx.caller.operator or ctx.me.kind == "human"
+    )
+    rest = left(room, automated=concerned)
     budget = DEFAULT_BUDGET if room.budget is None and rest is not None else room.budget
     rest = rest and max(rest, 0)
     if room.paused:
@@ -90,7 +92,7 @@ def count_turn(ctx: Context, log: Log, *, automated: bool) -> None:
         if automated and is_on(room, automated=True):
             people = members.people(ctx.tx, room.id, ADDRESSEES)
             summary = f"{_spent(room)}, and wait until a person writes or resumes"
-            log.record("note", "budget_spent", STATION, summary, ctx.now, to=people)
+            log.record("budget_spent", STATION, summary, ctx.now, to=people)
 
 
 @contextmanager
@@ -130,7 +132,7 @@ def _release(ctx: Context, log: Log) -> None:
         ctx.tx.change(f"UPDATE members SET held = 0 {all_held}", log.room.id)
         if held := [who for who in held if who in log.roster()]:
             summary = "the brake is off: go on, and send again what it refused"
-            log.record("note", "brake_released", STATION, summary, ctx.now, to=held)
+            log.record("brake_released", STATION, summary, ctx.now, to=held)
 
 
 def _spent(room: Room) -> str:

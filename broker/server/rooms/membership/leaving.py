@@ -2,10 +2,9 @@
 
 from broker.server.access import audit
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.membership import admission
+from broker.server.rooms.membership import admission, members
+from broker.server.rooms.membership.members import INVITED, LEFT, MEMBER, REMOVED
 from broker.server.rooms.membership.membership import participant
-from broker.server.rooms.membership.sql import members
-from broker.server.rooms.membership.sql.members import INVITED, LEFT, MEMBER, REMOVED
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, writes
 from broker.server.rooms.work import lanes, tasks
@@ -58,7 +57,7 @@ def close(ctx: Context, op: ops.CloseRoom) -> None:
     log = admission.as_administrator(ctx, op.room, "close")
     if not log.room.closed:
         lanes.release_all(ctx, log)
-        log.record("note", "room_closed", ctx.me, f"{ctx.me.name} closed the room", ctx.now)
+        log.record("room_closed", ctx.me, f"{ctx.me.name} closed the room", ctx.now)
         log.room.closed, log.room.paused = 1, 0
         if ctx.caller.owner:
             audit.record(ctx.tx, ctx.me, "room.close", room_name(log.room.topic), ctx.now)
@@ -69,5 +68,5 @@ def _put_out(ctx: Context, log: Log, who: Author, standing: str, summary: str) -
     tasks.give_back_all(ctx, log, who)
     # The note comes first, so that it is the last entry which the leaver receives.
     if admission.keeps_notes(log):
-        log.record("note", "participant_left", ctx.me, summary, ctx.now, about=who.id)
+        log.record("participant_left", ctx.me, summary, ctx.now, about=who.id)
     log.seat(who, standing, ctx.now)

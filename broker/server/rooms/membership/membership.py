@@ -7,12 +7,10 @@ from dataclasses import asdict
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
-from broker.server.rooms.log import addressing
+from broker.server.rooms.log import addressing, entries, mentions, tallies
 from broker.server.rooms.log.log import Log, one_line
-from broker.server.rooms.log.sql import entries, mentions, tallies
-from broker.server.rooms.membership import admission, brakes
-from broker.server.rooms.membership.sql import members, rooms
-from broker.server.rooms.membership.sql.members import INVITED, MEMBER, NO_SEAT, REMOVED, Seat
+from broker.server.rooms.membership import admission, brakes, members, rooms
+from broker.server.rooms.membership.members import INVITED, MEMBER, NO_SEAT, REMOVED, Seat
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.store.base import marks
 from broker.server.store.schema import get_meta
@@ -82,7 +80,7 @@ def create(
     log.room.budget = ctx.settings.budget
     log.room.budget_by_person = int(log.room.budget is not None)
     log.seat(opener, MEMBER, ctx.now)
-    log.record("note", "room_opened", opener, _opening(opener, "the room", purpose), ctx.now)
+    log.record("room_opened", opener, _opening(opener, "the room", purpose), ctx.now)
     return log
 
 
@@ -94,9 +92,9 @@ def announce(ctx: Context, room: ops.RoomInfo) -> None:
     """Tell the lobby of a listed room, unless it has been told."""
     lobby = admission.existing(ctx, LOBBY)
     note_id = announcement_id(admission.existing(ctx, room.topic).room)
-    if entries.by_id(ctx.tx, lobby.room.id, note_id) is None:
+    if entries.find(ctx.tx, lobby.room.id, note_id) is None:
         summary = _opening(ctx.me, room.topic, room.purpose)
-        lobby.record("note", "room_opened", ctx.me, summary, ctx.now, note_id, about=room.topic)
+        lobby.record("room_opened", ctx.me, summary, ctx.now, message_id=note_id, about=room.topic)
 
 
 @writes

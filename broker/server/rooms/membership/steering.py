@@ -3,8 +3,7 @@
 from broker.server.access import audit
 from broker.server.rooms.log.events import tell
 from broker.server.rooms.log.log import Log, one_line
-from broker.server.rooms.membership import admission, brakes, membership
-from broker.server.rooms.membership.sql import members, rooms
+from broker.server.rooms.membership import admission, brakes, members, membership, rooms
 from broker.server.rooms.runner import DEADLINES, Context, writes
 from station_protocol.arguments import room_name
 from station_protocol.errors import Forbidden

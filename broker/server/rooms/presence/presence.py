@@ -85,7 +85,7 @@ class Presence:
     async def agents(self, caller: Caller, op: ops.ListAgents) -> list[Agent]:
         """Safe to cancel."""
         elsewhere = [_decode(answer) for answer in await self._peers.ask(_EVERYONE, b"")]
-        await self._runner.settle()  # So that who has just gone is listed as gone.
+        await self._runner.background.settle()  # So that who has just gone is listed as gone.
         online, stations = self._online.in_rooms(), [self._here(), *elsewhere]
         return await self._runner.read(caller, _agents, online, stations, op.limit)
 
@@ -131,7 +131,7 @@ class Presence:
         return None
 
     def _note_seen(self, caller: Caller, at: int | None = None) -> None:
-        self._runner.in_background(self._runner.write(caller.author.id, caller, rings.touch, at))
+        self._runner.background.start(self._runner.write(caller.author.id, caller, rings.touch, at))
 
     # Rings
 
@@ -168,7 +168,7 @@ class Presence:
 
     def _announced(self, subject: str | None, _local: object) -> None:
         if subject is None:
-            self._runner.in_background(self._sound_missed())
+            self._runner.background.start(self._sound_missed())
         else:
             self._sound(*subject.split())
 
@@ -179,7 +179,7 @@ class Presence:
                 stay.on_ring(ring_id)
         in_process = next((stay.caller for stay in stays if stay.on_ring is None), None)
         if hearer := in_process or self._expected_back(callee):
-            self._runner.in_background(self.hear(hearer, ops.HearRing(ring_id)))
+            self._runner.background.start(self.hear(hearer, ops.HearRing(ring_id)))
 
     async def _sound_missed(self) -> None:
         callees = {stay.author.id for stay in self._online.here()}

@@ -3,11 +3,9 @@
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
-from broker.server.rooms.log import items
+from broker.server.rooms.log import entries, mentions
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.log.sql import entries, mentions
-from broker.server.rooms.membership import admission, brakes
-from broker.server.rooms.membership.sql import members, rooms
+from broker.server.rooms.membership import admission, brakes, members, rooms
 from broker.server.rooms.runner import Context
 from broker.server.rooms.team import runners
 from broker.server.rooms.team.runners import may_wake
@@ -60,7 +58,7 @@ class _View:
         audiences = asks.audiences(tx, room.id, seqs) if seqs else {}
         known = members.authors(tx, room.id, {who for each in audiences.values() for who in each})
         working, stuck, waiting = [], [], []
-        for item in items.at(ctx, room.id, seqs):
+        for item in asks.items(ctx, room.id, seqs):
             whose = [known[who] for who in audiences[item.seq] if who in known]
             if any(map(self._is_reader, whose)):
                 waiting.append(item)
@@ -74,7 +72,7 @@ class _View:
             unread.update(mentions.addressed(tx, room.id, reader, read_seq, 0, None, 2 * _SHOWN))
         waiting += [
             item
-            for item in items.at(ctx, room.id, [seq for seq in unread if seq not in audiences])
+            for item in asks.items(ctx, room.id, [seq for seq in unread if seq not in audiences])
             if item.kind not in ("result_reported", "run_failed", "run_held", "budget_spent")
         ]
         failed = [run for run in runs if run.outcome not in ("done", "running")]
@@ -98,7 +96,7 @@ class _View:
         results = {each.seq: each for each in entries.at(ctx.tx, room.id, [*result_seqs.values()])}
         return [
             Finished(task, status_of(ctx, log, results[result_seqs[task.seq]]))
-            for task in items.at(ctx, room.id, [*result_seqs])
+            for task in asks.items(ctx, room.id, [*result_seqs])
         ]
 
     def _is_reader(self, who: Author) -> bool:

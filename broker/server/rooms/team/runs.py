@@ -11,12 +11,10 @@ from broker.server.core.caller import Caller
 from broker.server.core.janitor import Janitor
 from broker.server.core.table import rule
 from broker.server.rooms import bounds
-from broker.server.rooms.log import attention
+from broker.server.rooms.log import entries, mentions, reading
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.log.sql import entries, mentions
-from broker.server.rooms.membership import admission, brakes, membership
-from broker.server.rooms.membership.sql import members, rooms
-from broker.server.rooms.membership.sql.members import MEMBER
+from broker.server.rooms.membership import admission, brakes, members, membership, rooms
+from broker.server.rooms.membership.members import MEMBER
 from broker.server.rooms.presence.presence import Presence
 from broker.server.rooms.runner import Context, RuleRunner, reads
 from broker.server.rooms.team import runners
@@ -246,7 +244,7 @@ def _use_up(
     ctx: Context, room: rooms.Room, start: Position, news: list[Message], owed: list[Message]
 ) -> None:
     """Work that the run only came across in its reading still gets a run of its own."""
-    attention.mark_shown(ctx, MarkShown(room.topic, tuple(each.seq for each in news)))
+    reading.mark_shown(ctx, MarkShown(room.topic, tuple(each.seq for each in news)))
     read_seq = members.seat(ctx.tx, room.id, ctx.me.id).read_seq
     for seq in (each.seq for each in owed if each not in news):
         if start.read_seq < seq <= read_seq or seq in start.kept:
@@ -278,13 +276,12 @@ def _askers(news: list[Message], owed: list[Message], end: _End) -> list[str]:
 def _note(ctx: Context, log: Log, run: Run, end: _End, occasion: list[int], to: list[str]) -> None:
     kind = "run_held" if end.outcome in ("held", "limited", "stopped") else "run_failed"
     note_id = membership.derived_id(kind, end.outcome, ctx.me.id, occasion)
-    if entries.by_id(ctx.tx, log.room.id, note_id) is None:
+    if entries.find(ctx.tx, log.room.id, note_id) is None:
         news = " ".join(f"#{seq}" for seq in run.news[log.room.topic][-3:])
         summary = f"{ctx.me.name}'s run for {news}: {run.program} {end.summary}"
         data = {"run": run.id, "outcome": end.outcome, "exit_status": end.exit_status}
         to = [each for each in to if each in log.roster()]
-        log.record(
-            "note", kind, ctx.me, summary, ctx.now, note_id, to=to, about=ctx.me.id, data=data
-        )
+        more = {"message_id": note_id, "to": to, "about": ctx.me.id, "data": data}
+        log.record(kind, ctx.me, summary, ctx.now, **more)
         if end.wakes and to:
             brakes.count_turn(ctx, log, automated=True)

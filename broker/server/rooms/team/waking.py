@@ -1,10 +1,9 @@
 """What wakes an idle agent, and who may."""
 
 from broker.server.rooms import bounds
-from broker.server.rooms.log.sql import entries, mentions
-from broker.server.rooms.membership import brakes
-from broker.server.rooms.membership.sql import members, rooms
-from broker.server.rooms.membership.sql.members import MEMBER
+from broker.server.rooms.log import entries, mentions
+from broker.server.rooms.membership import brakes, members, rooms
+from broker.server.rooms.membership.members import MEMBER
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context
 from broker.server.rooms.team.runners import may_wake

@@ -5,11 +5,14 @@ An audience is a member's id, `ANYONE`, or the `@handle` of someone who has yet 
 
 from dataclasses import dataclass
 
+from broker.server.rooms.log import entries
 from broker.server.rooms.log.log import Log
+from broker.server.rooms.membership import members
 from broker.server.rooms.runner import Context
 from broker.server.store.base import Transaction, marks
-from station_protocol.envelope import Message
-from station_protocol.operations.work import TaskState
+from station_protocol.envelope import ASKING_KINDS, PREVIEW_CHARS, Message
+from station_protocol.operations.work import Item, TaskState
+from station_protocol.participants import Author
 
 ANYONE = ""
 
@@ -93,3 +96,46 @@ def replied(ctx: Context, log: Log, question: Message, reply: Message) -> None:
         settle_for(tx, room, question.seq, reply.sender)
     elif reply.sender in audiences(tx, room, [question.seq])[question.seq]:
         settle(tx, room, question.seq)
+
+
+def items(ctx: Context, room: int, seqs: list[int], chars: int = PREVIEW_CHARS) -> list[Item]:
+    """Messages in short, in the order of the log, with the state of each question and task."""
+    found = entries.at(ctx.tx, room, seqs)
+    asking = [entry.seq for entry in found if entry.kind in ASKING_KINDS]
+    if not asking:
+        return [_item(entry, [], None, {}, chars) for entry in found]
+    whose = audiences(ctx.tx, room, asking)
+    states = {task.seq: task for task in tasks_at(ctx.tx, room, asking)}
+    ids = {each for audience in whose.values() for each in audience}
+    ids.update(each for task in states.values() for each in task.last_assignees.split())
+    known = members.authors(ctx.tx, room, ids - {ANYONE})
+    return [_item(e, whose.get(e.seq, []), states.get(e.seq), known, chars) for e in found]
+
+
+def _item(
+    entry: Message,
+    audiences: list[str],
+    task: Task | None,
+    known: dict[str, Author],
+    chars: int,
+) -> Item:
+    assignees = []
+    if task is not None and task.state != "declined":
+        assignees = audiences or task.last_assignees.split()
+    return Item(
+        room_topic=entry.room_topic,
+        seq=entry.seq,
+        message_id=entry.message_id,
+        kind=entry.kind,
+        author=entry.author,
+        mentions=entry.mentions,
+        preview=entry.text[:chars],
+        cut=len(entry.text) > chars,
+        waiting_on=sorted(
+            known[each].name if each in known else each.removeprefix("@")
+            for each in audiences
+            if each != ANYONE
+        ),
+        state=None if task is None else task.state,
+        assignee=known.get(assignees[0]) if len(assignees) == 1 else None,
+    )

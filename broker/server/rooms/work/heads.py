@@ -35,8 +35,8 @@ def move_head(ctx: Context, op: MoveHead) -> None:
         head_row = {"commit_id": commit, "short_id": short, "current_since": log.room.last_seq + 1}
         tx.put("lane_heads", "room, lane, commit_id", room=room, lane=lane, **head_row)
     summary = f"{ctx.me.name} moved the head{f' of {lane}' if lane else ''} to {commit[:12]}"
-    data = {"commit": commit}
-    log.record("note", "head_moved", STATION, summary, ctx.now, op.message_id, lane=lane, data=data)
+    more = {"message_id": op.message_id, "lane": lane, "data": {"commit": commit}}
+    log.record("head_moved", STATION, summary, ctx.now, **more)
 
 
 def outdated(ctx: Context, log: Log, result: Message) -> str | None:

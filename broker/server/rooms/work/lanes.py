@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
+from broker.server.rooms.log import entries
 from broker.server.rooms.log.log import Log
-from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import DEADLINES, Context, reads
 from broker.server.store.base import Transaction
@@ -96,7 +96,7 @@ def renew(ctx: Context, log: Log, op: Say, path: str | None) -> Message | None:
     for lane in held_by(ctx.tx, log.room.id, ctx.me.id):
         if lane.lane == path and not _lapsed(ctx, lane):
             _hold(ctx, log, lane, op.ttl or lane.ttl)
-            return entries.by_id(ctx.tx, log.room.id, lane.message_id) or _recalled(lane, ctx.now)
+            return entries.find(ctx.tx, log.room.id, lane.message_id) or _recalled(lane, ctx.now)
     return None
 
 
@@ -210,21 +210,11 @@ def _take_back(ctx: Context, log: Log, lane: Lane, author: Author, why: str) -> 
     release(ctx, log, lane)
     summary = f"{lane.holder.name}'s lane {lane.lane or f'of seq {lane.seq}'} is free: {why}"
     more: Any = {"in_reply_to": lane.message_id, "lane": lane.lane, "about": lane.holder.id}
-    log.record("note", "lane_released", author, summary, ctx.now, **more)
+    log.record("lane_released", author, summary, ctx.now, **more)
 
 
 def _recalled(lane: Lane, now: int) -> Message:
     """What is known of a claim that has outlived its entry, which retention removed."""
-    return Message(
-        message_id=lane.message_id,
-        room_topic=lane.room_topic,
-        sent_at=now,
-        sender=lane.holder.id,
-        kind="lane_claimed",
-        text=lane.preview,
-        seq=lane.seq,
-        author=lane.holder,
-        mentions=[],
-        type="message",
-        lane=lane.lane,
-    )
+    more: Any = {"type": "message", "message_id": lane.message_id, "lane": lane.lane}
+    topic, kind = lane.room_topic, "lane_claimed"
+    return entries.compose(topic, lane.seq, kind, lane.holder, lane.preview, now, **more)

@@ -4,11 +4,9 @@ from collections import Counter, defaultdict
 from typing import TypeVar
 
 from broker.server.rooms import bounds
-from broker.server.rooms.log import attention, events, items
-from broker.server.rooms.log.sql import entries, mentions, tallies
-from broker.server.rooms.membership import admission, membership
-from broker.server.rooms.membership.sql import members, rooms
-from broker.server.rooms.membership.sql.members import INVITED, MEMBER
+from broker.server.rooms.log import entries, events, mentions, reading, tallies
+from broker.server.rooms.membership import admission, members, membership, rooms
+from broker.server.rooms.membership.members import INVITED, MEMBER
 from broker.server.rooms.presence import rings
 from broker.server.rooms.runner import Context, reads
 from broker.server.rooms.work import asks, heads, lanes, reviews
@@ -42,7 +40,7 @@ class _Cut:
         by_room: dict[int, list[int]] = defaultdict(list)
         for room, seq in self(name, places):
             by_room[room].append(seq)
-        return [item for room, seqs in by_room.items() for item in items.at(self._ctx, room, seqs)]
+        return [one for room, seqs in by_room.items() for one in asks.items(self._ctx, room, seqs)]
 
 
 @reads
@@ -119,8 +117,8 @@ def overview(ctx: Context, op: ops.GetOverview) -> ops.Overview:
     by_people = mentions.newest_of_people(tx, room, bounds.SHOWN_FROM_PEOPLE)
     return ops.Overview(
         room=membership.info(ctx, log.room, seat),
-        pins=items.at(ctx, room, list(events.pinned(tx, room)), bounds.SHOWN_LEAD_CHARS),
-        from_people=items.at(ctx, room, by_people, bounds.SHOWN_LEAD_CHARS),
+        pins=asks.items(ctx, room, list(events.pinned(tx, room)), bounds.SHOWN_LEAD_CHARS),
+        from_people=asks.items(ctx, room, by_people, bounds.SHOWN_LEAD_CHARS),
         members=members.listing(tx, room),
         lanes=lanes.shown(ctx, lanes.of_room(tx, room)),
         questions=cut.items("questions", asked["question_asked"]),
@@ -140,7 +138,7 @@ def activity(ctx: Context, op: ops.WaitAny) -> ops.Activity:
     positions = rooms.of_participant(ctx.tx, ctx.me.id, MEMBER)
     positions = _before_kept(positions, mentions.kept(ctx.tx, ctx.me.id, _COUNTED), states)
     positions = [(room, max(seq, cursors.get(room.topic, 0))) for room, seq in positions]
-    mine = [(room, seq) for room, seq in positions if attention.has_news(ctx, room, seq, op)]
+    mine = [(room, seq) for room, seq in positions if reading.has_news(ctx, room, seq, op)]
     concerning = rings.concerning(ctx)
     outcomes = [ring for ring in concerning if ring.untold]
     incoming = [ring for ring in concerning if ring.callee.id == ctx.me.id]

@@ -1,7 +1,7 @@
 """Reported results, the replies to them, and how far those bear them out."""
 
+from broker.server.rooms.log import entries
 from broker.server.rooms.log.log import Log, one_line
-from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import Context, reads
 from broker.server.rooms.work import evidence, heads, reviews

@@ -6,9 +6,9 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from broker.server.rooms import bounds
+from broker.server.rooms.log import entries
 from broker.server.rooms.log.events import tell
 from broker.server.rooms.log.log import Log, one_line
-from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work.evidence import commits_in, hex_words, same_commit

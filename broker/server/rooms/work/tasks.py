@@ -11,10 +11,9 @@ from dataclasses import asdict
 from typing import Any
 
 from broker.server.rooms import bounds
-from broker.server.rooms.log import addressing, items
+from broker.server.rooms.log import addressing, entries
 from broker.server.rooms.log.events import tell
 from broker.server.rooms.log.log import Log, one_line
-from broker.server.rooms.log.sql import entries
 from broker.server.rooms.membership import admission
 from broker.server.rooms.runner import Context, reads, writes
 from broker.server.rooms.work import asks
@@ -59,7 +58,7 @@ class _Task:
         return {"in_reply_to": self.message.message_id, "to": members}
 
     def refusal(self, why: str) -> Conflict:
-        (item,) = items.at(self.ctx, self.log.room.id, [self.message.seq])
+        (item,) = asks.items(self.ctx, self.log.room.id, [self.message.seq])
         return Conflict(
             f"task #{item.seq} is {item.standing}; {why}", state=item.state, holder=item.assignee
         )
@@ -84,14 +83,14 @@ def update(ctx: Context, op: UpdateTask) -> Item:
     if not log.repeated(op.event_id, ctx.me, kind):
         log.require_open()
         task = _Task(ctx, log, message)
-        if op.expect not in (None, items.at(ctx, log.room.id, [message.seq])[0].standing):
+        if op.expect not in (None, asks.items(ctx, log.room.id, [message.seq])[0].standing):
             raise task.refusal(f"it was {op.expect:.200} when you looked, so nothing was changed")
         if told := change(task, op):
             deed, to = told
             deed += f": {one_line(op.note)}" * bool(op.note.strip())
             data = {"note": op.note} if op.note else None
             tell(ctx, log, kind, deed, message_id=op.event_id, data=data, **task.calling(to))
-    return items.at(ctx, log.room.id, [message.seq])[0]
+    return asks.items(ctx, log.room.id, [message.seq])[0]
 
 
 @reads
@@ -99,7 +98,7 @@ def list_tasks(ctx: Context, op: ListTasks) -> list[Item]:
     room = admission.as_member(ctx, op.room)[0].room.id
     which, state = ("", ()) if op.state is None else ("AND state = ?", (op.state,))
     sql = f"SELECT seq FROM tasks WHERE room = ? {which} ORDER BY seq DESC LIMIT ?"
-    return items.at(ctx, room, ctx.tx.column(sql, room, *state, bounds.SHOWN_TASKS))
+    return asks.items(ctx, room, ctx.tx.column(sql, room, *state, bounds.SHOWN_TASKS))
 
 
 def reported(ctx: Context, log: Log, message: Message, result: Message) -> None:
@@ -120,7 +119,7 @@ def reported(ctx: Context, log: Log, message: Message, result: Message) -> None:
 
 
 def disputed(ctx: Context, log: Log, result: Message) -> None:
-    message = entries.by_id(ctx.tx, log.room.id, result.in_reply_to or "")
+    message = entries.find(ctx.tx, log.room.id, result.in_reply_to or "")
     if message is None or message.kind != KIND:
         return
     task = _Task(ctx, log, message)
@@ -129,7 +128,7 @@ def disputed(ctx: Context, log: Log, result: Message) -> None:
             "open", [who for who in task.row.last_assignees.split() if who in log.roster()]
         )
         summary = f"task #{message.seq} is open again: {ctx.me.name} disputed #{result.seq}"
-        log.record("event", "task_reopened", ctx.me, summary, ctx.now, **task.calling())
+        log.record("task_reopened", ctx.me, summary, ctx.now, type="event", **task.calling())
 
 
 def give_back_all(ctx: Context, log: Log, leaver: Author) -> None:
@@ -143,7 +142,7 @@ def give_back_all(ctx: Context, log: Log, leaver: Author) -> None:
                 author = task.message.author.name
                 summary = f"task #{seq} is back with {author}: {leaver.name} is no longer a member"
                 more = task.calling() | {"about": leaver.id}
-                log.record("event", "task_returned", STATION, summary, ctx.now, **more)
+                log.record("task_returned", STATION, summary, ctx.now, type="event", **more)
 
 
 _Told = tuple[str, list[str]] | None

@@ -1,6 +1,6 @@
 """The step that brought brakes, pins and search."""
 
-from broker.server.rooms.log.sql import search
+from broker.server.rooms.log import search
 from broker.server.store.base import Transaction
 
 _INDEX = {

@@ -10,7 +10,7 @@ every commit.
 import hashlib
 from functools import lru_cache
 
-from broker.server.rooms.membership.sql.rooms import Room
+from broker.server.rooms.membership.rooms import Room
 from broker.server.store.base import Transaction
 
 BLOCK = 256

@@ -1,22 +1,27 @@
 """The log of every room. An entry that never counts as unseen has no `sender_key`."""
 
 from itertools import chain
+from typing import Any
 
 import msgspec
 
-from broker.server.rooms.log.sql import search, tallies
-from broker.server.rooms.log.sql.tallies import sender_key
-from broker.server.rooms.membership.sql import rooms
-from broker.server.rooms.membership.sql.rooms import Room
-from broker.server.store.base import Row, Transaction
+from broker.server.rooms.log import search
+from broker.server.rooms.log.tallies import sender_key
+from broker.server.rooms.membership import rooms
+from broker.server.rooms.membership.rooms import Room
+from broker.server.store.base import Row, Transaction, marks
 from broker.server.store.damage import checksum, damaged, last_damaged
 from station_protocol.arguments import room_name
 from station_protocol.envelope import STATION, Message, fresh_id
 from station_protocol.errors import Damaged
+from station_protocol.participants import Author
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(Message).decode
-_SELECT = "SELECT seq, body, checksum FROM entries WHERE"
+_INSERT = """INSERT INTO entries (room, seq, body, checksum, message_id, type, kind, in_reply_to,
+    stored_at, sender_key, tally, retry_key) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (message_id, room) DO NOTHING"""
+_SELECT = "SELECT seq, body, checksum FROM entries WHERE room = ? AND"
 _MOST_NOTES = 100_000
 _KEYED_BY_SEQ = (
     "entries",
@@ -33,26 +38,22 @@ _KEYED_BY_SEQ = (
 )
 
 
+def compose(
+    topic: str, seq: int, kind: str, author: Author, text: str, now: int, **more: Any
+) -> Message:
+    """An entry that the station words itself. Unless `more` says otherwise, it is a note."""
+    more = {"type": "note", "sender": author.id, "mentions": [], "sent_at": now, **more}
+    more["message_id"] = more.get("message_id") or fresh_id(now)
+    return Message(room_topic=topic, seq=seq, kind=kind, author=author, text=text, **more)
+
+
 def add(
-    tx: Transaction, room: Room, message: Message, now: int, counts: bool, retry_key: str | None
+    tx: Transaction, room: int, new: Message, now: int, by: int | None, tally: int, key: str | None
 ) -> bool:
-    """False, and nothing is changed, if the room has an entry with this `message_id`."""
-    sender = sender_key(room.id, message.sender) if counts else None
-    added = _insert(tx, room.id, message, now, sender, room.tally, retry_key)
-    if added and message.seq % tallies.BLOCK == 0:
-        tallies.close_block(tx, room.id, message.seq)
-    return added
-
-
-def _insert(tx: Transaction, room: int, message: Message, *more: object) -> bool:
-    body = _encode(message).decode()
-    return tx.insert(
-        "INSERT INTO entries (room, seq, message_id, type, kind, in_reply_to, stored_at,"
-        " sender_key, tally, retry_key, body, checksum) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        " ON CONFLICT (message_id, room) DO NOTHING",
-        *(room, message.seq, message.message_id, message.type, message.kind, message.in_reply_to),
-        *(*more, body, checksum((room, message.seq, body))),
-    )
+    """`by` is its `sender_key`. False, and nothing is changed, if its `message_id` is taken."""
+    checked = (room, new.seq, _encode(new).decode())
+    indexed = (new.message_id, new.type, new.kind, new.in_reply_to, now, by, tally, key)
+    return tx.insert(_INSERT, *checked, checksum(checked), *indexed)
 
 
 def rewrite(tx: Transaction, room: int, message: Message) -> None:
@@ -63,42 +64,22 @@ def rewrite(tx: Transaction, room: int, message: Message) -> None:
     )
 
 
-def replying_to(tx: Transaction, room: int, message_id: str) -> list[Message]:
-    rows = tx.all(f"{_SELECT} in_reply_to = ? AND room = ?", message_id, room)
-    return [_message(tx, room, row) for row in rows]
-
-
-def by_id(tx: Transaction, room: int, message_id: str) -> Message | None:
-    return _one(
-        tx,
-        room,
-        tx.one(f"{_SELECT} message_id = ? AND room = ?", message_id, room),
-    )
+def where(tx: Transaction, room: int, condition: str, *params: object) -> list[Message]:
+    return [_message(tx, room, row) for row in tx.all(f"{_SELECT} {condition}", room, *params)]
 
 
 def find(tx: Transaction, room: int, ref: str | int) -> Message | None:
     """By `message_id` or by `seq`."""
-    return by_id(tx, room, ref) if isinstance(ref, str) else next(iter(at(tx, room, [ref])), None)
-
-
-def by_retry_key(tx: Transaction, room: int, key: str) -> Message | None:
-    return _one(
-        tx,
-        room,
-        tx.one(f"{_SELECT} retry_key = ? AND room = ?", key, room),
-    )
+    found = where(tx, room, "message_id = ?" if isinstance(ref, str) else "seq = ?", ref)
+    return found[0] if found else None
 
 
 def at(tx: Transaction, room: int, seqs: list[int]) -> list[Message]:
-    if not seqs:
-        return []
-    marks = ", ".join("?" * len(seqs))
-    rows = tx.all(
-        f"{_SELECT} room = ? AND seq IN ({marks}) ORDER BY seq",
-        room,
-        *seqs,
-    )
-    return [_message(tx, room, row) for row in rows]
+    return where(tx, room, f"seq IN {marks(seqs)} ORDER BY seq", *seqs) if seqs else []
+
+
+def replying_to(tx: Transaction, room: int, message_id: str) -> list[Message]:
+    return where(tx, room, "in_reply_to = ?", message_id)
 
 
 def span(
@@ -140,11 +121,8 @@ def span(
 
 
 def newest_unseen(tx: Transaction, room: int, participant: str, count: int) -> list[Message]:
-    rows = tx.all(
-        f"{_SELECT} room = ? AND sender_key <> ? ORDER BY seq DESC LIMIT ?",
-        *(room, sender_key(room, participant), count),
-    )
-    return [_message(tx, room, row) for row in reversed(rows)]
+    own = sender_key(room, participant)
+    return where(tx, room, "sender_key <> ? ORDER BY seq DESC LIMIT ?", own, count)[::-1]
 
 
 def any_news(tx: Transaction, room: int, participant: str, after_seq: int) -> bool:
@@ -159,47 +137,38 @@ def any_news(tx: Transaction, room: int, participant: str, after_seq: int) -> bo
 
 def stored_at(tx: Transaction, room: int, seqs: list[int]) -> list[tuple[int, int]]:
     """When each was stored, and its `seq`."""
-    marks = ", ".join("?" * len(seqs))
-    sql = f"SELECT stored_at, seq FROM entries WHERE room = ? AND seq IN ({marks})"
-    return [(when, seq) for when, seq in tx.all(sql, room, *seqs)] if seqs else []
+    sql = f"SELECT stored_at, seq FROM entries WHERE room = ? AND seq IN {marks(seqs)}"
+    return tx.all(sql, room, *seqs) if seqs else []
 
 
 def replies(
     tx: Transaction, room: int, sent: Message, after_seq: int, *, direct: bool, count: int
 ) -> list[Message]:
     """What `ends_wait` accepts after `after_seq`: the first of each of up to `count` senders."""
-    where = "room = ? AND seq > ? AND type = 'message' AND sender_key <> ?"
-    params: list[object] = [room, after_seq, sender_key(room, sent.sender)]
+    which = "seq > ? AND type = 'message' AND sender_key <> ?"
+    params: list[object] = [after_seq, sender_key(room, sent.sender)]
     if direct:
-        where += " AND in_reply_to = ?"
+        which += " AND in_reply_to = ?"
         params.append(sent.message_id)
     if sent.to:
-        where += f" AND sender_key IN ({', '.join('?' * len(sent.to))})"
+        which += f" AND sender_key IN {marks(sent.to)}"
         params += (sender_key(room, each) for each in sent.to)
     if count == 1:
-        rows = tx.all(f"{_SELECT} {where} ORDER BY seq LIMIT 1", *params)
-        return [_message(tx, room, row) for row in rows]
-    firsts = f"SELECT MIN(seq) FROM entries WHERE {where} GROUP BY sender_key ORDER BY 1 LIMIT ?"
-    return at(tx, room, [seq for (seq,) in tx.all(firsts, *params, count)])
+        return where(tx, room, f"{which} ORDER BY seq LIMIT 1", *params)
+    firsts = f"SELECT MIN(seq) FROM entries WHERE room = ? AND {which} GROUP BY sender_key"
+    return at(tx, room, tx.column(f"{firsts} ORDER BY 1 LIMIT ?", room, *params, count))
 
 
 def comings_and_goings(tx: Transaction, room: int, after_seq: int) -> list[Message]:
-    rows = tx.all(
-        f"{_SELECT} room = ? AND seq > ?"
-        " AND kind IN ('participant_joined', 'participant_left') ORDER BY seq",
-        *(room, after_seq),
-    )
-    return [_message(tx, room, row) for row in rows]
+    which = "seq > ? AND kind IN ('participant_joined', 'participant_left') ORDER BY seq"
+    return where(tx, room, which, after_seq)
 
 
 def first_to_keep(tx: Transaction, room: Room, stored_since: int, most: int) -> int:
     """Where the log would start without its older entries, dropping at most `most`."""
     end = min(room.first_seq + most, room.last_seq + 1)
-    rows = tx.all(
-        "SELECT MIN(seq) FROM entries WHERE room = ? AND seq < ? AND stored_at >= ?",
-        *(room.id, end, stored_since),
-    )
-    return int(rows[0][0] or end)
+    sql = "SELECT MIN(seq) FROM entries WHERE room = ? AND seq < ? AND stored_at >= ?"
+    return tx.value(sql, room.id, end, stored_since) or end
 
 
 def prune(tx: Transaction, room: int, first_seq: int) -> None:
@@ -222,7 +191,7 @@ def mend(tx: Transaction, topic: str, lost: list[range], now: int) -> None:
     """Put a note in the place of each of these entries that is gone."""
     if (room := rooms.get(tx, topic)) is None:
         return
-    newest = tx.all("SELECT MAX(seq) FROM entries WHERE room = ?", room.id)[0][0] or 0
+    newest = tx.value("SELECT MAX(seq) FROM entries WHERE room = ?", room.id) or 0
     if not newest <= room.last_seq <= newest + _MOST_NOTES:  # That number itself is damaged.
         room.last_seq = newest
         rooms.save(tx, room)
@@ -231,26 +200,15 @@ def mend(tx: Transaction, topic: str, lost: list[range], now: int) -> None:
             for table in set(_KEYED_BY_SEQ) - {"tallies"}:
                 tx.change(f"DELETE FROM {table} WHERE room = ? AND seq = ?", room.id, seq)
             search.drop(tx, room.id, seq)
-            note = Message(
-                message_id=fresh_id(now),
-                room_topic=topic,
-                sent_at=now,
-                sender=STATION.id,
-                kind="entry_lost",
-                text="this entry was damaged, and has been set aside",
-                seq=seq,
-                author=STATION,
-                mentions=[],
-                type="note",
-            )
+            text = "this entry was damaged, and has been set aside"
+            note = compose(topic, seq, "entry_lost", STATION, text, now)
             sql = "SELECT tally, stored_at FROM entries WHERE room = ? AND seq = ?"
             tally, stored_at = tx.one(sql, room.id, seq - 1) or (0, now)
-            _insert(tx, room.id, note, stored_at, None, tally, None)
+            add(tx, room.id, note, stored_at, None, tally, None)
 
 
 def _rows(tx: Transaction, room: int, first: int, last: int) -> list[Row]:
-    sql = f"{_SELECT} room = ? AND seq >= ? AND seq <= ? ORDER BY seq"
-    return tx.all(sql, room, first, last)
+    return tx.all(f"{_SELECT} seq >= ? AND seq <= ? ORDER BY seq", room, first, last)
 
 
 def _row(tx: Transaction, room: int, seq: int) -> Row:
@@ -268,7 +226,3 @@ def _message(tx: Transaction, room: int, row: Row) -> Message:
     if checksum((room, seq, body)) != stored:
         raise damaged("room", extent(tx, room)[0], seq, seq)
     return _decode(body)
-
-
-def _one(tx: Transaction, room: int, row: Row | None) -> Message | None:
-    return None if row is None else _message(tx, room, row)

@@ -1,1 +1,0 @@
-"""The tables of this folder, in SQL that both databases run."""
