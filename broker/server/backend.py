@@ -44,10 +44,8 @@ class Backend:
         """How to tell whether each part that can fail alone is up."""
         self.table, self.dispatcher = Table(limits), Dispatcher(limits, Clock.real())
         self.registry, self.readers = CallerRegistry(), Readers(self.dispatcher)
-        self.access, self.verifier = (
-            Access(store, self.registry.evict),
-            Verifier(store, datadir.path),
-        )
+        self.access = Access(store, self.registry.evict)
+        self.verifier = Verifier(store, datadir.path)
         self.backplane: Backplane | None = None
 
     async def open(self, parts: AsyncExitStack, backplane: str | None, settings: Settings) -> None:

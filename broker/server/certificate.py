@@ -1,12 +1,12 @@
 """The certificate that a station presents on all its ports, which can change while it runs."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 from pathlib import Path
 
 from broker.server.datadir import DataDir
 from broker.transport.certificates import Certificate, expiry_warning, load_certificate
+from broker.transport.clock import Alarm, Clock
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class ServedCertificate:
         self._datadir, self._host, self._cert, self._key = datadir, host, cert, key
         self.current = self._load()
         self._ports: list[Callable[[Certificate], None]] = []
-        self._timer: asyncio.TimerHandle | None = None
+        self._reminder = Alarm(Clock.real())
         self._warn()
 
     def pins(self) -> tuple[str, ...]:
@@ -40,8 +40,7 @@ class ServedCertificate:
         self._warn()
 
     def close(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
+        self._reminder.cancel()
 
     def _load(self) -> Certificate:
         if self._cert is None:
@@ -52,4 +51,4 @@ class ServedCertificate:
         self.close()
         if warning := expiry_warning(self.current.expires):
             log.warning("%s", warning)
-        self._timer = asyncio.get_running_loop().call_later(_WARN_EVERY_SECONDS, self._warn)
+        self._reminder.set(_WARN_EVERY_SECONDS, self._warn)

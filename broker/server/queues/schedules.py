@@ -34,16 +34,13 @@ class Row(NamedTuple):
 
 
 def _find(tx: Transaction, group: int, name: str | None = None) -> list[Row]:
-    select = "SELECT next_at, plan, author, last_job, error FROM queue_schedules WHERE group_id = ?"
-    rows = (
-        tx.all(f"{select} AND name = ?", group, name)
-        if name
-        else tx.all(f"{select} ORDER BY name", group)
-    )
+    """The one of that name, or all."""
+    which, named = ("AND name = ?", [name]) if name else ("ORDER BY name", [])
+    sql = f"SELECT {', '.join(Row._fields)} FROM queue_schedules WHERE group_id = ? {which}"
     decode = msgspec.msgpack.decode
     return [
         Row(at, decode(plan, type=ops.Schedule), decode(author, type=Author), *rest)
-        for at, plan, author, *rest in rows
+        for at, plan, author, *rest in tx.all(sql, group, *named)
     ]
 
 
@@ -84,25 +81,12 @@ def schedule(context: Context, op: ops.Schedule) -> ops.ScheduleInfo:
         if (old.plan.cron, old.plan.timezone, old.plan.every) == (op.cron, op.timezone, op.every):
             row = row._replace(next_at=old.next_at)
         _remove(tx, group, op.name)
-    if (
-        tx.all("SELECT COUNT(*) FROM queue_schedules WHERE group_id = ?", group)[0][0]
-        >= ops.SCHEDULES
-    ):
+    if tx.value("SELECT COUNT(*) FROM queue_schedules WHERE group_id = ?", group) >= ops.SCHEDULES:
         raise TooMany(f"the limit is {ops.SCHEDULES} schedules on one queue; unschedule one")
     plan, author = map(msgspec.msgpack.encode, (op, caller.author))
-    tx.change(
-        "INSERT INTO queue_schedules VALUES (?, ?, ?, ?, ?, ?, ?, ?, '')",
-        *(
-            group,
-            op.name,
-            row.next_at,
-            plan,
-            int(op.every is None),
-            author,
-            caller.key_id,
-            row.last_job,
-        ),
-    )
+    when = (row.next_at, plan, int(op.every is None))
+    sql = "INSERT INTO queue_schedules VALUES (?, ?, ?, ?, ?, ?, ?, ?, '')"
+    tx.change(sql, group, op.name, *when, author, caller.key_id, row.last_job)
     return _describe(context, row)
 
 
@@ -120,11 +104,8 @@ def unschedule(context: Context, op: ops.Unschedule) -> bool:
 @reads
 def list_schedules(context: Context, op: ops.ListSchedules) -> list[ops.ScheduleInfo]:
     rows = _find(context.tx, tickets.existing(context, op.queue).group.id)
-    return [
-        _describe(context, row)
-        for row in rows
-        if tickets.may_follow(context.caller, row.plan.topic)
-    ]
+    caller = context.caller
+    return [_describe(context, row) for row in rows if tickets.may_follow(caller, row.plan.topic)]
 
 
 def _describe(at: Moment, row: Row) -> ops.ScheduleInfo:
@@ -158,31 +139,29 @@ def coming(tx: Transaction, now: int, steady: int, within: int) -> list[tuple[st
 def tick(at: Moment, queue: str, name: str, key: Caller | StationError) -> bool:
     """`key` is what its maker's key is now. False if a full queue leaves the tick still due."""
     jobs = tickets.find(at, queue)
-    for row in _find(at.tx, jobs.group.id, name) if jobs else ():
-        plan, log, last_job, error = row.plan, Log.existing(at.tx, queue), row.last_job, ""
-        if row.next_at > (at.now if plan.cron else at.steady):
-            return True
-        next_at = next_tick(plan, at, row.next_at)
-        run = StoredRun(
-            0, 1, plan.topic, ops.as_run(plan.payload), row.author.id, at.now, plan.headers
-        )
-        try:
-            if isinstance(key, StationError):
-                raise key
-            key.grants.check_publish(plan.topic)
-        except StationError as refusal:
-            error = f"it is stopped: {refusal.message}"
+    if jobs is None or not (found := _find(at.tx, jobs.group.id, name)):
+        return True
+    due_at, plan, author, last_job, last_error = found[0]
+    if due_at > (at.now if plan.cron else at.steady):
+        return True
+    log, next_at, error = Log.existing(at.tx, queue), next_tick(plan, at, due_at), ""
+    run = StoredRun(0, 1, plan.topic, ops.as_run(plan.payload), author.id, at.now, plan.headers)
+    try:
+        if isinstance(key, StationError):
+            raise key
+        key.grants.check_publish(plan.topic)
+    except StationError as refusal:
+        error = f"it is stopped: {refusal.message}"
+    else:
+        if log.room_for([run]) < runs.size_of(run):
+            error, next_at = appending.full(log.stream).message, due_at
         else:
-            if log.room_for([run]) < runs.size_of(run):
-                error, next_at = appending.full(log.stream).message, row.next_at
-            else:
-                log.add([run])
-                last_job = ops.ticket_id(run.numbers()[0], run.stored_at)
-        if jobs and (next_at, error) != (row.next_at, row.error):
-            at.tx.change(
-                "UPDATE queue_schedules SET next_at = ?, last_job = ?, error = ?"
-                " WHERE group_id = ? AND name = ?",
-                *(next_at, last_job, error, jobs.group.id, name),
-            )
-        return next_at > row.next_at
-    return True
+            log.add([run])
+            last_job = ops.ticket_id(run.numbers()[0], run.stored_at)
+    if (next_at, error) != (due_at, last_error):
+        at.tx.change(
+            "UPDATE queue_schedules SET next_at = ?, last_job = ?, error = ?"
+            " WHERE group_id = ? AND name = ?",
+            *(next_at, last_job, error, jobs.group.id, name),
+        )
+    return next_at > due_at

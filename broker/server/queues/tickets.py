@@ -158,21 +158,14 @@ def _ticket(jobs: GroupJobs, seq: int) -> Ticket | None:
     for row in sql.from_seq(tx, group.id, seq, seq, 1):
         held = row.lease is not None and row.due_at > jobs.steady
         deliveries = row.deliveries - (row.lease is not None and not held and seq > row.begun_seq)
-        facts = (
-            row.topic or "",
-            row.job_key,
-            row.stored_at,
-            0,
-            deliveries,
-            "" if held else row.reason,
-        )
-        state, progress = "running" if held else "waiting", stored and stored.progress
+        state, error = ("running", "") if held else ("waiting", row.reason)
+        facts = (row.topic or "", row.job_key, row.stored_at, 0, deliveries, error)
+        progress = stored and stored.progress
         return None if row.cancelled else Ticket(seq, state, *facts, progress=progress)
     letters = sql.dead_letters(tx, group.id, seq - 1, 1, seq)
     if (letters or seq > group.taken_seq) and (run := jobs.record(seq)):
-        found = Ticket(
-            seq, "waiting", run.each_topic()[0], leasing.key_of(run), run.stored_at, 0, 0
-        )
+        topic, key = run.each_topic()[0], leasing.key_of(run)
+        found = Ticket(seq, "waiting", topic, key, run.stored_at, 0, 0)
         for _, deliveries, reason in letters:
             found = found._replace(state="failed", deliveries=deliveries, error=reason)
         return found
@@ -181,13 +174,13 @@ def _ticket(jobs: GroupJobs, seq: int) -> Ticket | None:
 
 def _known(context: Context, jobs: GroupJobs, id: str) -> Ticket:
     ticket = _ticket(jobs, seq_of(id))
-    if (
-        ticket
-        and ticket_id(ticket.seq, ticket.stored_at) == id
-        and may_follow(context.caller, ticket.topic)
-    ):
-        return ticket
-    raise ops.no_job(jobs.stream.name, id)
+    if not (ticket and id == _id_of(ticket) and may_follow(context.caller, ticket.topic)):
+        raise ops.no_job(jobs.stream.name, id)
+    return ticket
+
+
+def _id_of(ticket: Ticket) -> str:
+    return ticket_id(ticket.seq, ticket.stored_at)
 
 
 def _status(context: Context, jobs: GroupJobs, ticket: Ticket) -> ops.JobStatus:
@@ -198,7 +191,7 @@ def _status(context: Context, jobs: GroupJobs, ticket: Ticket) -> ops.JobStatus:
         record = jobs.record(ticket.seq)
     error, traceback = ops.split_reason(ticket.error)
     return ops.JobStatus(
-        id=ticket_id(ticket.seq, ticket.stored_at),
+        id=_id_of(ticket),
         state=cast(ops.State, ticket.state),
         topic=ticket.topic,
         key=ticket.job_key,
@@ -223,18 +216,16 @@ def outcomes(
     caller: Caller, ids: dict[int, list[str]], found: Iterable[Ticket]
 ) -> list[ops.Outcome]:
     """Of those that are finished, until a page is full."""
-    told, room, allowed = [], PAGE_BYTES, dict[str, bool]()
+    told: list[ops.Outcome] = []
+    room, allowed = PAGE_BYTES, dict[str, bool]()
     for ticket in found:
         if ticket.state in FINISHED:
             if ticket.topic not in allowed:
                 allowed[ticket.topic] = may_follow(caller, ticket.topic)
+            own = allowed[ticket.topic] and ticket_id(ticket.seq, ticket.stored_at)
+            ending = (cast(ops.State, ticket.state), ticket.result, ticket.error)
             for id in ids[ticket.seq]:
-                if allowed[ticket.topic] and id == ticket_id(ticket.seq, ticket.stored_at):
-                    told.append(
-                        ops.Outcome(id, cast(ops.State, ticket.state), ticket.result, ticket.error)
-                    )
-                else:
-                    told.append(ops.Outcome(id))
+                told.append(ops.Outcome(id, *ending) if id == own else ops.Outcome(id))
             if (room := room - len(ticket.result or ticket.error) - 64) <= 0:
                 break
     return told
@@ -251,12 +242,10 @@ def await_jobs(context: Context, name: str, ids: dict[int, list[str]]) -> list[o
         if not (seq <= row.last_seq or group.taken_seq < seq <= jobs.stream.last_seq):
             row = next(iter(sql.from_seq(tx, group.id, seq, seq, 1)), row)
             if seq > row.last_seq:
-                ticket = _ticket(jobs, seq)
-                told += (
-                    outcomes(context.caller, ids, [ticket])
-                    if ticket
-                    else map(ops.Outcome, ids[seq])
-                )
+                if ticket := _ticket(jobs, seq):
+                    told += outcomes(context.caller, ids, [ticket])
+                else:
+                    told += map(ops.Outcome, ids[seq])
                 if len(told) >= ops.LISTED_JOBS // 4:
                     break
     return told
@@ -272,11 +261,8 @@ def cancel(context: Context, op: ops.CancelJob) -> bool:
     if ticket.state in FINISHED:
         return ticket.state == "cancelled"
     rows = sql.from_seq(tx, jobs.group.id, seq, seq, 1)
-    row = (
-        rows[0]
-        if rows
-        else sql.Jobs(topic=ticket.topic, job_key=ticket.job_key, stored_at=ticket.stored_at)
-    )
+    untaken = sql.Jobs(topic=ticket.topic, job_key=ticket.job_key, stored_at=ticket.stored_at)
+    row = rows[0] if rows else untaken
     jobs.conclude(row._replace(deliveries=ticket.deliveries), [seq], "cancelled")
     if rows:
         jobs.take_out(row, seq)

@@ -13,6 +13,8 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import broker
 from broker import Cancelled, Conflict, Forbidden, InvalidRequest, NotFound, RemoteError, TooLarge
+from station_protocol.operations.groups import REASON_CHARS, Settle, Verdict
+from station_protocol.operations.queues import GROUP
 from tests.processes import until
 
 
@@ -377,3 +379,18 @@ async def test_the_blocking_client_has_it_all(lone):
                 return [each.result(30) for each in tickets]
 
     assert await asyncio.to_thread(use) == [2, 4, 6]
+
+
+async def test_the_error_that_a_job_leaves_is_bounded(node, queue):
+    def fail(job):
+        raise ValueError("x" * 100_000)
+
+    await queue.work(fail)
+    ticket = await queue.submit("q.a", "x")
+    with pytest.raises(RemoteError):
+        await ticket.result(30)
+    (letter,) = await queue.dead_letters()
+    assert 1000 < len(letter.reason) <= REASON_CHARS
+    verdict = Verdict("0" * 32, "reject", [1], reason="x" * (REASON_CHARS + 1))
+    with pytest.raises(TooLarge, match="reason"):
+        await node._connection.call(Settle("q", GROUP, [verdict]))

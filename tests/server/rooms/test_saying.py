@@ -1,9 +1,12 @@
 import asyncio
+import sys
+from collections import Counter
 
 import pytest
 
 from broker.server.rooms.artifacts.artifacts import Artifacts
 from broker.server.rooms.log import tallies
+from broker.server.store import threaded
 from station_protocol.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from station_protocol.limits import Limits
 from station_protocol.operations.messages import ListReactions, MarkRead, React, Read, Say, Wait
@@ -202,3 +205,34 @@ async def test_mentions_are_found_in_markdown_and_in_scripts_without_spaces(site
         sent = await ada(Say("demo", text))
         assert (sent.message.mentions, sent.unresolved_mentions) == ([meant.id], []), text
     assert (await ada(Say("demo", "@bobby"))).unresolved_mentions == ["@bobby"]
+
+
+async def test_plain_sends_take_a_short_way_and_share_their_statements(site, monkeypatch):
+    people = await site.team(*(f"agent {letter}" for letter in "abcdefgh"))
+    calls, run_writes = Counter(), threaded.run_writes
+
+    def count(frame, event, _):
+        module = frame.f_globals["__name__"]
+        ours = module.startswith(("broker.", "station_protocol."))
+        if event == "call" and ours and "postgres" not in module:  # That converts each value.
+            calls[frame.f_code.co_qualname] += 1
+
+    def counted(*arguments):
+        sys.setprofile(count)
+        try:
+            run_writes(*arguments)
+        finally:
+            sys.setprofile(None)
+
+    async def calls_for(sends):
+        calls.clear()
+        await asyncio.gather(*[person(Say("demo", "x")) for person in people * (sends // 8)])
+        return calls.copy()
+
+    await site.rooms._searching.janitor.close()
+    await calls_for(32)
+    monkeypatch.setattr(threaded, "run_writes", counted)
+    more = await calls_for(40)
+    more.subtract(await calls_for(8))
+    assert 10 < more.total() / 32 <= 22, more
+    assert more["OpenTransaction.all"] == more["OpenTransaction.change"] == 0

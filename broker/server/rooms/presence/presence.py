@@ -106,9 +106,7 @@ class Presence:
         if stay.caller.automated and stay.on_ring is None:  # Too many to store: a call of /mcp.
             if not came:
                 self._expect_back(stay.caller)
-        elif (
-            len(self._online.stays_of(stay.author.id)) == came
-        ):  # It is the first, or was the last.
+        elif len(self._online.stays_of(stay.author.id)) == came:  # The first, or was the last.
             self._note_seen(stay.caller)
 
     def _expected_back(self, participant: str) -> Caller | None:

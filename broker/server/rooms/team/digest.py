@@ -1,5 +1,7 @@
 """The morning's view of a room: what was finished, what is stuck and why, and what failed."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from broker.server.rooms import bounds
@@ -33,15 +35,11 @@ def digests(ctx: Context, op: GetDigest, present: set[str]) -> list[RoomDigest]:
     return found
 
 
-class _View:
-    def __init__(
-        self,
-        ctx: Context,
-        room: rooms.Room,
-        present: set[str],
-        standings: dict[str, runners.Standing],
-    ) -> None:
-        self.ctx, self.room, self.present, self.standings = ctx, room, present, standings
+class _View(NamedTuple):
+    ctx: Context
+    room: rooms.Room
+    present: set[str]
+    standings: dict[str, runners.Standing]
 
     def digest(self, since: int, all_runs: list[Run]) -> RoomDigest:
         ctx, tx, room = self.ctx, self.ctx.tx, self.room

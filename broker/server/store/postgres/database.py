@@ -12,11 +12,10 @@ import psycopg
 from broker.server.store import schema, terms
 from broker.server.store.base import NEW_EPOCH
 from broker.server.store.database import DatabaseFailed
-from broker.server.store.postgres import catalog, history, marks
+from broker.server.store.postgres import catalog, marks
 from broker.server.store.postgres.connection import PostgresConnection
-from broker.server.store.postgres.history import MarkingConnection
 from broker.server.store.postgres.listener import Listener
-from broker.server.store.postgres.marks import Marks
+from broker.server.store.postgres.marks import MarkingConnection, Marks
 from broker.server.store.postgres.server import ANSWER_SECONDS, STATEMENT_SECONDS, Server
 from broker.server.store.sqlite.database import FILE_NAME, STREAMS_FILE_NAME, copy_into
 from broker.server.store.transaction import OpenTransaction
@@ -125,7 +124,7 @@ class PostgresDatabase:
 
     def _settle(self, connection: PostgresConnection, tx: OpenTransaction) -> str:
         """Commit, and tell the other stations of a new epoch."""
-        before, epoch = schema.get_meta(tx, "epoch"), history.settle(tx, self._marks)
+        before, epoch = schema.get_meta(tx, "epoch"), marks.settle(tx, self._marks)
         now = [terms.current(tx, logs) for logs in (terms.ROOMS, terms.STREAMS)]
         connection.commit([] if epoch == before else [(NEW_EPOCH, epoch, None)])
         self.terms = now
