@@ -44,7 +44,6 @@ USUAL = {
     "pattern": "-p PATTERN  Only these topics.",
     "payload": "[PAYLOAD]  Default: stdin.",
     "form": "--as FORM  text, bytes (exactly) or json (the value). auto is text if it can be.",
-    "raw": "Print only payloads; into a pipe, unescaped.",
     "count": "-c N  Stop after this many.",
     "timeout": "TIME  Stop after this long.",
     "timeout_seconds": "--timeout TIME  How long to wait.",

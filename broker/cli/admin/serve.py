@@ -16,23 +16,18 @@ from broker.cli.admin.owner import data_dir
 from broker.cli.command import command
 from broker.cli.quantities import show_duration, show_size
 from broker.client import home
+from station_protocol import urls
 from station_protocol.errors import InvalidRequest, StationError
 from station_protocol.limits import LARGEST_PAYLOAD, Limits
-from station_protocol.urls import (
-    DEFAULT_HTTP_PORT,
-    DEFAULT_PORT,
-    Address,
-    format_address,
-    parse_address,
-)
+from station_protocol.urls import Address, format_address, parse_address
 
 if TYPE_CHECKING:
     from broker.server.station import Station
 
 log = logging.getLogger(__name__)
 
-_QUIC = f"127.0.0.1:{DEFAULT_PORT}"
-_HTTP = f"127.0.0.1:{DEFAULT_HTTP_PORT}"
+_QUIC = f"127.0.0.1:{urls.DEFAULT_PORT}"
+_HTTP = f"127.0.0.1:{urls.DEFAULT_HTTP_PORT}"
 _OPEN_FILES = 16_384
 _YOUNG_OBJECTS = 20_000
 """Calls in flight alone pass the default of 700, and are freed without the collector."""

@@ -24,16 +24,10 @@ from broker.server.store.lock import DirectoryLock
 from station_protocol.arguments import room_name
 from station_protocol.envelope import Message
 from station_protocol.errors import Conflict, InvalidRequest, NotFound, StationError
+from station_protocol.operations import team
 from station_protocol.operations.messages import GetMessage
 from station_protocol.operations.presence import AnswerRing, MarkOutcomes, outcomes_among
-from station_protocol.operations.team import (
-    KEPT_RUNS,
-    BecomeRunner,
-    Ending,
-    EndRun,
-    ListRuns,
-    Wanted,
-)
+from station_protocol.operations.team import EndRun, Wanted
 
 TIMEOUT = 3600.0
 _FAREWELL_SECONDS = 5
@@ -82,7 +76,7 @@ async def online(
     """As the only runner of that name on this machine, and a member of those rooms."""
     async with connect_soon(client.connect) as node:
         with closing(_only_runner(node, client.url)):
-            await node.call(BecomeRunner(tuple(authors or ())))
+            await node.call(team.BecomeRunner(tuple(authors or ())))
             for room in rooms:
                 try:
                     await node.room(room).join()
@@ -118,7 +112,8 @@ class Runner:
 
     async def serve(self) -> None:
         """Until cancelled, which ends the run under way and leaves its news pending."""
-        before = await waking.patiently(self.node, ListRuns(who=self.node.id, limit=KEPT_RUNS))
+        own = team.ListRuns(who=self.node.id, limit=team.KEPT_RUNS)
+        before = await waking.patiently(self.node, own)
         self._wakings.times = sorted(r.started_at / 1000 for r in before if r.outcome != "limited")
         while True:
             await self._wakings.until_wanted(self.node, self.authors)
@@ -172,7 +167,7 @@ class Runner:
             "" if status is None else f"ended with {status}".replace("with -", "by signal "),
         ]
         summary = f"{', and '.join(filter(None, facts))} (run {attempt} of {self.attempts})"
-        ending: Ending = "timed_out" if all(facts) else "failed"
+        ending: team.Ending = "timed_out" if all(facts) else "failed"
         return EndRun(run, ending, status, summary, attempt < self.attempts)
 
     async def _start(self, text: str) -> tuple[int | None, str]:

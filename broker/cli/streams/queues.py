@@ -7,7 +7,7 @@ from broker.cli.client import Client
 from broker.cli.command import command
 from broker.cli.plain import confirms, lists, shows
 from broker.cli.quantities import clock, show_duration, show_size
-from broker.cli.streams.jobs import discarded, redriven
+from broker.cli.streams.streams import discarded, redriven
 from broker.cli.topics import payloads
 from broker.cli.topics.payloads import Form
 from broker.client.queues.ticket import Ticket

@@ -14,7 +14,7 @@ from broker.cli.command import command
 from broker.cli.programs import failure_of, program_of, running
 from broker.cli.quantities import counted
 from broker.cli.topics import payloads
-from broker.cli.topics.payloads import Form
+from broker.cli.topics.payloads import Form, Reader
 from broker.client.connection.connection import Overflow
 from broker.client.tasks import until_first
 from broker.client.topics import requests
@@ -87,20 +87,18 @@ async def pub(
 
 @command("sub")
 async def sub(
-    client: Client,
+    client: Reader,
     pattern: Pattern,
     count: int | None = None,
     timeout: float | None = None,
     group: QueueGroup = None,
     capacity: Annotated[int | None, "N  The inbox's size in events. Default: 256."] = None,
     discard: Annotated[Discard, "newest|oldest  Which event a full inbox gives up."] = "newest",
-    raw: bool = False,
 ) -> None:
     """Print events, one a line, and report any loss on stderr."""
-    payloads.check_one_format(client.json, raw)
 
     async def line(event: Event) -> bytes:
-        return payloads.raw_line(event.payload) if raw else _line(event, client.json)
+        return payloads.raw_line(event.payload) if client.raw else _line(event, client.json)
 
     async with client.connect() as node:
         subscription = await node.subscribe(
@@ -111,18 +109,16 @@ async def sub(
 
 @command("request")
 async def request(
-    client: Client,
+    client: Reader,
     topic: str,
     payload: Annotated[str, "[PAYLOAD]  `-` reads stdin."] = "",
     timeout: Annotated[float, "How long to wait."] = 5,
     form: Form = "auto",
-    raw: bool = False,
     header: Header = (),
     many: Annotated[bool, "Ask all responders, and print each reply."] = False,
     count: Annotated[int | None, "-c N  Like --many, but stop after this many."] = None,
 ) -> None:
     """Send a request, and print the first reply."""
-    payloads.check_one_format(client.json, raw)
     many = many or count is not None
     asked = (topic, await payloads.given(payload, form), _headers(header), timeout)
     async with client.connect() as node:
@@ -135,7 +131,7 @@ async def request(
         if client.json:
             sender = {"sender": each.sender} if many else {}
             jsonlines.emit(_fields(topic, each.payload, each.headers) | sender)
-        elif raw:
+        elif client.raw:
             terminal.write(payloads.raw_line(each.payload))
         else:
             terminal.out(payloads.words(each.payload))

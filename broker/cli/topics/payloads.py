@@ -3,17 +3,33 @@
 import os
 import sys
 from collections.abc import AsyncIterator
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import msgspec
 
 from broker.cli import jsonlines, reading, terminal
+from broker.cli.client import Client
 from broker.cli.quantities import clock
 from broker.client.streams.records import Record
 from station_protocol.errors import InvalidRequest
 from station_protocol.json_payloads import fits_json, to_json
 
 Form = Literal["auto", "text", "bytes", "json"]
+
+
+@dataclass(frozen=True)
+class Reader(Client):
+    """A client that prints payloads."""
+
+    raw: Annotated[bool, "Print only payloads; into a pipe, unescaped."] = False
+
+    def __post_init__(self) -> None:
+        if self.json and self.raw:
+            raise InvalidRequest("--json and --raw are two ways to print; choose one")
+
+    def line(self, record: Record) -> bytes:
+        return raw_line(record.payload) if self.raw else record_line(record, self.json)
 
 
 async def given(argument: str | None, form: Form) -> object:
@@ -55,11 +71,6 @@ def parse(data: bytes, form: Form, source: str) -> object:
         raise InvalidRequest(f"{source} is not JSON ({error}); mend it, or drop --as") from None
 
 
-def check_one_format(json: bool, raw: bool) -> None:
-    if json and raw:
-        raise InvalidRequest("--json and --raw are two ways to print; choose one")
-
-
 def fields(payload: object) -> dict[str, object]:
     """For `--json`. `encoding` says how to get the very value back from `payload`."""
     return dict(zip(("payload", "encoding"), to_json(payload), strict=True))
@@ -84,9 +95,7 @@ def raw_line(payload: object) -> bytes:
     return terminal.encode(words(payload)) if sys.stdout.isatty() else exact(payload) + b"\n"
 
 
-def record_line(record: Record, json: bool, raw: bool = False, **more: object) -> bytes:
-    if raw:
-        return raw_line(record.payload)
+def record_line(record: Record, json: bool, **more: object) -> bytes:
     if json:
         held = {name: getattr(record, name) for name in Record.__struct_fields__}
         return jsonlines.encode(held | fields(record.payload) | more)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from broker.client.rooms import reply_wait
 from broker.client.rooms.feed import Feed
@@ -97,7 +98,8 @@ class Room:
 
         Raises `TimeoutError`, or `Conflict` on a deadlock. Cancelling leaves the question open.
         """
-        sent = await self._ask(text, ids_or_names(to), None, timeout, refs, idempotency_key)
+        say = Say(self.topic, text, refs=as_tuple(refs), idempotency_key=idempotency_key)
+        sent = await self._ask(say, timeout, ids_or_names(to))
         for reply in reply_wait.replies_of(sent):
             return reply
         raise reply_wait.no_answer(sent, timeout)
@@ -120,9 +122,9 @@ class Room:
         asked = ids_or_names(to)
         if not asked:
             raise InvalidRequest("ask_many() needs to: the members to ask")
-        count = len(asked) if count is None else count
-        sent = await self._ask(text, asked, count, timeout, refs, idempotency_key)
-        return reply_wait.replies_of(sent)
+        say = Say(self.topic, text, refs=as_tuple(refs), idempotency_key=idempotency_key)
+        say = replace(say, count=len(asked) if count is None else count)
+        return reply_wait.replies_of(await self._ask(say, timeout, asked))
 
     async def read(
         self,
@@ -367,30 +369,12 @@ class Room:
         if sent.unresolved_mentions:
             log.warning("%s: %s", self.topic, reply_wait.unresolved(sent))
 
-    async def _ask(
-        self,
-        text: str,
-        to: tuple[str, ...],
-        count: int | None,
-        timeout: float,
-        refs: Sequence[str] | None,
-        idempotency_key: str | None,
-    ) -> Sent:
+    async def _ask(self, say: Say, timeout: float, to: tuple[str, ...]) -> Sent:
         if timeout is None:
             most = self._connection.welcome.limits.wait_seconds
             raise InvalidRequest(f"a question needs a timeout, of at most {most:g} seconds")
-        question = Say(
-            self.topic,
-            text,
-            "question_asked",
-            refs=as_tuple(refs),
-            idempotency_key=idempotency_key,
-            wait_reply_seconds=timeout,
-            direct=True,
-            to=to,
-            count=count,
-        )
-        return await self._send(question, self._warn_of_unresolved)
+        say = replace(say, kind="question_asked", wait_reply_seconds=timeout, direct=True, to=to)
+        return await self._send(say, self._warn_of_unresolved)
 
     async def _read(self, op: Read) -> Page:
         async def mark(position: messages.MarkRead) -> None:

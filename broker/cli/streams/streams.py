@@ -1,26 +1,38 @@
-"""`station streams`: making, filling, reading and removing streams."""
+"""`station streams`: making, filling and reading streams, and working through a group's jobs."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import timedelta
+from time import monotonic
 from typing import Annotated
 
 from broker.cli import jsonlines, pipes, tables, terminal
 from broker.cli.client import Client
 from broker.cli.command import command
-from broker.cli.plain import lists, shows
+from broker.cli.plain import confirms, lists, shows
+from broker.cli.programs import failure_of, program_of, running
 from broker.cli.quantities import counted, show_duration, show_size
 from broker.cli.topics import payloads
-from broker.cli.topics.payloads import Form, record_line
+from broker.cli.topics.payloads import Form, Reader, record_line
+from broker.client.streams.consumer import Consumer, Job
 from broker.client.streams.stream import Stream
 from broker.client.tasks import until_first
-from station_protocol.errors import InvalidRequest, StationError
+from station_protocol.errors import Conflict, InvalidRequest, StationError, Unavailable, Unreachable
 from station_protocol.operations import streams as ops
-from station_protocol.operations.groups import DeleteGroup
+from station_protocol.operations.groups import DeleteGroup, DiscardDeadLetters, Redrive, too_late
 from station_protocol.operations.streams import GroupInfo, StreamInfo
 from station_protocol.uplinks import StreamUplink
 
 _LINES_AT_ONCE = 512
+
+
+REJECT_STATUS = 65
+"""EX_DATAERR: the input was wrong, so trying again is no use."""
+_PREFETCH = 256
+_LOOK_SECONDS = 0.2
+_SEQS = "[SEQ…]  Default: all."
 
 
 @lists(
@@ -108,7 +120,7 @@ async def append(
 
 @command("streams tail")
 async def tail(
-    client: Client,
+    client: Reader,
     stream: str,
     pattern: str | None = None,
     after: Annotated[int, "SEQ  Start after this seq."] = 0,
@@ -116,27 +128,20 @@ async def tail(
     follow: Annotated[bool, "Go on with live records."] = True,
     count: int | None = None,
     timeout: float | None = None,
-    raw: bool = False,
 ) -> None:
     """Print a stream's records, one a line: its history, then live."""
-    payloads.check_one_format(client.json, raw)
     ago = None if since is None else timedelta(seconds=min(since, 1e10))
     async with client.connect() as node:
         records = node.stream(stream).records(after, pattern, since=ago, follow=follow)
-        await pipes.follow(
-            records, lambda each: record_line(each, client.json, raw), count, timeout
-        )
+        await pipes.follow(records, client.line, count, timeout)
 
 
 @command("streams latest")
-async def latest(
-    client: Client, stream: str, pattern: str | None = None, raw: bool = False
-) -> None:
+async def latest(client: Reader, stream: str, pattern: str | None = None) -> None:
     """Print the newest record of each topic."""
-    payloads.check_one_format(client.json, raw)
     async with client.connect() as node:
         found = await node.stream(stream).latest(pattern)
-    terminal.write(b"".join(record_line(record, client.json, raw) for record in found))
+    terminal.write(b"".join(map(client.line, found)))
 
 
 @command("streams purge", before_seq="--before SEQ  Keep from this seq on.")
@@ -190,3 +195,113 @@ async def _append_lines(
         raise type(error)(error.message + before) from None
     words = f"appended {counted(stored, 'record')} to {stream.name}"
     jsonlines.done(json, words, stream=stream.name, topic=topic, appended=stored, last_seq=last_seq)
+
+
+@command("streams consume")
+async def consume(
+    client: Reader,
+    stream: str,
+    group: str,
+    command: Annotated[
+        str | None,
+        "PROGRAM  Run it for each job, with the payload on stdin, and STATION_TOPIC, STATION_SEQ "
+        f"and STATION_DELIVERIES. Status 0 acks, {REJECT_STATUS} rejects, and others retry.",
+    ] = None,
+    pattern: str | None = None,
+    ack_wait: Annotated[float | None, "How soon a silent worker's job goes to another."] = None,
+    max_deliveries: Annotated[int | None, "N  Set the group's: then it is a dead letter."] = None,
+    retry_delay: Annotated[float | None, "After a failure. Default: 1s, and doubling."] = None,
+    count: int | None = None,
+    timeout: float | None = None,
+) -> None:
+    """Work through a group's jobs: print and acknowledge each, or run a program for it."""
+    program = None if command is None else program_of(command)
+    deadline = None if timeout is None else monotonic() + timeout
+    async with client.connect() as node:
+        consumer = node.stream(stream).consume(
+            group,
+            ack_wait=ack_wait,
+            max_deliveries=max_deliveries,
+            prefetch=1 if program else _PREFETCH,
+            pattern=pattern,
+        )
+        left = count or math.inf
+        while left and (jobs := await _next(consumer, int(min(left, _PREFETCH)), deadline)):
+            left -= len(jobs)
+            try:
+                if program is None:
+                    await _print(jobs, client)
+                else:
+                    await _work(program, jobs[0], ack_wait, retry_delay)
+                await node.flush()
+            except (Conflict, Unavailable, Unreachable) as error:  # The node goes on sending.
+                await pipes.warn(error.message)
+                for job in jobs:
+                    await job.retry(0, error.message)
+
+
+@command("streams dead-letters")
+async def dead_letters(client: Client, stream: str, group: str, count: int | None = None) -> None:
+    """Print the jobs that a group gave up on, and why."""
+    async with client.connect() as node:
+        letters = await node.stream(stream).dead_letters(group, limit=count)
+    for each in letters:
+        line = record_line(each, client.json, deliveries=each.deliveries, reason=each.reason)
+        terminal.write(line)
+    if not (letters or client.json):
+        terminal.note("no dead letters")
+
+
+def redriven(_: object, count: int) -> tuple[str, dict[str, object]]:
+    return f"redrove {counted(count, 'dead letter')}", {"redriven": count}
+
+
+def discarded(_: object, count: int) -> tuple[str, dict[str, object]]:
+    return f"discarded {counted(count, 'dead letter')}", {"discarded": count}
+
+
+confirms(Redrive, redriven, "Give a group its dead letters again, as new jobs.", seqs=_SEQS)
+confirms(DiscardDeadLetters, discarded, "Take dead letters off a group's list.", seqs=_SEQS)
+
+
+async def _next(consumer: Consumer, limit: int, deadline: float | None) -> list[Job]:
+    left = None if deadline is None else deadline - monotonic()
+    try:
+        return await consumer.get_many(limit, left) if left is None or left > 0 else []
+    except TimeoutError:
+        return []
+
+
+async def _print(jobs: list[Job], client: Reader) -> None:
+    """A job is done once stdout has taken it."""
+    printer = pipes.Printer()
+    await printer.run(printer.print(b"".join(map(client.line, jobs))))
+    for job in jobs:
+        await job.ack()
+
+
+async def _work(program: list[str], job: Job, ack_wait: float | None, delay: float | None) -> None:
+    """It holds the job for as long as the program runs. Cancelling, or losing the job, ends it."""
+    env = {
+        "STATION_TOPIC": job.topic,
+        "STATION_SEQ": str(job.seq),
+        "STATION_DELIVERIES": str(job.deliveries),
+    }
+    async with running(program, payloads.exact(job.payload), env) as process:
+        await until_first(process.wait(), _hold(job, ack_wait))
+    if (status := process.returncode or 0) == 0:
+        await job.ack()
+        return
+    reason = failure_of(status)
+    await (job.reject(reason) if status == REJECT_STATUS else job.retry(delay, reason))
+    await pipes.warn(f"job {job.seq}, delivery {job.deliveries}: {reason}")
+
+
+async def _hold(job: Job, ack_wait: float | None) -> None:
+    """Until it is lost."""
+    while not job.cancelled:
+        await asyncio.sleep(ack_wait / 3 if ack_wait else _LOOK_SECONDS)
+        if ack_wait:
+            with suppress(Unavailable, Unreachable):
+                await job.extend()
+    raise too_late([job.seq], 1)
