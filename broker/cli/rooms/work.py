@@ -30,7 +30,6 @@ To = Annotated[list[str], "WHO...  Names or ids of members."]
 _CLAIMS = {"verified": "green", "corroborated": "cyan", "disputed": "red"}
 _TASKS = {"open": "yellow", "accepted": "cyan", "declined": "red", "done": "green"}
 
-
 _FINDING = "FINDING  Its id, such as 12.1."
 
 _SHORT = re.compile(

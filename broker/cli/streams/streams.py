@@ -15,7 +15,7 @@ from broker.cli.plain import confirms, lists, shows
 from broker.cli.programs import failure_of, program_of, running
 from broker.cli.quantities import counted, show_duration, show_size
 from broker.cli.topics import payloads
-from broker.cli.topics.payloads import Form, Reader, record_line
+from broker.cli.topics.payloads import Form, PayloadClient, record_line
 from broker.client.streams.consumer import Consumer, Job
 from broker.client.streams.stream import Stream
 from broker.client.tasks import until_first
@@ -26,7 +26,6 @@ from station_protocol.operations.streams import GroupInfo, StreamInfo
 from station_protocol.uplinks import StreamUplink
 
 _LINES_AT_ONCE = 512
-
 
 REJECT_STATUS = 65
 """EX_DATAERR: the input was wrong, so trying again is no use."""
@@ -120,7 +119,7 @@ async def append(
 
 @command("streams tail")
 async def tail(
-    client: Reader,
+    client: PayloadClient,
     stream: str,
     pattern: str | None = None,
     after: Annotated[int, "SEQ  Start after this seq."] = 0,
@@ -137,7 +136,7 @@ async def tail(
 
 
 @command("streams latest")
-async def latest(client: Reader, stream: str, pattern: str | None = None) -> None:
+async def latest(client: PayloadClient, stream: str, pattern: str | None = None) -> None:
     """Print the newest record of each topic."""
     async with client.connect() as node:
         found = await node.stream(stream).latest(pattern)
@@ -199,7 +198,7 @@ async def _append_lines(
 
 @command("streams consume")
 async def consume(
-    client: Reader,
+    client: PayloadClient,
     stream: str,
     group: str,
     command: Annotated[
@@ -272,7 +271,7 @@ async def _next(consumer: Consumer, limit: int, deadline: float | None) -> list[
         return []
 
 
-async def _print(jobs: list[Job], client: Reader) -> None:
+async def _print(jobs: list[Job], client: PayloadClient) -> None:
     """A job is done once stdout has taken it."""
     printer = pipes.Printer()
     await printer.run(printer.print(b"".join(map(client.line, jobs))))

@@ -14,7 +14,7 @@ from broker.cli.command import command
 from broker.cli.programs import failure_of, program_of, running
 from broker.cli.quantities import counted
 from broker.cli.topics import payloads
-from broker.cli.topics.payloads import Form, Reader
+from broker.cli.topics.payloads import Form, PayloadClient
 from broker.client.connection.connection import Overflow
 from broker.client.tasks import until_first
 from broker.client.topics import requests
@@ -87,7 +87,7 @@ async def pub(
 
 @command("sub")
 async def sub(
-    client: Reader,
+    client: PayloadClient,
     pattern: Pattern,
     count: int | None = None,
     timeout: float | None = None,
@@ -109,7 +109,7 @@ async def sub(
 
 @command("request")
 async def request(
-    client: Reader,
+    client: PayloadClient,
     topic: str,
     payload: Annotated[str, "[PAYLOAD]  `-` reads stdin."] = "",
     timeout: Annotated[float, "How long to wait."] = 5,

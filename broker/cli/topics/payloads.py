@@ -19,7 +19,7 @@ Form = Literal["auto", "text", "bytes", "json"]
 
 
 @dataclass(frozen=True)
-class Reader(Client):
+class PayloadClient(Client):
     """A client that prints payloads."""
 
     raw: Annotated[bool, "Print only payloads; into a pipe, unescaped."] = False

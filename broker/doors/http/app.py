@@ -45,7 +45,6 @@ _ON_EVERY_ANSWER = [
 _MCP = ("POST", "GET", "DELETE")
 _STOPPING = "the station is stopping; try again when it is back"
 
-
 _BACKLOG = 2048
 
 

@@ -18,7 +18,6 @@ INLINE_BYTES = MIB
 """The largest artifact that travels in a tool's arguments or results."""
 BODY_BYTES = 4 * INLINE_BYTES
 
-
 Fields = dict[str, Any]
 
 RESULT_BYTES = 32_000
