@@ -11,7 +11,7 @@ from benchmarks.results import Measured, Results
 from benchmarks.rows import HEADLINES
 from benchmarks.tables import METRICS, number
 
-_COLOURS = {"station": "#0b62a4", "aioquic": "#86bbe0"}
+_COLOURS = {"station": "#0b62a4", "aioquic": "#86bbe0", "bare": "#dddddd"}
 _PEER_COLOUR = "#9a9a9a"
 _COLUMNS = 3
 

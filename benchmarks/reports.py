@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from benchmarks.arithmetic import Interval
 from benchmarks.job import more_is_better
 from benchmarks.results import Measured, Results
 from benchmarks.rows import BY_NAME
@@ -61,7 +62,9 @@ def _median(measured: Measured, case: str, metric: str) -> str:
 
 def _targets(results: Results) -> str:
     lines = [_verdict(target, results) for target in TARGETS if target.row in results.rows]
-    return markdown(["Path", "Row", "Figure", "Target", "Against", "Reached", "Result"], lines)
+    return markdown(
+        ["Path", "Row", "Figure", "Target", "Against", "Reached", "Result", "The floor"], lines
+    )
 
 
 def _verdict(target: Target, results: Results) -> list[str]:
@@ -74,11 +77,15 @@ def _verdict(target: Target, results: Results) -> list[str]:
     if reached is None:
         outcome = ["", "**failed**" if own and own.failed else "not measured"]
     else:
-        figure = times(reached) if target.against else number(reached.mean)
-        outcome = [figure, "met" if target.is_met(reached.mean) else "**missed**"]
+        outcome = [_figure(target, reached), "met" if target.is_met(reached.mean) else "**missed**"]
     sign = {"at least": "≥", "at most": "≤", "under": "<"}[target.relation]
     goal = f"{sign} {target.bound:g}{_TIMES * bool(target.against)}"
-    return [row.path, subject, METRICS[target.metric], goal, others, *outcome]
+    floor = _figure(target, target._replace(case="bare").reached(measured))
+    return [row.path, subject, METRICS[target.metric], goal, others, *outcome, floor]
+
+
+def _figure(target: Target, reached: Interval | None) -> str:
+    return "" if reached is None else times(reached) if target.against else number(reached.mean)
 
 
 def _paired(results: Results) -> str:

@@ -12,6 +12,7 @@ SYSTEMS = {
     "station": "Station",
     "aioquic": "Station, aioquic alone",
     "unindexed": "Station, with no search index",
+    "bare": "The floor",
     "nats": "NATS",
     "door": "Station, to nats-py",
     "zenoh": "Zenoh",
@@ -76,7 +77,7 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def peers(self) -> tuple[str, ...]:
         """The cases that are not this project's."""
-        ours = ("station", "aioquic", "unindexed", "door", "queue")
+        ours = ("station", "aioquic", "unindexed", "bare", "door", "queue")
         return tuple(case.name for case in self.cases if case.system not in ours)
 
     def against(self, commit: str, features: set[str]) -> "Row":
@@ -103,6 +104,8 @@ _BOTH_ENGINES = _systems("station", "aioquic", "nats", "zenoh")
 _SHARED_MEMORY = _systems("station", "nats", "zenoh", "zenoh-shm")
 _LOW_LATENCY = _systems("station", "nats", "zenoh", "zenoh-low")
 _WITH_ZENOH, _WITH_REDIS = _systems("station", "zenoh"), _systems("station", "redis")
+
+_FLOOR = _systems("bare")
 
 _SMALL, _LATENCY = Work("throughput"), Work("latency")
 _DURABLE = Work("durable", size=256, count=64)
@@ -159,21 +162,21 @@ ROWS = (
     _loopback("fanout"),
     _loopback("topics"),
     _loopback("batch", needs=("publish_many",)),
-    _loopback("latency"),
+    _loopback("latency", _BROKERS + _FLOOR),
     _loopback("request"),
     _loopback("paced"),
     _veth("128", _BOTH_ENGINES),
-    _veth("1k"),
-    _veth("16k", _BOTH_ENGINES),
+    _veth("1k", _BROKERS + _FLOOR),
+    _veth("16k", _BOTH_ENGINES + _FLOOR),
     _veth("latency"),
     _tcp("1k"),
     _tcp("16k"),
-    _tcp("latency", _LOW_LATENCY),
+    _tcp("latency", _LOW_LATENCY + _FLOOR),
     _local("128"),
     _local("1k"),
     _local("16k", _SHARED_MEMORY),
-    _local("1m", _SHARED_MEMORY),
-    _local("latency", _LOW_LATENCY),
+    _local("1m", _SHARED_MEMORY + _FLOOR),
+    _local("latency", _LOW_LATENCY + _FLOOR),
     _service(),
     _service(transport="local"),
     _program("bare-loop", needs=("overflow",)),
@@ -193,7 +196,7 @@ ROWS = (
         "idle",
         "5,000 idle connections",
         Work("idle", count=5000),
-        _systems("station"),
+        _systems("station", "bare"),
         fresh=True,
         once=True,
     ),
@@ -230,7 +233,10 @@ ROWS = (
         _systems("station", "unindexed"),
         needs=("search",),
     ),
-    *(_stream(f"stream-{name}", "streams", *load, _LOGS) for name, load in _STREAM_LOADS.items()),
+    *(
+        _stream(f"stream-{name}", "streams", *load, _LOGS + _FLOOR * (name == "64"))
+        for name, load in _STREAM_LOADS.items()
+    ),
     _stream(
         "stream-singles",
         "streams",
@@ -238,13 +244,15 @@ ROWS = (
         Work("replay", 256, count=20_000, batch=1),
         _systems("station"),
     ),
-    _stream("local-stream-64", "streams", *_STREAM_LOADS["64"], _WITH_REDIS, transport="local"),
+    _stream(
+        "local-stream-64", "streams", *_STREAM_LOADS["64"], _WITH_REDIS + _FLOOR, transport="local"
+    ),
     _stream(
         "local-stream-1",
         "streams",
         "`append`, one connection",
         Work("append", 256, count=1),
-        _WITH_REDIS,
+        _WITH_REDIS + _FLOOR,
         transport="local",
     ),
     Row("jobs", "queues", "Empty jobs, with results", Work("jobs", count=1000), _QUEUES),

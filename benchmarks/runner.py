@@ -92,8 +92,9 @@ class Runner(ExitStack):
 def unsettled(measured: Measured) -> set[str]:
     """The cases of the row's ratios that are not precise yet. A p99 never would be."""
     pairs = [
-        (target.case, best, target.metric)
+        (case, best, target.metric)
         for target in TARGETS
+        for case in (target.case, "bare")
         if target.row == measured.row.name and target.metric != "p99"
         if (best := measured.best_of(target.against, target.metric))
     ]

@@ -16,6 +16,10 @@ def clients_for(job: Job) -> Clients:
         from benchmarks.clients.zenoh import ZenohClients
 
         return ZenohClients(job)
+    if job.system == "bare":
+        from benchmarks.clients.bare import BareClients
+
+        return BareClients(job)
     if job.work.calls == "blocking":
         from benchmarks.clients.blocking import BlockingClients
 

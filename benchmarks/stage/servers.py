@@ -50,7 +50,7 @@ class Servers(ExitStack):
             self.job_queue(system)
         else:
             others = {"nats": self.nats, "redis": self.redis, "jetstream": self.jetstream}
-            (others | {"door": self.door, "queue": self.queue})[system]()
+            (others | {"door": self.door, "queue": self.queue, "bare": self.bare})[system]()
 
     def station(self, system: str, *options: str) -> None:
         if system == "station":
@@ -70,6 +70,13 @@ class Servers(ExitStack):
         self.station("station", "--nats", address, *["--nats-tls"] * tls)
         key = parse_url(self.addresses.pop()).key
         self.addresses.append(f"{'tls' if tls else 'nats'}://{key}@{address}")
+
+    def bare(self) -> None:
+        need_modules("fast", "qh3", "uvloop")
+        is_local = self.transport == "local"
+        address = str(self._socket_path()) if is_local else f"{self.network.host}:{_free_port()}"
+        self._serve(python("benchmarks.stage.bare", self.transport, address, self._cert, self._key))
+        self.addresses.append(address)
 
     def mesh(self, system: str) -> None:
         """Two stations. The backplane's CPU counts as the broker's."""
