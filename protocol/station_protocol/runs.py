@@ -211,7 +211,7 @@ def unpack_payloads(payloads: Buffer) -> list[Any]:
         reader = msgpack.Unpacker(max_buffer_size=len(payloads))
         reader.feed(payloads)
         values = []
-        for _ in range(reader.readarray_header()):
+        for _ in range(reader.read_array_header()):
             start = reader.tell()
             reader.skip()
             values.append(_unpack_odd(bytes(payloads[start : reader.tell()])))

@@ -139,3 +139,7 @@ def test_errors_cross_the_wire_with_their_class_and_details():
     error = frames.Failure.of(1, errors.Conflict("no", unseen=3)).error()
     assert (type(error), error.message, error.unseen) == (errors.Conflict, "no", 3)
     assert type(errors.from_wire("from_the_future", "", {})) is errors.StationError
+
+
+def test_a_map_whose_key_is_an_array_spoils_no_other_payload():
+    assert unpack_payloads(b"\x92\x81\x92\x01\x02\x03\x04") == [{(1, 2): 3}, 4]
