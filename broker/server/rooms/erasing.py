@@ -58,7 +58,7 @@ def _redact(ctx: Context, op: Redact) -> None:
     if entry.redacted_by is not None:
         return
     _blank(ctx, room, entry)
-    search.drop(tx, room, entry.seq)
+    search.drop(tx, room, entry.seq, entry.seq)
     for table in ("mentions", "mention_states", "pins"):
         tx.change(f"DELETE FROM {table} WHERE room = ? AND seq = ?", room, entry.seq)
     files.withdraw(ctx, room, entry.seq, entry.seq)

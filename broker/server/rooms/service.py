@@ -17,14 +17,13 @@ from broker.server.core.clock import Clock
 from broker.server.core.online import Online
 from broker.server.core.peers import Alone, Peers
 from broker.server.core.table import Rule, Table, rule
-from broker.server.core.waits import deadline_in
 from broker.server.rooms.erasing import Erasing
 from broker.server.rooms.expiry import Expiry
-from broker.server.rooms.log import posting, reading
+from broker.server.rooms.log import reading
 from broker.server.rooms.log.delivery import Deliver, Delivery
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.log.searching import Searching
-from broker.server.rooms.membership import admission, brakes, membership
+from broker.server.rooms.membership import admission, membership
 from broker.server.rooms.membership import rooms as room_table
 from broker.server.rooms.presence.presence import Presence
 from broker.server.rooms.runner import DEADLINES, NUDGES, THE_STATION, RuleRunner, Settings
@@ -33,11 +32,11 @@ from broker.server.rooms.waiting_list import Watches
 from broker.server.rooms.waits import Waits
 from broker.server.store.base import Store
 from station_protocol.arguments import room_topic
-from station_protocol.envelope import Message, fresh_id
-from station_protocol.errors import Conflict, Forbidden, NotFound, Unavailable
+from station_protocol.envelope import Message
+from station_protocol.errors import Forbidden, NotFound, Unavailable
 from station_protocol.limits import Limits
 from station_protocol.operations.base import Operation, R
-from station_protocol.operations.messages import Page, Read, Say, Sent, Wait, read_then_mark
+from station_protocol.operations.messages import Page, Read, Wait, read_then_mark
 from station_protocol.operations.rooms import Join, OpenRoom, RoomInfo, RoomsOperation, topic_of
 from station_protocol.topics import LOBBY
 
@@ -168,29 +167,6 @@ class Rooms:
         if room.listed and room.opener == me:
             await self._runner.write(LOBBY, caller, membership.announce, room)
         return room
-
-    @rule
-    def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
-        message_id = op.message_id or fresh_id(self._runner.clock.now())
-        topic = room_topic(op.room)
-        sending = self._runner.write(topic, caller, posting.say, op, topic, message_id)
-        if not (op.wait_reply_seconds or caller.automated):
-            return sending
-        return self._after_saying(caller, topic, op, sending)
-
-    async def _after_saying(
-        self, caller: Caller, topic: str, op: Say, sending: Awaitable[Sent]
-    ) -> Sent:
-        deadline = deadline_in(op.wait_reply_seconds or 0)
-        try:
-            sent = await sending
-        except Conflict as refusal:
-            if caller.automated and refusal.details.get("reason") in brakes.REASONS:
-                await self._runner.write(topic, caller, brakes.hold, topic)
-            raise
-        if not op.wait_reply_seconds:
-            return sent
-        return await self._waits.for_replies(caller, sent, op, deadline)
 
     @rule
     def _read(self, caller: Caller, op: Read | Wait) -> Awaitable[Page]:

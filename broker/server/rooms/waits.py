@@ -5,7 +5,7 @@ frees it, and moves nothing.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from broker.server.core.caller import Caller
 from broker.server.core.peers import Peers
 from broker.server.core.table import rule
 from broker.server.core.waits import deadline_in
-from broker.server.rooms.log import entries, reading
+from broker.server.rooms.log import entries, posting, reading
 from broker.server.rooms.log.log import Log
 from broker.server.rooms.membership import admission, brakes
 from broker.server.rooms.presence import rings
@@ -25,8 +25,8 @@ from broker.server.rooms.team import waking
 from broker.server.rooms.waiting_list import Awaited, Question, Waiting, Watches
 from broker.server.rooms.work import pending
 from station_protocol.arguments import room_topic
-from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, is_unseen
-from station_protocol.errors import Closed, Forbidden, NotFound, StationError
+from station_protocol.envelope import ASKING_KINDS, Message, ends_wait, fresh_id, is_unseen
+from station_protocol.errors import Closed, Conflict, Forbidden, NotFound, StationError
 from station_protocol.operations.messages import Page, Say, Sent, Wait, left_before_a_reply
 from station_protocol.operations.presence import MarkOutcomes, outcomes_among
 from station_protocol.operations.team import WaitUntilWanted, Wanted
@@ -104,8 +104,26 @@ class Waits:
     async def for_news(self, caller: Caller, op: Wait) -> Page:
         return await self._until_found(caller, op, reading.read, "messages", room_topic(op.room))
 
-    async def for_replies(self, caller: Caller, sent: Sent, op: Say, deadline: float) -> Sent:
-        message = sent.message
+    @rule
+    def _say(self, caller: Caller, op: Say) -> Awaitable[Sent]:
+        message_id, topic = op.message_id or fresh_id(self._runner.clock.now()), room_topic(op.room)
+        sending = self._runner.write(topic, caller, posting.say, op, topic, message_id)
+        if op.wait_reply_seconds or caller.automated:
+            return self._after_saying(caller, topic, op, sending)
+        return sending
+
+    async def _after_saying(
+        self, caller: Caller, topic: str, op: Say, sending: Awaitable[Sent]
+    ) -> Sent:
+        deadline = deadline_in(op.wait_reply_seconds or 0)
+        try:
+            message = (sent := await sending).message
+        except Conflict as refusal:
+            if caller.automated and refusal.details.get("reason") in brakes.REASONS:
+                await self._runner.write(topic, caller, brakes.hold, topic)
+            raise
+        if not op.wait_reply_seconds:
+            return sent
         count = min(op.count or 1, len(message.to) or op.count or 1)
         direct = op.direct or op.count is not None
         try:
@@ -113,7 +131,6 @@ class Waits:
         except (Forbidden, NotFound):
             raise left_before_a_reply(message) from None
         if replies and caller.automated:  # Or they would wake it once more.
-            topic = message.room_topic
             with suppress(StationError):
                 await self._runner.write(topic, caller, reading.replies_shown, topic, replies)
         return replace(

@@ -175,7 +175,7 @@ def prune(tx: Transaction, room: int, first_seq: int) -> None:
     """Drop the entries before `first_seq` and what hangs on them. Open work stays."""
     for table in _KEYED_BY_SEQ:
         tx.change(f"DELETE FROM {table} WHERE room = ? AND seq < ?", room, first_seq)
-    search.prune(tx, room, first_seq)
+    search.drop(tx, room, 1, first_seq - 1)
     tx.change("DELETE FROM findings WHERE room = ? AND resolved = 1 AND seq < ?", room, first_seq)
 
 
@@ -199,7 +199,7 @@ def mend(tx: Transaction, topic: str, lost: list[range], now: int) -> None:
         if not _rows(tx, room.id, seq, seq):
             for table in set(_KEYED_BY_SEQ) - {"tallies"}:
                 tx.change(f"DELETE FROM {table} WHERE room = ? AND seq = ?", room.id, seq)
-            search.drop(tx, room.id, seq)
+            search.drop(tx, room.id, seq, seq)
             text = "this entry was damaged, and has been set aside"
             note = compose(topic, seq, "entry_lost", STATION, text, now)
             sql = "SELECT tally, stored_at FROM entries WHERE room = ? AND seq = ?"

@@ -123,20 +123,13 @@ def find(
     return [rowid - start for (rowid,) in rows]
 
 
-def prune(tx: Transaction, room: int, first_seq: int) -> None:
+def drop(tx: Transaction, room: int, first: int, last: int) -> None:
     if tx.dialect == "postgres":
-        tx.change("DELETE FROM search_words WHERE room = ? AND seq < ?", room, first_seq)
+        sql = "DELETE FROM search_words WHERE room = ? AND seq >= ? AND seq <= ?"
+        tx.change(sql, room, first, last)
     elif (start := _first_id(tx, room)) is not None:
-        tx.change(
-            "DELETE FROM search_words WHERE rowid > ? AND rowid < ?", start, start + first_seq
-        )
-
-
-def drop(tx: Transaction, room: int, seq: int) -> None:
-    if tx.dialect == "postgres":
-        tx.change("DELETE FROM search_words WHERE room = ? AND seq = ?", room, seq)
-    elif (start := _first_id(tx, room)) is not None:
-        tx.change("DELETE FROM search_words WHERE rowid = ?", start + seq)
+        sql = "DELETE FROM search_words WHERE rowid >= ? AND rowid <= ?"
+        tx.change(sql, start + first, start + last)
 
 
 def merge_more(tx: Transaction, *, first: bool) -> bool:
