@@ -56,6 +56,8 @@ class Books:
     def __init__(self) -> None:
         self.acked: dict[int, Any] = {}
         self.in_doubt: list[Any] = []
+        self.missing: dict[int, Any] = {}
+        """Acknowledged, and lost from a store that is known to be damaged. A repair may find it."""
         self.epoch: str | None = None
 
 
@@ -287,8 +289,9 @@ class World:
                 reached = error.details.get("last_seq") if isinstance(error, Damaged) else None
                 named.append(range(after + 1, (reached or 2**62) + 1))
             after = reached if reached != after else None
+        known = books.missing | books.acked
         for seq, value in served.items():
-            if value != books.acked[seq] if seq in books.acked else value not in books.in_doubt:
+            if value != known[seq] if seq in known else value not in books.in_doubt:
                 self._break(f"seq {seq} was served with the false value {value!r:.60}")
         lost = [seq for seq in books.acked if seq not in served]
         if lost:
@@ -299,9 +302,10 @@ class World:
             check = partial(read, silent[-1], books.epoch)
             if not (self._unwitnessed and await _is_refused(check)):
                 self._break(f"seqs {silent[0]} to {silent[-1]} are lost, and nobody was told")
+        books.missing |= {seq: books.acked[seq] for seq in silent}
         books.acked = served | {seq: books.acked[seq] for seq in lost if seq not in silent}
         if not self._store.damage:
-            books.acked, books.in_doubt = served, []
+            books.acked, books.in_doubt, books.missing = served, [], {}
         books.epoch = epoch
 
     async def _records(self, after: int, epoch: str | None = None) -> Any:

@@ -170,3 +170,13 @@ async def test_workers_and_tickets_are_told_of_damage_and_go_on_after_a_repair(t
         assert (len(found.repaired), found.damage) == (4, [])
         job = await node.stream("orders").consume("workers").get(30)
         assert (job.seq, job.missed) == (4, 2)
+
+
+async def test_a_repair_removes_an_artifact_whose_upload_seems_unfinished(tmp_path):
+    """A damaged log can leave the tables at different moments."""
+    await fill(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "station.db")) as file, file:
+        file.execute("INSERT INTO artifact_uploads SELECT upload_id, size, 1 FROM artifacts")
+        file.execute("DELETE FROM artifact_parts")
+    found = await verify_stopped(tmp_path, None, Verify(repair=True))
+    assert (len(found.repaired), found.damage, found.artifacts) == (1, [], 0)

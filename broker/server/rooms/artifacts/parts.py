@@ -46,7 +46,8 @@ def bytes_used(tx: Transaction, but_for: str) -> int:
 
 
 def begin(tx: Transaction, upload_id: str, reserved: int, expires_at: int) -> None:
-    tx.change("INSERT INTO artifact_uploads VALUES (?, ?, ?)", upload_id, reserved, expires_at)
+    """In a damaged store, the upload that brought an artifact may still have its row."""
+    tx.put("artifact_uploads", "id", id=upload_id, reserved=reserved, expires_at=expires_at)
 
 
 def renew(tx: Transaction, upload_id: str, reserved: int, expires_at: int) -> None:
