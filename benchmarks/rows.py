@@ -144,7 +144,7 @@ _STREAM_LOADS = {
     "batch": ("`append_many`, 1,000 at a time", Work("append", 256, batch=1000)),
     "flight": ("`append`, 1,000 in flight", Work("append", 256, count=1000, shared=True)),
     "64": ("`append`, 64 connections", Work("append", 256, count=64)),
-    "consume": ("Consume and acknowledge", Work("consume", 256, count=100_000)),
+    "consume": ("Consume and acknowledge", Work("consume", 256, count=100_000, stretch=3)),
     "replay": ("Replay", Work("replay", 256, count=100_000)),
 }
 _QUEUES = _systems("queue", "celery", "dramatiq", "arq", "taskiq")

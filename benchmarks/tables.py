@@ -11,7 +11,7 @@ METRICS = {
     "rate": "messages/s",
     "job_rate": "jobs/s",
     "slowdown": "p99 over its p99 alone",
-    "default_rate": "messages/s, in batches of 256",
+    "default_rate": "messages/s, in batches of 1,024",
     "p50": "p50, µs",
     "p99": "p99, µs",
     "broker_cpu": "broker CPU, µs/message",

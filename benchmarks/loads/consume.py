@@ -6,7 +6,7 @@ from benchmarks.job import Failed, Figures, Job
 from benchmarks.loads.replay import BATCHES, filled, rates_by_batch
 from benchmarks.logs import Log
 
-DEFAULT_PREFETCH = 256
+DEFAULT_PREFETCH = 1024
 
 
 async def run(job: Job) -> Figures:

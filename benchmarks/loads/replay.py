@@ -8,7 +8,7 @@ from time import perf_counter
 from benchmarks.job import Failed, Figures, Job
 from benchmarks.logs import Log, opened
 
-BATCHES = (256, 1024, 4096)
+BATCHES = (1024, 4096, 8192)
 _TRIAL = 2000
 
 

@@ -116,7 +116,7 @@ class Worker:
         self.concurrency = concurrency
         self._connection, self._handler, self._timeout = connection, handler, timeout
         self._threads = None if iscoroutinefunction(handler) else _Threads()
-        self._jobs = _Jobs(connection, take, member, kind)
+        self._jobs = _Jobs(connection, take, member, kind, take.limit)
         self._running: dict[asyncio.Task[None], QueueJob] = {}
         self._interrupted: set[asyncio.Task[None]] = set()
         self._slot = asyncio.Event()

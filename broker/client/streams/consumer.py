@@ -22,6 +22,7 @@ from station_protocol.arguments import require_str
 from station_protocol.errors import Closed, InvalidPayload, StationError
 from station_protocol.operations.groups import (
     ACK_WAIT,
+    TAKE_JOBS,
     Action,
     Settle,
     Take,
@@ -34,8 +35,8 @@ log = logging.getLogger(__name__)
 
 STALE_SECONDS = 1.0
 """A job that has waited this long for its turn, or a quarter of `ack_wait`, is handed back."""
-_GROWTH = 8
-_AHEAD_FROM = 512
+_GROWTH = 16
+_AHEAD_FROM = 1024
 """A worker that can use twice so many takes them in halves, with the next half always asked for."""
 _SMALL_BATCH = 8
 """Of a larger one, the station hears what has begun only after `_BEGUN_SECONDS`, or with an ack."""
@@ -130,12 +131,15 @@ class Consumer(Source[Job]):
 
     _job_class: Any = Job
 
-    def __init__(self, connection: Connection, take: Take, member: Member, kind: Any) -> None:
+    def __init__(
+        self, connection: Connection, take: Take, member: Member, kind: Any, prefetch: int
+    ) -> None:
         name = f"the group {take.group!r} of the stream {take.stream!r}"
         super().__init__(connection, name, kind)
         self.on_stop: Callable[[], object] = lambda: None
         """Called on the keeper's thread when a job's `cancelled` has become true."""
         self._take, self._member, self._keeper = take, member, member.keeper
+        self._prefetch = min(prefetch, 2 * TAKE_JOBS)
         self._stale_seconds = min(STALE_SECONDS, (take.ack_wait or inf) / 4)
         self._timers: list[asyncio.TimerHandle] = []
         self._last_count, self._last_at = 0, 0.0
@@ -212,7 +216,7 @@ class Consumer(Source[Job]):
         lease, taken = await (ahead or asking)
         self._take = replace(self._take, group_id=taken.group_id, max_deliveries=None)
         count = len(lease.open)
-        self._flowing = _AHEAD_FROM <= count <= self._take.limit // 2
+        self._flowing = _AHEAD_FROM <= count <= self._prefetch // 2
         try:
             if self._waiting and self._flowing and not self._ahead:
                 self._take_ahead(replace(self._take, limit=count))
@@ -253,7 +257,7 @@ class Consumer(Source[Job]):
         """As many as it would have done, at the pace of the last batch, before they are stale."""
         elapsed = max(monotonic() - self._last_at, 1e-6)
         soon = self._last_count * min(self._stale_seconds / 4 / elapsed, _GROWTH)
-        return replace(self._take, limit=max(1, min(int(soon), self._take.limit)))
+        return replace(self._take, limit=max(1, min(int(soon), self._prefetch)))
 
     def _started(self, lease: str, last_seq: int) -> int:
         with suppress(IndexError):

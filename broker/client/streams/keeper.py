@@ -358,7 +358,8 @@ class Member(Batcher):
     async def _settle(self, verdicts: list[Verdict]) -> None:
         """It outlasts any outage, as the jobs are still this worker's afterwards."""
         keeper, writer = self.keeper, self.keeper.writer
-        op = groups.Settle(self.stream, self.group, verdicts, writer.id, next(writer.numbers))
+        short = [each.shortest() for each in verdicts]
+        op = groups.Settle(self.stream, self.group, short, writer.id, next(writer.numbers))
         # A job that was handed back unstarted is no loss to its worker, whatever became of it.
         started = [each for each in verdicts if each.action not in ("release", "report")]
         while True:

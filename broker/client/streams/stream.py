@@ -234,7 +234,7 @@ class Stream:
         *,
         ack_wait: float | None = None,
         max_deliveries: int | None = None,
-        prefetch: int = 256,
+        prefetch: int = 1024,
         pattern: str | None = None,
         type: Any = None,
     ) -> Consumer:
@@ -247,10 +247,10 @@ class Stream:
         if prefetch is None:
             raise InvalidRequest("prefetch cannot be None; give a number of jobs, or leave it out")
         check_whole(prefetch, "prefetch", 1)
-        limit = min(prefetch, groups.TAKE_JOBS)
-        take = groups.Take(self.name, group, limit, ack_wait, max_deliveries, pattern)
+        take = groups.Take(self.name, group, 1, ack_wait, max_deliveries, pattern)
         take.check(self._connection.welcome.limits)
-        consumer = Consumer(self._connection, take, self._streams.member(self.name, group), type)
+        member = self._streams.member(self.name, group)
+        consumer = Consumer(self._connection, take, member, type, prefetch)
         self._streams.consumers.add(consumer)
         return consumer
 

@@ -32,13 +32,13 @@ _PAST_ALL_TOPICS = "\U0010ffff" * 64
 class Budget:
     """The bytes that one answer may still take. Its first run may be of any size."""
 
-    def __init__(self) -> None:
-        self._left = PAGE_BYTES
+    def __init__(self, size: int = PAGE_BYTES) -> None:
+        self._left = self._whole = size
         self.is_spent = False
 
     def spend(self, size: int) -> bool:
         size += _RUN_COST
-        if size > self._left and self._left != PAGE_BYTES:
+        if size > self._left and self._left != self._whole:
             self.is_spent = True
             return False
         self._left -= size

@@ -1,6 +1,7 @@
 """The consumer groups of streams: taking jobs, verdicts on them, and dead letters."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -149,7 +150,8 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     `seconds` is the delay of a `retry`, by default longer with each delivery, or how long from now
     an `extend` holds them. `release` hands jobs back so that this delivery does not count; with no
     `seqs`, all of the lease's. In a queue, `values` has each job's result or, in a `report`, its
-    progress, in msgpack. `begun` is as the `seq` of a `stream.begin`.
+    progress, in msgpack. `begun` is as the `seq` of a `stream.begin`. With `more`, `seqs` has one
+    job, and the verdict is also on that many which follow it.
     """
 
     lease: str
@@ -159,10 +161,27 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     reason: str = ""
     values: list[bytes] | None = None
     begun: int = 0
+    more: int = 0
+
+    def jobs(self) -> Sequence[int]:
+        """Each once, and in order."""
+        if self.more:
+            return range(self.seqs[0], self.seqs[0] + 1 + self.more)
+        return sorted(set(self.seqs))
+
+    def shortest(self) -> "Verdict":
+        """The same, if no job is named twice."""
+        first, more = min(self.seqs, default=0), len(self.seqs) - 1
+        if more <= 0 or self.values or max(self.seqs) != first + more:
+            return self
+        return msgspec.structs.replace(self, seqs=[first], more=more)
 
     def check(self) -> None:
         check_id(self.lease, "lease")
-        if len(self.seqs) > TAKE_JOBS:
+        check_whole(self.more, "more")
+        if self.more and (len(self.seqs) != 1 or self.values):
+            raise InvalidRequest("a verdict with `more` names one job, and has no values")
+        if len(self.seqs) + self.more > TAKE_JOBS:
             raise TooMany(f"a lease holds at most {TAKE_JOBS} jobs")
         if self.action == "extend":
             check_above_zero(self.seconds or 0, "seconds")

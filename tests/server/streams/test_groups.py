@@ -4,8 +4,9 @@ import asyncio
 from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 
-from broker import Conflict, Consumer, InvalidRequest, Limits, NotFound, Station
+from broker import Conflict, Consumer, InvalidRequest, Limits, NotFound, Station, TooMany
 from broker.server.streams.groups import leasing
 from station_protocol.operations.groups import Settle, Take, Verdict
 from tests.processes import until
@@ -128,6 +129,23 @@ async def test_a_job_that_kills_its_worker_takes_no_innocent_one_with_it(node, j
     assert await progress(jobs) == {"dead_letters": 1}
 
 
+async def test_a_verdict_on_a_stretch_is_late_only_for_what_its_lease_lacks(node, jobs):
+    await jobs.append_many("jobs.a", range(10))
+    call = node._connection.call
+    lease = (await call(Take("jobs", "workers", 8))).lease
+
+    def ack(*seqs, more=0):
+        return call(Settle("jobs", "workers", [Verdict(lease, "ack", list(seqs), more=more)]))
+
+    assert await ack(4, 1, 4) == []
+    assert await ack(1, more=8) == [1, 4, 9]
+    assert await progress(jobs) == {"lag": 2}
+    with pytest.raises(InvalidRequest, match="names one job"):
+        await ack(more=1)
+    with pytest.raises(TooMany):
+        await ack(1, more=2**40)
+
+
 async def test_a_slow_worker_holds_no_job_that_an_idle_one_could_do(station, jobs, join, clock):
     clock.stop()  # So that no hold runs out: the worker itself must hand its jobs back.
     await jobs.append_many("jobs.a", range(100))
@@ -167,7 +185,7 @@ async def test_leaving_a_loop_or_closing_hands_back_what_was_not_started(lone, j
 
 async def test_a_fast_worker_asks_ahead_and_hands_that_back_too(node, jobs, monkeypatch):
     monkeypatch.setattr("broker.client.streams.consumer.STALE_SECONDS", 60)
-    monkeypatch.setattr(Consumer, "_next_take", lambda self: self._take)
+    monkeypatch.setattr(Consumer, "_next_take", lambda self: replace(self._take, limit=4096))
     await jobs.append_many("jobs.a", [bytes(400)] * 5000)
     consumer = jobs.consume("workers", prefetch=4096, ack_wait=3600)
     async for job in consumer:

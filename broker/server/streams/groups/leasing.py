@@ -19,6 +19,7 @@ from broker.server.streams.reading import Budget
 from broker.server.streams.sql import gaps
 from broker.server.streams.sql.catalog import Stream
 from station_protocol.errors import Conflict, NotFound, TooMany
+from station_protocol.limits import KIB
 from station_protocol.operations.groups import (
     ACK_WAIT,
     GROUPS,
@@ -30,6 +31,8 @@ from station_protocol.operations.groups import (
 from station_protocol.operations.streams import StoredRun
 from station_protocol.topics import covers
 
+_TAKE_BYTES = 1280 * KIB
+"""More than a page, as each take costs a commit. It stays well within a frame."""
 _RANGES_AT_ONCE = 64
 _RECORDS_AT_ONCE = 1024
 _PLAIN = Jobs()
@@ -100,7 +103,7 @@ class _Lease:
         self._jobs, self._op, self._lease = jobs, op, lease
         self._pattern = op.pattern if jobs.stream.queue else None
         self._wanted = op.limit
-        self._budget = Budget()
+        self._budget = Budget(_TAKE_BYTES)
         self._rows: list[Jobs] = []
         ack_wait = op.ack_wait or (None if op.worker else ACK_WAIT)
         due_at = FOREVER if ack_wait is None else jobs.steady + max(1, round(ack_wait * 1000))

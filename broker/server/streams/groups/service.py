@@ -133,7 +133,8 @@ class Groups:
                 and self._beginning.get(each.lease) in each.seqs[:1]
             ):
                 self._beginning[each.lease] = 0
-            size += _CALL_COST + _SEQ_COST * len(each.seqs) + sum(map(len, each.values or ()))
+            size += _CALL_COST + _SEQ_COST * (len(each.seqs) + each.more)
+            size += sum(map(len, each.values or ()))
         return self._throttle.write(scope_of(op.stream), job, size, caller.session, at_once=True)
 
     @rule

@@ -2,6 +2,7 @@
 
 import random
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 
 import msgspec
 
@@ -45,7 +46,7 @@ def settle(context: Context, op: ops.Settle) -> list[int]:
 
 def _apply(jobs: GroupJobs, verdict: ops.Verdict) -> list[int]:
     """Returns the jobs that the lease holds no longer."""
-    tx, action, named = jobs.tx, verdict.action, sorted(dict.fromkeys(verdict.seqs))
+    tx, action, named = jobs.tx, verdict.action, verdict.jobs()
     if verdict.begun:
         sql.begin(tx, jobs.group.id, verdict.lease, verdict.begun, jobs.steady)
     rows = sql.of_lease(tx, jobs.group.id, verdict.lease)
@@ -53,12 +54,11 @@ def _apply(jobs: GroupJobs, verdict: ops.Verdict) -> list[int]:
         named = [seq for row in rows for seq in row.seqs]
     elif action == "extend":
         rows = [row for row in rows if row.reason != WORKER_LOST]
-    found = []
+    found, late, stop = [], list[int](), 0
     for row in rows:
-        its = slice(bisect_left(named, row.first_seq), bisect_right(named, row.last_seq))
-        if seqs := named[its]:
+        late += named[stop : (start := bisect_left(named, row.first_seq))]
+        if seqs := named[start : (stop := bisect_right(named, row.last_seq))]:
             found.append((row, seqs))
-            del named[its]
     values = dict(zip(verdict.seqs, verdict.values or (), strict=False))
     if action != "report":
         jobs.remove(*[row for row, _ in found])
@@ -68,11 +68,11 @@ def _apply(jobs: GroupJobs, verdict: ops.Verdict) -> list[int]:
         else:
             jobs.put_all_but(seqs, row)
             _decide(jobs, row, seqs, verdict, values)
-    return named
+    return [*late, *named[stop:]]
 
 
 def _decide(
-    jobs: GroupJobs, row: Jobs, seqs: list[int], verdict: ops.Verdict, results: dict[int, bytes]
+    jobs: GroupJobs, row: Jobs, seqs: Sequence[int], verdict: ops.Verdict, results: dict[int, bytes]
 ) -> None:
     if verdict.seconds is not None:
         later = jobs.steady + round(verdict.seconds * 1000)
@@ -96,7 +96,7 @@ def _decide(
             jobs.give_up(row, seqs, verdict.reason or "rejected")
 
 
-def _report(jobs: GroupJobs, row: Jobs, seqs: list[int], values: dict[int, bytes]) -> None:
+def _report(jobs: GroupJobs, row: Jobs, seqs: Sequence[int], values: dict[int, bytes]) -> None:
     if row.topic is not None and not row.cancelled:
         for seq in seqs:
             facts = (seq, "running", row.topic, row.job_key, row.stored_at, 0, row.deliveries)
