@@ -31,6 +31,14 @@ def damaged(noun: str, name: str, first: int, last: int) -> Damaged:
     )
 
 
+def cut_short(noun: str, name: str, last_seq: int) -> Damaged:
+    """For a write to a log whose own row is older than its content, as it would reuse numbers."""
+    return Damaged(
+        f"the {noun} {name!r} is damaged: it ends at seq {last_seq}, but holds more. {CURE}",
+        **{noun: name},
+    )
+
+
 def aside(directory: Path, name: str) -> Path:
     """Where a repair keeps what it takes out of the store."""
     (directory / "damaged").mkdir(mode=0o700, exist_ok=True)

@@ -7,6 +7,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from broker.server.store.base import PLENTY, Transaction
+from broker.server.store.damage import cut_short
 from broker.server.streams import pruning, rights, slices
 from broker.server.streams.context import CHANGED
 from broker.server.streams.groups import retention
@@ -97,6 +98,8 @@ class Log:
             self.write()
             self._live = live
         if self._appended is None:
+            if runs.any_after(self._tx, stream.id, stream.last_seq):
+                raise cut_short("stream", stream.name, stream.last_seq)
             self._appended = []
             self._tx.before_commit(self.write)
             self._tx.announce(CHANGED, stream.name, self._appended)

@@ -180,3 +180,25 @@ async def test_a_repair_removes_an_artifact_whose_upload_seems_unfinished(tmp_pa
         file.execute("DELETE FROM artifact_parts")
     found = await verify_stopped(tmp_path, None, Verify(repair=True))
     assert (len(found.repaired), found.damage, found.artifacts) == (1, [], 0)
+
+
+@pytest.mark.parametrize("file", ["station.db", "streams.db"])
+async def test_a_log_that_ends_before_its_rows_gives_no_seq_twice(tmp_path, file):
+    entry, _ = await fill(tmp_path)
+    is_room = file == "station.db"
+    with closing(sqlite3.connect(tmp_path / file, isolation_level=None)) as database:
+        database.execute(
+            f"UPDATE {'rooms' if is_room else 'streams'} SET last_seq = last_seq - 1 WHERE last_seq > 1"
+        )
+    async with Station(tmp_path, port=0) as station, connect(station.owner_url) as node:
+
+        async def add():
+            if is_room:
+                return (await node.room("ops").say("more")).message.seq
+            return (await node.stream("orders").append_many("orders.a", ["more", "too"]))[0]
+
+        with pytest.raises(Damaged, match="verify --repair"):
+            await add()
+        assert await station._backend.health() == {"store": False}
+        await node._connection.call(Verify(repair=True))
+        assert await add() == (entry + 3 if is_room else 5)  # In a room, its joining comes first.

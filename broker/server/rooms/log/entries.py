@@ -20,7 +20,7 @@ _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(Message).decode
 _INSERT = """INSERT INTO entries (room, seq, body, checksum, message_id, type, kind, in_reply_to,
     stored_at, sender_key, tally, retry_key) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-    ON CONFLICT (message_id, room) DO NOTHING"""
+    ON CONFLICT DO NOTHING"""
 _SELECT = "SELECT seq, body, checksum FROM entries WHERE room = ? AND"
 _MOST_NOTES = 100_000
 _KEYED_BY_SEQ = (
@@ -50,7 +50,7 @@ def compose(
 def add(
     tx: Transaction, room: int, new: Message, now: int, by: int | None, tally: int, key: str | None
 ) -> bool:
-    """`by` is its `sender_key`. False, and nothing is changed, if its `message_id` is taken."""
+    """`by` is its `sender_key`. False, and nothing is changed, if its id or seq is taken."""
     checked = (room, new.seq, _encode(new).decode())
     indexed = (new.message_id, new.type, new.kind, new.in_reply_to, now, by, tally, key)
     return tx.insert(_INSERT, *checked, checksum(checked), *indexed)

@@ -6,6 +6,7 @@ from typing import Any
 from broker.server.rooms.log import entries, mentions, tallies
 from broker.server.rooms.membership import members, rooms
 from broker.server.rooms.runner import ENTRIES, NUDGES, Context
+from broker.server.store.damage import cut_short
 from station_protocol.arguments import entry_ref
 from station_protocol.envelope import REACTION_KINDS, Message
 from station_protocol.errors import Closed, Conflict, InvalidRequest, NotFound
@@ -95,6 +96,8 @@ class Log:
         room, counts = self.room, message.kind not in REACTION_KINDS
         sender = tallies.sender_key(room.id, message.sender) if counts else None
         if not entries.add(self._tx, room.id, message, now, sender, room.tally, retry_key):
+            if entries.find(self._tx, room.id, message.message_id) is None:
+                raise cut_short("room", room.topic, room.last_seq)
             raise _id_taken(message)
         if message.seq % tallies.BLOCK == 0:
             tallies.close_block(self._tx, room.id, message.seq)

@@ -98,6 +98,11 @@ def following(tx: Transaction, stream: int, after_seq: int) -> StoredRun | None:
     return None if row is None else _run(tx, stream, row)
 
 
+def any_after(tx: Transaction, stream: int, seq: int) -> bool:
+    sql = "SELECT 1 FROM stream_runs WHERE stream = ? AND last_seq > ? LIMIT 1"
+    return bool(tx.all(sql, stream, seq))
+
+
 def holding(tx: Transaction, stream: int, seq: int) -> StoredRun | None:
     run = following(tx, stream, seq - 1)
     return run if run is not None and seq in run.numbers() else None
