@@ -87,7 +87,7 @@ def append(context: Context, op: Append, checked: list[Checked | Appended]) -> l
 def record(tx: Transaction, name: str, run: StoredRun) -> None:
     """Store those events of a published run that the stream holds, as its patterns are now."""
     if log := Log.find(tx, name):
-        patterns = log.stream.claimed
+        patterns = log.stream.own_patterns
         for part in slices.where(run, lambda topic: matches(patterns, topic)):
             if log.stream.queue and log.room_for([part]) < runs.size_of(part):
                 raise full(log.stream)

@@ -23,7 +23,7 @@ FREED = "streams.freed"
 TICKETS = "queues.tickets"
 """The subject is a queue, the first and last seq of jobs that changed, and how many finished. The
 tickets of those come along."""
-CLAIMED = "streams.claimed"
+NEW_PATTERNS = "streams.patterns"
 """The subject is a stream whose patterns changed. One that was deleted comes along."""
 
 Progress = Callable[[Transaction, Stream], StreamUplink | None]

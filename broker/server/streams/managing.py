@@ -5,7 +5,7 @@ from msgspec import UNSET
 from broker.server.access import audit
 from broker.server.store.base import PLENTY, Transaction
 from broker.server.streams import pruning, rights
-from broker.server.streams.context import CHANGED, CLAIMED, TICKETS, Context, fresh_number, reads
+from broker.server.streams.context import CHANGED, NEW_PATTERNS, TICKETS, Context, fresh_number, reads
 from broker.server.streams.groups import retention
 from broker.server.streams.groups.group import GroupJobs
 from broker.server.streams.groups.sql import groups_of, remove_group
@@ -63,12 +63,12 @@ def open_stream(context: Context, op: OpenStream) -> StreamInfo:
     if op.mirror:  # It has any topic, until the station above has said which.
         rights.check_may_hold(caller, caller.grants.subscribe or patterns)
         stream.patterns = (">",)
-    _check_may_hold(context, op.stream, stream.claimed)
+    _check_may_hold(context, op.stream, stream.own_patterns)
     stream.max_age_ms, stream.max_bytes = _ms(op.max_age), op.max_bytes
     stream.keep_last = bool(op.keep_last)
     catalog.add(tx, stream)
     audited(context, "create", stream, " ".join(patterns))
-    tx.announce(CLAIMED, stream.name)
+    tx.announce(NEW_PATTERNS, stream.name)
     return _describe(context, stream)
 
 
@@ -89,7 +89,7 @@ def update_stream(context: Context, op: UpdateStream) -> StreamInfo:
     stream.max_bytes = unless_unset(op.max_bytes, stream.max_bytes)
     catalog.save_settings(tx, stream)
     audited(context, "change", stream, " ".join(stream.patterns))
-    tx.announce(CLAIMED, stream.name)
+    tx.announce(NEW_PATTERNS, stream.name)
     return _describe(context, stream)
 
 
@@ -183,7 +183,7 @@ def delete(context: Context, op: DeleteStream) -> int:
     catalog.mark_deleted(tx, stream.id)
     audited(context, "delete", stream)
     Log.existing(tx, op.stream).forget()
-    tx.announce(CLAIMED, stream.name, stream)
+    tx.announce(NEW_PATTERNS, stream.name, stream)
     tx.announce(CHANGED, stream.name)
     if stream.queue:
         tx.announce(TICKETS, f"{stream.name} 0 {PLENTY} 1")
@@ -220,7 +220,7 @@ def _check_may_hold(context: Context, name: str, patterns: tuple[str, ...]) -> N
     if len(others) >= STREAMS:
         raise TooMany(f"the limit is {STREAMS} streams; delete one")
     for other in others:
-        for theirs in other.claimed:
+        for theirs in other.own_patterns:
             for ours in patterns:
                 if shared := overlap(ours, theirs):
                     raise Conflict(

@@ -53,7 +53,7 @@ class Streams:
     ) -> None:
         self._store, self._limits, self._deliver, self._clock = store, limits, deliver, clock
         self._alone = peers is None
-        self._claims = Holders(store, peers or Alone())
+        self._holders = Holders(store, peers or Alone())
         self._expiry = Expiry(store, self._now)
         self._janitor = Janitor(self._expiry.sweep)
         self._throttle = Throttle(store)
@@ -71,12 +71,12 @@ class Streams:
         store = self._store
         store.listen(CHANGED, self._changed)
         store.listen(FREED, self.waits.wake)
-        await self._claims.load()
+        await self._holders.load()
         if self._alone:
             end = partial(put_off_deadlines, due_at=self.runner.steady() + RESTART_GRACE_MS)
             with suppress(Unavailable, Damaged):  # It still serves what it has.
                 await store.write(ALL_STREAMS, end)
-        self._claims.janitor.start(None)
+        self._holders.janitor.start(None)
         self._janitor.start(SWEEP_SECONDS)
         self._groups.janitor.start()
 
@@ -89,7 +89,7 @@ class Streams:
         self.waits.stop()
         self._throttle.admit_all()
         await asyncio.gather(
-            self._janitor.close(), self._claims.janitor.close(), self._groups.janitor.close()
+            self._janitor.close(), self._holders.janitor.close(), self._groups.janitor.close()
         )
 
     async def sweep(self) -> None:
@@ -97,11 +97,11 @@ class Streams:
         await self._janitor.sweep()
 
     def holds(self, topics: Topics) -> bool:
-        return bool(self._claims.holders(topics))
+        return bool(self._holders.of(topics))
 
     def record(self, run: Run) -> asyncio.Future[Any] | None:
         """Store those events of a published run that belong to streams, if any do."""
-        if not (names := self._claims.holders(run.topics)):
+        if not (names := self._holders.of(run.topics)):
             return None
         payloads, now = bytes(run.payloads), self._now()
         stored = StoredRun(0, run.count, run.topics, payloads, run.sender, now, run.headers)
@@ -157,7 +157,7 @@ class Streams:
         if info.uplink and info.uplink.mode == "mirror":
             await self.on_mirror(info.name)
         else:
-            await self._claims.spread(info.name, info.patterns)
+            await self._holders.spread(info.name, info.patterns)
         return info
 
     @rule

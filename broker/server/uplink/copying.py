@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from broker.server.store.base import Transaction
 from broker.server.streams import appending, pruning, rights, slices
-from broker.server.streams.context import CHANGED, CLAIMED, Context, fresh_number, reads
+from broker.server.streams.context import CHANGED, NEW_PATTERNS, Context, fresh_number, reads
 from broker.server.streams.log import Log, current, matches
 from broker.server.streams.sql import catalog, gaps, repeats
 from broker.server.streams.sql.catalog import Stream
@@ -62,7 +62,7 @@ def recent_terms(tx: Transaction, stream: Stream) -> list[tuple[str, int]]:
 def find_holders(context: Context, op: FindHolders) -> list[Holder]:
     caller, found = context.caller, []
     for stream in catalog.every(context.tx):
-        allowed = common(stream.claimed, caller.grants.publish)
+        allowed = common(stream.own_patterns, caller.grants.publish)
         if patterns := tuple(each for each in allowed if common((each,), op.patterns)):
             rows = context.tx.all(
                 "SELECT source, position FROM stream_cursors"
@@ -90,7 +90,7 @@ def forward(context: Context, op: Forward, limits: Limits) -> None:
         if not isinstance(each, appending.Checked):
             assert each.refusal is not None
             raise each.refusal.error()
-        if not all(matches(stream.claimed, topic) for topic in each.topics):
+        if not all(matches(stream.own_patterns, topic) for topic in each.topics):
             raise Conflict(f"the stream {stream.name!r} holds other topics now")
         for row in each.rows if stream.keep_last or not run.removed else ():
             row.stored_at, row.due_at, row.removed = context.now, run.due_at, run.removed
@@ -134,7 +134,7 @@ def resemble(context: Context, mirror: Stream, above: StreamInfo) -> bool:
         stream.patterns, stream.keep_last = tuple(above.patterns), above.keep_last
         stream.former_patterns = tuple({e: 0 for e in held if not matches(stream.patterns, e)})
         catalog.save_settings(tx, stream)
-        tx.announce(CLAIMED, stream.name)
+        tx.announce(NEW_PATTERNS, stream.name)
     if stream.max_age_ms or stream.max_bytes or above.first_seq <= stream.first_seq:
         return False
     return pruning.prune(tx, current(tx, stream.name), through_seq=above.first_seq - 1)
@@ -172,7 +172,7 @@ def start_over(context: Context, mirror: Stream) -> None:
     new = Stream(fresh_number(), old.name, old.maker, context.now, old.patterns, uplink="mirror")
     new.max_age_ms, new.max_bytes, new.keep_last = old.max_age_ms, old.max_bytes, old.keep_last
     catalog.add(tx, new)
-    tx.announce(CLAIMED, old.name)
+    tx.announce(NEW_PATTERNS, old.name)
     tx.announce(CHANGED, old.name)
 
 

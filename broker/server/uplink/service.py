@@ -15,7 +15,7 @@ from broker.server.core.table import Table, rule
 from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.subscription import Subscription
 from broker.server.store.base import Store, Transaction
-from broker.server.streams.context import CHANGED, CLAIMED
+from broker.server.streams.context import CHANGED, NEW_PATTERNS
 from broker.server.streams.service import Streams
 from broker.server.streams.sql import catalog
 from broker.server.streams.sql.catalog import Stream
@@ -63,7 +63,7 @@ class Uplinks:
         self._sweeping, self._janitor = asyncio.Lock(), Janitor(self._sweep)
         dispatcher.router.on_change, streams.on_mirror = self._routed, self._meet
         streams.show_progress(self._progress)
-        store.listen(CLAIMED, self._claimed)
+        store.listen(NEW_PATTERNS, self._patterns_changed)
         store.listen(CHANGED, self._changed)
         peers.answer(_QUESTION, lambda _: msgspec.msgpack.encode(self._below()))
         table.add(self)
@@ -134,7 +134,7 @@ class Uplinks:
 
         async with self._sweeping:
             every, crossing = await self._store.read(read)
-            self.bridges.interests.store(pattern for each in every for pattern in each.claimed)
+            self.bridges.interests.store(pattern for each in every for pattern in each.own_patterns)
             if self.leaf is None:
                 return
             self._backlogs = {each.name: self._backlog(each, at) for each, at in crossing}
@@ -210,7 +210,7 @@ class Uplinks:
                 async with asyncio.timeout(_MEET_SECONDS):
                     await backlog.met.wait()
 
-    def _claimed(self, _: str | None, deleted: object) -> None:
+    def _patterns_changed(self, _: str | None, deleted: object) -> None:
         self._janitor.expect()
         if self.leaf and isinstance(deleted, Stream) and deleted.uplink == "forward":
             backlog = self._known(deleted) or Backlog(deleted, Position(), Position())

@@ -113,16 +113,16 @@ async def test_one_session_cannot_fill_the_queue_that_all_share(lone, join, monk
 async def test_finding_a_topics_stream_costs_the_same_among_a_thousand(lone):
     def steps(streams):
         held = {f"s{n}": (f"s{n}.>", f"all.*.s{n}") for n in range(streams)}
-        claims._replace(held)
+        holders._replace(held)
         calls = []
         gc.collect()  # Or a finalizer's calls could be counted.
         sys.setprofile(lambda *call: calls.append(call))
-        found = [claims.holders(topic) for topic in ("free.a", "s1.a.b", "all.x.s1", "s1", "all.x")]
+        found = [holders.of(topic) for topic in ("free.a", "s1.a.b", "all.x.s1", "s1", "all.x")]
         sys.setprofile(None)
         assert [sorted(each) for each in found] == [[], ["s1"], ["s1"], [], []]
         return len(calls)
 
-    claims = lone._backend.streams._claims
+    holders = lone._backend.streams._holders
     assert steps(2) == steps(1000)
 
 

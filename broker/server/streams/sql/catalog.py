@@ -33,7 +33,7 @@ class Stream:
         return self.queue_bytes > 0
 
     @property
-    def claimed(self) -> tuple[str, ...]:
+    def own_patterns(self) -> tuple[str, ...]:
         """The topics that belong to it. Those of a mirror belong to the stream above."""
         return () if self.uplink == "mirror" else self.patterns
 
