@@ -276,9 +276,5 @@ class Consumer(Source[Job]):
 
     def _drop_ahead(self) -> None:
         ahead, self._ahead = self._ahead, None
-        if (
-            ahead is not None
-            and not ahead.cancel()
-            and not (ahead.cancelled() or ahead.exception())
-        ):
+        if ahead and not (ahead.cancel() or ahead.cancelled() or ahead.exception()):
             ahead.result()[0].abandon()

@@ -270,7 +270,7 @@ class Member(Batcher):
         lease = self.leases[self._last_lease] = Lease(self, self._last_lease, op.ack_wait)
         op = replace(op, lease=lease.id, worker=self._id, label=self._label)
         try:
-            self.keeper.standby.cover(connection, self._stand_in)
+            self.keeper.standby.cover(self, connection, self._stand_in)
             if op.group_id is not None:
                 self._keep_alive()
             taken = await call_until_answered(connection, op)
@@ -410,9 +410,8 @@ class Member(Batcher):
                 news = await connection.call(op)
             except TimeoutError:
                 # In a mesh the station may be dead, and the lease would end before the link did.
-                if (
-                    session := connection.session
-                ) and monotonic() - session.link.heard_at > seconds + 1:
+                session = connection.session
+                if session and monotonic() - session.link.heard_at > seconds + 1:
                     session.link.close("the station has gone silent")
                 continue
             except StationError:

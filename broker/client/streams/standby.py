@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
+from weakref import WeakKeyDictionary
 
 from broker.client.connection.connection import Connection
 from broker.client.connection.login import Dialler
@@ -26,20 +27,22 @@ log = logging.getLogger(__name__)
 
 class Standby:
     def __init__(self) -> None:
-        self._calls: set[KeepAlive] = set()
+        self._calls: WeakKeyDictionary[object, KeepAlive] = WeakKeyDictionary()
+        self._has_started = False
         self._process: Popen[bytes] | None = None
 
-    def cover(self, connection: Connection, call: KeepAlive) -> None:
+    def cover(self, member: object, connection: Connection, call: KeepAlive) -> None:
         """From now on, `call` is made for this process whenever it cannot make it itself."""
-        if call in self._calls:
+        if member in self._calls:
             return
-        is_first = not self._calls
-        self._calls.add(call)
-        if is_first:
+        self._calls[member] = call
+        if not self._has_started:
+            self._has_started = True
             self._start(connection)
         if self._process is not None:
             dialler = connection.dialler.another(named=False)
-            errand = partial(_stand_in, os.getpid(), dialler, connection.timeout, self._calls)
+            calls = list(self._calls.values())
+            errand = partial(_stand_in, os.getpid(), dialler, connection.timeout, calls)
             self._tell(
                 (sys.path, connection.welcome.limits.heartbeat_seconds, pickle.dumps(errand))
             )
@@ -80,9 +83,10 @@ class Standby:
             except OSError:  # Something has killed it, and the next take starts another.
                 self.close()
                 self._calls.clear()
+                self._has_started = False
 
 
-def _stand_in(pid: int, dialler: Dialler, timeout: float, calls: set[KeepAlive]) -> None:
+def _stand_in(pid: int, dialler: Dialler, timeout: float, calls: list[KeepAlive]) -> None:
     """In the watchdog, which ends if this raises. A worker that was suspended loses its jobs."""
     import psutil
 

@@ -5,7 +5,8 @@ if its transaction is rolled back, so it changes nothing but the database.
 """
 
 from asyncio import Future
-from collections.abc import Awaitable, Callable, Sized
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sized
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -23,6 +24,13 @@ NEW_EPOCH = "epoch"
 def marks(values: Sized) -> str:
     """The `(?, …)` for these parameters."""
     return f"({', '.join('?' * len(values))})"
+
+
+def _lists(values: Iterable[object]) -> Iterator[list[object]]:
+    """Each is padded to a power of two, so that the database prepares few statements."""
+    rest = iter(values)
+    while some := list(islice(rest, 256)):
+        yield some + some[:1] * ((1 << (len(some) - 1).bit_length()) - len(some))
 
 
 class Transaction(Protocol):
@@ -48,6 +56,26 @@ class Transaction(Protocol):
 
     def column(self, sql: str, *params: Any) -> list[Any]:
         return [row[0] for row in self.all(sql, *params)]
+
+    def among(self, sql: str, *params: Any, values: Iterable[object]) -> list[Row]:
+        """The rows of a query that ends in `IN`, for any number of values."""
+        return [
+            row
+            for some in _lists(values)
+            for row in self.all(f"{sql} {marks(some)}", *params, *some)
+        ]
+
+    def change_among(self, sql: str, *params: Any, values: Iterable[object]) -> None:
+        for some in _lists(values):
+            self.change(f"{sql} {marks(some)}", *params, *some)
+
+    def pop_among(
+        self, column: str, rows: str, *params: Any, values: Collection[object]
+    ) -> list[Any]:
+        """Delete the `rows`, a table and a condition that ends in `IN`. Returns that column."""
+        found = self.among(f"SELECT {column} FROM {rows}", *params, values=values)
+        self.change_among(f"DELETE FROM {rows}", *params, values=values)
+        return [row[0] for row in found]
 
     def bodies(self, kind: type[T], sql: str, *params: Any) -> list[T]:
         """A column of JSON, decoded."""

@@ -116,16 +116,12 @@ def table_names(*, streams: bool = False) -> list[str]:
 
 
 def get_meta(tx: Transaction, name: str) -> str | None:
-    row = tx.one("SELECT value FROM meta WHERE name = ?", name)
-    return None if row is None else str(row[0])
+    value = tx.value("SELECT value FROM meta WHERE name = ?", name)
+    return None if value is None else str(value)
 
 
 def set_meta(tx: Transaction, name: str, value: str) -> None:
-    tx.change(
-        "INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        name,
-        value,
-    )
+    tx.put("meta", "name", name=name, value=value)
 
 
 def check_version(tx: Transaction, key: str = VERSION) -> int:

@@ -5,7 +5,14 @@ from msgspec import UNSET
 from broker.server.access import audit
 from broker.server.store.base import PLENTY, Transaction
 from broker.server.streams import pruning, rights
-from broker.server.streams.context import CHANGED, NEW_PATTERNS, TICKETS, Context, fresh_number, reads
+from broker.server.streams.context import (
+    CHANGED,
+    NEW_PATTERNS,
+    TICKETS,
+    Context,
+    fresh_number,
+    reads,
+)
 from broker.server.streams.groups import retention
 from broker.server.streams.groups.group import GroupJobs
 from broker.server.streams.groups.sql import groups_of, remove_group
@@ -192,14 +199,9 @@ def delete(context: Context, op: DeleteStream) -> int:
 
 def clear_deleted(tx: Transaction, stream: int) -> bool:
     """One step. True if there is more to do."""
-    size = 0
-    for rows, extent in enumerate(runs.extents(tx, stream, 0), 1):
-        size += extent.size
-        if rows >= pruning.STEP_ROWS or size >= pruning.STEP_BYTES:
-            break
-    if size:
-        pruning.forget_through(tx, stream, extent.last_seq)
-        runs.remove_through(tx, stream, extent.last_seq)
+    if end := pruning.end_of_step(tx, stream, 0, PLENTY):
+        pruning.forget_through(tx, stream, end)
+        runs.remove_through(tx, stream, end)
     elif left := groups_of(tx, stream):
         remove_group(tx, left[0].id)
     else:

@@ -56,23 +56,26 @@ def prune(tx: Transaction, stream: Stream, *, through_seq: int = 0, through_time
 
 def remove_topic(tx: Transaction, stream: Stream, topic: str, after_seq: int, last_seq: int) -> int:
     """One step of removing a topic's records between two numbers. Returns how far it has come."""
-    end, size = last_seq, 0
-    for rows, extent in enumerate(runs.extents(tx, stream.id, after_seq), 1):
-        end, size = extent.last_seq, size + extent.size
-        if end >= last_seq or rows >= STEP_ROWS or size >= STEP_BYTES:
-            break
+    end = end_of_step(tx, stream.id, after_seq, last_seq) or last_seq
     for run in runs.span(tx, stream.id, after_seq, end):
         if topic in run.each_topic() and run.numbers()[0] <= last_seq:
-            retention.drop_dead_letters(
-                tx,
-                stream,
-                [seq for part in slices.where(run, topic.__eq__) for seq in part.numbers()],
-            )
+            gone = [seq for part in slices.where(run, topic.__eq__) for seq in part.numbers()]
+            retention.drop_dead_letters(tx, stream, gone)
             rewrite(tx, stream, run, slices.where(run, topic.__ne__))
     if end >= last_seq:
         topics.remove(tx, stream.id, topic, last_seq)
         repeats.remove_keys_of(tx, stream.id, topic, last_seq)
     catalog.save_extent(tx, stream)
+    return end
+
+
+def end_of_step(tx: Transaction, stream: int, after_seq: int, last_seq: int) -> int:
+    """The last number of the rows that one step can work through, or 0 if there are none."""
+    end = size = 0
+    for rows, extent in enumerate(runs.extents(tx, stream, after_seq), 1):
+        end, size = extent.last_seq, size + extent.size
+        if end >= last_seq or rows >= STEP_ROWS or size >= STEP_BYTES:
+            break
     return end
 
 

@@ -187,10 +187,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
             check_above_zero(self.seconds or 0, "seconds")
         else:
             check_seconds(self.seconds, "delay", LONGEST_SECONDS)
-        if len(self.values or ()) not in (
-            len(self.seqs),
-            len(self.seqs) * (self.action == "report"),
-        ):
+        if (self.values or self.action == "report") and len(self.values or ()) != len(self.seqs):
             raise InvalidRequest("a verdict needs one value for each of its jobs")
         check_whole(self.begun, "begun")
         check_chars(self.reason, "reason", REASON_CHARS, blank=True)

@@ -187,9 +187,8 @@ async def test_a_log_that_ends_before_its_rows_gives_no_seq_twice(tmp_path, file
     entry, _ = await fill(tmp_path)
     is_room = file == "station.db"
     with closing(sqlite3.connect(tmp_path / file, isolation_level=None)) as database:
-        database.execute(
-            f"UPDATE {'rooms' if is_room else 'streams'} SET last_seq = last_seq - 1 WHERE last_seq > 1"
-        )
+        table = "rooms" if is_room else "streams"
+        database.execute(f"UPDATE {table} SET last_seq = last_seq - 1 WHERE last_seq > 1")
     async with Station(tmp_path, port=0) as station, connect(station.owner_url) as node:
 
         async def add():

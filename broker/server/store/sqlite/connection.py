@@ -104,9 +104,8 @@ class SqliteConnection:
                 self.close()
 
     def shrink(self, spare_bytes: int) -> bool:
-        free, page_bytes = self.query("SELECT * FROM pragma_freelist_count, pragma_page_size", ())[
-            0
-        ]
+        sizes = "SELECT * FROM pragma_freelist_count, pragma_page_size"
+        ((free, page_bytes),) = self.query(sizes, ())
         pages = free - spare_bytes // page_bytes
         if pages > 0 and self.can_shrink():
             self.run_script(f"PRAGMA incremental_vacuum({min(pages, self._step_pages)})")

@@ -1,6 +1,6 @@
 """What becomes of a group's jobs and dead letters when their records leave the log."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from broker.server.store.base import Transaction
 from broker.server.streams import slices
@@ -22,16 +22,13 @@ def before_pruning(tx: Transaction, stream: Stream, after_seq: int, last_seq: in
     """
     for group in sql.groups_of(tx, stream.id) if last_seq > after_seq else ():
         before, missed = sql.progress(group), group.missed
-        letters = sql.dead_letters(tx, group.id, after_seq, FOREVER, last_seq) * bool(
-            group.dead_letters
-        )
+        letters = sql.dead_letters(tx, group.id, after_seq, FOREVER, last_seq)
         kept = [each.seq for each in letters]
         if group.dead_letters > DEAD_LETTERS and not stream.queue:
             group.missed += len(sql.remove_dead_letters(tx, group, kept))
             kept = []
-        for row in (
-            sql.from_seq(tx, group.id, after_seq + 1, last_seq, FOREVER) if group.jobs else ()
-        ):
+        rows = sql.from_seq(tx, group.id, after_seq + 1, last_seq, FOREVER) if group.jobs else []
+        for row in rows:
             gone = range(max(row.first_seq, after_seq + 1), min(row.last_seq, last_seq) + 1)
             if stream.queue:
                 kept += gone
@@ -58,9 +55,8 @@ def erase(tx: Transaction, stream: Stream, last_seq: int, topic: str | None = No
             sql.save_group(tx, group)
 
 
-def drop_dead_letters(tx: Transaction, stream: Stream, seqs: Iterable[int]) -> None:
+def drop_dead_letters(tx: Transaction, stream: Stream, seqs: Collection[int]) -> None:
     """For records that were replaced or removed in the middle of the log."""
-    seqs = list(seqs)
     for group in sql.groups_of(tx, stream.id) if seqs else ():
         if group.dead_letters and sql.remove_dead_letters(tx, group, seqs):
             sql.save_group(tx, group)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from broker.server.core.caller import Caller
-from broker.server.core.janitor import Janitor
+from broker.server.core.janitor import Background, Janitor
 from broker.server.core.table import rule
 from broker.server.core.waits import Waits, Watch, deadline_in
 from broker.server.store.base import Store
@@ -55,6 +55,7 @@ class Groups:
         self._swept_at, self._wary_until = deadline_in(0), 0.0
         self._beginning: dict[str, int] = {}
         """The seq that each lease is about to have stored as begun, or 0 once that is done."""
+        self._background = Background()
         self.stopping = False
         self.janitor = Janitor(self._sweep)
 
@@ -66,7 +67,7 @@ class Groups:
         self._mind_standstill()
         if (its := self._sessions.get(session)) and not self.stopping:
             while its.workers and deadline_in(0) > self._wary_until:
-                _in_background(self._lose(*its.workers.pop(), its.id))
+                self._background.start(self._lose(*its.workers.pop(), its.id))
 
     def _mind_standstill(self) -> None:
         """If the station stood still, living workers have closed their links and are redialling."""
@@ -120,7 +121,9 @@ class Groups:
             await asyncio.sleep(0 if op.confirm else _BEGIN_SECONDS)
         finally:  # Also if its link was lost, as the job may be what killed its worker.
             needed = self._beginning.pop(op.lease, None) != 0 or op.confirm
-            written = needed and _in_background(self._runner.write(caller, settling.begin, op))
+            written = needed and self._background.start(
+                self._runner.write(caller, settling.begin, op)
+            )
         return not written or bool(await written)
 
     @rule
@@ -157,7 +160,7 @@ class Groups:
             self._waits.check_running()
             return self._runner.write(caller, leasing.take, op, lease, worker, alive)
 
-        return self._wait_for_jobs(op, _in_background(write(op, alive=True)), write)
+        return self._wait_for_jobs(op, self._background.start(write(op, alive=True)), write)
 
     async def _wait_for_jobs(
         self,
@@ -174,12 +177,8 @@ class Groups:
             while True:
                 found = await written
                 op = replace(op, group_id=found.taken.group_id)
-                if (
-                    op.ahead
-                    or found.taken.missed
-                    or found.again_at is None
-                    or found.again_at > steady()
-                ):
+                goes_on = found.again_at is not None and found.again_at <= steady()
+                if op.ahead or found.taken.missed or not goes_on:
                     return found
                 written = write(op)
 
@@ -201,10 +200,3 @@ class Groups:
                 return taken
             finally:
                 turn.release()
-
-
-def _in_background(work: Awaitable[Any]) -> asyncio.Future[Any]:
-    """For work whose outcome may never be asked for."""
-    future = asyncio.ensure_future(work)
-    future.add_done_callback(lambda _: future.cancelled() or future.exception())
-    return future

@@ -1,6 +1,6 @@
 """The tables of consumer groups. `due_at`, `held_at` and `rate_at` go by the steady clock."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import msgspec
 
 from broker.server.store.base import Row, Transaction
 from broker.server.store.damage import CURE, checksum
-from broker.server.streams.sql.lists import chunks
+from broker.server.streams.sql.runs import SIZE
 from station_protocol.errors import Damaged
 from station_protocol.operations.streams import StoredRun
 
@@ -89,10 +89,7 @@ _GROUP = [each.name for each in fields(Group)]
 _GROUPS = f"SELECT {', '.join(_GROUP)} FROM stream_groups"
 _SAVE = f"UPDATE stream_groups SET {' = ?, '.join(_GROUP[5:])} = ? WHERE id = ?"
 _JOBS = ", ".join(Jobs._fields)
-_ADD_JOBS = (
-    f"INSERT INTO stream_jobs (group_id, {', '.join(Jobs._fields)})"
-    f" VALUES (?{', ?' * len(Jobs._fields)})"
-)
+_ADD_JOBS = f"INSERT INTO stream_jobs (group_id, {_JOBS}) VALUES (?{', ?' * len(Jobs._fields)})"
 COPY = "group_id, seq, topic, size, record, checksum"
 _OWN_TABLES = "stream_jobs stream_dead_letters stream_copies queue_tickets queue_schedules"
 _decode_run = msgspec.msgpack.Decoder(StoredRun).decode
@@ -134,12 +131,8 @@ def add_jobs(tx: Transaction, group: Group, jobs: Jobs) -> None:
 
 
 def remove_jobs(tx: Transaction, group: Group, rows: list[Jobs]) -> None:
-    for marks, firsts in chunks(each.first_seq for each in rows):
-        tx.change(
-            f"DELETE FROM stream_jobs WHERE group_id = ? AND first_seq IN {marks}",
-            group.id,
-            *firsts,
-        )
+    sql = "DELETE FROM stream_jobs WHERE group_id = ? AND first_seq IN"
+    tx.change_among(sql, group.id, values=[each.first_seq for each in rows])
     group.jobs -= sum([each.last_seq - each.first_seq + 1 for each in rows])
 
 
@@ -149,10 +142,8 @@ def _by(tx: Transaction, index: str) -> str:
 
 
 def _jobs(tx: Transaction, where: str, *params: object, by: str | None = None) -> list[Jobs]:
-    sql = (
-        f"SELECT {_JOBS} FROM {_by(tx, by) if by else 'stream_jobs'} WHERE group_id = ? AND {where}"
-    )
-    return list(map(Jobs._make, tx.all(sql, *params)))
+    sql = f"SELECT {_JOBS} FROM {_by(tx, by) if by else 'stream_jobs'} WHERE group_id = ?"
+    return list(map(Jobs._make, tx.all(f"{sql} AND {where}", *params)))
 
 
 def of_lease(tx: Transaction, group: int, lease: str) -> list[Jobs]:
@@ -183,18 +174,16 @@ def due(tx: Transaction, group: int, by: int, limit: int, topic: str | None = No
 def waiting_topics(tx: Transaction, group: int, prefix: str) -> Iterator[str]:
     sql = f"SELECT topic FROM stream_jobs WHERE group_id = ? AND due_at < {FOREVER} AND topic > ?"
     topic = prefix
-    while (row := tx.one(f"{sql} ORDER BY topic LIMIT 1", group, topic)) and row[0].startswith(
-        prefix
-    ):
-        yield (topic := row[0])
+    while topic := tx.value(f"{sql} ORDER BY topic LIMIT 1", group, topic):
+        if not topic.startswith(prefix):
+            return
+        yield topic
 
 
 def busy_keys(tx: Transaction, group: int, keys: Iterable[str]) -> set[str]:
     """Those of which a job is running, or is the next to run."""
-    sql = "SELECT job_key FROM stream_jobs WHERE group_id = ? AND due_at <= ? AND job_key IN "
-    return {
-        key for marks, some in chunks(keys) for (key,) in tx.all(sql + marks, group, FOREVER, *some)
-    }
+    sql = "SELECT job_key FROM stream_jobs WHERE group_id = ? AND due_at <= ? AND job_key IN"
+    return {key for (key,) in tx.among(sql, group, FOREVER, values=keys)}
 
 
 def first_parked(tx: Transaction, group: int, key: str) -> list[Jobs]:
@@ -233,13 +222,10 @@ def dead_letters(
     return list(map(DeadLetter._make, rows))
 
 
-def remove_dead_letters(tx: Transaction, group: Group, seqs: Iterable[int]) -> list[int]:
+def remove_dead_letters(tx: Transaction, group: Group, seqs: Collection[int]) -> list[int]:
     """Returns those that were there."""
-    found = []
-    for marks, values in chunks(seqs):
-        rows = f"FROM stream_dead_letters WHERE group_id = ? AND seq IN {marks}"
-        found += [seq for (seq,) in tx.all(f"SELECT seq {rows}", group.id, *values)]
-        tx.change(f"DELETE {rows}", group.id, *values)
+    rows = "stream_dead_letters WHERE group_id = ? AND seq IN"
+    found = tx.pop_among("seq", rows, group.id, values=seqs)
     group.dead_letters -= len(found)
     return sorted(found)
 
@@ -248,13 +234,8 @@ def remove_dead_letters(tx: Transaction, group: Group, seqs: Iterable[int]) -> l
 
 
 def add_copy(tx: Transaction, group: Group, record: StoredRun, size: int) -> None:
-    row = (
-        group.id,
-        record.numbers()[0],
-        record.each_topic()[0],
-        size,
-        msgspec.msgpack.encode(record),
-    )
+    seq, topic = record.numbers()[0], record.each_topic()[0]
+    row = (group.id, seq, topic, size, msgspec.msgpack.encode(record))
     sql = "INSERT INTO stream_copies VALUES (?, ?, ?, ?, ?, ?, ?)"
     tx.insert(sql, *row, checksum(row), record.sender)
     group.copied_bytes += size
@@ -273,19 +254,13 @@ def copies(tx: Transaction, group: int, after_seq: int, last_seq: int) -> Iterat
 
 def copied(tx: Transaction, group: int, last_seq: int, topic: str | None = None) -> list[int]:
     sql = "SELECT seq FROM stream_copies WHERE group_id = ? AND seq <= ?"
-    rows = (
-        tx.all(f"{sql} AND topic = ?", group, last_seq, topic)
-        if topic
-        else tx.all(sql, group, last_seq)
-    )
-    return [seq for (seq,) in rows]
+    return tx.column(f"{sql} AND topic = COALESCE(?, topic)", group, last_seq, topic)
 
 
-def remove_copies(tx: Transaction, group: Group, seqs: Iterable[int]) -> None:
-    for marks, values in chunks(seqs if group.copied_bytes else ()):
-        rows = f"FROM stream_copies WHERE group_id = ? AND seq IN {marks}"
-        group.copied_bytes -= tx.all(f"SELECT SUM(size) {rows}", group.id, *values)[0][0] or 0
-        tx.change(f"DELETE {rows}", group.id, *values)
+def remove_copies(tx: Transaction, group: Group, seqs: Collection[int]) -> None:
+    if group.copied_bytes:
+        rows = "stream_copies WHERE group_id = ? AND seq IN"
+        group.copied_bytes -= sum(tx.pop_among(SIZE, rows, group.id, values=seqs))
 
 
 # Workers
@@ -375,18 +350,16 @@ def _ticket(group: int, row: Row) -> Ticket:
 def tickets(tx: Transaction, group: int, seqs: list[int], most_bytes: int) -> dict[int, Ticket]:
     """It stops once their values pass `most_bytes`."""
     size = "COALESCE(LENGTH(result), 0) + COALESCE(LENGTH(progress), 0) + LENGTH(error)"
+    sql = f"SELECT seq, {size} FROM queue_tickets WHERE group_id = ? AND seq IN"
     fitting = []
-    for marks, values in chunks(seqs):
-        sql = f"SELECT seq, {size} FROM queue_tickets WHERE group_id = ? AND seq IN {marks}"
-        for seq, length in tx.all(sql, group, *values) if len(seqs) > 1 else [(seqs[0], 0)]:
-            if most_bytes > 0:
-                fitting.append(seq)
-            most_bytes -= length
-    return {
-        row[0]: _ticket(group, row)
-        for marks, values in chunks(fitting)
-        for row in tx.all(f"{_TICKETS} AND seq IN {marks}", group, *values)
-    }
+    for seq, length in (
+        tx.among(sql, group, values=seqs) if len(seqs) > 1 else zip(seqs, [0], strict=False)
+    ):
+        if most_bytes > 0:
+            fitting.append(seq)
+        most_bytes -= length
+    rows = tx.among(f"{_TICKETS} AND seq IN", group, values=fitting)
+    return {row[0]: _ticket(group, row) for row in rows}
 
 
 def ended(
@@ -401,7 +374,4 @@ def ended(
 
 
 def remove_tickets(tx: Transaction, group: int, seqs: Iterable[int]) -> None:
-    for marks, values in chunks(seqs):
-        tx.change(
-            f"DELETE FROM queue_tickets WHERE group_id = ? AND seq IN {marks}", group, *values
-        )
+    tx.change_among("DELETE FROM queue_tickets WHERE group_id = ? AND seq IN", group, values=seqs)

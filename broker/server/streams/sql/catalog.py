@@ -85,12 +85,11 @@ def save_extent(tx: Transaction, stream: Stream) -> None:
 
 
 def past_retention(tx: Transaction, now: int) -> list[str]:
-    rows = tx.all(
+    return tx.column(
         "SELECT name FROM streams WHERE name IS NOT NULL AND"
         " (records > 0 AND first_at + max_age_ms <= ? OR records > 1 AND bytes > max_bytes)",
         now,
     )
-    return [name for (name,) in rows]
 
 
 def mark_deleted(tx: Transaction, stream: int) -> None:
@@ -98,7 +97,7 @@ def mark_deleted(tx: Transaction, stream: int) -> None:
 
 
 def marked_deleted(tx: Transaction) -> list[int]:
-    return [stream for (stream,) in tx.all("SELECT id FROM streams WHERE name IS NULL")]
+    return tx.column("SELECT id FROM streams WHERE name IS NULL")
 
 
 def remove(tx: Transaction, stream: int) -> None:

@@ -7,17 +7,13 @@ A cursor says how far a source has been copied into a stream.
 from collections.abc import Iterable
 
 from broker.server.store.base import Transaction
-from broker.server.streams.sql.lists import chunks
 from station_protocol.errors import Conflict
 
 
 def keys(tx: Transaction, stream: int, names: Iterable[str]) -> dict[str, range]:
-    found = {}
-    for marks, values in chunks(names):
-        sql = f"SELECT name, seq, records FROM stream_keys WHERE stream = ? AND name IN {marks}"
-        for name, seq, count in tx.all(sql, stream, *values):
-            found[name] = range(seq - count + 1, seq + 1)
-    return found
+    sql = "SELECT name, seq, records FROM stream_keys WHERE stream = ? AND name IN"
+    rows = tx.among(sql, stream, values=names)
+    return {name: range(seq - count + 1, seq + 1) for name, seq, count in rows}
 
 
 def save_keys(tx: Transaction, stream: int, seqs: dict[str, range]) -> None:
@@ -30,8 +26,7 @@ def remove_keys_through(tx: Transaction, stream: int, seq: int) -> None:
 
 
 def remove_keys_at(tx: Transaction, stream: int, seqs: Iterable[int]) -> None:
-    for marks, values in chunks(seqs):
-        tx.change(f"DELETE FROM stream_keys WHERE stream = ? AND seq IN {marks}", stream, *values)
+    tx.change_among("DELETE FROM stream_keys WHERE stream = ? AND seq IN", stream, values=seqs)
 
 
 def remove_keys_of(tx: Transaction, stream: int, topic: str, seq: int) -> None:
@@ -40,18 +35,12 @@ def remove_keys_of(tx: Transaction, stream: int, topic: str, seq: int) -> None:
 
 
 def cursor(tx: Transaction, stream: int, source: str) -> bytes | None:
-    row = tx.one(
-        "SELECT position FROM stream_cursors WHERE stream = ? AND source = ?", stream, source
-    )
-    return None if row is None else bytes(row[0])
+    sql = "SELECT position FROM stream_cursors WHERE stream = ? AND source = ?"
+    return None if (position := tx.value(sql, stream, source)) is None else bytes(position)
 
 
 def set_cursor(tx: Transaction, stream: int, source: str, position: bytes) -> None:
-    tx.change(
-        "INSERT INTO stream_cursors VALUES (?, ?, ?)"
-        " ON CONFLICT (stream, source) DO UPDATE SET position = excluded.position",
-        *(stream, source, position),
-    )
+    tx.put("stream_cursors", "stream, source", stream=stream, source=source, position=position)
 
 
 def save_receipt(

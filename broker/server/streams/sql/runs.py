@@ -1,6 +1,6 @@
 """The log of every stream. A row is a run of records with consecutive numbers, and a checksum."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from msgspec.structs import asdict
 
 from broker.server.store.base import Row, Transaction
 from broker.server.store.damage import checksum, damaged
-from broker.server.streams.sql.lists import chunks
 from station_protocol.operations.streams import StoredRun
 
 COLUMNS = (
@@ -19,6 +18,7 @@ COLUMNS = (
 _INSERT = f"INSERT INTO stream_runs ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _EXTENT = ", ".join(f"COALESCE(CAST({column} AS BIGINT), 0)" for column in COLUMNS.split(", ")[1:6])
 """Numbers even in a damaged row, which is found when its records are read."""
+SIZE = "COALESCE(CAST(size AS BIGINT), 0)"
 _EXTRA = ("origin", "removed")
 """The fields of a run that few have set. Naming one here is all that it takes to store it."""
 _extra_values = attrgetter(*_EXTRA)
@@ -122,14 +122,10 @@ def remove_through(tx: Transaction, stream: int, last_seq: int) -> None:
     tx.change("DELETE FROM stream_runs WHERE stream = ? AND last_seq <= ?", stream, last_seq)
 
 
-def remove(tx: Transaction, stream: int, last_seqs: Iterable[int]) -> int:
+def remove(tx: Transaction, stream: int, last_seqs: Collection[int]) -> int:
     """Returns the bytes that they counted as."""
-    size = 0
-    for marks, values in chunks(last_seqs):
-        rows = f"FROM stream_runs WHERE stream = ? AND last_seq IN {marks}"
-        size += tx.all(f"SELECT SUM(size) {rows}", stream, *values)[0][0] or 0
-        tx.change(f"DELETE {rows}", stream, *values)
-    return size
+    rows = "stream_runs WHERE stream = ? AND last_seq IN"
+    return sum(tx.pop_among(SIZE, rows, stream, values=last_seqs))
 
 
 def _run(tx: Transaction, stream: int, row: Row) -> StoredRun:

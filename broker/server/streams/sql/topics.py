@@ -3,18 +3,14 @@
 from collections.abc import Container, Iterable
 
 from broker.server.store.base import Transaction
-from broker.server.streams.sql.lists import chunks
 
 
 def newest(
     tx: Transaction, stream: int, topics: Iterable[str], *, removed: bool = False
 ) -> dict[str, int]:
     """With `removed`, marks count too."""
-    found: dict[str, int] = {}
-    for marks, values in chunks(topics):
-        sql = f"SELECT topic, seq FROM stream_topics WHERE stream = ? AND topic IN {marks}"
-        found.update(tx.all(f"{sql} AND removed <= ?", stream, *values, int(removed)))
-    return found
+    sql = "SELECT topic, seq FROM stream_topics WHERE stream = ? AND removed <= ? AND topic IN"
+    return dict(tx.among(sql, stream, int(removed), values=topics))
 
 
 def between(tx: Transaction, stream: int, after: str, before: str, limit: int) -> dict[str, int]:
