@@ -11,7 +11,7 @@ from station_protocol.arguments import check_seconds
 from station_protocol.errors import InvalidRequest, TooMany
 from station_protocol.grants import Bounds, Grants, room_pattern
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Operation, R, by, seconds, whole
+from station_protocol.operations.base import Operation, R, by, operation, seconds, whole
 from station_protocol.participants import Author
 from station_protocol.topics import check_pattern
 
@@ -86,12 +86,10 @@ class AccessOperation(Operation[R], frozen=True):
     load = "none"
 
 
+@operation("keys.create", command="keys create", repeatable=False)
 class CreateKey(AccessOperation[NewKey], frozen=True):
     """With no patterns and no `rooms` the key may do everything; else only what is listed."""
 
-    op = "keys.create"
-    command = "keys create"
-    repeatable = False
     name: str
     human: bool = False
     trusted: bool = False
@@ -135,92 +133,75 @@ class CreateKey(AccessOperation[NewKey], frozen=True):
         return msgspec.structs.replace(grants, rooms=True, write_rooms=write, read_rooms=read)
 
 
+@operation("keys.rotate", command="keys rotate", repeatable=False)
 class RotateKey(AccessOperation[NewKey], frozen=True):
     """Gives the key a new secret. Its older ones work for at most `grace` more."""
 
-    op = "keys.rotate"
-    command = "keys rotate"
-    repeatable = False
     name: str
     grace: Annotated[float, seconds(_LONGEST)] = GRACE_SECONDS
     expires_in: Expiry | None = None
 
 
+@operation("keys.set_bounds", command="keys set-bounds")
 class SetBounds(AccessOperation[Bounds], frozen=True):
     """Changes the bounds that are given, at once, and answers with all. A bound of 0 is lifted."""
 
-    op = "keys.set_bounds"
-    command = "keys set-bounds"
     name: str
     bounds: Annotated[Bounds, by(lambda bounds: bounds.check(least=0))] = Bounds()
 
 
+@operation("keys.list", command="keys list")
 class ListKeys(AccessOperation[list[KeyInfo]], frozen=True):
     """Oldest first, revoked ones included."""
 
-    op = "keys.list"
-    command = "keys list"
 
-
+@operation("keys.revoke", command="keys revoke")
 class RevokeKey(AccessOperation[None], frozen=True):
     """End a key's connections, waits and browser sessions for good, and free its own name."""
 
-    op = "keys.revoke"
-    command = "keys revoke"
     name: str
 
 
+@operation("names.list", command="names list")
 class ListNames(AccessOperation[list[NameInfo]], frozen=True):
     """The names of nodes and of people who signed in by link, in order of name."""
 
-    op = "names.list"
-    command = "names list"
 
-
+@operation("names.release", command="names release", repeatable=False)
 class ReleaseName(AccessOperation[None], frozen=True):
     """Let anyone take a name, and end its holder's connections."""
 
-    op = "names.release"
-    command = "names release"
-    repeatable = False
     name: str
 
 
+@operation("sign_in.create", command="ui")
 class CreateSignIn(AccessOperation[str], frozen=True):
     """A token with which one browser can sign in, once and soon, as the human `name`."""
 
-    op = "sign_in.create"
-    command = "ui"
     name: str
 
 
+@operation("audit.read", command="audit")
 class ReadAudit(AccessOperation[list[AuditEntry]], frozen=True):
     """The newest entries, oldest first. `before` is an entry's id, and `action` may be a prefix."""
 
-    op = "audit.read"
-    command = "audit"
     limit: Annotated[int, whole(1, AUDIT_PAGE)] = 100
     since: int = 0
     action: str | None = None
     before: str | None = None
 
 
+@operation("audit.prune", command="audit", repeatable=False)
 class PruneAudit(AccessOperation[int], frozen=True):
     """Removes the entries older than `age`, says how many, and leaves one that tells of it."""
 
-    op = "audit.prune"
-    command = "audit"
-    repeatable = False
     age: Annotated[float, seconds(_LONGEST)]
 
 
+@operation("station.backup", command="backup", load="none", repeatable=False)
 class Backup(Operation[None], frozen=True):
     """Copies the station to `path`, a new or empty directory on the station's machine."""
 
-    op = "station.backup"
-    load = "none"
-    command = "backup"
-    repeatable = False
     path: str
 
 
@@ -234,11 +215,8 @@ class Verified(msgspec.Struct):
     repaired: list[str] = []
 
 
+@operation("station.verify", command="verify", load="none", repeatable=False)
 class Verify(Operation[Verified], frozen=True):
     """Checks every stored record, entry and artifact. `repair` sets the damaged ones aside."""
 
-    op = "station.verify"
-    load = "none"
-    command = "verify"
-    repeatable = False
     repair: bool = False

@@ -8,7 +8,7 @@ import msgspec
 from station_protocol.arguments import check_line, check_seconds
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
-from station_protocol.operations.base import by, whole
+from station_protocol.operations.base import by, operation, whole
 from station_protocol.operations.rooms import LONGEST_SECONDS, RoomsOperation
 
 FILE_NAME_CHARS = 255
@@ -37,12 +37,10 @@ class Artifact(msgspec.Struct, frozen=True):
     refs: int
 
 
+@operation("artifact.label", "PUT /artifacts/{id}", "put")
 class LabelArtifact(RoomsOperation[None], frozen=True):
     """Give an artifact that you put a `name`, and with `ttl` the seconds until it is removed."""
 
-    op = "artifact.label"
-    route = "PUT /artifacts/{id}"
-    command = "put"
     id: ArtifactId
     name: str | None = None
     ttl: float | None = None
@@ -52,22 +50,18 @@ class LabelArtifact(RoomsOperation[None], frozen=True):
         check_label(self.name, self.ttl)
 
 
+@operation("artifact.list", "GET /artifacts", "artifacts list")
 class ListArtifacts(RoomsOperation[list[Artifact]], frozen=True):
     """Those that you put, or for the owner all, in the order of their ids and from `after` one."""
 
-    op = "artifact.list"
-    route = "GET /artifacts"
-    command = "artifacts list"
     after: ArtifactId | None = None
     limit: Annotated[int, whole(1, LISTED_ARTIFACTS)] = LISTED_ARTIFACTS
 
 
+@operation("artifact.remove", "DELETE /artifacts/{id}", "artifacts rm")
 class RemoveArtifact(RoomsOperation[bool], frozen=True):
     """Remove an artifact that you put or, as the owner, any. False if you can still fetch it."""
 
-    op = "artifact.remove"
-    route = "DELETE /artifacts/{id}"
-    command = "artifacts rm"
     id: ArtifactId
 
 

@@ -27,6 +27,7 @@ from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
 
 R = TypeVar("R")
+K = TypeVar("K", bound=type["Operation[Any]"])
 _UNIONS: tuple[object, ...] = (Union, UnionType)
 
 Right = Literal["any key", "owner", "rooms", "read room", "write room", "topics", "leaf"]
@@ -95,11 +96,8 @@ def _check_choice(choices: tuple[str, ...], value: object, name: str) -> None:
 class Operation(msgspec.Struct, Generic[R], frozen=True, omit_defaults=True):
     """A call: its fields are the arguments, and `R` is the type of its result.
 
+        @operation("room.leave", "POST /rooms/{room}/leave", "room leave", right="read room")
         class Leave(Operation[None], frozen=True):
-            op = "room.leave"
-            right = "read room"
-            route = "POST /rooms/{room}/leave"
-            command = "room leave"
             room: str
 
     A field may be `Annotated` with its checks. Without any, an `int` must not be negative, a
@@ -129,17 +127,13 @@ class Operation(msgspec.Struct, Generic[R], frozen=True, omit_defaults=True):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        own = vars(cls)
         for name, kind in get_annotations(cls).items():
             options = get_args(kind) if get_origin(kind) in _UNIONS else (kind,)
             for check in [check_id] if name == cls.id_field else _checks_of(options):
                 cls._checks += ((name, check, NoneType in options),)
-        for base in own.get("__orig_bases__", ()):
+        for base in vars(cls).get("__orig_bases__", ()):
             if get_origin(base) is not Generic:
                 (cls.result_type,) = get_args(base)
-        if "op" in own:
-            cls.route, cls.command = own.get("route"), own.get("command")  # Never inherited.
-            OPERATIONS[cls.op] = cls
 
     def check(self, limits: Limits) -> None:
         """Refuse arguments that no state of the station could make right."""
@@ -153,6 +147,27 @@ class Operation(msgspec.Struct, Generic[R], frozen=True, omit_defaults=True):
     def cost(self) -> Cost | None:
         """None if it stores nothing that a key's bounds count."""
         return None
+
+
+def operation(
+    op: str,
+    route: str | None = None,
+    command: str | None = None,
+    *,
+    right: Right | None = None,
+    load: Load | None = None,
+    repeatable: bool = True,
+) -> Callable[[K], K]:
+    """Enter a class in the table. Unless given, its `right` and `load` are those of its base."""
+
+    def enter(kind: K) -> K:
+        kind.op, kind.route, kind.command = op, route, command
+        kind.right, kind.load = right or kind.right, load or kind.load
+        kind.repeatable &= repeatable
+        OPERATIONS[op] = kind
+        return kind
+
+    return enter
 
 
 def all_operations() -> dict[str, type[Operation[Any]]]:

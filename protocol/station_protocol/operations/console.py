@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from station_protocol.arguments import check_chars
-from station_protocol.operations.base import Operation, by, whole
+from station_protocol.operations.base import Operation, by, operation, whole
 from station_protocol.operations.stats import SubscriptionStats
 from station_protocol.topics import check_pattern
 
@@ -30,16 +30,13 @@ class Branch(msgspec.Struct, frozen=True, kw_only=True):
     subscribers: list[str] = []
 
 
+@operation("topics.list", "GET /topics", "topics list", load="none")
 class ListTopics(Operation[list[Branch]], frozen=True):
     """The topics one level `under` a topic, with their rates, publishers and subscribers.
 
     Events are counted only while somebody looks, so the first look takes a second.
     """
 
-    op = "topics.list"
-    load = "none"
-    route = "GET /topics"
-    command = "topics list"
     under: Annotated[str, by(lambda under: under and check_pattern(under))] = ""
     limit: Annotated[int, whole(1, LISTED)] = 100
 
@@ -66,6 +63,7 @@ class Sample(msgspec.Struct, frozen=True):
     started_at: int
 
 
+@operation("topics.watch", "GET /topics/{pattern}/sample", "topics watch", load="none")
 class WatchTopics(Operation[Sample], frozen=True):
     """Up to 50 a second of the events that match, numbered `after` the last that you had.
 
@@ -73,10 +71,6 @@ class WatchTopics(Operation[Sample], frozen=True):
     publisher waits for it.
     """
 
-    op = "topics.watch"
-    load = "none"
-    route = "GET /topics/{pattern}/sample"
-    command = "topics watch"
     pattern: Annotated[str, by(check_pattern)]
     after: int = 0
 
@@ -100,25 +94,24 @@ class ConnectionInfo(msgspec.Struct, frozen=True, kw_only=True):
     inboxes: list[SubscriptionStats]
 
 
+@operation("connections.list", "GET /connections", "connections list", load="none")
 class ListConnections(Operation[list[ConnectionInfo]], frozen=True):
     """The clients, those with losses first. With `match`, those whose row has that text."""
 
-    op = "connections.list"
-    load = "none"
-    route = "GET /connections"
-    command = "connections list"
     match: Annotated[str, partial(check_chars, max_chars=200, blank=True)] = ""
     limit: Annotated[int, whole(1, LISTED)] = 200
 
 
+@operation(
+    "connections.end",
+    "DELETE /connections/{connection}",
+    "connections end",
+    load="none",
+    repeatable=False,
+)
 class EndConnection(Operation[None], frozen=True):
     """End a client's connection, and tell it why. Its key stays good until you revoke it."""
 
-    op = "connections.end"
-    load = "none"
-    route = "DELETE /connections/{connection}"
-    command = "connections end"
-    repeatable = False
     connection: str
 
 
@@ -132,13 +125,9 @@ class Rates(msgspec.Struct, frozen=True):
     room_entries: float
 
 
+@operation("station.history", "GET /stats/history", "history", load="none")
 class GetHistory(Operation[list[Rates]], frozen=True):
     """The rates of the last ten minutes, the oldest first."""
-
-    op = "station.history"
-    load = "none"
-    route = "GET /stats/history"
-    command = "history"
 
 
 class MeshStation(msgspec.Struct, frozen=True):
@@ -150,13 +139,9 @@ class MeshStation(msgspec.Struct, frozen=True):
     backlog_bytes: int = 0
 
 
+@operation("mesh.list", "GET /mesh", "mesh", load="none")
 class ListMesh(Operation[list[MeshStation]], frozen=True):
     """The other stations of the mesh, with those that went without a farewell."""
-
-    op = "mesh.list"
-    load = "none"
-    route = "GET /mesh"
-    command = "mesh"
 
 
 class Trouble(msgspec.Struct, frozen=True):
@@ -171,9 +156,6 @@ class Trouble(msgspec.Struct, frozen=True):
     problem: str
 
 
+@operation("station.trouble", "GET /trouble", "trouble")
 class ListTrouble(Operation[list[Trouble]], frozen=True):
     """What needs the owner: damage, losses, stuck or failing work, and links that are down."""
-
-    op = "station.trouble"
-    route = "GET /trouble"
-    command = "trouble"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from station_protocol.arguments import check_chars, check_id, check_seconds, check_whole
 from station_protocol.errors import Conflict, InvalidRequest, TooLarge, TooMany
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Cost, R, whole
+from station_protocol.operations.base import Cost, R, operation, whole
 from station_protocol.operations.streams import (
     LONGEST_SECONDS,
     TOKEN_CHARS,
@@ -62,6 +62,7 @@ class Taken(msgspec.Struct, frozen=True, kw_only=True):
     confirm: bool = False
 
 
+@operation("stream.take", "POST /streams/{stream}/groups/{group}/take", "streams consume")
 class Take(OnGroup[Taken], frozen=True):
     """Hold up to `limit` of a group's jobs. The first call makes the group.
 
@@ -74,9 +75,6 @@ class Take(OnGroup[Taken], frozen=True):
     Under a queue's `rate` it gets no more than `free`, which it can start at once.
     """
 
-    op = "stream.take"
-    route = "POST /streams/{stream}/groups/{group}/take"
-    command = "streams consume"
     wait_field = "wait"
     limit: Annotated[int, whole(1, TAKE_JOBS)] = 1
     ack_wait: Period | None = None
@@ -98,14 +96,13 @@ class Take(OnGroup[Taken], frozen=True):
                 raise InvalidRequest("a worker's lease must begin with its own 16 digits")
 
 
+@operation("stream.begin", load="send")
 class Begin(OnGroup[bool], frozen=True):
     """Say that a lease's jobs up to `seq` have begun, and so lose a delivery if their worker dies.
 
     With `confirm` it is stored before the answer, which is false if the lease has lost them.
     """
 
-    op = "stream.begin"
-    load = "send"
     lease: Id
     seq: int
     confirm: bool = False
@@ -116,6 +113,7 @@ class WorkerNews(msgspec.Struct, frozen=True):
     cancelled: list[int]
 
 
+@operation("stream.keep_alive")
 class KeepAlive(OnGroup[WorkerNews], frozen=True):
     """Keep a worker's jobs, and hear which leases it has lost, and which jobs were cancelled.
 
@@ -124,7 +122,6 @@ class KeepAlive(OnGroup[WorkerNews], frozen=True):
     With `standby`, another process speaks for the worker, and the end of a session ends no lease.
     """
 
-    op = "stream.keep_alive"
     wait_field = "wait"
     worker: str
     label: str = ""
@@ -193,16 +190,15 @@ class Verdict(msgspec.Struct, omit_defaults=True):
         check_chars(self.reason, "reason", REASON_CHARS, blank=True)
 
 
+@operation(
+    "stream.settle", "POST /streams/{stream}/groups/{group}/settle", "streams consume", load="none"
+)
 class Settle(OnGroup[list[int]], frozen=True):
     """Apply verdicts, and name the jobs for which they came too late, as the lease had lost them.
 
     `writer` and `number` are as in an append, with one call in flight for each group.
     """
 
-    op = "stream.settle"
-    load = "none"
-    route = "POST /streams/{stream}/groups/{group}/settle"
-    command = "streams consume"
     verdicts: list[Verdict]
     writer: Id | None = None
     number: int = 0
@@ -247,12 +243,14 @@ def too_late(seqs: list[int], count: int) -> Conflict:
     )
 
 
+@operation(
+    "stream.dead_letters",
+    "GET /streams/{stream}/groups/{group}/dead-letters",
+    "streams dead-letters",
+)
 class ListDeadLetters(OnGroup[list[StoredRun]], frozen=True):
     """The next of a group's dead letters after `after_seq`. An empty list is the end."""
 
-    op = "stream.dead_letters"
-    route = "GET /streams/{stream}/groups/{group}/dead-letters"
-    command = "streams dead-letters"
     after_seq: int = 0
 
 
@@ -267,26 +265,29 @@ class OnDeadLetters(OnGroup[int], frozen=True):
             check_whole(seq or 0, "seq", 1)
 
 
+@operation(
+    "stream.redrive",
+    "POST /streams/{stream}/groups/{group}/dead-letters/redrive",
+    "streams redrive",
+)
 class Redrive(OnDeadLetters, frozen=True):
     """Make these dead letters, or all, into jobs with no deliveries yet, and say how many."""
 
-    op = "stream.redrive"
-    route = "POST /streams/{stream}/groups/{group}/dead-letters/redrive"
-    command = "streams redrive"
 
-
+@operation(
+    "stream.discard_dead_letters",
+    "POST /streams/{stream}/groups/{group}/dead-letters/discard",
+    "streams discard",
+)
 class DiscardDeadLetters(OnDeadLetters, frozen=True):
     """Take these dead letters, or all, off the list, and say how many. Their records stay."""
 
-    op = "stream.discard_dead_letters"
-    route = "POST /streams/{stream}/groups/{group}/dead-letters/discard"
-    command = "streams discard"
 
-
+@operation(
+    "stream.delete_group",
+    "DELETE /streams/{stream}/groups/{group}",
+    "streams delete",
+    repeatable=False,
+)
 class DeleteGroup(OnGroup[None], frozen=True):
     """Forget a group's progress and its dead letters. Its workers are stopped."""
-
-    op = "stream.delete_group"
-    route = "DELETE /streams/{stream}/groups/{group}"
-    command = "streams delete"
-    repeatable = False

@@ -23,7 +23,7 @@ from station_protocol.errors import Closed, InvalidRequest, StationError, TooLar
 from station_protocol.hints import with_hint
 from station_protocol.limits import Limits
 from station_protocol.operations.artifacts import check_label
-from station_protocol.operations.base import line, whole
+from station_protocol.operations.base import line, operation, whole
 from station_protocol.operations.rooms import (
     ADDRESSEES,
     Brake,
@@ -113,6 +113,7 @@ class Reaction(msgspec.Struct, frozen=True):
     authors: list[Author]
 
 
+@operation("room.say", "POST /rooms/{room}/messages", "say", load="send")
 class Say(InRoom[Sent], frozen=True):
     """Post a message, joining the room first if need be.
 
@@ -126,10 +127,6 @@ class Say(InRoom[Sent], frozen=True):
     `file_names` gives each of `refs` its name in this message.
     """
 
-    op = "room.say"
-    load = "send"
-    route = "POST /rooms/{room}/messages"
-    command = "say"
     joins_lobby = False
     id_field = "message_id"
     wait_field = "wait_reply_seconds"
@@ -211,6 +208,7 @@ class Say(InRoom[Sent], frozen=True):
             raise InvalidRequest("ttl must be above 0; leave it out for a lane that never lapses")
 
 
+@operation("room.read", "GET /rooms/{room}/messages", "read", right="read room")
 class Read(InRoom[Page], frozen=True):
     """Entries after `after_seq` or your read position, or the last ones before `before_seq`.
 
@@ -218,10 +216,6 @@ class Read(InRoom[Page], frozen=True):
     returned. A page holds at least one entry, whatever `max_bytes` says.
     """
 
-    op = "room.read"
-    right = "read room"
-    route = "GET /rooms/{room}/messages"
-    command = "read"
     after_seq: int | None = None
     before_seq: int | None = None
     limit: int = 50
@@ -234,6 +228,7 @@ class Read(InRoom[Page], frozen=True):
         check_whole(self.limit, "limit", 1, limits.page_messages)
 
 
+@operation("room.wait", "GET /rooms/{room}/messages", "wait")
 class Wait(Read, frozen=True):
     """Read, once there is something unseen. After `timeout_seconds` the page is empty.
 
@@ -241,9 +236,6 @@ class Wait(Read, frozen=True):
     than who came and went. A paused room ends no agent's wait.
     """
 
-    op = "room.wait"
-    route = "GET /rooms/{room}/messages"
-    command = "wait"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
     mentions_only: bool = False
@@ -255,6 +247,7 @@ class Wait(Read, frozen=True):
             raise InvalidRequest("a wait looks forward; leave out before_seq, or read instead")
 
 
+@operation("room.mark_read", "PUT /rooms/{room}/read-position", "mark-read", right="read room")
 class MarkRead(InRoom[int], frozen=True):
     """Move your read position forward to `seq`, and return where it then stands.
 
@@ -263,10 +256,6 @@ class MarkRead(InRoom[int], frozen=True):
     you go on from `seq`, reply to them or read them again.
     """
 
-    op = "room.mark_read"
-    right = "read room"
-    route = "PUT /rooms/{room}/read-position"
-    command = "mark-read"
     seq: int
     epoch: str | None = None
     after_seq: int | None = None
@@ -296,30 +285,22 @@ async def read_then_mark(
     return replace(page, read_seq=read_seq)
 
 
+@operation("room.mark_unread", "POST /rooms/{room}/unread", "room unread", right="read room")
 class MarkUnread(InRoom[int], frozen=True):
     """Move your read position back to just before `seq`, and return where it then stands."""
 
-    op = "room.mark_unread"
-    right = "read room"
-    route = "POST /rooms/{room}/unread"
-    command = "room unread"
     seq: Annotated[int, whole(1)]
 
 
+@operation("room.redact", "DELETE /rooms/{room}/messages/{message_id}", "redact")
 class Redact(OnEntry[None], frozen=True):
     """Remove an entry's text and files for good. For its author, a human member or the owner."""
 
-    op = "room.redact"
-    route = "DELETE /rooms/{room}/messages/{message_id}"
-    command = "redact"
 
-
+@operation("room.mark_shown", "POST /rooms/{room}/shown", right="read room")
 class MarkShown(InRoom[None], frozen=True):
     """Take single mentions out of what is pending, or put them back. It moves no read position."""
 
-    op = "room.mark_shown"
-    right = "read room"
-    route = "POST /rooms/{room}/shown"
     seqs: tuple[int, ...]
     shown: bool = True
 
@@ -328,6 +309,7 @@ class MarkShown(InRoom[None], frozen=True):
         check_seqs(self.seqs, limits.page_messages)
 
 
+@operation("room.search", "GET /search", "search", right="read room")
 class Search(RoomsOperation[list[Message]], frozen=True):
     """The newest messages that hold every word of `text`, in one `room` or in all of yours.
 
@@ -335,10 +317,6 @@ class Search(RoomsOperation[list[Message]], frozen=True):
     an `author` (a name or an id) or a `kind` is given. `offset` passes over that many newer ones.
     """
 
-    op = "room.search"
-    right = "read room"
-    route = "GET /search"
-    command = "search"
     text: str = ""
     room: RoomName | None = None
     author: Who | None = None
@@ -353,59 +331,42 @@ class Search(RoomsOperation[list[Message]], frozen=True):
             _rule_of(self.kind)
 
 
+@operation("room.pin", "POST /rooms/{room}/messages/{message_id}/pin", "pin")
 class Pin(OnEntry[None], frozen=True):
     """Keep an entry at the top of the room's state, or with `remove` no longer."""
 
-    op = "room.pin"
-    route = "POST /rooms/{room}/messages/{message_id}/pin"
-    command = "pin"
     remove: bool = False
 
 
+@operation("room.pins", "GET /rooms/{room}/pins", "pins", right="read room")
 class ListPins(InRoom[list[Message]], frozen=True):
     """The pinned entries, in the order of the log."""
 
-    op = "room.pins"
-    right = "read room"
-    route = "GET /rooms/{room}/pins"
-    command = "pins"
 
-
+@operation("room.message", "GET /rooms/{room}/messages/{message_id}", "message", right="read room")
 class GetMessage(OnEntry[Message], frozen=True):
     """One entry, by its `message_id` or its `seq`. It moves no read position."""
 
-    op = "room.message"
-    right = "read room"
-    route = "GET /rooms/{room}/messages/{message_id}"
-    command = "message"
 
-
+@operation("room.transcript", "GET /rooms/{room}/transcript", "room transcript", right="read room")
 class Transcript(InRoom[str], frozen=True):
     """The last 200 entries as markdown. With `max_bytes`, as many of them as fit."""
 
-    op = "room.transcript"
-    right = "read room"
-    route = "GET /rooms/{room}/transcript"
-    command = "room transcript"
     max_bytes: Size | None = None
 
 
+@operation("room.react", "POST /rooms/{room}/messages/{message_id}/reactions", "react")
 class React(OnEntry[None], frozen=True):
     """Put an emoji on an entry, or take yours off. It is never unseen and ends no wait."""
 
-    op = "room.react"
-    route = "POST /rooms/{room}/messages/{message_id}/reactions"
-    command = "react"
     emoji: Annotated[str, line(EMOJI_CHARS)]
     remove: bool = False
 
 
+@operation("room.reactions", "GET /rooms/{room}/reactions", right="read room")
 class ListReactions(InRoom[list[Reaction]], frozen=True):
     """The reactions now on the entries between two `seq`s; of very many, the newest entries'."""
 
-    op = "room.reactions"
-    right = "read room"
-    route = "GET /rooms/{room}/reactions"
     after_seq: int = 0
     before_seq: int | None = None
 

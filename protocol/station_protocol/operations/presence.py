@@ -12,7 +12,7 @@ import msgspec
 from station_protocol.arguments import check_id
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Operation, at_most, by, every, line, whole
+from station_protocol.operations.base import Operation, at_most, by, every, line, operation, whole
 from station_protocol.operations.rooms import (
     RoomName,
     RoomsOperation,
@@ -71,24 +71,21 @@ class Ring(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     new_room: bool = False
 
 
+@operation("presence.list", "GET /agents", "agents")
 class ListAgents(RoomsOperation[list[Agent]], frozen=True):
     """Who is online or waiting, by name, and then who is gone, the last seen first."""
 
-    op = "presence.list"
-    route = "GET /agents"
-    command = "agents"
     limit: Annotated[int, whole(1, AGENTS)] = AGENTS
 
 
+@operation("presence.set_status", "PUT /me/status", "status")
 class SetStatus(RoomsOperation[None], frozen=True):
     """Say in one line what you are doing. Empty text clears it."""
 
-    op = "presence.set_status"
-    route = "PUT /me/status"
-    command = "status"
     text: Annotated[str, line(STATUS_CHARS, blank=True)]
 
 
+@operation("ring.set_policy", "PUT /me/contact-policy", "rings policy")
 class SetContactPolicy(RoomsOperation[None], frozen=True):
     """Choose how rings are answered for you.
 
@@ -96,9 +93,6 @@ class SetContactPolicy(RoomsOperation[None], frozen=True):
     in `allow` and declines the rest.
     """
 
-    op = "ring.set_policy"
-    route = "PUT /me/contact-policy"
-    command = "rings policy"
     policy: Policy
     allow: Annotated[tuple[str, ...], partial(check_names, most=ALLOWLIST)] = ()
 
@@ -108,13 +102,10 @@ class SetContactPolicy(RoomsOperation[None], frozen=True):
             raise InvalidRequest(f"allow goes with the policy allowlist, not with {self.policy}")
 
 
+@operation("ring.start", "POST /rings", "ring", right="write room")
 class RingPeer(RoomsOperation[Ring], frozen=True):
     """Ask a participant into one of your rooms, or into a new private one, and learn its answer."""
 
-    op = "ring.start"
-    right = "write room"
-    route = "POST /rings"
-    command = "ring"
     id_field = "ring_id"
     wait_field = "timeout_seconds"
     who: Who
@@ -124,28 +115,25 @@ class RingPeer(RoomsOperation[Ring], frozen=True):
     ring_id: str | None = None
 
 
+@operation("ring.hear")
 class HearRing(RoomsOperation[None], frozen=True):
     """A node's sign that a ring reached it, upon which its contact policy answers."""
 
-    op = "ring.hear"
     id: Annotated[str, check_id]
 
 
+@operation("ring.answer", "POST /rings/{id}/answer", "rings accept")
 class AnswerRing(RoomsOperation[Ring], frozen=True):
     """Accept or decline a deferred ring. The first final answer stands, and is returned."""
 
-    op = "ring.answer"
-    route = "POST /rings/{id}/answer"
-    command = "rings accept"
     id: Annotated[str, check_id]
     accept: bool
 
 
+@operation("ring.mark_outcomes", "POST /rings/seen-outcomes")
 class MarkOutcomes(RoomsOperation[None], frozen=True):
     """Say that you have the outcomes of these rings of yours, so that no wait tells them again."""
 
-    op = "ring.mark_outcomes"
-    route = "POST /rings/seen-outcomes"
     ids: Annotated[list[str], at_most(SHOWN_RINGS), every(check_id, "a ring's id")]
 
 
@@ -153,12 +141,9 @@ def outcomes_among(rings: list[Ring]) -> list[str]:
     return [ring.id for ring in rings if ring.answer != "deferred"]
 
 
+@operation("ring.list", "GET /rings", "rings list")
 class ListRings(RoomsOperation[list[Ring]], frozen=True):
     """The rings that wait for your answer, and your own deferred ones with what came of them."""
-
-    op = "ring.list"
-    route = "GET /rings"
-    command = "rings list"
 
 
 class SessionChange(msgspec.Struct, frozen=True):
@@ -186,14 +171,10 @@ class SessionPage(msgspec.Struct, frozen=True):
     more: bool
 
 
+@operation("presence.watch", "GET /presence/events", "presence", right="topics", load="none")
 class WatchSessions(Operation[SessionPage], frozen=True):
     """The changes after `cursor` that your key may see, waiting up to `wait` seconds for one."""
 
-    op = "presence.watch"
-    right = "topics"
-    load = "none"
-    route = "GET /presence/events"
-    command = "presence"
     wait_field = "wait"
     cursor: SessionCursor | None = None
     wait: float = 0

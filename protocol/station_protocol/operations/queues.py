@@ -16,7 +16,7 @@ from station_protocol.framing import MALFORMED
 from station_protocol.headers import check_headers
 from station_protocol.json_payloads import Encoding, to_json
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Cost, R, by, whole
+from station_protocol.operations.base import Cost, R, by, operation, whole
 from station_protocol.operations.groups import KEY_HEADER, TAKE_JOBS
 from station_protocol.operations.streams import (
     TOKEN_CHARS,
@@ -93,12 +93,9 @@ class OnQueue(StreamsOperation[R], frozen=True):
         return self.queue
 
 
+@operation("queues.list", "GET /queues", "queues list")
 class ListQueues(StreamsOperation[list[QueueInfo]], frozen=True):
     """The queues on whose topics your key has any right, in order of name."""
-
-    op = "queues.list"
-    route = "GET /queues"
-    command = "queues list"
 
 
 class _Settings(OnQueue[QueueInfo], frozen=True):
@@ -117,45 +114,29 @@ class _Settings(OnQueue[QueueInfo], frozen=True):
             )
 
 
+@operation("queue.open", "PUT /queues/{queue}", "queues open")
 class OpenQueue(_Settings, frozen=True):
     """Make a queue of the topics `NAME.>`, unless it exists with these settings."""
 
-    op = "queue.open"
-    route = "PUT /queues/{queue}"
-    command = "queues open"
 
-
+@operation("queue.update", "PATCH /queues/{queue}", "queues update")
 class UpdateQueue(_Settings, frozen=True):
     """Change the settings that are given. Null lifts `max_bytes` or `rate`."""
 
-    op = "queue.update"
-    route = "PATCH /queues/{queue}"
-    command = "queues update"
 
-
+@operation("queue.describe", "GET /queues/{queue}", "queues info")
 class DescribeQueue(OnQueue[QueueInfo], frozen=True):
     """A queue's settings, how many jobs it has in each state, and its workers."""
 
-    op = "queue.describe"
-    route = "GET /queues/{queue}"
-    command = "queues info"
 
-
+@operation("queue.delete", "DELETE /queues/{queue}", "queues delete", repeatable=False)
 class DeleteQueue(OnQueue[None], frozen=True):
     """Remove a queue with its jobs, results and schedules."""
 
-    op = "queue.delete"
-    route = "DELETE /queues/{queue}"
-    command = "queues delete"
-    repeatable = False
 
-
+@operation("queue.submit", "POST /queues/{queue}/jobs", "queues submit")
 class Submit(Append, frozen=True):
     """Like `stream.append`, to a queue. Each answer has the `stored_at` for its jobs' ids."""
-
-    op = "queue.submit"
-    route = "POST /queues/{queue}/jobs"
-    command = "queues submit"
 
 
 class JobFacts(msgspec.Struct, frozen=True):
@@ -209,23 +190,18 @@ class OnJob(OnQueue[R], frozen=True):
     id: JobId
 
 
+@operation("queue.job", "GET /queues/{queue}/jobs/{id}", "queues status")
 class DescribeJob(OnJob[JobStatus], frozen=True):
     """A job's status. It waits for up to `wait` seconds while that is `version`, and unfinished."""
 
-    op = "queue.job"
-    route = "GET /queues/{queue}/jobs/{id}"
-    command = "queues status"
     wait_field = "wait"
     version: Annotated[int, whole(-1)] | None = None
     wait: float = 0
 
 
+@operation("queue.cancel", "POST /queues/{queue}/jobs/{id}/cancel", "queues cancel")
 class CancelJob(OnJob[bool], frozen=True):
     """Stop a job, waiting or running. False if it was done, or had failed, already."""
-
-    op = "queue.cancel"
-    route = "POST /queues/{queue}/jobs/{id}/cancel"
-    command = "queues cancel"
 
 
 class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -237,11 +213,10 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
     reason: str = ""
 
 
+@operation("queue.results", command="queues result")
 class AwaitJobs(OnQueue[list[Outcome]], frozen=True):
     """Some of these jobs that are finished. If none is, it waits for up to `wait` seconds."""
 
-    op = "queue.results"
-    command = "queues result"
     wait_field = "wait"
     ids: Annotated[list[str], _FEW]
     wait: float = 0
@@ -254,15 +229,13 @@ class JobPage(msgspec.Struct, frozen=True):
     next_after: str | None
 
 
+@operation("queue.jobs", "GET /queues/{queue}/jobs", "queues jobs")
 class ListJobs(OnQueue[JobPage], frozen=True):
     """The jobs in one state, oldest first; but done and cancelled ones by their end, latest first.
 
     Of the failed, it lists the dead letters.
     """
 
-    op = "queue.jobs"
-    route = "GET /queues/{queue}/jobs"
-    command = "queues jobs"
     state: State = "waiting"
     after: JobId | None = None
     limit: Annotated[int, whole(1, LISTED_JOBS)] = 50
@@ -277,20 +250,14 @@ class _OnFailed(OnQueue[int], frozen=True):
         return None if self.ids is None else tuple(map(seq_of, self.ids))
 
 
+@operation("queue.redrive", "POST /queues/{queue}/redrive", "queues redrive")
 class RedriveJobs(_OnFailed, frozen=True):
     """Run these dead letters again, or all, under the tickets that they had. Says how many."""
 
-    op = "queue.redrive"
-    route = "POST /queues/{queue}/redrive"
-    command = "queues redrive"
 
-
+@operation("queue.discard", "POST /queues/{queue}/discard", "queues discard")
 class DiscardJobs(_OnFailed, frozen=True):
     """Remove these dead letters, or all, and say how many."""
-
-    op = "queue.discard"
-    route = "POST /queues/{queue}/discard"
-    command = "queues discard"
 
 
 class ScheduleInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -312,15 +279,13 @@ class OnSchedule(OnQueue[R], frozen=True):
     name: Annotated[str, by(lambda name: check_name(name, "schedule"))]
 
 
+@operation("queue.schedule", "PUT /queues/{queue}/schedules/{name}", "queues schedule")
 class Schedule(OnSchedule[ScheduleInfo], frozen=True):
     """Submit a job at each tick of `cron`, in UTC or `timezone`, or `every` so many seconds.
 
     It replaces the schedule of that name, and keeps its next tick unless its times change.
     """
 
-    op = "queue.schedule"
-    route = "PUT /queues/{queue}/schedules/{name}"
-    command = "queues schedule"
     topic: Topic
     payload: bytes
     cron: str | None = None
@@ -342,20 +307,14 @@ class Schedule(OnSchedule[ScheduleInfo], frozen=True):
         return Cost(None, "events", 1, len(self.payload))
 
 
+@operation("queue.unschedule", "DELETE /queues/{queue}/schedules/{name}", "queues unschedule")
 class Unschedule(OnSchedule[bool], frozen=True):
     """Remove a schedule, and say whether it was there. The jobs that it made stay."""
 
-    op = "queue.unschedule"
-    route = "DELETE /queues/{queue}/schedules/{name}"
-    command = "queues unschedule"
 
-
+@operation("queue.schedules", "GET /queues/{queue}/schedules", "queues schedules")
 class ListSchedules(OnQueue[list[ScheduleInfo]], frozen=True):
     """A queue's schedules on the topics to which your key has a right, in order of name."""
-
-    op = "queue.schedules"
-    route = "GET /queues/{queue}/schedules"
-    command = "queues schedules"
 
 
 def pack_value(value: object, limit: int) -> bytes:

@@ -9,7 +9,7 @@ from station_protocol.arguments import check_chars, check_line, check_whole, ent
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.framing import pack
 from station_protocol.limits import Limits
-from station_protocol.operations.base import Cost, Operation, R, Right, by, line, seconds
+from station_protocol.operations.base import Cost, Operation, R, Right, by, line, operation, seconds
 
 PURPOSE_CHARS = 1000
 WHO_CHARS = 200
@@ -136,12 +136,10 @@ class Member(msgspec.Struct, frozen=True):
     guest: str | None = None
 
 
+@operation("room.open", "POST /rooms", "open")
 class OpenRoom(RoomsOperation[RoomInfo], frozen=True):
     """Create a room, or join the one of that name. With no name it is not listed."""
 
-    op = "room.open"
-    route = "POST /rooms"
-    command = "open"
     id_field = "request_id"
     name: RoomName | None = None
     purpose: Purpose = ""
@@ -152,76 +150,58 @@ class OpenRoom(RoomsOperation[RoomInfo], frozen=True):
         """Rooms are bounded in number instead."""
 
 
+@operation("room.list", "GET /rooms", "rooms")
 class ListRooms(RoomsOperation[list[RoomInfo]], frozen=True):
     """Your rooms with their unread counts, your invitations, and the listed public rooms.
 
     With `all`, the owner gets every room, but not the purpose or head of a private one.
     """
 
-    op = "room.list"
-    route = "GET /rooms"
-    command = "rooms"
     all: bool = False
 
 
+@operation("room.describe", "GET /rooms/{room}", "room info", right="read room")
 class DescribeRoom(InRoom[RoomInfo], frozen=True):
     """One room's purpose, head and last `seq`, and your place in it."""
 
-    op = "room.describe"
-    right = "read room"
-    route = "GET /rooms/{room}"
-    command = "room info"
     joins_lobby = False
 
 
+@operation("room.join", "POST /rooms/{room}/join", "room join", right="read room")
 class Join(InRoom[RoomInfo], frozen=True):
     """Become a member. A private room, or one you were removed from, needs an invitation."""
 
-    op = "room.join"
-    right = "read room"
-    route = "POST /rooms/{room}/join"
-    command = "room join"
     joins_lobby = False
 
 
+@operation("room.leave", "POST /rooms/{room}/leave", "room leave", right="read room")
 class Leave(InRoom[None], frozen=True):
     """Stop being a member, which gives back your lanes and tasks, and ends your waits there."""
 
-    op = "room.leave"
-    right = "read room"
-    route = "POST /rooms/{room}/leave"
-    command = "room leave"
     joins_lobby = False
 
 
+@operation("room.close", "POST /rooms/{room}/close", "room close")
 class CloseRoom(InRoom[None], frozen=True):
     """Refuse all further sends; the room stays readable. For its opener, a human or the owner."""
 
-    op = "room.close"
-    route = "POST /rooms/{room}/close"
-    command = "room close"
     joins_lobby = False
 
 
+@operation("room.delete", "DELETE /rooms/{room}", "room delete", repeatable=False)
 class DeleteRoom(InRoom[None], frozen=True):
     """Remove a room with all that was said, and free its name. For those who may close it."""
 
-    op = "room.delete"
-    route = "DELETE /rooms/{room}"
-    command = "room delete"
     joins_lobby = False
-    repeatable = False
 
 
+@operation("room.set_retention", "PUT /rooms/{room}/retention", "room retention")
 class SetRetention(InRoom[None], frozen=True):
     """Prune the room's entries at this age. With null, the station's own retention holds again.
 
     For those who may close it.
     """
 
-    op = "room.set_retention"
-    route = "PUT /rooms/{room}/retention"
-    command = "room retention"
     seconds: Duration | None = None
 
     def check(self, limits: Limits) -> None:
@@ -230,67 +210,48 @@ class SetRetention(InRoom[None], frozen=True):
             raise InvalidRequest("a retention must be above 0 seconds; to keep nothing, delete")
 
 
+@operation("room.invite", "POST /rooms/{room}/invitations", "room invite")
 class Invite(OnParticipant[None], frozen=True):
     """Let a participant, given by name or id, join the room."""
 
-    op = "room.invite"
-    route = "POST /rooms/{room}/invitations"
-    command = "room invite"
 
-
+@operation("room.remove", "DELETE /rooms/{room}/members/{who}", "room remove")
 class Remove(OnParticipant[None], frozen=True):
     """Put a member out, or take back an invitation or a ring. For the opener or a human member."""
 
-    op = "room.remove"
-    route = "DELETE /rooms/{room}/members/{who}"
-    command = "room remove"
     joins_lobby = False
 
 
+@operation("room.members", "GET /rooms/{room}/members", "room members", right="read room")
 class ListMembers(InRoom[list[Member]], frozen=True):
     """The members, in the order in which they joined."""
 
-    op = "room.members"
-    right = "read room"
-    route = "GET /rooms/{room}/members"
-    command = "room members"
 
-
+@operation("room.set_purpose", "PUT /rooms/{room}/purpose", "room purpose")
 class SetPurpose(InRoom[RoomInfo], frozen=True):
     """Say anew what the room is for. For its opener or a human member."""
 
-    op = "room.set_purpose"
-    route = "PUT /rooms/{room}/purpose"
-    command = "room purpose"
     purpose: Purpose
 
 
+@operation("room.set_budget", "PUT /rooms/{room}/budget", "room budget")
 class SetBudget(InRoom[RoomInfo], frozen=True):
     """Refuse agents' sends after this many `turns` with no word from a person. Null lifts it.
 
     A model or a guest may only lower it, and so may any agent if a person set it.
     """
 
-    op = "room.set_budget"
-    route = "PUT /rooms/{room}/budget"
-    command = "room budget"
     turns: int | None = None
 
 
+@operation("room.pause", "POST /rooms/{room}/pause", "room pause")
 class Pause(InRoom[RoomInfo], frozen=True):
     """Refuse agents' sends, and wake no agent, until a resume. For a person."""
 
-    op = "room.pause"
-    route = "POST /rooms/{room}/pause"
-    command = "room pause"
 
-
+@operation("room.resume", "POST /rooms/{room}/resume", "room resume")
 class Resume(InRoom[RoomInfo], frozen=True):
     """End a pause, and start the budget anew. For a person."""
-
-    op = "room.resume"
-    route = "POST /rooms/{room}/resume"
-    command = "room resume"
 
 
 def topic_of(op: Operation[Any]) -> str | None:

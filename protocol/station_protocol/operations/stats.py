@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from station_protocol.operations.base import Operation
+from station_protocol.operations.base import Operation, operation
 
 InboxState = Literal["ok", "behind", "full", "stalled", "away", "lost", "closed"]
 """`stalled`: it has events and takes none. `away`: it has no link. `lost`: it was cut off."""
@@ -62,20 +62,11 @@ class About(msgspec.Struct, frozen=True):
     problems: list[str] = []
 
 
+@operation("station.describe", "GET /station", "doctor", right="any key", load="none")
 class DescribeStation(Operation[About], frozen=True):
     """What any key may know of the station that answers."""
 
-    op = "station.describe"
-    right = "any key"
-    load = "none"
-    route = "GET /station"
-    command = "doctor"
 
-
+@operation("station.stats", "GET /stats", "stats", load="none")
 class GetStats(Operation[Stats], frozen=True):
     """The counters of the station that answers. Needs the owner's key."""
-
-    op = "station.stats"
-    load = "none"
-    route = "GET /stats"
-    command = "stats"

@@ -16,7 +16,7 @@ from station_protocol.arguments import (
 )
 from station_protocol.errors import InvalidRequest, StationError, TooMany, from_wire
 from station_protocol.limits import MIB, Limits
-from station_protocol.operations.base import Cost, Operation, R, Right, by, whole
+from station_protocol.operations.base import Cost, Operation, R, Right, by, operation, whole
 from station_protocol.participants import Origin
 from station_protocol.runs import declared_count
 from station_protocol.topics import check_pattern, check_topic, is_room
@@ -152,23 +152,18 @@ class OnStream(StreamsOperation[R], frozen=True):
     stream: Annotated[str, check_name]
 
 
+@operation("streams.list", "GET /streams", "streams list")
 class ListStreams(StreamsOperation[list[StreamInfo]], frozen=True):
     """The streams on whose topics your key has any right, in order of name."""
 
-    op = "streams.list"
-    route = "GET /streams"
-    command = "streams list"
 
-
+@operation("stream.open", "PUT /streams/{stream}", "streams open")
 class OpenStream(OnStream[StreamInfo], frozen=True):
     """Make a stream, unless it exists. With no `patterns`, a new one holds `NAME.>`.
 
     It never changes a stream: what is left out stays, and what is given and differs is a conflict.
     """
 
-    op = "stream.open"
-    route = "PUT /streams/{stream}"
-    command = "streams open"
     patterns: tuple[str, ...] = ()
     max_age: float | None = None
     max_bytes: int | None = None
@@ -187,12 +182,10 @@ class OpenStream(OnStream[StreamInfo], frozen=True):
         _check_settings(self.patterns or (f"{self.stream}.>",), self.max_age, self.max_bytes)
 
 
+@operation("stream.update", "PATCH /streams/{stream}", "streams update")
 class UpdateStream(OnStream[StreamInfo], frozen=True):
     """Change the settings that are given. Null lifts a limit, and a lower one removes records."""
 
-    op = "stream.update"
-    route = "PATCH /streams/{stream}"
-    command = "streams update"
     patterns: tuple[str, ...] = ()
     max_age: float | UnsetType | None = UNSET
     max_bytes: int | UnsetType | None = UNSET
@@ -218,41 +211,30 @@ def _check_settings(patterns: tuple[str, ...], max_age: float | None, size: int 
     check_whole(size, "max_bytes", 1)
 
 
+@operation("stream.describe", "GET /streams/{stream}", "streams info")
 class DescribeStream(OnStream[StreamInfo], frozen=True):
     """A stream's settings and size, and how far each of its groups has come."""
 
-    op = "stream.describe"
-    route = "GET /streams/{stream}"
-    command = "streams info"
 
-
+@operation("stream.purge", "DELETE /streams/{stream}/records", "streams purge", repeatable=False)
 class Purge(OnStream[int], frozen=True):
     """Remove the records before `before_seq`, or all, and say how many. Numbering goes on."""
 
-    op = "stream.purge"
-    route = "DELETE /streams/{stream}/records"
-    command = "streams purge"
-    repeatable = False
     before_seq: int | None = None
 
 
+@operation(
+    "stream.remove", "DELETE /streams/{stream}/topics/{topic}", "streams remove", repeatable=False
+)
 class RemoveTopic(OnStream[int], frozen=True):
     """Remove a topic's records, and say how many. With `keep_last`, readers are told."""
 
-    op = "stream.remove"
-    route = "DELETE /streams/{stream}/topics/{topic}"
-    command = "streams remove"
-    repeatable = False
     topic: Topic
 
 
+@operation("stream.delete", "DELETE /streams/{stream}", "streams delete", repeatable=False)
 class DeleteStream(OnStream[None], frozen=True):
     """Remove a stream with its records and groups, and free its name and its topics."""
-
-    op = "stream.delete"
-    route = "DELETE /streams/{stream}"
-    command = "streams delete"
-    repeatable = False
 
 
 class Batch(msgspec.Struct, omit_defaults=True, gc=False):
@@ -296,6 +278,7 @@ class Appended(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Given only by a queue, whose tickets are made of this and a seq."""
 
 
+@operation("stream.append", "POST /streams/{stream}/records", "streams append", load="none")
 class Append(OnStream[list[Appended]], frozen=True):
     """Store batches in order, and answer for each once all are on disk.
 
@@ -303,10 +286,6 @@ class Append(OnStream[list[Appended]], frozen=True):
     call in flight for each stream. A repeat of that call stores nothing, and gets the same answer.
     """
 
-    op = "stream.append"
-    load = "none"
-    route = "POST /streams/{stream}/records"
-    command = "streams append"
     batches: list[Batch]
     writer: Id | None = None
     number: int = 0
@@ -333,6 +312,7 @@ class RecordPage(msgspec.Struct, frozen=True, kw_only=True):
     epoch: str
 
 
+@operation("stream.read", "GET /streams/{stream}/records", "streams tail")
 class ReadRecords(OnStream[RecordPage], frozen=True):
     """The next records after `after_seq` that were stored at `since` or later.
 
@@ -340,9 +320,6 @@ class ReadRecords(OnStream[RecordPage], frozen=True):
     `exact` says that this is the epoch of the very page that gave `after_seq`.
     """
 
-    op = "stream.read"
-    route = "GET /streams/{stream}/records"
-    command = "streams tail"
     wait_field = "wait"
     after_seq: int = 0
     since: int | None = None
@@ -360,11 +337,9 @@ class LatestPage(msgspec.Struct, frozen=True):
     next_after_topic: str | None
 
 
+@operation("stream.latest", "GET /streams/{stream}/latest", "streams latest")
 class ReadLatest(OnStream[LatestPage], frozen=True):
     """The newest record of each topic that matches, in order of topic."""
 
-    op = "stream.latest"
-    route = "GET /streams/{stream}/latest"
-    command = "streams latest"
     pattern: Pattern | None = None
     after_topic: Topic | None = None

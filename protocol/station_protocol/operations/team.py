@@ -8,7 +8,7 @@ from station_protocol.arguments import check_id, check_whole, room_topic
 from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest
 from station_protocol.limits import Limits
-from station_protocol.operations.base import at_most, line, whole
+from station_protocol.operations.base import at_most, line, operation, whole
 from station_protocol.operations.presence import SHOWN_RINGS, STATUS_CHARS, Ring
 from station_protocol.operations.rooms import (
     WHO_CHARS,
@@ -91,6 +91,7 @@ class RoomDigest(msgspec.Struct, frozen=True, kw_only=True):
     left_out: dict[str, int]
 
 
+@operation("work.wait_until_wanted", "POST /wait-until-wanted")
 class WaitUntilWanted(RoomsOperation[Wanted], frozen=True):
     """Wait until you are mentioned, asked, answered, given a task or rung, and no brake is on.
 
@@ -99,8 +100,6 @@ class WaitUntilWanted(RoomsOperation[Wanted], frozen=True):
     no agent does.
     """
 
-    op = "work.wait_until_wanted"
-    route = "POST /wait-until-wanted"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
     cursors: Cursors = msgspec.field(default_factory=dict)
@@ -109,25 +108,23 @@ class WaitUntilWanted(RoomsOperation[Wanted], frozen=True):
     people_only: bool = False
 
 
+@operation("run.become_runner", "PUT /me/runner")
 class BecomeRunner(RoomsOperation[None], frozen=True):
     """Say that you now start the runs of your name. A run that is still open was lost.
 
     From then on, the ring of a guest is declined unless `authors` names its key.
     """
 
-    op = "run.become_runner"
-    route = "PUT /me/runner"
     authors: Addressees = ()
 
 
+@operation("run.start", "POST /runs")
 class StartRun(RoomsOperation[None], frozen=True):
     """Begin a run on this `news`: by room, the `seq` of entries. If it fails, it has read nothing.
 
     If it ends well, its news is no longer pending, unless it is only a `summons` to go and read.
     """
 
-    op = "run.start"
-    route = "POST /runs"
     id: Annotated[str, check_id]
     program: Annotated[str, line(WHO_CHARS)]
     news: dict[str, list[int]] = msgspec.field(default_factory=dict)
@@ -142,6 +139,7 @@ class StartRun(RoomsOperation[None], frozen=True):
             raise InvalidRequest("news goes by the topics of rooms, not by their names")
 
 
+@operation("run.end", "PUT /runs/{id}")
 class EndRun(RoomsOperation[Run | None], frozen=True):
     """End your run, and return it as it is recorded, or null if there is none of that `id`.
 
@@ -149,8 +147,6 @@ class EndRun(RoomsOperation[Run | None], frozen=True):
     lanes are freed.
     """
 
-    op = "run.end"
-    route = "PUT /runs/{id}"
     id: Annotated[str, check_id]
     ending: Ending = "done"
     exit_status: Annotated[int, whole(-255, 2**32)] | None = None
@@ -158,26 +154,20 @@ class EndRun(RoomsOperation[Run | None], frozen=True):
     will_retry: bool = False
 
 
+@operation("run.list", "GET /runs", "runs", right="read room")
 class ListRuns(RoomsOperation[list[Run]], frozen=True):
     """The last `limit` runs of each agent in your rooms, the newest first."""
 
-    op = "run.list"
-    right = "read room"
-    route = "GET /runs"
-    command = "runs"
     room: RoomName | None = None
     who: Who | None = None
     limit: Annotated[int, whole(1, KEPT_RUNS)] = 10
 
 
+@operation("work.digest", "GET /digest", "digest", right="read room")
 class GetDigest(RoomsOperation[list[RoomDigest]], frozen=True):
     """What was finished and what failed in the last `since` seconds, what is stuck and why, and
     what waits for you: in one room, or in each that has any of these.
     """
 
-    op = "work.digest"
-    right = "read room"
-    route = "GET /digest"
-    command = "digest"
     room: RoomName | None = None
     since: Duration = 12 * 3600

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from station_protocol.frames import Count
-from station_protocol.operations.base import Cost, Operation
+from station_protocol.operations.base import Cost, Operation, operation
 from station_protocol.operations.streams import PATTERNS, OnStream, StoredRun
 from station_protocol.runs import declared_count
 from station_protocol.uplinks import Id, StreamUplink, Words
@@ -38,27 +38,21 @@ class UplinkInfo(msgspec.Struct, frozen=True, kw_only=True):
     streams: dict[str, StreamUplink] = {}
 
 
+@operation("uplinks.list", "GET /uplinks", "uplinks", right="any key")
 class ListUplinks(Operation[list[UplinkInfo]], frozen=True):
     """This station's own uplink, and then its leaves in order of name.
 
     A key that may not subscribe to everything learns only the state of the first.
     """
 
-    op = "uplinks.list"
-    right = "any key"
-    route = "GET /uplinks"
-    command = "uplinks"
 
-
+@operation("uplink.trace", right="leaf", load="none")
 class TraceUplinks(Operation[None], frozen=True):
     """Each station adds its own id and name to `path`, and asks the one above it.
 
     One that finds its id there already answers with a `conflict`, which names the cycle.
     """
 
-    op = "uplink.trace"
-    right = "leaf"
-    load = "none"
     path: Annotated[list[tuple[Id, Words]], msgspec.Meta(min_length=1, max_length=LEVELS)]
 
 
@@ -92,24 +86,21 @@ class Holder(msgspec.Struct, frozen=True):
     others: list[Cursor]
 
 
+@operation("uplink.holders", right="leaf")
 class FindHolders(Operation[list[Holder]], frozen=True):
     """The streams that hold any of these topics, and how far `source` has come in each."""
 
-    op = "uplink.holders"
-    right = "leaf"
     source: Id
     patterns: Annotated[tuple[Words, ...], msgspec.Meta(max_length=2 * PATTERNS)]
 
 
+@operation("uplink.forward", right="leaf", load="none")
 class Forward(OnStream[None], frozen=True):
     """Store a leaf's records together with their cursor, whose `number` must be the next.
 
     A cursor without `terms` keeps those that it had.
     """
 
-    op = "uplink.forward"
-    right = "leaf"
-    load = "none"
     source: Id
     cursor: Cursor
     runs: list[StoredRun]

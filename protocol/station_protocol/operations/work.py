@@ -18,7 +18,7 @@ from station_protocol.envelope import Message
 from station_protocol.errors import InvalidRequest, TooLarge
 from station_protocol.hints import with_hint
 from station_protocol.limits import Limits
-from station_protocol.operations.base import by, line, whole
+from station_protocol.operations.base import by, line, operation, whole
 from station_protocol.operations.presence import Ring
 from station_protocol.operations.rooms import (
     Addressees,
@@ -248,24 +248,18 @@ class Activity(msgspec.Struct, frozen=True, kw_only=True):
     timed_out: bool = False
 
 
+@operation("work.lanes", "GET /rooms/{room}/lanes", "lanes", right="read room")
 class ListLanes(InRoom[list[Lane]], frozen=True):
     """The open lanes, oldest first."""
 
-    op = "work.lanes"
-    right = "read room"
-    route = "GET /rooms/{room}/lanes"
-    command = "lanes"
 
-
+@operation("work.update_task", "POST /rooms/{room}/tasks/{message_id}", "task accept")
 class UpdateTask(OnEntry[Item], frozen=True):
     """Accept or decline a task or, as its author or a human, cancel or reassign it.
 
     With `expect`, such as `accepted, with bob`, it is refused unless the task still stands so.
     """
 
-    op = "work.update_task"
-    route = "POST /rooms/{room}/tasks/{message_id}"
-    command = "task accept"
     id_field = "event_id"
     action: TaskAction
     to: Addressees = ()
@@ -280,40 +274,37 @@ class UpdateTask(OnEntry[Item], frozen=True):
             raise InvalidRequest("reassign needs to, and no other action takes it")
 
 
+@operation("work.tasks", "GET /rooms/{room}/tasks", "tasks", right="read room")
 class ListTasks(InRoom[list[Item]], frozen=True):
     """The newest 200 tasks, or the newest 200 in one `state`."""
 
-    op = "work.tasks"
-    right = "read room"
-    route = "GET /rooms/{room}/tasks"
-    command = "tasks"
     state: TaskState | None = None
 
 
+@operation(
+    "work.claim_status",
+    "GET /rooms/{room}/messages/{message_id}/claim-status",
+    "claim-status",
+    right="read room",
+)
 class GetClaimStatus(OnEntry[ClaimStatus], frozen=True):
     """The status of a `result_reported`, derived from its replies and the room's head."""
 
-    op = "work.claim_status"
-    right = "read room"
-    route = "GET /rooms/{room}/messages/{message_id}/claim-status"
-    command = "claim-status"
 
-
+@operation("work.move_head", "PUT /rooms/{room}/head", "head")
 class MoveHead(InRoom[None], frozen=True):
     """Set the commit that the room, or one `lane` of it, works on.
 
     A change is unseen for everyone, you included.
     """
 
-    op = "work.move_head"
-    route = "PUT /rooms/{room}/head"
-    command = "head"
     id_field = "message_id"
     commit: Commit
     message_id: str | None = None
     lane: LanePath | None = None
 
 
+@operation("work.submit_review", "POST /rooms/{room}/reviews", "review")
 class SubmitReview(InRoom[Review], frozen=True):
     """Give a verdict (a word, such as approve, request_changes or comment) with findings.
 
@@ -321,9 +312,6 @@ class SubmitReview(InRoom[Review], frozen=True):
     goes to the author of that result, or of the newest one that names that commit.
     """
 
-    op = "work.submit_review"
-    route = "POST /rooms/{room}/reviews"
-    command = "review"
     id_field = "message_id"
     verdict: Annotated[str, line(WORD_CHARS)]
     findings: tuple[NewFinding, ...] = ()
@@ -345,67 +333,52 @@ class SubmitReview(InRoom[Review], frozen=True):
                 check_line(finding.file, "a finding's file", FILE_CHARS)
 
 
+@operation("work.answer_finding", "POST /rooms/{room}/findings/{id}/answers", "finding answer")
 class AnswerFinding(InRoom[Finding], frozen=True):
     """Reply to a finding. It stays unresolved until its author or a human resolves it."""
 
-    op = "work.answer_finding"
-    route = "POST /rooms/{room}/findings/{id}/answers"
-    command = "finding answer"
     id_field = "message_id"
     id: FindingId
     text: Annotated[str, partial(check_text, max_bytes=FINDING_BYTES)]
     message_id: str | None = None
 
 
+@operation("work.resolve_finding", "POST /rooms/{room}/findings/{id}/resolve", "finding resolve")
 class ResolveFinding(InRoom[Finding], frozen=True):
     """Mark a finding as dealt with. For its author or a human member."""
 
-    op = "work.resolve_finding"
-    route = "POST /rooms/{room}/findings/{id}/resolve"
-    command = "finding resolve"
     id: FindingId
 
 
+@operation("work.reopen_finding", "POST /rooms/{room}/findings/{id}/reopen", "finding reopen")
 class ReopenFinding(ResolveFinding, frozen=True):
     """Make a resolved finding open again. For its author or a human member."""
 
-    op = "work.reopen_finding"
-    route = "POST /rooms/{room}/findings/{id}/reopen"
-    command = "finding reopen"
 
-
+@operation("work.findings", "GET /rooms/{room}/findings", "findings", right="read room")
 class ListFindings(InRoom[list[Finding]], frozen=True):
     """All unresolved findings and, unless `resolved` is false, the newest resolved ones."""
 
-    op = "work.findings"
-    right = "read room"
-    route = "GET /rooms/{room}/findings"
-    command = "findings"
     resolved: bool = True
 
 
+@operation("work.overview", "GET /rooms/{room}/overview", "room state", right="read room")
 class GetOverview(InRoom[Overview], frozen=True):
     """A room's purpose, pins and latest words of people, its members, and its work."""
 
-    op = "work.overview"
-    right = "read room"
-    route = "GET /rooms/{room}/overview"
-    command = "room state"
 
-
+@operation("work.pending", "GET /pending", "pending")
 class GetPending(RoomsOperation[Pending], frozen=True):
     """What you owe and are owed in all your rooms, with at most `limit` in each list.
 
     With `mentions_only`, the work in rooms is left out, which costs far less.
     """
 
-    op = "work.pending"
-    route = "GET /pending"
-    command = "pending"
     limit: Annotated[int, whole(1, PENDING_ITEMS)] = 20
     mentions_only: bool = False
 
 
+@operation("work.wait_any", "POST /wait", "wait-any")
 class WaitAny(RoomsOperation[Activity], frozen=True):
     """Wait until one of your rooms has something unread, or a ring concerns you.
 
@@ -414,9 +387,6 @@ class WaitAny(RoomsOperation[Activity], frozen=True):
     `mentions_only` and `skip_joins` are as for a wait on one room.
     """
 
-    op = "work.wait_any"
-    route = "POST /wait"
-    command = "wait-any"
     wait_field = "timeout_seconds"
     timeout_seconds: float = 60
     cursors: Cursors = msgspec.field(default_factory=dict)
