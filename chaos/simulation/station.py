@@ -11,6 +11,7 @@ from broker.server.routing.dispatcher import Dispatcher
 from broker.server.routing.readers import Readers
 from broker.server.sessions.sessions import Sessions
 from broker.transport.clock import Clock
+from station_protocol.errors import Unavailable
 from station_protocol.grants import Grants
 from station_protocol.limits import Limits
 from station_protocol.participants import Author
@@ -32,6 +33,7 @@ class Station:
             registry=CallerRegistry(),
             access=self,
             artifacts=None,
+            call=self._call,
             meters=SimpleNamespace(of=lambda caller: SimpleNamespace(is_bounded=False)),
             streams=SimpleNamespace(let_go=lambda _: None, may_hold_jobs=lambda _: False),
         )
@@ -41,6 +43,9 @@ class Station:
     async def admit(self, key: str, name: str | None, identity: bytes | None) -> Caller:
         await asyncio.sleep(0.001)
         return Caller(Author(key, key, "agent"), key, Grants(rooms=False))
+
+    async def _call(self, caller: Caller, op: object) -> None:
+        raise Unavailable("this station has no store")
 
     def _record(self, run: Run) -> asyncio.Future[None] | None:
         for payload in unpack_payloads(run.payloads):
