@@ -33,6 +33,9 @@ def bench(out, options):
         ("batch", {"station"}),
         ("local-bare-loop", {"station", "zenoh"}),
         ("local-durable", {"redis"}),
+        ("latency", {"bare"}),
+        ("local-1m", {"bare"}),
+        ("local-stream-64", {"bare"}),
     ],
 )
 @pytest.mark.long
