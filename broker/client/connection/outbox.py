@@ -190,7 +190,12 @@ class Outbox:
             self.lose(len(events), "the node ended before they were sent")
             return
         for form, topic, payload in events:
-            self.offer(form, topic, payload, force=True)
+            space = self.space - len(payload) - EVENT_COST
+            if space > 0 and form is EVENTS and (topic == self.topic or self.turn_to(topic)):
+                self.space = space
+                self.payloads.append(payload)
+            else:
+                self.offer(form, topic, payload, force=True)
         self.transmit()
 
     def transmit(self) -> None:

@@ -54,10 +54,13 @@ class DeadLetter(Record, frozen=True):
     reason: str
 
 
-def unpack_run(kind: type[X], run: StoredRun, *more: object) -> Iterator[X]:
+def unpack_run(kind: type[X], run: StoredRun, *more: object) -> Iterable[X]:
     """`more` are the fields that `kind` has beyond those of a record."""
     shared = (run.sender, run.headers or {}, run.stored_at, 0, run.removed, run.origin, *more)
     payloads = unpack_payloads(run.payloads)
+    if run.count == 1 and type(run.seqs) is int and type(run.topics) is str:
+        fields: Any = (run.seqs, run.topics, *payloads, *shared)
+        return (kind(*fields),)
     return map(kind, run.numbers(), run.each_topic(), payloads, *map(repeat, shared))
 
 

@@ -141,11 +141,13 @@ class Stream:
         """
         return (await self._append(topic, payload, headers, idempotency_key, delay, expect_seq)).seq
 
-    def _append(self, topic: str, payload: object, *options: Any) -> Awaitable[ops.Appended]:
+    def _append(
+        self, topic: str, payload: object, headers: Any, key: Any, delay: Any, expect: Any = None
+    ) -> Awaitable[ops.Appended]:
         packed = self._prepare(topic, payload)
-        if options.count(None) == len(options):
+        if headers is key is delay is expect is None:
             return self._appender.append_one(topic, packed)
-        return self._appender.append(self._batch(topic, [packed], *options))
+        return self._appender.append(self._batch(topic, [packed], headers, key, delay, expect))
 
     async def append_many(
         self,

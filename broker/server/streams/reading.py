@@ -157,11 +157,12 @@ def _whole_runs(
     found, reached = runs.span(tx, stream.id, after_seq, end), after_seq
     present = 0
     for run in found:
-        numbers = run.numbers()
-        if numbers[-1] <= reached or numbers[0] > last_seq:
+        first = run.seqs
+        assert isinstance(first, int)
+        if (last := first + run.count - 1) <= reached or first > last_seq:
             raise damaged("stream", stream.name, reached + 1, through)
-        present += min(numbers[-1], through) - max(numbers[0] - 1, reached)
-        reached = numbers[-1]
+        present += min(last, through) - max(first - 1, reached)
+        reached = last
     if present < through - after_seq:
         _check_present(tx, stream, after_seq, through, present)
     return found, through

@@ -129,8 +129,8 @@ def remove(tx: Transaction, stream: int, last_seqs: Collection[int]) -> int:
 
 
 def _run(tx: Transaction, stream: int, row: Row) -> StoredRun:
-    _, last_seq, count, _, stored_at, due_at, sender, topics, headers, payloads, extra, stored = row
-    if checksum((stream, *row[1:-1])) != stored:
+    of, last_seq, count, _, stored_at, due_at, sender, topics, headers, payloads, extra, crc = row
+    if of != stream or checksum(row[:-1]) != crc:
         (name,) = tx.one("SELECT name FROM streams WHERE id = ?", stream) or ("",)
         raise damaged("stream", name, last_seq, last_seq)
     run = StoredRun(
