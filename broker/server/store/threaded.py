@@ -27,6 +27,8 @@ HEALTH_SECONDS = 2
 
 _NOTED_DAMAGE = 1000
 _GATHER_TURNS = 6
+_HALVED_FROM = 48
+_QUICK_COMMIT_SECONDS = 0.01
 
 _Work = SimpleQueue[Callable[[Connection], None] | None]
 _Write = tuple[str, Job, asyncio.Future[Any], Callable[[], None] | None]
@@ -52,6 +54,7 @@ class ThreadedStore:
         self._reads = 0
         self.shortest_commit, self.sibling_wrote_at = 1.0, 0.0
         self.problems: list[str] = []
+        self._quick = False
         self._failure: str | None = None
         self._closing: asyncio.Task[None] | None = None
         self._read_work: _Work = SimpleQueue()
@@ -234,7 +237,10 @@ class ThreadedStore:
         if not self._writes:
             self._idle.set()
             return
-        group = [self._writes.popleft() for _ in range(min(len(self._writes), GROUP_JOBS))]
+        count = len(self._writes)
+        if self._quick and count >= _HALVED_FROM:
+            count //= 2  # So that one half's senders prepare their next while the other is stored.
+        group = [self._writes.popleft() for _ in range(min(count, GROUP_JOBS))]
         (self._main if self is self.streams else self.streams).sibling_wrote_at = time.monotonic()
         self._write_work.put(partial(self._run_group, group))
 
@@ -246,6 +252,7 @@ class ThreadedStore:
     def _group_done(self, group: list[_Write], report: Report) -> None:
         if report.wrote:
             self.shortest_commit = min(self.shortest_commit, *report.commit_seconds)
+        self._quick = sum(report.commit_seconds) < _QUICK_COMMIT_SECONDS
         self._loop.call_soon(self._gather, -1, _GATHER_TURNS)
         # A commit that changed nothing succeeds on a full disk too.
         if report.failure != self._failure and (report.failure or report.wrote):

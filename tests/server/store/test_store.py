@@ -63,6 +63,19 @@ async def test_writes_of_one_turn_share_a_commit_and_are_announced_before_their_
     assert len(commits) == 1
 
 
+@pytest.mark.parametrize(("quick_seconds", "groups"), [(3600, 2), (0, 1)])
+async def test_a_large_group_is_halved_only_while_commits_are_quick(
+    notes, monkeypatch, quick_seconds, groups
+):
+    monkeypatch.setattr(threaded, "_QUICK_COMMIT_SECONDS", quick_seconds)
+    await notes.write("s", add(-1))
+    commits = []
+    notes.on_commit = commits.append
+    await asyncio.gather(*(notes.write("s", add(n)) for n in range(64)))
+    assert await notes.read(numbers) == list(range(-1, 64))
+    assert len(commits) == groups
+
+
 async def test_a_job_that_fails_changes_nothing_and_spares_its_group(notes):
     heard = []
     notes.listen("notes", lambda subject, local: heard.append(local))
