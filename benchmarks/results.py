@@ -7,7 +7,7 @@ import msgspec
 
 from benchmarks.arithmetic import Interval, Spread
 from benchmarks.job import Figures, Settings, more_is_better
-from benchmarks.rows import Case, Row
+from benchmarks.rows import BY_NAME, Case, Row
 
 
 class Cell(msgspec.Struct, omit_defaults=True):
@@ -54,6 +54,7 @@ class Results(msgspec.Struct):
     def merged(cls, runs: Sequence[Self]) -> Self:
         """A later run replaces whole rows, so that each ratio is still from one run."""
         rows = {name: measured for run in runs for name, measured in run.rows.items()}
+        rows = {name: rows[name] for name in BY_NAME if name in rows} | rows
         return cls(runs[-1].machine, runs[-1].versions, rows)
 
     def titled(self, case: Case) -> str:
