@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from pathlib import Path
+from time import monotonic
 from zlib import crc32
 
 from broker import Conflict, Node, Unavailable, Unconfirmed, Unreachable
@@ -67,14 +68,14 @@ class _Player:
     async def _work(self) -> None:
         acked = []
         async for job in self._stream.consume(GROUP, ack_wait=2.5, max_deliveries=4, prefetch=32):
-            self._journal.note("got", job.seq, job.deliveries)
+            self._journal.note("got", job.seq, job.deliveries, got_at := monotonic())
             if is_poison(job.payload):
                 await (job.reject() if job.seq % 2 else job.retry(0))
                 continue
             await asyncio.sleep(0.001 * (job.seq % 4 == 0))
             self._journal.note("done", job.seq)
             await job.ack()
-            acked.append((job.seq, job.deliveries))
+            acked.append((job.seq, job.deliveries, got_at))
             if len(acked) == _ACKS_PER_FLUSH:
                 # Only this task flushes this node, so no other can take the report of a late ack.
                 with suppress(Conflict, *_OUTAGES):

@@ -79,7 +79,7 @@ def judge(log: dict[int, str], dead: set[int], journals: list[Notes]) -> dict[st
 
     stored, present = notes("stored"), set(log.values())
     deliveries = defaultdict(list)
-    for seq, delivery in notes("got"):
+    for seq, *delivery in notes("got"):
         deliveries[seq].append(delivery)
     done = {seq for (seq,) in notes("done")}
     return {
@@ -94,9 +94,9 @@ def judge(log: dict[int, str], dead: set[int], journals: list[Notes]) -> dict[st
         "dead letters": len(dead),
         "undone": sum(seq not in dead and (is_poison(log[seq]) or seq not in done) for seq in log),
         "acks flushed": len(flushed := notes("flushed")),
+        # A delivery is its number and its time. A kill can come before a number has been stored.
         "came after its ack": sum(
-            seq in dead or sum(each >= delivery for each in deliveries[seq]) > 1
-            for seq, delivery in flushed
+            seq in dead or max(deliveries[seq]) > delivery for seq, *delivery in flushed
         ),
     }
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from chaos import ledger, report, soak
+from chaos import ledger, report, soak, streams
 from chaos.journal import Journal, read_journals
 from chaos.outcome import Outcome, Plan
 
@@ -121,3 +121,11 @@ def test_runs_are_merged_and_published_into_their_own_tables(tmp_path):
     text = page.read_text()
     assert "| alone | 2,000 | held |\n| mesh |  | **broken** |\n" in text
     assert text.endswith(untouched) and "stale" not in text
+
+
+@pytest.mark.parametrize(
+    ("other", "faults"), [([1, 1, 5.0], 0), ([1, 1, 7.0], 1), ([1, 2, 5.0], 1), ([2, 2, 7.0], 0)]
+)
+def test_a_job_that_came_again_after_its_ack_is_a_fault(other, faults):
+    journal = {"got": [[1, 1, 6.0], other], "done": [[1]], "flushed": [[1, 1, 6.0]]}
+    assert streams.judge({1: "a"}, set(), [journal])["came after its ack"] == faults
