@@ -25,6 +25,7 @@ _VALUES = (
     b"\xdd\x00\x07\xff\xff" * 900 + bytes(2**19),
 )
 _SYLLABLES = ("@", "@a", "`", "` ``", "```\n", "> ", " ", "\n ", "://", ".", "a.", "@a.", ",", "%")
+_LINKS = ("http://)", "http://a)")
 
 
 def defuse() -> dict[str, float]:
@@ -57,7 +58,7 @@ def _bombs() -> Iterator[Callable[[], object]]:
                 yield partial(invariants.read_frames, [size.to_bytes(4) + start + value])
         for valid in invariants.corpus("envelopes"):
             yield partial(invariants.envelopes, valid[:1] + b"\x81\xa4data\x81\xa1a" + value)
-    for syllable in _SYLLABLES:
+    for syllable in _SYLLABLES + _LINKS:
         text = (syllable * Limits().text_bytes)[: Limits().text_bytes].encode()
         for check in (invariants.mentions, invariants.urls, invariants.topics):
             yield partial(check, text)

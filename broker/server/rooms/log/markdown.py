@@ -19,24 +19,26 @@ _GLOB_OR_PRODUCT = re.compile(r"/\*|\*/|[A-Za-z0-9=]\*+[A-Za-z0-9]")
 _PATH = re.compile(r"\\[^*_`~\[\]|]|[A-Za-z]:\\")
 _SCHEME = re.compile(r"(?<![A-Za-z0-9])https?$", re.IGNORECASE)
 # A script without spaces ends a link with its own punctuation.
-_LINK_REST = re.compile(r'://[^\s<>`"|\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]{1,8000}')
+_LINK_STOP = re.compile(r'[][(){}\s<>`"|\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]')
+_LINK_CHARS = 8003
 _PAIRS = {")": "(", "]": "[", "}": "{"}
 _SYNTAX = re.compile(r"[\s*_`~#>=|:!.()<\[\]\\+\x00-]")
 
 
 def _bare_link(state: StateInline, silent: bool) -> bool:
     """Taken in one piece, so that no mark within it changes it. Its closing brackets pair up."""
-    rest = _LINK_REST.match(state.src, state.pos, state.posMax)
-    scheme = rest and not silent and _SCHEME.search(state.pending[-6:])
-    if not (rest and scheme):
+    src, start = state.src, state.pos
+    if silent or not src.startswith("://", start, state.posMax):
         return False
-    depth, end = Counter[str](), len(rest[0])
-    for at, char in enumerate(rest[0]):
-        depth[char] += 1
-        if char in _PAIRS and depth[char] > depth[_PAIRS[char]]:
-            end = at
+    if not (scheme := _SCHEME.search(state.pending[-6:])):
+        return False
+    depth, end = Counter[str](), min(state.posMax, start + _LINK_CHARS)
+    for stop in _LINK_STOP.finditer(src, start, end):
+        depth[char := stop[0]] += 1
+        if char not in _PAIRS.values() and depth[char] > depth[_PAIRS.get(char, "")]:
+            end = stop.start()
             break
-    link = rest[0][:end].rstrip(".,:;!?*_~'”»…")
+    link = src[start:end].rstrip(".,:;!?*_~'”»…")
     if link == "://":
         return False
     state.pending = state.pending.removesuffix(scheme[0])
