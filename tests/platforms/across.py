@@ -31,6 +31,8 @@ class Program:
 
     async def end(self, *, ctrl_c=False):
         if ctrl_c:
+            # Wine fails one of two sends that meet, as a busy loop's and the signal's may.
+            await asyncio.sleep(0.3)
             self.process.send_signal(signal.SIGINT)  # Wine makes a Ctrl-C of it.
         out, err = await asyncio.wait_for(self.process.communicate(), PATIENCE)
         assert b"Traceback" not in err, err.decode(errors="replace")
