@@ -44,6 +44,7 @@ class Gate:
 async def test_concurrency_is_bounded_and_closing_drains(asker, server, closing):
     service = await server.serve("t", gate := Gate(), concurrency=3)
     answers = await gate.ask(asker, server, 10)
+    await until(lambda: service.active >= 3)  # A worker that was just hired begins a turn later.
     assert (service.active, service.pending) == (3, 7)
     closed = asyncio.create_task((service if closing == "service" else server).close())
     await service.subscription.close()

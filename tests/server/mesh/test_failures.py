@@ -231,6 +231,7 @@ async def test_a_slow_station_slows_a_publisher_and_past_the_bound_drops_are_cou
     async def publish(node, events, size):
         for _ in range(events):
             await node.publish("news", bytes(size))
+            await asyncio.sleep(0)  # A frame for each, as one run may be larger than the window.
         await node.flush()
 
     slow.freeze()
