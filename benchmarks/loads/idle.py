@@ -22,9 +22,8 @@ async def run(job: Job) -> Figures:
 
     async def connect(number: int) -> None:
         if job.system == "bare":
-            from benchmarks.clients.bare import (
-                BareNode,
-            )  # Another commit's source may lack its parts.
+            # Only here, as another commit's source may lack its parts.
+            from benchmarks.clients.bare import BareNode
 
             link = (await BareNode.dial(job)).link
             cleanup.callback(link.close)

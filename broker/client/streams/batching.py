@@ -137,8 +137,7 @@ class Appender(Batcher):
 
     def _call(self, batches: list[Batch]) -> Awaitable[list[Appended]]:
         writer = self._writer
-        op = self._op(self._stream, batches, writer.id, next(writer.numbers))
-        return call_with_retries(writer.connection, op, writer.connection.timeout)
+        return writer.call(self._op(self._stream, batches, writer.id, next(writer.numbers)))
 
     def _learn(self, batch: Batch, answer: Appended) -> None:
         if answer.refusal is not None or len(self._accepted) >= _KNOWN_TOPICS:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +12,7 @@ from broker.server.core.caller import Caller
 from broker.server.core.janitor import Background
 from broker.server.rooms.artifacts.artifacts import Artifacts
 from broker.server.rooms.log.tallies import sender_key
-from broker.server.store.base import Store, Transaction, marks
+from broker.server.store.base import Store, Transaction
 from station_protocol.errors import StationError, TooLarge, TooMany
 from station_protocol.frames import Topics
 from station_protocol.grants import Bounds
@@ -27,7 +26,6 @@ _IN_STREAMS = """SELECT sender, SUM(size) FROM stream_runs GROUP BY sender
     UNION ALL SELECT sender, SUM(size) FROM stream_copies GROUP BY sender
     UNION ALL SELECT worker, SUM(COALESCE(LENGTH(result), 0) + COALESCE(LENGTH(progress), 0))
     FROM queue_tickets GROUP BY worker"""
-_SENDERS_AT_ONCE = 500
 Now = Callable[[], float]
 
 _STALE_SECONDS = 60
@@ -52,11 +50,9 @@ def _in_rooms(tx: Transaction, key_id: str) -> tuple[set[str], int]:
     sql = f"SELECT room, participant FROM members WHERE participant IN ({_OF_KEY})"
     for room, participant in tx.all(sql, key_id):
         senders[room].append(sender_key(room, participant))
-    sql = "SELECT SUM(LENGTH(body)) FROM entries WHERE room = ? AND sender_key IN "
+    sql = "SELECT SUM(LENGTH(body)) FROM entries WHERE room = ? AND sender_key IN"
     for room, in_room in senders.items():
-        left = iter(in_room)
-        while some := list(islice(left, _SENDERS_AT_ONCE)):
-            sizes += tx.column(sql + marks(some), room, *some)
+        sizes += [size for (size,) in tx.among(sql, room, values=in_room)]
     return set(tx.column(_OF_KEY, key_id)), sum(int(size or 0) for size in sizes)
 
 

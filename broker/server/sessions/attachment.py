@@ -83,8 +83,7 @@ class Attachment:
         if self.closed:
             return
         data = encode(frame, self.control.limit)
-        backlog = self.link.backlog() and self.mind_backlog()
-        if backlog > _BUSY_BACKLOG and isinstance(frame, frames.Result):
+        if self.mind_backlog() > _BUSY_BACKLOG and isinstance(frame, frames.Result):
             error = TooMany(f"{_BUSY_BACKLOG // MIB} MiB of answers are unread; read them first")
             data = min(data, encode(frames.Failure.of(frame.id, error)), key=len)
         self.link.send_frame(CONTROL_STREAM, (data,))

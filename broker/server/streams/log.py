@@ -49,7 +49,7 @@ class Log:
 
     @classmethod
     def existing(cls, tx: Transaction, name: str) -> Self:
-        if log := tx.memo.get((cls, name)) or cls.find(tx, name):
+        if log := cls.find(tx, name):
             return log
         raise rights.no_stream(name)
 

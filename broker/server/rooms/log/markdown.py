@@ -35,7 +35,8 @@ def _bare_link(state: StateInline, silent: bool) -> bool:
     depth, end = Counter[str](), min(state.posMax, start + _LINK_CHARS)
     for stop in _LINK_STOP.finditer(src, start, end):
         depth[char := stop[0]] += 1
-        if char not in _PAIRS.values() and depth[char] > depth[_PAIRS.get(char, "")]:
+        closes = char in _PAIRS and depth[char] <= depth[_PAIRS[char]]
+        if not (closes or char in _PAIRS.values()):
             end = stop.start()
             break
     link = src[start:end].rstrip(".,:;!?*_~'”»…")

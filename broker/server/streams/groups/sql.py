@@ -351,10 +351,10 @@ def tickets(tx: Transaction, group: int, seqs: list[int], most_bytes: int) -> di
     """It stops once their values pass `most_bytes`."""
     size = "COALESCE(LENGTH(result), 0) + COALESCE(LENGTH(progress), 0) + LENGTH(error)"
     sql = f"SELECT seq, {size} FROM queue_tickets WHERE group_id = ? AND seq IN"
+    # A lone one is returned whatever its size, so that need not be asked for.
+    sizes = tx.among(sql, group, values=seqs) if len(seqs) > 1 else [(seq, 0) for seq in seqs]
     fitting = []
-    for seq, length in (
-        tx.among(sql, group, values=seqs) if len(seqs) > 1 else zip(seqs, [0], strict=False)
-    ):
+    for seq, length in sizes:
         if most_bytes > 0:
             fitting.append(seq)
         most_bytes -= length
